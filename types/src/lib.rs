@@ -16,6 +16,8 @@ mod numeric;
 pub mod row;
 mod sql_type;
 pub mod state;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod time;
 mod value;
