@@ -1,0 +1,171 @@
+//! The phrases and option values that several statements share.
+
+use std::time::Duration;
+
+use freshet_types::time::parse_interval;
+use freshet_types::{Error, Result, bail, error};
+
+use super::{ObjectKind, RoleName};
+use crate::catalog::Name;
+use crate::sql::Cursor;
+
+/// The kinds of object that PostgreSQL has and Freshet lacks, by the words that follow CREATE, ALTER or DROP.
+const MISSING_KINDS: &[&str] = &[
+    "access method",
+    "aggregate",
+    "cast",
+    "collation",
+    "constraint trigger",
+    "conversion",
+    "default conversion",
+    "default privileges",
+    "domain",
+    "event trigger",
+    "extension",
+    "foreign data wrapper",
+    "foreign table",
+    "function",
+    "language",
+    "large object",
+    "operator",
+    "owned",
+    "policy",
+    "procedural language",
+    "procedure",
+    "publication",
+    "recursive view",
+    "routine",
+    "rule",
+    "server",
+    "statistics",
+    "system",
+    "tablespace",
+    "text search",
+    "transform",
+    "trigger",
+    "trusted",
+    "type",
+    "user mapping",
+];
+
+/// The value of the option or parameter `name`, in any of PostgreSQL's spellings.
+pub fn parse_bool(name: &str, value: &str) -> Result<bool> {
+    match value.trim().to_ascii_lowercase().as_str() {
+        "t" | "true" | "y" | "yes" | "on" | "1" => Ok(true),
+        "f" | "false" | "n" | "no" | "off" | "0" => Ok(false),
+        _ => bail!(INVALID_PARAMETER_VALUE, "parameter \"{name}\" requires a Boolean value"),
+    }
+}
+
+/// The value of the option `name`: an interval that is not negative. A month counts as 30 days.
+pub fn parse_duration(name: &str, value: &str) -> Result<Duration> {
+    let micros = parse_interval(value).ok().and_then(|interval| i64::try_from(interval.span()).ok());
+    micros.and_then(|micros| u64::try_from(micros).ok()).map(Duration::from_micros).ok_or_else(|| {
+        error!(INVALID_PARAMETER_VALUE, "invalid value for option \"{name}\": \"{value}\"")
+            .with_detail("It must be an interval that is not negative, such as '5 seconds'.")
+    })
+}
+
+/// Fails with 0A000 if one of `phrases` comes next, naming it after `prefix`.
+pub fn refuse(cursor: &Cursor, prefix: &str, phrases: &[&str]) -> Result<()> {
+    let is_next =
+        |phrase: &&&str| phrase.split(' ').enumerate().all(|(ahead, word)| cursor.word_at(ahead) == Some(word));
+    match phrases.iter().find(is_next) {
+        Some(phrase) => Err(Error::unsupported(format!("{prefix} {}", phrase.to_ascii_uppercase()).trim_start())),
+        None => Ok(()),
+    }
+}
+
+/// The kind of object that follows `verb`.
+pub fn object_kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
+    refuse(cursor, verb, MISSING_KINDS)?;
+    let kind = match cursor.word() {
+        Some("database") => ObjectKind::Database,
+        Some("schema") => ObjectKind::Schema,
+        Some("role" | "user" | "group") => ObjectKind::Role,
+        Some("table") => ObjectKind::Table,
+        Some("stream") => ObjectKind::Stream,
+        Some("view") => ObjectKind::View,
+        Some("index") => ObjectKind::Index,
+        Some("sequence") => ObjectKind::Sequence,
+        Some("subscription") => ObjectKind::Subscription,
+        _ => return cursor.expect_words(&["materialized", "view"]).map(|()| ObjectKind::MaterializedView),
+    };
+    cursor.advance();
+    Ok(kind)
+}
+
+pub fn object_name(cursor: &mut Cursor, kind: ObjectKind) -> Result<Name> {
+    if kind.is_in_schema() {
+        cursor.name()
+    } else {
+        Ok(Name { database: None, schema: None, name: cursor.identifier()? })
+    }
+}
+
+/// `[ONLY] name [*]`. Nothing inherits, so neither means anything.
+pub fn relation_name(cursor: &mut Cursor) -> Result<Name> {
+    cursor.eat_word("only");
+    let name = cursor.name()?;
+    cursor.eat_symbol("*");
+    Ok(name)
+}
+
+/// `[schema.]relation.column`.
+pub fn column_name(cursor: &mut Cursor) -> Result<(Name, String)> {
+    let Name { database, schema, name } = cursor.name()?;
+    let relation = schema.ok_or_else(|| error!(SYNTAX_ERROR, "column name must be qualified"))?;
+    Ok((Name { database: None, schema: database, name: relation }, name))
+}
+
+/// `(a, b)`, or nothing.
+pub fn column_list(cursor: &mut Cursor) -> Result<Vec<String>> {
+    if cursor.peek_symbol("(") { cursor.parenthesized(Cursor::identifier) } else { Ok(Vec::new()) }
+}
+
+pub fn role_name(cursor: &mut Cursor) -> Result<RoleName> {
+    Ok(match cursor.eat_one_of(&["current_user", "current_role", "session_user", "public"]) {
+        Some("public") => RoleName::Public,
+        Some("session_user") => RoleName::SessionUser,
+        Some(_) => RoleName::CurrentUser,
+        None => RoleName::Named(cursor.identifier()?),
+    })
+}
+
+pub fn if_exists(cursor: &mut Cursor) -> bool {
+    cursor.eat_words(&["if", "exists"])
+}
+
+pub fn if_not_exists(cursor: &mut Cursor) -> bool {
+    cursor.eat_words(&["if", "not", "exists"])
+}
+
+/// `[CASCADE | RESTRICT]`.
+pub fn cascade(cursor: &mut Cursor) -> bool {
+    cursor.eat_one_of(&["cascade", "restrict"]) == Some("cascade")
+}
+
+/// `[WITH (name = value, ...)]`.
+pub fn with_options(cursor: &mut Cursor) -> Result<super::Options> {
+    if cursor.symbol_at(1, "(") && cursor.eat_word("with") { cursor.options() } else { Ok(Vec::new()) }
+}
+
+/// A string, a number or a word.
+pub fn value(cursor: &mut Cursor) -> Result<String> {
+    if cursor.peek_string() {
+        cursor.string()
+    } else if cursor.peek_number() {
+        cursor.number()
+    } else {
+        cursor.label()
+    }
+}
+
+/// `(name [value], ...)`, as EXPLAIN and VACUUM take them.
+pub fn utility_options(cursor: &mut Cursor) -> Result<super::Options> {
+    cursor.parenthesized(|cursor| {
+        let name = cursor.label()?;
+        let is_bare = cursor.peek_symbol(",") || cursor.peek_symbol(")");
+        Ok((name, if is_bare { "true".to_owned() } else { value(cursor)? }))
+    })
+}
