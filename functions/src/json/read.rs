@@ -1,0 +1,139 @@
+//! Takes values out of JSON, and tests what it contains.
+
+use std::borrow::Cow;
+
+use arrow::array::ArrayRef;
+use freshet_types::json::Json;
+use freshet_types::{Result, Type, bail};
+
+use super::scan::{as_text, element, elements, field, follow, is_scalar, is_string, members, string_end, type_name};
+use crate::kernel::{List, strict_rows, strict1, strict2};
+use crate::params::*;
+use crate::{Call, Function};
+
+macro_rules! readers {
+    ($table:ident, $json:ident, $prefix:literal) => {
+        pub(super) static $table: &[Function] = &[
+            Function::new("->", &[$json, TEXT], $json, by_key),
+            Function::new("->>", &[$json, TEXT], TEXT, by_key),
+            Function::new("->", &[$json, INT4], $json, by_index),
+            Function::new("->>", &[$json, INT4], TEXT, by_index),
+            Function::new("#>", &[$json, TEXT_ARRAY], $json, by_path),
+            Function::new("#>>", &[$json, TEXT_ARRAY], TEXT, by_path),
+            Function::new(concat!($prefix, "_extract_path"), &[$json, TEXT], $json, by_steps).variadic(),
+            Function::new(concat!($prefix, "_extract_path_text"), &[$json, TEXT], TEXT, by_steps).variadic(),
+            Function::new(concat!($prefix, "_array_length"), &[$json], INT4, |c| strict1(c, array_length)),
+            Function::new(concat!($prefix, "_typeof"), &[$json], TEXT, |c| {
+                strict1(c, |json: &str| Ok(type_name(json)))
+            }),
+        ];
+    };
+}
+
+readers!(OF_JSON, JSON, "json");
+readers!(OF_JSONB, JSONB, "jsonb");
+
+pub(super) static FUNCTIONS: &[Function] = &[
+    Function::new("@>", &[JSONB, JSONB], BOOL, |c| strict2(c, contains)),
+    Function::new("<@", &[JSONB, JSONB], BOOL, |c| strict2(c, |part: &str, whole: &str| contains(whole, part))),
+    Function::new("jsonb_contains", &[JSONB, JSONB], BOOL, |c| strict2(c, contains)),
+    Function::new("?", &[JSONB, TEXT], BOOL, |c| strict2(c, |json: &str, key: &str| Ok(has(json, key)))),
+    Function::new("jsonb_exists", &[JSONB, TEXT], BOOL, |c| strict2(c, |json: &str, key: &str| Ok(has(json, key)))),
+    Function::new("?|", &[JSONB, TEXT_ARRAY], BOOL, |c| strict2(c, has_any)),
+    Function::new("jsonb_exists_any", &[JSONB, TEXT_ARRAY], BOOL, |c| strict2(c, has_any)),
+    Function::new("?&", &[JSONB, TEXT_ARRAY], BOOL, |c| strict2(c, has_all)),
+    Function::new("jsonb_exists_all", &[JSONB, TEXT_ARRAY], BOOL, |c| strict2(c, has_all)),
+    Function::new("jsonb_pretty", &[JSONB], TEXT, |c| strict1(c, pretty)),
+];
+
+/// As text or as JSON, whichever the call is to give.
+fn found<'a>(call: &Call, json: Option<&'a str>) -> Result<Option<Cow<'a, str>>> {
+    match json {
+        Some(json) if call.result == Type::TEXT => as_text(json),
+        _ => Ok(json.map(Cow::from)),
+    }
+}
+
+fn by_key(call: &Call) -> Result<ArrayRef> {
+    strict2(call, |json: &str, key: &str| found(call, field(json, key)))
+}
+
+fn by_index(call: &Call) -> Result<ArrayRef> {
+    // To this operator a jsonb scalar is an array of itself.
+    let is_itself = |json, index| call.args[0].ty == Type::JSONB && matches!(index, 0 | -1) && is_scalar(json);
+    strict2(call, |json: &str, at: i32| found(call, if is_itself(json, at) { Some(json) } else { element(json, at) }))
+}
+
+fn by_path(call: &Call) -> Result<ArrayRef> {
+    strict2(call, |json: &str, path: List| found(call, follow(json, path.strings())))
+}
+
+fn by_steps(call: &Call) -> Result<ArrayRef> {
+    let json = call.reader::<&str>(0)?;
+    let steps = (1..call.args.len()).map(|at| call.reader::<&str>(at)).collect::<Result<Vec<_>>>()?;
+    strict_rows(call, |row| found(call, follow(json.get(row), steps.iter().map(|step| step.nullable(row)))))
+}
+
+fn array_length(json: &str) -> Result<i32> {
+    match elements(json) {
+        Some(items) => Ok(items.count() as i32),
+        None if is_scalar(json) => bail!(INVALID_PARAMETER_VALUE, "cannot get array length of a scalar"),
+        None => bail!(INVALID_PARAMETER_VALUE, "cannot get array length of a non-array"),
+    }
+}
+
+fn has(json: &str, key: &str) -> bool {
+    match elements(json) {
+        Some(mut items) => items.any(|item| is_string(item, key)),
+        None => field(json, key).is_some() || is_string(json, key),
+    }
+}
+
+fn has_any(json: &str, keys: List) -> Result<bool> {
+    Ok(keys.strings().flatten().any(|key| has(json, key)))
+}
+
+fn has_all(json: &str, keys: List) -> Result<bool> {
+    Ok(keys.strings().flatten().all(|key| has(json, key)))
+}
+
+fn contains(whole: &str, part: &str) -> Result<bool> {
+    // Only at the top does an array contain a bare scalar.
+    Ok(match elements(whole) {
+        Some(mut items) if is_scalar(part) => items.any(|item| includes(item, part)),
+        _ => includes(whole, part),
+    })
+}
+
+fn includes(whole: &str, part: &str) -> bool {
+    if let (Some(all), Some(mut wanted)) = (members(whole), members(part)) {
+        wanted.all(|(key, part)| all.clone().any(|(other, whole)| key == other && includes(whole, part)))
+    } else if let (Some(all), Some(mut wanted)) = (elements(whole), elements(part)) {
+        wanted.all(|part| all.clone().any(|whole| includes(whole, part)))
+    } else if (type_name(whole), type_name(part)) == ("number", "number") && whole != part {
+        Json::parse(whole).is_ok_and(|whole| Json::parse(part).is_ok_and(|part| whole.cmp(&part).is_eq()))
+    } else {
+        whole == part
+    }
+}
+
+fn pretty(json: &str) -> Result<String> {
+    let bytes = json.as_bytes();
+    let (mut out, mut at, mut depth) = (String::new(), 0, 0_usize);
+    while let Some(&byte) = bytes.get(at) {
+        let end = if byte == b'"' { string_end(bytes, at) } else { at + 1 };
+        let is_closing = matches!(byte, b'}' | b']');
+        depth = depth.saturating_sub(is_closing.into());
+        if is_closing || (at > 0 && matches!(bytes[at - 1], b'{' | b'[' | b',')) {
+            crate::kernel::check_length(out.len())?;
+            out.push('\n');
+            out.extend(std::iter::repeat_n("    ", depth));
+        }
+        depth += usize::from(matches!(byte, b'{' | b'['));
+        if byte != b' ' || out.ends_with(':') {
+            out += &json[at..end];
+        }
+        at = end;
+    }
+    Ok(out)
+}

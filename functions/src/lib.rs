@@ -1,0 +1,32 @@
+//! PostgreSQL's functions, operators and casts over Arrow arrays, and the rules that pick among their overloads.
+
+pub mod aggregate;
+mod array;
+mod cast;
+mod coercion;
+mod datetime;
+mod function;
+mod generic;
+pub mod json;
+pub mod kernel;
+mod number;
+pub mod over;
+mod overload;
+pub mod params;
+mod registry;
+mod set;
+mod string;
+#[cfg(test)]
+mod tests;
+
+pub use cast::cast;
+pub use coercion::{Coercion, coercion, common_type};
+pub use function::{Arg, Call, Function, Kernel, Param, Volatility};
+pub use kernel::map_values;
+pub use overload::{Chosen, Signature, choose};
+pub use registry::{FunctionRef, Resolved, all_functions, candidates, register, resolve};
+pub use set::{ResolvedSet, Rows, SetFunction, SetFunctionRef, is_set_function, resolve_set};
+
+/// The built-in scalar functions.
+static TABLES: &[&[&[Function]]] =
+    &[number::TABLES, string::TABLES, json::TABLES, datetime::TABLES, &[array::FUNCTIONS, generic::FUNCTIONS]];
