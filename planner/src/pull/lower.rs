@@ -1,0 +1,129 @@
+//! From a plan's nodes to streams. The nodes that keep no rows are all here.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::{filter_record_batch, take_arrays};
+use datafusion::execution::TaskContext;
+use freshet_types::{ColumnBuilder, Context, Error, Result, Value, batch_of};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Tables;
+use super::rows::{Rows, pieces};
+use crate::eval::{self, Evaluator, Expander};
+use crate::plan::{Column, Expr, Rel, Scan, SetCall};
+
+/// One run of one query.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub task: Arc<TaskContext>,
+    pub parameters: Arc<[Value]>,
+    pub context: Context,
+    pub tables: Arc<dyn Tables>,
+    /// The last round of each enclosing recursive query, by its id.
+    pub work_tables: Vec<(u32, Vec<RecordBatch>)>,
+}
+
+/// Where a projection gets a column.
+enum Source {
+    Position(usize),
+    Computed(Evaluator),
+}
+
+impl Run {
+    pub fn lower(&self, rel: &Rel) -> Result<Rows> {
+        let rows = match rel {
+            Rel::Filter { input, predicate } => return self.filter(self.lower(input)?, predicate),
+            Rel::Project { input, columns } => return self.project(self.lower(input)?, columns),
+            Rel::Scan(scan) => self.scan(scan),
+            Rel::Values { columns, rows } => self.values(columns, rows),
+            Rel::Join(join) => self.join(join),
+            Rel::Aggregate(aggregate) => self.aggregate(aggregate),
+            Rel::Over(over) => self.over(over),
+            Rel::TopN(top) => self.top(top),
+            Rel::Union { columns, inputs } => self.union(columns, inputs),
+            Rel::Expand { input, calls, ordinality } => self.expand(self.lower(input)?, calls, *ordinality),
+            Rel::Recursive(recursive) => self.recursive(recursive),
+            Rel::WorkTable { id, columns } => self.work_table(*id, columns),
+            Rel::SlidingFilter(_) => Err(Error::internal("a pull query has a sliding filter")),
+        };
+        Ok(rows?.interruptible(&self.context.interrupt))
+    }
+
+    /// The first rows of `rel`. Its projections see no others, since they may fail or have effects.
+    pub fn head(&self, rel: &Rel, count: usize) -> Result<Rows> {
+        match rel {
+            Rel::Project { input, columns } => self.project(self.head(input, count)?, columns),
+            _ => Ok(self.lower(rel)?.limit(0, count)),
+        }
+    }
+
+    pub fn evaluator(&self, expr: &Expr, input: &[Column]) -> Result<Evaluator> {
+        Evaluator::new(expr, input, &self.parameters, &self.context)
+    }
+
+    pub fn constant(&self, expr: &Expr) -> Result<Value> {
+        eval::constant(expr, &self.parameters, &self.context)
+    }
+
+    fn scan(&self, scan: &Scan) -> Result<Rows> {
+        let key = |key: &Vec<Expr>| key.iter().map(|expr| self.constant(expr)).collect::<Result<Vec<_>>>();
+        let keys = scan.lookup.as_ref().map(|lookup| lookup.keys.iter().map(key).collect()).transpose()?;
+        let (mut batches, interrupt) = (self.tables.scan(scan, keys)?, Arc::clone(&self.context.interrupt));
+        let batches = std::iter::from_fn(move || interrupt.check().and_then(|()| batches.next()).transpose());
+        Ok(Rows::new(scan.columns.iter().map(|&(column, _)| column).collect(), stream::iter(batches.fuse())))
+    }
+
+    fn values(&self, columns: &[Column], rows: &[Vec<Expr>]) -> Result<Rows> {
+        let mut builders: Vec<_> = columns.iter().map(|column| ColumnBuilder::new(column.ty, rows.len())).collect();
+        for row in rows {
+            self.context.interrupt.check()?;
+            for (builder, expr) in builders.iter_mut().zip(row) {
+                builder.push(&self.constant(expr)?)?;
+            }
+        }
+        let batch = batch_of(builders.iter_mut().map(ColumnBuilder::finish).collect(), rows.len())?;
+        Ok(Rows::new(columns.to_vec(), pieces(batch)))
+    }
+
+    fn filter(&self, input: Rows, predicate: &Expr) -> Result<Rows> {
+        let (predicate, columns) = (self.evaluator(predicate, &input.columns)?, input.columns.clone());
+        Ok(input.map(columns, move |batch| Ok(filter_record_batch(&batch, &predicate.test(&batch)?)?)))
+    }
+
+    fn project(&self, input: Rows, columns: &[(Column, Expr)]) -> Result<Rows> {
+        let source = |(_, expr): &(Column, Expr)| match expr.as_column() {
+            Some(column) => input.position(column).map(Source::Position),
+            None => self.evaluator(expr, &input.columns).map(Source::Computed),
+        };
+        let sources = columns.iter().map(source).collect::<Result<Vec<_>>>()?;
+        Ok(input.map(columns.iter().map(|&(column, _)| column).collect(), move |batch| {
+            let arrays = sources.iter().map(|source| match source {
+                Source::Position(position) => Ok(batch.column(*position).clone()),
+                Source::Computed(evaluator) => evaluator.evaluate(&batch),
+            });
+            batch_of(arrays.collect::<Result<_>>()?, batch.num_rows())
+        }))
+    }
+
+    fn union(&self, columns: &[Column], inputs: &[(Rel, Vec<Column>)]) -> Result<Rows> {
+        let inputs = inputs.iter().map(|(rel, columns)| Ok(self.lower(rel)?.select(columns)?.batches));
+        Ok(Rows::new(columns.to_vec(), stream::iter(inputs.collect::<Result<Vec<_>>>()?).flatten()))
+    }
+
+    fn expand(&self, input: Rows, calls: &[SetCall], ordinality: Option<Column>) -> Result<Rows> {
+        let Rows { mut columns, batches } = input;
+        let expander = Expander::new(calls, ordinality.is_some(), &columns, &self.parameters, &self.context)?;
+        columns.extend(calls.iter().flat_map(|call| &call.columns).chain(&ordinality));
+        let expand = move |batch: Result<RecordBatch>| -> Result<_> {
+            let batch = batch?;
+            Ok(stream::iter(expander.expand(&batch)?.map(move |chunk| {
+                let chunk = chunk?;
+                let mut arrays = take_arrays(batch.columns(), &chunk.rows, None)?;
+                arrays.extend(chunk.columns);
+                batch_of(arrays, chunk.rows.len())
+            })))
+        };
+        Ok(Rows::new(columns, batches.map(expand).try_flatten()))
+    }
+}
