@@ -1,0 +1,193 @@
+//! Indexes from a key to the ids of the live rows that have it.
+//!
+//! All versions of a relation share one index, which follows the newest. An older version gets its own answer by
+//! adding the entries removed since, and leaving out the rows that it cannot see. Adding and removing an entry are
+//! idempotent, so an index may be ahead of the checkpoint that holds it.
+
+use std::collections::VecDeque;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow::array::ArrayRef;
+use freshet_types::key::{self, Packed};
+use freshet_types::state::{Direction, Space, Table};
+use freshet_types::{Offset, Oid, Result, Type, row};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::column::damaged;
+use crate::run::{Part, RowId};
+
+/// How many removed entries are remembered. A version that is further behind scans instead.
+const REMEMBERED: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexSpec {
+    pub id: Oid,
+    pub slots: Vec<usize>,
+    /// Keys are 128-bit hashes of the exact values. A derived stream with no key finds its rows by such an index.
+    pub is_hashed: bool,
+}
+
+/// One key for each row of a batch.
+pub enum Keys {
+    Plain(Packed),
+    Hashed(Vec<[u8; 16]>),
+}
+
+impl Keys {
+    pub fn get(&self, row: usize) -> &[u8] {
+        match self {
+            Self::Plain(keys) => keys.get(row),
+            Self::Hashed(keys) => &keys[row],
+        }
+    }
+}
+
+pub struct Index {
+    pub spec: IndexSpec,
+    types: Vec<Type>,
+    space: Space,
+    inner: Mutex<Inner>,
+    /// Whether the entries go when the index does.
+    is_discarded: AtomicBool,
+}
+
+struct Inner {
+    table: Table,
+    /// The offset of each recent retraction, the row's id and its key.
+    removed: VecDeque<(Offset, RowId, SmallVec<[u8; 16]>)>,
+    /// `removed` has every retraction from this offset on.
+    remembers_from: Offset,
+}
+
+impl Inner {
+    fn find(&mut self, key: &[u8], limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
+        let enough = ids.len().saturating_add(limit);
+        self.table.scan(key, Bound::Unbounded, Direction::Forward, |id, _| {
+            ids.push(RowId::from_be_bytes(id.try_into().map_err(|_| damaged())?));
+            Ok(ids.len() < enough)
+        })
+    }
+
+    fn relieve(&mut self) {
+        // The entries stay cached if this fails, and the next checkpoint reports why.
+        if self.table.must_evict() && self.table.evict().is_err() {
+            tracing::debug!("could not evict an index");
+        }
+    }
+}
+
+impl Index {
+    pub(crate) fn new(spec: IndexSpec, types: Vec<Type>, space: Space) -> Arc<Self> {
+        let inner = Mutex::new(Inner { table: Table::new(space.clone()), removed: VecDeque::new(), remembers_from: 0 });
+        Arc::new(Self { spec, types, space, inner, is_discarded: false.into() })
+    }
+
+    pub fn id(&self) -> Oid {
+        self.spec.id
+    }
+
+    pub fn types(&self) -> &[Type] {
+        &self.types
+    }
+
+    pub fn parts(&self) -> Vec<Part> {
+        self.spec.slots.iter().copied().map(Part::Slot).collect()
+    }
+
+    /// The keys of `rows` rows, given the columns of the index.
+    pub fn keys(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
+        if !self.spec.is_hashed {
+            return Ok(Keys::Plain(key::encode(&self.types, columns, None, rows)?));
+        }
+        let hash = |row: &[u8]| xxhash_rust::xxh3::xxh3_128(row).to_be_bytes();
+        Ok(Keys::Hashed(row::encode(columns, rows).iter().map(hash).collect()))
+    }
+
+    /// Appends to `ids` the oldest `limit` rows that have `key` now.
+    pub fn newest(&self, key: &[u8], limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
+        let mut inner = self.inner.lock();
+        inner.relieve();
+        inner.find(key, limit, ids)
+    }
+
+    /// Appends at least the rows that had `key` before `offset`, or gives false if that is too long ago.
+    pub(crate) fn as_of(&self, key: &[u8], offset: Offset, ids: &mut Vec<RowId>) -> Result<bool> {
+        let mut inner = self.inner.lock();
+        if offset < inner.remembers_from {
+            return Ok(false);
+        }
+        inner.relieve();
+        inner.find(key, usize::MAX, ids)?;
+        let since = inner.removed.iter().rev().take_while(|removed| removed.0 >= offset);
+        ids.extend(since.filter(|removed| *removed.2 == *key).map(|removed| removed.1));
+        Ok(true)
+    }
+
+    pub(crate) fn insert(&self, keys: &Keys, ids: impl Iterator<Item = RowId>) {
+        let mut inner = self.inner.lock();
+        for (row, id) in ids.enumerate() {
+            inner.table.put(keys.get(row), &id.to_be_bytes(), &[]);
+        }
+        inner.relieve();
+    }
+
+    /// Removes rows for the versions whose next offset is above `offset`.
+    pub(crate) fn remove(&self, keys: &Keys, ids: &[i64], offset: Offset) {
+        let mut inner = self.inner.lock();
+        let is_remembered = ids.len() < REMEMBERED / 4 && !self.spec.is_hashed;
+        for (row, &id) in ids.iter().enumerate().filter(|(_, id)| **id >= 0) {
+            inner.table.remove(keys.get(row), &id.to_be_bytes());
+            if is_remembered {
+                inner.removed.push_back((offset, id as RowId, SmallVec::from_slice(keys.get(row))));
+            }
+        }
+        if !is_remembered {
+            inner.removed.clear();
+            inner.remembers_from = offset + 1;
+        }
+        while inner.removed.len() > REMEMBERED
+            && let Some((offset, ..)) = inner.removed.pop_front()
+        {
+            inner.remembers_from = offset + 1;
+        }
+        inner.relieve();
+    }
+
+    /// Removes every entry, for the versions whose next offset is `offset` or above.
+    pub(crate) fn clear(&self, offset: Offset) -> Result<()> {
+        let mut inner = self.inner.lock();
+        inner.removed.clear();
+        inner.remembers_from = offset;
+        inner.table.clear()
+    }
+
+    /// Says that it knows nothing of the versions before `offset`.
+    pub(crate) fn start_at(&self, offset: Offset) {
+        self.inner.lock().remembers_from = offset;
+    }
+
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.inner.lock().table.flush()
+    }
+
+    /// Says whether the stored entries are deleted once no version uses the index.
+    pub(crate) fn set_discarded(&self, is_discarded: bool) {
+        self.is_discarded.store(is_discarded, Relaxed);
+    }
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        // Start-up deletes whatever this leaves behind.
+        if *self.is_discarded.get_mut()
+            && self.inner.get_mut().table.has_written()
+            && let Err(error) = self.space.clear()
+        {
+            tracing::warn!("could not delete an index: {error}");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The shape of a relation's rows: what its slots hold and how they are indexed.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array};
+use freshet_types::{Error, Oid, Result, Type, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::block::{Block, SYSTEM_COLUMNS, System};
+use crate::blocks::Blocks;
+use crate::index::Index;
+use crate::run::Part;
+use crate::segment::Compression;
+
+/// The place of one column in every row. Slots are only ever added, so stored rows never need rewriting.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Slot {
+    pub ty: Type,
+    /// The value of the rows that were stored before the slot was added.
+    pub fill: Value,
+}
+
+impl From<Type> for Slot {
+    fn from(ty: Type) -> Self {
+        Self { ty, fill: Value::Null }
+    }
+}
+
+#[derive(Clone)]
+pub struct Layout {
+    pub relation: Oid,
+    pub slots: Vec<Slot>,
+    pub indexes: Vec<Arc<Index>>,
+    pub compression: Compression,
+    pub(crate) blocks: Arc<Blocks>,
+}
+
+impl Layout {
+    pub fn index(&self, id: Oid) -> Option<&Arc<Index>> {
+        self.indexes.iter().find(|index| index.id() == id)
+    }
+
+    pub fn all_slots(&self) -> Vec<Part> {
+        (0..self.slots.len()).map(Part::Slot).collect()
+    }
+
+    pub(crate) fn fill(&self, slot: usize, rows: usize) -> Result<ArrayRef> {
+        let slot = self.slots.get(slot).ok_or_else(|| Error::internal("a plan reads a slot that does not exist"))?;
+        slot.fill.to_array(slot.ty, rows)
+    }
+
+    /// Starts writing a block if it is large, so that many of them need not fit in memory.
+    pub fn persisted(&self, block: Arc<Block>) -> Result<Arc<Block>> {
+        if block.is_large() {
+            self.blocks.persist(self.relation, &block)?;
+        }
+        Ok(block)
+    }
+
+    /// A block of new rows, given every slot.
+    pub fn insertions(&self, slots: Vec<ArrayRef>, rows: usize) -> Result<Arc<Block>> {
+        self.block([None, None], slots, rows)
+    }
+
+    /// A block that retracts the rows with these ids, given their ingest times and every slot.
+    pub(crate) fn retractions(&self, ids: Int64Array, times: Int64Array, slots: Vec<ArrayRef>) -> Result<Arc<Block>> {
+        let rows = ids.len();
+        self.block([Some(Arc::new(ids)), Some(Arc::new(times))], slots, rows)
+    }
+
+    fn block(&self, [ids, times]: [Option<ArrayRef>; 2], slots: Vec<ArrayRef>, rows: usize) -> Result<Arc<Block>> {
+        let fits = |(array, slot): (&ArrayRef, &Slot)| array.len() == rows && *array.data_type() == slot.ty.arrow();
+        if slots.len() != self.slots.len() || !slots.iter().zip(&self.slots).all(fits) {
+            return Err(Error::internal("rows do not fit their relation"));
+        }
+        let mut columns = Vec::with_capacity(SYSTEM_COLUMNS + slots.len());
+        columns.resize(SYSTEM_COLUMNS, None);
+        (columns[System::Retracts as usize], columns[System::IngestTime as usize]) = (ids, times);
+        columns.extend(slots.into_iter().map(Some));
+        Ok(Block::new(&self.blocks, columns, rows, self.compression))
+    }
+}

@@ -1,0 +1,210 @@
+//! Durable bytes and snapshots.
+//!
+//! A relation is a list of changes, read through an immutable [`Version`]. Changes are held in [`Block`]s, which move
+//! between memory and segment files. The [`Log`] makes each epoch durable; a checkpoint writes an [`Image`] of every
+//! version beside a copy of the state store, after which the log before it can go.
+
+mod block;
+mod blocks;
+mod checkpoint;
+pub mod column;
+mod directory;
+mod index;
+mod layout;
+mod log;
+mod manifest;
+mod read;
+mod record;
+mod run;
+mod segment;
+mod state;
+mod version;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use block::Block;
+pub use blocks::{Blocks, WorkerStatus};
+use freshet_types::memory::Budget;
+use freshet_types::state::Space;
+use freshet_types::{Epoch, Error, Offset, Oid, Result};
+pub use index::{Index, IndexSpec, Keys};
+pub use layout::{Layout, Slot};
+pub use log::Log;
+pub use manifest::Image;
+use parking_lot::Mutex;
+pub use read::{Changes, Scan, as_ids};
+pub use record::{Change, Follower, Op, Record};
+pub use run::{Part, RowId, Stamp};
+pub use segment::Compression;
+pub use state::Owner;
+pub use version::{Extent, NewestTime, Status, Version};
+
+/// How far the offsets of an emptied stream jump: past any that a power cut can have taken from the log.
+const RESET_GAP: u64 = 1 << 32;
+
+pub struct Options {
+    pub block_cache_bytes: usize,
+    /// For the caches in front of the state store.
+    pub state_cache_bytes: usize,
+    /// For the state store's own buffers and cache.
+    pub state_store_bytes: usize,
+    pub persist_workers: usize,
+}
+
+pub struct Storage {
+    root: PathBuf,
+    blocks: Arc<Blocks>,
+    state: Arc<state::StateStore>,
+    budget: Arc<Budget>,
+    latest: Mutex<checkpoint::Latest>,
+    /// Files with lower ids were there before this run.
+    first_new_block: u64,
+    temporaries: AtomicU64,
+    _lock: File,
+}
+
+impl Storage {
+    /// Opens or makes a data directory, and gives its last checkpoint and its log, which must be
+    /// [replayed](Self::replay) next.
+    pub fn open(root: &Path, options: &Options) -> Result<(Self, Image, Log)> {
+        let (lock, is_new) = directory::claim(root)?;
+        directory::remove_directory(&root.join("work"))?;
+        ["segments", "checkpoints", "work"]
+            .iter()
+            .try_for_each(|name| directory::create_directory(&root.join(name)))?;
+        let log = Log::open(&root.join("log"), is_new)?;
+        if is_new {
+            directory::write_format(root)?;
+        }
+        let number = checkpoint::restore_state(root, &root.join("work/state"))?;
+        let blocks = Blocks::open(root.join("segments"), options.block_cache_bytes, options.persist_workers)?;
+        let storage = Self {
+            root: root.to_owned(),
+            first_new_block: blocks.next_id(),
+            blocks,
+            state: Arc::new(state::StateStore::open(&root.join("work/state"), options.state_store_bytes)?),
+            budget: Budget::new(options.state_cache_bytes),
+            latest: Mutex::new(checkpoint::Latest { number, blocks: Vec::new() }),
+            temporaries: 0.into(),
+            _lock: lock,
+        };
+        let image =
+            if number > 0 { manifest::read(&storage, &checkpoint::path(root, number))? } else { Image::empty() };
+        let indexes = image.relations.iter().flat_map(|(_, version)| &version.layout.indexes);
+        let owners =
+            indexes.map(|index| Owner::Index(index.id())).chain(image.dataflows.keys().map(|id| Owner::Dataflow(*id)));
+        storage.state.keep_only(&owners.collect::<Vec<_>>())?;
+        Ok((storage, image, log))
+    }
+
+    /// Visits the log's records after `epoch`, and then deletes the files that neither they nor the checkpoint name.
+    pub fn replay(&self, log: &Log, epoch: Epoch, mut visit: impl FnMut(Record, usize) -> Result<()>) -> Result<()> {
+        log.replay(epoch, |bytes| visit(Record::decode(bytes, &self.blocks)?, bytes.len()))?;
+        self.latest.lock().blocks = self.blocks.recovered(self.first_new_block)?;
+        Ok(())
+    }
+
+    pub fn blocks(&self) -> &Arc<Blocks> {
+        &self.blocks
+    }
+
+    /// For files that need not outlive the server.
+    pub fn work_directory(&self) -> PathBuf {
+        self.root.join("work")
+    }
+
+    fn next_temporary(&self) -> u64 {
+        self.temporaries.fetch_add(1, Relaxed)
+    }
+
+    /// An owner's part of the state store, taken to be empty.
+    pub fn space(&self, owner: Owner) -> Space {
+        Space::new(self.state.clone(), owner.prefix(), true, self.budget.account())
+    }
+
+    pub fn temporary_space(&self) -> Space {
+        self.space(Owner::Temporary(self.next_temporary()))
+    }
+
+    /// About how much of an owner's state is on disk.
+    pub fn state_bytes(&self, owner: Owner) -> u64 {
+        self.state.size_of(owner)
+    }
+
+    pub fn cached_state_bytes(&self) -> usize {
+        self.budget.used()
+    }
+
+    /// An empty relation.
+    pub fn relation(&self, relation: Oid, slots: Vec<Slot>) -> Version {
+        let (compression, blocks) = (Compression::default(), self.blocks.clone());
+        Version::new(Layout { relation, slots, indexes: Vec::new(), compression, blocks }, 0)
+    }
+
+    /// An empty relation of the same shape, with indexes of its own, whose offsets start at `first_offset`.
+    pub fn private_relation(&self, layout: &Layout, first_offset: Offset) -> Result<Version> {
+        let indexes = layout.indexes.iter().map(|index| self.private_index(layout, index.spec.clone()));
+        let Layout { relation, compression, .. } = *layout;
+        let (slots, indexes, blocks) = (layout.slots.clone(), indexes.collect::<Result<_>>()?, self.blocks.clone());
+        Ok(Version::new(Layout { relation, slots, indexes, compression, blocks }, first_offset))
+    }
+
+    pub fn private_index(&self, layout: &Layout, spec: IndexSpec) -> Result<Arc<Index>> {
+        Self::index_in(layout, spec, self.temporary_space()).inspect(|index| index.set_discarded(true))
+    }
+
+    /// An empty index, whose entries are deleted with it unless it is [applied](Self::apply) to a relation first.
+    pub fn index(&self, layout: &Layout, spec: IndexSpec) -> Result<Arc<Index>> {
+        let space = self.space(Owner::Index(spec.id));
+        Self::index_in(layout, spec, space).inspect(|index| index.set_discarded(true))
+    }
+
+    fn index_in(layout: &Layout, spec: IndexSpec, space: Space) -> Result<Arc<Index>> {
+        let types = spec.slots.iter().map(|&slot| layout.slots.get(slot).map(|slot| slot.ty)).collect::<Option<_>>();
+        Ok(Index::new(spec, types.ok_or_else(|| Error::internal("an index names a slot that does not exist"))?, space))
+    }
+
+    /// Does to a relation what a durable op says. After an error, the version must not be used.
+    pub fn apply(&self, version: &mut Version, op: &Op, record: &Record) -> Result<()> {
+        match op {
+            Op::Change(change) => {
+                let stamp = Stamp { commit: version.next_offset(), epoch: record.epoch, time: record.time };
+                change.blocks.iter().try_for_each(|block| version.append(block.clone(), stamp))?;
+                change.times.iter().for_each(|time| version.status_mut().see(*time));
+            }
+            Op::AddSlot(slot) => version.layout_mut().slots.push(slot.clone()),
+            Op::AddIndex { spec, built } => {
+                match built {
+                    Some(index) => version.layout_mut().indexes.push(index.clone()),
+                    None => version.add_index(self.index(&version.layout, spec.clone())?, || Ok(()))?,
+                }
+                version.layout.indexes.iter().for_each(|index| index.set_discarded(false));
+            }
+            Op::DropIndex(id) => {
+                version
+                    .layout_mut()
+                    .indexes
+                    .extract_if(.., |index| index.id() == *id)
+                    .for_each(|i| i.set_discarded(true));
+            }
+            Op::Drop => version.layout.indexes.iter().for_each(|index| index.set_discarded(true)),
+            Op::Compress(compression) => version.layout_mut().compression = *compression,
+            Op::Skip(changes) => version.skip(*changes),
+            Op::Reset => version.reset(RESET_GAP)?,
+            Op::Forget(offset) => version.forget(*offset, record.epoch)?,
+            Op::Trim(offset) => version.trim(*offset, record.epoch),
+            Op::Advance(time) => version.status_mut().advanced_to = version.status.advanced_to.max(Some(*time)),
+            Op::Create(_) | Op::Follow(_) | Op::Document(_) | Op::Register(_) => {}
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        self.blocks.close();
+    }
+}

@@ -1,0 +1,282 @@
+//! Reading a version: its rows, in order or by id, and its changes by offset.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::{filter_record_batch, interleave, take};
+use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Offset, Result, batch_of};
+
+use crate::block::{Block, System};
+use crate::index::Index;
+use crate::run::{Part, RowId, Run, Stamp};
+use crate::version::{Runs, Version};
+
+/// The column that [`Part::Offset`] gave.
+pub fn as_ids(array: &ArrayRef) -> &Int64Array {
+    array.as_primitive::<Int64Type>()
+}
+
+/// The run at `at` of a sealed list followed by the tail.
+fn nth<'a>(sealed: &'a Runs, tail: &'a Runs, at: usize) -> Option<&'a Arc<Run>> {
+    sealed.get(at).or_else(|| tail.get(at - sealed.len()))
+}
+
+/// The first run of a sealed list, followed by the tail, that ends after `offset`.
+fn seek(sealed: &Runs, tail: &Runs, offset: Offset) -> usize {
+    sealed.partition_point(|run| run.end <= offset) + tail.partition_point(|run| run.end <= offset)
+}
+
+/// The current rows, oldest first.
+pub struct Scan {
+    version: Version,
+    parts: Vec<Part>,
+    next: usize,
+}
+
+impl Scan {
+    fn read(&self, run: &Run) -> Result<RecordBatch> {
+        let first = run.position(self.version.extent.floor)?;
+        let len = run.rows() - first;
+        let batch = batch_of(run.read(&self.version.layout, &self.parts, first, len)?, len)?;
+        Ok(match run.mask() {
+            Some(mask) => filter_record_batch(&batch, &mask.slice(first, len))?,
+            None => batch,
+        })
+    }
+}
+
+impl Iterator for Scan {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let run = nth(&self.version.rows, &self.version.tail, self.next)?;
+            self.next += 1;
+            match (run.live > 0).then(|| self.read(run)) {
+                Some(Ok(batch)) if batch.num_rows() == 0 => {}
+                None => {}
+                found => return found,
+            }
+        }
+    }
+}
+
+/// Consecutive changes from one block.
+pub struct Changes {
+    pub offsets: Range<Offset>,
+    pub delta: Delta,
+}
+
+impl Version {
+    pub fn scan(&self, parts: Vec<Part>) -> Scan {
+        Scan { version: self.clone(), parts, next: 0 }
+    }
+
+    fn locate(&self, id: RowId) -> Result<Option<(&Arc<Run>, usize)>> {
+        let run = nth(&self.rows, &self.tail, seek(&self.rows, &self.tail, id)).filter(|_| id >= self.extent.floor);
+        Ok(match run {
+            Some(run) => run.find(id)?.map(|row| (run, row)),
+            None => None,
+        })
+    }
+
+    pub fn contains(&self, id: RowId) -> Result<bool> {
+        Ok(self.locate(id)?.is_some())
+    }
+
+    /// The rows with these ids, in the order given, leaving out those that are not current.
+    pub fn fetch(&self, ids: &[RowId], parts: &[Part]) -> Result<RecordBatch> {
+        let mut sources: Vec<&Arc<Run>> = Vec::new();
+        let mut places = Vec::with_capacity(ids.len());
+        for &id in ids {
+            if let Some((run, row)) = self.locate(id)? {
+                let source = sources.iter().rposition(|source| Arc::ptr_eq(source, run)).unwrap_or(sources.len());
+                sources.extend((source == sources.len()).then_some(run));
+                places.push((source, row));
+            }
+        }
+        let columns = match places[..] {
+            [] => parts.iter().map(|part| self.no_rows(*part)).collect::<Result<_>>()?,
+            // A copy, so that the row does not keep its whole block in memory.
+            [(_, row)] => {
+                let first = UInt32Array::from_value(0, 1);
+                let slices = sources[0].read(&self.layout, parts, row, 1)?;
+                slices.iter().map(|slice| take(slice, &first, None)).collect::<Result<_, _>>()?
+            }
+            _ => {
+                let read = sources.iter().map(|run| run.read(&self.layout, parts, 0, run.rows()));
+                let read = read.collect::<Result<Vec<_>>>()?;
+                let gather = |part: usize| interleave(&read.iter().map(|run| &*run[part]).collect::<Vec<_>>(), &places);
+                (0..parts.len()).map(gather).collect::<Result<_, _>>()?
+            }
+        };
+        batch_of(columns, places.len())
+    }
+
+    fn no_rows(&self, part: Part) -> Result<ArrayRef> {
+        Ok(match part {
+            Part::Slot(slot) => self.layout.fill(slot, 0)?,
+            Part::Offset => Arc::new(Int64Array::from_value(0, 0)),
+            Part::IngestTime => Arc::new(Int64Array::from_value(0, 0).reinterpret_cast::<TimestampMicrosecondType>()),
+        })
+    }
+
+    /// How many of `ids`, from the first, make a batch that is quick to [`fetch`](Self::fetch) in bounded memory.
+    pub fn batch_len(&self, ids: &[RowId]) -> usize {
+        let (mut bytes, mut runs, mut last) = (0, 0, usize::MAX);
+        let fits = |id: &&RowId| {
+            let at = seek(&self.rows, &self.tail, **id);
+            let is_within = bytes < BATCH_BYTES && runs < 16;
+            runs += usize::from(std::mem::replace(&mut last, at) != at);
+            bytes += nth(&self.rows, &self.tail, at).map_or(0, |run| run.block.info.bytes / run.rows());
+            is_within
+        };
+        ids.iter().take(BATCH_ROWS).take_while(fits).count()
+    }
+
+    /// Appends at least the ids of the rows that have `key`. Gives false if only a scan can tell.
+    pub fn lookup(&self, index: &Index, key: &[u8], ids: &mut Vec<RowId>) -> Result<bool> {
+        index.as_of(key, self.extent.next_offset, ids)
+    }
+
+    /// Blocks that retract those of these rows that are current.
+    pub fn retractions<'a>(&'a self, mut ids: &'a [RowId]) -> impl Iterator<Item = Result<Arc<Block>>> + 'a {
+        let parts = [vec![Part::Offset, Part::IngestTime], self.layout.all_slots()].concat();
+        std::iter::from_fn(move || {
+            let batch = ids.split_off(..self.batch_len(ids)).filter(|batch| !batch.is_empty())?;
+            Some(self.fetch(batch, &parts).and_then(|rows| {
+                let times = rows.column(1).as_primitive::<TimestampMicrosecondType>().reinterpret_cast();
+                self.layout.retractions(as_ids(rows.column(0)).clone(), times, rows.columns()[2..].to_vec())
+            }))
+        })
+    }
+
+    /// A block that retracts rows whose values are at hand. An id of -1 stands for a row that has been forgotten.
+    pub fn retraction_of(&self, ids: Vec<i64>, slots: Vec<ArrayRef>) -> Result<Arc<Block>> {
+        let ingest_time = |&id: &i64| -> Result<Micros> {
+            let Some((run, row)) = self.locate(id as RowId)? else { return Ok(0) };
+            let stored =
+                run.stored(System::IngestTime)?.map_or_else(|| run.stored(System::CommitTime), |t| Ok(Some(t)))?;
+            Ok(stored.map_or(run.stamp.time, |times| times.value(row)))
+        };
+        let times = ids.iter().map(ingest_time).collect::<Result<Vec<_>>>()?;
+        self.layout.retractions(ids.into(), times.into(), slots)
+    }
+
+    /// The current rows as blocks of insertions, sharing the blocks that already are just that.
+    pub fn insertions(&self) -> impl Iterator<Item = Result<Arc<Block>>> {
+        let scan = self.scan(self.layout.all_slots());
+        let runs = self.rows.iter().chain(&self.tail).filter(|run| run.live > 0 && run.end > self.extent.floor);
+        runs.map(move |run| {
+            if run.block.info.system == 0 && run.dead.is_none() && run.start >= self.extent.floor {
+                return Ok(run.block.clone());
+            }
+            let batch = scan.read(run)?;
+            self.layout.persisted(self.layout.insertions(batch.columns().to_vec(), batch.num_rows())?)
+        })
+    }
+
+    /// The earliest change that a reader who is under way can still get.
+    pub fn kept_from(&self) -> Offset {
+        nth(&self.history, &self.tail, 0).map_or(self.extent.next_offset, |run| run.start).min(self.extent.first_offset)
+    }
+
+    /// The run with the first change at or after `offset`, and that change's row.
+    fn change(&self, offset: Offset) -> Option<(&Arc<Run>, usize)> {
+        let run = nth(&self.history, &self.tail, seek(&self.history, &self.tail, offset))?;
+        Some((run, offset.saturating_sub(run.start) as usize))
+    }
+
+    /// The first changes in `offsets`, as many as share a block.
+    pub fn changes(&self, offsets: Range<Offset>, parts: &[Part]) -> Result<Option<Changes>> {
+        let Some((run, first)) = self.change(offsets.start) else { return Ok(None) };
+        let offsets = run.start + first as u64..run.end.min(offsets.end);
+        if offsets.is_empty() {
+            return Ok(None);
+        }
+        let len = (offsets.end - offsets.start) as usize;
+        let batch = batch_of(run.read(&self.layout, parts, first, len)?, len)?;
+        let weights =
+            run.stored(System::Retracts)?.map(|ids| ids.slice(first, len)).filter(|ids| ids.null_count() < len);
+        let weights = weights.map(|ids| (0..len).map(|row| if ids.is_null(row) { 1 } else { -1 }).collect());
+        Ok(Some(Changes { offsets, delta: Delta { batch, weights } }))
+    }
+
+    /// The commit of the first change at or after `offset`.
+    pub fn stamp(&self, offset: Offset) -> Result<Option<Stamp>> {
+        let Some((run, row)) = self.change(offset) else { return Ok(None) };
+        let read = |column| Ok::<_, freshet_types::Error>(run.system(column, row, 1)?.value(0));
+        Ok(Some(match run.block.has(System::Commit) {
+            true => Stamp {
+                commit: read(System::Commit)? as u64,
+                epoch: freshet_types::Epoch(read(System::Epoch)? as u64),
+                time: read(System::CommitTime)?,
+            },
+            false => run.stamp,
+        }))
+    }
+
+    /// The offset after the last change of the commit that holds `offset`.
+    pub fn commit_end(&self, offset: Offset) -> Result<Offset> {
+        self.first_above(System::Commit, offset as i64, |stamp| stamp.commit as i64)
+    }
+
+    /// The offset after the last change of `epoch` or an earlier one.
+    pub fn epoch_end(&self, epoch: freshet_types::Epoch) -> Result<Offset> {
+        self.first_above(System::Epoch, epoch.0 as i64, |stamp| stamp.epoch.0 as i64)
+    }
+
+    /// The offset after the last change that was committed at or before `time`.
+    pub fn time_end(&self, time: Micros) -> Result<Offset> {
+        self.first_above(System::CommitTime, time, |stamp| stamp.time)
+    }
+
+    /// The first change whose value in `column`, which never decreases, is above `limit`.
+    fn first_above(&self, column: System, limit: i64, of_last: fn(&Stamp) -> i64) -> Result<Offset> {
+        let is_below = |run: &Arc<Run>| of_last(&run.stamp) <= limit;
+        let at = self.history.partition_point(is_below) + self.tail.partition_point(is_below);
+        let Some(run) = nth(&self.history, &self.tail, at) else { return Ok(self.extent.next_offset) };
+        let row = run.stored(column)?.map_or(0, |values| values.values().partition_point(|&value| value <= limit));
+        Ok(run.start + row as u64)
+    }
+
+    /// The offset after the last retraction that was committed at or before `time`, if it is still kept. Before it lie
+    /// changes of rows that are gone; after it, none of them is that old.
+    pub fn dead_history_end(&self, time: Micros) -> Result<Option<Offset>> {
+        let end = self.time_end(time)?;
+        let runs = self.history.iter().chain(&self.tail).rev().skip_while(|run| run.start >= end);
+        for run in runs.take_while(|run| run.end > self.extent.first_offset) {
+            let Some(ids) = run.stored(System::Retracts)? else { continue };
+            if let Some(row) = (0..run.position(end)?).rfind(|&row| ids.is_valid(row)) {
+                return Ok(Some(run.start + row as u64 + 1).filter(|&end| end > self.extent.first_offset));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether [`trim`](Self::trim) would free a block.
+    pub fn has_garbage(&self) -> bool {
+        let oldest = self.history.first().or(self.tail.last());
+        oldest.is_some_and(|run| run.end <= self.extent.first_offset)
+    }
+
+    /// The oldest row that retention must keep so that `rows` rows remain.
+    pub fn floor_keeping(&self, rows: u64) -> Result<RowId> {
+        let mut wanted = rows as usize;
+        for run in self.rows.iter().chain(&self.tail).rev().filter(|_| self.extent.rows > rows) {
+            if wanted == 0 {
+                return Ok(run.end);
+            }
+            if let Some(row) = (run.live >= wanted)
+                .then(|| (0..run.rows()).rev().filter(|&r| run.is_live(r)).nth(wanted - 1))
+                .flatten()
+            {
+                return Ok(run.system(System::RowId, row, 1)?.value(0) as RowId);
+            }
+            wanted -= run.live;
+        }
+        Ok(self.extent.floor)
+    }
+}

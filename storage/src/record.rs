@@ -1,0 +1,154 @@
+//! What the log holds for an epoch: its inputs, and all that a dataflow may know of the clock.
+//!
+//! A record is a length, that many bytes of JSON, and then the columns of the small blocks that the JSON mentions.
+//! Large blocks are in segment files, and only named.
+
+use std::sync::Arc;
+
+use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::block::{Block, BlockInfo, SYSTEM_COLUMNS};
+use crate::blocks::Blocks;
+use crate::column::{self, Bytes, damaged};
+use crate::index::{Index, IndexSpec};
+use crate::layout::Slot;
+use crate::segment::Compression;
+use crate::version::NewestTime;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub epoch: Epoch,
+    pub time: Micros,
+    /// How long the server was down before this epoch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub downtime: Micros,
+    /// Whether every dataflow that uses the clock takes a step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_tick: bool,
+    /// For each relation with an open writer, the earliest `now()` among them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<(Oid, Micros)>,
+    /// In commit order.
+    pub ops: Vec<(Oid, Op)>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Something that happens to the relation, catalog object or counter with a given id.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Op {
+    Create(Vec<Slot>),
+    /// Makes it a derived stream, which takes a step whenever one of its inputs does.
+    Follow(Follower),
+    Drop,
+    AddSlot(Slot),
+    AddIndex {
+        spec: IndexSpec,
+        /// The index, if the transaction has filled it already.
+        #[serde(skip)]
+        built: Option<Arc<Index>>,
+    },
+    DropIndex(Oid),
+    Compress(Compression),
+    /// One transaction's changes to one relation.
+    Change(Change),
+    /// Stands in the log for the changes of a stream that is kept in memory.
+    Skip(u64),
+    /// Empties a stream that was kept in memory.
+    Reset,
+    /// Retention: forgets the rows and changes below an offset.
+    Forget(Offset),
+    /// History: forgets the changes below an offset, and keeps the rows.
+    Trim(Offset),
+    Advance(Micros),
+    /// Sets or removes a catalog object, which storage treats as text.
+    Document(Option<Arc<str>>),
+    /// Sets or removes a counter: a sequence's value or a subscription's position.
+    Register(Option<i64>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Follower {
+    pub inputs: Vec<Oid>,
+    pub uses_clock: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Change {
+    /// Retractions first.
+    #[serde(skip)]
+    pub blocks: Vec<Arc<Block>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub times: Vec<NewestTime>,
+}
+
+impl Change {
+    pub fn rows(&self) -> u64 {
+        self.blocks.iter().map(|block| block.rows() as u64).sum()
+    }
+}
+
+impl Record {
+    fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.ops.iter().filter_map(|(_, op)| if let Op::Change(change) = op { Some(change) } else { None })
+    }
+
+    /// The blocks whose files it names. They must be written before it is, and kept as long.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<Block>> {
+        self.changes().flat_map(|change| &change.blocks).filter(|block| block.is_large())
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
+        out.clear();
+        out.extend([0; 4]);
+        serde_json::to_writer(&mut *out, self).map_err(Error::internal)?;
+        let json_len = (out.len() - 4) as u32;
+        out[..4].copy_from_slice(&json_len.to_le_bytes());
+        for change in self.changes() {
+            out.extend((change.blocks.len() as u32).to_le_bytes());
+            for block in &change.blocks {
+                let BlockInfo { id, rows, slots, system, bytes } = block.info;
+                out.extend([u8::from(block.is_large()), system]);
+                out.extend([rows as u32, slots as u32].into_iter().flat_map(u32::to_le_bytes));
+                if block.is_large() {
+                    out.extend([bytes as u32, id as u32, (id >> 32) as u32].into_iter().flat_map(u32::to_le_bytes));
+                } else {
+                    let places: Vec<_> = present(system, slots).collect();
+                    block.read(&places)?.iter().try_for_each(|array| column::encode(array, out))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn decode(bytes: &[u8], blocks: &Arc<Blocks>) -> Result<Self> {
+        let mut bytes = Bytes(bytes);
+        let json_len = bytes.u32()? as usize;
+        let mut record: Self = serde_json::from_slice(bytes.take(json_len)?).map_err(|_| damaged())?;
+        for (_, op) in &mut record.ops {
+            let Op::Change(change) = op else { continue };
+            for _ in 0..bytes.u32()? {
+                let (is_file, system) = (bytes.u8()? != 0, bytes.u8()?);
+                let (rows, slots) = (bytes.u32()? as usize, bytes.u32()? as usize);
+                change.blocks.push(if is_file {
+                    let (size, id) = (bytes.u32()? as usize, u64::from(bytes.u32()?) | u64::from(bytes.u32()?) << 32);
+                    blocks.reopen(BlockInfo { id, rows, slots, system, bytes: size })?
+                } else {
+                    let mut columns = vec![None; SYSTEM_COLUMNS + slots];
+                    for place in present(system, slots) {
+                        columns[place] = Some(column::read(&mut bytes)?);
+                    }
+                    Block::new(blocks, columns, rows, Compression::default())
+                });
+            }
+        }
+        Ok(record)
+    }
+}
+
+fn present(system: u8, slots: usize) -> impl Iterator<Item = usize> {
+    (0..SYSTEM_COLUMNS + slots).filter(move |&place| place >= SYSTEM_COLUMNS || system & (1 << place) != 0)
+}

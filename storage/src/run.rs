@@ -1,0 +1,195 @@
+//! A run is a block at its place in a stream, with a note of which of its rows are no longer current.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, new_null_array};
+use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::compute::{concat, filter};
+use arrow::datatypes::{DataType, Int64Type};
+use freshet_types::{Epoch, Micros, Offset, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::block::{Block, SYSTEM_COLUMNS, System};
+use crate::layout::Layout;
+
+/// A row is named for ever by the offset of the change that added it.
+pub type RowId = u64;
+
+/// The commit that a change belongs to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// The offset of the commit's first change.
+    pub commit: Offset,
+    pub epoch: Epoch,
+    pub time: Micros,
+}
+
+/// What a reader can ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Slot(usize),
+    /// Of a row, this is also its id.
+    Offset,
+    IngestTime,
+}
+
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub block: Arc<Block>,
+    /// The offset of the first row, and the one after the last. Only a compacted run has gaps between them.
+    pub start: Offset,
+    pub end: Offset,
+    /// Of the last row; of all, unless the block has columns that say otherwise.
+    pub stamp: Stamp,
+    /// A bit for each row that is a retraction or has been retracted. `None` if there is no such row.
+    pub dead: Option<Arc<Vec<u64>>>,
+    pub live: usize,
+}
+
+impl Run {
+    pub fn rows(&self) -> usize {
+        self.block.rows()
+    }
+
+    pub fn is_live(&self, row: usize) -> bool {
+        self.dead.as_ref().is_none_or(|dead| dead[row / 64] & (1 << (row % 64)) == 0)
+    }
+
+    /// Gives whether the row was live.
+    pub fn kill(&mut self, row: usize) -> bool {
+        let was_live = self.is_live(row);
+        if was_live {
+            let words = self.rows().div_ceil(64);
+            Arc::make_mut(self.dead.get_or_insert_with(|| Arc::new(vec![0; words])))[row / 64] |= 1 << (row % 64);
+            self.live -= 1;
+        }
+        was_live
+    }
+
+    /// Which rows are live, unless all are.
+    pub fn mask(&self) -> Option<BooleanArray> {
+        let words: Vec<u64> = self.dead.as_ref()?.iter().map(|word| !word).collect();
+        Some(BooleanArray::new(BooleanBuffer::new(Buffer::from_vec(words), 0, self.rows()), None))
+    }
+
+    /// A system column as it is stored.
+    pub fn stored(&self, column: System) -> Result<Option<Int64Array>> {
+        if !self.block.has(column) {
+            return Ok(None);
+        }
+        Ok(self
+            .block
+            .read(&[column as usize])?
+            .first()
+            .and_then(|array| array.as_primitive_opt::<Int64Type>())
+            .cloned())
+    }
+
+    /// A system column for `len` rows from `first`, worked out if it is not stored.
+    pub fn system(&self, column: System, first: usize, len: usize) -> Result<Int64Array> {
+        if let Some(stored) = self.stored(column)? {
+            return Ok(stored.slice(first, len));
+        }
+        let start = (self.start + first as u64) as i64;
+        Ok(match column {
+            System::Retracts => new_null_array(&DataType::Int64, len).as_primitive().clone(),
+            System::RowId => Int64Array::from_iter_values(start..start + len as i64),
+            System::IngestTime => self.system(System::CommitTime, first, len)?,
+            System::Commit => Int64Array::from_value(self.stamp.commit as i64, len),
+            System::Epoch => Int64Array::from_value(self.stamp.epoch.0 as i64, len),
+            System::CommitTime => Int64Array::from_value(self.stamp.time, len),
+        })
+    }
+
+    /// The first row whose id is `id` or more.
+    pub fn position(&self, id: RowId) -> Result<usize> {
+        if id <= self.start {
+            return Ok(0);
+        }
+        Ok(match self.stored(System::RowId)? {
+            Some(ids) => ids.values().partition_point(|&stored| (stored as u64) < id),
+            None => ((id - self.start) as usize).min(self.rows()),
+        })
+    }
+
+    /// The row with this id, if it is live.
+    pub fn find(&self, id: RowId) -> Result<Option<usize>> {
+        if !(self.start..self.end).contains(&id) {
+            return Ok(None);
+        }
+        let row = self.position(id)?;
+        let is_there = self.stored(System::RowId)?.is_none_or(|ids| ids.values().get(row) == Some(&(id as i64)));
+        Ok((is_there && self.is_live(row)).then_some(row))
+    }
+
+    /// `len` rows from `first`, live or not.
+    pub fn read(&self, layout: &Layout, parts: &[Part], first: usize, len: usize) -> Result<Vec<ArrayRef>> {
+        let is_stored = |slot: usize| slot < self.block.info.slots;
+        let slots = parts.iter().filter_map(|part| match *part {
+            Part::Slot(slot) if is_stored(slot) => Some(SYSTEM_COLUMNS + slot),
+            _ => None,
+        });
+        let mut stored = self.block.read(&slots.collect::<Vec<_>>())?.into_iter();
+        let read = |part: &Part| -> Result<ArrayRef> {
+            Ok(match *part {
+                Part::Slot(slot) => match is_stored(slot).then(|| stored.next()).flatten() {
+                    Some(array) if len == array.len() => array,
+                    Some(array) => array.slice(first, len),
+                    None => layout.fill(slot, len)?,
+                },
+                Part::Offset => Arc::new(self.system(System::RowId, first, len)?),
+                Part::IngestTime => {
+                    let times = self.system(System::IngestTime, first, len)?;
+                    Arc::new(times.reinterpret_cast::<arrow::datatypes::TimestampMicrosecondType>())
+                }
+            })
+        };
+        parts.iter().map(read).collect()
+    }
+
+    /// One run with every change of `runs`, which are at consecutive offsets.
+    pub fn merge(layout: &Layout, runs: &[Arc<Self>]) -> Result<Self> {
+        let retracts = runs.iter().any(|run| run.block.has(System::Retracts));
+        let per_row = [System::Retracts, System::IngestTime, System::Commit, System::Epoch, System::CommitTime];
+        let mut merged = Self::rewrite(layout, runs, &per_row[if retracts { 0 } else { 2 }..], false)?;
+        let mut first = 0;
+        for run in runs {
+            if run.dead.is_some() {
+                (0..run.rows()).filter(|&row| !run.is_live(row)).for_each(|row| _ = merged.kill(first + row));
+            }
+            first += run.rows();
+        }
+        Ok(merged)
+    }
+
+    /// One run with just the live rows of `runs`.
+    pub fn compact(layout: &Layout, runs: &[Arc<Self>]) -> Result<Self> {
+        Self::rewrite(layout, runs, &[System::IngestTime, System::RowId], true)
+    }
+
+    fn rewrite(layout: &Layout, runs: &[Arc<Self>], system: &[System], only_live: bool) -> Result<Self> {
+        let parts = layout.all_slots();
+        let mut pieces: Vec<Vec<ArrayRef>> = vec![Vec::with_capacity(runs.len()); system.len() + parts.len()];
+        for run in runs {
+            let system = system.iter().map(|&column| Ok(Arc::new(run.system(column, 0, run.rows())?) as ArrayRef));
+            let slots = run.read(layout, &parts, 0, run.rows())?.into_iter().map(Ok);
+            let mask = if only_live { run.mask() } else { None };
+            for (pieces, array) in pieces.iter_mut().zip(system.chain(slots)) {
+                let array: Result<ArrayRef> = array;
+                pieces.push(match &mask {
+                    Some(mask) => filter(&array?, mask)?,
+                    None => array?,
+                });
+            }
+        }
+        let mut columns = vec![None; SYSTEM_COLUMNS + parts.len()];
+        let places = system.iter().map(|&column| column as usize).chain(SYSTEM_COLUMNS..);
+        for (place, pieces) in places.zip(&pieces) {
+            columns[place] = Some(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
+        }
+        let rows = runs.iter().map(|run| if only_live { run.live } else { run.rows() }).sum();
+        let (first, last) = (&runs[0], &runs[runs.len() - 1]);
+        let block = Block::new(&layout.blocks, columns, rows, layout.compression);
+        Ok(Self { block, start: first.start, end: last.end, stamp: last.stamp, dead: None, live: rows })
+    }
+}

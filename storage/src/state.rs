@@ -1,0 +1,166 @@
+//! The state store: a RocksDB with no write-ahead log, made durable only by checkpoints.
+//!
+//! A key starts with its [`Owner`]: a byte for the kind, then the owner's number.
+
+use std::path::Path;
+
+use freshet_types::state::{Direction, Store, Visitor, Writer, prefix_end};
+use freshet_types::{Error, Oid, Result, SqlState};
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions,
+};
+
+/// Writes go to RocksDB in batches of about this size.
+const BATCH_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Dataflow(Oid),
+    Index(Oid),
+    /// A push query or a transaction. Its state does not outlive the server.
+    Temporary(u64),
+}
+
+impl Owner {
+    pub(crate) fn prefix(self) -> Vec<u8> {
+        match self {
+            Self::Dataflow(id) => [&b"d"[..], &id.0.to_be_bytes()].concat(),
+            Self::Index(id) => [&b"i"[..], &id.0.to_be_bytes()].concat(),
+            Self::Temporary(number) => [&b"t"[..], &number.to_be_bytes()].concat(),
+        }
+    }
+}
+
+pub(crate) fn rocks_error(error: rocksdb::Error) -> Error {
+    let is_full = ["No space left", "Disk quota", "File too large"].iter().any(|text| error.as_ref().contains(text));
+    let state = match error.kind() {
+        _ if is_full => SqlState::DISK_FULL,
+        rocksdb::ErrorKind::Corruption => SqlState::DATA_CORRUPTED,
+        _ => SqlState::IO_ERROR,
+    };
+    Error::new(state, format!("could not use storage: {error}"))
+}
+
+pub(crate) fn base_options() -> Options {
+    let mut options = Options::default();
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(2);
+    options.set_max_log_file_size(1 << 20);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    options.set_max_open_files(256);
+    options.set_max_file_opening_threads(1);
+    options.set_max_manifest_file_size(4 << 20);
+    options
+}
+
+pub(crate) struct StateStore {
+    db: DB,
+}
+
+impl StateStore {
+    /// `memory` is shared between the block cache and two write buffers.
+    pub fn open(path: &Path, memory: usize) -> Result<Self> {
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&Cache::new_lru_cache(memory / 2));
+        table.set_bloom_filter(10.0, false);
+        table.set_cache_index_and_filter_blocks(true);
+        table.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_partition_filters(true);
+        table.set_pin_top_level_index_and_filter(true);
+        let mut options = base_options();
+        options.create_if_missing(true);
+        options.set_block_based_table_factory(&table);
+        options.set_write_buffer_size((memory / 4).clamp(4 << 20, 128 << 20));
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_avoid_unnecessary_blocking_io(true);
+        Ok(Self { db: DB::open(&options, path).map_err(rocks_error)? })
+    }
+
+    fn apply(&self, batch: WriteBatch) -> Result<()> {
+        let mut options = WriteOptions::new();
+        options.disable_wal(true);
+        // Caches write in key order, so each insertion starts where the last one ended.
+        options.set_memtable_insert_hint_per_batch(true);
+        self.db.write_opt(batch, &options).map_err(rocks_error)
+    }
+
+    /// Makes `target` a copy of the store, by hard links.
+    pub fn checkpoint(&self, target: &Path) -> Result<()> {
+        self.db.flush().and_then(|()| Checkpoint::new(&self.db)?.create_checkpoint(target)).map_err(rocks_error)
+    }
+
+    pub fn size_of(&self, owner: Owner) -> u64 {
+        let prefix = owner.prefix();
+        self.db.get_approximate_sizes(&[rocksdb::Range::new(&prefix, &prefix_end(&prefix))]).iter().sum()
+    }
+
+    /// Deletes the keys of every owner but these.
+    pub fn keep_only(&self, owners: &[Owner]) -> Result<()> {
+        let mut prefixes: Vec<_> = owners.iter().map(|owner| owner.prefix()).collect();
+        prefixes.sort_unstable();
+        let mut from = Vec::new();
+        for prefix in prefixes.into_iter().chain([vec![0xfe]]) {
+            let mut is_empty = true;
+            if from < prefix {
+                self.scan(&from, &prefix, Direction::Forward, &mut |_, _| {
+                    is_empty = false;
+                    Ok(false)
+                })?;
+            }
+            if !is_empty {
+                self.delete_range(&from, &prefix)?;
+            }
+            from = prefix_end(&prefix);
+        }
+        Ok(())
+    }
+}
+
+impl Store for StateStore {
+    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
+        match keys {
+            [key] => Ok(vec![self.db.get(key).map_err(rocks_error)?]),
+            _ => self.db.multi_get(keys).into_iter().collect::<Result<_, _>>().map_err(rocks_error),
+        }
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_lower_bound(from);
+        options.set_iterate_upper_bound(to);
+        let mut cursor = self.db.raw_iterator_opt(options);
+        let is_forward = direction == Direction::Forward;
+        if is_forward {
+            cursor.seek(from)
+        } else {
+            cursor.seek_to_last()
+        }
+        while let Some((key, value)) = cursor.item() {
+            if !visit(key, value)? {
+                break;
+            }
+            if is_forward { cursor.next() } else { cursor.prev() }
+        }
+        cursor.status().map_err(rocks_error)
+    }
+
+    fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        fill(&mut |key, value| {
+            match value {
+                Some(value) => batch.put(key, value),
+                None => batch.delete(key),
+            }
+            if batch.size_in_bytes() < BATCH_BYTES { Ok(()) } else { self.apply(std::mem::take(&mut batch)) }
+        })?;
+        if batch.is_empty() { Ok(()) } else { self.apply(batch) }
+    }
+
+    fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        batch.delete_range(from, to);
+        self.apply(batch)
+    }
+}

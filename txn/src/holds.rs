@@ -1,0 +1,62 @@
+//! Open writers hold back the clock of the streams that they write to.
+//!
+//! A row stamped with `now()` carries the start of its transaction. If a window's time passed that moment before the
+//! commit, the row would be late through no fault of its own.
+
+use std::collections::HashMap;
+
+use freshet_types::{Micros, Oid, time};
+use parking_lot::Mutex;
+
+use crate::locks::TransactionId;
+
+#[derive(Default)]
+pub(crate) struct Holds(Mutex<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    held: HashMap<TransactionId, Vec<(Oid, Micros)>>,
+    /// The latest time handed out, so that times never go back when the system clock does.
+    latest: Micros,
+}
+
+impl Inner {
+    fn now(&mut self) -> Micros {
+        self.latest = self.latest.max(time::now());
+        self.latest
+    }
+}
+
+impl Holds {
+    pub fn start_at(&self, latest: Micros) {
+        self.0.lock().latest = latest;
+    }
+
+    pub fn now(&self) -> Micros {
+        self.0.lock().now()
+    }
+
+    /// Holds `relation` at the transaction's start. If it has none yet, that is now, and no clock can slip past it.
+    pub fn hold(&self, holder: TransactionId, relation: Oid, start: Option<Micros>) -> Micros {
+        let mut inner = self.0.lock();
+        let start = start.unwrap_or_else(|| inner.now());
+        let held = inner.held.entry(holder).or_default();
+        if !held.contains(&(relation, start)) {
+            held.push((relation, start));
+        }
+        start
+    }
+
+    pub fn release(&self, holder: TransactionId) {
+        self.0.lock().held.remove(&holder);
+    }
+
+    /// The time, and the earliest hold on each relation at that time.
+    pub fn read(&self) -> (Micros, Vec<(Oid, Micros)>) {
+        let mut inner = self.0.lock();
+        let mut holds: Vec<_> = inner.held.values().flatten().copied().collect();
+        holds.sort_unstable();
+        holds.dedup_by_key(|hold| hold.0);
+        (inner.now(), holds)
+    }
+}

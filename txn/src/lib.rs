@@ -1,0 +1,21 @@
+//! Transactions, their locks, and the sequencer that orders their commits.
+//!
+//! Readers take a [`World`], an immutable picture of one epoch, and never wait for writers. A [`Transaction`] keeps its
+//! writes to itself and locks what it changes. At commit the [`Sequencer`] groups it with others into an epoch, makes
+//! that durable, and publishes the next world.
+
+mod holds;
+mod locks;
+mod row_set;
+mod sequencer;
+mod signals;
+mod transaction;
+mod view;
+mod world;
+
+pub use locks::{Key, Mode, Wait};
+pub use sequencer::{Durability, Progress, Sequencer, Step};
+pub use signals::{Interest, Watch};
+pub use transaction::{Savepoint, Transaction};
+pub use view::{Rows, View};
+pub use world::{Cell, World};

@@ -1,0 +1,295 @@
+//! Group commit.
+//!
+//! The sequencer has no thread. A committer that finds no leader becomes one: it takes everything queued as the next
+//! epoch, logs and syncs it, publishes the new world, and hands over to the first of those that queued meanwhile. A lone
+//! commit thus costs no switch of threads, and under load one sync serves many.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+use freshet_storage::{Block, Image, Log, Op, Options, Record, Storage, Version};
+use freshet_types::{Epoch, Micros, Offset, Oid, Result};
+use parking_lot::{Mutex, RwLock};
+
+use crate::holds::Holds;
+use crate::locks::Locks;
+use crate::signals::{Interest, Signals, Watch};
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Durability {
+    /// Only the number of changes is logged.
+    Memory,
+    /// Logged, and synced by whoever calls [`Sequencer::sync`] or commits with `Sync` next.
+    Async,
+    Sync,
+}
+
+/// An epoch in which some derived streams have work to do, or are dropped.
+pub struct Step {
+    pub world: Arc<World>,
+    pub record: Record,
+    /// The streams whose cells in `world` must be filled, inputs first.
+    pub due: Vec<Oid>,
+}
+
+/// Totals since the server started, counting the log that it replayed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub epochs: u64,
+    pub commits: u64,
+    pub changes: u64,
+    /// Changes times the indexes that they went into.
+    pub index_changes: u64,
+    pub log_bytes: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Commit {
+    pub ops: Vec<(Oid, Op)>,
+    /// The relations whose changes are kept in memory only.
+    pub unlogged: Vec<Oid>,
+    pub must_sync: bool,
+    pub is_tick: bool,
+}
+
+struct Ticket {
+    thread: Thread,
+    /// `None` tells the thread that it is the next leader.
+    outcome: OnceLock<Option<Result<()>>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    commits: Vec<(Commit, Arc<Ticket>)>,
+    has_leader: bool,
+}
+
+/// What only the leader touches.
+struct Head {
+    log: Log,
+    buffer: Vec<u8>,
+    /// The blocks whose files the log names.
+    files: Vec<(Epoch, Arc<Block>)>,
+    /// How long the server was down, until an epoch has recorded it.
+    downtime: Micros,
+}
+
+type Consumer = Box<dyn Fn(Step) + Send + Sync>;
+
+pub struct Sequencer {
+    pub storage: Arc<Storage>,
+    pub(crate) locks: Arc<Locks>,
+    pub(crate) holds: Holds,
+    pub(crate) transactions: AtomicU64,
+    signals: Arc<Signals>,
+    world: RwLock<Arc<World>>,
+    queue: Mutex<Queue>,
+    head: Mutex<Head>,
+    progress: Mutex<Progress>,
+    consumer: Consumer,
+}
+
+impl Sequencer {
+    /// Opens a data directory at its last checkpoint, which it also gives. [`recover`](Self::recover) must come next.
+    /// `consumer` is given every [`Step`], in order, and must not wait.
+    pub fn open(root: &Path, options: &Options, consumer: Consumer) -> Result<(Arc<Self>, Image)> {
+        let (storage, image, log) = Storage::open(root, options)?;
+        let sequencer = Self {
+            storage: Arc::new(storage),
+            locks: Arc::default(),
+            holds: Holds::default(),
+            transactions: 0.into(),
+            signals: Arc::default(),
+            world: RwLock::new(Arc::new(World::restore(image.clone()))),
+            queue: Mutex::default(),
+            head: Mutex::new(Head { log, buffer: Vec::new(), files: Vec::new(), downtime: 0 }),
+            progress: Mutex::default(),
+            consumer,
+        };
+        Ok((Arc::new(sequencer), image))
+    }
+
+    /// Replays the log. `was_up_until` is the last time at which the server is known to have been running.
+    pub fn recover(&self, was_up_until: Micros) -> Result<()> {
+        let mut head = self.head.lock();
+        self.storage.replay(&head.log, self.world().epoch, |record, bytes| self.publish(record, bytes, 0))?;
+        let last = self.world().time;
+        self.holds.start_at(last);
+        head.downtime = if last == 0 { 0 } else { (self.holds.now() - last.max(was_up_until)).max(1) };
+        Ok(())
+    }
+
+    /// The latest epoch. It includes every commit that has returned.
+    pub fn world(&self) -> Arc<World> {
+        self.world.read().clone()
+    }
+
+    pub fn progress(&self) -> Progress {
+        *self.progress.lock()
+    }
+
+    /// The time, and the holds on relations then. A world taken afterwards has the rows of every earlier hold.
+    pub fn clock(&self) -> (Micros, Vec<(Oid, Micros)>) {
+        self.holds.read()
+    }
+
+    pub fn watch(&self, interests: Vec<Interest>) -> Watch {
+        Watch::new(self.signals.clone(), interests)
+    }
+
+    /// Wakes the readers of a derived stream, which has gained the changes at `offsets` if that is all that happened.
+    pub fn announce(&self, relation: Oid, changes: Option<(&Version, Range<Offset>)>) {
+        self.signals.changed(relation, changes);
+    }
+
+    /// Runs `action` between two epochs, so that what it sends to the consumer arrives in order with the steps.
+    pub fn between_epochs<T>(&self, action: impl FnOnce(Arc<World>) -> T) -> T {
+        let _head = self.head.lock();
+        action(self.world())
+    }
+
+    /// Makes every epoch so far durable.
+    pub fn sync(&self) -> Result<()> {
+        self.head.lock().log.sync()
+    }
+
+    /// Frees the log up to a checkpoint's epoch.
+    pub fn checkpointed(&self, epoch: Epoch, is_quiet: bool) -> Result<()> {
+        let mut head = self.head.lock();
+        let freed: Vec<_> = head.files.extract_if(.., |(named_in, _)| *named_in <= epoch).collect();
+        let truncated = head.log.truncate(epoch, is_quiet);
+        // Deleting their files need not hold up commits.
+        drop((head, freed));
+        truncated
+    }
+
+    /// Commits ops that need no locks.
+    pub fn submit(&self, ops: Vec<(Oid, Op)>, durability: Durability) -> Result<()> {
+        self.commit(Commit { ops, must_sync: durability == Durability::Sync, ..Commit::default() })
+    }
+
+    /// Commits an epoch in which every derived stream that uses the clock takes a step.
+    pub fn tick(&self) -> Result<()> {
+        self.commit(Commit { must_sync: true, is_tick: true, ..Commit::default() })
+    }
+
+    pub(crate) fn commit(&self, commit: Commit) -> Result<()> {
+        let ticket = Arc::new(Ticket { thread: std::thread::current(), outcome: OnceLock::new() });
+        let mut queue = self.queue.lock();
+        queue.commits.push((commit, ticket.clone()));
+        let has_leader = std::mem::replace(&mut queue.has_leader, true);
+        drop(queue);
+        if has_leader {
+            loop {
+                match ticket.outcome.get() {
+                    Some(Some(outcome)) => return outcome.clone(),
+                    Some(None) => break,
+                    None => std::thread::park(),
+                }
+            }
+        }
+        self.lead()
+    }
+
+    fn lead(&self) -> Result<()> {
+        let mut head = self.head.lock();
+        let (commits, tickets): (Vec<_>, Vec<_>) = std::mem::take(&mut self.queue.lock().commits).into_iter().unzip();
+        let written = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.write(&mut head, commits)));
+        let outcome = written.unwrap_or_else(|_| stop("a commit panicked"));
+        drop(head);
+        let mut queue = self.queue.lock();
+        let next = queue.commits.first().map(|(_, ticket)| ticket.clone());
+        queue.has_leader = next.is_some();
+        drop(queue);
+        let followers = tickets.iter().skip(1).map(|ticket| (ticket, Some(outcome.clone())));
+        for (ticket, outcome) in next.iter().map(|ticket| (ticket, None)).chain(followers) {
+            ticket.outcome.get_or_init(|| outcome);
+            ticket.thread.unpark();
+        }
+        outcome
+    }
+
+    fn write(&self, head: &mut Head, commits: Vec<Commit>) -> Result<()> {
+        let (world, count) = (self.world(), commits.len() as u64);
+        let (time, mut holds) = self.holds.read();
+        holds.retain(|_| world.followers.values().any(|follower| follower.uses_clock));
+        let (epoch, downtime) = (world.epoch.next(), head.downtime);
+        let mut record = Record { epoch, time, downtime, is_tick: downtime > 0, holds, ops: Vec::new() };
+        let (mut must_sync, mut unlogged) = (false, Vec::new());
+        for commit in commits {
+            must_sync |= commit.must_sync;
+            record.is_tick |= commit.is_tick;
+            record.ops.extend(commit.ops);
+            unlogged.extend(commit.unlogged);
+        }
+        let logged = (!unlogged.is_empty()).then(|| without_changes(&record, &unlogged));
+        let logged = logged.as_ref().unwrap_or(&record);
+        logged.encode(&mut head.buffer)?;
+        head.log.append(epoch, &head.buffer, must_sync)?;
+        head.files.extend(logged.files().map(|block| (epoch, block.clone())));
+        head.downtime = 0;
+        let bytes = head.buffer.len();
+        head.buffer.clear();
+        head.buffer.shrink_to(1 << 20);
+        self.publish(record, bytes, count).or_else(|error| stop(&error.message))
+    }
+
+    fn publish(&self, record: Record, bytes: usize, commits: u64) -> Result<()> {
+        let before = self.world();
+        let (world, due) = before.after(&record, &self.storage)?;
+        let world = Arc::new(world);
+        *self.world.write() = world.clone();
+        let mut progress = self.progress.lock();
+        progress.epochs += 1;
+        progress.commits += commits;
+        progress.log_bytes += bytes as u64;
+        let mut drops_follower = false;
+        for (id, op) in &record.ops {
+            let version = world.version(*id);
+            match (op, version) {
+                (Op::Change(change), Some(version)) => {
+                    progress.changes += change.rows();
+                    progress.index_changes += change.rows() * version.layout.indexes.len() as u64;
+                    let start = before.version(*id).map_or(0, |before| before.next_offset());
+                    self.signals.changed(*id, Some((version, start..version.next_offset())));
+                }
+                (Op::AddIndex { .. }, Some(version)) => progress.index_changes += version.extent().rows,
+                (Op::Document(_), _) => {}
+                _ => self.signals.changed(*id, None),
+            }
+            drops_follower |= matches!(op, Op::Drop) && before.followers.contains_key(id);
+        }
+        drop(progress);
+        if !Arc::ptr_eq(&before.documents, &world.documents) {
+            self.signals.documents_changed();
+        }
+        if !due.is_empty() || drops_follower {
+            (self.consumer)(Step { world, record, due });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn next_transaction(&self) -> u64 {
+        self.transactions.fetch_add(1, Relaxed) + 1
+    }
+}
+
+fn without_changes(record: &Record, relations: &[Oid]) -> Record {
+    let mut logged = record.clone();
+    for (id, op) in &mut logged.ops {
+        if let (Op::Change(change), true) = (&*op, relations.contains(id)) {
+            *op = Op::Skip(change.rows());
+        }
+    }
+    logged
+}
+
+/// An epoch is in the log but not in memory. Only recovery can make the two agree again.
+fn stop(reason: &str) -> ! {
+    tracing::error!("stopping, because a durable commit could not be applied: {reason}");
+    std::process::abort()
+}

@@ -1,0 +1,298 @@
+//! One transaction's private writes and its locks.
+//!
+//! It knows nothing of SQL. Its caller locks a relation before changing it, and a row before deleting it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use freshet_storage::{Block, Change, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version};
+use freshet_types::{BATCH_ROWS, Error, Micros, Oid, Result};
+
+use crate::locks::{Key, Mode, TransactionId, Wait};
+use crate::row_set::RowSet;
+use crate::sequencer::{Commit, Durability, Sequencer};
+use crate::view::{FIRST_OWN_ROW, View};
+use crate::world::World;
+
+/// What a transaction has done to one relation.
+#[derive(Clone)]
+struct Pending {
+    layout: Arc<Layout>,
+    own: Arc<Version>,
+    deleted: RowSet,
+    /// Whether every committed row is to be forgotten.
+    is_emptied: bool,
+    times: Status,
+    durability: Durability,
+}
+
+#[derive(Clone, Default)]
+struct Writes {
+    relations: BTreeMap<Oid, Pending>,
+    /// All but the changes to rows, in the order made.
+    ops: Vec<(Oid, Op)>,
+}
+
+pub struct Savepoint {
+    writes: Writes,
+    locks: usize,
+}
+
+/// Dropping it rolls it back.
+pub struct Transaction {
+    sequencer: Arc<Sequencer>,
+    id: TransactionId,
+    start: Option<Micros>,
+    writes: Writes,
+    locks: Vec<(Key, Mode)>,
+    has_holds: bool,
+}
+
+impl Transaction {
+    pub fn begin(sequencer: &Arc<Sequencer>) -> Self {
+        let (id, sequencer) = (sequencer.next_transaction(), sequencer.clone());
+        Self { sequencer, id, start: None, writes: Writes::default(), locks: Vec::new(), has_holds: false }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// `now()`, which is fixed by the first call of this or of [`hold`](Self::hold).
+    pub fn start(&mut self) -> Micros {
+        *self.start.get_or_insert_with(|| self.sequencer.holds.now())
+    }
+
+    /// Keeps the clock of `relation` from passing the transaction's start until it ends.
+    pub fn hold(&mut self, relation: Oid) {
+        (self.start, self.has_holds) = (Some(self.sequencer.holds.hold(self.id, relation, self.start)), true);
+    }
+
+    pub fn has_written(&self, relation: Oid) -> bool {
+        self.writes.relations.contains_key(&relation)
+    }
+
+    /// Takes keys in order while they are free, and gives how many it went through.
+    pub fn try_lock(&mut self, keys: &[Key], mode: Mode) -> usize {
+        self.sequencer.locks.try_all(self.id, keys, mode, &mut self.locks)
+    }
+
+    /// Waits for a key that [`try_lock`](Self::try_lock) found busy. Dropping the future gives up.
+    pub async fn wait_for(&mut self, key: Key, mode: Mode) -> Result<()> {
+        self.sequencer.locks.wait(self.id, key, mode).await?;
+        self.locks.push((key, mode));
+        Ok(())
+    }
+
+    /// Tells deadlock detection that the transaction waits for whoever holds `key` exclusively.
+    pub fn depend_on(&self, key: Key) -> Result<Wait> {
+        self.sequencer.locks.depend(self.id, key)
+    }
+
+    pub fn holds_lock(&self, key: Key, mode: Mode) -> bool {
+        self.locks.contains(&(key, mode))
+    }
+
+    fn storage(&self) -> &Storage {
+        &self.sequencer.storage
+    }
+
+    /// A table or base stream as of `world`, with this transaction's writes.
+    pub fn view(&self, world: &World, relation: Oid) -> Result<View> {
+        let pending = self.writes.relations.get(&relation);
+        // An older snapshot is read through the newest layout, as the catalog describes it.
+        let newest = || self.sequencer.world().version(relation).or(world.version(relation)).map(|v| v.layout.clone());
+        let layout = pending.map(|pending| pending.layout.clone()).or_else(newest).ok_or_else(|| missing(relation))?;
+        let mut committed =
+            world.version(relation).cloned().unwrap_or_else(|| self.storage().relation(relation, Vec::new()).into());
+        if !Arc::ptr_eq(&committed.layout, &layout) {
+            Arc::make_mut(&mut committed).layout = layout;
+        }
+        Ok(match pending {
+            Some(pending) => View {
+                committed: if pending.is_emptied { Arc::new(committed.without_rows()) } else { committed },
+                own: Some(pending.own.clone()),
+                deleted: pending.deleted.clone(),
+            },
+            None => View::of(committed),
+        })
+    }
+
+    fn start_writing(&mut self, layout: Arc<Layout>) -> Result<()> {
+        let own = Arc::new(self.storage().private_relation(&layout, FIRST_OWN_ROW)?);
+        let (deleted, times, durability) = (RowSet::default(), Status::default(), Durability::Memory);
+        self.writes
+            .relations
+            .insert(layout.relation, Pending { layout, own, deleted, is_emptied: false, times, durability });
+        Ok(())
+    }
+
+    fn pending(&mut self, relation: Oid, durability: Durability) -> Result<&mut Pending> {
+        if !self.has_written(relation) {
+            let layout = self.sequencer.world().version(relation).map(|version| version.layout.clone());
+            self.start_writing(layout.ok_or_else(|| missing(relation))?)?;
+        }
+        let pending = self.writes.relations.get_mut(&relation).ok_or_else(|| missing(relation))?;
+        pending.durability = pending.durability.max(durability);
+        Ok(pending)
+    }
+
+    /// Adds rows, given every slot.
+    pub fn insert(&mut self, relation: Oid, slots: Vec<ArrayRef>, rows: usize, durability: Durability) -> Result<()> {
+        let stamp = Stamp { time: self.start(), ..Stamp::default() };
+        let own = Arc::make_mut(&mut self.pending(relation, durability)?.own);
+        own.append(own.layout.insertions(slots, rows)?, stamp)?;
+        own.drop_history()
+    }
+
+    pub fn saw_time(&mut self, relation: Oid, time: NewestTime) {
+        self.writes.relations.entry(relation).and_modify(|pending| pending.times.see(time));
+    }
+
+    pub fn delete(&mut self, relation: Oid, ids: &[RowId], durability: Durability) -> Result<()> {
+        let pending = self.pending(relation, durability)?;
+        let (own_ids, committed): (Vec<RowId>, Vec<RowId>) = ids.iter().partition(|&&id| View::is_own(id));
+        committed.into_iter().for_each(|id| pending.deleted.insert(id));
+        for block in pending.own.retractions(&own_ids).collect::<Result<Vec<_>>>()? {
+            Arc::make_mut(&mut pending.own).append(block, Stamp::default())?;
+        }
+        Ok(())
+    }
+
+    /// Forgets every row, with no retractions. The caller holds the relation exclusively.
+    pub fn forget_all(&mut self, relation: Oid) -> Result<()> {
+        let end = self.sequencer.world().version(relation).map_or(0, |version| version.next_offset());
+        let (layout, durability) =
+            self.pending(relation, Durability::Memory).map(|old| (old.layout.clone(), old.durability))?;
+        self.start_writing(layout)?;
+        self.pending(relation, durability)?.is_emptied = true;
+        self.push(relation, Op::Forget(end));
+        Ok(())
+    }
+
+    pub fn create(&mut self, relation: Oid, slots: Vec<Slot>) -> Result<()> {
+        self.start_writing(self.storage().relation(relation, slots.clone()).layout)?;
+        self.push(relation, Op::Create(slots));
+        Ok(())
+    }
+
+    /// Builds an index over the committed rows and the transaction's own. The caller holds the relation exclusively.
+    pub fn add_index(&mut self, relation: Oid, spec: IndexSpec, check: impl Fn() -> Result<()>) -> Result<()> {
+        let mut committed = self.view(&self.sequencer.world(), relation)?.committed;
+        let storage = self.sequencer.storage.clone();
+        let built = storage.index(&committed.layout, spec.clone())?;
+        Arc::make_mut(&mut committed).add_index(built.clone(), &check)?;
+        let pending = self.pending(relation, Durability::Memory)?;
+        pending.layout = committed.layout.clone();
+        Arc::make_mut(&mut pending.own).add_index(storage.private_index(&pending.layout, spec.clone())?, &check)?;
+        self.push(relation, Op::AddIndex { spec, built: Some(built) });
+        Ok(())
+    }
+
+    /// Adds an op to the commit, and makes its effect on the relation's layout visible to the transaction.
+    pub fn push(&mut self, id: Oid, op: Op) {
+        let reshape = |layout: &mut Layout| match &op {
+            Op::AddSlot(slot) => layout.slots.push(slot.clone()),
+            Op::DropIndex(dropped) => layout.indexes.retain(|index| index.id() != *dropped),
+            Op::Compress(compression) => layout.compression = *compression,
+            _ => {}
+        };
+        let is_base = || !self.sequencer.world().followers.contains_key(&id);
+        if matches!(op, Op::AddSlot(_) | Op::DropIndex(_) | Op::Compress(_))
+            && is_base()
+            && let Ok(pending) = self.pending(id, Durability::Memory)
+        {
+            reshape(Arc::make_mut(&mut pending.layout));
+            reshape(Arc::make_mut(&mut pending.own).layout_mut());
+        }
+        if matches!(op, Op::Drop) {
+            self.writes.relations.remove(&id);
+        }
+        self.writes.ops.push((id, op));
+    }
+
+    /// A counter as this transaction would leave it.
+    pub fn register(&self, id: Oid) -> Option<i64> {
+        let own = self.writes.ops.iter().rev().find_map(|(of, op)| match op {
+            Op::Register(value) if *of == id => Some(*value),
+            _ => None,
+        });
+        own.unwrap_or_else(|| self.sequencer.world().registers.get(&id).copied())
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint { writes: self.writes.clone(), locks: self.locks.len() }
+    }
+
+    pub fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+        let undone = std::mem::replace(&mut self.writes, savepoint.writes.clone());
+        let released = self.locks.split_off(savepoint.locks.min(self.locks.len()));
+        self.sequencer.locks.release(self.id, &released);
+        // Private indexes are changed in place, and so may have gone further than the savepoint.
+        for (id, pending) in &mut self.writes.relations {
+            if undone.relations.get(id).is_none_or(|later| !Arc::ptr_eq(&later.own, &pending.own)) {
+                let own = Arc::make_mut(&mut pending.own);
+                for index in std::mem::take(&mut own.layout_mut().indexes) {
+                    own.add_index(self.sequencer.storage.private_index(&own.layout, index.spec.clone())?, || Ok(()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A relation's net changes: what it retracts, then what it adds in the order written.
+    fn change(&self, relation: Oid, pending: &Pending) -> Result<Change> {
+        let mut blocks = Vec::new();
+        if !pending.deleted.is_empty() {
+            let committed = self.view(&self.sequencer.world(), relation)?.committed;
+            let mut ids = pending.deleted.iter().peekable();
+            while ids.peek().is_some() {
+                for block in committed.retractions(&ids.by_ref().take(BATCH_ROWS).collect::<Vec<_>>()) {
+                    blocks.push(block.and_then(|block| pending.layout.persisted(block))?);
+                }
+            }
+        }
+        for block in pending.own.insertions() {
+            blocks.push(block?);
+        }
+        Ok(Change { blocks, times: pending.times.newest.clone() })
+    }
+
+    /// Once this returns, the writes are as durable as they asked to be, and every later world has them.
+    pub fn commit(mut self) -> Result<()> {
+        let mut commit = Commit { must_sync: !self.writes.ops.is_empty(), ..Commit::default() };
+        let mut changes = Vec::new();
+        for (&id, pending) in &self.writes.relations {
+            let change = self.change(id, pending)?;
+            if change.rows() == 0 {
+                continue;
+            }
+            commit.must_sync |= pending.durability == Durability::Sync;
+            if pending.durability == Durability::Memory {
+                commit.unlogged.push(id);
+            } else if change.blocks.iter().any(|block| block.is_large()) {
+                // Last first: the persist workers are coming from the other end.
+                change.blocks.iter().rev().filter(|block| block.is_large()).try_for_each(Block::write)?;
+                self.storage().blocks().sync()?;
+            }
+            changes.push((id, Op::Change(change)));
+        }
+        commit.ops = std::mem::take(&mut self.writes.ops);
+        commit.ops.extend(changes);
+        if commit.ops.is_empty() { Ok(()) } else { self.sequencer.commit(commit) }
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        if self.has_holds {
+            self.sequencer.holds.release(self.id);
+        }
+        self.sequencer.locks.release(self.id, &self.locks);
+    }
+}
+
+fn missing(relation: Oid) -> Error {
+    freshet_types::error!(UNDEFINED_TABLE, "relation with OID {relation} does not exist")
+}

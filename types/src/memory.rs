@@ -1,0 +1,103 @@
+//! Accounting for caches that can be emptied on demand.
+//!
+//! A [`Budget`] is shared by many [`Account`]s, one for each owner that can evict. An owner's parts report their sizes
+//! through [`Meter`]s. Nothing is ever refused: an owner asks [`Account::must_evict`] at points where it can.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Meters report in steps of this size, so that the shared counters are rarely touched.
+const STEP: usize = 32 << 10;
+
+#[derive(Debug)]
+pub struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+    /// The accounts that hold anything.
+    holders: AtomicUsize,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0), holders: AtomicUsize::new(0) })
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    pub fn account(self: &Arc<Self>) -> Arc<Account> {
+        Arc::new(Account { budget: self.clone(), used: AtomicUsize::new(0) })
+    }
+}
+
+#[derive(Debug)]
+pub struct Account {
+    budget: Arc<Budget>,
+    used: AtomicUsize,
+}
+
+impl Account {
+    /// Whether the budget is exceeded and this account holds more than its share. Some account always does.
+    pub fn must_evict(&self) -> bool {
+        let budget = &self.budget;
+        budget.used() > budget.limit && self.used.load(Relaxed) >= budget.limit / budget.holders.load(Relaxed).max(1)
+    }
+
+    pub fn meter(self: &Arc<Self>) -> Meter {
+        Meter { account: self.clone(), reported: 0 }
+    }
+}
+
+/// The size of one cache. Dropping it gives the bytes back.
+#[derive(Debug)]
+pub struct Meter {
+    account: Arc<Account>,
+    reported: usize,
+}
+
+impl Meter {
+    #[inline]
+    pub fn set(&mut self, bytes: usize) {
+        let rounded = bytes / STEP * STEP;
+        if rounded != self.reported {
+            self.report(rounded);
+        }
+    }
+
+    fn report(&mut self, bytes: usize) {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.reported, bytes));
+        let budget = &self.account.budget;
+        budget.used.fetch_add(change, Relaxed);
+        let before = self.account.used.fetch_add(change, Relaxed);
+        if before == 0 {
+            budget.holders.fetch_add(1, Relaxed);
+        } else if before.wrapping_add(change) == 0 {
+            budget.holders.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_account_above_its_share_evicts() {
+        let budget = Budget::new(10 * STEP);
+        let (large, small) = (budget.account(), budget.account());
+        let (mut large_meter, mut small_meter) = (large.meter(), small.meter());
+        large_meter.set(9 * STEP);
+        assert!(!large.must_evict());
+        small_meter.set(2 * STEP);
+        assert!(large.must_evict() && !small.must_evict());
+        drop(large_meter);
+        assert_eq!(budget.used(), 2 * STEP);
+    }
+}
