@@ -1,0 +1,192 @@
+//! Decorrelation in general, after Neumann and Kemper, "Unnesting Arbitrary Queries" (2015).
+//!
+//! The *domain* is the distinct values that the left side gives to the columns that the right side reads. The right
+//! side is rewritten to compute its result for all of them at once, each row tagged with the values that it belongs to,
+//! and is then joined to the left on the tags, with NULLs equal.
+
+use freshet_types::{Error, Result};
+
+use super::lateral::{Lateral, fill_empty_groups};
+use super::subquery::union_of_rows;
+use super::{pass_on, reads_only};
+use crate::plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Renaming};
+
+/// Joins `left` to `right`, which reads its columns `outer`.
+pub(super) fn join(
+    lateral: &mut Lateral,
+    left: Rel,
+    kind: JoinKind,
+    right: Rel,
+    condition: Expr,
+    outer: &[Column],
+) -> Result<Rel> {
+    let source = source(&left, &[outer, &lateral.guard.columns()].concat());
+    if source.any(|rel| rel.exprs().into_iter().any(Expr::is_volatile)) {
+        let hint =
+            "Store the rows with the volatile values first, or correlate the subquery only by equalities in its WHERE.";
+        return Err(
+            Error::unsupported("this correlated subquery over the results of a volatile function").with_hint(hint)
+        );
+    }
+    let guard = if reads_only(lateral.guard, &source.columns()) { lateral.guard.clone() } else { Expr::TRUE };
+    let values = source.clone().filter(guard).aggregate(outer.to_vec(), Vec::new());
+    let (right, tags) = Domain { values, outer, ids: lateral.ids, recursions: Vec::new() }.tag(right)?;
+    // A left row that the guard kept out of the domain has no match, and must not be lost for that.
+    let kind = if kind == JoinKind::Inner && *lateral.guard != Expr::TRUE { JoinKind::Left } else { kind };
+    Ok(left.join(kind, right, Some(Expr::and(same(outer, &tags).chain([condition])))))
+}
+
+/// The least part of `rel` that has the same values for `columns`.
+fn source<'a>(rel: &'a Rel, columns: &[Column]) -> &'a Rel {
+    let input = match rel {
+        Rel::Project { input, .. } => input,
+        Rel::Join(join) if matches!(join.kind, JoinKind::Left | JoinKind::Mark(_)) => &join.left,
+        Rel::Join(join) if join.kind == JoinKind::Inner && is_added_subquery(join) => &join.left,
+        _ => return rel,
+    };
+    let available = input.columns();
+    if columns.iter().all(|column| available.contains(column)) { source(input, columns) } else { rel }
+}
+
+/// Whether an inner join is sure to keep every left row.
+fn is_added_subquery(join: &Join) -> bool {
+    join.condition.is_none() && join.keys.is_empty() && super::lateral::has_exactly_one_row(&join.right)
+}
+
+fn same<'a>(left: &'a [Column], right: &'a [Column]) -> impl Iterator<Item = Expr> + 'a {
+    left.iter().zip(right).map(|(&left, &right)| Expr::compare(Comparison::IsNotDistinct, left.into(), right.into()))
+}
+
+struct Domain<'a> {
+    /// Gives `outer`. Only copies of it go into the plan.
+    values: Rel,
+    outer: &'a [Column],
+    ids: &'a mut ColumnIds,
+    /// The recursions whose work tables carry tags.
+    recursions: Vec<u32>,
+}
+
+impl Domain<'_> {
+    fn copy(&mut self) -> (Rel, Vec<Column>) {
+        let mut values = self.values.clone();
+        let renaming = values.renumber(self.ids);
+        (values, self.outer.iter().map(|&column| renaming.get(column)).collect())
+    }
+
+    fn new_tags(&mut self) -> Vec<Column> {
+        self.outer.iter().map(|column| self.ids.column(column.ty)).collect()
+    }
+
+    fn renaming(&self, tags: &[Column]) -> Renaming {
+        self.outer.iter().copied().zip(tags.iter().copied()).collect()
+    }
+
+    fn is_correlated(&self, rel: &Rel) -> bool {
+        rel.outer_columns().iter().any(|column| self.outer.contains(column))
+            || rel.any(|node| matches!(node, Rel::WorkTable { id, .. } if self.recursions.contains(id)))
+    }
+
+    fn tag_in_place(&mut self, rel: &mut Rel) -> Result<Vec<Column>> {
+        let (tagged, tags) = self.tag(rel.take())?;
+        *rel = tagged;
+        Ok(tags)
+    }
+
+    /// The rows of `rel` for every value of the domain, and the columns that say which value.
+    fn tag(&mut self, mut rel: Rel) -> Result<(Rel, Vec<Column>)> {
+        if !self.is_correlated(&rel) {
+            let (values, tags) = self.copy();
+            return Ok((if rel.is_unit() { values } else { values.join(JoinKind::Inner, rel, None) }, tags));
+        }
+        let is_total = super::lateral::has_exactly_one_row(&rel);
+        let tags = match &mut rel {
+            Rel::Scan(_) | Rel::SlidingFilter(_) => return Err(Error::internal("an optimised plan is correlated")),
+            Rel::Values { columns, rows } => {
+                let union = union_of_rows(columns, std::mem::take(rows), self.ids);
+                return self.tag(union);
+            }
+            Rel::Filter { input, .. } | Rel::Expand { input, .. } => self.tag_in_place(input)?,
+            Rel::Project { input, columns } => {
+                let tags = self.tag_in_place(input)?;
+                pass_on(columns, tags.iter().copied());
+                tags
+            }
+            Rel::Join(_) => return self.tag_join(rel),
+            Rel::Aggregate(aggregate) => {
+                let tags = self.tag_in_place(&mut aggregate.input)?;
+                aggregate.groups.retain(|group| !self.outer.contains(group));
+                aggregate.groups.extend(&tags);
+                if is_total {
+                    let totals = fill_empty_groups(&mut aggregate.calls, self.ids)?;
+                    rel.rename_node(&self.renaming(&tags));
+                    let (values, all_tags) = self.copy();
+                    let condition = Expr::and(same(&all_tags, &tags));
+                    return Ok((values.join(JoinKind::Left, rel, Some(condition)).extend(totals), all_tags));
+                }
+                tags
+            }
+            Rel::Over(over) => {
+                let tags = self.tag_in_place(&mut over.input)?;
+                over.partition.extend(&tags);
+                tags
+            }
+            Rel::TopN(top) => {
+                let tags = self.tag_in_place(&mut top.input)?;
+                top.partition.extend(&tags);
+                tags
+            }
+            Rel::Union { columns, inputs } => {
+                inputs.iter_mut().try_for_each(|side| self.tag_side(side))?;
+                self.add_tags(columns)
+            }
+            Rel::Recursive(recursive) => {
+                self.tag_side(&mut recursive.seed)?;
+                self.recursions.push(recursive.id);
+                self.tag_side(&mut recursive.step)?;
+                self.recursions.pop();
+                self.add_tags(&mut recursive.columns)
+            }
+            Rel::WorkTable { columns, .. } => self.add_tags(columns),
+        };
+        rel.rename_node(&self.renaming(&tags));
+        Ok((rel, tags))
+    }
+
+    fn add_tags(&mut self, columns: &mut Vec<Column>) -> Vec<Column> {
+        let tags = self.new_tags();
+        columns.extend(&tags);
+        tags
+    }
+
+    fn tag_side(&mut self, (rel, columns): &mut (Rel, Vec<Column>)) -> Result<()> {
+        let tags = self.tag_in_place(rel)?;
+        let renaming = self.renaming(&tags);
+        *columns = columns.iter().map(|&column| renaming.get(column)).chain(tags).collect();
+        Ok(())
+    }
+
+    fn tag_join(&mut self, rel: Rel) -> Result<(Rel, Vec<Column>)> {
+        let Rel::Join(mut join) = rel else { return self.tag(rel) };
+        let (mut terms, mut merged) = (join.take_conjuncts(), Vec::new());
+        let tags = if !matches!(join.kind, JoinKind::Right | JoinKind::Full) && !self.is_correlated(&join.right) {
+            self.tag_in_place(&mut join.left)?
+        } else if join.is_lookup {
+            return Err(Error::unsupported("a correlated table in a lookup join"));
+        } else if matches!(join.kind, JoinKind::Inner | JoinKind::Right) && !self.is_correlated(&join.left) {
+            self.tag_in_place(&mut join.right)?
+        } else {
+            let (left, right) = (self.tag_in_place(&mut join.left)?, self.tag_in_place(&mut join.right)?);
+            terms.splice(..0, same(&left, &right));
+            if join.kind == JoinKind::Full {
+                let either = |(&left, &right): (&Column, &Column)| Expr::Coalesce(vec![left.into(), right.into()]);
+                merged = self.new_tags().into_iter().zip(left.iter().zip(&right).map(either)).collect();
+            }
+            if join.kind == JoinKind::Right { right } else { left }
+        };
+        let renaming = self.renaming(&tags);
+        terms.iter_mut().for_each(|term| term.rename(&renaming));
+        join.set_condition(terms);
+        let tags = if merged.is_empty() { tags } else { merged.iter().map(|(tag, _)| *tag).collect() };
+        Ok((Rel::Join(join).extend(merged), tags))
+    }
+}

@@ -1,0 +1,100 @@
+//! Rewrites a bound plan into one that an engine can run, and run well.
+//!
+//! Each pass runs once, in the order of [`run`]. No pass removes a scan, because a window's watermark comes from its
+//! scans whatever becomes of their rows, and none changes how often a volatile function is called for a row.
+
+mod clock;
+mod domain;
+mod estimate;
+mod implied;
+mod index;
+mod join_order;
+mod lateral;
+mod ordering;
+mod prune;
+mod pushdown;
+mod ranking;
+mod simplify;
+mod subquery;
+#[cfg(test)]
+mod tests;
+
+use freshet_functions::aggregate;
+use freshet_types::Result;
+
+pub use estimate::rows as estimated_rows;
+
+use crate::plan::{AggregateCall, Column, ColumnIds, Expr, Query};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Target {
+    Pull,
+    Continuous,
+}
+
+/// Leaves no subquery and no lateral reference.
+pub fn pull(query: Query) -> Result<Query> {
+    run(query, Target::Pull)
+}
+
+/// As [`pull`], and refuses with 0A000 what cannot be kept current.
+pub fn continuous(query: Query) -> Result<Query> {
+    run(query, Target::Continuous)
+}
+
+fn run(query: Query, target: Target) -> Result<Query> {
+    let Query { mut rel, columns, fields, mut ids } = query;
+    rel.transform_exprs(&mut simplify::step);
+    subquery::remove(&mut rel, &mut ids)?;
+    ordering::drop_unseen_sorts(&mut rel, target);
+    rel = pushdown::push(rel, Vec::new());
+    if target == Target::Continuous {
+        clock::make_sliding_filters(&mut rel, &mut ids);
+    }
+    join_order::plan_joins(&mut rel);
+    prune::prune(&mut rel, columns.iter().copied().collect(), &mut ids)?;
+    match target {
+        Target::Pull => index::choose_lookups(&mut rel),
+        Target::Continuous => clock::refuse_unmaintainable(&rel)?,
+    }
+    Ok(Query { rel, columns, fields, ids })
+}
+
+/// Whether `expr` reads only these columns.
+fn reads_only(expr: &Expr, columns: &[Column]) -> bool {
+    expr.columns().iter().all(|column| columns.contains(column))
+}
+
+/// Whether `expr` reads any of these columns.
+fn reads_any(expr: &Expr, columns: &[Column]) -> bool {
+    expr.columns().iter().any(|column| columns.contains(column))
+}
+
+/// Replaces the columns that a projection gives by their expressions.
+fn substitute(expr: &mut Expr, projection: &[(Column, Expr)]) {
+    expr.transform(&mut |part| {
+        if let Some((_, source)) =
+            part.as_column().and_then(|read| projection.iter().find(|(column, _)| *column == read))
+        {
+            *part = source.clone();
+        }
+    });
+}
+
+/// Has a projection pass on `wanted` as well.
+fn pass_on(projection: &mut Vec<(Column, Expr)>, wanted: impl IntoIterator<Item = Column>) {
+    for column in wanted {
+        if projection.iter().all(|(given, _)| *given != column) {
+            projection.push((column, column.into()));
+        }
+    }
+}
+
+/// A plain call of an aggregate on columns of the very types that it takes, and a new column for its result.
+fn aggregate_call(name: &str, args: Vec<Column>, ids: &mut ColumnIds) -> Result<(Column, AggregateCall)> {
+    let (function, _) = aggregate::resolve(name, &args.iter().map(|arg| arg.ty).collect::<Vec<_>>())?;
+    Ok((
+        ids.column(function.result()),
+        AggregateCall { function, args, is_distinct: false, filter: None, order: Vec::new() },
+    ))
+}

@@ -1,0 +1,48 @@
+//! The order of a subquery's rows. Joins and continuous queries keep no order, so where one matters it is said again
+//! by the node that depends on it.
+
+use super::{Target, pass_on};
+use crate::plan::{Aggregate, Rel, SortKey, TopN};
+
+/// The order in which `rel` gives its rows, if it has one. Makes `rel` give the columns of that order too.
+pub(super) fn expose(rel: &mut Rel) -> Vec<SortKey> {
+    match rel {
+        Rel::TopN(top) if top.partition.is_empty() => top.order.clone(),
+        Rel::Filter { input, .. } => expose(input),
+        Rel::Project { input, columns } => {
+            let order = expose(input);
+            pass_on(columns, order.iter().map(|key| key.column));
+            order
+        }
+        _ => Vec::new(),
+    }
+}
+
+pub(super) fn sort(input: Rel, order: Vec<SortKey>) -> Rel {
+    if order.is_empty() {
+        return input;
+    }
+    Rel::TopN(Box::new(TopN { input, partition: Vec::new(), order, limit: None, offset: None, with_ties: false }))
+}
+
+/// `array_agg(x)` over `(SELECT ... ORDER BY y)` becomes `array_agg(x ORDER BY y)`.
+pub(super) fn order_calls(aggregate: &mut Aggregate) {
+    for (_, call) in &mut aggregate.calls {
+        if call.function.is_order_sensitive() && call.order.is_empty() && !call.is_distinct {
+            call.order = expose(&mut aggregate.input);
+        }
+    }
+}
+
+/// Drops the sorts that keep every row and whose order nothing can see.
+pub(super) fn drop_unseen_sorts(rel: &mut Rel, target: Target) {
+    if let Rel::TopN(top) = rel
+        && top.limit.is_none()
+        && top.offset.is_none()
+        && (target == Target::Continuous || !top.partition.is_empty())
+    {
+        *rel = top.input.take();
+        return drop_unseen_sorts(rel, target);
+    }
+    rel.inputs_mut().into_iter().for_each(|input| drop_unseen_sorts(input, target));
+}

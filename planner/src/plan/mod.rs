@@ -1,0 +1,14 @@
+//! The plan that the binder makes, the optimiser rewrites and both engines run.
+
+mod build;
+mod display;
+mod expr;
+mod rel;
+mod walk;
+
+pub use expr::{Column, ColumnId, ColumnIds, Comparison, Expr, SortKey, Subquery};
+pub use rel::{
+    Aggregate, AggregateCall, Index, IndexLookup, Join, JoinKey, JoinKind, Over, OverCall, Query, Recursive, Rel, Scan,
+    ScanColumn, SetCall, SlidingFilter, TopN, Window, WindowShape,
+};
+pub use walk::Renaming;
