@@ -1,0 +1,253 @@
+//! One aggregate call over many groups, kept in the cheapest way that its function and its input allow.
+
+use std::ops::Bound;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use freshet_functions::aggregate::{Accumulator, AggregateFunction, Extreme};
+use freshet_planner::plan::{AggregateCall, Column, SortKey};
+use freshet_types::key::{self, Packed};
+use freshet_types::state::{Direction, Space, Table};
+use freshet_types::{Context, Delta, Result};
+
+use super::distinct::Distinct;
+use crate::rows::{RowBuffer, Selection, encode, pick, position};
+use crate::state::{Arrivals, Cursor, Slots, Then, caches, remove_while};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// The accumulator takes every change.
+    Direct,
+    /// The accumulator takes each value's first addition and last retraction.
+    Distinct,
+    /// The accumulator holds the extreme, and an ordered multiset has the next when that goes.
+    Extreme(Direction),
+    /// The result is computed afresh from stored rows: at most this many, from this end.
+    Stored(Direction, usize),
+}
+
+fn is_first_or_last(call: &AggregateCall) -> bool {
+    matches!(call.function.name(), "first" | "last") && call.order.is_empty()
+}
+
+impl Method {
+    pub fn of(call: &AggregateCall, is_append_only: bool) -> Self {
+        let function = &call.function;
+        let is_ordered = function.is_order_sensitive() && !call.order.is_empty();
+        // Equal values that are not identical could leave a sum with the scale of one that has gone.
+        let has_one_form = function.name() == "count" || call.args.iter().all(|arg| arg.ty.compares_natively());
+        match function.extreme() {
+            Some(_) if is_append_only => Self::Direct,
+            Some(Extreme::Min) => Self::Extreme(Direction::Forward),
+            Some(Extreme::Max) => Self::Extreme(Direction::Backward),
+            None if call.is_distinct && function.is_invertible() && (has_one_form || is_append_only) => Self::Distinct,
+            None if call.is_distinct || is_ordered => Self::Stored(Direction::Forward, usize::MAX),
+            None if function.is_invertible() || is_append_only => Self::Direct,
+            None => match function.name() {
+                "first" => Self::Stored(Direction::Forward, 1),
+                "last" => Self::Stored(Direction::Backward, 1),
+                "single_value" => Self::Stored(Direction::Forward, 2),
+                _ => Self::Stored(Direction::Forward, usize::MAX),
+            },
+        }
+    }
+
+    /// Whether states for separate stretches of time add up to the state for all of them, in any order.
+    pub fn is_mergeable(call: &AggregateCall, is_append_only: bool) -> bool {
+        Self::of(call, is_append_only) == Self::Direct
+            && (!call.function.is_order_sensitive() || is_first_or_last(call))
+    }
+}
+
+pub struct Call {
+    function: AggregateFunction,
+    method: Method,
+    args: Selection,
+    /// The order of stored rows.
+    order: Selection,
+    filter: Option<usize>,
+    is_distinct: bool,
+    /// For stored rows it is empty, except while results are computed.
+    accumulator: Box<dyn Accumulator>,
+    distinct: Option<Distinct>,
+    extremes: Option<Table>,
+    stored: Option<Arrivals>,
+}
+
+caches!(Call: distinct, extremes, stored);
+
+impl Call {
+    pub fn open(
+        call: &AggregateCall,
+        input: &[Column],
+        is_append_only: bool,
+        context: &Context,
+        space: Space,
+        is_windowed: bool,
+    ) -> Result<Self> {
+        let method = Method::of(call, is_append_only);
+        let ascending = |&column: &Column| SortKey { column, descending: false, nulls_first: false };
+        let mut order = call.order.clone();
+        if call.is_distinct {
+            order.extend(call.args.iter().map(ascending));
+        } else if is_first_or_last(call) {
+            let nulls_first = call.function.name() == "last";
+            order.extend(call.args.last().map(|time| SortKey { nulls_first, ..ascending(time) }));
+        }
+        Ok(Self {
+            function: call.function.clone(),
+            method,
+            args: Selection::new(input, &call.args)?,
+            order: Selection::sorted(input, &order)?,
+            filter: call.filter.map(|filter| position(input, filter)).transpose()?,
+            is_distinct: call.is_distinct,
+            accumulator: call.function.accumulator(context),
+            distinct: (method == Method::Distinct)
+                .then(|| Distinct::open(space.clone(), is_windowed, is_append_only))
+                .transpose()?,
+            extremes: matches!(method, Method::Extreme(_)).then(|| Table::new(space.clone())),
+            stored: matches!(method, Method::Stored(..)).then(|| Arrivals::open(&space, is_append_only)).transpose()?,
+        })
+    }
+
+    /// The accumulator that is part of each group's state.
+    pub fn state(&self) -> Option<&dyn Accumulator> {
+        self.stored.is_none().then_some(self.accumulator.as_ref())
+    }
+
+    pub fn state_mut(&mut self) -> Option<&mut Box<dyn Accumulator>> {
+        self.stored.is_none().then_some(&mut self.accumulator)
+    }
+
+    pub fn forget_state(&mut self, context: &Context) {
+        self.accumulator = self.function.accumulator(context);
+    }
+
+    /// Adds each row of `delta` to the group in `groups`.
+    pub fn update(&mut self, slots: &Slots, groups: &[u32], delta: &Delta) -> Result<()> {
+        let (filtered, args, order, kept): (Vec<u32>, _, _, _);
+        let groups = match self.filter.map(|filter| delta.batch.column(filter).as_boolean()) {
+            None => {
+                (args, order) = (self.args.project(delta.clone())?, self.stored.as_ref().map(|_| delta.clone()));
+                groups
+            }
+            Some(passes) => {
+                kept = (0..delta.len() as u32)
+                    .filter(|&row| passes.is_valid(row as usize) && passes.value(row as usize))
+                    .collect::<Vec<_>>();
+                filtered = kept.iter().map(|&row| groups[row as usize]).collect();
+                args = pick(&self.args.project(delta.clone())?, &kept)?;
+                order = self.stored.as_ref().map(|_| pick(delta, &kept)).transpose()?;
+                &filtered
+            }
+        };
+        if let (Some(stored), Some(order)) = (&mut self.stored, order) {
+            let (sort_keys, rows) = (self.order.keys(&order.batch)?, encode(&args));
+            for (row, &group) in groups.iter().enumerate() {
+                stored.add(slots.key(group), sort_keys.get(row), rows.get(row), args.weight(row))?;
+            }
+            return Ok(());
+        }
+        if self.method == Method::Direct {
+            return self.accumulator.update(groups, args.batch.columns(), args.weights.as_deref());
+        }
+        let keys = key::encode(&self.args.types, args.batch.columns(), None, args.len())?;
+        let Some(distinct) = &mut self.distinct else { return self.update_extremes(slots, groups, &args, &keys) };
+        let (rows, weights) = distinct.count(slots, groups, &keys, &args)?;
+        let groups: Vec<_> = rows.iter().map(|&row| groups[row as usize]).collect();
+        self.accumulator.update(&groups, pick(&args, &rows)?.batch.columns(), Some(&weights))
+    }
+
+    fn update_extremes(&mut self, slots: &Slots, groups: &[u32], args: &Delta, keys: &Packed) -> Result<()> {
+        let (Some(table), Method::Extreme(direction)) = (&mut self.extremes, self.method) else { return Ok(()) };
+        let (values, mut added, mut stale) = (encode(args), Vec::new(), Vec::new());
+        for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| args.batch.column(0).is_valid(row)) {
+            if table.add(slots.key(group), keys.get(row), args.weight(row), values.get(row))? <= 0 {
+                stale.push(group);
+            } else if args.weight(row) > 0 {
+                added.push(row as u32);
+            }
+        }
+        let grown: Vec<_> = added.iter().map(|&row| groups[row as usize]).collect();
+        self.accumulator.update(&grown, pick(args, &added)?.batch.columns(), None)?;
+        if stale.is_empty() {
+            return Ok(());
+        }
+        stale.sort_unstable();
+        stale.dedup();
+        // Nothing is beyond the old extreme but deleted keys, which a seek from the end would have to pass.
+        let old = self.accumulator.evaluate(&stale)?;
+        let from = key::encode(&self.args.types, std::slice::from_ref(&old), None, stale.len())?;
+        let (mut next, mut refilled) = (RowBuffer::new(&self.args.types), Vec::new());
+        for (at, &group) in stale.iter().enumerate().filter(|&(at, _)| old.is_valid(at)) {
+            self.accumulator.reset(group);
+            table.scan(slots.key(group), Bound::Included(from.get(at)), direction, |_, value| {
+                refilled.push(group);
+                next.push(Table::counted(value)?.1, 1).map(|()| false)
+            })?;
+        }
+        self.accumulator.update(&refilled, next.finish()?.batch.columns(), None)
+    }
+
+    /// Makes ready to [`evaluate`](Self::evaluate) `groups`.
+    pub fn prepare(&mut self, slots: &Slots, groups: &[u32]) -> Result<()> {
+        let (Some(stored), Method::Stored(direction, limit)) = (&mut self.stored, self.method) else { return Ok(()) };
+        self.accumulator.resize(groups.len());
+        let (mut rows, mut numbers) = (RowBuffer::new(&self.args.types), Vec::new());
+        let mut feed = |rows: &mut RowBuffer, numbers: &mut Vec<u32>| {
+            let delta = rows.finish()?;
+            self.accumulator.update(&std::mem::take(numbers), delta.batch.columns(), delta.weights.as_deref())
+        };
+        for (number, &group) in groups.iter().enumerate() {
+            let (mut cursor, mut taken, mut last) = (Cursor::new(Bound::Unbounded, direction), 0, Vec::new());
+            while cursor.scan(&mut stored.rows, slots.key(group), |key, value| {
+                let (mut weight, row) = Table::counted(value)?;
+                if self.is_distinct {
+                    let sort_key = &key[..key.len().saturating_sub(8)];
+                    if taken > 0 && last == sort_key {
+                        return Ok(Then::Next);
+                    }
+                    sort_key.clone_into(&mut last);
+                    weight = 1;
+                }
+                rows.push(row, weight)?;
+                numbers.push(number as u32);
+                taken += 1;
+                Ok(if taken == limit { Then::Stop } else { Then::pause_if(rows.is_full()) })
+            })? {
+                feed(&mut rows, &mut numbers)?;
+            }
+        }
+        feed(&mut rows, &mut numbers)
+    }
+
+    /// The results of the prepared groups from the `first` on, which are `groups`.
+    pub fn evaluate(&self, first: usize, groups: &[u32]) -> Result<ArrayRef> {
+        match self.stored {
+            Some(_) => self.accumulator.evaluate(&(first as u32..(first + groups.len()) as u32).collect::<Vec<_>>()),
+            None => self.accumulator.evaluate(groups),
+        }
+    }
+
+    /// Drops what [`prepare`](Self::prepare) computed.
+    pub fn unprepare(&mut self, context: &Context) {
+        if self.stored.is_some() {
+            self.forget_state(context);
+        }
+    }
+
+    /// Whether it keeps rows under each group's key, which [`free_group`](Self::free_group) must remove.
+    pub fn keeps_rows(&self) -> bool {
+        self.extremes.is_some() || self.stored.is_some()
+    }
+
+    pub fn free_group(&mut self, key: &[u8]) -> Result<()> {
+        if let Some(table) = &mut self.extremes {
+            remove_while(table, key, &[], |_| true)?;
+        }
+        self.stored.as_mut().map_or(Ok(()), |stored| stored.remove_while(key, &[], |_| true))
+    }
+
+    pub fn free_windows(&mut self, ends: std::ops::Range<freshet_window::End>) -> Result<()> {
+        self.distinct.as_mut().map_or(Ok(()), |distinct| distinct.free_windows(ends))
+    }
+}

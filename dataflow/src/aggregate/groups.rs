@@ -1,0 +1,392 @@
+//! The groups of an aggregate, decoded into columns: a write-back cache with a slot for each.
+//!
+//! A group that may have been emitted is *touched* before it changes, which notes its outcome. Comparing that with the
+//! outcome later gives the change to emit, however many chunks and evictions came between.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use freshet_planner::plan::{Aggregate, AggregateCall, Column};
+use freshet_types::key::Packed;
+use freshet_types::memory::Meter;
+use freshet_types::state::Space;
+use freshet_types::{BATCH_ROWS, Context, Delta, Result, row};
+use freshet_window::End;
+use smallvec::SmallVec;
+
+use super::calls::{Call, Method};
+use crate::failures::{Failures, bisect};
+use crate::operator::Step;
+use crate::outcome::Outcome;
+use crate::rows::{Selection, has_retractions, pick};
+use crate::state::{Cache, Reader, Slots, sortable, write_field};
+
+/// Changes are emitted once this many groups have been touched, so that a step's memory is bounded.
+const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
+
+/// What an aggregate computes.
+pub struct Layout {
+    pub input: Vec<Column>,
+    pub keys: Selection,
+    pub calls: Vec<AggregateCall>,
+    pub is_append_only: bool,
+    pub context: Context,
+}
+
+impl Layout {
+    pub fn new(plan: &Aggregate, is_append_only: bool, context: &Context) -> Result<Arc<Self>> {
+        let (input, calls) = (plan.input.columns(), plan.calls.iter().map(|(_, call)| call.clone()).collect());
+        let keys = Selection::new(&input, &plan.groups)?;
+        Ok(Arc::new(Self { input, keys, calls, is_append_only, context: context.clone() }))
+    }
+
+    pub fn is_mergeable(&self) -> bool {
+        self.calls.iter().all(|call| Method::is_mergeable(call, self.is_append_only))
+    }
+
+    /// Whether a group's state grows with its rows.
+    pub fn keeps_values(&self) -> bool {
+        let collects = |call: &AggregateCall| call.function.name().ends_with("_agg");
+        self.calls.iter().any(|call| Method::of(call, self.is_append_only) != Method::Direct || collects(call))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Global,
+    /// Keys start with a window's end, and groups stay until their window is freed.
+    Windowed,
+    /// Changes to be merged into other groups, which may be negative. Never stored.
+    Partial,
+    /// Whole groups made from their rows, to be evaluated once. Never stored.
+    Scratch,
+}
+
+#[derive(Default)]
+struct Group {
+    rows: i64,
+    /// Its columns, from the first row that it got.
+    values: SmallVec<[u8; 24]>,
+}
+
+pub struct Groups {
+    layout: Arc<Layout>,
+    role: Role,
+    slots: Slots,
+    groups: Vec<Group>,
+    spilled_bytes: usize,
+    calls: Vec<Call>,
+    is_touched: Vec<bool>,
+    touched: Vec<u32>,
+    /// The outcome of each of `touched` when it was.
+    before: Packed,
+    meter: Meter,
+}
+
+impl Groups {
+    pub fn open(layout: &Arc<Layout>, role: Role, space: &Space) -> Result<Self> {
+        let (is_windowed, is_append_only) = (role == Role::Windowed, layout.is_append_only || role == Role::Scratch);
+        let open = |(number, call)| {
+            Call::open(
+                call,
+                &layout.input,
+                is_append_only,
+                &layout.context,
+                space.child(1 + number as u16),
+                is_windowed,
+            )
+        };
+        Ok(Self {
+            layout: layout.clone(),
+            role,
+            slots: Slots::open(space.child(0), is_windowed)?,
+            groups: Vec::new(),
+            spilled_bytes: 0,
+            calls: layout.calls.iter().enumerate().map(open).collect::<Result<_>>()?,
+            is_touched: Vec::new(),
+            touched: Vec::new(),
+            before: Packed::default(),
+            meter: space.meter(),
+        })
+    }
+
+    /// `count` empty groups in the first slots, that live in memory only.
+    pub fn transient(layout: &Arc<Layout>, role: Role, count: usize) -> Result<Self> {
+        let (mut groups, mut keys) = (Self::open(layout, role, &Space::in_memory())?, Packed::default());
+        (0..count as u32).for_each(|slot| keys.push(&slot.to_be_bytes()));
+        groups.resolve(&keys, None)?;
+        Ok(groups)
+    }
+
+    pub fn slots(&self) -> &Slots {
+        &self.slots
+    }
+
+    pub fn values(&self, slot: u32) -> &[u8] {
+        &self.groups[slot as usize].values
+    }
+
+    fn set_values(&mut self, slot: u32, values: &[u8]) {
+        let (new, group) = (SmallVec::from_slice(values), &mut self.groups[slot as usize]);
+        self.spilled_bytes += if new.spilled() { new.len() } else { 0 };
+        self.spilled_bytes -= if group.values.spilled() { group.values.len() } else { 0 };
+        group.values = new;
+    }
+
+    /// The slot of each key. New groups take their columns from the same row of `source`, or else from a merge.
+    pub fn resolve(&mut self, keys: &Packed, source: Option<&Delta>) -> Result<Vec<u32>> {
+        let (slots, misses) = self.slots.resolve(keys)?;
+        if misses.is_empty() {
+            return Ok(slots);
+        }
+        let capacity = self.slots.capacity();
+        self.groups.resize_with(capacity, Group::default);
+        self.is_touched.resize(capacity, false);
+        self.calls.iter_mut().filter_map(Call::state_mut).for_each(|state| state.resize(capacity));
+        let mut new = Vec::new();
+        for miss in misses {
+            match &miss.stored {
+                Some(stored) => self.absorb(miss.slot, stored)?,
+                None => new.push((miss.position as u32, miss.slot)),
+            }
+        }
+        if let Some(source) = source.filter(|_| !new.is_empty()) {
+            let values = self.layout.keys.values(&source.batch, new.iter().map(|&(row, _)| row).collect())?;
+            new.iter().zip(values.iter()).for_each(|(&(_, slot), values)| self.set_values(slot, values));
+        }
+        self.report_size();
+        Ok(slots)
+    }
+
+    fn own_bytes(&self) -> usize {
+        let states: usize = self.calls.iter().filter_map(Call::state).map(|state| state.bytes()).sum();
+        self.slots.bytes() + self.groups.capacity() * size_of::<Group>() + self.spilled_bytes + states
+    }
+
+    fn report_size(&mut self) {
+        self.meter.set(self.own_bytes());
+    }
+
+    pub fn save(&self, slot: u32, out: &mut Vec<u8>) {
+        save(&self.groups, &self.calls, slot, out);
+    }
+
+    fn absorb(&mut self, slot: u32, saved: &[u8]) -> Result<()> {
+        let mut saved = Reader(saved);
+        self.groups[slot as usize].rows += saved.number()?;
+        let values = saved.field()?;
+        if self.values(slot).is_empty() {
+            self.set_values(slot, values);
+        }
+        self.calls.iter_mut().filter_map(Call::state_mut).try_for_each(|state| state.merge(slot, saved.field()?))
+    }
+
+    /// Adds the rows behind what [`save`](Self::save) wrote.
+    pub fn merge(&mut self, slot: u32, saved: &[u8]) -> Result<()> {
+        self.slots.mark_dirty(slot);
+        self.absorb(slot, saved)
+    }
+
+    /// Adds each row of `delta` to the group in `slots`.
+    pub fn update(&mut self, slots: &[u32], delta: &Delta) -> Result<()> {
+        // A group cannot lose rows that it never had.
+        let (is_guarded, mut refused) = (self.role != Role::Partial && has_retractions(delta), Vec::new());
+        for (row, &slot) in slots.iter().enumerate() {
+            let (rows, weight) = (&mut self.groups[slot as usize].rows, delta.weight(row));
+            if is_guarded && *rows + weight < 0 {
+                refused.push(row as u32);
+            } else {
+                *rows = rows.saturating_add(weight);
+                self.slots.mark_dirty(slot);
+            }
+        }
+        if refused.is_empty() {
+            self.calls.iter_mut().try_for_each(|call| call.update(&self.slots, slots, delta))?;
+        } else {
+            let rows: Vec<_> = (0..slots.len() as u32).filter(|row| refused.binary_search(row).is_err()).collect();
+            let (slots, delta): (Vec<_>, _) =
+                (rows.iter().map(|&row| slots[row as usize]).collect(), pick(delta, &rows)?);
+            self.calls.iter_mut().try_for_each(|call| call.update(&self.slots, &slots, &delta))?;
+        }
+        self.report_size();
+        Ok(())
+    }
+
+    /// Whether it is the one group of an aggregate with no GROUP BY, which has a result even when it has no rows.
+    fn is_total(&self) -> bool {
+        self.role == Role::Global && self.layout.keys.is_empty()
+    }
+
+    /// The [`Outcome`] of each group.
+    pub fn outcomes(&mut self, slots: &[u32]) -> Result<Packed> {
+        let is_present = |slot: u32| self.groups[slot as usize].rows > 0 || self.is_total();
+        let flags: Vec<_> = slots.iter().map(|&slot| is_present(slot)).collect();
+        let present: Vec<_> = slots.iter().zip(&flags).filter_map(|(&slot, &is)| is.then_some(slot)).collect();
+        let (mut outcomes, mut parts) = (Packed::default(), Vec::new());
+        if !present.is_empty() {
+            self.calls.iter_mut().try_for_each(|call| call.prepare(&self.slots, &present))?;
+            parts = bisect(0..present.len(), |part| {
+                let results = self.calls.iter().map(|call| call.evaluate(part.start, &present[part.clone()]));
+                Ok(row::encode(&results.collect::<Result<Vec<_>>>()?, part.len()))
+            })?;
+            self.calls.iter_mut().for_each(|call| call.unprepare(&self.layout.context));
+        }
+        let mut push = |outcome: Outcome<'_>| {
+            while flags.get(outcomes.len()) == Some(&false) {
+                outcomes.push(&[]);
+            }
+            outcomes.push_with(|out| outcome.write(out));
+        };
+        for (_, part) in parts {
+            match part {
+                Ok(results) => results.iter().for_each(|results| push(Outcome::Values(results))),
+                Err(error) => push(Outcome::Failed(&Failures::encode(&error)?)),
+            }
+        }
+        (outcomes.len()..slots.len()).for_each(|_| outcomes.push(&[]));
+        Ok(outcomes)
+    }
+
+    /// Notes the outcomes of groups that are about to change.
+    pub fn touch(&mut self, slots: impl Iterator<Item = u32>) -> Result<()> {
+        let new: Vec<_> = slots.filter(|&slot| !std::mem::replace(&mut self.is_touched[slot as usize], true)).collect();
+        if !new.is_empty() {
+            self.outcomes(&new)?.iter().for_each(|outcome| self.before.push(outcome));
+            self.touched.extend(new);
+        }
+        Ok(())
+    }
+
+    /// Notes that a group has never been emitted.
+    pub fn touch_unsent(&mut self, slot: u32) {
+        self.is_touched[slot as usize] = true;
+        self.touched.push(slot);
+        self.before.push(&[]);
+    }
+
+    pub fn must_settle(&self) -> bool {
+        self.touched.len() >= MOST_TOUCHED
+    }
+
+    /// Shows `emit` each touched group whose outcome has changed: the old one with -1, then the new with +1.
+    pub fn settle(&mut self, mut emit: impl FnMut(&Self, u32, &[u8], i64) -> Result<()>) -> Result<()> {
+        if self.touched.is_empty() {
+            return Ok(());
+        }
+        let (touched, before) = (std::mem::take(&mut self.touched), std::mem::take(&mut self.before));
+        let mut before = before.iter();
+        for slots in touched.chunks(BATCH_ROWS) {
+            for ((&slot, new), old) in slots.iter().zip(self.outcomes(slots)?.iter()).zip(&mut before) {
+                self.is_touched[slot as usize] = false;
+                if old != new {
+                    emit(self, slot, old, -1)?;
+                    emit(self, slot, new, 1)?;
+                }
+            }
+        }
+        if self.role == Role::Global {
+            let emptied: Vec<_> = touched.into_iter().filter(|&slot| self.groups[slot as usize].rows <= 0).collect();
+            self.slots.release(&emptied)?;
+            self.reset(&emptied);
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self, slots: &[u32]) {
+        if self.slots.len() == 0 && self.slots.capacity() > BATCH_ROWS {
+            return self.forget_all();
+        }
+        for &slot in slots {
+            self.set_values(slot, &[]);
+            self.groups[slot as usize].rows = 0;
+            self.calls.iter_mut().filter_map(Call::state_mut).for_each(|state| state.reset(slot));
+        }
+    }
+
+    fn forget_all(&mut self) {
+        self.slots.clear();
+        (self.groups, self.is_touched, self.spilled_bytes) = Default::default();
+        self.calls.iter_mut().for_each(|call| call.forget_state(&self.layout.context));
+        self.report_size();
+    }
+
+    /// Visits the groups of some windows in the order of their keys, a chunk of keys at a time.
+    pub fn visit_windows(
+        &mut self,
+        step: &mut Step<'_>,
+        ends: Range<End>,
+        mut visit: impl FnMut(&mut Self, &mut Step<'_>, &Packed) -> Result<()>,
+    ) -> Result<()> {
+        if self.slots.is_cold(ends.start) {
+            self.flush_groups()?;
+            let mut from = sortable(ends.start).to_vec();
+            while let keys = self.slots.stored_keys(&mut from, ends.end)?
+                && !keys.is_empty()
+            {
+                visit(self, step, &keys)?;
+                step.pause(self)?;
+            }
+            return Ok(());
+        }
+        let all = self.slots.cached_keys(ends);
+        for start in (0..all.len()).step_by(BATCH_ROWS) {
+            let mut keys = Packed::default();
+            (start..all.len().min(start + BATCH_ROWS)).for_each(|at| keys.push(all.get(at)));
+            visit(self, step, &keys)?;
+            step.input.check()?;
+        }
+        Ok(())
+    }
+
+    pub fn free_windows(&mut self, step: &mut Step<'_>, ends: Range<End>) -> Result<()> {
+        if self.calls.iter().any(Call::keeps_rows) {
+            self.visit_windows(step, ends.clone(), |groups, _, keys| {
+                keys.iter().try_for_each(|key| groups.calls.iter_mut().try_for_each(|call| call.free_group(key)))
+            })?;
+        }
+        self.calls.iter_mut().try_for_each(|call| call.free_windows(ends.clone()))?;
+        let freed = self.slots.release_windows(ends)?;
+        self.reset(&freed);
+        Ok(())
+    }
+
+    fn flush_groups(&mut self) -> Result<()> {
+        self.slots.flush(|slot, out| save(&self.groups, &self.calls, slot, out))
+    }
+}
+
+fn save(groups: &[Group], calls: &[Call], slot: u32, out: &mut Vec<u8>) {
+    let group = &groups[slot as usize];
+    out.extend(sortable(group.rows));
+    write_field(out, |out| out.extend_from_slice(&group.values));
+    calls.iter().filter_map(Call::state).for_each(|state| write_field(out, |out| state.save(slot, out)));
+}
+
+impl Cache for Groups {
+    fn flush(&mut self) -> Result<()> {
+        self.calls.flush()?;
+        self.flush_groups()
+    }
+
+    fn evict(&mut self) -> Result<()> {
+        self.calls.evict()?;
+        // Touched groups have to come straight back, which is worth it only if most are not.
+        if self.slots.capacity() <= 2 * self.touched.len() {
+            return Ok(());
+        }
+        let mut keys = Packed::default();
+        for &slot in &self.touched {
+            keys.push(self.slots.key(slot));
+            self.slots.mark_dirty(slot);
+        }
+        self.flush_groups()?;
+        self.forget_all();
+        self.touched = self.resolve(&keys, None)?;
+        self.is_touched.fill(true);
+        Ok(())
+    }
+
+    fn cached_bytes(&self) -> usize {
+        self.own_bytes() + self.calls.cached_bytes()
+    }
+}

@@ -1,0 +1,83 @@
+//! GROUP BY and DISTINCT with no window: each step emits the groups whose results it changed.
+
+mod calls;
+mod distinct;
+mod groups;
+
+use std::sync::Arc;
+
+use freshet_types::Result;
+use freshet_types::key::Packed;
+use freshet_types::state::Space;
+pub use groups::{Groups, Layout, Role};
+
+use crate::operator::{Node, Operator, Sink, Step};
+use crate::outcome::Outcomes;
+use crate::state::caches;
+
+impl Layout {
+    /// Where its rows are gathered: the group's columns, then the results.
+    pub fn output(&self) -> Outcomes {
+        Outcomes::new(&self.keys.types, self.calls.iter().map(|call| call.function.result()))
+    }
+
+    /// For EXPLAIN.
+    pub fn describe_calls(&self) -> String {
+        let names: Vec<_> = self.calls.iter().map(|call| call.function.name()).collect();
+        if names.is_empty() { "distinct".into() } else { names.join(", ") }
+    }
+}
+
+pub struct Aggregate {
+    layout: Arc<Layout>,
+    groups: Groups,
+    output: Outcomes,
+}
+
+caches!(Aggregate: groups);
+
+impl Aggregate {
+    pub fn open(layout: Arc<Layout>, space: &Space) -> Result<Self> {
+        Ok(Self { groups: Groups::open(&layout, Role::Global, space)?, output: layout.output(), layout })
+    }
+
+    fn settle(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        self.groups.settle(|groups, slot, outcome, weight| {
+            self.output.push(step, groups.values(slot), outcome, weight)?;
+            // A group's two changes stay in one chunk, where operators above can see that they nearly cancel.
+            if weight > 0 && self.output.rows.is_full() { out(step, self.output.rows.finish()?) } else { Ok(()) }
+        })?;
+        self.output.rows.drain(|delta| out(step, delta))
+    }
+}
+
+impl Operator for Aggregate {
+    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        if step.tick.is_first && self.layout.keys.is_empty() {
+            let mut key = Packed::default();
+            key.push(&[]);
+            let slot = self.groups.resolve(&key, None)?[0];
+            self.groups.touch_unsent(slot);
+        }
+        inputs[0].run(step, &mut |step, delta| {
+            let slots = self.groups.resolve(&self.layout.keys.keys(&delta.batch)?, Some(&delta))?;
+            self.groups.touch(slots.iter().copied())?;
+            self.groups.update(&slots, &delta)?;
+            if self.groups.must_settle() {
+                self.settle(step, out)?;
+            }
+            step.pause(self)
+        })?;
+        self.settle(step, out)
+    }
+
+    fn describe(&self) -> String {
+        let state = match (self.layout.keys.is_empty(), self.layout.keeps_values()) {
+            (true, false) => "one row, bounded",
+            (true, true) => "the input's values, unbounded",
+            (false, false) => "one row for each group, unbounded",
+            (false, true) => "each group and its values, unbounded",
+        };
+        format!("Aggregate: {}  [state: {state}]", self.layout.describe_calls())
+    }
+}

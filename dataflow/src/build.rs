@@ -1,0 +1,178 @@
+//! From a plan to a tree of operators, one for each node.
+//!
+//! Nodes are numbered from the top down, and each keeps its state in the child space of that number, so the same plan
+//! always finds its state again.
+
+use freshet_planner::bound::ContinuousOptions;
+use freshet_planner::eval::{Evaluator, Expander};
+use freshet_planner::plan::{self, Column, ColumnId, ColumnIds, Expr, Rel, ScanColumn, WindowShape};
+use freshet_planner::properties;
+use freshet_types::state::Space;
+use freshet_types::{Context, Error, Result, Type, error};
+use freshet_window::Rules;
+
+use crate::aggregate::{Aggregate, Layout};
+use crate::join::{Band, Expiry, Join, LookupJoin, Shape};
+use crate::operator::{Node, Operator};
+use crate::over::Over;
+use crate::progress::Progress;
+use crate::rows::{Selection, position, types_of};
+use crate::sliding_filter::SlidingFilter;
+use crate::source::Source;
+use crate::stateless::{Expand, Filter, Project, Union, Values};
+use crate::top_n::{self, TopN};
+use crate::window::{HopAggregate, SessionAggregate, Windowing};
+
+pub struct Builder<'a> {
+    pub options: ContinuousOptions,
+    pub context: &'a Context,
+    pub space: Space,
+    /// The columns whose progress is needed. An operator adds to them before its inputs are built.
+    pub watched: Vec<ColumnId>,
+    pub is_stateless: bool,
+    pub nodes: u16,
+    pub uses_clock: bool,
+}
+
+impl Builder<'_> {
+    pub fn build(&mut self, rel: &Rel) -> Result<Node> {
+        if let Rel::TopN(top) = rel
+            && top_n::bounds(top, self.context)? == (0, None)
+        {
+            return self.build(&top.input);
+        }
+        let too_many = || error!(STATEMENT_TOO_COMPLEX, "a continuous query may have at most {} operators", u16::MAX);
+        self.nodes = self.nodes.checked_add(1).ok_or_else(too_many)?;
+        let operator = self.operator(rel, self.space.child(self.nodes))?;
+        let inputs = match rel {
+            Rel::Join(join) => vec![&join.left, &join.right],
+            _ => rel.inputs(),
+        };
+        Ok(Node::new(operator, inputs.into_iter().map(|input| self.build(input)).collect::<Result<_>>()?))
+    }
+
+    fn is_append_only(&self, rel: &Rel) -> bool {
+        properties::append_only(rel, self.options)
+    }
+
+    fn operator(&mut self, rel: &Rel, space: Space) -> Result<Box<dyn Operator>> {
+        let context = self.context;
+        Ok(match rel {
+            Rel::Scan(scan) => Box::new(Source::new(scan, &self.watched, !self.is_stateless, space)),
+            Rel::Values { columns, rows } => Box::new(Values { columns: columns.clone(), rows: rows.clone() }),
+            Rel::Filter { input, predicate } => {
+                let input = input.columns();
+                Box::new(Filter {
+                    predicate: Evaluator::new(predicate, &input, &[], context)?,
+                    input: types_of(&input),
+                })
+            }
+            Rel::Project { input, columns } => {
+                let input = input.columns();
+                let columns = columns.iter().map(|(_, expr)| Evaluator::new(expr, &input, &[], context));
+                Box::new(Project { columns: columns.collect::<Result<_>>()?, input: types_of(&input) })
+            }
+            Rel::Union { inputs, .. } => {
+                let inputs = inputs.iter().map(|(input, columns)| Selection::new(&input.columns(), columns));
+                Box::new(Union { inputs: inputs.collect::<Result<_>>()? })
+            }
+            Rel::Expand { input, calls, ordinality } => {
+                let input = input.columns();
+                let expander = Expander::new(calls, ordinality.is_some(), &input, &[], context)?;
+                Box::new(Expand { expander, input: types_of(&input) })
+            }
+            Rel::Join(join) => self.join(join, &space)?,
+            Rel::Aggregate(aggregate) => self.aggregate(aggregate, &space)?,
+            Rel::Over(over) => Box::new(Over::open(over, self.is_append_only(&over.input), context, &space)?),
+            Rel::TopN(top) => Box::new(TopN::new(top, self.is_append_only(&top.input), context, &space)?),
+            Rel::SlidingFilter(filter) => {
+                self.uses_clock = true;
+                Box::new(SlidingFilter::open(filter, context, &space)?)
+            }
+            Rel::Recursive(_) | Rel::WorkTable { .. } => {
+                return Err(Error::unsupported("WITH RECURSIVE in a continuous query"));
+            }
+        })
+    }
+
+    fn progress(&mut self, input: &Rel, time: Column, rules: Rules, space: Space) -> Result<Progress> {
+        let progress = Progress::open(input, time, rules, self.context, space)?;
+        self.watched.extend(progress.watched());
+        self.uses_clock = true;
+        Ok(progress)
+    }
+
+    fn aggregate(&mut self, plan: &plan::Aggregate, space: &Space) -> Result<Box<dyn Operator>> {
+        let layout = Layout::new(plan, self.is_append_only(&plan.input), self.context)?;
+        let Some(window) = &plan.window else { return Ok(Box::new(Aggregate::open(layout, space)?)) };
+        let rules =
+            Rules { delay: window.delay, allowed_lateness: window.allowed_lateness, idle_timeout: window.idle_timeout };
+        let (progress, space) = (self.progress(&plan.input, window.time, rules, space.child(0))?, space.child(1));
+        let windowing = Windowing::new(layout, window, progress, self.options.early_results, &self.watched);
+        Ok(match window.shape {
+            WindowShape::Hop { size, slide } => {
+                Box::new(HopAggregate::open(windowing, size, slide, window.zone.as_deref(), &space)?)
+            }
+            WindowShape::Session { gap } => Box::new(SessionAggregate::open(windowing, gap, &space)?),
+        })
+    }
+
+    fn join(&mut self, plan: &plan::Join, space: &Space) -> Result<Box<dyn Operator>> {
+        let shape = Shape::new(plan, self.context)?;
+        if plan.is_lookup {
+            return Ok(Box::new(LookupJoin::open(shape, self.is_append_only(&plan.left), space)?));
+        }
+        let delay =
+            self.options.join_watermark.filter(|_| self.is_append_only(&plan.left) && self.is_append_only(&plan.right));
+        // Ordering rows by time pays if it frees them, or narrows what a row must be tested against.
+        let is_useful =
+            |band: &Band| delay.is_some() || (plan.condition.is_some() && (band.is_closed() || plan.keys.is_empty()));
+        let Some(band) = Band::all(plan, self.context).into_iter().next().filter(is_useful) else {
+            return Ok(Box::new(Join::new(shape, None, None, &space.child(0))));
+        };
+        let ([left, right], mut expiry) = (band.columns, None);
+        if let Some(delay) = delay {
+            let rules = Rules { delay, ..Rules::default() };
+            let progress = [
+                self.progress(&plan.left, left, rules, space.child(1))?,
+                self.progress(&plan.right, right, rules, space.child(2))?,
+            ];
+            expiry = Some(Expiry::open(band, progress, &space.child(3))?);
+        }
+        let positions = [position(&plan.left.columns(), left)?, position(&plan.right.columns(), right)?];
+        Ok(Box::new(Join::new(shape, Some((band, positions)), expiry, &space.child(0))))
+    }
+}
+
+/// Adds row ids where an operator must give a retraction what it gave that very row, and not an equal one.
+pub fn identify_rows(rel: &mut Rel, ids: &mut ColumnIds) {
+    rel.inputs_mut().into_iter().for_each(|input| identify_rows(input, ids));
+    match rel {
+        Rel::Scan(scan) if scan.columns.iter().any(|(_, source)| *source == ScanColumn::ProcTime) => row_id(rel, ids),
+        Rel::Join(join) if join.is_lookup => row_id(&mut join.left, ids),
+        _ => None,
+    };
+}
+
+/// Makes `rel` give the id of the stored row that each of its rows comes from, if there is one that can be retracted.
+fn row_id(rel: &mut Rel, ids: &mut ColumnIds) -> Option<Column> {
+    match rel {
+        Rel::Scan(scan) if !scan.append_only => {
+            if !scan.columns.iter().any(|(_, source)| *source == ScanColumn::RowId) {
+                scan.columns.push((ids.column(Type::INT8), ScanColumn::RowId));
+            }
+            scan.columns.iter().find(|(_, source)| *source == ScanColumn::RowId).map(|(id, _)| *id)
+        }
+        Rel::Project { input, columns } => {
+            let id = row_id(input, ids)?;
+            if columns.iter().all(|(column, _)| *column != id) {
+                columns.push((id, Expr::Column(id)));
+            }
+            Some(id)
+        }
+        Rel::Filter { input, .. } | Rel::Expand { input, .. } => row_id(input, ids),
+        Rel::SlidingFilter(filter) => row_id(&mut filter.input, ids),
+        Rel::Join(join) => row_id(&mut join.left, ids),
+        _ => None,
+    }
+}

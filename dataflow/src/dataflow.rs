@@ -1,0 +1,200 @@
+//! A continuous query: its operators, stepped one epoch at a time.
+
+use freshet_planner::bound::ContinuousOptions;
+use freshet_planner::plan::{Query, Rel, Scan};
+use freshet_planner::properties;
+use freshet_types::state::Space;
+use freshet_types::{Context, Delta, Error, Micros, Result};
+use freshet_window::{Frontier, Tick};
+use serde::{Deserialize, Serialize};
+
+use crate::build::{Builder, identify_rows};
+use crate::failures::Failures;
+use crate::input::{Input, LateRow, StepReport};
+use crate::net::Net;
+use crate::operator::{LATE_SAMPLE, Node, Step};
+use crate::progress::{Origin, trace};
+use crate::rows::{Selection, has_retractions};
+use crate::state::{Cache, Stored};
+
+/// What readers of the result ask about, as of the last step.
+#[derive(Default, Serialize, Deserialize)]
+struct Summary {
+    late_count: u64,
+    late_rows: Vec<LateRow>,
+    frontiers: Vec<(usize, Frontier)>,
+    stamped: Vec<usize>,
+}
+
+/// After a step has failed its state is neither before nor after the step, and it must be dropped.
+pub struct Dataflow {
+    root: Node,
+    output: Selection,
+    /// The output's time columns that can be traced, by position.
+    times: Vec<(usize, Vec<Origin>)>,
+    is_append_only: bool,
+    /// If no operator keeps state, the scans through which alone a retraction can come.
+    stateless_scans: Option<Vec<Scan>>,
+    uses_clock: bool,
+    context: Context,
+    failures: Failures,
+    summary: Stored<Summary>,
+    net_space: Space,
+}
+
+fn keeps_state(rel: &Rel) -> bool {
+    use Rel::{Expand, Filter, Project, Scan, Union, Values};
+    !matches!(rel, Scan(_) | Values { .. } | Filter { .. } | Project { .. } | Union { .. } | Expand { .. })
+}
+
+impl Dataflow {
+    /// `query` is optimised and has its parameters bound. It goes on from whatever the same query left in `space`.
+    pub fn new(query: &Query, options: ContinuousOptions, context: &Context, space: Space) -> Result<Self> {
+        let mut rel = query.rel.clone();
+        identify_rows(&mut rel, &mut query.ids.clone());
+        let times = query.columns.iter().enumerate().filter(|(_, column)| column.ty.is_timestamp());
+        let times = times.filter_map(|(at, &column)| Some((at, trace(&rel, column, context)?)));
+        let times: Vec<_> = times.filter(|(_, origins)| !origins.is_empty()).collect();
+        let watched = times.iter().flat_map(|(_, origins)| origins).map(|(column, _)| *column).collect();
+        let is_stateless = !rel.any(keeps_state);
+        let mut builder =
+            Builder { options, context, space: space.child(0), watched, is_stateless, nodes: 0, uses_clock: false };
+        Ok(Self {
+            root: builder.build(&rel)?,
+            output: Selection::new(&rel.columns(), &query.columns)?,
+            times,
+            is_append_only: properties::append_only(&rel, options),
+            stateless_scans: is_stateless
+                .then(|| rel.scans().into_iter().filter(|scan| !scan.append_only).cloned().collect()),
+            uses_clock: builder.uses_clock,
+            context: context.clone(),
+            failures: Failures::new(&space.child(1))?,
+            summary: Stored::open(space.child(2))?,
+            net_space: space.child(3),
+        })
+    }
+
+    /// Takes one epoch. `out` gets its net effect on the result, in bounded chunks, all retractions first.
+    pub fn step(&mut self, input: &mut dyn Input, out: &mut dyn FnMut(Delta) -> Result<()>) -> Result<StepReport> {
+        let input = &*input;
+        let mut net = self.may_retract(input)?.then(|| Net::new(&self.output.types, &self.net_space));
+        let mut step = Step {
+            input,
+            tick: Tick { now: input.time(), downtime: input.downtime(), is_first: input.is_first() },
+            context: &self.context,
+            failures: &mut self.failures,
+            report: StepReport::default(),
+            observations: Vec::new(),
+        };
+        self.root.run(&mut step, &mut |_, delta| match (self.output.project(delta)?, &mut net) {
+            (delta, Some(net)) => net.push(delta),
+            (delta, None) => out(delta),
+        })?;
+        net.map_or(Ok(()), |net| net.finish(&|| input.check(), out))?;
+        self.summary.note(&step, &self.times);
+        Ok(step.report)
+    }
+
+    fn may_retract(&self, input: &dyn Input) -> Result<bool> {
+        let Some(scans) = &self.stateless_scans else { return Ok(!self.is_append_only) };
+        for scan in scans.iter().filter(|_| !input.is_first()) {
+            for delta in input.changes(scan)? {
+                if has_retractions(&delta?) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether it never retracts a row.
+    pub fn is_append_only(&self) -> bool {
+        self.is_append_only
+    }
+
+    /// The progress of the result's columns that are bounds of windows, by position.
+    pub fn frontiers(&self) -> Vec<(usize, Frontier)> {
+        self.summary.frontiers.clone()
+    }
+
+    /// The positions of the result's columns whose newest time the server stamped.
+    pub fn stamped_columns(&self) -> Vec<usize> {
+        self.summary.stamped.clone()
+    }
+
+    /// The lowest of its operators' watermarks.
+    pub fn watermark(&self) -> Option<Micros> {
+        self.root.least(|operator| operator.watermark())
+    }
+
+    /// The clock time at which a step with no changes may emit or free something.
+    pub fn next_deadline(&self) -> Option<Micros> {
+        self.root.least(|operator| operator.deadline())
+    }
+
+    /// Whether a step with no changes can do anything: move a watermark or a sliding filter, or pass a frontier on.
+    pub fn uses_clock(&self) -> bool {
+        self.uses_clock || !self.summary.frontiers.is_empty()
+    }
+
+    pub fn late_count(&self) -> u64 {
+        self.summary.late_count
+    }
+
+    /// The latest few.
+    pub fn late_rows(&self) -> Vec<LateRow> {
+        self.summary.late_rows.clone()
+    }
+
+    /// How many rows are failing now.
+    pub fn error_count(&self) -> u64 {
+        self.failures.count()
+    }
+
+    /// Failing rows, each with its error and its number of copies.
+    pub fn errors(&mut self, limit: usize) -> Result<Vec<(Error, String, i64)>> {
+        self.failures.list(limit)
+    }
+
+    /// Writes all state to its space.
+    pub fn flush(&mut self) -> Result<()> {
+        self.root.flush()?;
+        self.failures.flush()?;
+        self.summary.flush()
+    }
+
+    /// Empties its caches into its space. Only [`flush`](Self::flush) leaves the space whole.
+    pub fn evict(&mut self) -> Result<()> {
+        self.root.evict()?;
+        self.failures.evict()
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.root.cached_bytes() + self.failures.cached_bytes()
+    }
+
+    /// A line for each operator. With `analyze`, what each has done since the dataflow was opened.
+    pub fn explain(&self, analyze: bool) -> Vec<String> {
+        let mut lines = Vec::new();
+        self.root.explain(0, analyze, &mut lines);
+        lines
+    }
+}
+
+impl Summary {
+    fn note(&mut self, step: &Step<'_>, times: &[(usize, Vec<Origin>)]) {
+        self.late_count += step.report.late_count;
+        self.late_rows.extend_from_slice(&step.report.late);
+        self.late_rows.drain(..self.late_rows.len().saturating_sub(LATE_SAMPLE));
+        self.frontiers.clear();
+        self.stamped.clear();
+        for (at, origins) in times {
+            let frontiers = origins.iter().map(|&(column, by)| Some(step.observation(column).frontier?.shifted(by)));
+            let met = frontiers.reduce(|a, b| Some(a?.meet(b?))).flatten();
+            self.frontiers.extend(met.map(|frontier| (*at, frontier)));
+            if origins.iter().all(|&(column, by)| by == 0 && step.observation(column).is_stamped) {
+                self.stamped.push(*at);
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What a dataflow is given in a step, and what it reports. It knows nothing else of the world.
+
+use freshet_planner::plan::Scan;
+use freshet_types::{Delta, Micros, Oid, Result};
+use freshet_window::Frontier;
+use serde::{Deserialize, Serialize};
+
+/// One epoch, as a dataflow sees it. Replay must give the same answers, except from `check` and `must_evict`.
+pub trait Input {
+    /// The epoch's clock. It never goes back.
+    fn time(&self) -> Micros;
+
+    /// Whether the changes are the rows that already exist, which are never late. True for exactly one step.
+    fn is_first(&self) -> bool;
+
+    /// Not zero in the first step after a restart. It does not count as idle time.
+    fn downtime(&self) -> Micros;
+
+    /// The changes to `scan.columns`, leaving out `ProcTime`, which the dataflow fills. It may be asked twice, and may
+    /// be cut into chunks anywhere. No row is retracted before it was added.
+    fn changes(&self, scan: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>>;
+
+    fn clock(&self, relation: Oid) -> SourceClock;
+
+    /// Fails if the step should be abandoned.
+    fn check(&self) -> Result<()>;
+
+    /// Whether caches are over budget. Asked between chunks.
+    fn must_evict(&self) -> bool;
+}
+
+/// What moves a stream's time, other than its rows.
+#[derive(Clone, Debug)]
+pub struct SourceClock {
+    /// The slots whose newest time, as of this step, the server stamped.
+    pub stamped: Vec<usize>,
+    /// The earliest `now()` of an open writer.
+    pub hold: Option<Micros>,
+    pub advanced_to: Option<Micros>,
+    pub max_future: Micros,
+    /// For a derived stream, by slot: what [`Dataflow::frontiers`](crate::Dataflow::frontiers) gave.
+    pub frontiers: Vec<(usize, Frontier)>,
+}
+
+impl Default for SourceClock {
+    fn default() -> Self {
+        Self { stamped: Vec::new(), hold: None, advanced_to: None, max_future: 600_000_000, frontiers: Vec::new() }
+    }
+}
+
+/// A change that came for a freed window, or that has no finite time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LateRow {
+    pub event_time: Option<Micros>,
+    pub watermark: Option<Micros>,
+    /// The columns that the window reads.
+    pub data: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StepReport {
+    /// A sample.
+    pub late: Vec<LateRow>,
+    pub late_count: u64,
+}

@@ -1,0 +1,330 @@
+//! Joins whose sides are both live.
+//!
+//! Each side keeps one counted entry for each distinct row, under its key. A step takes the right side's changes
+//! against the left's old rows, then the left's against the right's new ones, which together is the join's change.
+//!
+//! Outer, semi, anti and mark joins must also know which rows have a match. With only equalities that is a fact about
+//! the key, so the other side keeps a total for each key and no rows are read until it passes through zero. With any
+//! other condition each entry counts its own matches.
+
+mod band;
+mod expiry;
+mod lookup;
+mod pairs;
+
+use arrow::array::Array;
+use arrow::buffer::{NullBuffer, ScalarBuffer};
+pub use band::Band;
+pub use expiry::Expiry;
+use freshet_types::key::Packed;
+use freshet_types::state::{Space, Table};
+use freshet_types::{Delta, Micros, Result};
+use freshet_window::is_finite;
+pub use lookup::LookupJoin;
+pub use pairs::Shape;
+use pairs::{Keyed, LEFT, Pairs, RIGHT};
+
+use crate::operator::{Node, Operator, Sink, Step};
+use crate::rows::{RowBuffer, cluster, encode, integers, pick};
+use crate::state::{Cursor, Reader, Then, add_held, caches, damaged, join, sortable};
+
+struct Side {
+    /// Keyed by the band's time, if there is a band, and the row. The payload is its number of matches, if counted.
+    rows: Table,
+    totals: Option<Table>,
+}
+
+caches!(Side: rows, totals);
+
+pub struct Join {
+    shape: Shape,
+    sides: [Side; 2],
+    /// With the position of its column in each side.
+    band: Option<(Band, [usize; 2])>,
+    expiry: Option<Expiry>,
+    buffer: Vec<u8>,
+}
+
+caches!(Join: sides, expiry);
+
+/// A chunk that is being joined.
+struct Chunk {
+    side: usize,
+    keyed: Keyed,
+    rows: Packed,
+    times: Option<ScalarBuffer<i64>>,
+    /// How many rows of the other side each row matches. Where only that there are some matters, it may be short.
+    matches: Vec<i64>,
+}
+
+impl Chunk {
+    #[inline]
+    fn entry<'a>(&'a self, row: usize, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        match &self.times {
+            Some(times) => join(buffer, &[&sortable(times[row]), self.rows.get(row)]),
+            None => self.rows.get(row),
+        }
+    }
+
+    /// Whether the row is neither without effect nor unable to match.
+    #[inline]
+    fn is_live(&self, row: usize) -> bool {
+        self.keyed.can_match(row) && self.keyed.delta.weight(row) != 0
+    }
+}
+
+/// Stored rows whose having a match has changed.
+struct Flips {
+    side: usize,
+    rows: RowBuffer,
+    are_matched: Vec<bool>,
+}
+
+impl Flips {
+    fn push(&mut self, shape: &Shape, row: &[u8], count: i64, is_matched: bool) -> Result<()> {
+        for (is_matched, weight) in [(!is_matched, -count), (is_matched, count)] {
+            if shape.shows(self.side, is_matched) {
+                self.rows.push(row, weight)?;
+                self.are_matched.push(is_matched);
+            }
+        }
+        Ok(())
+    }
+
+    fn drain(&mut self, shape: &Shape, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        self.rows.drain(|rows| out(step, shape.alone(self.side, rows, std::mem::take(&mut self.are_matched))?))
+    }
+}
+
+impl Join {
+    pub fn new(shape: Shape, band: Option<(Band, [usize; 2])>, expiry: Option<Expiry>, space: &Space) -> Self {
+        // Totals cannot tell which rows have been freed.
+        let has_totals = shape.condition.is_none() && expiry.is_none();
+        let side = |side: usize| Side {
+            rows: Table::new(space.child(side as u16)),
+            totals: (has_totals && shape.tracks(1 - side)).then(|| Table::new(space.child(2 + side as u16))),
+        };
+        Self { sides: [side(LEFT), side(RIGHT)], shape, band, expiry, buffer: Vec::new() }
+    }
+
+    fn counts_matches(&self, side: usize) -> bool {
+        self.shape.tracks(side) && self.sides[1 - side].totals.is_none()
+    }
+
+    /// Whether the other side ever reads the rows of `side`.
+    fn is_probed(&self, side: usize) -> bool {
+        self.shape.shows_pairs() || self.counts_matches(LEFT) || self.counts_matches(RIGHT) || self.shape.tracks(side)
+    }
+
+    fn time_bytes(&self) -> usize {
+        if self.band.is_some() { 8 } else { 0 }
+    }
+
+    fn flips(&self, side: usize) -> Flips {
+        Flips { side, rows: RowBuffer::new(&self.shape.types[side]), are_matched: Vec::new() }
+    }
+
+    fn take(&mut self, step: &mut Step<'_>, side: usize, mut delta: Delta, out: &mut Sink<'_>) -> Result<()> {
+        if let Some(expiry) = &mut self.expiry {
+            delta = expiry.admit(step, side, &self.shape.types[side], delta)?;
+        }
+        let Some(mut keyed) = self.shape.keyed(step, side, delta)? else { return Ok(()) };
+        let time = self.band.map(|(_, positions)| keyed.delta.batch.column(positions[side]).clone());
+        keyed.matchable = NullBuffer::union(keyed.matchable.as_ref(), time.as_ref().and_then(|time| time.nulls()));
+        let rows = if self.is_probed(side) { encode(&keyed.delta) } else { Packed::default() };
+        let (times, matches) = (time.as_ref().map(integers).transpose()?, vec![0; keyed.delta.len()]);
+        let mut chunk = Chunk { side, keyed, rows, times, matches };
+        if self.is_probed(side) {
+            self.store(&mut chunk)?;
+        }
+        if self.sides[side].totals.is_some() || self.sides[1 - side].totals.is_some() {
+            self.total(step, &mut chunk, out)?;
+        }
+        if self.shape.shows_pairs() || self.counts_matches(LEFT) {
+            self.probe(step, &mut chunk, out)?;
+        }
+        if self.shape.tracks(side) {
+            self.show_alone(step, &chunk, out)?;
+        }
+        step.pause(self)
+    }
+
+    /// Adds the chunk to its side. A retraction of more than is there is cut down to that.
+    fn store(&mut self, chunk: &mut Chunk) -> Result<()> {
+        let no_matches = sortable(0);
+        let payload = if self.counts_matches(chunk.side) { &no_matches[..] } else { &[] };
+        let (delta, mut cut) = (&chunk.keyed.delta, None);
+        for row in (0..delta.len()).filter(|&row| chunk.keyed.can_match(row)) {
+            let (key, entry) = (chunk.keyed.keys.get(row), chunk.entry(row, &mut self.buffer));
+            let (applied, _) = add_held(&mut self.sides[chunk.side].rows, key, entry, delta.weight(row), payload)?;
+            if applied != delta.weight(row) {
+                cut.get_or_insert_with(|| (0..delta.len()).map(|row| delta.weight(row)).collect::<Vec<_>>())[row] =
+                    applied;
+            }
+            if let (Some(expiry), Some(times)) = (&mut self.expiry, &chunk.times) {
+                expiry.schedule(chunk.side, times[row], key);
+            }
+        }
+        if let Some(weights) = cut {
+            chunk.keyed.delta.weights = Some(weights.into());
+        }
+        Ok(())
+    }
+
+    /// Keeps and reads the totals of the chunk's keys.
+    fn total(&mut self, step: &mut Step<'_>, chunk: &mut Chunk, out: &mut Sink<'_>) -> Result<()> {
+        let (side, skipped, mut flips) = (chunk.side, self.time_bytes(), self.flips(1 - chunk.side));
+        let (order, ranges) = cluster(&chunk.keyed.keys);
+        for range in ranges {
+            let rows = order[range].iter().map(|&row| row as usize).filter(|&row| chunk.keyed.can_match(row));
+            let Some(key) = rows.clone().next().map(|row| chunk.keyed.keys.get(row)) else { continue };
+            if let Some(totals) = &mut self.sides[1 - side].totals
+                && totals.get(key, &[])?.is_some()
+            {
+                rows.clone().for_each(|row| chunk.matches[row] = 1);
+            }
+            let Some(totals) = &mut self.sides[side].totals else { continue };
+            let (applied, total) =
+                add_held(totals, key, &[], rows.map(|row| chunk.keyed.delta.weight(row)).sum(), &[])?;
+            if (total == 0) == (total == applied) {
+                continue;
+            }
+            let mut cursor = Cursor::at(&[]);
+            while cursor.scan(&mut self.sides[1 - side].rows, key, |entry, value| {
+                flips.push(
+                    &self.shape,
+                    entry.get(skipped..).ok_or_else(damaged)?,
+                    Table::counted(value)?.0,
+                    total > 0,
+                )?;
+                Ok(Then::pause_if(flips.rows.is_full()))
+            })? {
+                flips.drain(&self.shape, step, out)?;
+                step.pause(self)?;
+            }
+        }
+        flips.drain(&self.shape, step, out)
+    }
+
+    /// Pairs each row with the other side's rows that have its key and are in its band.
+    fn probe(&mut self, step: &mut Step<'_>, chunk: &mut Chunk, out: &mut Sink<'_>) -> Result<()> {
+        let (other, skipped) = (1 - chunk.side, self.time_bytes());
+        let (mut pairs, mut entries) = (Pairs::new(&self.shape.types[other], &chunk.keyed.delta), Packed::default());
+        let (least, most) = self.band.map_or((None, None), |(band, _)| band.partners(chunk.side));
+        let is_counted = self.counts_matches(other);
+        for row in 0..chunk.matches.len() {
+            if !chunk.is_live(row) {
+                continue;
+            }
+            let time = chunk.times.as_ref().map(|times| times[row]).filter(|&time| is_finite(time));
+            let [from, to] = [least, most].map(|by| time.zip(by).map(|(time, by)| sortable(time.saturating_add(by))));
+            let mut cursor = Cursor::at(from.as_ref().map_or(&[], |from| from));
+            while cursor.scan(&mut self.sides[other].rows, chunk.keyed.keys.get(row), |entry, value| {
+                let (time, bytes) = entry.split_at_checked(skipped).ok_or_else(damaged)?;
+                if to.is_some_and(|to| *time > to[..]) {
+                    return Ok(Then::Stop);
+                }
+                if is_counted {
+                    entries.push(entry);
+                }
+                pairs.push(row, bytes, Table::counted(value)?.0)?;
+                Ok(Then::pause_if(pairs.others.is_full()))
+            })? {
+                self.match_pairs(step, chunk, &mut pairs, &std::mem::take(&mut entries), out)?;
+                step.pause(self)?;
+            }
+        }
+        if pairs.own.is_empty() { Ok(()) } else { self.match_pairs(step, chunk, &mut pairs, &entries, out) }
+    }
+
+    /// Emits the pairs that match, and counts them. `entries` are the other side's, if those count their matches.
+    fn match_pairs(
+        &mut self,
+        step: &mut Step<'_>,
+        chunk: &mut Chunk,
+        pairs: &mut Pairs,
+        entries: &Packed,
+        out: &mut Sink<'_>,
+    ) -> Result<()> {
+        let (other, tested) = (1 - chunk.side, self.shape.test(step, chunk.side, &chunk.keyed.delta, pairs)?);
+        if self.counts_matches(chunk.side) {
+            tested
+                .matches()
+                .for_each(|pair| chunk.matches[tested.own.value(pair) as usize] += tested.others.weight(pair));
+        }
+        if self.counts_matches(other) {
+            let (mut flips, skipped) = (self.flips(other), self.time_bytes());
+            for pair in tested.matches() {
+                let (row, entry) = (tested.own.value(pair) as usize, entries.get(pair));
+                let weight = chunk.keyed.delta.weight(row);
+                let before =
+                    set_matches(&mut self.sides[other].rows, chunk.keyed.keys.get(row), entry, |old| old + weight)?;
+                if let Some(before) = before.filter(|before| (*before > 0) != (before + weight > 0)) {
+                    flips.push(&self.shape, &entry[skipped..], tested.others.weight(pair), before <= 0)?;
+                }
+            }
+            flips.drain(&self.shape, step, out)?;
+        }
+        if self.shape.shows_pairs() { out(step, tested.into_matches()?) } else { Ok(()) }
+    }
+
+    /// Emits the chunk's rows that are in the result on their own.
+    fn show_alone(&mut self, step: &mut Step<'_>, chunk: &Chunk, out: &mut Sink<'_>) -> Result<()> {
+        let (side, delta) = (chunk.side, &chunk.keyed.delta);
+        if self.counts_matches(side) {
+            for (row, &matches) in chunk.matches.iter().enumerate() {
+                if matches > 0 && delta.weight(row) > 0 {
+                    let entry = chunk.entry(row, &mut self.buffer);
+                    set_matches(&mut self.sides[side].rows, chunk.keyed.keys.get(row), entry, |_| matches)?;
+                }
+            }
+        }
+        let is_shown =
+            |&row: &u32| delta.weight(row as usize) != 0 && self.shape.shows(side, chunk.matches[row as usize] > 0);
+        let rows: Vec<_> = (0..delta.len() as u32).filter(is_shown).collect();
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let are_matched = rows.iter().map(|&row| chunk.matches[row as usize] > 0).collect();
+        out(step, self.shape.alone(side, pick(delta, &rows)?, are_matched)?)
+    }
+}
+
+/// Changes the number of matches of an entry, if there is one, and gives the old number.
+fn set_matches(rows: &mut Table, key: &[u8], entry: &[u8], change: impl Fn(i64) -> i64) -> Result<Option<i64>> {
+    let Some(value) = rows.get(key, entry)? else { return Ok(None) };
+    let (count, payload) = Table::counted(value)?;
+    let before = Reader(payload).number()?;
+    rows.put(key, entry, [count.to_le_bytes(), sortable(change(before))].as_flattened());
+    Ok(Some(before))
+}
+
+impl Operator for Join {
+    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        for side in [RIGHT, LEFT] {
+            inputs[side].run(step, &mut |step, delta| self.take(step, side, delta, out))?;
+        }
+        let [left, right] = &mut self.sides;
+        self.expiry.as_mut().map_or(Ok(()), |expiry| expiry.advance(step, [&mut left.rows, &mut right.rows]))
+    }
+
+    fn describe(&self) -> String {
+        let (name, state) = match (&self.expiry, self.band) {
+            (Some(_), Some((band, _))) if band.is_closed() => {
+                ("Interval Join", "recent rows, bounded by the watermark")
+            }
+            (Some(_), _) => ("Interval Join", "recent rows of one side and all of the other, unbounded"),
+            (None, Some(_)) => ("Interval Join", "the rows of both sides, unbounded"),
+            (None, None) => ("Join", "the rows of both sides, unbounded"),
+        };
+        format!("{name}: {}  [state: {state}]", self.shape.name())
+    }
+
+    fn deadline(&self) -> Option<Micros> {
+        self.expiry.as_ref()?.deadline()
+    }
+
+    fn watermark(&self) -> Option<Micros> {
+        Some(self.expiry.as_ref()?.watermark()).filter(|&watermark| watermark != Micros::MIN)
+    }
+}

@@ -1,0 +1,32 @@
+//! Incremental operators: changes to a query's inputs in, changes to its result out.
+//!
+//! A [`Dataflow`] is a tree of operators made from a plan. It is synchronous and deterministic: the same steps give the
+//! same changes in the same order, whatever was cached, evicted or reopened between them, so replaying the log gives a
+//! derived stream the same offsets. The work of a step follows the size of its changes, and a step may exceed memory.
+//!
+//! Start with `dataflow.rs` and `operator.rs`. Each other module is one operator, or something that several share.
+
+mod aggregate;
+mod build;
+mod dataflow;
+mod failures;
+mod input;
+mod join;
+mod net;
+mod operator;
+mod outcome;
+mod over;
+mod progress;
+mod rows;
+mod sliding_filter;
+mod source;
+mod state;
+mod stateless;
+#[cfg(test)]
+mod tests;
+mod top_n;
+mod window;
+
+pub use dataflow::Dataflow;
+pub use freshet_window::Frontier;
+pub use input::{Input, LateRow, SourceClock, StepReport};

@@ -1,0 +1,159 @@
+//! Between columns and the byte strings that state is made of.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray, UInt32Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{DataType, Date32Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType};
+use freshet_planner::plan::{Column, SortKey};
+use freshet_types::key::{self, Order, Packed};
+use freshet_types::row::{self, Decoder};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Error, Micros, Result, Type, batch_of};
+
+use crate::state::KeyIndex;
+
+pub fn types_of(columns: &[Column]) -> Vec<Type> {
+    columns.iter().map(|column| column.ty).collect()
+}
+
+pub fn position(input: &[Column], column: Column) -> Result<usize> {
+    let found = input.iter().position(|other| other.id == column.id);
+    found.ok_or_else(|| Error::internal(format_args!("the plan has no column {}", column.id.0)))
+}
+
+/// Some columns of an operator's input, with an order for each.
+#[derive(Clone, Default)]
+pub struct Selection {
+    positions: Vec<usize>,
+    pub types: Vec<Type>,
+    pub orders: Vec<Order>,
+}
+
+impl Selection {
+    pub fn new(input: &[Column], columns: &[Column]) -> Result<Self> {
+        let positions = columns.iter().map(|&column| position(input, column)).collect::<Result<_>>()?;
+        Ok(Self { positions, types: types_of(columns), orders: vec![Order::default(); columns.len()] })
+    }
+
+    pub fn sorted(input: &[Column], keys: &[SortKey]) -> Result<Self> {
+        let columns: Vec<_> = keys.iter().map(|key| key.column).collect();
+        let orders = keys.iter().map(|key| Order { descending: key.descending, nulls_first: key.nulls_first });
+        Ok(Self { orders: orders.collect(), ..Self::new(input, &columns)? })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    pub fn arrays(&self, batch: &RecordBatch) -> Vec<ArrayRef> {
+        self.positions.iter().map(|&position| batch.column(position).clone()).collect()
+    }
+
+    pub fn project(&self, delta: Delta) -> Result<Delta> {
+        if self.positions.iter().copied().eq(0..delta.batch.num_columns()) {
+            return Ok(delta);
+        }
+        Ok(Delta { batch: batch_of(self.arrays(&delta.batch), delta.len())?, weights: delta.weights })
+    }
+
+    pub fn keys(&self, batch: &RecordBatch) -> Result<Packed> {
+        key::encode(&self.types, &self.arrays(batch), Some(&self.orders), batch.num_rows())
+    }
+
+    /// The values in `rows`, encoded.
+    pub fn values(&self, batch: &RecordBatch, rows: Vec<u32>) -> Result<Packed> {
+        let rows = UInt32Array::from(rows);
+        Ok(row::encode(&arrow::compute::take_arrays(&self.arrays(batch), &rows, None)?, rows.len()))
+    }
+}
+
+pub fn encode(delta: &Delta) -> Packed {
+    row::encode(delta.batch.columns(), delta.len())
+}
+
+/// `delta` with `rows` only, in that order.
+pub fn pick(delta: &Delta, rows: &[u32]) -> Result<Delta> {
+    if rows.iter().copied().eq(0..delta.len() as u32) { Ok(delta.clone()) } else { delta.take(&rows.to_vec().into()) }
+}
+
+pub fn has_retractions(delta: &Delta) -> bool {
+    delta.weights.as_ref().is_some_and(|weights| weights.iter().any(|&weight| weight < 0))
+}
+
+/// The values of a column of integers, dates or timestamps. Those of NULLs mean nothing.
+pub fn integers(array: &ArrayRef) -> Result<ScalarBuffer<i64>> {
+    Ok(match array.data_type() {
+        DataType::Timestamp(..) => array.as_primitive::<TimestampMicrosecondType>().values().clone(),
+        DataType::Int64 => array.as_primitive::<Int64Type>().values().clone(),
+        DataType::Int32 => array.as_primitive::<Int32Type>().values().iter().map(|&n| i64::from(n)).collect(),
+        DataType::Int16 => array.as_primitive::<Int16Type>().values().iter().map(|&n| i64::from(n)).collect(),
+        DataType::Date32 => array.as_primitive::<Date32Type>().values().iter().map(|&n| i64::from(n)).collect(),
+        other => return Err(Error::internal(format_args!("{other} is not a time or an integer"))),
+    })
+}
+
+pub fn timestamps(times: Vec<Micros>) -> ArrayRef {
+    Arc::new(TimestampMicrosecondArray::from(times))
+}
+
+/// The numbers of a chunk's rows with equal keys side by side, and the range of each key. Both keep the chunk's order.
+pub fn cluster(keys: &Packed) -> (Vec<u32>, Vec<Range<usize>>) {
+    let (mut index, mut ranges) = (KeyIndex::default(), Vec::<Range<usize>>::new());
+    let numbers = index.intern_all(keys, |_, _| ranges.push(0..0));
+    numbers.iter().for_each(|&number| ranges[number as usize].end += 1);
+    let mut start = 0;
+    for range in &mut ranges {
+        start += std::mem::replace(range, start..start).end;
+    }
+    let mut rows = vec![0; keys.len()];
+    for (row, &number) in numbers.iter().enumerate() {
+        rows[ranges[number as usize].end] = row as u32;
+        ranges[number as usize].end += 1;
+    }
+    (rows, ranges)
+}
+
+/// Gathers encoded rows into a chunk.
+pub struct RowBuffer {
+    decoder: Decoder,
+    weights: Vec<i64>,
+    bytes: usize,
+}
+
+impl RowBuffer {
+    pub fn new(types: &[Type]) -> Self {
+        Self { decoder: Decoder::new(types), weights: Vec::new(), bytes: 0 }
+    }
+
+    #[inline]
+    pub fn push(&mut self, row: &[u8], weight: i64) -> Result<()> {
+        self.weights.push(weight);
+        self.bytes += row.len();
+        self.decoder.push(row)
+    }
+
+    /// Counts bytes that the caller will put beside the last row.
+    pub fn widen(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.weights.is_empty()
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.weights.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES
+    }
+
+    pub fn finish(&mut self) -> Result<Delta> {
+        self.bytes = 0;
+        Ok(Delta::weighted(batch_of(self.decoder.finish(), self.weights.len())?, std::mem::take(&mut self.weights)))
+    }
+
+    /// Hands on what it holds, if anything.
+    pub fn drain(&mut self, out: impl FnOnce(Delta) -> Result<()>) -> Result<()> {
+        if self.is_empty() { Ok(()) } else { out(self.finish()?) }
+    }
+}

@@ -1,0 +1,165 @@
+//! The leaves of a dataflow: they read a relation's changes, stamp `proc_time()`, and watch time columns.
+
+use std::ops::Bound;
+
+use arrow::array::{Array, AsArray};
+use arrow::compute::concat_batches;
+use arrow::datatypes::DataType;
+use freshet_planner::plan::{Column, ColumnId, Scan, ScanColumn};
+use freshet_types::state::{Direction, Space, Table};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Result, Type, batch_of};
+use freshet_window::Observation;
+
+use crate::operator::{Node, Operator, Sink, Step};
+use crate::progress::observe;
+use crate::rows::{encode, pick, timestamps};
+use crate::state::{Reader, caches, sortable};
+
+pub struct Source {
+    scan: Scan,
+    /// The positions of the columns whose progress some operator needs.
+    watched: Vec<usize>,
+    has_proc_time: bool,
+    /// For each row, how many copies were taken in at each time, so that a retraction gets the time that its row got.
+    proc_times: Option<Table>,
+    /// Whether what operators above emit depends on where chunks end.
+    must_recut: bool,
+}
+
+caches!(Source: proc_times);
+
+impl Source {
+    pub fn new(scan: &Scan, watched: &[ColumnId], must_recut: bool, space: Space) -> Self {
+        let has_proc_time = scan.columns.iter().any(|(_, source)| *source == ScanColumn::ProcTime);
+        Self {
+            watched: (0..scan.columns.len()).filter(|&at| watched.contains(&scan.columns[at].0.id)).collect(),
+            proc_times: (has_proc_time && !scan.append_only).then(|| Table::new(space)),
+            scan: scan.clone(),
+            has_proc_time,
+            must_recut,
+        }
+    }
+
+    fn stamp(&mut self, delta: Delta, now: Micros) -> Result<Delta> {
+        let (delta, times) = match &mut self.proc_times {
+            Some(table) => remember(table, &delta, now)?,
+            None => (delta.clone(), vec![now; delta.len()]),
+        };
+        let (times, mut columns) = (timestamps(times), delta.batch.columns().to_vec());
+        for (at, _) in self.scan.columns.iter().enumerate().filter(|(_, (_, source))| *source == ScanColumn::ProcTime) {
+            columns.insert(at, times.clone());
+        }
+        Ok(Delta { batch: batch_of(columns, delta.len())?, weights: delta.weights })
+    }
+}
+
+fn remember(table: &mut Table, delta: &Delta, now: Micros) -> Result<(Delta, Vec<Micros>)> {
+    let (mut rows, mut weights, mut times) = (Vec::new(), Vec::new(), Vec::new());
+    for (row, bytes) in encode(delta).iter().enumerate() {
+        let mut left = delta.weight(row);
+        while left != 0 {
+            let mut taken = (left > 0).then_some((now, left));
+            if left < 0 {
+                table.scan(bytes, Bound::Unbounded, Direction::Forward, |key, value| {
+                    taken = Some((Reader(key).number()?, left.max(-Table::counted(value)?.0)));
+                    Ok(false)
+                })?;
+            }
+            let Some((time, weight)) = taken else { break };
+            table.add(bytes, &sortable(time), weight, &[])?;
+            rows.push(row as u32);
+            weights.push(weight);
+            times.push(time);
+            left -= weight;
+        }
+    }
+    Ok((Delta::weighted(pick(delta, &rows)?.batch, weights), times))
+}
+
+impl Operator for Source {
+    fn step(&mut self, _: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        let clock = if self.watched.is_empty() { Default::default() } else { step.input.clock(self.scan.relation) };
+        let start = |&at: &usize| {
+            let (column, source): (Column, _) = self.scan.columns[at];
+            let slot = if let ScanColumn::Slot(slot) = source { Some(slot) } else { None };
+            let offset = || Micros::from(step.context.zone.offset_at(step.tick.now)) * 1_000_000;
+            let seen = Observation {
+                is_stamped: slot.is_none_or(|slot| clock.stamped.contains(&slot)),
+                zone_offset: (column.ty == Type::TIMESTAMP).then(offset),
+                hold: clock.hold,
+                advanced_to: clock.advanced_to,
+                frontier: clock.frontiers.iter().find(|(other, _)| Some(*other) == slot).map(|(_, frontier)| *frontier),
+                ..Observation::default()
+            };
+            (at, column, seen)
+        };
+        let mut watched: Vec<_> = self.watched.iter().map(start).collect();
+        let input = step.input;
+        let mut chunks = Chunks { changes: input.changes(&self.scan)?, rest: None, must_recut: self.must_recut };
+        while let Some(mut delta) = chunks.next()? {
+            if self.has_proc_time {
+                delta = self.stamp(delta, step.tick.now)?;
+            }
+            for (at, column, seen) in &mut watched {
+                observe(seen, &delta, *at, column.ty, step.tick.now.saturating_add(clock.max_future))?;
+            }
+            out(step, delta)?;
+            step.pause(self)?;
+        }
+        step.observations.extend(watched.into_iter().map(|(_, column, seen)| (column.id, seen)));
+        Ok(())
+    }
+
+    fn describe(&self) -> String {
+        let kind = if self.scan.append_only { " (append only)" } else { "" };
+        let state = if self.proc_times.is_some() { "state: each row's proc_time(), unbounded" } else { "no state" };
+        format!("Scan on {}{kind}  [{state}]", self.scan.name)
+    }
+}
+
+/// Cuts changes at places that depend only on the rows, so that replay makes the same chunks from any layout.
+struct Chunks<'a> {
+    changes: Box<dyn Iterator<Item = Result<Delta>> + 'a>,
+    rest: Option<Delta>,
+    must_recut: bool,
+}
+
+/// About how many bytes the values of varying length take in the first `rows` rows.
+pub fn width(delta: &Delta, rows: usize) -> usize {
+    let span = |offsets: &[i32]| (offsets[rows] - offsets[0]) as usize;
+    let column = |array: &dyn Array| match array.data_type() {
+        DataType::Utf8 => span(array.as_string::<i32>().value_offsets()),
+        DataType::Binary => span(array.as_binary::<i32>().value_offsets()),
+        DataType::List(_) => 16 * span(array.as_list::<i32>().value_offsets()),
+        _ => 0,
+    };
+    delta.batch.columns().iter().map(|array| column(array.as_ref())).sum()
+}
+
+impl Chunks<'_> {
+    fn next(&mut self) -> Result<Option<Delta>> {
+        if !self.must_recut {
+            return self.changes.next().transpose();
+        }
+        let (mut parts, mut rows, mut bytes) = (Vec::<Delta>::new(), 0, 0);
+        while rows < BATCH_ROWS && bytes < BATCH_BYTES {
+            let Some(delta) = self.rest.take().map(Ok).or_else(|| self.changes.next()).transpose()? else {
+                self.changes = Box::new(std::iter::empty());
+                break;
+            };
+            let mut taken = delta.len().min(BATCH_ROWS - rows);
+            if bytes + width(&delta, taken) >= BATCH_BYTES {
+                taken = (1..taken).find(|&rows| bytes + width(&delta, rows) >= BATCH_BYTES).unwrap_or(taken);
+            }
+            (rows, bytes) = (rows + taken, bytes + width(&delta, taken));
+            self.rest = (taken < delta.len()).then(|| delta.slice(taken, delta.len() - taken));
+            parts.push(if taken < delta.len() { delta.slice(0, taken) } else { delta });
+        }
+        if parts.len() <= 1 {
+            return Ok(parts.pop());
+        }
+        let batch = concat_batches(parts[0].batch.schema_ref(), parts.iter().map(|part| &part.batch))?;
+        let weights = || parts.iter().flat_map(|part| (0..part.len()).map(|row| part.weight(row))).collect();
+        Ok(Some(Delta { batch, weights: parts.iter().any(|part| part.weights.is_some()).then(weights) }))
+    }
+}

@@ -1,0 +1,155 @@
+//! The operators that keep nothing: each change in gives its changes out.
+
+use arrow::compute::take_arrays;
+use freshet_planner::eval::{self, Evaluator, Expander};
+use freshet_planner::plan::{Column, Expr};
+use freshet_types::{Context, Delta, Result, Type, Value, batch_of};
+
+use crate::failures::{self, Failures, evaluate_all, sift, survivors};
+use crate::operator::{Node, Operator, Sink, Step};
+use crate::rows::Selection;
+use crate::state::stateless;
+
+stateless!(Values, Filter, Project, Union, Expand);
+
+pub struct Values {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Expr>>,
+}
+
+fn constants(row: &[Expr], context: &Context) -> Result<Vec<Value>> {
+    row.iter().map(|expr| eval::constant(expr, &[], context)).collect()
+}
+
+impl Operator for Values {
+    fn step(&mut self, _: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        if !step.tick.is_first {
+            return Ok(());
+        }
+        let (mut columns, mut rows) = (vec![Vec::new(); self.columns.len()], 0);
+        for row in &self.rows {
+            match constants(row, step.context) {
+                Err(error) if error.state.is_caused_by_data() => {
+                    step.failures.add(&Failures::encode(&error)?, "()", 1)?
+                }
+                values => {
+                    columns.iter_mut().zip(values?).for_each(|(column, value)| column.push(value));
+                    rows += 1;
+                }
+            }
+        }
+        let arrays = self.columns.iter().zip(&columns).map(|(column, values)| Value::array_of(column.ty, values));
+        out(step, Delta::inserts(batch_of(arrays.collect::<Result<_>>()?, rows)?))
+    }
+
+    fn describe(&self) -> String {
+        "Values  [no state]".into()
+    }
+}
+
+pub struct Filter {
+    pub input: Vec<Type>,
+    pub predicate: Evaluator,
+}
+
+impl Operator for Filter {
+    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs[0].run(step, &mut |step, delta| {
+            let passes = failures::test(step, &self.input, &delta, &self.predicate)?;
+            match passes.true_count() {
+                0 => Ok(()),
+                all if all == delta.len() => out(step, delta),
+                _ => out(step, delta.filter(&passes)?),
+            }
+        })
+    }
+
+    fn describe(&self) -> String {
+        "Filter  [no state]".into()
+    }
+}
+
+pub struct Project {
+    pub input: Vec<Type>,
+    pub columns: Vec<Evaluator>,
+}
+
+impl Operator for Project {
+    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs[0].run(step, &mut |step, delta| {
+            let evaluated = survivors(step, &self.input, delta, |batch| evaluate_all(&self.columns, batch))?;
+            let Some((delta, columns)) = evaluated else { return Ok(()) };
+            out(step, Delta { batch: batch_of(columns, delta.len())?, weights: delta.weights })
+        })
+    }
+
+    fn describe(&self) -> String {
+        "Project  [no state]".into()
+    }
+}
+
+pub struct Union {
+    pub inputs: Vec<Selection>,
+}
+
+impl Operator for Union {
+    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        for (input, columns) in inputs.iter_mut().zip(&self.inputs) {
+            input.run(step, &mut |step, delta| out(step, columns.project(delta)?))?;
+        }
+        Ok(())
+    }
+
+    fn describe(&self) -> String {
+        "Union All  [no state]".into()
+    }
+}
+
+pub struct Expand {
+    pub input: Vec<Type>,
+    pub expander: Expander,
+}
+
+impl Expand {
+    fn expand(&self, step: &mut Step<'_>, mut delta: Delta, out: &mut Sink<'_>) -> Result<()> {
+        // A set may fail part of the way through, and what has been handed on cannot be taken back, so the rows are
+        // tried first. Nearly always their expansion is one chunk, which is kept.
+        let (mut only, mut chunks) = (None, 0);
+        let tried = self.expander.expand(&delta.batch).and_then(|expansion| {
+            for chunk in expansion {
+                (only, chunks) = (Some(chunk?), chunks + 1);
+                step.input.check()?;
+            }
+            Ok(())
+        });
+        let only = only.filter(|_| chunks == 1 && tried.is_ok());
+        match tried {
+            Err(error) if error.state.is_caused_by_data() => {
+                let attempt = |batch: &_| self.expander.expand(batch)?.try_for_each(|chunk| chunk.map(drop));
+                delta = delta.filter(&sift(step, &self.input, &delta, attempt)?)?;
+            }
+            tried => tried?,
+        }
+        let again = if only.is_some() || delta.is_empty() { None } else { Some(self.expander.expand(&delta.batch)?) };
+        for chunk in only.map(Ok).into_iter().chain(again.into_iter().flatten()) {
+            let chunk = chunk?;
+            let mut columns = take_arrays(delta.batch.columns(), &chunk.rows, None)?;
+            columns.extend(chunk.columns);
+            let rows = chunk.rows.values();
+            let weights = delta.weights.as_ref().map(|all| rows.iter().map(|&row| all[row as usize]).collect());
+            out(step, Delta { batch: batch_of(columns, rows.len())?, weights })?;
+            step.input.check()?;
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Expand {
+    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs[0].run(step, &mut |step, delta| self.expand(step, delta, out))
+    }
+
+    fn describe(&self) -> String {
+        "Expand  [no state]".into()
+    }
+}

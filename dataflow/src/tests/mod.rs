@@ -1,0 +1,107 @@
+//! Under random changes, what a dataflow emits adds up to what the pull engine computes from scratch; and it emits the
+//! very same when it is evicted, restarted and fed in other chunks.
+
+mod time;
+mod world;
+
+use freshet_planner::bound::ContinuousOptions;
+use freshet_planner::pull::Engine;
+use freshet_types::{Micros, Value};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use world::{Epoch, Running, SECOND, Stored, plan};
+
+const STEPS: i64 = 30;
+
+/// Changes are to rows whose times are in the six seconds from `step` on, unless `changes_any` row.
+fn random_epoch(rng: &mut StdRng, stored: &mut Stored, step: i64, append_only: bool, changes_any: bool) -> Epoch {
+    let mut epoch = Epoch { time: 1000 * SECOND, is_first: step == 0, ..Epoch::default() };
+    for (rows, changes) in stored.0.iter_mut().zip(&mut epoch.changes) {
+        let odds = if append_only { 0.0 } else { [0.0, 0.1, 0.3, 0.9][rng.random_range(0..4)] };
+        let doomed = |row: &mut world::Row| {
+            (changes_any || row[4].as_int() >= Some((step - 10) * SECOND)) && rng.random_bool(odds)
+        };
+        changes.extend(rows.extract_if(.., doomed).map(|row| (row, -1)));
+        for number in 0..[0, 1, 1, 2, if append_only { 3 } else { 9 }][rng.random_range(0..5)] {
+            let [k, g, v, f] = [4, 3, 8, 8].map(|below| rng.random_bool(0.85).then(|| rng.random_range(0..below)));
+            let (g, f) =
+                (g.map(|g: i64| ["x", "y", "zz"][g as usize]), f.map_or(Value::Null, |f| Value::Float(f as f64 / 4.0)));
+            let time: Micros = (step - 10 + rng.random_range(0..6)) * SECOND;
+            rows.push([k.into(), g.into(), v.into(), f, time.into(), (step * 100 + number).into()]);
+            changes.extend(rows.last().map(|row| (row.clone(), 1)));
+        }
+    }
+    epoch
+}
+
+async fn check(engine: &Engine, text: &str, append_only: bool, options: ContinuousOptions, seed: u64) {
+    let (mut rng, mut stored) = (StdRng::seed_from_u64(seed), Stored::default());
+    let [pulled, pushed] = [false, true].map(|is_continuous| plan(text, append_only, is_continuous).unwrap());
+    let [mut calm, mut harassed] = [(); 2].map(|()| Running::new(pushed.clone(), options));
+    let is_windowed = ["TUMBLE(", "HOP(", "SESSION("].iter().any(|clause| text.contains(clause));
+    for step in 0..=STEPS {
+        let mut epoch = random_epoch(&mut rng, &mut stored, step, append_only, !is_windowed);
+        epoch.clock.advanced_to = (step == STEPS).then_some(900 * SECOND);
+        let changes = calm.step(&mut epoch);
+        epoch.is_harsh = rng.random_bool(0.4);
+        let same = harassed.step(&mut epoch);
+        assert_eq!(changes, same, "step {step}");
+        match rng.random_range(0..6) {
+            0 => harassed.restart(),
+            1 => harassed.dataflow.flush().unwrap(),
+            _ => {}
+        }
+        if step == STEPS || (step % 2 == 0 && (options.early_results || !is_windowed)) {
+            let failing = harassed.dataflow.error_count();
+            match stored.pull(engine, &pulled).await {
+                Ok(expected) => assert_eq!((&calm.result, failing), (&expected, 0), "step {step}"),
+                Err(error) => assert!(failing > 0, "step {step}: {error}"),
+            }
+        }
+    }
+    assert_eq!(calm.dataflow.late_count(), 0);
+    if is_windowed && !text.contains("JOIN") {
+        harassed.dataflow.flush().unwrap();
+        let mut entries = 0;
+        let count = |_: &[u8], _: &[u8]| {
+            entries += 1;
+            Ok(true)
+        };
+        harassed.space.scan(&[], None, freshet_types::state::Direction::Forward, count).unwrap();
+        assert!(entries < 8, "{entries} entries are left after every window is freed");
+    }
+}
+
+/// Tries every query, so that one failure does not hide the others.
+fn check_all(queries: &'static str, variants: &[ContinuousOptions]) {
+    let directory = tempfile::tempdir().unwrap();
+    let engine = Engine::new(1 << 28, directory.path()).unwrap();
+    let mut failed = Vec::new();
+    for (seed, text) in (0..).zip(queries.lines().filter(|line| !line.starts_with("--"))) {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let run = || {
+            for (&options, append_only) in variants.iter().flat_map(|options| [(options, false), (options, true)]) {
+                runtime.block_on(check(&engine, text, append_only, options, seed));
+            }
+        };
+        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).is_err() {
+            eprintln!("in: {text}");
+            failed.push(text);
+        }
+    }
+    assert!(failed.is_empty(), "{failed:#?}");
+}
+
+#[test]
+fn changes_add_up_to_the_result() {
+    check_all(
+        include_str!("queries.sql"),
+        &[ContinuousOptions { early_results: false, join_watermark: Some(6 * SECOND) }],
+    );
+}
+
+#[test]
+fn windows_add_up_to_the_result() {
+    let variants = [false, true].map(|early_results| ContinuousOptions { early_results, join_watermark: None });
+    check_all(include_str!("windows.sql"), &variants);
+}

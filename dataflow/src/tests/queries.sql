@@ -1,0 +1,50 @@
+-- One query on each line. None has a result that depends on how ties are broken.
+SELECT k, g, v * 2 FROM a WHERE v > 0 OR g IS NULL
+SELECT k, generate_series(1, v) FROM a UNION ALL SELECT 1, 2
+-- Aggregates
+SELECT count(*), count(v), sum(v), avg(v), min(v), max(g), sum(f) FROM a
+SELECT g, count(*), min(f), max(v) FILTER (WHERE k > 1), bool_and(v > 0), bit_or(v) FROM a GROUP BY g
+SELECT k, count(DISTINCT g), sum(DISTINCT v), sum(DISTINCT f), sum(v) FILTER (WHERE g = 'x') FROM a GROUP BY k HAVING count(*) > 1
+SELECT k, string_agg(g, ',' ORDER BY g DESC), array_agg(DISTINCT v), percentile_cont(0.5) WITHIN GROUP (ORDER BY f) FROM a GROUP BY k
+SELECT k, first(v, t), last(v, t) FROM a GROUP BY k
+SELECT k, g, count(*) FROM a GROUP BY ROLLUP (k, g)
+SELECT DISTINCT k, g, v FROM a
+SELECT k FROM a EXCEPT ALL SELECT k FROM b
+-- Joins
+SELECT a.k, a.v, c.g FROM a JOIN c ON a.k = c.k
+SELECT a.k, a.v, b.v FROM a LEFT JOIN b ON a.k = b.k AND a.v < b.v
+SELECT k, a.g, b.v FROM a FULL JOIN b USING (k)
+SELECT a.v, b.v FROM a FULL JOIN b ON a.k = b.k AND a.v > b.v + 2
+SELECT x.k, x.v, y.v FROM a x JOIN a y ON x.k = y.k AND x.g = y.g
+SELECT c.g, count(b.v) FROM a JOIN b ON a.k = b.k RIGHT JOIN c ON b.g = c.g GROUP BY c.g
+SELECT a.v, b.v FROM a JOIN b ON a.v > b.v + 5
+SELECT k, v FROM a WHERE k IN (SELECT k FROM b WHERE v > 5)
+SELECT k, v FROM a WHERE v NOT IN (SELECT v FROM b WHERE k = 1)
+SELECT k, v FROM a WHERE NOT EXISTS (SELECT 1 FROM c WHERE c.k = a.k AND c.v > a.v)
+SELECT k, v IN (SELECT v FROM b), EXISTS (SELECT 1 FROM c WHERE c.v > a.v) FROM a
+SELECT k, v FROM a WHERE v > (SELECT avg(v) FROM a)
+SELECT k, (SELECT count(*) FROM b WHERE b.k = a.k) FROM a
+SELECT a.t, b.t FROM a JOIN b ON a.k = b.k AND b.t BETWEEN a.t - INTERVAL '1 second' AND a.t + INTERVAL '3 seconds'
+SELECT a.t, b.t FROM a FULL JOIN b ON a.k = b.k AND b.t > a.t AND b.t < a.t + INTERVAL '4 seconds'
+SELECT a.t, b.v FROM a LEFT JOIN b ON a.t = b.t
+-- Top-N
+SELECT DISTINCT ON (k) k, v FROM a ORDER BY k, v DESC
+SELECT v, k FROM a ORDER BY v DESC NULLS LAST, k LIMIT 3
+SELECT v FROM a ORDER BY v LIMIT 3 OFFSET 2
+SELECT v FROM a ORDER BY v OFFSET 3
+SELECT v, g FROM a ORDER BY v FETCH FIRST 3 ROWS WITH TIES
+SELECT v FROM a ORDER BY v DESC OFFSET 2 FETCH FIRST 2 ROWS WITH TIES
+SELECT * FROM (SELECT k, v, row_number() OVER (PARTITION BY k ORDER BY v DESC) AS r FROM a) t WHERE r <= 2
+SELECT * FROM (SELECT k, v, g, rank() OVER (PARTITION BY k ORDER BY v) AS r FROM a) t WHERE r <= 2
+-- OVER
+SELECT k, v, rank() OVER w, dense_rank() OVER w, sum(v) OVER w, max(f) OVER w, lag(v) OVER w FROM a WINDOW w AS (PARTITION BY k ORDER BY v)
+SELECT t, v, lag(v, 2) OVER w, lead(v) OVER w FROM a WINDOW w AS (ORDER BY t, v)
+SELECT t, v, sum(v) OVER (ORDER BY t, v ROWS BETWEEN 1 PRECEDING AND 2 FOLLOWING) FROM a
+SELECT t, v, count(v) OVER (ORDER BY t, v ROWS UNBOUNDED PRECEDING), lead(v, 2) OVER (ORDER BY t, v) FROM a
+SELECT t, sum(v) OVER (ORDER BY t RANGE INTERVAL '2 seconds' PRECEDING) FROM a
+SELECT v, count(*) OVER (ORDER BY v DESC RANGE BETWEEN 3 PRECEDING AND 1 PRECEDING) FROM a
+SELECT v, avg(v) OVER (PARTITION BY g), cume_dist() OVER (ORDER BY v), first_value(v) OVER (ORDER BY v DESC) FROM a
+-- Failing rows
+SELECT 100 / v FROM a WHERE 10 / (k + v) > 0
+SELECT k, (SELECT v FROM b WHERE b.k = 1 AND b.g = 'x') FROM (SELECT 1 AS k) one
+SELECT 10 / sum(v) FROM a GROUP BY k, g

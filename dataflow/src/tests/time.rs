@@ -1,0 +1,104 @@
+//! What depends on when a change comes, and so has no counterpart in a pull query.
+
+use freshet_planner::bound::ContinuousOptions;
+use freshet_types::{Micros, Value};
+
+use super::world::{Epoch, Row, Running, SECOND, plan};
+
+fn row(id: i64, k: i64, v: i64, second: Option<i64>) -> Row {
+    [k.into(), Value::Null, v.into(), Value::Null, second.map(|second| second * SECOND).into(), id.into()]
+}
+
+fn start(text: &str) -> Running {
+    let mut running = Running::new(plan(text, false, true).unwrap(), ContinuousOptions::default());
+    running.step(&mut Epoch { is_first: true, ..Epoch::default() });
+    running
+}
+
+/// One step at the clock `time`, after a restart. Gives its changes as text.
+fn step(running: &mut Running, time: Micros, a: &[(Row, i64)], b: &[(Row, i64)]) -> String {
+    running.restart();
+    let changes = running.step(&mut Epoch { changes: [a.to_vec(), b.to_vec(), Vec::new()], time, ..Epoch::default() });
+    changes.iter().map(|(row, weight)| format!("{weight:+}{row}")).collect()
+}
+
+fn add(running: &mut Running, second: i64) -> String {
+    step(running, 0, &[(row(second, 0, 0, Some(second)), 1)], &[])
+}
+
+#[test]
+fn a_window_is_corrected_until_it_is_freed_and_then_rows_are_late() {
+    let mut running = start("SELECT count(*) FROM a TUMBLE(t, INTERVAL '10s') ALLOWED LATENESS INTERVAL '5s'");
+    assert_eq!(
+        [1, 14, 2, 9_000_000_000, 15, 3].map(|second| add(&mut running, second)),
+        ["", "+1(1)", "-1(1)+1(2)", "", "", ""]
+    );
+    step(&mut running, 0, &[(row(0, 0, 0, None), 1)], &[]);
+    let late: Vec<_> = running.dataflow.late_rows().iter().map(|late| late.event_time).collect();
+    assert_eq!((late, running.dataflow.watermark()), (vec![Some(3 * SECOND), None], Some(15 * SECOND)));
+}
+
+#[test]
+fn a_row_that_belongs_to_a_freed_session_is_late() {
+    let mut running = start("SELECT count(*) FROM a SESSION(t, INTERVAL '10s')");
+    assert_eq!([0, 12, 5, 11, 99].map(|second| add(&mut running, second)), ["", "+1(1)", "", "", "+1(2)"]);
+    assert_eq!(running.dataflow.late_count(), 1);
+}
+
+#[test]
+fn an_idle_stream_closes_a_rollup_of_windows_that_are_long_gone() {
+    let mut running = start(
+        "SELECT sum(n) FROM (SELECT count(*) AS n, window_begin(*) AS b FROM a TUMBLE(t, INTERVAL '1s') \
+         IDLE TIMEOUT INTERVAL '2s') w TUMBLE(b, INTERVAL '10s')",
+    );
+    add(&mut running, 0);
+    for (deadline, changes) in [(2 * SECOND, ""), (10 * SECOND, "+1(1)")] {
+        assert_eq!(running.dataflow.next_deadline(), Some(deadline));
+        assert_eq!(step(&mut running, deadline, &[], &[]), changes);
+    }
+    assert_eq!(running.dataflow.next_deadline(), None);
+}
+
+#[test]
+fn a_retraction_gets_the_processing_time_of_its_own_row() {
+    let mut running =
+        start("SELECT count(*) FROM a TUMBLE(proc_time(), INTERVAL '10s') ALLOWED LATENESS INTERVAL '1 hour'");
+    step(&mut running, SECOND, &[(row(1, 0, 0, None), 1), (row(2, 0, 0, None), 1)], &[]);
+    assert_eq!(step(&mut running, 11 * SECOND, &[(row(3, 0, 0, None), 1)], &[]), "+1(2)");
+    assert_eq!(step(&mut running, 21 * SECOND, &[(row(3, 0, 0, None), -1)], &[]), "");
+}
+
+#[test]
+fn a_lookup_retracts_what_it_produced() {
+    let mut running = start("SELECT b.v FROM a LEFT JOIN b FOR SYSTEM_TIME AS OF proc_time() ON a.k = b.k");
+    let (left, right) = (|id, weight| [(row(id, 1, 0, None), weight)], |v, weight| (row(v, 1, v, None), weight));
+    assert_eq!(step(&mut running, 0, &left(1, 1), &[]), "+1(null)");
+    assert_eq!(step(&mut running, 0, &left(2, 1), &[right(10, 1)]), "+1(10)");
+    assert_eq!(step(&mut running, 0, &left(3, 1), &[right(10, -1), right(20, 1)]), "+1(20)");
+    assert_eq!([2, 9, 1].map(|id| step(&mut running, 0, &left(id, -1), &[])), ["-1(10)", "", "-1(null)"]);
+}
+
+#[test]
+fn rows_enter_and_leave_a_sliding_filter_on_time() {
+    let mut running = start("SELECT v FROM a WHERE t > now() - INTERVAL '5s' AND t <= now()");
+    assert_eq!(step(&mut running, SECOND, &[(row(1, 0, 1, Some(0)), 1), (row(2, 0, 2, Some(3)), 1)], &[]), "+1(1)");
+    for (due, changes) in [(3, "+1(2)"), (5, "-1(1)"), (8, "-1(2)")] {
+        let deadline = running.dataflow.next_deadline().unwrap();
+        assert!((0..2000).contains(&(deadline - due * SECOND)), "{deadline}");
+        assert_eq!(step(&mut running, deadline, &[], &[]), changes);
+    }
+    assert_eq!(running.dataflow.next_deadline(), None);
+}
+
+#[test]
+fn retracting_a_row_that_was_never_seen_changes_nothing() {
+    for text in [
+        "SELECT k, count(DISTINCT v), max(v), array_agg(v) FROM a GROUP BY k",
+        "SELECT x.v FROM a x FULL JOIN a y ON x.k = y.k",
+        "SELECT v, lag(v) OVER (ORDER BY v) FROM a ORDER BY v LIMIT 2",
+    ] {
+        let mut running = start(text);
+        assert_eq!(step(&mut running, 0, &[(row(1, 1, 1, None), -1)], &[]), "");
+        assert_ne!(step(&mut running, 0, &[(row(1, 1, 1, None), 1)], &[]), "");
+    }
+}

@@ -1,0 +1,12 @@
+-- One query on each line. Changes are at most five seconds out of order, so none of these has a late row.
+SELECT k, count(*), sum(v), window_begin(*) FROM a GROUP BY k TUMBLE(t, INTERVAL '4s') WATERMARK INTERVAL '6s'
+SELECT count(DISTINCT v), min(v), array_agg(v ORDER BY v), window_end(*) FROM a TUMBLE(t, INTERVAL '3s') ALLOWED LATENESS INTERVAL '6s'
+SELECT g, count(*), avg(f), window_begin(*) FROM a GROUP BY g HOP(t, INTERVAL '7s', INTERVAL '2s') WATERMARK INTERVAL '6s'
+SELECT sum(v), window_end(*) FROM a HOP(t, INTERVAL '6s', INTERVAL '2s') WATERMARK INTERVAL '2s' ALLOWED LATENESS INTERVAL '4s'
+SELECT max(v), first(v, t), last(v, t), window_end(*) FROM a HOP(t, INTERVAL '5s', INTERVAL '2s') WATERMARK INTERVAL '6s'
+SELECT count(*), window_end(*) FROM a HOP(t, INTERVAL '2s', INTERVAL '3s') WATERMARK INTERVAL '6s'
+SELECT k, count(*), last(v, t), window_begin(*), window_end(*) FROM a GROUP BY k SESSION(t, INTERVAL '3s') WATERMARK INTERVAL '6s'
+SELECT count(DISTINCT g), window_begin(*), window_end(*) FROM a SESSION(t, INTERVAL '2s') ALLOWED LATENESS INTERVAL '6s'
+SELECT count(*), window_end(*) FROM (SELECT t FROM a UNION ALL SELECT t - INTERVAL '2s' FROM b) u TUMBLE(t, INTERVAL '5s') WATERMARK INTERVAL '6s'
+SELECT sum(n), window_end(*) FROM (SELECT count(*) AS n, window_begin(*) AS b FROM a TUMBLE(t, INTERVAL '2s') ALLOWED LATENESS INTERVAL '6s') w TUMBLE(b, INTERVAL '6s')
+SELECT sum(n), window_end(*) FROM (SELECT count(*) AS n, window_begin(*) AS b FROM a GROUP BY k SESSION(t, INTERVAL '2s') WATERMARK INTERVAL '6s') w TUMBLE(b, INTERVAL '6s')

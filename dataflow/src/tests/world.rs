@@ -1,0 +1,198 @@
+//! A toy database for dataflows to run over: streams `a`, `b` and `c` of `(k int, g text, v int, f float, t timestamptz)`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use freshet_planner::bound::{Action, ContinuousOptions};
+use freshet_planner::catalog::{Catalog, Name, Relation, RelationColumn, RelationKind};
+use freshet_planner::plan::{Query, Scan, ScanColumn};
+use freshet_planner::sql::StatementKind;
+use freshet_planner::{bind, optimize, pull, sql};
+use freshet_types::state::Space;
+use freshet_types::{Context, Delta, Micros, Oid, Result, Type, Value, batch_of, text};
+
+use crate::{Dataflow, Input, SourceClock};
+
+pub const SECOND: Micros = 1_000_000;
+
+const COLUMNS: [(&str, Type); 5] =
+    [("k", Type::INT4), ("g", Type::TEXT), ("v", Type::INT4), ("f", Type::FLOAT8), ("t", Type::TIMESTAMPTZ)];
+
+/// The columns, then the row's id.
+pub type Row = [Value; 6];
+
+/// Rows as text, with their counts.
+pub type Bag = BTreeMap<String, i64>;
+
+struct Streams {
+    context: Context,
+    append_only: bool,
+}
+
+impl Catalog for Streams {
+    fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
+        let column = |(slot, (name, ty)): (usize, (&str, Type))| RelationColumn {
+            name: name.into(),
+            slot,
+            ty: ty.into(),
+            not_null: false,
+            default: None,
+            is_always_identity: false,
+        };
+        Ok(Arc::new(Relation {
+            id: Oid(u32::from(name.name.as_bytes()[0] - b'a')),
+            schema: "public".into(),
+            name: name.name.clone(),
+            kind: RelationKind::Stream,
+            append_only: self.append_only,
+            columns: COLUMNS.into_iter().enumerate().map(column).collect(),
+            indexes: Vec::new(),
+            estimated_rows: 0,
+        }))
+    }
+
+    fn context(&self) -> &Context {
+        &self.context
+    }
+}
+
+pub fn plan(text: &str, append_only: bool, is_continuous: bool) -> Result<Query> {
+    let StatementKind::Data(data) = sql::parse(text)?.remove(0).kind else { panic!("not a query") };
+    let streams = Streams { context: Context::default(), append_only };
+    match (if is_continuous { bind::continuous(&data, &streams) } else { bind::statement(&data, &streams, &[]) })?
+        .action
+    {
+        Action::Push(push) => optimize::continuous(push.query),
+        Action::Pull(query) => optimize::pull(query),
+        _ => panic!("not a query"),
+    }
+}
+
+fn batch<'a>(scan: &Scan, rows: impl ExactSizeIterator<Item = &'a Row> + Clone) -> Result<RecordBatch> {
+    let columns = scan.columns.iter().filter(|(_, source)| *source != ScanColumn::ProcTime).map(|(column, source)| {
+        let slot = if let ScanColumn::Slot(slot) = source { *slot } else { COLUMNS.len() };
+        Value::array_of(column.ty, &rows.clone().map(|row| row[slot].clone()).collect::<Vec<_>>())
+    });
+    batch_of(columns.collect::<Result<_>>()?, rows.len())
+}
+
+fn texts(query: &Query, batch: &RecordBatch) -> Vec<String> {
+    let types: Vec<_> = query.columns.iter().map(|column| column.ty).collect();
+    (0..batch.num_rows()).map(|row| text::describe_row(&types, batch.columns(), row, &Context::default())).collect()
+}
+
+#[derive(Clone, Default)]
+pub struct Epoch {
+    pub changes: [Vec<(Row, i64)>; 3],
+    pub time: Micros,
+    pub is_first: bool,
+    pub clock: SourceClock,
+    /// Then rows come one at a time, and caches are emptied at every chance.
+    pub is_harsh: bool,
+}
+
+impl Input for Epoch {
+    fn time(&self) -> Micros {
+        self.time
+    }
+
+    fn is_first(&self) -> bool {
+        self.is_first
+    }
+
+    fn downtime(&self) -> Micros {
+        0
+    }
+
+    fn changes(&self, scan: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>> {
+        let scan = scan.clone();
+        let chunks = self.changes[scan.relation.0 as usize].chunks(if self.is_harsh { 1 } else { 100 });
+        Ok(Box::new(chunks.map(move |chunk| {
+            let weights = chunk.iter().map(|(_, weight)| *weight).collect();
+            Ok(Delta::weighted(batch(&scan, chunk.iter().map(|(row, _)| row))?, weights))
+        })))
+    }
+
+    fn clock(&self, _: Oid) -> SourceClock {
+        self.clock.clone()
+    }
+
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn must_evict(&self) -> bool {
+        self.is_harsh
+    }
+}
+
+/// A dataflow, and the sum of what it has emitted.
+pub struct Running {
+    query: Query,
+    options: ContinuousOptions,
+    pub space: Space,
+    pub dataflow: Dataflow,
+    pub result: Bag,
+}
+
+impl Running {
+    pub fn new(query: Query, options: ContinuousOptions) -> Self {
+        let space = Space::in_memory();
+        let dataflow = Dataflow::new(&query, options, &Context::default(), space.clone()).unwrap();
+        Self { query, options, space, dataflow, result: Bag::new() }
+    }
+
+    pub fn restart(&mut self) {
+        self.dataflow.flush().unwrap();
+        self.dataflow = Dataflow::new(&self.query, self.options, &Context::default(), self.space.reopened()).unwrap();
+    }
+
+    /// Gives the changes emitted, having checked that they are net and retract only what is there.
+    pub fn step(&mut self, epoch: &mut Epoch) -> Vec<(String, i64)> {
+        let mut changes = Vec::new();
+        let mut collect = |delta: Delta| {
+            changes.extend(
+                texts(&self.query, &delta.batch).into_iter().enumerate().map(|(row, text)| (text, delta.weight(row))),
+            );
+            Ok(())
+        };
+        self.dataflow.step(epoch, &mut collect).unwrap();
+        assert!(changes.is_sorted_by_key(|(_, weight)| *weight > 0), "{changes:?}");
+        for (row, weight) in &changes {
+            assert!(changes.iter().all(|(other, theirs)| other != row || weight * theirs > 0), "{changes:?}");
+            let count = self.result.remove(row).unwrap_or(0) + weight;
+            assert!(count >= 0, "{row} is retracted but not there");
+            self.result.extend((count > 0).then(|| (row.clone(), count)));
+        }
+        changes
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Stored(pub [Vec<Row>; 3]);
+
+struct Once(Option<RecordBatch>);
+
+impl pull::Batches for Once {
+    fn next(&mut self) -> Result<Option<RecordBatch>> {
+        Ok(self.0.take())
+    }
+}
+
+impl pull::Tables for Stored {
+    fn scan(&self, scan: &Scan, _: Option<Vec<Vec<Value>>>) -> Result<Box<dyn pull::Batches>> {
+        Ok(Box::new(Once(Some(batch(scan, self.0[scan.relation.0 as usize].iter())?))))
+    }
+}
+
+impl Stored {
+    pub async fn pull(&self, engine: &pull::Engine, query: &Query) -> Result<Bag> {
+        let (mut output, mut bag) =
+            (engine.run(query, &[], &Context::default(), Arc::new(self.clone())).await?, Bag::new());
+        while let Some(batch) = output.next().await? {
+            texts(query, &batch).into_iter().for_each(|row| *bag.entry(row).or_default() += 1);
+        }
+        Ok(bag)
+    }
+}
