@@ -18,37 +18,16 @@ use super::bridge::{Feed, schema_of};
 use super::lower::Run;
 use super::rows::Rows;
 use crate::eval::{Evaluator, from_datafusion, to_datafusion};
-use crate::plan::{Expr, Join, JoinKind, Rel};
+use crate::optimize::estimated_rows;
+use crate::plan::{Expr, Join, JoinKind};
 
 /// A right side this small is held whatever the left's size, which keeps the rows in the left's order.
 const FEW_ROWS: f64 = 1000.0;
 
-/// A rough count of rows, only for choosing which side to hold.
-fn estimate(rel: &Rel) -> f64 {
-    match rel {
-        Rel::Scan(scan) => scan.lookup.as_ref().map_or(scan.estimated_rows, |lookup| lookup.keys.len() as u64) as f64,
-        Rel::Values { rows, .. } => rows.len() as f64,
-        Rel::Filter { input, .. } => estimate(input) / 3.0,
-        Rel::Expand { input, .. } => estimate(input) * if input.is_unit() { FEW_ROWS } else { 10.0 },
-        Rel::Aggregate(aggregate) if aggregate.groups.is_empty() && aggregate.window.is_none() => 1.0,
-        Rel::Aggregate(aggregate) => estimate(&aggregate.input) / 10.0,
-        Rel::TopN(top) => {
-            let limit = top.limit.as_ref().filter(|_| top.partition.is_empty()).and_then(crate::properties::integer);
-            estimate(&top.input).min(limit.map_or(f64::MAX, |limit| limit as f64))
-        }
-        Rel::Join(join) => match join.kind {
-            JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => estimate(&join.left),
-            _ if join.keys.is_empty() => estimate(&join.left) * estimate(&join.right),
-            _ => estimate(&join.left).max(estimate(&join.right)),
-        },
-        _ => rel.inputs().into_iter().map(estimate).sum(),
-    }
-}
-
 impl Run {
     pub fn join(&self, join: &Join) -> Result<Rows> {
         let (mut left, mut right) = (Feed::new(self.lower(&join.left)?), Feed::new(self.lower(&join.right)?));
-        let holds_left = estimate(&join.right) > estimate(&join.left).max(FEW_ROWS);
+        let holds_left = estimated_rows(&join.right) > estimated_rows(&join.left).max(FEW_ROWS);
         let all_match_nulls = join.keys.iter().all(|key| key.nulls_equal);
         let mut on = Vec::new();
         for key in &join.keys {

@@ -8,8 +8,8 @@ use freshet_types::{Context, Oid, Result, SqlState, Type, Value, batch_of, error
 
 use super::sort::ascending;
 use super::{Batches, Engine, Tables};
+use crate::plan::{Aggregate, Query, Recursive, Rel, Scan, ScanColumn, TopN, Window, WindowShape};
 use crate::plan::{AggregateCall, Column, ColumnId, ColumnIds, Comparison, Expr, JoinKey, JoinKind, Over, OverCall};
-use crate::plan::{Query, Recursive, Rel, Scan, ScanColumn, TopN};
 
 const PLENTY: usize = 256 << 20;
 
@@ -112,7 +112,7 @@ async fn joins_agree_whichever_side_is_held_and_with_or_without_keys() {
             // 0 to 3 on the left, and 2 to 6 on the right.
             let plus_two = Expr::call("+", vec![Expr::Column(int(1)), Expr::bigint(2)]).unwrap();
             let is_small = Expr::compare(Comparison::Lt, Expr::Column(int(1)), Expr::bigint(5));
-            let right = table(estimate * 3, &[(1, 1 << 30)]).filter(is_small).project(vec![(int(2), plus_two)]);
+            let right = table(estimate * 10, &[(1, 1 << 30)]).filter(is_small).project(vec![(int(2), plus_two)]);
             let key = JoinKey { left: Expr::Column(int(0)), right: Expr::Column(int(2)), nulls_equal: false };
             let mut rel = table(4, &[(0, 10)]).join(kind, right, (!has_keys).then(|| key.clone().into_condition()));
             if let (Rel::Join(join), true) = (&mut rel, has_keys) {
@@ -190,4 +190,34 @@ async fn a_limit_ends_an_endless_recursion() {
     let limit = Some(Expr::bigint(3));
     let first = TopN { input, partition: Vec::new(), order: Vec::new(), limit, offset: None, with_ties: false };
     assert_eq!(run(Rel::TopN(Box::new(first))).await, ints([[0], [1], [2]]));
+}
+
+#[tokio::test]
+async fn time_windows_cover_every_finite_time() {
+    let [time, begin, end] = [0, 1, 2].map(|id| column(id, Type::TIMESTAMP));
+    let hop = (WindowShape::Hop { size: 10, slide: 5 }, vec![[-5, 5, 2], [0, 10, 2], [5, 15, 1], [10, 20, 1]]);
+    for (shape, expected) in [hop, (WindowShape::Session { gap: 5 }, vec![[1, 9, 2], [12, 17, 1]])] {
+        let times = [Value::Int(12), Value::Null, Value::Int(1), Value::Int(i64::MAX), Value::Int(4)];
+        let input =
+            Rel::Values { columns: vec![time], rows: times.map(|at| vec![Expr::Literal(at, time.ty)]).to_vec() };
+        let (delay, allowed_lateness, closed) = (0, 0, column(3, Type::BOOL));
+        let window =
+            Window { shape, time, delay, allowed_lateness, idle_timeout: None, zone: None, begin, end, closed };
+        let counts = Aggregate { input, groups: Vec::new(), calls: vec![call(4, "count", &[])], window: Some(window) };
+        let rel = Rel::Aggregate(Box::new(counts)).select([begin, end, int(4)]);
+        assert_eq!(run(top(rel, &[], begin, None, false)).await, ints(expected));
+    }
+}
+
+#[tokio::test]
+async fn equal_values_that_differ_in_form_make_one_group() {
+    let key = column(0, Type::FLOAT8);
+    let values = [0.0, -0.0, f64::NAN, -f64::NAN].map(Value::Float).into_iter().chain([Value::Null]);
+    let input =
+        Rel::Values { columns: vec![key], rows: values.map(|value| vec![Expr::Literal(value, key.ty)]).collect() };
+    let counts = top(input.clone().aggregate(vec![key], vec![call(1, "count", &[])]), &[], key, None, false);
+    assert_eq!(run(counts.select([int(1)])).await, ints([[2], [2], [1]]));
+    let mut distinct = call(1, "count", &[key]);
+    distinct.1.is_distinct = true;
+    assert_eq!(run(input.aggregate(Vec::new(), vec![distinct])).await, ints([[2]]));
 }
