@@ -1,0 +1,160 @@
+//! Calls of aggregates. Each is gathered in the level whose rows it reads, and stands in expressions as a column.
+
+use freshet_functions::aggregate::{self, AggregateFunction, is_ordered_set};
+use freshet_types::{Result, Type, bail};
+
+use super::Binder;
+use super::call::Call;
+use super::coerce::{require_operator, types_of};
+use super::order::Sort;
+use super::scope::{Clause, Level};
+use crate::plan::{AggregateCall, Column, Expr};
+
+/// An [`AggregateCall`] whose arguments are still expressions.
+#[derive(PartialEq)]
+pub(super) struct PendingAggregate {
+    function: AggregateFunction,
+    args: Vec<Expr>,
+    is_distinct: bool,
+    filter: Option<Expr>,
+    order: Vec<Sort>,
+}
+
+impl PendingAggregate {
+    fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.args.iter().chain(&self.filter).chain(self.order.iter().map(|key| &key.expr))
+    }
+}
+
+/// The result of `GROUPING` has one bit for each argument.
+const MAX_GROUPING_ARGUMENTS: usize = 31;
+
+impl<'a> Binder<'a> {
+    pub(super) fn aggregate_call(&mut self, call: &Call<'a>) -> Result<Expr> {
+        let pending = self.in_clause(Clause::AggregateArgument, |this| this.pending_aggregate(call))?;
+        let read: Vec<_> = pending.exprs().flat_map(Expr::columns).collect();
+        let column = self.ids.column(pending.function.result());
+        let level = self.level_reading(&read);
+        match level.clause {
+            Clause::AggregateArgument => bail!(GROUPING_ERROR, "aggregate function calls cannot be nested"),
+            clause if !clause.sees_groups() => {
+                bail!(GROUPING_ERROR, "aggregate functions are not allowed in {}", clause.name())
+            }
+            _ => {}
+        }
+        if let Some((known, _)) = level.aggregates.iter().find(|(_, known)| *known == pending) {
+            return Ok(Expr::Column(*known));
+        }
+        level.aggregates.push((column, pending));
+        Ok(column.into())
+    }
+
+    /// The innermost level that has one of `columns`.
+    fn level_reading(&mut self, columns: &[Column]) -> &mut Level<'a> {
+        let is_read = |level: &Level| {
+            columns
+                .iter()
+                .any(|&column| level.owner(column).is_some() || level.stamps.iter().any(|stamp| stamp.0 == column))
+        };
+        match self.outer.iter_mut().rev().find(|level| is_read(level)) {
+            Some(outer) if !is_read(&self.level) => outer,
+            _ => &mut self.level,
+        }
+    }
+
+    fn pending_aggregate(&mut self, call: &Call<'a>) -> Result<PendingAggregate> {
+        let name = call.name;
+        let mut args = self.aggregate_arguments(call)?;
+        let mut order = self.sorts(if call.within_group.is_empty() { call.order } else { call.within_group })?;
+        match (is_ordered_set(name), call.within_group.is_empty()) {
+            (true, true) => bail!(WRONG_OBJECT_TYPE, "WITHIN GROUP is required for ordered-set aggregate {name}"),
+            (false, false) => {
+                bail!(WRONG_OBJECT_TYPE, "{name} is not an ordered-set aggregate, so it cannot have WITHIN GROUP")
+            }
+            (true, false) if call.is_distinct => bail!(SYNTAX_ERROR, "cannot use DISTINCT with WITHIN GROUP"),
+            (true, false) if !call.order.is_empty() => {
+                bail!(SYNTAX_ERROR, "cannot use multiple ORDER BY clauses with WITHIN GROUP")
+            }
+            (true, false) => {
+                let sorted = order.iter().map(|key| self.copy_expr(&key.expr)).collect::<Result<Vec<_>>>()?;
+                args = sorted.into_iter().chain(args).collect();
+            }
+            (false, true) => {}
+        }
+        let (function, types) = aggregate::resolve(name, &types_of(&args))?;
+        let written = if call.is_distinct { args.clone() } else { Vec::new() };
+        let args = self.coerce_each(args, &types)?;
+        if call.is_distinct {
+            types.iter().try_for_each(|&ty| require_operator(ty, "equality"))?;
+            for key in &mut order {
+                let Some(index) = written.iter().position(|arg| *arg == key.expr) else {
+                    bail!(
+                        INVALID_COLUMN_REFERENCE,
+                        "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
+                    );
+                };
+                key.expr = args[index].clone();
+            }
+        }
+        Ok(PendingAggregate { function, args, is_distinct: call.is_distinct, filter: self.filter(call)?, order })
+    }
+
+    pub(super) fn aggregate_arguments(&mut self, call: &Call<'a>) -> Result<Vec<Expr>> {
+        if call.name == "count" && call.args.is_empty() && !call.is_star {
+            bail!(WRONG_OBJECT_TYPE, "count(*) must be used to call a parameterless aggregate function");
+        }
+        super::refuse_syntax(call.is_star && call.is_distinct, "*")?;
+        self.arguments(call)
+    }
+
+    pub(super) fn filter(&mut self, call: &Call<'a>) -> Result<Option<Expr>> {
+        call.filter.map(|filter| self.condition("FILTER", filter)).transpose()
+    }
+
+    pub(super) fn grouping_call(&mut self, call: &Call<'a>) -> Result<Expr> {
+        let args = self.in_clause(Clause::AggregateArgument, |this| this.arguments(call))?;
+        super::refuse_syntax(args.is_empty(), ")")?;
+        if args.len() > MAX_GROUPING_ARGUMENTS {
+            bail!(TOO_MANY_ARGUMENTS, "GROUPING must have fewer than {} arguments", MAX_GROUPING_ARGUMENTS + 1);
+        }
+        let column = self.ids.column(Type::INT4);
+        let level = self.level_reading(&args.iter().flat_map(Expr::columns).collect::<Vec<_>>());
+        if !level.clause.sees_groups() {
+            bail!(GROUPING_ERROR, "grouping operations are not allowed in {}", level.clause.name());
+        }
+        if let Some((known, _)) = level.groupings.iter().find(|(_, known)| *known == args) {
+            return Ok(Expr::Column(*known));
+        }
+        level.groupings.push((column, args));
+        Ok(column.into())
+    }
+
+    /// Adds to `computed` what the call reads.
+    pub(super) fn plan_aggregate(
+        &mut self,
+        pending: PendingAggregate,
+        input: &[Column],
+        computed: &mut Vec<(Column, Expr)>,
+    ) -> AggregateCall {
+        let PendingAggregate { function, args, is_distinct, filter, order } = pending;
+        let filter = filter.map(|filter| self.column_for(filter, input, computed));
+        // An argument must not fail for a row that FILTER leaves out.
+        let condition = filter.map(|column| {
+            computed.iter().find(|known| known.0 == column).map_or(column.into(), |known| known.1.clone())
+        });
+        let condition = condition.filter(|condition| !condition.has_subquery() && !condition.is_volatile());
+        let mut column = |expr: Expr| {
+            let guarded = match &condition {
+                Some(condition) if !matches!(expr, Expr::Column(_) | Expr::Literal(..) | Expr::Parameter(..)) => {
+                    let absent = Expr::null(expr.ty());
+                    Expr::when(condition.clone(), expr, absent)
+                }
+                _ => expr,
+            };
+            self.column_for(guarded, input, computed)
+        };
+        let args = args.into_iter().map(&mut column).collect();
+        let order = order.into_iter().map(|key| key.planned(&mut column)).collect();
+        AggregateCall { function, args, is_distinct, filter, order }
+    }
+}

@@ -1,0 +1,107 @@
+//! JOIN, and the columns that USING and NATURAL merge.
+
+use freshet_functions::common_type;
+use freshet_types::{Result, bail, error};
+use sqlparser::ast::{self, JoinConstraint, JoinOperator};
+
+use super::scope::{Attribute, Clause, Item, unqualified};
+use super::{Binder, qualified};
+use crate::plan::{Comparison, Expr, JoinKind, Rel};
+
+/// Takes from one side the attribute that USING names.
+fn take_named(attributes: &mut Vec<Attribute>, name: &str, side: &str) -> Result<Attribute> {
+    let Some(index) = attributes.iter().position(|attribute| attribute.name == name) else {
+        bail!(UNDEFINED_COLUMN, "column \"{name}\" specified in USING clause does not exist in {side} table");
+    };
+    let taken = attributes.remove(index);
+    if attributes.iter().any(|attribute| attribute.name == name) {
+        bail!(AMBIGUOUS_COLUMN, "common column name \"{name}\" appears more than once in {side} table");
+    }
+    Ok(taken)
+}
+
+impl<'a> Binder<'a> {
+    pub(super) fn joins(&mut self, entry: &'a ast::TableWithJoins) -> Result<Rel> {
+        let start = self.level.items.len();
+        let first = self.factor(&entry.relation)?;
+        entry.joins.iter().try_fold(first, |left, join| self.join(left, start, join))
+    }
+
+    /// The items of `left` are those from `start` on.
+    fn join(&mut self, left: Rel, start: usize, join: &'a ast::Join) -> Result<Rel> {
+        let ast::Join { relation, global: _, join_operator } = join;
+        let (kind, constraint) = match join_operator {
+            JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => (JoinKind::Inner, on),
+            JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (JoinKind::Left, on),
+            JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (JoinKind::Right, on),
+            JoinOperator::FullOuter(on) => (JoinKind::Full, on),
+            _ => bail!(SYNTAX_ERROR, "syntax error at or near \"JOIN\""),
+        };
+        let middle = self.level.items.len();
+        let right = self.factor(relation)?;
+        if matches!(kind, JoinKind::Right | JoinKind::Full) {
+            self.refuse_lookup(relation)?;
+            self.refuse_recursion(&left, "within an outer join")?;
+            let on_left = left.columns();
+            if right.outer_columns().iter().any(|column| on_left.contains(column)) {
+                return Err(error!(INVALID_COLUMN_REFERENCE, "invalid reference to a FROM-clause entry")
+                    .with_detail("The combining JOIN type must be INNER or LEFT for a LATERAL reference."));
+            }
+            self.level.items[start..middle].iter_mut().for_each(|item| item.is_nullable = true);
+        }
+        if matches!(kind, JoinKind::Left | JoinKind::Full) {
+            self.refuse_recursion(&right, "within an outer join")?;
+            self.level.items[middle..].iter_mut().for_each(|item| item.is_nullable = true);
+        }
+        let condition = match constraint {
+            JoinConstraint::On(on) => {
+                let bind = |this: &mut Self| {
+                    this.in_clause(Clause::Plain("JOIN conditions"), |this| this.condition("JOIN/ON", on))
+                };
+                self.seeing_from(start, bind)?
+            }
+            JoinConstraint::Using(names) => {
+                let names = names.iter().map(|name| Ok(qualified(name)?.0.to_string())).collect::<Result<_>>()?;
+                self.merge(kind, start, middle, Some(names))?
+            }
+            JoinConstraint::Natural => self.merge(kind, start, middle, None)?,
+            JoinConstraint::None if matches!(join_operator, JoinOperator::CrossJoin(_)) => Expr::TRUE,
+            JoinConstraint::None => bail!(SYNTAX_ERROR, "syntax error: JOIN needs ON or USING"),
+        };
+        let mut joined = left.join(kind, right, Some(condition));
+        if let Rel::Join(join) = &mut joined {
+            join.is_lookup = self.is_lookup(relation);
+        }
+        Ok(joined)
+    }
+
+    /// Adds an item that shows the merged columns and then the others, and gives the join's condition.
+    fn merge(&mut self, kind: JoinKind, start: usize, middle: usize, names: Option<Vec<String>>) -> Result<Expr> {
+        let mut left: Vec<_> = unqualified(&self.level.items[start..middle]).cloned().collect();
+        let mut right: Vec<_> = unqualified(&self.level.items[middle..]).cloned().collect();
+        let names = names.unwrap_or_else(|| {
+            let names = left.iter().map(|attribute| attribute.name.clone());
+            names.filter(|name| right.iter().any(|attribute| attribute.name == *name)).collect()
+        });
+        let (mut attributes, mut equalities) = (Vec::<Attribute>::new(), Vec::new());
+        for name in names {
+            if attributes.iter().any(|merged| merged.name == name) {
+                bail!(DUPLICATE_COLUMN, "column name \"{name}\" appears more than once in USING clause");
+            }
+            let (left, right) = (take_named(&mut left, &name, "left")?, take_named(&mut right, &name, "right")?);
+            let (left, right) = (self.read(left), self.read(right));
+            let ty = common_type("JOIN/USING", &[left.ty(), right.ty()])?;
+            equalities.push(self.compare(left.clone(), Comparison::Eq, right.clone())?);
+            let expr = match kind {
+                JoinKind::Full => Expr::Coalesce(vec![left.cast(ty), right.cast(ty)]),
+                JoinKind::Right => right.cast(ty),
+                _ => left.cast(ty),
+            };
+            attributes.push(Attribute { name, expr, read: None });
+        }
+        attributes.extend(left.into_iter().chain(right));
+        self.level.items[start..].iter_mut().for_each(|item| item.needs_qualifier = true);
+        self.level.items.push(Item { attributes, ..Item::default() });
+        Ok(Expr::and(equalities))
+    }
+}

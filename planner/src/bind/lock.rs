@@ -1,0 +1,84 @@
+//! `SELECT ... FOR UPDATE` and `FOR SHARE`.
+
+use freshet_types::{Error, Field, Result, bail};
+use sqlparser::ast::{self, SetExpr};
+
+use super::Binder;
+use super::order::{Limits, order_by};
+use super::query::Target;
+use super::scope::Source;
+use crate::bound::{Access, Action, Lock};
+use crate::catalog::RelationKind;
+
+impl<'a> Binder<'a> {
+    pub(super) fn lock(&mut self, query: &'a ast::Query) -> Result<Action> {
+        let clauses = &self.clauses.locks[..];
+        let Some(first) = clauses.first() else { return Err(Error::internal("no locking clause")) };
+        if clauses.iter().any(|other| (other.is_shared, other.wait) != (first.is_shared, first.wait)) {
+            return Err(Error::unsupported("more than one kind of locking clause"));
+        }
+        let name = if first.is_shared { "FOR SHARE" } else { "FOR UPDATE" };
+        let SetExpr::Select(select) = &*query.body else {
+            bail!(FEATURE_NOT_SUPPORTED, "{name} is allowed only with a plain SELECT");
+        };
+        let bind = |this: &mut Self| {
+            let mut selection = this.selection(select, order_by(query)?)?;
+            if let Some(clause) = selection.reshaped_by {
+                bail!(FEATURE_NOT_SUPPORTED, "{name} is not allowed with {clause}");
+            }
+            let (limits, sources, visible) = (this.limits(query)?, this.locked_sources(name)?, selection.targets.len());
+            if sources.is_empty() {
+                let output = this.result(selection, limits)?;
+                return Ok(Action::Pull(this.finish(output)?));
+            }
+            if limits.with_ties || limits.limit.iter().chain(&limits.offset).any(|count| count.has_subquery()) {
+                return Err(Error::unsupported(format_args!("{name} with WITH TIES or a subquery in LIMIT")));
+            }
+            for source in &sources {
+                this.record_use(source.relation.id, Access::Update, None);
+                let columns = source.row_id.iter().chain(&source.columns);
+                selection.targets.extend(columns.map(|&column| Target::new(column.into(), Field::new("", column.ty))));
+            }
+            let output = this.result(selection, Limits::default())?;
+            let targets = sources.into_iter().map(|source| source.relation).collect();
+            let (is_shared, wait, Limits { limit, offset, .. }) = (first.is_shared, first.wait, limits);
+            Ok(Action::Lock(Box::new(Lock {
+                query: this.finish(output)?,
+                visible,
+                targets,
+                is_shared,
+                wait,
+                limit,
+                offset,
+            })))
+        };
+        self.with(query, |this| this.in_level(bind))
+    }
+
+    fn locked_sources(&self, clause: &str) -> Result<Vec<Source>> {
+        let (locks, items) = (&self.clauses.locks, &self.level.items);
+        let named = || locks.iter().flat_map(|lock| &lock.of);
+        if let Some(missing) = named().find(|&name| !items.iter().any(|item| item.name.as_ref() == Some(name))) {
+            bail!(UNDEFINED_TABLE, "relation \"{missing}\" in {clause} clause not found in FROM clause");
+        }
+        let mut sources = Vec::new();
+        for item in items {
+            let Some(name) = &item.name else { continue };
+            if item.is_scalar || !locks.iter().any(|lock| lock.of.is_empty() || lock.of.contains(name)) {
+                continue;
+            }
+            let Some(source) = &item.source else {
+                return Err(Error::unsupported(format_args!("{clause} of a view, a subquery or a function"))
+                    .with_hint("Name the tables to lock with OF."));
+            };
+            if item.is_nullable {
+                bail!(FEATURE_NOT_SUPPORTED, "{clause} cannot be applied to the nullable side of an outer join");
+            }
+            if !matches!(source.relation.kind, RelationKind::Table | RelationKind::Stream) {
+                bail!(WRONG_OBJECT_TYPE, "cannot lock rows in \"{}\"", source.relation.name);
+            }
+            sources.push(source.clone());
+        }
+        Ok(sources)
+    }
+}

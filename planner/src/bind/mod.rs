@@ -1,0 +1,285 @@
+//! Gives names their meaning and expressions their types, by PostgreSQL's rules, and builds the plan as it goes.
+//!
+//! A string constant, a NULL or a parameter has the type `unknown` until the place where it stands gives it one (see
+//! `coerce`). No unknown is left in a plan. Views and CTEs are copied in where they are used.
+
+mod aggregate;
+mod call;
+mod change;
+mod coerce;
+mod compare;
+mod constant;
+mod cte;
+mod expr;
+mod from;
+mod group;
+mod insert;
+mod join;
+mod label;
+mod lock;
+mod order;
+mod over;
+mod query;
+mod row;
+mod scope;
+mod select;
+mod set_function;
+mod set_operation;
+mod streaming;
+mod subquery;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use freshet_types::{ColumnType, Error, Oid, Result, Type, bail, error};
+use sqlparser::ast::{self, SetExpr, Statement};
+
+use crate::bound::{Access, Action, Bound, Use};
+use crate::catalog::{Catalog, Name, Relation};
+use crate::plan::{Column, ColumnId, ColumnIds, Expr, Rel, Renaming, Subquery};
+use crate::sql::{self, Clauses, Data, Expression};
+use scope::{Clause, Item, Level};
+
+/// How many plan nodes one statement may copy. Views, CTEs and BETWEEN can each double a plan at every level.
+const COPY_BUDGET: usize = 1_000_000;
+
+/// How deep a view or a CTE may be where it is copied in. Plans are walked by recursion.
+const MAX_PLAN_DEPTH: usize = 1_200;
+
+/// Binds a query or a write. `parameters` has the types that the client gave.
+pub fn statement(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>]) -> Result<Bound> {
+    bind(data, catalog, parameters, data.emit().is_some())
+}
+
+/// Binds the query of a derived stream or a subscription, in which `EMIT CHANGES` is optional.
+pub fn continuous(data: &Data, catalog: &dyn Catalog) -> Result<Bound> {
+    let bound = bind(data, catalog, &[], true)?;
+    if !bound.parameters.is_empty() {
+        bail!(UNDEFINED_PARAMETER, "there is no parameter ${}", bound.parameters.len());
+    }
+    Ok(bound)
+}
+
+/// Binds an expression that stands alone, over the columns of at most one relation. `what` names its place in errors,
+/// as in "DEFAULT expressions".
+pub fn expression(
+    expression: &Expression,
+    catalog: &dyn Catalog,
+    over: Option<&Relation>,
+    to: Option<ColumnType>,
+    what: &str,
+) -> Result<Expr> {
+    let mut binder = Binder::new(catalog, &expression.0.clauses, &[]);
+    let items = over.map(|relation| {
+        let by_slot =
+            relation.columns.iter().map(|column| Column { id: ColumnId(column.slot as u32), ty: column.ty.ty });
+        Item::of_relation(relation, &by_slot.collect::<Vec<_>>())
+    });
+    binder.level = Level { items: items.into_iter().collect(), clause: Clause::Standalone(what), ..Level::default() };
+    let bound = binder.expr(&expression.0.tree)?;
+    if !binder.parameters.is_empty() {
+        bail!(UNDEFINED_PARAMETER, "there is no parameter ${}", binder.parameters.len());
+    }
+    match to {
+        Some(to) => binder.assign(bound, to, |from| {
+            error!(DATATYPE_MISMATCH, "a value in {what} must be type {}, not type {from}", to.ty)
+                .with_hint("You will need to rewrite or cast the expression.")
+        }),
+        None => binder.known(bound),
+    }
+}
+
+fn bind(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>], is_push: bool) -> Result<Bound> {
+    let mut binder = Binder { is_push, ..Binder::new(catalog, &data.0.clauses, parameters) };
+    let action = binder.action(data)?;
+    let determined = |(index, ty): (usize, &Option<Type>)| {
+        ty.ok_or_else(|| error!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${}", index + 1))
+    };
+    let parameters = binder.parameters.iter().enumerate().map(determined).collect::<Result<_>>()?;
+    if binder.has_untyped_parameter {
+        return bind(data, catalog, &binder.parameters, is_push);
+    }
+    Ok(Bound { action, parameters, uses: binder.uses })
+}
+
+/// What a client is told about a column besides its type.
+#[derive(Clone, Copy)]
+struct Provenance {
+    modifier: i32,
+    origin: Option<(Oid, i16)>,
+}
+
+struct Binder<'a> {
+    catalog: &'a dyn Catalog,
+    clauses: &'a Clauses,
+    is_push: bool,
+    ids: ColumnIds,
+    parameters: Vec<Option<Type>>,
+    /// A parameter entered the plan before its type was known, so the statement must be bound again.
+    has_untyped_parameter: bool,
+    uses: Vec<Use>,
+    /// The SELECT being bound, and those around it, outermost first.
+    level: Level<'a>,
+    outer: Vec<Level<'a>>,
+    ctes: Vec<cte::Cte>,
+    provenance: HashMap<ColumnId, Provenance>,
+    /// The fields of each column that shows a record.
+    records: HashMap<ColumnId, row::Fields>,
+    /// The streams among the relations that were scanned.
+    streams: Vec<Oid>,
+    /// The name of the latest scalar subquery's column.
+    subquery_label: String,
+    copied: usize,
+}
+
+impl<'a> Binder<'a> {
+    fn new(catalog: &'a dyn Catalog, clauses: &'a Clauses, parameters: &[Option<Type>]) -> Self {
+        Self {
+            catalog,
+            clauses,
+            is_push: false,
+            ids: ColumnIds::default(),
+            parameters: parameters.iter().map(|ty| ty.filter(|&ty| ty != Type::UNKNOWN)).collect(),
+            has_untyped_parameter: false,
+            uses: Vec::new(),
+            level: Level::default(),
+            outer: Vec::new(),
+            ctes: Vec::new(),
+            provenance: HashMap::new(),
+            records: HashMap::new(),
+            streams: Vec::new(),
+            subquery_label: String::new(),
+            copied: 0,
+        }
+    }
+
+    fn action(&mut self, data: &'a Data) -> Result<Action> {
+        let query = &*data.0.tree;
+        if !data.is_query() && (self.is_push || !self.clauses.locks.is_empty()) {
+            let clause = if self.is_push { "EMIT CHANGES" } else { "FOR UPDATE" };
+            bail!(SYNTAX_ERROR, "{clause} is allowed only in a SELECT");
+        }
+        match &*query.body {
+            SetExpr::Insert(Statement::Insert(insert)) => self.with(query, |this| this.insert(insert)),
+            SetExpr::Update(Statement::Update(update)) => self.with(query, |this| this.update(update)),
+            SetExpr::Delete(Statement::Delete(delete)) => self.with(query, |this| this.delete(delete)),
+            _ if self.is_push => self.push(query),
+            _ if !self.clauses.locks.is_empty() => self.lock(query),
+            _ => {
+                let output = self.query(query)?;
+                Ok(Action::Pull(self.finish(output)?))
+            }
+        }
+    }
+
+    fn record_use(&mut self, relation: Oid, access: Access, slot: Option<usize>) {
+        match self.uses.iter_mut().find(|known| known.relation == relation && known.access == access) {
+            Some(known) => known.slots.extend(slot.filter(|slot| !known.slots.contains(slot))),
+            None => self.uses.push(Use { relation, access, slots: slot.into_iter().collect() }),
+        }
+    }
+
+    /// A column that holds `expr`, which is added to `computed` unless it is there or is one of `available`.
+    fn column_for(&mut self, expr: Expr, available: &[Column], computed: &mut Vec<(Column, Expr)>) -> Column {
+        if let Some(column) = expr.as_column().filter(|column| available.contains(column)) {
+            return column;
+        }
+        if let Some((column, _)) = computed.iter().find(|(_, known)| *known == expr && !known.is_volatile()) {
+            return *column;
+        }
+        let column = self.ids.column(expr.ty());
+        computed.push((column, expr));
+        column
+    }
+
+    fn spend(&mut self, nodes: usize) -> Result<()> {
+        self.copied += nodes;
+        if self.copied > COPY_BUDGET { Err(sql::too_complex()) } else { Ok(()) }
+    }
+
+    /// A copy that can stand in one plan with its original.
+    fn copy_rel(&mut self, rel: &Rel) -> Result<(Rel, Renaming)> {
+        let (nodes, depth) = measure(rel);
+        if depth > MAX_PLAN_DEPTH {
+            return Err(sql::too_complex());
+        }
+        self.spend(nodes)?;
+        let mut copy = rel.clone();
+        let renaming = copy.renumber(&mut self.ids);
+        Ok((copy, renaming))
+    }
+
+    fn copy_expr(&mut self, expr: &Expr) -> Result<Expr> {
+        self.spend(measure_expr(expr).0)?;
+        let mut copy = expr.clone();
+        renumber_subqueries(&mut copy, &mut self.ids);
+        Ok(copy)
+    }
+}
+
+fn renumber_subqueries(expr: &mut Expr, ids: &mut ColumnIds) {
+    expr.transform(&mut |part| {
+        let Expr::Subquery(subquery) = part else { return };
+        let renaming = subquery.rel_mut().renumber(ids);
+        match &mut **subquery {
+            Subquery::Exists(_) => {}
+            Subquery::Scalar { column, .. } => *column = renaming.get(*column),
+            Subquery::Any { test, .. } => {
+                test.rename(&renaming);
+                renumber_subqueries(test, ids);
+            }
+        }
+    });
+}
+
+/// The number of nodes, and the depth.
+fn measure(rel: &Rel) -> (usize, usize) {
+    let parts = rel.inputs().into_iter().map(measure).chain(rel.exprs().into_iter().map(measure_expr));
+    parts.fold((1, 1), |(nodes, depth), part| (nodes + part.0, depth.max(part.1 + 1)))
+}
+
+fn measure_expr(expr: &Expr) -> (usize, usize) {
+    let (mut nodes, mut depth) = (1, 1);
+    let mut add = |part: (usize, usize)| (nodes, depth) = (nodes + part.0, depth.max(part.1 + 1));
+    expr.for_each_operand(|operand| add(measure_expr(operand)));
+    if let Expr::Subquery(subquery) = expr {
+        add(measure(subquery.rel()));
+        if let Subquery::Any { test, .. } = &**subquery {
+            add(measure_expr(test));
+        }
+    }
+    (nodes, depth)
+}
+
+/// Points an error at `name`, unless it points somewhere already.
+fn at(name: &ast::Ident) -> impl Fn(Error) -> Error + use<> {
+    let position = sql::position(name.span);
+    move |error| if error.position.is_some() || position == 0 { error } else { error.at(position) }
+}
+
+/// Refuses syntax that sqlparser reads and PostgreSQL does not.
+fn refuse_syntax(is_present: bool, near: &str) -> Result<()> {
+    if is_present { Err(error!(SYNTAX_ERROR, "syntax error at or near \"{near}\"")) } else { Ok(()) }
+}
+
+/// A relation's name, and its first part. sqlparser takes any word for one.
+fn relation_name(name: &ast::ObjectName) -> Result<(Name, &ast::Ident)> {
+    let (name, first, _) = qualified(name)?;
+    refuse_syntax(first.quote_style.is_none() && sql::is_reserved(&first.value), &first.value).map_err(at(first))?;
+    Ok((name, first))
+}
+
+/// The name, and its first and last parts.
+fn qualified(name: &ast::ObjectName) -> Result<(Name, &ast::Ident, &ast::Ident)> {
+    let parts: Vec<_> = name.0.iter().filter_map(ast::ObjectNamePart::as_ident).collect();
+    if let Some(string) = parts.iter().find(|part| part.quote_style == Some('\'')) {
+        bail!(SYNTAX_ERROR, "syntax error at or near \"{string}\"");
+    }
+    let (Some(first), Some(last), ..=3) = (parts.first(), parts.last(), parts.len()) else {
+        bail!(SYNTAX_ERROR, "improper qualified name (too many dotted names): {name}");
+    };
+    let mut qualifiers = parts.iter().rev().skip(1).map(|part| part.value.clone());
+    let (schema, database) = (qualifiers.next(), qualifiers.next());
+    Ok((Name { database, schema, name: last.value.clone() }, first, last))
+}

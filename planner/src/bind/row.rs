@@ -1,0 +1,154 @@
+//! Rows as values: `(a, b)`, `ROW(a, b)`, a table's name, and a function of several columns.
+//!
+//! There is no record type. A row is taken apart where it stands, to be compared, printed or turned into JSON.
+
+use freshet_types::{Error, Result, Type, bail};
+use sqlparser::ast::{self, Ident};
+
+use super::Binder;
+use super::call::Call;
+use super::constant::{text, without_parentheses};
+use super::scope::Item;
+use crate::plan::Expr;
+
+pub(super) type Fields = Vec<(String, Expr)>;
+
+pub(super) struct Row {
+    pub(super) fields: Fields,
+    /// An outer join may have put NULL in its place. That is taken to be so when every field is NULL.
+    is_nullable: bool,
+}
+
+impl Row {
+    fn of(fields: Fields) -> Self {
+        Self { fields, is_nullable: false }
+    }
+}
+
+pub(super) fn unsupported_row() -> Error {
+    Error::unsupported("a row value in this place")
+        .with_hint("A row can be compared, selected, counted, cast to text or turned into JSON.")
+}
+
+pub(super) fn idents(name: &ast::ObjectName) -> Vec<Ident> {
+    name.0.iter().filter_map(ast::ObjectNamePart::as_ident).cloned().collect()
+}
+
+impl<'a> Binder<'a> {
+    /// `None` if `expr` is not a row.
+    pub(super) fn row(&mut self, expr: &'a ast::Expr) -> Result<Option<Row>> {
+        Ok(match without_parentheses(expr) {
+            ast::Expr::Tuple(items) if !items.is_empty() => Some(self.constructed(items.iter().collect())?),
+            ast::Expr::QualifiedWildcard(name, _) => Some(self.whole_row(&idents(name))?),
+            ast::Expr::Identifier(name) if self.find_column(&name.value).map_err(super::at(name))?.is_none() => {
+                let name = std::slice::from_ref(name);
+                if self.item(name).is_ok_and(|item| !item.is_scalar) { Some(self.whole_row(name)?) } else { None }
+            }
+            ast::Expr::Function(function) => self.call_as_row(function)?,
+            _ => None,
+        })
+    }
+
+    fn call_as_row(&mut self, function: &'a ast::Function) -> Result<Option<Row>> {
+        let call = Call::new(function)?;
+        if call.name != "row" {
+            return self.record_call(&call).map(|fields| fields.map(Row::of));
+        }
+        call.require_plain()?;
+        let mut fields = Vec::new();
+        for arg in &call.args {
+            match arg {
+                ast::FunctionArgExpr::Expr(expr) => fields.extend(self.constructed(vec![expr])?.fields),
+                ast::FunctionArgExpr::QualifiedWildcard(name) => fields.extend(self.whole_row(&idents(name))?.fields),
+                _ => bail!(SYNTAX_ERROR, "syntax error at or near \"*\""),
+            }
+        }
+        Ok(Some(numbered(fields.into_iter().map(|field| field.1))))
+    }
+
+    fn constructed(&mut self, items: Vec<&'a ast::Expr>) -> Result<Row> {
+        Ok(numbered(self.exprs(items)?))
+    }
+
+    pub(super) fn whole_row(&mut self, qualifier: &[Ident]) -> Result<Row> {
+        let locate = |error| if let Some(first) = qualifier.first() { super::at(first)(error) } else { error };
+        let Item { attributes, is_nullable, .. } = self.item(qualifier).map_err(locate)?;
+        let (attributes, is_nullable) = (attributes.clone(), *is_nullable);
+        let fields = attributes.into_iter().map(|attribute| (attribute.name.clone(), self.read(attribute))).collect();
+        Ok(Row { fields, is_nullable })
+    }
+
+    /// The fields of a row, or else the one scalar.
+    pub(super) fn operands(&mut self, expr: &'a ast::Expr) -> Result<Vec<Expr>> {
+        Ok(match self.row(expr)? {
+            Some(row) => row.fields.into_iter().map(|field| field.1).collect(),
+            None => vec![self.expr(expr)?],
+        })
+    }
+
+    /// `(row).name`.
+    pub(super) fn row_field(&mut self, row: &'a ast::Expr, name: &Ident) -> Result<Expr> {
+        let name = &name.value;
+        let fields = match self.row(row)? {
+            Some(row) => row.fields,
+            None => {
+                let value = self.expr(row)?;
+                let Some(fields) = value.as_column().and_then(|column| self.records.get(&column.id)) else {
+                    let ty = value.ty();
+                    bail!(
+                        WRONG_OBJECT_TYPE,
+                        "column notation .{name} applied to type {ty}, which is not a composite type"
+                    );
+                };
+                fields.clone()
+            }
+        };
+        match fields.into_iter().find(|field| field.0 == *name) {
+            Some((_, value)) => self.known(value),
+            None => bail!(UNDEFINED_COLUMN, "could not identify column \"{name}\" in record data type"),
+        }
+    }
+
+    pub(super) fn expr_or_row_text(&mut self, expr: &'a ast::Expr) -> Result<Expr> {
+        match self.row(expr)? {
+            Some(row) => self.row_text(row),
+            None => self.expr(expr),
+        }
+    }
+
+    pub(super) fn row_text(&mut self, row: Row) -> Result<Expr> {
+        let absent = row.absence();
+        let values: Vec<_> = row.fields.into_iter().map(|field| field.1).collect();
+        let printed = if values.is_empty() { text("()") } else { self.apply("row_text", values)? };
+        Ok(unless(absent, printed))
+    }
+
+    pub(super) fn row_json(&mut self, row: Row) -> Result<Expr> {
+        let absent = row.absence();
+        let args: Vec<_> = row.fields.into_iter().flat_map(|(name, value)| [text(name), value]).collect();
+        let object = if args.is_empty() { text("{}").cast(Type::JSON) } else { self.apply("row_json", args)? };
+        Ok(unless(absent, object))
+    }
+
+    /// What `count(row)` counts.
+    pub(super) fn row_presence(row: &Row) -> Expr {
+        unless(row.absence(), Expr::TRUE)
+    }
+}
+
+impl Row {
+    fn absence(&self) -> Option<Expr> {
+        self.is_nullable.then(|| Expr::and(self.fields.iter().map(|field| field.1.clone().null_test())))
+    }
+}
+
+fn unless(absent: Option<Expr>, value: Expr) -> Expr {
+    match absent {
+        Some(absent) => Expr::when(absent, Expr::null(value.ty()), value),
+        None => value,
+    }
+}
+
+fn numbered(values: impl IntoIterator<Item = Expr>) -> Row {
+    Row::of(values.into_iter().zip(1..).map(|(value, number): (_, usize)| (format!("f{number}"), value)).collect())
+}

@@ -1,0 +1,188 @@
+//! The clauses that sqlparser has no place for: Freshet's own, and a few of PostgreSQL's.
+
+use freshet_functions::over::Exclude;
+use freshet_types::{Error, Result, bail};
+
+use super::{Cursor, Expression, TypeName};
+use crate::bound::LockWait;
+
+/// What was taken out of one statement's tokens. A position is that of a token which stayed in the tree.
+#[derive(Debug, Default)]
+pub(crate) struct Clauses {
+    /// The placeholder `#n` stands for the type with index `n`.
+    pub(crate) types: Vec<TypeName>,
+    /// By the position of their SELECT.
+    pub(crate) windows: Vec<(usize, WindowClause)>,
+    /// The names and aliases that `FOR SYSTEM_TIME AS OF proc_time()` follows.
+    pub(crate) lookups: Vec<usize>,
+    /// By the position of the name with which their window's definition starts.
+    pub(crate) exclusions: Vec<(usize, Exclude)>,
+    pub(crate) locks: Vec<LockClause>,
+    pub(crate) overriding: Option<Overriding>,
+    pub(crate) emit: Option<EmitClause>,
+    pub(super) bytes_before_emit: usize,
+}
+
+impl Clauses {
+    /// Whether an INSERT's own value replaces that of a `GENERATED ALWAYS` column.
+    pub(crate) fn overrides_system_value(&self) -> bool {
+        self.overriding == Some(Overriding::System)
+    }
+
+    /// Whether an INSERT's values for identity columns are passed over.
+    pub(crate) fn overrides_user_value(&self) -> bool {
+        self.overriding == Some(Overriding::User)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Overriding {
+    System,
+    User,
+}
+
+/// All that follows `EMIT CHANGES`.
+#[derive(Clone, Debug)]
+pub struct EmitClause {
+    pub start: Option<EmitFrom>,
+    pub options: Vec<(String, String)>,
+    pub limit: Option<Expression>,
+}
+
+#[derive(Clone, Debug)]
+pub enum EmitFrom {
+    Snapshot,
+    Now,
+    Offset(Expression),
+}
+
+#[derive(Debug)]
+pub(crate) enum WindowKind {
+    Tumble { size: Expression },
+    Hop { size: Expression, slide: Expression },
+    Session { gap: Expression },
+}
+
+#[derive(Debug)]
+pub(crate) struct WindowClause {
+    pub(crate) kind: WindowKind,
+    pub(crate) time: Expression,
+    pub(crate) delay: Option<Expression>,
+    pub(crate) allowed_lateness: Option<Expression>,
+    pub(crate) idle_timeout: Option<Expression>,
+    pub(crate) zone: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct LockClause {
+    pub(crate) is_shared: bool,
+    /// Empty means every table.
+    pub(crate) of: Vec<String>,
+    pub(crate) wait: LockWait,
+}
+
+/// Starts at `EMIT`, and runs to the end of the query.
+pub(super) fn emit(cursor: &mut Cursor) -> Result<EmitClause> {
+    cursor.expect_words(&["emit", "changes"])?;
+    let start = if !cursor.eat_word("from") {
+        None
+    } else if cursor.eat_word("now") {
+        Some(EmitFrom::Now)
+    } else if cursor.eat_word("snapshot") {
+        Some(EmitFrom::Snapshot)
+    } else {
+        cursor.expect_word("offset")?;
+        Some(EmitFrom::Offset(cursor.expression()?))
+    };
+    let options = if cursor.eat_word("with") { cursor.options()? } else { Vec::new() };
+    let limit = if cursor.eat_word("limit") && !cursor.eat_word("all") { Some(cursor.expression()?) } else { None };
+    cursor.expect_end()?;
+    Ok(EmitClause { start, options, limit })
+}
+
+/// Starts at `TUMBLE`, `HOP` or `SESSION`.
+pub(super) fn window(cursor: &mut Cursor) -> Result<WindowClause> {
+    let name = cursor.label()?;
+    cursor.expect_symbol("(")?;
+    let time = cursor.expression()?;
+    let mut argument = || cursor.expect_symbol(",").and_then(|()| cursor.expression());
+    let kind = match name.as_str() {
+        "tumble" => WindowKind::Tumble { size: argument()? },
+        "hop" => WindowKind::Hop { size: argument()?, slide: argument()? },
+        _ => WindowKind::Session { gap: argument()? },
+    };
+    cursor.expect_symbol(")")?;
+    let mut window = WindowClause { kind, time, delay: None, allowed_lateness: None, idle_timeout: None, zone: None };
+    loop {
+        let start = *cursor;
+        let is_repeated = if cursor.eat_one_of(&["watermark", "delay"]).is_some() {
+            window.delay.replace(cursor.expression()?).is_some()
+        } else if cursor.eat_words(&["allowed", "lateness"]) {
+            window.allowed_lateness.replace(cursor.expression()?).is_some()
+        } else if cursor.eat_words(&["idle", "timeout"]) {
+            window.idle_timeout.replace(cursor.expression()?).is_some()
+        } else if cursor.eat_words(&["time", "zone"]) {
+            window.zone.replace(cursor.string()?).is_some()
+        } else {
+            return Ok(window);
+        };
+        if is_repeated {
+            return Err(start.error());
+        }
+    }
+}
+
+/// Starts at `FOR SYSTEM_TIME`.
+pub(super) fn lookup(cursor: &mut Cursor) -> Result<()> {
+    cursor.expect_words(&["for", "system_time", "as", "of"])?;
+    if !(cursor.eat_word("proc_time") && cursor.eat_symbol("(") && cursor.eat_symbol(")")) {
+        return Err(Error::unsupported("FOR SYSTEM_TIME AS OF anything but proc_time()").at(cursor.position()));
+    }
+    Ok(())
+}
+
+/// Reads `FOR UPDATE` or one of its kin, if it stands here.
+pub(super) fn lock(cursor: &mut Cursor) -> Result<Option<LockClause>> {
+    let is_shared = cursor.eat_words(&["for", "share"]) || cursor.eat_words(&["for", "key", "share"]);
+    if !is_shared && !cursor.eat_words(&["for", "update"]) && !cursor.eat_words(&["for", "no", "key", "update"]) {
+        return Ok(None);
+    }
+    let of = if cursor.eat_word("of") { cursor.list(Cursor::identifier)? } else { Vec::new() };
+    let wait = if cursor.eat_word("nowait") {
+        LockWait::NoWait
+    } else if cursor.eat_words(&["skip", "locked"]) {
+        LockWait::SkipLocked
+    } else {
+        LockWait::Wait
+    };
+    Ok(Some(LockClause { is_shared, of, wait }))
+}
+
+/// Reads a frame's `EXCLUDE`, if it stands here.
+pub(super) fn exclusion(cursor: &mut Cursor) -> Option<Exclude> {
+    let forms: [(&[&str], _); 4] = [
+        (&["exclude", "current", "row"], Exclude::CurrentRow),
+        (&["exclude", "group"], Exclude::Group),
+        (&["exclude", "ties"], Exclude::Ties),
+        (&["exclude", "no", "others"], Exclude::NoOthers),
+    ];
+    forms
+        .into_iter()
+        .find(|(words, _)| cursor.symbol_at(words.len(), ")") && cursor.eat_words(words))
+        .map(|form| form.1)
+}
+
+/// Starts at `COLLATE`. Text sorts by code point, so only the collations that say so are known.
+pub(super) fn collation(cursor: &mut Cursor) -> Result<()> {
+    cursor.expect_word("collate")?;
+    if cursor.eat_word("default") {
+        return Ok(());
+    }
+    match cursor.name()?.name.as_str() {
+        "default" | "C" | "POSIX" | "C.utf8" | "C.UTF-8" | "ucs_basic" => Ok(()),
+        locale if locale.contains(['.', '-']) || locale.as_bytes().get(2) == Some(&b'_') => {
+            Err(Error::unsupported(format_args!("collation \"{locale}\"")).with_hint("Text sorts by code point."))
+        }
+        other => bail!(UNDEFINED_OBJECT, "collation \"{other}\" for encoding \"UTF8\" does not exist"),
+    }
+}

@@ -1,0 +1,437 @@
+//! One pass over the tokens of a query, before sqlparser sees them.
+//!
+//! It does three things that can only be done on tokens:
+//!
+//! - It takes out the [`Clauses`] that sqlparser does not know. They are recognised by what stands before them, so
+//!   columns called `hop` or `emit` keep working.
+//! - It spells every infix form as a plain operator, which `dialect` gives PostgreSQL's precedence. `a NOT LIKE b`
+//!   becomes `a "not like" b`; `a::int` and `int 'a'` become `a "::" #0`, where `#0` stands for the type.
+//! - It bounds the height of the tree to come. A chain of operators is parsed by a loop, but dropped by recursion.
+
+use freshet_types::{Error, Result};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+
+use super::clause::{self, Clauses, Overriding};
+use super::keyword::{is_bare_function, is_reserved};
+use super::{Cursor, TypeName, token, type_name};
+
+/// The placeholder that stands for an empty select list.
+pub(crate) const NO_COLUMNS: &str = "#";
+
+/// The field that stands for all in `(row).*`.
+pub(crate) const ALL_FIELDS: &str = "*";
+
+/// What a level of the tree adds to its height. A chain of AND or OR is flattened when it is bound, and a nested query
+/// takes many large stack frames.
+const CONNECTIVE: usize = 1;
+const OPERATOR: usize = 50;
+const QUERY: usize = 4 * OPERATOR;
+/// An arm of a CASE counts only by what it has beyond this, so that there may be any number of ordinary ones.
+const SHORT_ARM: usize = 8 * OPERATOR;
+const MAX_HEIGHT: usize = 1_100 * OPERATOR;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Statement,
+    Expression,
+}
+
+/// The statement, or what stands between a pair of brackets.
+#[derive(Default)]
+struct Frame {
+    /// Where its first token is in the output.
+    start: usize,
+    /// The position of its latest SELECT.
+    select: Option<usize>,
+    is_cast: bool,
+    is_distinct_on: bool,
+    awaits_escape: bool,
+    /// Where in the output its select list starts, if that is just after the `)` of DISTINCT ON.
+    list_start: Option<usize>,
+    /// The height of the enclosing brackets, and of its own.
+    depth: usize,
+    own: usize,
+    /// Joins, set operations and connectives.
+    chain: usize,
+    /// The operators of the present operand list item, and its tallest bracket.
+    operators: usize,
+    tallest_inner: usize,
+    tallest_item: usize,
+}
+
+impl Frame {
+    fn end_item(&mut self) {
+        self.tallest_item = self.tallest_item.max(self.operators + self.tallest_inner);
+        (self.operators, self.tallest_inner) = (0, 0);
+    }
+
+    fn height(&self) -> usize {
+        self.chain + self.tallest_item.max(self.operators + self.tallest_inner)
+    }
+}
+
+struct Rewriter<'a> {
+    cursor: Cursor<'a>,
+    mode: Mode,
+    output: Vec<TokenWithSpan>,
+    clauses: Clauses,
+    frame: Frame,
+    enclosing: Vec<Frame>,
+}
+
+pub(super) fn rewrite(cursor: Cursor, mode: Mode) -> Result<(Vec<TokenWithSpan>, Clauses)> {
+    let output = Vec::with_capacity(cursor.remaining());
+    let mut rewriter =
+        Rewriter { cursor, mode, output, clauses: Clauses::default(), frame: Frame::default(), enclosing: Vec::new() };
+    while let Some(token) = rewriter.cursor.token(0) {
+        rewriter.step(token)?;
+        if rewriter.frame.depth + rewriter.frame.height() > MAX_HEIGHT {
+            return Err(token::too_complex());
+        }
+    }
+    Ok((rewriter.output, rewriter.clauses))
+}
+
+impl Rewriter<'_> {
+    fn previous(&self) -> &Token {
+        self.output.last().map_or(&Token::EOF, |token| &token.token)
+    }
+
+    /// The word before this one, unless it was made a name.
+    fn previous_keyword(&self) -> Option<&str> {
+        token::word(self.previous())
+            .filter(|_| !matches!(self.previous(), Token::Word(w) if w.keyword == Keyword::NoKeyword))
+    }
+
+    /// Whether a value or a name has just ended, so that another cannot start here.
+    fn follows_operand(&self) -> bool {
+        match self.previous() {
+            Token::Word(_) => self.previous_keyword().is_none_or(|word| match word {
+                "null" | "true" | "false" | "end" | "asc" | "desc" | "only" | "all" => true,
+                "by" | "between" | "set" => false,
+                _ => !is_reserved(word) || is_bare_function(word),
+            }),
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => true,
+            Token::RParen | Token::RBracket => self.frame.list_start != Some(self.output.len()),
+            _ => false,
+        }
+    }
+
+    /// Whether sqlparser would take a string here for an alias or a name.
+    fn expects_name(&self) -> bool {
+        match self.previous_keyword() {
+            Some("all" | "range" | "rows" | "groups") => false,
+            Some("as" | "into" | "join") => true,
+            _ => self.follows_operand(),
+        }
+    }
+
+    fn push(&mut self, token: Token, span: Span) {
+        self.output.push(TokenWithSpan { token, span });
+    }
+
+    fn push_keywords(&mut self, words: &[&str], span: Span) {
+        words.iter().for_each(|word| self.push(Token::make_keyword(word), span));
+    }
+
+    fn push_operator(&mut self, name: &str, span: Span) {
+        self.frame.operators += OPERATOR;
+        self.push(Token::CustomBinaryOperator(name.to_owned()), span);
+    }
+
+    fn push_type(&mut self, name: TypeName, span: Span) {
+        self.push(Token::Placeholder(format!("#{}", self.clauses.types.len())), span);
+        self.clauses.types.push(name);
+    }
+
+    fn copy(&mut self) {
+        self.output.extend(self.cursor.token(0).cloned());
+        self.cursor.advance();
+    }
+
+    /// Copies a word that is a name here, whatever it may be elsewhere.
+    fn copy_name(&mut self) {
+        self.copy();
+        if let Some(TokenWithSpan { token: Token::Word(word), .. }) = self.output.last_mut() {
+            word.keyword = Keyword::NoKeyword;
+        }
+    }
+
+    fn step(&mut self, next: &TokenWithSpan) -> Result<()> {
+        match &next.token {
+            Token::Word(word) if word.quote_style.is_none() => return self.word(&word.value, next.span),
+            Token::LParen | Token::LBracket => {
+                self.open(next);
+                return Ok(());
+            }
+            Token::RParen | Token::RBracket => self.close(),
+            // sqlparser knows `.*` only after a name.
+            Token::Mul if matches!(&self.output[..], [.., a, b] if a.token == Token::RParen && b.token == Token::Period) =>
+            {
+                self.cursor.advance();
+                self.push(Token::make_word(ALL_FIELDS, None), next.span);
+                return Ok(());
+            }
+            Token::Comma => self.frame.end_item(),
+            Token::CustomBinaryOperator(_) | Token::Eq | Token::Mul => self.frame.operators += OPERATOR,
+            Token::DoubleColon => {
+                self.cursor.advance();
+                let name = type_name::parse(&mut self.cursor)?;
+                self.push_operator("::", next.span);
+                self.push_type(name, next.span);
+                return Ok(());
+            }
+            Token::SingleQuotedString(_) if self.mode == Mode::Statement && self.expects_name() => {
+                return Err(self.cursor.error());
+            }
+            _ => {}
+        }
+        self.copy();
+        Ok(())
+    }
+
+    fn open(&mut self, bracket: &TokenWithSpan) {
+        let is_cast = matches!(token::word(self.previous()), Some("cast" | "try_cast"));
+        let is_query = matches!(self.cursor.word_at(1), Some("select" | "with" | "values" | "table"));
+        let follows_in = self.previous_keyword() == Some("in");
+        let is_distinct_on = matches!(&self.output[..], [.., a, b] if (token::word(&a.token), token::word(&b.token)) == (Some("distinct"), Some("on")));
+        let own = if is_query { QUERY } else { OPERATOR };
+        self.copy();
+        let frame = Frame {
+            start: self.output.len(),
+            is_cast,
+            is_distinct_on,
+            depth: self.frame.depth + own,
+            own,
+            ..Frame::default()
+        };
+        self.enclosing.push(std::mem::replace(&mut self.frame, frame));
+        // In `IN ((SELECT 1), 2)`, sqlparser must not take the first item for the whole.
+        if follows_in && self.cursor.peek_symbol("(") {
+            let mut inside = self.cursor;
+            inside.advance();
+            if !matches!(inside.kind(inside.extent(|_| false) + 1), Token::Word(_) | Token::RParen) {
+                self.push_operator("list item", bracket.span);
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        if let Some(outer) = self.enclosing.pop() {
+            let inner = std::mem::replace(&mut self.frame, outer);
+            self.frame.tallest_inner = self.frame.tallest_inner.max(inner.own + inner.height());
+            self.frame.list_start = inner.is_distinct_on.then_some(self.output.len() + 1);
+        }
+    }
+
+    fn word(&mut self, word: &str, span: Span) -> Result<()> {
+        let is_label = self.previous_keyword() == Some("as") && !matches!(word, "materialized" | "not");
+        if is_label || *self.previous() == Token::Period {
+            self.copy_name();
+        } else if !self.streaming_clause(word)? && !self.infix(word, span)? && !self.statement_word(word, span)? {
+            if let Some((name, text)) = type_name::typed_literal(&mut self.cursor)? {
+                self.push(Token::SingleQuotedString(text), span);
+                self.push_operator("::", span);
+                self.push_type(name, span);
+                return Ok(());
+            }
+            match word {
+                "and" | "or" => {
+                    self.frame.end_item();
+                    self.frame.chain += CONNECTIVE;
+                }
+                "when" | "then" | "else" => {
+                    // CASE has no brackets, so the operators after its END apply to all of it.
+                    self.frame.tallest_inner += self.frame.operators.saturating_sub(SHORT_ARM);
+                    self.frame.operators = 0;
+                }
+                "union" | "intersect" | "except" | "join" => {
+                    self.frame.end_item();
+                    self.frame.chain += OPERATOR;
+                }
+                "is" | "in" | "not" | "between" => self.frame.operators += OPERATOR,
+                _ => {}
+            }
+            self.copy();
+        }
+        Ok(())
+    }
+
+    /// This and the next two give whether they dealt with the word.
+    fn streaming_clause(&mut self, word: &str) -> Result<bool> {
+        if self.mode != Mode::Statement {
+            return Ok(false);
+        }
+        match (word, self.frame.select) {
+            ("emit", _) if self.cursor.word_at(1) == Some("changes") && self.follows_operand() => {
+                if !self.enclosing.is_empty() {
+                    let error = self.cursor.error();
+                    return Err(error.with_hint("EMIT CHANGES stands at the end of the whole query."));
+                }
+                self.clauses.bytes_before_emit = self.cursor.text_since(0).len();
+                self.clauses.emit = Some(clause::emit(&mut self.cursor)?);
+            }
+            ("tumble" | "hop" | "session", Some(select)) if self.cursor.symbol_at(1, "(") && self.follows_operand() => {
+                if self.clauses.windows.iter().any(|(owner, _)| *owner == select) {
+                    return Err(self.cursor.error());
+                }
+                self.clauses.windows.push((select, clause::window(&mut self.cursor)?));
+            }
+            ("for", _) if self.cursor.word_at(1) == Some("system_time") => {
+                let Some(TokenWithSpan { token: Token::Word(_), span }) = self.output.last() else {
+                    return Err(self.cursor.error());
+                };
+                self.clauses.lookups.push(token::position(*span));
+                clause::lookup(&mut self.cursor)?;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn infix(&mut self, word: &str, span: Span) -> Result<bool> {
+        const FORMS: &[&[&str]] = &[
+            &["is", "distinct", "from"],
+            &["is", "not", "distinct", "from"],
+            &["at", "time", "zone"],
+            &["overlaps"],
+            &["like"],
+            &["not", "like"],
+            &["ilike"],
+            &["not", "ilike"],
+            &["similar", "to"],
+            &["not", "similar", "to"],
+        ];
+        match word {
+            "is" | "at" | "overlaps" | "like" | "ilike" | "similar" | "not" => {
+                let Some(form) = FORMS.iter().find(|form| self.cursor.eat_words(form)) else { return Ok(false) };
+                self.frame.awaits_escape |= !matches!(word, "is" | "at" | "overlaps");
+                self.push_operator(&form.join(" "), span);
+            }
+            "escape" if self.follows_operand() && (self.frame.awaits_escape || self.frame.select.is_none()) => {
+                self.cursor.advance();
+                self.frame.awaits_escape = false;
+                self.push_operator(word, span);
+            }
+            "isnull" | "notnull" => {
+                self.cursor.advance();
+                self.frame.operators += OPERATOR;
+                self.push_keywords(if word == "isnull" { &["is", "null"] } else { &["is", "not", "null"] }, span);
+            }
+            "symmetric" | "asymmetric" if self.previous_keyword() == Some("between") => {
+                self.cursor.advance();
+                if word == "symmetric" {
+                    self.push_operator(word, span);
+                }
+            }
+            "operator" if self.cursor.symbol_at(1, "(") => {
+                self.cursor.skip(2);
+                if self.cursor.eat_word("pg_catalog") {
+                    self.cursor.expect_symbol(".")?;
+                }
+                let name = match self.cursor.kind(0) {
+                    operator @ (Token::CustomBinaryOperator(_) | Token::Eq | Token::Mul) => token::symbol(operator),
+                    _ => None,
+                };
+                // The space gives it the precedence of any other operator.
+                self.push_operator(&format!(" {}", name.ok_or_else(|| self.cursor.error())?), span);
+                self.cursor.advance();
+                self.cursor.expect_symbol(")")?;
+            }
+            "any" | "some" | "all" if matches!(self.previous(), Token::CustomBinaryOperator(_) | Token::Eq) => {
+                self.cursor.advance();
+                self.push_operator(if word == "all" { "all" } else { "any" }, span);
+            }
+            "collate" if self.follows_operand() => clause::collation(&mut self.cursor)?,
+            "as" if self.frame.is_cast => {
+                self.cursor.advance();
+                let name = type_name::parse(&mut self.cursor)?;
+                self.push_keywords(&["as"], span);
+                self.push_type(name, span);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn statement_word(&mut self, word: &str, span: Span) -> Result<bool> {
+        match word {
+            "select" => {
+                self.frame.select = Some(token::position(span));
+                self.copy();
+                let is_empty = matches!(self.cursor.kind(0), Token::EOF | Token::RParen)
+                    || matches!(
+                        self.cursor.word(),
+                        Some(
+                            "from"
+                                | "where"
+                                | "group"
+                                | "having"
+                                | "union"
+                                | "intersect"
+                                | "except"
+                                | "order"
+                                | "limit"
+                        )
+                    );
+                if is_empty {
+                    self.push(Token::Placeholder(NO_COLUMNS.to_owned()), span);
+                }
+            }
+            "table" if !matches!(self.previous_keyword(), Some("into" | "from" | "join")) => {
+                self.cursor.advance();
+                self.push_keywords(&["select"], span);
+                self.push(Token::Mul, span);
+                self.push_keywords(&["from"], span);
+            }
+            // No table inherits from another.
+            "only" if matches!(self.previous_keyword(), Some("from" | "join" | "update" | "using")) => {
+                self.cursor.advance()
+            }
+            "all" if self.previous_keyword() == Some("by") => self.cursor.advance(),
+            "grouping" if self.cursor.word_at(1) == Some("sets") && self.cursor.symbol_at(2, "(") => {
+                self.cursor.skip(2);
+                self.push_keywords(&["grouping sets"], span);
+            }
+            "overriding" if self.cursor.eat_words(&["overriding", "system", "value"]) => {
+                self.clauses.overriding = Some(Overriding::System);
+            }
+            "overriding" if self.cursor.eat_words(&["overriding", "user", "value"]) => {
+                self.clauses.overriding = Some(Overriding::User);
+            }
+            "for" if self.mode == Mode::Statement => {
+                let Some(lock) = clause::lock(&mut self.cursor)? else { return Ok(false) };
+                if !self.enclosing.is_empty() {
+                    return Err(Error::unsupported("FOR UPDATE or FOR SHARE in a subquery").at(token::position(span)));
+                }
+                self.clauses.locks.push(lock);
+            }
+            "exclude" => return Ok(self.exclusion(span)),
+            "tablesample" | "variadic" => return Err(Error::unsupported(word.to_uppercase()).at(token::position(span))),
+            "rows"
+                if self.cursor.word_at(1) == Some("from")
+                    && matches!(self.previous_keyword(), Some("from" | "join" | "lateral")) =>
+            {
+                return Err(Error::unsupported("ROWS FROM").at(token::position(span)));
+            }
+            "distinct" if self.previous_keyword() == Some("by") => return Err(Error::unsupported("GROUP BY DISTINCT")),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// A window's definition has no position in the tree unless it starts with a name, so it is given an empty one.
+    fn exclusion(&mut self, span: Span) -> bool {
+        let Some(exclusion) = clause::exclusion(&mut self.cursor) else { return false };
+        let name = match self.output.get(self.frame.start) {
+            Some(TokenWithSpan { token: Token::Word(word), span }) if word.keyword == Keyword::NoKeyword => *span,
+            _ => {
+                self.output.insert(self.frame.start, TokenWithSpan { token: Token::make_word("", Some('"')), span });
+                span
+            }
+        };
+        self.clauses.exclusions.push((token::position(name), exclusion));
+        true
+    }
+}
