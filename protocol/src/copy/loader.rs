@@ -1,0 +1,145 @@
+//! Collects the rows of a COPY FROM into batches, whatever their format. A row is in every column or in none.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use freshet_types::{
+    BATCH_BYTES, BATCH_ROWS, ColumnBuilder, Context, Error, Field, Notices, Result, Severity, SqlState, batch_of, error,
+};
+
+/// How much of a value or a line an error shows, in characters.
+const SHOWN: usize = 100;
+
+pub(super) struct Loader {
+    relation: String,
+    pub fields: Arc<[Field]>,
+    context: Context,
+    pub notices: Notices,
+    builders: Vec<ColumnBuilder>,
+    /// The line of each row in `builders`.
+    lines: Vec<u64>,
+    /// The input that those rows took.
+    bytes: usize,
+    pub batches: VecDeque<(RecordBatch, Vec<u64>)>,
+    ignores_errors: bool,
+    skipped: u64,
+    first_skipped: Option<Error>,
+}
+
+impl Loader {
+    pub fn new(
+        relation: String,
+        fields: Arc<[Field]>,
+        ignores_errors: bool,
+        context: Context,
+        notices: Notices,
+    ) -> Self {
+        Self {
+            relation,
+            builders: builders(&fields, 0),
+            fields,
+            context,
+            notices,
+            lines: Vec::new(),
+            bytes: 0,
+            batches: VecDeque::new(),
+            ignores_errors,
+            skipped: 0,
+            first_skipped: None,
+        }
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Adds a row that took `bytes` of input. `push` adds its value in one column, and if that fails, `explain` says
+    /// where and why.
+    #[inline]
+    pub fn row(
+        &mut self,
+        line: u64,
+        bytes: usize,
+        mut push: impl FnMut(usize, &Field, &mut ColumnBuilder, &Context) -> Result<()>,
+        explain: impl FnOnce(&Self, usize, Error) -> Error,
+    ) -> Result<()> {
+        for (column, (builder, field)) in self.builders.iter_mut().zip(self.fields.iter()).enumerate() {
+            if let Err(error) = push(column, field, builder, &self.context) {
+                return self.refuse(error, |loader, error| explain(loader, column, error));
+            }
+        }
+        self.lines.push(line);
+        self.bytes += bytes;
+        if self.lines.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
+            let rows = self.lines.len();
+            self.seal(rows)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse(&mut self, error: Error, explain: impl FnOnce(&Self, Error) -> Error) -> Result<()> {
+        let rows = self.lines.len();
+        self.builders.iter_mut().for_each(|builder| builder.truncate(rows));
+        let is_bad_value = error.state.as_str().starts_with("22") && error.state != SqlState::BAD_COPY_FILE_FORMAT;
+        if !(self.ignores_errors && is_bad_value) {
+            return Err(explain(self, error));
+        }
+        self.skipped += 1;
+        if self.first_skipped.is_none() {
+            self.first_skipped = Some(explain(self, error));
+        }
+        Ok(())
+    }
+
+    /// Ends the batch, and makes room for `capacity` rows of the next.
+    fn seal(&mut self, capacity: usize) -> Result<()> {
+        let columns = self.builders.iter_mut().map(ColumnBuilder::finish).collect();
+        let lines = std::mem::replace(&mut self.lines, Vec::with_capacity(capacity));
+        self.batches.push_back((batch_of(columns, lines.len())?, lines));
+        self.builders = builders(&self.fields, capacity);
+        self.bytes = 0;
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        if let Some(first) = self.first_skipped.take() {
+            let rows = if self.skipped == 1 { "row was" } else { "rows were" };
+            let mut report =
+                error!(SUCCESSFUL_COMPLETION, "{} {rows} skipped due to data type incompatibility", self.skipped)
+                    .with_detail(format!("The first: {}.", first.message));
+            report.hint.clone_from(&first.hint);
+            self.notices.push(Severity::Notice, report);
+        }
+        if self.lines.is_empty() { Ok(()) } else { self.seal(0) }
+    }
+
+    /// Names the place in the message itself, because many drivers do not show the context.
+    pub fn locate(&self, mut error: Error, line: u64, column: Option<usize>, text: Option<&str>) -> Error {
+        let place = match column.and_then(|column| self.fields.get(column)) {
+            Some(field) => format!("line {line}, column {}", field.name),
+            None => format!("line {line}"),
+        };
+        error.message = format!("{} ({place})", clip(&error.message, 4 * SHOWN));
+        error.position = None;
+        let text = text.map(|text| format!(": \"{}\"", clip(text, SHOWN))).unwrap_or_default();
+        error.with_context(format!("COPY {}, {place}{text}", self.relation))
+    }
+
+    /// For input that PostgreSQL would take without a word, but that is probably not what was meant.
+    pub fn warn(&self, message: String, hint: &str) {
+        self.notices.push(Severity::Warning, Error::new(SqlState::WARNING, message).with_hint(hint));
+    }
+}
+
+fn builders(fields: &[Field], capacity: usize) -> Vec<ColumnBuilder> {
+    fields.iter().map(|field| ColumnBuilder::new(field.ty.ty, capacity)).collect()
+}
+
+pub(super) fn clip(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

@@ -1,0 +1,74 @@
+//! Turns the bytes of a COPY FROM into batches. The rows do not depend on how the bytes are cut into pieces.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use freshet_types::copy::{CopyFormat, CopyOptions};
+use freshet_types::{Context, Field, Notices, Result};
+
+use super::binary::Binary;
+use super::delimited::Delimited;
+use super::json::JsonLines;
+use super::lines::Lines;
+use super::loader::Loader;
+
+enum Format {
+    Delimited(Box<Lines<Delimited>>),
+    JsonLines(Box<Lines<JsonLines>>),
+    Binary(Binary),
+}
+
+/// Call [`push`](Self::push) for each piece and then [`finish`](Self::finish), and take the batches that are ready after
+/// each call. After an error the reader is of no more use.
+pub struct CopyReader {
+    format: Format,
+    loader: Loader,
+}
+
+impl CopyReader {
+    /// `relation` is for error messages. What is skipped or looks wrong is reported to `notices`.
+    pub fn new(
+        relation: String,
+        fields: Arc<[Field]>,
+        options: CopyOptions,
+        context: Context,
+        notices: Notices,
+    ) -> Result<Self> {
+        let encoding = options.encoding.clone();
+        let loader = Loader::new(relation, fields, options.ignore_errors, context, notices);
+        let format = match options.format {
+            CopyFormat::Binary => Format::Binary(Binary::default()),
+            CopyFormat::JsonLines => {
+                Format::JsonLines(Box::new(Lines::new(JsonLines::new(&loader.fields), encoding.as_deref())?))
+            }
+            CopyFormat::Text | CopyFormat::Csv => {
+                let records = Delimited::new(options, loader.fields.len())?;
+                Format::Delimited(Box::new(Lines::new(records, encoding.as_deref())?))
+            }
+        };
+        Ok(Self { format, loader })
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        self.read(bytes, false)
+    }
+
+    /// There are no more bytes.
+    pub fn finish(&mut self) -> Result<()> {
+        self.read(&[], true)?;
+        self.loader.finish()
+    }
+
+    /// A batch, and the line on which each of its rows starts.
+    pub fn next_batch(&mut self) -> Option<(RecordBatch, Vec<u64>)> {
+        self.loader.batches.pop_front()
+    }
+
+    fn read(&mut self, bytes: &[u8], is_last: bool) -> Result<()> {
+        match &mut self.format {
+            Format::Delimited(lines) => lines.read(bytes, is_last, &mut self.loader),
+            Format::JsonLines(lines) => lines.read(bytes, is_last, &mut self.loader),
+            Format::Binary(binary) => binary.read(bytes, is_last, &mut self.loader),
+        }
+    }
+}

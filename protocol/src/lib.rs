@@ -1,0 +1,29 @@
+//! The PostgreSQL wire protocol, to and from Arrow.
+//!
+//! [`serve`] takes a socket through `startup` and into the loop of `connection`, which hands each message to `simple`
+//! or `extended`. Both run a `statement` in the server's [`session`] and `deliver` its rows. Below them, `wire` owns the
+//! socket, `frontend` reads messages and `backend` writes them. `copy` has the file formats.
+
+mod backend;
+mod connection;
+mod copy;
+mod deliver;
+mod driver;
+mod extended;
+mod frontend;
+mod portal;
+mod row;
+mod scram;
+pub mod session;
+mod simple;
+mod startup;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod wire;
+
+pub use connection::serve;
+pub use copy::CopyReader;
+pub use session::*;
+pub use tls::Tls;
