@@ -5,14 +5,14 @@ mod oracle;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_types::{Context, Oid, Result, SqlState, Type, Value};
+use freshet_types::{Context, Oid, Result, SqlState, Type, Value, batch_of};
 
 use self::oracle::{Oracle, Row};
 use crate::bound::Action;
 use crate::catalog::{Catalog, Name, Relation, RelationColumn, RelationIndex, RelationKind};
-use crate::plan::{Index, Query, Rel};
+use crate::plan::{Column, Index, Query, Rel};
 use crate::sql::StatementKind;
-use crate::{bind, explain, sql};
+use crate::{bind, eval, explain, sql};
 
 struct Tables(Context);
 
@@ -130,5 +130,38 @@ fn the_clock_slides_or_is_refused() {
     }
     for text in ["SELECT now() FROM s", "SELECT k FROM s WHERE at > now() OR k = 1", "SELECT random() FROM s"] {
         assert_eq!(super::continuous(bound(text)).unwrap_err().state, SqlState::FEATURE_NOT_SUPPORTED, "{text}");
+    }
+}
+
+#[test]
+fn a_batch_evaluates_as_its_rows_do() {
+    let rows: Vec<_> = (0..20).flat_map(|seed| random_tables(seed).remove("a").unwrap()).collect();
+    for text in [
+        "v <> 0 AND 6 / v > k",
+        "v = 0 OR k IS NULL OR 6 / v > k",
+        "coalesce(k, CASE WHEN v > 0 THEN 6 / v END, 7, 1 / 0)",
+        "CASE WHEN k > 9 THEN 1 / 0 WHEN v = 0 THEN 1 + 1 WHEN g = 'x' THEN 6 / v END",
+        "CASE WHEN k > 1 THEN ARRAY[k, v] ELSE coalesce(NULL, ARRAY[1]) END",
+        "CASE WHEN k > 1 THEN 1.50 ELSE v * 0.5 END IN (1.5, 0, NULL)",
+        "k * 0.5 >= v OR k::float8 IN (v, 2)",
+        "k = ANY (ARRAY[1, NULL]) OR v > ALL (ARRAY[k, 1])",
+        "g <> ALL ('{x}') AND ARRAY[k] IS DISTINCT FROM ARRAY[v]",
+        "try_cast(coalesce(g, k::text) AS int)",
+    ] {
+        let query = super::pull(bound(&format!("SELECT {text}, k, v, g FROM a"))).unwrap();
+        let Rel::Project { input, columns } = &query.rel else { panic!("{text}") };
+        let (input, expr) = (input.columns(), &columns[0].1);
+        let evaluator = eval::Evaluator::new(expr, &input, &[], &Context::default()).unwrap();
+        let array = |(at, column): (usize, &Column)| {
+            Value::array_of(column.ty, &rows.iter().map(|row| row[at].clone()).collect::<Vec<_>>()).unwrap()
+        };
+        let batch = batch_of(input.iter().enumerate().map(array).collect(), rows.len()).unwrap();
+        let results = evaluator.evaluate(&batch).unwrap_or_else(|error| panic!("{text}: {error}"));
+        assert_eq!(results.data_type(), &expr.ty().arrow(), "{text}");
+        let oracle = Oracle { tables: &BTreeMap::new(), work_table: Vec::new() };
+        for (at, row) in rows.iter().enumerate() {
+            let alone = oracle.value(expr, &input.iter().copied().zip(row.clone()).collect()).unwrap();
+            assert_eq!(Value::at(&results, at), alone, "{text} for {row:?}");
+        }
     }
 }

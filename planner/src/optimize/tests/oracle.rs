@@ -41,7 +41,7 @@ fn partitions(mut rows: Vec<Row>, by: &[Column], order: &[SortKey]) -> Vec<Vec<R
 }
 
 impl Oracle<'_> {
-    fn value(&self, expr: &Expr, row: &Row) -> Result<Value> {
+    pub fn value(&self, expr: &Expr, row: &Row) -> Result<Value> {
         let mut expr = expr.clone();
         expr.transform(&mut |part| match part {
             Expr::Column(column) => *part = Expr::Literal(row[column].clone(), column.ty),

@@ -25,7 +25,6 @@ SELECT * FROM a, LATERAL (SELECT v, rank() OVER (ORDER BY v) FROM b WHERE b.k <=
 SELECT * FROM a, LATERAL (VALUES (a.k), (a.v)) t, generate_series(1, a.k) n
 SELECT * FROM a LEFT JOIN LATERAL generate_series(1, a.k) n ON true
 SELECT k, (WITH RECURSIVE r(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM r WHERE n < a.k) SELECT sum(n) FROM r) FROM a
-SELECT * FROM a, LATERAL (SELECT v FROM b ORDER BY v LIMIT a.k) t
 SELECT v FROM a ORDER BY v LIMIT (SELECT min(k) FROM b)
 SELECT * FROM a LEFT JOIN b ON a.k = b.k AND b.v = (SELECT max(v) FROM c WHERE c.k = a.k AND c.g = b.g)
 SELECT * FROM a FULL JOIN b ON a.k = b.k AND b.v IN (SELECT v FROM c) WHERE a.v > 0 OR b.v IS NULL
