@@ -24,7 +24,7 @@ impl Tls {
             return Err(unusable("certificate", cert, "it holds no certificate in PEM form"));
         }
         let secret = PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|cause| unusable("private key", key, cause))?;
-        let mut config = ServerConfig::builder()
+        let mut config = ServerConfig::builder_with_protocol_versions(rustls::DEFAULT_VERSIONS)
             .with_no_client_auth()
             .with_single_cert(chain, secret)
             .map_err(|cause| unusable("private key", key, cause))?;
