@@ -24,9 +24,9 @@ impl Tls {
             return Err(unusable("certificate", cert, "it holds no certificate in PEM form"));
         }
         let secret = PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|cause| unusable("private key", key, cause))?;
-        let mut config = ServerConfig::builder_with_protocol_versions(rustls::DEFAULT_VERSIONS)
-            .with_no_client_auth()
-            .with_single_cert(chain, secret)
+        let mut config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
             .map_err(|cause| unusable("private key", key, cause))?;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(Self(TlsAcceptor::from(Arc::new(config))))
