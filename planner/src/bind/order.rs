@@ -1,6 +1,6 @@
 //! ORDER BY, LIMIT, OFFSET and FETCH.
 
-use freshet_types::{Error, Result, Type, bail};
+use freshet_types::{Result, Type, bail};
 use sqlparser::ast::{self, LimitClause, OrderByKind};
 
 use super::coerce::require_operator;
@@ -142,12 +142,8 @@ impl<'a> Binder<'a> {
 
     fn row_count(&mut self, clause: &'static str, count: &'a ast::Expr) -> Result<Expr> {
         let count = self.in_clause(Clause::Plain(clause), |this| this.expr(count))?;
-        let read = count.columns();
-        if read.iter().any(|&column| self.level.owner(column).is_some()) {
+        if count.columns().iter().any(|&column| self.level.owner(column).is_some()) {
             bail!(INVALID_COLUMN_REFERENCE, "argument of {clause} must not contain variables");
-        }
-        if !read.is_empty() {
-            return Err(Error::unsupported(format_args!("a column of an outer query in {clause}")));
         }
         self.argument_of(clause, count, Type::INT8)
     }

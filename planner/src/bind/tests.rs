@@ -197,3 +197,37 @@ fn the_deepest_statements_fit_the_stack_of_a_session() {
     let run = move || accepted.iter().for_each(|text| assert!(outcome(text).starts_with('('), "{}", &text[..40]));
     std::thread::Builder::new().stack_size(64 << 20).spawn(run).unwrap().join().unwrap();
 }
+
+#[test]
+fn spellings_that_clients_use() {
+    check(
+        r#"SELECT T.K AS "K", 'a'::pg_catalog.text, "char" 'x', E'a\n', $$b$$ FROM ONLY public.t WHERE public.t.k=-1 => (K
+        select k from t where g operator(pg_catalog.~) '^(a)$' collate pg_catalog.default and g !~ 'x' order by g collate "C" => (k
+        select k from (t left join (s cross join (values (1)) v(z)) using (k)) where z notnull and k isnull => (k
+        select 1 as first, k last, k as row, (g), count(*) over () "rows" from t range order by first nulls first => (first
+        select timestamp(3) with time zone '2024-01-01' at time zone 'UTC', double precision '1', current_timestamp(0) => (timezone
+        select interval '1 2' day to hour, interval '1:30' minute to second, '1'::interval(2), 1::numeric(5) => (interval
+        select '{}'::jsonb->-1, '{}'::jsonb ?| array['a'], '{}'::jsonb#>>'{a}', ('{}'::jsonb)['a'], @ -1, |/ 4.0, ~1, 1<>-1, 2*-1 => (?
+        select substring(g for 2), substring(g similar 'a' escape '#'), overlay(g placing 'x' from 1), trim(g, 'a') from t => (substring
+        select (at, at) overlaps (at, interval '1 day'), g similar to 'a%', not k = 1 is true, not exists (select) from t => (overlaps
+        select count(t.*), count(distinct (k, g)), json_agg(t order by k desc) filter (where k > 0), first(k, at) from t => (count
+        select k from t where k <> all ('{1}') and k = some (select 1) and k not in (values (1)) and 1 = any (a::int2[]) => (k
+        with a as materialized (select 1), b as not materialized (table a) select * from a natural join b limit all offset null => (?
+        select int4(1.5), text(k), date(at), float8(k), pg_typeof(k), pg_catalog.lower(g) from t => (int4 integer, text text, date date
+        select case (random() * 3)::int when 0 then 'a' else g end from t => (g character varying)
+        insert into t (select * from s) on conflict on constraint pkey do nothing returning * => (k
+        insert into t (k) overriding system value values (generate_series(1, 3)) => ()
+        insert into t (k) with c as (select 1) select * from c union all values (2) => ()
+        update t x set k = x.k + 1, (g, n) = (select g, n from s where s.k = x.k) => ()
+        delete from t as x where k in (select k from t order by k fetch next row only) => ()
+        select 1 from t left join lateral unnest(a) u(e) on true, lateral (values (k)) v group by cube (k, (g, n)) => (?
+        select top 1 k from t => 42601
+        select k == 1 from t => 42883
+        select k from t limit 1, 2 => 42601
+        select k from t, => 42601
+        select (1 => 42601
+        select 1) => 42601
+        select k from t as 'x' => 42601
+        select 1 as => 42601"#,
+    );
+}

@@ -161,6 +161,7 @@ impl Rewriter<'_> {
     fn step(&mut self, next: &TokenWithSpan) -> Result<()> {
         match &next.token {
             Token::Word(word) if word.quote_style.is_none() => return self.word(&word.value, next.span),
+            Token::Word(_) if self.typed_literal(next.span)? => return Ok(()),
             Token::LParen | Token::LBracket => {
                 self.open(next);
                 return Ok(());
@@ -230,10 +231,7 @@ impl Rewriter<'_> {
         if is_label || *self.previous() == Token::Period {
             self.copy_name();
         } else if !self.streaming_clause(word)? && !self.infix(word, span)? && !self.statement_word(word, span)? {
-            if let Some((name, text)) = type_name::typed_literal(&mut self.cursor)? {
-                self.push(Token::SingleQuotedString(text), span);
-                self.push_operator("::", span);
-                self.push_type(name, span);
+            if self.typed_literal(span)? {
                 return Ok(());
             }
             match word {
@@ -258,7 +256,15 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    /// This and the next two give whether they dealt with the word.
+    /// This and the next three give whether they dealt with the word.
+    fn typed_literal(&mut self, span: Span) -> Result<bool> {
+        let Some((name, text)) = type_name::typed_literal(&mut self.cursor)? else { return Ok(false) };
+        self.push(Token::SingleQuotedString(text), span);
+        self.push_operator("::", span);
+        self.push_type(name, span);
+        Ok(true)
+    }
+
     fn streaming_clause(&mut self, word: &str) -> Result<bool> {
         if self.mode != Mode::Statement {
             return Ok(false);

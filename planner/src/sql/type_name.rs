@@ -1,6 +1,7 @@
 //! The names of types, in all of PostgreSQL's spellings.
 
 use freshet_types::{Base, ColumnType, Error, Result, Type, bail, error};
+use sqlparser::tokenizer::Token;
 
 use super::Cursor;
 
@@ -71,7 +72,8 @@ fn standard_type(word: &str) -> Option<Type> {
 
 /// Reads `type 'string'`, or leaves the cursor where it is.
 pub(super) fn typed_literal(cursor: &mut Cursor) -> Result<Option<(TypeName, String)>> {
-    let Some(word) = cursor.word() else { return Ok(None) };
+    let Token::Word(first) = cursor.kind(0) else { return Ok(None) };
+    let word = first.value.as_str();
     let mut at = *cursor;
     at.advance();
     let may_go_on = at.peek_string()
