@@ -62,7 +62,9 @@ impl<'a> Binder<'a> {
             } => {
                 refuse_syntax(!with_hints.is_empty() || (*with_ordinality && args.is_none()), "WITH")?;
                 match args {
-                    Some(args) => self.function_table(&Call::plain(name, &args.args)?, *with_ordinality, alias.as_ref()),
+                    Some(ast::TableFunctionArgs { args, settings: _ }) => {
+                        self.function_table(&Call::plain(name, args)?, *with_ordinality, alias.as_ref())
+                    }
                     None => self.named_table(name, alias.as_ref()),
                 }
             }

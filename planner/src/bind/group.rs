@@ -100,7 +100,8 @@ impl<'a> Binder<'a> {
             return Ok(sets.collect::<Result<Vec<_>>>()?.concat());
         }
         // Unlike ORDER BY, it prefers a column of the input to one of the result.
-        let is_input = matches!(item, ast::Expr::Identifier(name) if unqualified(&self.level.items).any(|known| known.name == name.value));
+        let has_column = |name: &str| unqualified(&self.level.items).any(|known| known.name == name);
+        let is_input = matches!(item, ast::Expr::Identifier(name) if has_column(&name.value));
         let exprs = match if is_input { None } else { self.target_named(item, targets, "GROUP BY")? } {
             Some(index) => vec![targets[index].expr.clone()],
             None => self.operands(item)?,

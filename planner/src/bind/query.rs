@@ -26,7 +26,8 @@ impl Target {
     }
 }
 
-/// A bound query. Each target is a column of `rel`, or else an unknown to which a UNION or an INSERT may yet give a type.
+/// A bound query. Each target is a column of `rel`, or else an unknown to which a UNION or an INSERT may yet give a
+/// type.
 pub(super) struct Output {
     pub(super) rel: Rel,
     pub(super) targets: Vec<Target>,

@@ -45,8 +45,10 @@ impl<'a> Binder<'a> {
         let ast::Select {
             select_token, distinct, projection, into, from, selection, group_by, having, named_window, lateral_views,
             // Each of these needs a keyword or a dialect that sqlparser is not given.
-            optimizer_hints: _, select_modifiers: _, top: _, top_before_distinct: _, exclude: _, prewhere: _, connect_by: _,
-            cluster_by: _, distribute_by: _, sort_by: _, qualify: _, window_before_qualify: _, value_table_mode: _, flavor: _,
+            optimizer_hints: _, select_modifiers: _, top: _, top_before_distinct: _, exclude: _, prewhere: _,
+            connect_by: _,
+            cluster_by: _, distribute_by: _, sort_by: _, qualify: _, window_before_qualify: _, value_table_mode: _,
+            flavor: _,
         } = select;
         if into.is_some() {
             return Err(Error::unsupported("SELECT INTO").with_hint("Use CREATE TABLE ... AS SELECT."));

@@ -17,7 +17,8 @@ const MICROS_PER_DAY: i128 = 86_400_000_000;
 
 /// Whether `expr` is `pg_state(xmax)`.
 pub(super) fn is_state(expr: &ast::Expr) -> bool {
-    matches!(without_parentheses(expr), ast::Expr::Function(function) if Call::new(function).is_ok_and(|call| is_state_call(&call)))
+    let ast::Expr::Function(function) = without_parentheses(expr) else { return false };
+    Call::new(function).is_ok_and(|call| is_state_call(&call))
 }
 
 fn is_state_call(call: &Call) -> bool {
@@ -257,7 +258,8 @@ impl<'a> Binder<'a> {
         Ok(column.into())
     }
 
-    /// Makes `input` give the times and offsets that the level asked for. In a join, they are those of the first stream.
+    /// Makes `input` give the times and offsets that the level asked for. In a join, they are those of the first
+    /// stream.
     pub(super) fn attach_stamps(&mut self, mut input: Rel) -> Result<Rel> {
         let mut aliases = Vec::new();
         for (column, kind) in std::mem::take(&mut self.level.stamps) {

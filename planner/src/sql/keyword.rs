@@ -15,7 +15,8 @@ pub(crate) fn is_reserved(word: &str) -> bool {
             | "group" | "having" | "in" | "initially" | "intersect" | "into" | "lateral" | "leading" | "limit"
             | "localtime" | "localtimestamp" | "not" | "null" | "offset" | "on" | "only" | "or" | "order" | "placing"
             | "primary" | "references" | "returning" | "select" | "session_user" | "some" | "symmetric" | "table"
-            | "then" | "to" | "trailing" | "true" | "union" | "unique" | "user" | "using" | "variadic" | "when" | "where"
+            | "then" | "to" | "trailing" | "true" | "union" | "unique" | "user" | "using" | "variadic" | "when"
+            | "where"
             | "window" | "with"
     );
     is_listed || is_reserved_except_for_functions(word)

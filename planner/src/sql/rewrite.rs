@@ -98,6 +98,10 @@ impl Rewriter<'_> {
         self.output.last().map_or(&Token::EOF, |token| &token.token)
     }
 
+    fn last_two(&self) -> Option<(&Token, &Token)> {
+        self.output.last_chunk().map(|[first, second]| (&first.token, &second.token))
+    }
+
     /// The word before this one, unless it was made a name.
     fn previous_keyword(&self) -> Option<&str> {
         token::word(self.previous())
@@ -168,8 +172,7 @@ impl Rewriter<'_> {
             }
             Token::RParen | Token::RBracket => self.close(),
             // sqlparser knows `.*` only after a name.
-            Token::Mul if matches!(&self.output[..], [.., a, b] if a.token == Token::RParen && b.token == Token::Period) =>
-            {
+            Token::Mul if self.last_two() == Some((&Token::RParen, &Token::Period)) => {
                 self.cursor.advance();
                 self.push(Token::make_word(ALL_FIELDS, None), next.span);
                 return Ok(());
@@ -196,7 +199,8 @@ impl Rewriter<'_> {
         let is_cast = matches!(token::word(self.previous()), Some("cast" | "try_cast"));
         let is_query = matches!(self.cursor.word_at(1), Some("select" | "with" | "values" | "table"));
         let follows_in = self.previous_keyword() == Some("in");
-        let is_distinct_on = matches!(&self.output[..], [.., a, b] if (token::word(&a.token), token::word(&b.token)) == (Some("distinct"), Some("on")));
+        let is_distinct_on =
+            self.last_two().is_some_and(|(a, b)| token::word(a) == Some("distinct") && token::word(b) == Some("on"));
         let own = if is_query { QUERY } else { OPERATOR };
         self.copy();
         let frame = Frame {
