@@ -5,14 +5,14 @@
 
 use freshet_planner::bound::ContinuousOptions;
 use freshet_planner::eval::{Evaluator, Expander};
-use freshet_planner::plan::{self, Column, ColumnId, ColumnIds, Expr, Rel, ScanColumn, WindowShape};
+use freshet_planner::plan::{self, Column, ColumnId, ColumnIds, Expr, Rel, ScanColumn, SortKey, WindowShape};
 use freshet_planner::properties;
 use freshet_types::state::Space;
 use freshet_types::{Context, Error, Result, Type, error};
 use freshet_window::Rules;
 
-use crate::aggregate::{Aggregate, Layout};
-use crate::join::{Band, Expiry, Join, LookupJoin, Shape};
+use crate::aggregate::{Aggregate, Layout, is_first_or_last};
+use crate::join::{Band, Expiry, Join, LookupJoin, Shape, ThresholdJoin};
 use crate::operator::{Node, Operator};
 use crate::over::Over;
 use crate::progress::Progress;
@@ -29,6 +29,8 @@ pub struct Builder<'a> {
     pub space: Space,
     /// The columns whose progress is needed. An operator adds to them before its inputs are built.
     pub watched: Vec<ColumnId>,
+    /// The columns that the result, and the operators above the one being built, read.
+    pub used: Vec<Column>,
     pub is_stateless: bool,
     pub nodes: u16,
     pub uses_clock: bool,
@@ -48,7 +50,11 @@ impl Builder<'_> {
             Rel::Join(join) => vec![&join.left, &join.right],
             _ => rel.inputs(),
         };
-        Ok(Node::new(operator, inputs.into_iter().map(|input| self.build(input)).collect::<Result<_>>()?))
+        let used_above = self.used.len();
+        self.used.extend(rel.read_columns());
+        let inputs = inputs.into_iter().map(|input| self.build(input)).collect::<Result<_>>()?;
+        self.used.truncate(used_above);
+        Ok(Node::new(operator, inputs))
     }
 
     fn is_append_only(&self, rel: &Rel) -> bool {
@@ -124,10 +130,16 @@ impl Builder<'_> {
         }
         let delay =
             self.options.join_watermark.filter(|_| self.is_append_only(&plan.left) && self.is_append_only(&plan.right));
+        let bands = Band::all(plan, self.context);
+        if (delay.is_none() || bands.is_empty())
+            && let Some(join) = ThresholdJoin::new(plan, &self.used, self.context, space)?
+        {
+            return Ok(Box::new(join));
+        }
         // Ordering rows by time pays if it frees them, or narrows what a row must be tested against.
         let is_useful =
             |band: &Band| delay.is_some() || (plan.condition.is_some() && (band.is_closed() || plan.keys.is_empty()));
-        let Some(band) = Band::all(plan, self.context).into_iter().next().filter(is_useful) else {
+        let Some(band) = bands.into_iter().next().filter(is_useful) else {
             return Ok(Box::new(Join::new(shape, None, None, &space.child(0))));
         };
         let ([left, right], mut expiry) = (band.columns, None);
@@ -150,6 +162,17 @@ pub fn identify_rows(rel: &mut Rel, ids: &mut ColumnIds) {
     match rel {
         Rel::Scan(scan) if scan.columns.iter().any(|(_, source)| *source == ScanColumn::ProcTime) => row_id(rel, ids),
         Rel::Join(join) if join.is_lookup => row_id(&mut join.left, ids),
+        Rel::Aggregate(aggregate) => {
+            // The id joins the order of `first` and `last`, which break ties by it.
+            for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| is_first_or_last(call)) {
+                call.order.extend(row_id(&mut aggregate.input, ids).map(|column| SortKey {
+                    column,
+                    descending: false,
+                    nulls_first: false,
+                }));
+            }
+            None
+        }
         _ => None,
     };
 }

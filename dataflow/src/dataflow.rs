@@ -57,8 +57,16 @@ impl Dataflow {
         let times: Vec<_> = times.filter(|(_, origins)| !origins.is_empty()).collect();
         let watched = times.iter().flat_map(|(_, origins)| origins).map(|(column, _)| *column).collect();
         let is_stateless = !rel.any(keeps_state);
-        let mut builder =
-            Builder { options, context, space: space.child(0), watched, is_stateless, nodes: 0, uses_clock: false };
+        let mut builder = Builder {
+            options,
+            context,
+            space: space.child(0),
+            watched,
+            used: query.columns.clone(),
+            is_stateless,
+            nodes: 0,
+            uses_clock: false,
+        };
         Ok(Self {
             root: builder.build(&rel)?,
             output: Selection::new(&rel.columns(), &query.columns)?,

@@ -25,8 +25,9 @@ pub enum Method {
     Stored(Direction, usize),
 }
 
-fn is_first_or_last(call: &AggregateCall) -> bool {
-    matches!(call.function.name(), "first" | "last") && call.order.is_empty()
+/// These go by their time argument. Their ORDER BY only breaks ties.
+pub fn is_first_or_last(call: &AggregateCall) -> bool {
+    matches!(call.function.name(), "first" | "last") && !call.is_distinct
 }
 
 impl Method {
@@ -40,14 +41,12 @@ impl Method {
             Some(Extreme::Min) => Self::Extreme(Direction::Forward),
             Some(Extreme::Max) => Self::Extreme(Direction::Backward),
             None if call.is_distinct && function.is_invertible() && (has_one_form || is_append_only) => Self::Distinct,
+            None if is_first_or_last(call) && (is_ordered || !is_append_only) => {
+                Self::Stored(if function.name() == "first" { Direction::Forward } else { Direction::Backward }, 1)
+            }
             None if call.is_distinct || is_ordered => Self::Stored(Direction::Forward, usize::MAX),
             None if function.is_invertible() || is_append_only => Self::Direct,
-            None => match function.name() {
-                "first" => Self::Stored(Direction::Forward, 1),
-                "last" => Self::Stored(Direction::Backward, 1),
-                "single_value" => Self::Stored(Direction::Forward, 2),
-                _ => Self::Stored(Direction::Forward, usize::MAX),
-            },
+            None => Self::Stored(Direction::Forward, if function.name() == "single_value" { 2 } else { usize::MAX }),
         }
     }
 
@@ -91,7 +90,7 @@ impl Call {
             order.extend(call.args.iter().map(ascending));
         } else if is_first_or_last(call) {
             let nulls_first = call.function.name() == "last";
-            order.extend(call.args.last().map(|time| SortKey { nulls_first, ..ascending(time) }));
+            order.splice(..0, call.args.last().map(|time| SortKey { nulls_first, ..ascending(time) }));
         }
         Ok(Self {
             function: call.function.clone(),

@@ -6,6 +6,7 @@ mod groups;
 
 use std::sync::Arc;
 
+pub use calls::is_first_or_last;
 use freshet_types::Result;
 use freshet_types::key::Packed;
 use freshet_types::state::Space;

@@ -11,6 +11,7 @@ mod band;
 mod expiry;
 mod lookup;
 mod pairs;
+mod threshold;
 
 use arrow::array::Array;
 use arrow::buffer::{NullBuffer, ScalarBuffer};
@@ -23,6 +24,7 @@ use freshet_window::is_finite;
 pub use lookup::LookupJoin;
 pub use pairs::Shape;
 use pairs::{Keyed, LEFT, Pairs, RIGHT};
+pub use threshold::ThresholdJoin;
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};

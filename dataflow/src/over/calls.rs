@@ -28,6 +28,8 @@ pub struct Reach {
     pub distance: Option<i64>,
     /// Its peers.
     pub has_peers: bool,
+    /// The first row of its partition.
+    pub has_first: bool,
     /// A change may alter every later row.
     pub has_suffix: bool,
     /// A change may alter every row.
@@ -41,6 +43,7 @@ impl Reach {
             ahead: self.ahead.max(other.ahead),
             distance: self.distance.max(other.distance),
             has_peers: self.has_peers || other.has_peers,
+            has_first: self.has_first || other.has_first,
             has_suffix: self.has_suffix || other.has_suffix,
             is_whole: self.is_whole || other.is_whole,
         }
@@ -126,6 +129,11 @@ fn classify(call: &OverCall, plan: &Over, order: &Selection, context: &Context) 
         OverFunction::Aggregate(function) if is_running && !function.is_order_sensitive() => {
             let has_peers = frame.units != Units::Rows;
             (Method::Running { has_peers }, Some(Reach { has_peers, ..carried }))
+        }
+        OverFunction::FirstValue if is_running => (Method::Framed, Some(Reach { has_first: true, ..carried })),
+        OverFunction::LastValue if is_running => {
+            let has_peers = frame.units != Units::Rows;
+            (Method::Framed, Some(Reach { has_peers, has_suffix: has_peers, ..Reach::default() }))
         }
         _ => (Method::Framed, frame_reach(frame, order)),
     }

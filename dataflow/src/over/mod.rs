@@ -234,6 +234,16 @@ impl Over {
                 Ok(is_needed)
             })?;
         }
+        let earliest = keys.iter().next_back().filter(|_| reach.has_first).map(<[u8]>::to_vec);
+        if let Some(earliest) = earliest {
+            self.rows.scan(partition, Bound::Unbounded, Direction::Forward, |key, value| {
+                if key != earliest {
+                    keys.push(key);
+                    values.push(value);
+                }
+                Ok(false)
+            })?;
+        }
         keys.iter().rev().for_each(|key| work.keys.push(key));
         values.iter().rev().for_each(|value| work.values.push(value));
         let (mut since_mark, mut is_cut_short) = (0, false);

@@ -81,7 +81,9 @@ fn check_all(queries: &'static str, variants: &[ContinuousOptions]) {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let run = || {
             for (&options, append_only) in variants.iter().flat_map(|options| [(options, false), (options, true)]) {
-                runtime.block_on(check(&engine, text, append_only, options, seed));
+                for round in 0..2 {
+                    runtime.block_on(check(&engine, text, append_only, options, seed + 1000 * round));
+                }
             }
         };
         if std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).is_err() {

@@ -23,6 +23,9 @@ SELECT k, v FROM a WHERE v NOT IN (SELECT v FROM b WHERE k = 1)
 SELECT k, v FROM a WHERE NOT EXISTS (SELECT 1 FROM c WHERE c.k = a.k AND c.v > a.v)
 SELECT k, v IN (SELECT v FROM b), EXISTS (SELECT 1 FROM c WHERE c.v > a.v) FROM a
 SELECT k, v FROM a WHERE v > (SELECT avg(v) FROM a)
+SELECT k, f FROM a WHERE f <= (SELECT max(f) FROM b WHERE b.k = a.k)
+SELECT b.g FROM a JOIN b ON a.k = b.k AND a.v >= b.v
+SELECT count(*) FROM a JOIN b ON b.g < a.g
 SELECT k, (SELECT count(*) FROM b WHERE b.k = a.k) FROM a
 SELECT a.t, b.t FROM a JOIN b ON a.k = b.k AND b.t BETWEEN a.t - INTERVAL '1 second' AND a.t + INTERVAL '3 seconds'
 SELECT a.t, b.t FROM a FULL JOIN b ON a.k = b.k AND b.t > a.t AND b.t < a.t + INTERVAL '4 seconds'
@@ -41,9 +44,10 @@ SELECT k, v, rank() OVER w, dense_rank() OVER w, sum(v) OVER w, max(f) OVER w, l
 SELECT t, v, lag(v, 2) OVER w, lead(v) OVER w FROM a WINDOW w AS (ORDER BY t, v)
 SELECT t, v, sum(v) OVER (ORDER BY t, v ROWS BETWEEN 1 PRECEDING AND 2 FOLLOWING) FROM a
 SELECT t, v, count(v) OVER (ORDER BY t, v ROWS UNBOUNDED PRECEDING), lead(v, 2) OVER (ORDER BY t, v) FROM a
-SELECT t, sum(v) OVER (ORDER BY t RANGE INTERVAL '2 seconds' PRECEDING) FROM a
+SELECT t, sum(v) OVER (ORDER BY t RANGE (INTERVAL '2 seconds') PRECEDING) FROM a
 SELECT v, count(*) OVER (ORDER BY v DESC RANGE BETWEEN 3 PRECEDING AND 1 PRECEDING) FROM a
 SELECT v, avg(v) OVER (PARTITION BY g), cume_dist() OVER (ORDER BY v), first_value(v) OVER (ORDER BY v DESC) FROM a
+SELECT t, v, first_value(v) OVER w, last_value(v) OVER w, rank() OVER w FROM a WINDOW w AS (PARTITION BY g ORDER BY t, v)
 -- Failing rows
 SELECT 100 / v FROM a WHERE 10 / (k + v) > 0
 SELECT k, (SELECT v FROM b WHERE b.k = 1 AND b.g = 'x') FROM (SELECT 1 AS k) one

@@ -91,6 +91,15 @@ fn rows_enter_and_leave_a_sliding_filter_on_time() {
 }
 
 #[test]
+fn a_moving_threshold_reads_only_the_rows_that_it_passes() {
+    let mut running = start("SELECT v FROM a WHERE v > (SELECT avg(v) FROM b)");
+    step(&mut running, 0, &(0..100).map(|v| (row(v, 0, v, None), 1)).collect::<Vec<_>>(), &[(row(0, 0, 10, None), 1)]);
+    assert_eq!(step(&mut running, 0, &[], &[(row(1, 0, 12, None), 1)]), "-1(11)");
+    let plan = running.dataflow.explain(true);
+    assert!(plan.iter().any(|line| line.contains("Join") && line.contains("(rows=1 ")), "{plan:#?}");
+}
+
+#[test]
 fn retracting_a_row_that_was_never_seen_changes_nothing() {
     for text in [
         "SELECT k, count(DISTINCT v), max(v), array_agg(v) FROM a GROUP BY k",
