@@ -189,8 +189,6 @@ impl<'a> Binder<'a> {
     }
 
     fn offset(&mut self, offset: &'a ast::Expr, units: Units, order: &[Sort], side: &str) -> Result<Value> {
-        // sqlparser takes a string here for an interval, whatever it orders by.
-        let offset = if let ast::Expr::Interval(interval) = offset { &interval.value } else { offset };
         let offset = self.in_clause(Clause::Plain("a window frame"), |this| this.expr(offset))?;
         let offset = match (units, order) {
             (Units::Range, [key]) => self.range_offset(offset, key.expr.ty())?,

@@ -136,6 +136,7 @@ fn grouping() {
         select percentile_cont(0.5) within group (order by k) from t => (percentile_cont double precision)
         select sum(sum(k)) over (w rows 1 preceding exclude ties) from t group by g window w as (order by g) => (sum numeric)
         select count(*) over (order by at range between '1 day' preceding and current row exclude group) from t => (count bigint)
+        select count(*) over (order by at range between interval '2s' preceding and '1s'::interval following) from t => (count bigint)
         select distinct on (g) k from t order by g, n desc => (k integer)
         select k from t group by g => 42803
         select (select t.k) from t group by g => 42803

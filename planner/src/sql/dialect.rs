@@ -17,6 +17,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::keyword::{is_bare_function, is_reserved, is_reserved_except_for_functions};
+use super::rewrite::SHIELD;
 use super::{Cursor, token};
 
 type Parsed<T> = std::result::Result<T, ParserError>;
@@ -193,7 +194,7 @@ fn operand(parser: &mut Parser) -> Parsed<Expr> {
         Token::SingleQuotedString(text) => Value::SingleQuotedString(text),
         Token::Placeholder(name) => Value::Placeholder(name),
         Token::LParen => return parenthesized(parser),
-        Token::CustomBinaryOperator(operator) if operator == "list item" => return parser.parse_expr(),
+        Token::CustomBinaryOperator(operator) if operator == SHIELD => return operand(parser),
         Token::CustomBinaryOperator(operator) if operator == "any" || operator == "all" => {
             parser.expect_token(&Token::LParen)?;
             return Ok(prefixed(&operator, span, parenthesized(parser)?));

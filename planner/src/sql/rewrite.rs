@@ -22,6 +22,9 @@ pub(crate) const NO_COLUMNS: &str = "#";
 /// The field that stands for all in `(row).*`.
 pub(crate) const ALL_FIELDS: &str = "*";
 
+/// A prefix operator that does nothing but hide from sqlparser how an operand starts.
+pub(super) const SHIELD: &str = "shield";
+
 /// What a level of the tree adds to its height. A chain of AND or OR is flattened when it is bound, and a nested query
 /// takes many large stack frames.
 const CONNECTIVE: usize = 1;
@@ -144,6 +147,17 @@ impl Rewriter<'_> {
         self.push(Token::CustomBinaryOperator(name.to_owned()), span);
     }
 
+    fn push_shield(&mut self, span: Span) {
+        self.push(Token::CustomBinaryOperator(SHIELD.to_owned()), span);
+    }
+
+    /// sqlparser takes a string that starts a frame's offset for the whole of an interval.
+    fn shield_string(&mut self, span: Span) {
+        if matches!(self.previous_keyword(), Some("range" | "rows" | "groups" | "between" | "and")) {
+            self.push_shield(span);
+        }
+    }
+
     fn push_type(&mut self, name: TypeName, span: Span) {
         self.push(Token::Placeholder(format!("#{}", self.clauses.types.len())), span);
         self.clauses.types.push(name);
@@ -189,6 +203,7 @@ impl Rewriter<'_> {
             Token::SingleQuotedString(_) if self.mode == Mode::Statement && self.expects_name() => {
                 return Err(self.cursor.error());
             }
+            Token::SingleQuotedString(_) => self.shield_string(next.span),
             _ => {}
         }
         self.copy();
@@ -217,7 +232,7 @@ impl Rewriter<'_> {
             let mut inside = self.cursor;
             inside.advance();
             if !matches!(inside.kind(inside.extent(|_| false) + 1), Token::Word(_) | Token::RParen) {
-                self.push_operator("list item", bracket.span);
+                self.push_shield(bracket.span);
             }
         }
     }
@@ -263,6 +278,7 @@ impl Rewriter<'_> {
     /// This and the next three give whether they dealt with the word.
     fn typed_literal(&mut self, span: Span) -> Result<bool> {
         let Some((name, text)) = type_name::typed_literal(&mut self.cursor)? else { return Ok(false) };
+        self.shield_string(span);
         self.push(Token::SingleQuotedString(text), span);
         self.push_operator("::", span);
         self.push_type(name, span);
