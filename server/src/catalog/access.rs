@@ -1,0 +1,156 @@
+//! Who may do what.
+//!
+//! A role holds what was granted to it, to PUBLIC and to the roles that it inherits from. A superuser holds
+//! everything. A view is read with its owner's privileges, and a derived stream needs none on its inputs.
+
+use std::borrow::Cow;
+
+use freshet_planner::bound::{Access, Use};
+use freshet_types::{Error, Oid, Result, bail, error};
+
+use super::{Catalog, Grant, Kind, Object, PUBLIC, Privilege};
+
+impl Object {
+    /// A database's first schema, which all may use but only its owner create in.
+    pub fn public_schema(id: Oid, database: Oid, owner: Oid) -> Self {
+        let mut schema = Self::new(id, "public", database, owner, Kind::Schema);
+        let mut grants = schema.effective_grants().into_owned();
+        grants.push(Grant { grantee: PUBLIC, grantor: owner, privilege: Privilege::Usage, is_grantable: false });
+        schema.grants = Some(grants);
+        schema.comment = Some("standard public schema".to_owned());
+        schema
+    }
+
+    /// What ALL PRIVILEGES means for it.
+    pub fn privileges(&self) -> &'static [Privilege] {
+        use Privilege::*;
+        match self.kind {
+            Kind::Database => &[Create, Temporary, Connect],
+            Kind::Schema => &[Usage, Create],
+            Kind::Relation(_) => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
+            Kind::Sequence(_) => &[Select, Update, Usage],
+            Kind::Subscription(_) => &[Select],
+            Kind::Role(_) | Kind::Index(_) => &[],
+        }
+    }
+
+    /// Its grants, with the defaults spelled out.
+    pub fn effective_grants(&self) -> Cow<'_, [Grant]> {
+        if let Some(grants) = &self.grants {
+            return Cow::Borrowed(grants);
+        }
+        let grant = |grantee, privilege| Grant { grantee, grantor: self.owner, privilege, is_grantable: false };
+        let public: &[_] = if self.kind == Kind::Database { &[Privilege::Temporary, Privilege::Connect] } else { &[] };
+        let public = public.iter().map(|privilege| grant(PUBLIC, *privilege));
+        public.chain(self.privileges().iter().map(|privilege| grant(self.owner, *privilege))).collect()
+    }
+
+    pub fn permission_denied(&self) -> Error {
+        error!(INSUFFICIENT_PRIVILEGE, "permission denied for {} {}", self.noun(), self.name)
+    }
+}
+
+impl Catalog {
+    pub fn is_superuser(&self, role: Oid) -> bool {
+        self.get(role).and_then(|object| object.role()).is_some_and(|role| role.is_superuser)
+    }
+
+    /// `role` and all that it is a member of, directly or not; with `inherited`, only those whose privileges it has.
+    pub fn roles_of(&self, role: Oid, inherited: bool) -> Vec<Oid> {
+        let mut roles = vec![role];
+        let mut next = 0;
+        while let Some(id) = roles.get(next) {
+            let role = self.get(*id).and_then(|object| object.role()).filter(|role| role.inherits || !inherited);
+            for membership in role.into_iter().flat_map(|role| &role.member_of) {
+                if !roles.contains(&membership.role) {
+                    roles.push(membership.role);
+                }
+            }
+            next += 1;
+        }
+        roles
+    }
+
+    /// Whether `role` may SET ROLE to `other`.
+    pub fn is_member(&self, role: Oid, other: Oid) -> bool {
+        self.is_superuser(role) || self.roles_of(role, false).contains(&other)
+    }
+
+    /// Whether `role` has the privileges of `other`, and so owns what that owns.
+    pub fn acts_as(&self, role: Oid, other: Oid) -> bool {
+        role == other || self.is_superuser(role) || self.roles_of(role, true).contains(&other)
+    }
+
+    pub fn has_privilege(&self, role: Oid, object: &Object, privilege: Privilege) -> bool {
+        if self.is_superuser(role) {
+            return true;
+        }
+        let roles = self.roles_of(role, true);
+        let holds = |grant: &Grant| grant.grantee == PUBLIC || roles.contains(&grant.grantee);
+        object.effective_grants().iter().any(|grant| grant.privilege == privilege && holds(grant))
+    }
+
+    /// Fails with 42501, or with 42P01 if the object has been dropped.
+    pub fn check_privilege(&self, role: Oid, id: Oid, privilege: Privilege) -> Result<()> {
+        let object = self.object(id)?;
+        if self.has_privilege(role, object, privilege) { Ok(()) } else { Err(object.permission_denied()) }
+    }
+
+    pub fn check_owner(&self, role: Oid, object: &Object) -> Result<()> {
+        if !self.acts_as(role, object.owner) {
+            bail!(INSUFFICIENT_PRIVILEGE, "must be owner of {} {}", object.noun(), object.name);
+        }
+        Ok(())
+    }
+
+    /// Checks all that a bound statement touches. System relations, which are not in the catalog, are open to all.
+    pub fn check_uses(&self, role: Oid, uses: &[Use]) -> Result<()> {
+        for (object, access) in uses.iter().filter_map(|used| Some((self.get(used.relation)?, used.access))) {
+            let privilege = match access {
+                Access::Select => Privilege::Select,
+                Access::Insert => Privilege::Insert,
+                Access::Update => Privilege::Update,
+                Access::Delete => Privilege::Delete,
+            };
+            self.check_privilege(role, object.parent, Privilege::Usage)?;
+            self.check_privilege(role, object.id, privilege)?;
+            self.check_views_below(object)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that `role` may read a subscription, and what that reads.
+    pub fn check_subscription(&self, role: Oid, subscription: &Object) -> Result<()> {
+        self.check_privilege(role, subscription.id, Privilege::Select)?;
+        let target = subscription.subscription().and_then(|found| found.target.as_ref()).map(|target| target.relation);
+        for source in self.named_relations(subscription).filter(|source| Some(source.id) != target) {
+            self.check_privilege(role, source.id, Privilege::Select)?;
+            self.check_views_below(source)?;
+        }
+        Ok(())
+    }
+
+    /// If `object` is a view, checks that its owner may read what it names, and so on down.
+    fn check_views_below(&self, object: &Object) -> Result<()> {
+        if object.view().is_none() {
+            return Ok(());
+        }
+        let mut views = vec![object];
+        let mut next = 0;
+        while let Some(&view) = views.get(next) {
+            for source in self.named_relations(view) {
+                self.check_privilege(view.owner, source.id, Privilege::Select)?;
+                if source.view().is_some() && views.iter().all(|seen| seen.id != source.id) {
+                    views.push(source);
+                }
+            }
+            next += 1;
+        }
+        Ok(())
+    }
+
+    fn named_relations<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Object> {
+        let named = object.dependencies.iter().filter_map(|dependency| self.get(dependency.object));
+        named.map(|named| &**named).filter(|named| named.relation().is_some())
+    }
+}

@@ -1,0 +1,164 @@
+//! What exists: databases, schemas, roles, relations, indexes, sequences and subscriptions.
+//!
+//! A [`Catalog`] never changes. DDL gives a list of [`Edit`]s, and applying them makes a new catalog that shares the
+//! untouched objects with the old one. Ids are never reused.
+
+mod access;
+mod binding;
+mod lookup;
+mod object;
+mod options;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use freshet_planner::command::{Identity, ObjectKind, Privilege, Secret};
+use freshet_types::{Oid, Result, error};
+
+pub use self::lookup::Scope;
+pub use self::object::*;
+pub use self::options::*;
+
+/// Stands for every role, as a grantee.
+pub const PUBLIC: Oid = Oid(0);
+pub const POSTGRES_DATABASE: Oid = Oid(5);
+pub const POSTGRES_ROLE: Oid = Oid(10);
+/// The schema `public` of the database `postgres`.
+pub const PUBLIC_SCHEMA: Oid = Oid(2200);
+pub const FIRST_USER_OID: Oid = Oid(16384);
+/// Every database has these, but they are not objects: the server makes their relations for each scan.
+pub const SYSTEM_SCHEMAS: [&str; 3] = ["pg_catalog", "information_schema", "freshet"];
+
+/// An object as it now is, or `None` if it was dropped.
+pub type Edit = (Oid, Option<Object>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    objects: BTreeMap<Oid, Arc<Object>>,
+    names: BTreeMap<Namespace, BTreeMap<Arc<str>, Oid>>,
+    /// Each relation's indexes, oldest first.
+    indexes: BTreeMap<Oid, Vec<Oid>>,
+}
+
+impl Catalog {
+    /// What a new data directory holds.
+    pub fn bootstrap() -> Vec<Edit> {
+        let role = Role {
+            is_superuser: true,
+            can_login: true,
+            can_create_database: true,
+            can_create_role: true,
+            inherits: true,
+            ..Role::default()
+        };
+        let objects = [
+            Object::new(POSTGRES_ROLE, "postgres", Oid(0), Oid(0), Kind::Role(role)),
+            Object::new(POSTGRES_DATABASE, "postgres", Oid(0), POSTGRES_ROLE, Kind::Database),
+            Object::public_schema(PUBLIC_SCHEMA, POSTGRES_DATABASE, POSTGRES_ROLE),
+        ];
+        objects.into_iter().map(|object| (object.id, Some(object))).collect()
+    }
+
+    pub fn from_objects(objects: impl IntoIterator<Item = Object>) -> Self {
+        let mut catalog = Self::default();
+        objects.into_iter().for_each(|object| catalog.put(object.id, Some(object)));
+        catalog
+    }
+
+    /// This catalog after `edits`, taken in order.
+    pub fn apply(&self, edits: &[Edit]) -> Self {
+        let mut catalog = self.clone();
+        edits.iter().for_each(|(id, object)| catalog.put(*id, object.clone()));
+        catalog
+    }
+
+    /// Makes one edit, in a copy that nobody else has seen yet.
+    pub fn put(&mut self, id: Oid, object: Option<Object>) {
+        if let Some(old) = self.objects.remove(&id) {
+            // Where two objects swap names, the other may have taken this one's already.
+            if let Some(names) = self.names.get_mut(&old.namespace())
+                && names.get(old.name.as_str()) == Some(&id)
+            {
+                names.remove(old.name.as_str());
+            }
+            if let Some(indexes) = old.index().and_then(|index| self.indexes.get_mut(&index.relation)) {
+                indexes.retain(|index| *index != id);
+            }
+        }
+        let Some(object) = object else {
+            self.indexes.remove(&id);
+            self.names.remove(&Namespace::Relations(id));
+            self.names.remove(&Namespace::Schemas(id));
+            self.names.remove(&Namespace::Subscriptions(id));
+            return;
+        };
+        self.names.entry(object.namespace()).or_default().insert(object.name.as_str().into(), id);
+        if let Some(index) = object.index() {
+            let indexes = self.indexes.entry(index.relation).or_default();
+            indexes.insert(indexes.partition_point(|other| *other < id), id);
+        }
+        self.objects.insert(id, Arc::new(object));
+    }
+
+    pub fn get(&self, id: Oid) -> Option<&Arc<Object>> {
+        self.objects.get(&id)
+    }
+
+    /// Fails with 42P01 if it has been dropped.
+    pub fn object(&self, id: Oid) -> Result<&Arc<Object>> {
+        self.get(id).ok_or_else(|| error!(UNDEFINED_TABLE, "relation with OID {id} does not exist"))
+    }
+
+    /// Fails with 42P01 if it has been dropped.
+    pub fn relation(&self, id: Oid) -> Result<&Relation> {
+        let object = self.object(id)?;
+        object.relation().ok_or_else(|| error!(WRONG_OBJECT_TYPE, "\"{}\" is not a table or stream", object.name))
+    }
+
+    /// Every object, oldest first.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects.values()
+    }
+
+    pub fn find(&self, namespace: Namespace, name: &str) -> Option<&Arc<Object>> {
+        self.get(*self.names.get(&namespace)?.get(name)?)
+    }
+
+    /// In the order of their names.
+    pub fn members(&self, namespace: Namespace) -> impl Iterator<Item = &Arc<Object>> {
+        self.names.get(&namespace).into_iter().flat_map(BTreeMap::values).filter_map(|id| self.get(*id))
+    }
+
+    /// Oldest first.
+    pub fn indexes(&self, relation: Oid) -> impl Iterator<Item = (&Object, &Index)> {
+        let objects = self.indexes.get(&relation).into_iter().flatten().filter_map(|id| self.get(*id));
+        objects.filter_map(|object| Some((&**object, object.index()?)))
+    }
+
+    /// The views, derived streams and subscriptions that name `id`.
+    pub fn dependents(&self, id: Oid) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects().filter(move |object| object.dependencies.iter().any(|dependency| dependency.object == id))
+    }
+
+    /// The sequences that belong to a relation's columns, each with its column's slot.
+    pub fn owned_sequences(&self, relation: Oid) -> impl Iterator<Item = (&Arc<Object>, usize)> {
+        self.objects().filter_map(move |object| {
+            let (owner, slot) = object.sequence()?.owned_by?;
+            (owner == relation).then_some((object, slot))
+        })
+    }
+
+    /// The database that holds an object. Roles and databases are in none.
+    pub fn database_of(&self, object: &Object) -> Option<Oid> {
+        match object.namespace() {
+            Namespace::Databases | Namespace::Roles => None,
+            Namespace::Schemas(database) | Namespace::Subscriptions(database) => Some(database),
+            Namespace::Relations(schema) => self.get(schema).map(|schema| schema.parent),
+        }
+    }
+
+    /// Empty if it has been dropped.
+    pub fn name_of(&self, id: Oid) -> &str {
+        self.get(id).map_or("", |object| &object.name)
+    }
+}
