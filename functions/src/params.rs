@@ -24,6 +24,7 @@ pub const UUID: Param = Exact(Type::UUID);
 pub const JSON: Param = Exact(Type::JSON);
 pub const JSONB: Param = Exact(Type::JSONB);
 pub const OID: Param = Exact(Type::OID);
+pub const REGCLASS: Param = Exact(Type::REGCLASS);
 pub const INT4_ARRAY: Param = Exact(Type::INT4.array());
 pub const TEXT_ARRAY: Param = Exact(Type::TEXT.array());
 pub const ANY: Param = Param::Any;

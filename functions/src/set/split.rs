@@ -20,6 +20,8 @@ pub(super) static FUNCTIONS: &[SetFunction] = &[
     SetFunction::new("regexp_split_to_table", &[TEXT, TEXT], &[("", TEXT)], pieces),
     SetFunction::new("regexp_split_to_table", &[TEXT, TEXT, TEXT], &[("", TEXT)], pieces),
     SetFunction::new("pg_options_to_table", &[TEXT_ARRAY], &[("option_name", TEXT), ("option_value", TEXT)], options),
+    // No table is a partition, but psql asks this of each that it describes.
+    SetFunction::new("pg_partition_ancestors", &[REGCLASS], &[("relid", REGCLASS)], |_, _, _| Ok(column([]))),
 ];
 
 fn elements(args: &[Value]) -> Result<&[Value]> {
