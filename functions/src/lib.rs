@@ -9,6 +9,7 @@ mod function;
 mod generic;
 pub mod json;
 pub mod kernel;
+mod missing;
 mod number;
 pub mod over;
 mod overload;

@@ -74,6 +74,12 @@ struct Candidate<'a> {
 
 /// Fails with 42883 or 42725, which call `name` an operator if it is made of symbols.
 pub fn choose(name: &str, signatures: &[Signature], args: &[Type]) -> Result<Chosen> {
+    if signatures.is_empty() && crate::missing::is_missing(name) {
+        return Err(Error::unsupported(format_args!(
+            "{} {name}",
+            if is_operator(name) { "operator" } else { "function" }
+        )));
+    }
     let mut candidates: Vec<_> = (signatures.iter().enumerate())
         .filter_map(|(index, &signature)| Some(Candidate { index, signature, element: signature.accept(args)? }))
         .collect();

@@ -6,6 +6,7 @@
 mod build;
 mod edit;
 mod read;
+mod record;
 pub(crate) mod scan;
 
 pub use build::{write_key, write_value};
@@ -16,7 +17,7 @@ pub(crate) use scan::type_name;
 use crate::Function;
 
 pub(crate) static TABLES: &[&[Function]] =
-    &[read::OF_JSON, read::OF_JSONB, read::FUNCTIONS, build::FUNCTIONS, edit::FUNCTIONS];
+    &[read::OF_JSON, read::OF_JSONB, read::FUNCTIONS, record::FUNCTIONS, build::FUNCTIONS, edit::FUNCTIONS];
 
 fn normalise(text: &str) -> Result<String> {
     let mut out = String::with_capacity(text.len());

@@ -4,6 +4,7 @@ mod json;
 mod keywords;
 mod series;
 mod split;
+mod zones;
 
 use std::fmt;
 
@@ -61,7 +62,7 @@ fn mistyped() -> Error {
 }
 
 fn overloads(name: &str) -> impl Iterator<Item = &'static SetFunction> {
-    let tables = [series::FUNCTIONS, split::FUNCTIONS, json::FUNCTIONS, keywords::FUNCTIONS];
+    let tables = [series::FUNCTIONS, split::FUNCTIONS, json::FUNCTIONS, keywords::FUNCTIONS, zones::FUNCTIONS];
     tables.into_iter().flatten().filter(move |function| function.name == name)
 }
 

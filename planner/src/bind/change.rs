@@ -86,7 +86,9 @@ impl<'a> Binder<'a> {
     ) -> Result<Option<Returning>> {
         let Some(items) = items else { return Ok(None) };
         let (mut exprs, mut fields) = (Vec::new(), Vec::new());
-        for mut target in self.in_clause(Clause::Standalone("RETURNING"), |this| this.targets(items))? {
+        let targets = self.in_clause(Clause::Standalone("RETURNING"), |this| this.targets(items))?;
+        super::row::refuse_rows(&targets)?;
+        for mut target in targets {
             self.settle(&mut target)?;
             for column in target.expr.columns() {
                 if !row.contains(&column) {

@@ -89,12 +89,17 @@ impl<'a> Binder<'a> {
         op: Comparison,
         right: &'a ast::Expr,
     ) -> Result<Expr> {
-        let fields = self.operands(left)?;
-        if let (ast::Expr::Subquery(query), 2..) = (right, fields.len()) {
-            return self.compare_with_row_subquery(fields, op, query);
+        match (self.row(left)?, right) {
+            (Some(row), ast::Expr::Subquery(query)) => self.compare_with_row_subquery(row.values(), op, query),
+            (Some(row), _) => match self.row(right)? {
+                Some(other) => self.compare_whole_rows(row, op, other),
+                None => Err(super::row::unsupported_row()),
+            },
+            (None, _) => {
+                let (value, other) = (self.expr(left)?, self.expr(right)?);
+                self.compare(value, op, other).map_err(|error| point_at_value(error, right))
+            }
         }
-        let others = self.operands(right)?;
-        self.compare_rows(fields, op, others).map_err(|error| point_at_value(error, right))
     }
 
     /// A scalar is a row of one field.

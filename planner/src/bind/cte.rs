@@ -92,6 +92,12 @@ impl<'a> Binder<'a> {
 
     pub(super) fn copy_table(&mut self, rel: &Rel, columns: &[crate::plan::Column], fields: &[Field]) -> Result<Table> {
         let (rel, renaming) = self.copy_rel(rel)?;
+        for &column in columns {
+            if let Some(mut fields) = self.records.get(&column.id).cloned() {
+                fields.iter_mut().flatten().for_each(|field| field.1.rename(&renaming));
+                self.records.insert(renaming.get(column).id, fields);
+            }
+        }
         let columns: Vec<_> = columns.iter().map(|&column| renaming.get(column)).collect();
         columns.iter().zip(fields).for_each(|(&column, field)| self.describe(column, field));
         Ok(Table { rel, columns, fields: fields.to_vec(), order: Vec::new() })

@@ -144,6 +144,7 @@ impl<'a> Binder<'a> {
         let scan = Scan {
             relation: relation.id,
             name: relation.name.clone(),
+            column_names: relation.columns.iter().map(|column| (column.slot, column.name.clone())).collect(),
             columns: slots.chain(row_id.map(|column| (column, ScanColumn::RowId))).collect(),
             append_only: relation.append_only,
             keys: keys.map(|index| index.index.slots.clone()).collect(),

@@ -89,7 +89,7 @@ impl<'a> Binder<'a> {
                 bail!(DUPLICATE_COLUMN, "column name \"{name}\" appears more than once in USING clause");
             }
             let (left, right) = (take_named(&mut left, &name, "left")?, take_named(&mut right, &name, "right")?);
-            let (left, right) = (self.read(left), self.read(right));
+            let (left, right) = (self.read(left)?, self.read(right)?);
             let ty = common_type("JOIN/USING", &[left.ty(), right.ty()])?;
             equalities.push(self.compare(left.clone(), Comparison::Eq, right.clone())?);
             let expr = match kind {

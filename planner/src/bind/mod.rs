@@ -20,6 +20,7 @@ mod lock;
 mod order;
 mod over;
 mod query;
+mod record_function;
 mod row;
 mod scope;
 mod select;
@@ -124,8 +125,8 @@ struct Binder<'a> {
     outer: Vec<Level<'a>>,
     ctes: Vec<cte::Cte>,
     provenance: HashMap<ColumnId, Provenance>,
-    /// The fields of each column that shows a record.
-    records: HashMap<ColumnId, row::Fields>,
+    /// The columns that show a row, each with its fields if those were passed on beside it.
+    records: HashMap<ColumnId, Option<row::Fields>>,
     /// The streams among the relations that were scanned.
     streams: Vec<Oid>,
     /// The name of the latest scalar subquery's column.

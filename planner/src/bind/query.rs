@@ -144,6 +144,7 @@ impl<'a> Binder<'a> {
 
     /// To be called when no more columns will be made.
     pub(super) fn finish(&mut self, output: Output) -> Result<Query> {
+        super::row::refuse_rows(&output.targets)?;
         let Table { rel, columns, fields, order: _ } = self.settled(output)?;
         Ok(Query { rel, columns, fields, ids: self.ids.clone() })
     }

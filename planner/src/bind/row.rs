@@ -1,6 +1,7 @@
 //! Rows as values: `(a, b)`, `ROW(a, b)`, a table's name, and a function of several columns.
 //!
-//! There is no record type. A row is taken apart where it stands, to be compared, printed or turned into JSON.
+//! There is no record type. A row is taken apart where it stands, to be compared, printed or turned into JSON. A
+//! subquery in FROM passes a row on as text with its fields beside it, and only the fields can be read.
 
 use freshet_types::{Error, Result, Type, bail};
 use sqlparser::ast::{self, Ident};
@@ -8,8 +9,9 @@ use sqlparser::ast::{self, Ident};
 use super::Binder;
 use super::call::Call;
 use super::constant::{text, without_parentheses};
-use super::scope::Item;
-use crate::plan::Expr;
+use super::query::Target;
+use super::scope::{Attribute, Item};
+use crate::plan::{Comparison, Expr};
 
 pub(super) type Fields = Vec<(String, Expr)>;
 
@@ -17,17 +19,23 @@ pub(super) struct Row {
     pub(super) fields: Fields,
     /// An outer join may have put NULL in its place. That is taken to be so when every field is NULL.
     is_nullable: bool,
+    /// It was written out field by field.
+    is_constructed: bool,
 }
 
 impl Row {
     fn of(fields: Fields) -> Self {
-        Self { fields, is_nullable: false }
+        Self { fields, is_nullable: false, is_constructed: true }
     }
 }
 
 pub(super) fn unsupported_row() -> Error {
     Error::unsupported("a row value in this place")
-        .with_hint("A row can be compared, selected, counted, cast to text or turned into JSON.")
+        .with_hint("A row can be compared, counted, cast to text or turned into JSON.")
+}
+
+pub(super) fn refuse_rows(targets: &[Target]) -> Result<()> {
+    if targets.iter().any(|target| target.is_row) { Err(unsupported_row()) } else { Ok(()) }
 }
 
 pub(super) fn idents(name: &ast::ObjectName) -> Vec<Ident> {
@@ -44,9 +52,36 @@ impl<'a> Binder<'a> {
                 let name = std::slice::from_ref(name);
                 if self.item(name).is_ok_and(|item| !item.is_scalar) { Some(self.whole_row(name)?) } else { None }
             }
+            ast::Expr::Identifier(name) => self.column_as_row(std::slice::from_ref(name))?,
+            ast::Expr::CompoundIdentifier(parts) => self.column_as_row(parts)?,
             ast::Expr::Function(function) => self.call_as_row(function)?,
             _ => None,
         })
+    }
+
+    fn column_as_row(&self, parts: &[Ident]) -> Result<Option<Row>> {
+        let named = parts.split_last().filter(|_| !self.records.is_empty());
+        let column = named.and_then(|(last, qualifier)| self.attribute(qualifier, last).ok()?.expr.as_column());
+        let Some((column, fields)) = column.and_then(|column| Some((column, self.records.get(&column.id)?))) else {
+            return Ok(None);
+        };
+        let is_nullable = self.levels().find_map(|level| level.owner(column)).is_some_and(|owner| owner.0.is_nullable);
+        Ok(Some(Row { fields: fields.clone().ok_or_else(unsupported_row)?, is_nullable, is_constructed: false }))
+    }
+
+    /// Unless both were written out, two rows are equal where both have NULL in a field.
+    pub(super) fn compare_whole_rows(&mut self, left: Row, op: Comparison, right: Row) -> Result<Expr> {
+        let (mut op, mut absent) = (op, None);
+        if !left.is_constructed || !right.is_constructed {
+            let absences: Vec<_> = left.absence().into_iter().chain(right.absence()).collect();
+            absent = (op.is_strict() && !absences.is_empty()).then(|| Expr::or(absences));
+            op = match op {
+                Comparison::Eq | Comparison::IsNotDistinct => Comparison::IsNotDistinct,
+                Comparison::NotEq | Comparison::IsDistinct => Comparison::IsDistinct,
+                _ => return Err(unsupported_row()),
+            };
+        }
+        Ok(unless(absent, self.compare_rows(left.values(), op, right.values())?))
     }
 
     fn call_as_row(&mut self, function: &'a ast::Function) -> Result<Option<Row>> {
@@ -74,14 +109,17 @@ impl<'a> Binder<'a> {
         let locate = |error| if let Some(first) = qualifier.first() { super::at(first)(error) } else { error };
         let Item { attributes, is_nullable, .. } = self.item(qualifier).map_err(locate)?;
         let (attributes, is_nullable) = (attributes.clone(), *is_nullable);
-        let fields = attributes.into_iter().map(|attribute| (attribute.name.clone(), self.read(attribute))).collect();
-        Ok(Row { fields, is_nullable })
+        Ok(Row { fields: self.read_all(attributes)?, is_nullable, is_constructed: false })
+    }
+
+    pub(super) fn read_all(&mut self, attributes: Vec<Attribute>) -> Result<Fields> {
+        attributes.into_iter().map(|attribute| Ok((attribute.name.clone(), self.read(attribute)?))).collect()
     }
 
     /// The fields of a row, or else the one scalar.
     pub(super) fn operands(&mut self, expr: &'a ast::Expr) -> Result<Vec<Expr>> {
         Ok(match self.row(expr)? {
-            Some(row) => row.fields.into_iter().map(|field| field.1).collect(),
+            Some(row) => row.values(),
             None => vec![self.expr(expr)?],
         })
     }
@@ -89,19 +127,9 @@ impl<'a> Binder<'a> {
     /// `(row).name`.
     pub(super) fn row_field(&mut self, row: &'a ast::Expr, name: &Ident) -> Result<Expr> {
         let name = &name.value;
-        let fields = match self.row(row)? {
-            Some(row) => row.fields,
-            None => {
-                let value = self.expr(row)?;
-                let Some(fields) = value.as_column().and_then(|column| self.records.get(&column.id)) else {
-                    let ty = value.ty();
-                    bail!(
-                        WRONG_OBJECT_TYPE,
-                        "column notation .{name} applied to type {ty}, which is not a composite type"
-                    );
-                };
-                fields.clone()
-            }
+        let Some(Row { fields, .. }) = self.row(row)? else {
+            let ty = self.expr(row)?.ty();
+            bail!(WRONG_OBJECT_TYPE, "column notation .{name} applied to type {ty}, which is not a composite type");
         };
         match fields.into_iter().find(|field| field.0 == *name) {
             Some((_, value)) => self.known(value),
@@ -118,7 +146,7 @@ impl<'a> Binder<'a> {
 
     pub(super) fn row_text(&mut self, row: Row) -> Result<Expr> {
         let absent = row.absence();
-        let values: Vec<_> = row.fields.into_iter().map(|field| field.1).collect();
+        let values = row.values();
         let printed = if values.is_empty() { text("()") } else { self.apply("row_text", values)? };
         Ok(unless(absent, printed))
     }
@@ -137,6 +165,10 @@ impl<'a> Binder<'a> {
 }
 
 impl Row {
+    pub(super) fn values(self) -> Vec<Expr> {
+        self.fields.into_iter().map(|field| field.1).collect()
+    }
+
     fn absence(&self) -> Option<Expr> {
         self.is_nullable.then(|| Expr::and(self.fields.iter().map(|field| field.1.clone().null_test())))
     }

@@ -111,7 +111,7 @@ impl Item {
     pub(super) fn aliased(mut self, alias: Option<&ast::TableAlias>) -> Result<Self> {
         let Some(ast::TableAlias { explicit: _, name, columns, at: _ }) = alias else { return Ok(self) };
         if columns.iter().any(|column| column.data_type.is_some()) {
-            return Err(Error::unsupported("a column definition list"));
+            bail!(SYNTAX_ERROR, "a column definition list is only allowed for functions returning \"record\"");
         }
         let (available, given) = (self.attributes.len(), columns.len());
         if given > available {
@@ -248,11 +248,15 @@ impl<'a> Binder<'a> {
         self.levels().find_map(|level| only(unqualified(level.visible()), name).transpose()).transpose()
     }
 
-    pub(super) fn read(&mut self, attribute: Attribute) -> Expr {
+    /// A row is only shown as text, and must not be used as text.
+    pub(super) fn read(&mut self, attribute: Attribute) -> Result<Expr> {
+        if attribute.expr.as_column().is_some_and(|column| self.records.contains_key(&column.id)) {
+            return Err(super::row::unsupported_row());
+        }
         if let Some((relation, slot)) = attribute.read {
             self.record_use(relation, Access::Select, Some(slot));
         }
-        attribute.expr
+        Ok(attribute.expr)
     }
 
     pub(super) fn column(&mut self, parts: &[Ident]) -> Result<Expr> {
@@ -260,10 +264,10 @@ impl<'a> Binder<'a> {
             return Err(Error::internal("an empty name"));
         };
         let attribute = self.attribute(qualifier, last).map_err(at(first))?.clone();
-        Ok(self.read(attribute))
+        self.read(attribute).map_err(at(first))
     }
 
-    fn attribute(&self, qualifier: &[Ident], last: &Ident) -> Result<&Attribute> {
+    pub(super) fn attribute(&self, qualifier: &[Ident], last: &Ident) -> Result<&Attribute> {
         let name = last.value.as_str();
         let found = match qualifier {
             [] => self.find_column(name)?,

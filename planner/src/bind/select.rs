@@ -51,7 +51,7 @@ impl<'a> Binder<'a> {
             flavor: _,
         } = select;
         if into.is_some() {
-            return Err(Error::unsupported("SELECT INTO").with_hint("Use CREATE TABLE ... AS SELECT."));
+            bail!(SYNTAX_ERROR, "SELECT ... INTO is not allowed here");
         }
         refuse_syntax(!lateral_views.is_empty(), "LATERAL")?;
         let GroupByExpr::Expressions(group_by, _) = group_by else {
@@ -75,6 +75,7 @@ impl<'a> Binder<'a> {
             _ => Vec::new(),
         };
         if is_distinct {
+            row::refuse_rows(&targets)?;
             targets.iter_mut().try_for_each(|target| self.settle(target))?;
         }
 
@@ -121,10 +122,7 @@ impl<'a> Binder<'a> {
                 SelectItem::Wildcard(_) if self.level.items.is_empty() => {
                     bail!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid")
                 }
-                SelectItem::Wildcard(_) => {
-                    let all: Vec<_> = unqualified(&self.level.items).cloned().collect();
-                    all.into_iter().map(|attribute| (attribute.name.clone(), self.read(attribute))).collect()
-                }
+                SelectItem::Wildcard(_) => self.read_all(unqualified(&self.level.items).cloned().collect())?,
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
                     self.whole_row(&row::idents(name))?.fields
                 }
@@ -146,7 +144,8 @@ impl<'a> Binder<'a> {
         let is_row = row.is_some();
         let expr = match row {
             Some(row) => {
-                let fields = row.fields.clone();
+                let known = |(name, value): &(String, Expr)| Ok((name.clone(), self.known(value.clone())?));
+                let fields = row.fields.iter().map(known).collect::<Result<_>>()?;
                 let printed = self.row_text(row)?;
                 self.level.rows.push((printed.clone(), fields));
                 printed
@@ -184,6 +183,9 @@ impl<'a> Binder<'a> {
         for target in targets.iter_mut().filter(|target| target.expr.ty() != Type::UNKNOWN) {
             let column = self.ids.column(target.expr.ty());
             self.describe(column, &target.field);
+            if target.is_row {
+                self.records.insert(column.id, None);
+            }
             projection.push((column, std::mem::replace(&mut target.expr, column.into())));
         }
         let selected = projection.len();
@@ -217,13 +219,16 @@ impl<'a> Binder<'a> {
     fn carry_fields(&mut self, input: &Rel, projection: &mut Vec<(Column, Expr)>) {
         for (printed, fields) in std::mem::take(&mut self.level.rows) {
             let available = input.columns();
-            let is_available =
-                |field: &(String, Expr)| field.1.as_column().is_some_and(|column| available.contains(&column));
-            let Some(&(column, _)) = projection.iter().find(|known| known.1 == printed) else { continue };
+            let is_available = |(_, value): &(String, Expr)| {
+                let is_repeatable = !value.is_volatile() && !value.has_subquery();
+                is_repeatable && value.columns().iter().all(|column| available.contains(column))
+            };
+            let is_shown = |known: &&(Column, Expr)| known.1 == printed && self.records.contains_key(&known.0.id);
+            let Some(&(column, _)) = projection.iter().find(is_shown) else { continue };
             if fields.iter().all(is_available) {
                 let carry = |(name, value)| (name, self.column_for(value, &[], projection).into());
                 let fields = fields.into_iter().map(carry).collect();
-                self.records.insert(column.id, fields);
+                self.records.insert(column.id, Some(fields));
             }
         }
     }

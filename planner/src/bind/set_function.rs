@@ -109,6 +109,10 @@ impl<'a> Binder<'a> {
         has_ordinality: bool,
         alias: Option<&ast::TableAlias>,
     ) -> Result<Rel> {
+        if crate::sql::takes_definitions(call.name) {
+            super::refuse_syntax(has_ordinality, "WITH")?;
+            return self.record_table(call, alias);
+        }
         let label = alias.map_or(call.name, |alias| &alias.name.value);
         let ordinality = has_ordinality.then(|| self.ids.column(Type::INT8));
         let bind = |this: &mut Self| this.function_rows(call, label, ordinality);

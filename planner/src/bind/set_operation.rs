@@ -36,7 +36,7 @@ impl Binder<'_> {
             let (column, field) = (self.ids.column(ty.ty), Field::new(left.field.name.clone(), ty));
             self.describe(column, &field);
             columns.push(column);
-            targets.push(Target { is_state: left.is_state, is_row: left.is_row, ..Target::new(column.into(), field) });
+            targets.push(Target { is_state: left.is_state, ..Target::new(column.into(), field) });
         }
         if op != SetOperator::Union || !is_all {
             if columns.is_empty() {
@@ -55,6 +55,7 @@ impl Binder<'_> {
 
     /// One side, with its targets converted to the types of `columns`, and then `more`.
     pub(super) fn operand(&mut self, side: Output, columns: &[Column], more: Vec<Expr>) -> Result<(Rel, Vec<Column>)> {
+        super::row::refuse_rows(&side.targets)?;
         let converted =
             side.targets.into_iter().zip(columns).map(|(target, column)| self.coerce(target.expr, column.ty));
         let mut exprs = converted.collect::<Result<Vec<_>>>()?;

@@ -46,6 +46,9 @@ impl<'a> Binder<'a> {
         self.allow_subquery()?;
         let table = self.table(query)?;
         self.refuse_recursion(&table.rel, "within a subquery")?;
+        if table.columns.iter().any(|column| self.records.contains_key(&column.id)) {
+            return Err(super::row::unsupported_row());
+        }
         Ok(table)
     }
 

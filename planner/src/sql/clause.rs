@@ -1,7 +1,7 @@
 //! The clauses that sqlparser has no place for: Freshet's own, and a few of PostgreSQL's.
 
 use freshet_functions::over::Exclude;
-use freshet_types::{Error, Result, bail};
+use freshet_types::{ColumnType, Error, Result, bail};
 
 use super::{Cursor, Expression, TypeName};
 use crate::bound::LockWait;
@@ -17,6 +17,8 @@ pub(crate) struct Clauses {
     pub(crate) lookups: Vec<usize>,
     /// By the position of the name with which their window's definition starts.
     pub(crate) exclusions: Vec<(usize, Exclude)>,
+    /// Column definition lists, by the position of their function's name.
+    pub(crate) definitions: Vec<(usize, Vec<(String, ColumnType)>)>,
     pub(crate) locks: Vec<LockClause>,
     pub(crate) overriding: Option<Overriding>,
     pub(crate) emit: Option<EmitClause>,
@@ -185,4 +187,23 @@ pub(super) fn collation(cursor: &mut Cursor) -> Result<()> {
         }
         other => bail!(UNDEFINED_OBJECT, "collation \"{other}\" for encoding \"UTF8\" does not exist"),
     }
+}
+
+/// Whether the function's columns are listed after it, with their types.
+pub(crate) fn takes_definitions(function: &str) -> bool {
+    matches!(function, "json_to_record" | "json_to_recordset" | "jsonb_to_record" | "jsonb_to_recordset")
+}
+
+/// Starts at the `(` after `ON CONFLICT`, and refuses what is not a list of columns. Gives the number of its tokens,
+/// and that of the WHERE after it, which only chooses among partial indexes.
+pub(super) fn conflict_target(mut cursor: Cursor) -> Result<(usize, usize)> {
+    let start = cursor.mark();
+    if cursor.parenthesized(Cursor::identifier).is_err() {
+        return Err(Error::unsupported("an expression in the target of ON CONFLICT").at(cursor.position()));
+    }
+    let end = cursor.mark();
+    if cursor.eat_word("where") {
+        cursor.expression()?;
+    }
+    Ok((end - start, cursor.mark() - end))
 }

@@ -39,6 +39,8 @@ const SIGN: u8 = 130;
 struct Grammar {
     /// How many more operands may be read. sqlparser backtracks, which on some mistakes takes exponential time.
     fuel: Cell<usize>,
+    /// sqlparser can read `a JOIN b JOIN c ON x ON y`, but would then also nest what follows a NATURAL JOIN.
+    has_natural_join: bool,
 }
 
 /// Runs `read` over `tokens`, which were rewritten from those of `origin`. Also gives the first token left unread.
@@ -47,7 +49,8 @@ pub(super) fn parse<T>(
     tokens: Vec<TokenWithSpan>,
     read: impl FnOnce(&mut Parser) -> Parsed<T>,
 ) -> Result<(T, Option<Span>)> {
-    let grammar = Grammar { fuel: Cell::new(8 * tokens.len() + 10_000) };
+    let has_natural_join = tokens.iter().any(|token| token::word(&token.token) == Some("natural"));
+    let grammar = Grammar { fuel: Cell::new(8 * tokens.len() + 10_000), has_natural_join };
     let mut parser = Parser::new(&grammar).with_recursion_limit(MAX_RECURSION).with_tokens_with_locations(tokens);
     match read(&mut parser) {
         Ok(tree) => {
@@ -90,6 +93,10 @@ impl Dialect for Grammar {
 
     fn supports_filter_during_aggregation(&self) -> bool {
         true
+    }
+
+    fn supports_left_associative_joins_without_parens(&self) -> bool {
+        self.has_natural_join
     }
 
     fn supports_insert_table_alias(&self) -> bool {

@@ -21,7 +21,7 @@ use freshet_types::Result;
 use sqlparser::ast;
 use sqlparser::tokenizer::Token;
 
-pub(crate) use clause::{Clauses, WindowClause, WindowKind};
+pub(crate) use clause::{Clauses, WindowClause, WindowKind, takes_definitions};
 pub use clause::{EmitClause, EmitFrom};
 pub use cursor::Cursor;
 pub(crate) use keyword::is_reserved;
@@ -115,7 +115,9 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         if cursor.is_at_end() {
             continue;
         }
-        let kind = if cursor.peek_data() {
+        let kind = if let Some(command) = select_into(&mut cursor)? {
+            StatementKind::Command(command)
+        } else if cursor.peek_data() {
             StatementKind::Data(cursor.data()?)
         } else {
             StatementKind::Command(command::parse(&mut cursor)?)
@@ -124,6 +126,35 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         statements.push(Statement { text: cursor.text_since(0).to_owned(), kind });
     }
     Ok(statements)
+}
+
+/// Reads `SELECT ... INTO name ...` as the `CREATE TABLE name AS SELECT ...` that it stands for.
+fn select_into(cursor: &mut Cursor) -> Result<Option<Command>> {
+    if !matches!(cursor.word(), Some("select" | "with")) {
+        return Ok(None);
+    }
+    let mut at = *cursor;
+    at.skip(at.extent(|at| at.peek_word("into") || at.peek_words(&["insert", "into"])));
+    let head = at.text_since(0);
+    at.rewind(at.mark().saturating_sub(1));
+    let is_label = at.peek_word("as") || at.peek_symbol(".");
+    at.advance();
+    if is_label || !at.eat_word("into") {
+        return Ok(None);
+    }
+    let lifetime = at.eat_one_of(&["temp", "temporary", "unlogged"]).unwrap_or_default();
+    at.eat_word("table");
+    let start = at.mark();
+    at.name()?;
+    let (name, start) = (at.text_since(start), at.mark());
+    at.skip_to_end();
+    *cursor = at;
+    let command =
+        parse_all(&format!("create {lifetime} table {name} as {head} {}", at.text_since(start)), command::parse);
+    command.map(Some).map_err(|mut error| {
+        error.position = None;
+        error
+    })
 }
 
 /// The one expression that `text` holds.

@@ -49,6 +49,10 @@ struct Frame {
     select: Option<usize>,
     is_cast: bool,
     is_distinct_on: bool,
+    /// It holds the arguments of a function that takes a column definition list, whose name is at this position.
+    record_function: Option<usize>,
+    /// It is within the SET of an UPDATE.
+    is_assigning: bool,
     awaits_escape: bool,
     /// Where in the output its select list starts, if that is just after the `)` of DISTINCT ON.
     list_start: Option<usize>,
@@ -180,6 +184,10 @@ impl Rewriter<'_> {
         match &next.token {
             Token::Word(word) if word.quote_style.is_none() => return self.word(&word.value, next.span),
             Token::Word(_) if self.typed_literal(next.span)? => return Ok(()),
+            Token::LBracket if self.is_at_assigned_column() => {
+                return Err(Error::unsupported("assigning to a subscript").at(token::position(next.span)));
+            }
+            Token::RParen if let Some(function) = self.frame.record_function => return self.definitions(function),
             Token::LParen | Token::LBracket => {
                 self.open(next);
                 return Ok(());
@@ -217,11 +225,17 @@ impl Rewriter<'_> {
         let is_distinct_on =
             self.last_two().is_some_and(|(a, b)| token::word(a) == Some("distinct") && token::word(b) == Some("on"));
         let own = if is_query { QUERY } else { OPERATOR };
+        let record_function = token::word(self.previous()).is_some_and(clause::takes_definitions).then(|| {
+            let is_qualified = self.last_two().is_some_and(|(before, _)| *before == Token::Period);
+            let start = self.output.iter().rev().nth(if is_qualified { 2 } else { 0 });
+            start.map_or(0, |name| token::position(name.span))
+        });
         self.copy();
         let frame = Frame {
             start: self.output.len(),
             is_cast,
             is_distinct_on,
+            record_function,
             depth: self.frame.depth + own,
             own,
             ..Frame::default()
@@ -243,6 +257,27 @@ impl Rewriter<'_> {
             self.frame.tallest_inner = self.frame.tallest_inner.max(inner.own + inner.height());
             self.frame.list_start = inner.is_distinct_on.then_some(self.output.len() + 1);
         }
+    }
+
+    fn is_at_assigned_column(&self) -> bool {
+        let starts_item = |before: &Token| *before == Token::Comma || token::word(before) == Some("set");
+        self.frame.is_assigning && self.last_two().is_some_and(|(before, _)| starts_item(before))
+    }
+
+    /// Starts at the `)` of a call, and takes out the `(name type, ...)` that follows its alias.
+    fn definitions(&mut self, function: usize) -> Result<()> {
+        self.close();
+        self.copy();
+        let mut at = self.cursor;
+        let has_as = at.eat_word("as");
+        let alias = at.token(0).filter(|_| at.identifier().is_ok());
+        if (has_as || alias.is_some()) && at.peek_symbol("(") {
+            let list = at.parenthesized(|at| Ok((at.identifier()?, at.data_type()?)))?;
+            self.clauses.definitions.push((function, list));
+            self.output.extend(alias.cloned());
+            self.cursor = at;
+        }
+        Ok(())
     }
 
     fn word(&mut self, word: &str, span: Span) -> Result<()> {
@@ -383,6 +418,30 @@ impl Rewriter<'_> {
 
     fn statement_word(&mut self, word: &str, span: Span) -> Result<bool> {
         match word {
+            "set" => self.frame.is_assigning = self.frame.select.is_none() || self.previous_keyword() == Some("update"),
+            "from" | "where" | "returning" => self.frame.is_assigning = false,
+            _ => {}
+        }
+        match word {
+            "using" if self.cursor.symbol_at(1, "<") || self.cursor.symbol_at(1, ">") => {
+                self.push_keywords(&[if self.cursor.symbol_at(1, "<") { "asc" } else { "desc" }], span);
+                self.cursor.skip(2);
+            }
+            "using" if matches!(self.cursor.kind(1), Token::CustomBinaryOperator(_)) => {
+                return Err(Error::unsupported("ORDER BY USING an operator other than < or >"));
+            }
+            "conflict" if self.previous_keyword() == Some("on") && self.cursor.symbol_at(1, "(") => {
+                self.copy();
+                let (columns, predicate) = clause::conflict_target(self.cursor)?;
+                (0..columns).for_each(|_| self.copy());
+                self.cursor.skip(predicate);
+            }
+            "where" if self.cursor.peek_words(&["where", "current", "of"]) => {
+                return Err(Error::unsupported("WHERE CURRENT OF").at(token::position(span)));
+            }
+            "search" | "cycle" if self.is_after_recursive_query(word) => {
+                return Err(Error::unsupported(format_args!("the {} clause", word.to_uppercase())));
+            }
             "select" => {
                 self.frame.select = Some(token::position(span));
                 self.copy();
@@ -445,6 +504,14 @@ impl Rewriter<'_> {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    fn is_after_recursive_query(&self, word: &str) -> bool {
+        let goes_on = match word {
+            "search" => self.cursor.word_at(2) == Some("first"),
+            _ => self.cursor.word_at(1).is_some() && self.frame.select.is_none(),
+        };
+        goes_on && *self.previous() == Token::RParen
     }
 
     /// A window's definition has no position in the tree unless it starts with a name, so it is given an empty one.

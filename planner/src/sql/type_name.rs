@@ -14,6 +14,8 @@ const UNSUPPORTED: &[&str] = &[
     "aclitem", "bit", "box", "cid", "cidr", "circle", "daterange", "inet", "int4range", "int8range", "jsonpath", "line",
     "lseg", "macaddr", "macaddr8", "money", "numrange", "path", "pg_lsn", "point", "polygon", "record", "regconfig",
     "regoper", "regoperator", "tid", "timetz", "tsquery", "tsrange", "tstzrange", "tsvector", "varbit", "xid8", "xml",
+    "datemultirange", "int4multirange", "int8multirange", "nummultirange", "tsmultirange", "tstzmultirange",
+    "pg_snapshot", "refcursor", "regcollation", "regdictionary", "txid_snapshot",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,11 +82,18 @@ pub(super) fn typed_literal(cursor: &mut Cursor) -> Result<Option<(TypeName, Str
         || at.peek_symbol("(")
         || word == "pg_catalog"
         || matches!(at.word(), Some("with" | "without" | "precision" | "varying"));
+    if at.peek_string() && UNSUPPORTED.contains(&word) {
+        return Err(Error::unsupported(format_args!("type {word}")).at(cursor.position()));
+    }
     if !may_go_on || (word != "pg_catalog" && standard_type(word).or_else(|| named_type(word)).is_none()) {
         return Ok(None);
     }
     at = *cursor;
-    let Some(mut name) = scalar(&mut at).ok().filter(|_| at.peek_string()) else { return Ok(None) };
+    let name = scalar(&mut at);
+    if !at.peek_string() {
+        return Ok(None);
+    }
+    let mut name = name?;
     if name.ty.ty == Type::BPCHAR && !cursor.symbol_at(1, "(") {
         name.ty.modifier = -1;
     }
