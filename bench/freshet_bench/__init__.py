@@ -1,0 +1,1 @@
+"""Measures Freshet beside its peers, on loopback. Start it with `bench/run`."""

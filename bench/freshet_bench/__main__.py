@@ -1,0 +1,107 @@
+"""The command line: runs the suites asked for, printing and filing each figure as it arrives."""
+
+import argparse
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from . import nexmark_report
+from .options import CACHE, Options
+from .queries import QUERIES
+from .results import TABLE_HEAD, Figure, Results, Trial, describe, number
+from .suites import incremental, nexmark, operations, reads, subscriptions, windows, writes
+
+Suite = Callable[[Options], Iterator[Figure | Trial]]
+
+_ALL: list[Suite] = [
+    *(nexmark.nexmark, nexmark.long_run, nexmark.cores, nexmark.large_state),
+    *(writes.copy, writes.insert_cost, writes.inserts, writes.pgbench),
+    *(reads.push_latency, reads.fan_out, reads.pull),
+    *(windows.hop, windows.window_state, windows.window_close),
+    *(incremental.small_change, incremental.tpch),
+    *(subscriptions.replay, subscriptions.stalled, subscriptions.idle_subscriptions, subscriptions.retention),
+    *(operations.start, operations.recovery, operations.soak, operations.demo),
+]
+SUITES = {suite.__name__.replace("_", "-"): suite for suite in _ALL}
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:20}{(suite.__doc__ or '').splitlines()[0]}" for name, suite in SUITES.items())
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description="Measures Freshet beside Flink and PostgreSQL, and prints Markdown.",
+        epilog=f"suites:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help="default: all")
+    add("--size", type=float, default=1.0, help="multiplies rows and durations: 1 is 5 million events, 0.02 is quick")
+    add("--queries", type=lambda text: text.split(","), help="of Nexmark or TPC-H, such as q0,q5")
+    engines = list(nexmark_report.ENGINES)
+    add("--engines", type=lambda text: text.split(","), default=engines, help=f"default: {','.join(engines)}")
+    add("--results", type=Path, default=CACHE / "results.jsonl", help="is appended to; default: %(default)s")
+    add("--chart", type=Path, default=CACHE / "nexmark.svg", help="default: %(default)s")
+    add("--report", action="store_true", help="measure nothing: print the latest figures on file for this size")
+    arguments = parser.parse_args()
+    for given, known in ((arguments.suites, SUITES), (arguments.queries, QUERIES), (arguments.engines, engines)):
+        for name in given or []:
+            if name not in known:
+                parser.error(f"{name} is not one of {', '.join(known)}")
+    if not arguments.size > 0:
+        parser.error("--size must be positive")
+    return arguments
+
+
+def measure(name: str, options: Options, results: Results) -> bool:
+    """Runs one suite. A missed target is a result; only a failure gives False."""
+    started, is_sound = time.time(), True
+    for entry in _entries(name, options):
+        results.add(name, options.size, started, entry)
+        if isinstance(entry, Figure):
+            is_sound &= entry.value is not None
+            print(entry.markdown(), flush=True)
+        else:
+            is_sound &= entry.engine != "freshet" or not entry.error
+            outcome = f"{number(entry.rate)} rows/s" if entry.rate else entry.error
+            print(f"{entry.query} on {entry.engine}: {outcome}", file=sys.stderr)
+    return is_sound
+
+
+def _entries(name: str, options: Options) -> Iterator[Figure | Trial]:
+    try:
+        yield from SUITES[name](options)
+    except Exception as error:
+        yield Figure(f"the suite {name}", None, detail=describe(error))
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    options = Options(arguments.size, arguments.queries, arguments.engines)
+    results = Results(arguments.results)
+    names = arguments.suites or list(SUITES)
+    # Unwinding is what stops the servers.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    if names != ["nexmark"]:
+        print(TABLE_HEAD, flush=True)
+    is_sound = True
+    for name in names:
+        if arguments.report:
+            for figure in results.figures(name, options.size):
+                print(figure.markdown())
+        else:
+            is_sound &= measure(name, options, results)
+    if "nexmark" in names and (trials := results.trials(options.size)):
+        print(f"\n{nexmark_report.markdown(trials)}")
+        nexmark_report.chart(trials, arguments.chart)
+        print(f"The chart is {arguments.chart}", file=sys.stderr)
+    return 0 if is_sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,121 @@
+"""Throwaway Freshet and PostgreSQL servers, each on a free loopback port and in a new directory."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from .options import scratch_directory
+from .usage import Usage
+from .wire import TIMEOUT_SECONDS, ServerError, Wire
+
+
+def postgres_program(name: str) -> Path:
+    return max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), key=lambda path: float(path.parts[-3]))
+
+
+class Server:
+    stop_signal = signal.SIGKILL
+
+    def __init__(self) -> None:
+        self.directory = scratch_directory()
+        self.data = self.directory / "data"
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port: int = probe.getsockname()[1]
+        self.conninfo = f"host=127.0.0.1 port={self.port} user=postgres dbname=postgres"
+        self._connection: psycopg.Connection[Any] | None = None
+
+    def _launch(self, command: list[str | Path], **popen: Any) -> None:
+        log = self.directory / "log"
+        started = time.perf_counter()
+        with log.open("a") as file:
+            self._process = subprocess.Popen(command, stdout=file, stderr=file, cwd=self.directory, **popen)
+        self.usage = Usage(self._process.pid)
+        while self._process.poll() is None and time.perf_counter() < started + TIMEOUT_SECONDS:
+            try:
+                with Wire(self.port):
+                    self.start_seconds = time.perf_counter() - started
+                    return
+            except (OSError, ServerError):
+                time.sleep(0.005)
+        reason = " ".join(log.read_text().splitlines()[-3:])
+        self.__exit__()
+        raise ServerError(f"the server did not start: {reason}")
+
+    def stop(self) -> None:
+        self._process.send_signal(self.stop_signal)
+        self._process.wait()
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def sql(self, text: str) -> psycopg.Cursor[Any]:
+        if self._connection is None:
+            self._connection = psycopg.connect(self.conninfo, autocommit=True, prepare_threshold=None)
+        return self._connection.execute(text.encode())
+
+    def value(self, query: str) -> Any:
+        return self.sql(query).fetchall()[0][0]
+
+    def timed(self, text: str) -> float:
+        started = time.perf_counter()
+        self.sql(text)
+        return time.perf_counter() - started
+
+    def client(self, program: str, *arguments: str, script: str = "") -> str:
+        command = [str(postgres_program(program)), *arguments, self.conninfo]
+        done = subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise ServerError(f"{program}: {' '.join(done.stderr.strip().splitlines()[-4:])}")
+        return done.stdout
+
+    def pgbench(self, clients: int, seconds: int, *arguments: str, script: str = "") -> float:
+        """Transactions a second, with prepared statements."""
+        flags = f"-n -M prepared -c {clients} -j {min(clients, 2)} -T {seconds}".split()
+        output = self.client("pgbench", *flags, *arguments, *(["-f", "-"] if script else []), script=script)
+        return float(re.findall(r"tps = ([\d.]+)", output)[0])
+
+
+class Freshet(Server):
+    def __init__(self, *flags: str, cores: int | None = None) -> None:
+        super().__init__()
+        program = Path(os.environ["FRESHET_BIN"]).resolve()
+        self._command: list[str | Path] = [program, "--data-dir", self.data, "--port", str(self.port), *flags]
+        if cores:
+            self._command[:0] = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
+
+    def __enter__(self) -> "Freshet":
+        self.start()
+        return self
+
+    def start(self) -> None:
+        # The server reads its settings from FRESHET_* too, and is to run with its defaults.
+        self._launch(self._command, env={k: v for k, v in os.environ.items() if not k.startswith("FRESHET_")})
+
+
+class Postgres(Server):
+    """With its default, durable settings."""
+
+    stop_signal = signal.SIGQUIT
+
+    def __enter__(self) -> "Postgres":
+        user = "postgres" if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(self.directory, user)
+        initdb: list[str | Path] = [postgres_program("initdb"), self.data, "-U", "postgres", "-A", "trust"]
+        initdb += ["-E", "UTF8", "--locale", "C", "--no-sync"]
+        subprocess.run(initdb, user=user, cwd=self.directory, check=True, stdout=subprocess.DEVNULL)
+        flags = ["-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+        self._launch([postgres_program("postgres"), "-D", self.data, *flags], user=user)
+        return self

@@ -1,0 +1,1 @@
+"""The suites. Each is a function of the `Options` that yields figures as it measures them."""

@@ -1,0 +1,107 @@
+"""Nexmark against Flink, and the suites that vary its length, cores and memory."""
+
+from collections.abc import Iterator
+from statistics import geometric_mean
+
+from .. import flink, oracle
+from ..datasets import SCHEMA, SIDE_INPUT, Events
+from ..options import Options
+from ..queries import QUERIES, Query
+from ..results import Figure, Trial, describe, ratio
+from ..servers import Freshet
+from ..usage import MB
+
+EVENTS = 5_000_000
+MEMORY = ("--memory-limit", "8GB")
+
+# Both keep nearly all the bytes of every bid, and emit little.
+LARGE_STATE = [
+    Query(
+        "GROUP BY",
+        "",
+        "SELECT auction, bidder, price, count(*) AS bids, max(url) AS url, max(extra) AS extra FROM bid"
+        " GROUP BY auction, bidder, price HAVING count(*) > 1",
+    ),
+    Query(
+        "join",
+        "",
+        "SELECT b.auction, b.bidder, b.price, b.channel, b.url, b.date_time, b.extra, a.item_name"
+        " FROM bid b JOIN auction a ON b.auction = a.id WHERE a.category = 10",
+    ),
+]
+
+
+def run(server: Freshet, query: Query, events: Events) -> tuple[float, float]:
+    """Gives the rate and the peak memory of a query whose answer was right."""
+    server.sql(SCHEMA)
+    if "side_input" in query.tables:
+        server.sql(f"INSERT INTO side_input {SIDE_INPUT}")
+    server.sql(f"CREATE STREAM result AS {query.text} EMIT CHANGES")
+    # Past the end of windows over processing time too, and within `max_future`.
+    end = server.value("SELECT (localtimestamp + INTERVAL '9 minutes')::text")
+    closing = [f"ALTER STREAM {stream} ADVANCE TO '{end}'" for stream in query.streams if query.has_window]
+    rate = events.load(server, query.streams, then=[*closing, "FLUSH", "SELECT * FROM result LIMIT 1"])
+    peak = server.usage.peak_mb()
+    oracle.check(server, query, events)
+    return rate, peak
+
+
+def _rate(name: str, events: Events, cores: int | None = None) -> float:
+    with Freshet(*MEMORY, cores=cores) as server:
+        return run(server, QUERIES[name], events)[0]
+
+
+def nexmark(options: Options) -> Iterator[Trial]:
+    """q0 to q22 against Flink with both state backends, checked against DuckDB"""
+    events = Events(options.rows(EVENTS))
+    queries = [QUERIES[name] for name in options.queries or QUERIES]
+    for engine in options.engines:
+        if engine in flink.BACKENDS:
+            yield from flink.run(engine, queries, events, flink.Memory())
+            continue
+        for query in queries:
+            try:
+                with Freshet(*MEMORY) as server:
+                    trial = Trial(query.name, engine, events.count, *run(server, query, events))
+            except Exception as error:
+                trial = Trial(query.name, engine, events.count, error=describe(error))
+            yield trial
+
+
+def long_run(options: Options) -> Iterator[Figure]:
+    """the rate at ten times the events"""
+    short, long = Events(options.rows(EVENTS // 10)), Events(options.rows(EVENTS))
+    for name in options.queries or ("q0", "q5", "q17"):
+        measure = f"{name} at {long.count:,} events, against {short.count:,}"
+        yield ratio(measure, _rate(name, long), _rate(name, short), "rows/s", at_least=0.8)
+
+
+def cores(options: Options) -> Iterator[Figure]:
+    """the gain from one core to two"""
+    events = Events(options.rows(1_000_000))
+    gains = {name: _rate(name, events, 2) / _rate(name, events, 1) for name in options.queries or ("q0", "q4", "q17")}
+    detail = ", ".join(f"{name} {gain:.2f}x" for name, gain in gains.items())
+    yield Figure(f"two cores against one, {events.count:,} events", geometric_mean(gains.values()), "x", detail=detail)
+
+
+def large_state(options: Options) -> Iterator[Figure]:
+    """a GROUP BY and a join with state ten times the memory limit, against Flink with RocksDB"""
+    events = Events(options.rows(2_000_000))
+    limit_mb = max(16, round(32 * options.size))
+    rates = {}
+    for query in LARGE_STATE:
+        with Freshet("--memory-limit", f"{limit_mb}MB") as server:
+            rates[query.name], peak = run(server, query, events)
+            state_mb = server.value("SELECT state_bytes FROM freshet.streams WHERE name = 'result'") / MB
+        bids_mb = sum(file.stat().st_size for file in (events.directory / "bid").iterdir()) / MB
+        detail = f"{bids_mb:,.0f} MB of bids as CSV; state_bytes is {state_mb:,.0f} MB"
+        measure = f"peak memory of a large {query.name} with a limit of {limit_mb} MB"
+        yield Figure(measure, peak, " MB", at_most=1.5 * limit_mb + 100, detail=detail)
+    if "flink-rocksdb" in options.engines:
+        # RocksDB gets the whole limit, and the JVM a heap to run in besides.
+        for trial in flink.run("flink-rocksdb", LARGE_STATE, events, flink.Memory(512, limit_mb)):
+            measure = f"a large {trial.query} in {limit_mb} MB, against Flink with RocksDB"
+            if trial.rate:
+                yield ratio(measure, rates[trial.query], trial.rate, "rows/s", at_least=2)
+            else:
+                yield Figure(measure, None, "x", at_least=2, detail=f"Flink {trial.error}")
