@@ -1,0 +1,38 @@
+# Each target installs what it lacks and says so, or prints the command where it may not.
+# Builds go to ~/.cache/freshet/target unless CARGO_TARGET_DIR is set; scripts/env.sh has the details.
+
+SHELL := bash
+ENV := source scripts/env.sh &&
+
+.PHONY: help run test lint bench dist image-test build-tools
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
+
+# With --workspace every target asks for the same features, and so shares one build of the dependencies.
+run: build-tools ## Build a release binary and start it with the demo; ARGS='--port 5478' adds flags
+	@command -v psql >/dev/null || scripts/install-packages postgresql-client || true
+	$(ENV) cargo build --locked --release --workspace --bin freshet
+	@$(ENV) exec "$$CARGO_TARGET_DIR/release/freshet" --demo $(ARGS)
+
+test: build-tools ## Run the tests; ARGS=window runs those with that in their name
+	$(ENV) tests/setup.sh
+	$(ENV) cargo build --locked --workspace
+	$(ENV) cargo test --locked --workspace $(ARGS)
+
+lint: build-tools ## Check formatting, lints and types
+	$(ENV) cargo fmt --all --check
+	$(ENV) cargo clippy --locked --workspace --all-targets -- -D warnings
+	scripts/lint-python
+
+bench: build-tools ## Run the benchmarks; ARGS goes to bench/run
+	$(ENV) bench/run $(ARGS)
+
+dist: ## Build dist/freshet-VERSION-TARGET.tar.gz, which needs nothing from this machine
+	scripts/dist
+
+image-test: ## Build docker/Dockerfile with buildah, and try the image
+	scripts/image-test
+
+build-tools:
+	@scripts/install-build-tools
