@@ -5,6 +5,7 @@
 
 use freshet_planner::bound::ContinuousOptions;
 use freshet_planner::eval::{Evaluator, Expander};
+use freshet_planner::explain::Names;
 use freshet_planner::plan::{self, Column, ColumnId, ColumnIds, Expr, Rel, ScanColumn, SortKey, WindowShape};
 use freshet_planner::properties;
 use freshet_types::state::Space;
@@ -26,6 +27,7 @@ use crate::window::{HopAggregate, SessionAggregate, Windowing};
 pub struct Builder<'a> {
     pub options: ContinuousOptions,
     pub context: &'a Context,
+    pub names: Names,
     pub space: Space,
     /// The columns whose progress is needed. An operator adds to them before its inputs are built.
     pub watched: Vec<ColumnId>,
@@ -54,7 +56,7 @@ impl Builder<'_> {
         self.used.extend(rel.read_columns());
         let inputs = inputs.into_iter().map(|input| self.build(input)).collect::<Result<_>>()?;
         self.used.truncate(used_above);
-        Ok(Node::new(operator, inputs))
+        Ok(Node::new(operator, inputs, self.names.detail(rel)))
     }
 
     fn is_append_only(&self, rel: &Rel) -> bool {

@@ -1,6 +1,7 @@
 //! A continuous query: its operators, stepped one epoch at a time.
 
 use freshet_planner::bound::ContinuousOptions;
+use freshet_planner::explain::Names;
 use freshet_planner::plan::{Query, Rel, Scan};
 use freshet_planner::properties;
 use freshet_types::state::Space;
@@ -60,6 +61,7 @@ impl Dataflow {
         let mut builder = Builder {
             options,
             context,
+            names: Names::of(&rel),
             space: space.child(0),
             watched,
             used: query.columns.clone(),

@@ -69,8 +69,8 @@ pub trait Operator: Cache + Send {
     /// Runs each of `inputs` once.
     fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()>;
 
-    /// Its line in EXPLAIN: what it does, and the state that it keeps.
-    fn describe(&self) -> String;
+    /// Its line in EXPLAIN: its name, the `detail` of its node in the plan, and the state that it keeps.
+    fn describe(&self, detail: &str) -> String;
 
     /// When the clock alone would make it emit or free something.
     fn deadline(&self) -> Option<Micros> {
@@ -85,14 +85,16 @@ pub trait Operator: Cache + Send {
 pub struct Node {
     operator: Box<dyn Operator>,
     inputs: Vec<Node>,
+    /// For EXPLAIN.
+    detail: String,
     changes: u64,
     /// With its inputs' time. Only EXPLAIN reads it.
     busy: Duration,
 }
 
 impl Node {
-    pub fn new(operator: Box<dyn Operator>, inputs: Vec<Node>) -> Self {
-        Self { operator, inputs, changes: 0, busy: Duration::ZERO }
+    pub fn new(operator: Box<dyn Operator>, inputs: Vec<Node>, detail: String) -> Self {
+        Self { operator, inputs, detail, changes: 0, busy: Duration::ZERO }
     }
 
     /// Never hands on an empty chunk.
@@ -120,7 +122,7 @@ impl Node {
 
     pub fn explain(&self, depth: usize, analyze: bool, lines: &mut Vec<String>) {
         let arrow = if depth == 0 { String::new() } else { format!("{}->  ", " ".repeat(depth * 6 - 4)) };
-        let mut line = format!("{arrow}{}", self.operator.describe());
+        let mut line = format!("{arrow}{}", self.operator.describe(&self.detail));
         if analyze {
             let own = self.busy.saturating_sub(self.inputs.iter().map(|input| input.busy).sum());
             let (rows, time, bytes) = (self.changes, own.as_secs_f64() * 1000.0, self.operator.cached_bytes());

@@ -159,8 +159,8 @@ impl Operator for SlidingFilter {
         if self.is_next_known && !is_overdue { Ok(()) } else { self.find_next(step.tick.now) }
     }
 
-    fn describe(&self) -> String {
-        "Sliding Filter  [state: the rows that have yet to enter or leave, bounded by the clock]".into()
+    fn describe(&self, detail: &str) -> String {
+        format!("Sliding Filter{detail}  [state: the rows that have yet to enter or leave, bounded by the clock]")
     }
 
     fn deadline(&self) -> Option<Micros> {

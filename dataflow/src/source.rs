@@ -110,10 +110,10 @@ impl Operator for Source {
         Ok(())
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self, detail: &str) -> String {
         let kind = if self.scan.append_only { " (append only)" } else { "" };
         let state = if self.proc_times.is_some() { "state: each row's proc_time(), unbounded" } else { "no state" };
-        format!("Scan on {}{kind}  [{state}]", self.scan.name)
+        format!("Scan on {}{kind}{detail}  [{state}]", self.scan.name)
     }
 }
 

@@ -42,8 +42,8 @@ impl Operator for Values {
         out(step, Delta::inserts(batch_of(arrays.collect::<Result<_>>()?, rows)?))
     }
 
-    fn describe(&self) -> String {
-        "Values  [no state]".into()
+    fn describe(&self, detail: &str) -> String {
+        format!("Values{detail}  [no state]")
     }
 }
 
@@ -64,8 +64,8 @@ impl Operator for Filter {
         })
     }
 
-    fn describe(&self) -> String {
-        "Filter  [no state]".into()
+    fn describe(&self, detail: &str) -> String {
+        format!("Filter{detail}  [no state]")
     }
 }
 
@@ -83,8 +83,8 @@ impl Operator for Project {
         })
     }
 
-    fn describe(&self) -> String {
-        "Project  [no state]".into()
+    fn describe(&self, detail: &str) -> String {
+        format!("Project{detail}  [no state]")
     }
 }
 
@@ -100,8 +100,8 @@ impl Operator for Union {
         Ok(())
     }
 
-    fn describe(&self) -> String {
-        "Union All  [no state]".into()
+    fn describe(&self, detail: &str) -> String {
+        format!("Union All{detail}  [no state]")
     }
 }
 
@@ -149,7 +149,7 @@ impl Operator for Expand {
         inputs[0].run(step, &mut |step, delta| self.expand(step, delta, out))
     }
 
-    fn describe(&self) -> String {
-        "Expand  [no state]".into()
+    fn describe(&self, detail: &str) -> String {
+        format!("Expand{detail}  [no state]")
     }
 }

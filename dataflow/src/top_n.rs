@@ -14,7 +14,7 @@ use freshet_types::{Context, Delta, Result, error};
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, Selection, cluster, encode, pick, types_of};
-use crate::state::{Reader, add_held, caches, damaged, join, remove_while, sortable, write_field};
+use crate::state::{Cut, Reader, add_held, caches, damaged, join, remove_while};
 
 /// An entry's key is its sort key, its row, and the length of the sort key. Gives the first two.
 fn split(key: &[u8]) -> Result<(&[u8], &[u8])> {
@@ -22,88 +22,9 @@ fn split(key: &[u8]) -> Result<(&[u8], &[u8])> {
     both.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or_else(damaged)
 }
 
-/// Before it are all entries below `key`, and `taken` copies of that one: `count` rows in all.
-#[derive(Default)]
-struct Cut {
-    key: Vec<u8>,
-    taken: i64,
-    count: i64,
-}
-
-impl Cut {
-    fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
-        if from.0.is_empty() {
-            self.key.clear();
-            (self.taken, self.count) = (0, 0);
-        } else {
-            (self.taken, self.count) = (from.number()?, from.number()?);
-            from.field()?.clone_into(&mut self.key);
-        }
-        Ok(())
-    }
-
-    fn write(&self, out: &mut Vec<u8>) {
-        out.extend([sortable(self.taken), sortable(self.count)].as_flattened());
-        write_field(out, |out| out.extend_from_slice(&self.key));
-    }
-
-    /// Notes that the entry `key` changed by `weight`, to `count`. Gives the change in what is before the cut.
-    fn apply(&mut self, key: &[u8], weight: i64, count: i64) -> i64 {
-        let change = match key.cmp(&self.key) {
-            std::cmp::Ordering::Less => weight,
-            std::cmp::Ordering::Equal => {
-                let change = (count - self.taken).min(0);
-                self.taken += change;
-                change
-            }
-            std::cmp::Ordering::Greater => 0,
-        };
-        self.count += change;
-        change
-    }
-
-    /// Moves to just after the first `n` rows, showing `crossed` the rows that it passes.
-    fn settle(
-        &mut self,
-        rows: &mut Table,
-        partition: &[u8],
-        n: i64,
-        mut crossed: impl FnMut(&[u8], i64),
-    ) -> Result<()> {
-        for direction in [Direction::Forward, Direction::Backward] {
-            let is_forward = direction == Direction::Forward;
-            let must_move = |cut: &Self| {
-                if is_forward { cut.count < n } else { cut.count > n || (cut.taken == 0 && cut.count > 0) }
-            };
-            if !must_move(self) {
-                continue;
-            }
-            let (from, taken_there) = (self.key.clone(), self.taken);
-            rows.scan(partition, Bound::Included(&from), direction, |key, value| {
-                let count = Table::counted(value)?.0;
-                let taken = if key == from {
-                    taken_there
-                } else if is_forward {
-                    0
-                } else {
-                    count
-                };
-                let change = (n - self.count).clamp(-taken, count - taken);
-                if change != 0 {
-                    crossed(key, change);
-                }
-                key.clone_into(&mut self.key);
-                (self.taken, self.count) = (taken + change, self.count + change);
-                Ok(must_move(self))
-            })?;
-        }
-        Ok(())
-    }
-
-    /// The sort key of the last row before it.
-    fn edge(&self) -> Result<Option<&[u8]>> {
-        (self.count > 0).then(|| split(&self.key).map(|(sort_key, _)| sort_key)).transpose()
-    }
+/// The sort key of the last row before `cut`.
+fn edge_of(cut: &Cut) -> Result<Option<&[u8]>> {
+    (cut.count > 0).then(|| split(&cut.key).map(|(sort_key, _)| sort_key)).transpose()
 }
 
 /// The changes to one partition's result, by entry.
@@ -199,7 +120,7 @@ impl TopN {
     fn contenders(&mut self, partition: &[u8], rows: &mut [u32], sort_keys: &Packed, end: i64) -> Result<usize> {
         let sort_key = |row: u32| sort_keys.get(row as usize);
         self.load_cuts(partition)?;
-        let mut worst = self.current[1].edge()?.filter(|_| self.current[1].count >= end);
+        let mut worst = edge_of(&self.current[1])?.filter(|_| self.current[1].count >= end);
         if let Some(last) = usize::try_from(end - 1).ok().filter(|last| last + 1 < rows.len()) {
             let own = sort_key(*rows.select_nth_unstable_by_key(last, |&row| sort_key(row)).1);
             worst = Some(worst.map_or(own, |worst| worst.min(own)));
@@ -246,7 +167,7 @@ impl TopN {
     fn update<'a>(&mut self, partition: &[u8], changes: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>) -> Result<()> {
         self.load_cuts(partition)?;
         let [skipped, limited] = &mut self.current;
-        let edge = if self.with_ties { limited.edge()?.map(<[u8]>::to_vec) } else { None };
+        let edge = if self.with_ties { edge_of(limited)?.map(<[u8]>::to_vec) } else { None };
         for (sort_key, row, weight) in changes {
             let key = join(&mut self.buffer, &[sort_key, row, &(sort_key.len() as u32).to_be_bytes()]);
             let (weight, count) = add_held(&mut self.rows, partition, key, weight, &[])?;
@@ -262,7 +183,7 @@ impl TopN {
             limited.settle(&mut self.rows, partition, end, |key, weight| self.changes.push(key, shown * weight))?;
         }
         if self.with_ties {
-            let (old, new) = (edge.as_deref(), limited.edge()?);
+            let (old, new) = (edge.as_deref(), edge_of(limited)?);
             let (low, high, sign) = if old < new { (old, new, 1) } else { (new, old, -1) };
             let from = low.map(prefix_end).unwrap_or_default();
             self.rows.scan(partition, Bound::Included(&from), Direction::Forward, |key, value| {
@@ -272,7 +193,7 @@ impl TopN {
             })?;
         }
         if self.is_append_only && Some(limited.count) == self.end {
-            let past = if self.with_ties { limited.edge()?.map(prefix_end) } else { None };
+            let past = if self.with_ties { edge_of(limited)?.map(prefix_end) } else { None };
             remove_while(
                 &mut self.rows,
                 partition,
@@ -297,14 +218,13 @@ impl Operator for TopN {
         inputs[0].run(step, &mut |step, delta| if is_empty { Ok(()) } else { self.take(step, &delta, out) })
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self, detail: &str) -> String {
         let state = match (self.is_append_only && self.end.is_some(), self.partition.is_empty()) {
             (true, true) if !self.with_ties => "the top rows, bounded",
             (true, true) => "the top rows and their ties, unbounded",
             (true, false) => "the top rows of each partition, unbounded",
             (false, _) => "every input row, unbounded",
         };
-        let limit = self.end.map_or("all".into(), |end| (end - self.offset).to_string());
-        format!("Top-N: limit {limit}, offset {}  [state: {state}]", self.offset)
+        format!("Top-N{detail}  [state: {state}]")
     }
 }

@@ -10,6 +10,7 @@ use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{Context, Delta, Result};
 
 use super::distinct::Distinct;
+use super::percentile::Percentile;
 use crate::rows::{RowBuffer, Selection, encode, pick, position};
 use crate::state::{Arrivals, Cursor, Slots, Then, caches, remove_while};
 
@@ -21,6 +22,8 @@ pub enum Method {
     Distinct,
     /// The accumulator holds the extreme, and an ordered multiset has the next when that goes.
     Extreme(Direction),
+    /// The accumulator is shown only the values around the percentile.
+    Percentile,
     /// The result is computed afresh from stored rows: at most this many, from this end.
     Stored(Direction, usize),
 }
@@ -44,6 +47,7 @@ impl Method {
             None if is_first_or_last(call) && (is_ordered || !is_append_only) => {
                 Self::Stored(if function.name() == "first" { Direction::Forward } else { Direction::Backward }, 1)
             }
+            None if Percentile::suits(call) => Self::Percentile,
             None if call.is_distinct || is_ordered => Self::Stored(Direction::Forward, usize::MAX),
             None if function.is_invertible() || is_append_only => Self::Direct,
             None => Self::Stored(Direction::Forward, if function.name() == "single_value" { 2 } else { usize::MAX }),
@@ -70,9 +74,10 @@ pub struct Call {
     distinct: Option<Distinct>,
     extremes: Option<Table>,
     stored: Option<Arrivals>,
+    percentile: Option<Percentile>,
 }
 
-caches!(Call: distinct, extremes, stored);
+caches!(Call: distinct, extremes, stored, percentile);
 
 impl Call {
     pub fn open(
@@ -105,16 +110,22 @@ impl Call {
                 .transpose()?,
             extremes: matches!(method, Method::Extreme(_)).then(|| Table::new(space.clone())),
             stored: matches!(method, Method::Stored(..)).then(|| Arrivals::open(&space, is_append_only)).transpose()?,
+            percentile: (method == Method::Percentile).then(|| Percentile::new(call, &space)),
         })
+    }
+
+    /// Whether its accumulator is filled only to compute results.
+    fn is_recomputed(&self) -> bool {
+        matches!(self.method, Method::Percentile | Method::Stored(..))
     }
 
     /// The accumulator that is part of each group's state.
     pub fn state(&self) -> Option<&dyn Accumulator> {
-        self.stored.is_none().then_some(self.accumulator.as_ref())
+        (!self.is_recomputed()).then_some(self.accumulator.as_ref())
     }
 
     pub fn state_mut(&mut self) -> Option<&mut Box<dyn Accumulator>> {
-        self.stored.is_none().then_some(&mut self.accumulator)
+        (!self.is_recomputed()).then_some(&mut self.accumulator)
     }
 
     pub fn forget_state(&mut self, context: &Context) {
@@ -126,7 +137,7 @@ impl Call {
         let (filtered, args, order, kept): (Vec<u32>, _, _, _);
         let groups = match self.filter.map(|filter| delta.batch.column(filter).as_boolean()) {
             None => {
-                (args, order) = (self.args.project(delta.clone())?, self.stored.as_ref().map(|_| delta.clone()));
+                (args, order) = (self.args.project(delta.clone())?, self.is_recomputed().then(|| delta.clone()));
                 groups
             }
             Some(passes) => {
@@ -135,10 +146,13 @@ impl Call {
                     .collect::<Vec<_>>();
                 filtered = kept.iter().map(|&row| groups[row as usize]).collect();
                 args = pick(&self.args.project(delta.clone())?, &kept)?;
-                order = self.stored.as_ref().map(|_| pick(delta, &kept)).transpose()?;
+                order = self.is_recomputed().then(|| pick(delta, &kept)).transpose()?;
                 &filtered
             }
         };
+        if let (Some(percentile), Some(order)) = (&mut self.percentile, &order) {
+            return percentile.update(slots, groups, &args, &self.order.keys(&order.batch)?);
+        }
         if let (Some(stored), Some(order)) = (&mut self.stored, order) {
             let (sort_keys, rows) = (self.order.keys(&order.batch)?, encode(&args));
             for (row, &group) in groups.iter().enumerate() {
@@ -189,6 +203,11 @@ impl Call {
 
     /// Makes ready to [`evaluate`](Self::evaluate) `groups`.
     pub fn prepare(&mut self, slots: &Slots, groups: &[u32]) -> Result<()> {
+        if let Some(percentile) = &mut self.percentile {
+            let (numbers, args) = percentile.stand_ins(slots, groups)?;
+            self.accumulator.resize(groups.len());
+            return self.accumulator.update(&numbers, &args, None);
+        }
         let (Some(stored), Method::Stored(direction, limit)) = (&mut self.stored, self.method) else { return Ok(()) };
         self.accumulator.resize(groups.len());
         let (mut rows, mut numbers) = (RowBuffer::new(&self.args.types), Vec::new());
@@ -221,28 +240,29 @@ impl Call {
 
     /// The results of the prepared groups from the `first` on, which are `groups`.
     pub fn evaluate(&self, first: usize, groups: &[u32]) -> Result<ArrayRef> {
-        match self.stored {
-            Some(_) => self.accumulator.evaluate(&(first as u32..(first + groups.len()) as u32).collect::<Vec<_>>()),
-            None => self.accumulator.evaluate(groups),
+        match self.is_recomputed() {
+            true => self.accumulator.evaluate(&(first as u32..(first + groups.len()) as u32).collect::<Vec<_>>()),
+            false => self.accumulator.evaluate(groups),
         }
     }
 
     /// Drops what [`prepare`](Self::prepare) computed.
     pub fn unprepare(&mut self, context: &Context) {
-        if self.stored.is_some() {
+        if self.is_recomputed() {
             self.forget_state(context);
         }
     }
 
     /// Whether it keeps rows under each group's key, which [`free_group`](Self::free_group) must remove.
     pub fn keeps_rows(&self) -> bool {
-        self.extremes.is_some() || self.stored.is_some()
+        self.extremes.is_some() || self.is_recomputed()
     }
 
     pub fn free_group(&mut self, key: &[u8]) -> Result<()> {
         if let Some(table) = &mut self.extremes {
             remove_while(table, key, &[], |_| true)?;
         }
+        self.percentile.iter_mut().try_for_each(|percentile| percentile.free_group(key))?;
         self.stored.as_mut().map_or(Ok(()), |stored| stored.remove_while(key, &[], |_| true))
     }
 

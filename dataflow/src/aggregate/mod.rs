@@ -3,6 +3,7 @@
 mod calls;
 mod distinct;
 mod groups;
+mod percentile;
 
 use std::sync::Arc;
 
@@ -20,12 +21,6 @@ impl Layout {
     /// Where its rows are gathered: the group's columns, then the results.
     pub fn output(&self) -> Outcomes {
         Outcomes::new(&self.keys.types, self.calls.iter().map(|call| call.function.result()))
-    }
-
-    /// For EXPLAIN.
-    pub fn describe_calls(&self) -> String {
-        let names: Vec<_> = self.calls.iter().map(|call| call.function.name()).collect();
-        if names.is_empty() { "distinct".into() } else { names.join(", ") }
     }
 }
 
@@ -72,13 +67,13 @@ impl Operator for Aggregate {
         self.settle(step, out)
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self, detail: &str) -> String {
         let state = match (self.layout.keys.is_empty(), self.layout.keeps_values()) {
             (true, false) => "one row, bounded",
             (true, true) => "the input's values, unbounded",
             (false, false) => "one row for each group, unbounded",
             (false, true) => "each group and its values, unbounded",
         };
-        format!("Aggregate: {}  [state: {state}]", self.layout.describe_calls())
+        format!("Aggregate{detail}  [state: {state}]")
     }
 }

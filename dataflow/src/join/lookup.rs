@@ -143,12 +143,12 @@ impl Operator for LookupJoin {
         })
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self, detail: &str) -> String {
         let state = if self.seen.is_some() {
             "the table and what each row found, unbounded"
         } else {
             "a copy of the table, bounded by its size"
         };
-        format!("Lookup Join: {}  [state: {state}]", self.shape.name())
+        format!("Lookup Join{detail}  [state: {state}]")
     }
 }

@@ -310,7 +310,7 @@ impl Operator for Join {
         self.expiry.as_mut().map_or(Ok(()), |expiry| expiry.advance(step, [&mut left.rows, &mut right.rows]))
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self, detail: &str) -> String {
         let (name, state) = match (&self.expiry, self.band) {
             (Some(_), Some((band, _))) if band.is_closed() => {
                 ("Interval Join", "recent rows, bounded by the watermark")
@@ -319,7 +319,7 @@ impl Operator for Join {
             (None, Some(_)) => ("Interval Join", "the rows of both sides, unbounded"),
             (None, None) => ("Join", "the rows of both sides, unbounded"),
         };
-        format!("{name}: {}  [state: {state}]", self.shape.name())
+        format!("{name}{detail}  [state: {state}]")
     }
 
     fn deadline(&self) -> Option<Micros> {

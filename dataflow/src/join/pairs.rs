@@ -108,23 +108,6 @@ impl Shape {
         })
     }
 
-    pub fn name(&self) -> String {
-        let kind = match self.kind {
-            JoinKind::Inner => "Inner",
-            JoinKind::Left => "Left",
-            JoinKind::Right => "Right",
-            JoinKind::Full => "Full",
-            JoinKind::Semi => "Semi",
-            JoinKind::Anti => "Anti",
-            JoinKind::Mark(_) => "Mark",
-        };
-        match self.key_types.len() {
-            0 => format!("{kind}, with no equality"),
-            1 => format!("{kind}, on 1 key"),
-            keys => format!("{kind}, on {keys} keys"),
-        }
-    }
-
     pub fn shows_pairs(&self) -> bool {
         matches!(self.kind, JoinKind::Inner | JoinKind::Left | JoinKind::Right | JoinKind::Full)
     }

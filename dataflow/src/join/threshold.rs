@@ -153,7 +153,7 @@ impl Operator for ThresholdJoin {
         Ok(())
     }
 
-    fn describe(&self) -> String {
-        format!("Threshold Join: {}  [state: one side's rows and the other's values, unbounded]", self.shape.name())
+    fn describe(&self, detail: &str) -> String {
+        format!("Threshold Join{detail}  [state: one side's rows and the other's values, unbounded]")
     }
 }

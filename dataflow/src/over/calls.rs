@@ -183,10 +183,6 @@ impl Calls {
         Ok(Self { calls, order, reach, context: context.clone() })
     }
 
-    pub fn names(&self) -> String {
-        self.calls.iter().map(|call| call.plan.function.name()).collect::<Vec<_>>().join(", ")
-    }
-
     /// For each affected row in turn, what it is to carry, and its [`Outcome`].
     pub fn compute(&self, loaded: &Loaded<'_>, stretches: &[Stretch]) -> Result<(Packed, Packed)> {
         let (mut carries, mut outcomes) = (Packed::default(), Packed::default());

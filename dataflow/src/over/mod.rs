@@ -309,12 +309,12 @@ impl Operator for Over {
         self.settle(step, out)
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self, detail: &str) -> String {
         let redone = match self.calls.reach {
             Reach { is_whole: true, .. } => "its partition",
             Reach { has_suffix: true, .. } => "the rows after it",
             _ => "its neighbours",
         };
-        format!("Over: {}; a change recomputes {redone}  [state: every input row, unbounded]", self.calls.names())
+        format!("Over{detail}; a change recomputes {redone}  [state: every input row, unbounded]")
     }
 }

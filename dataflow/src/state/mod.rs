@@ -3,6 +3,7 @@
 
 mod agenda;
 mod arrivals;
+mod cut;
 mod key_index;
 mod slots;
 
@@ -10,6 +11,7 @@ use std::ops::{Bound, Deref, DerefMut};
 
 pub use agenda::Agenda;
 pub use arrivals::Arrivals;
+pub use cut::Cut;
 use freshet_types::key::Packed;
 use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{BATCH_ROWS, Error, Result, error};

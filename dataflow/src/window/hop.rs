@@ -220,16 +220,9 @@ impl Operator for HopAggregate {
         self.windowing.drain(step, out)
     }
 
-    fn describe(&self) -> String {
-        let kept = if self.windowing.layout.keeps_values() {
-            "open windows' groups and values"
-        } else {
-            "open windows' groups"
-        };
-        match self.size == self.slide {
-            true => self.windowing.describe("TUMBLE", &[self.size], kept),
-            false => self.windowing.describe("HOP", &[self.size, self.slide], kept),
-        }
+    fn describe(&self, detail: &str) -> String {
+        let values = if self.windowing.layout.keeps_values() { " and values" } else { "" };
+        format!("Window Aggregate{detail}  [state: open windows' groups{values}, bounded by the watermark]")
     }
 
     fn deadline(&self) -> Option<Micros> {

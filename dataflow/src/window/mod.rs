@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use freshet_planner::plan::{ColumnId, Window};
-use freshet_types::{Delta, Interval, Micros, Result, Type, Value, batch_of, text};
+use freshet_types::{Delta, Micros, Result, Type, batch_of};
 use freshet_window::{Frontier, Observation, Span};
 pub use hop::HopAggregate;
 pub use session::SessionAggregate;
@@ -95,17 +95,5 @@ impl Windowing {
             let seen = Observation { has_rows, frontier: Some(frontier), ..Observation::default() };
             step.observations.extend(column.map(|column| (column, seen)));
         }
-    }
-
-    fn describe(&self, name: &str, lengths: &[Micros], kept: &str) -> String {
-        let show = |&micros: &Micros| {
-            text::format(
-                Type::INTERVAL,
-                &Value::Interval(Interval { months: 0, days: 0, micros }),
-                &self.layout.context,
-            )
-        };
-        let (lengths, calls) = (lengths.iter().map(show).collect::<Vec<_>>().join(", "), self.layout.describe_calls());
-        format!("Window Aggregate {name}({lengths}): {calls}  [state: {kept}, bounded by the watermark]")
     }
 }

@@ -352,12 +352,9 @@ impl Operator for SessionAggregate {
         self.windowing.drain(step, out)
     }
 
-    fn describe(&self) -> String {
-        self.windowing.describe(
-            "SESSION",
-            &[self.gap],
-            if self.rows.is_some() { "open sessions' rows" } else { "open sessions" },
-        )
+    fn describe(&self, detail: &str) -> String {
+        let kept = if self.rows.is_some() { "open sessions' rows" } else { "open sessions" };
+        format!("Window Aggregate{detail}  [state: {kept}, bounded by the watermark]")
     }
 
     fn deadline(&self) -> Option<Micros> {

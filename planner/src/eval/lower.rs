@@ -97,7 +97,7 @@ impl Lowering<'_> {
         match expr {
             Expr::Column(column) => match self.input.iter().position(|input| input.id == column.id) {
                 Some(position) => Ok(Arc::new(expressions::Column::new("", position))),
-                None => Err(Error::internal(format_args!("column {column} is not in an expression's input"))),
+                None => Err(Error::internal(format_args!("{column:?} is not in an expression's input"))),
             },
             Expr::Literal(value, ty) => literal(value, *ty),
             Expr::Parameter(index, ty) => literal(parameter(*index, self.parameters)?, *ty),

@@ -17,7 +17,7 @@ pub(super) fn choose_lookups(rel: &mut Rel) {
             let lookup = lookup(scan, index, conjuncts(predicate))?;
             Some(((!scan.keys.contains(&index.slots), std::cmp::Reverse(index.slots.len()), lookup.keys.len()), lookup))
         });
-        scan.lookup = candidates.min_by_key(|(cost, _)| *cost).map(|(_, lookup)| lookup);
+        scan.lookup = candidates.min_by_key(|(cost, _)| *cost).map(|(_, lookup)| Box::new(lookup));
         return;
     }
     rel.inputs_mut().into_iter().for_each(choose_lookups);

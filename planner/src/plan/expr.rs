@@ -1,5 +1,7 @@
 //! Scalar expressions, fully typed: every coercion that PostgreSQL would apply is an explicit [`Expr::Cast`].
 
+use std::fmt::{self, Display, Formatter};
+
 use freshet_functions::FunctionRef;
 use freshet_types::{ColumnType, Type, Value};
 use serde::{Deserialize, Serialize};
@@ -91,4 +93,19 @@ pub struct SortKey {
     pub column: Column,
     pub descending: bool,
     pub nulls_first: bool,
+}
+
+impl Display for Comparison {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Eq => "=",
+            Self::NotEq => "<>",
+            Self::Lt => "<",
+            Self::LtEq => "<=",
+            Self::Gt => ">",
+            Self::GtEq => ">=",
+            Self::IsDistinct => "IS DISTINCT FROM",
+            Self::IsNotDistinct => "IS NOT DISTINCT FROM",
+        })
+    }
 }

@@ -1,7 +1,6 @@
 //! The plan that the binder makes, the optimiser rewrites and both engines run.
 
 mod build;
-mod display;
 mod expr;
 mod rel;
 mod walk;

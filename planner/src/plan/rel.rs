@@ -51,6 +51,8 @@ pub struct Scan {
     pub relation: Oid,
     /// For EXPLAIN.
     pub name: String,
+    /// For EXPLAIN too, by slot.
+    pub column_names: Box<[(usize, String)]>,
     pub columns: Vec<(Column, ScanColumn)>,
     pub append_only: bool,
     /// Sets of slots that are unique and NOT NULL.
@@ -59,7 +61,7 @@ pub struct Scan {
     pub indexes: Vec<Index>,
     pub estimated_rows: u64,
     /// Narrows the scan to a superset of the matching rows. The filter above it stays.
-    pub lookup: Option<IndexLookup>,
+    pub lookup: Option<Box<IndexLookup>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -48,6 +48,7 @@ fn int(id: u32) -> Column {
 /// Each column is given by its id and its modulus.
 fn table(rows: u64, columns: &[(u32, usize)]) -> Rel {
     Rel::Scan(Scan {
+        column_names: Box::default(),
         relation: Oid(1),
         name: String::new(),
         columns: columns.iter().map(|&(id, modulus)| (int(id), ScanColumn::Slot(modulus))).collect(),
