@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Installs what the end-to-end tests run: PostgreSQL to compare with, and real clients.
+# Debian packages go through scripts/install-packages; the rest goes under the cache directory. A second run does nothing.
+set -euo pipefail
+cd "$(dirname "$0")"
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/freshet
+
+packages=(postgresql libpq-dev libpostgresql-jdbc-java)
+command -v cc >/dev/null || packages+=(gcc libc6-dev)
+command -v javac >/dev/null || packages+=(default-jdk-headless)
+command -v npm >/dev/null || packages+=(nodejs npm)
+command -v openssl >/dev/null || packages+=(openssl)
+python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
+../scripts/install-packages "${packages[@]}"
+
+# Each directory keeps a copy of the list that it was made from, written last.
+python=$cache/test-python
+if ! cmp -s clients/requirements.txt "$python/installed" || ! "$python/bin/python" -c '' 2>/dev/null; then
+  echo "Installing $(xargs <clients/requirements.txt) in $python" >&2
+  python3 -m venv --clear "$python"
+  "$python/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement clients/requirements.txt
+  cp clients/requirements.txt "$python/installed"
+fi
+
+node=$cache/test-node
+if ! cmp -s clients/package.json "$node/installed"; then
+  echo "Installing node-postgres in $node" >&2
+  mkdir -p "$node"
+  cp clients/package.json "$node/"
+  npm install --prefix "$node" --loglevel error --no-audit --no-fund --no-update-notifier --ignore-scripts
+  cp clients/package.json "$node/installed"
+fi

@@ -1,0 +1,26 @@
+//! End-to-end tests. They know the server only as its users do: as a binary that listens on a port.
+//!
+//! There is a module for each topic, all in one test binary. `tests/setup.sh` installs the clients that they run, and
+//! `make test ARGS=windows` runs one topic.
+#![cfg(test)]
+
+pub mod harness;
+
+mod access;
+mod cascades;
+mod clients;
+mod copy;
+mod derived_streams;
+mod examples;
+mod known_faults;
+mod limits;
+mod maintained;
+mod monitoring;
+mod operations;
+mod push_queries;
+mod semantics;
+mod sql_files;
+mod storage_options;
+mod subscriptions;
+mod transactions;
+mod windows;

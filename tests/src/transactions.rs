@@ -1,0 +1,214 @@
+//! Concurrent transactions. PostgreSQL runs each scenario of the `scenarios!` list too, to show that it is a fair one.
+
+use crate::harness::{Client, Oracle, Server};
+
+const SCHEMA: &str = "CREATE TABLE jars (id int PRIMARY KEY, beans int); INSERT INTO jars VALUES (1, 10), (2, 20)";
+const BEANS: &str = "SELECT beans FROM jars ORDER BY id";
+const SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM jars";
+
+type Scenario = fn(Client, Client);
+
+macro_rules! scenarios {
+    ($(fn $name:ident($a:ident, $b:ident) $body:block)*) => {
+        const SCENARIOS: &[Scenario] = &[$(|mut $a, mut $b| $body),*];
+
+        $(#[test]
+        fn $name() {
+            let server = Server::start();
+            let (mut $a, mut $b) = (server.connect(), server.connect());
+            $a.run(SCHEMA);
+            $body
+        })*
+    };
+}
+
+#[test]
+fn postgres_passes_every_scenario() {
+    let oracle = Oracle::start();
+    for scenario in SCENARIOS {
+        oracle.connect().run(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {SCHEMA}"));
+        scenario(oracle.connect(), oracle.connect());
+    }
+}
+
+scenarios! {
+    fn nobody_reads_what_is_not_committed(a, b) {
+        a.run("BEGIN; UPDATE jars SET beans = 11 WHERE id = 1; DELETE FROM jars WHERE id = 2");
+        a.expect(BEANS, &["11"]);
+        b.run("BEGIN");
+        b.expect(BEANS, &["10", "20"]);
+        a.run("UPDATE jars SET beans = 12; COMMIT");
+        b.expect(BEANS, &["12"]);
+    }
+
+    fn a_writer_waits_and_then_builds_on_the_new_row(a, b) {
+        a.run("BEGIN; UPDATE jars SET beans = beans + 1 WHERE id = 1");
+        b.run("UPDATE jars SET beans = beans + 1 WHERE id = 2");
+        b.blocks("UPDATE jars SET beans = beans * 2 WHERE id = 1");
+        a.run("COMMIT");
+        b.succeeds();
+        b.expect(BEANS, &["22", "21"]);
+    }
+
+    fn a_writer_that_waited_checks_its_condition_again(a, b) {
+        a.run("BEGIN; UPDATE jars SET beans = 0 WHERE id = 1; DELETE FROM jars WHERE id = 2");
+        b.blocks("DELETE FROM jars WHERE beans > 5");
+        a.run("COMMIT");
+        assert_eq!(b.succeeds().tag, "DELETE 0");
+    }
+
+    fn a_duplicate_key_waits_for_the_outcome(a, b) {
+        a.run("BEGIN; INSERT INTO jars VALUES (3, 1)");
+        b.blocks("INSERT INTO jars VALUES (3, 2)");
+        a.run("ROLLBACK");
+        b.succeeds();
+        a.run("BEGIN; INSERT INTO jars VALUES (4, 1)");
+        b.blocks("INSERT INTO jars VALUES (4, 2)");
+        a.run("COMMIT");
+        b.ends_with("23505");
+        a.run("BEGIN; DELETE FROM jars WHERE id = 4");
+        b.blocks("INSERT INTO jars VALUES (4, 3)");
+        a.run("COMMIT");
+        b.succeeds();
+    }
+
+    fn an_upsert_updates_the_row_that_it_waited_for(a, b) {
+        a.run("BEGIN; INSERT INTO jars VALUES (3, 1)");
+        b.blocks("INSERT INTO jars VALUES (3, 0) ON CONFLICT (id) DO UPDATE SET beans = jars.beans + 5");
+        a.run("COMMIT");
+        b.succeeds();
+        b.expect(BEANS, &["10", "20", "6"]);
+    }
+
+    fn repeatable_read_sees_no_skew_and_no_phantom(a, b) {
+        a.run(SNAPSHOT);
+        b.run("UPDATE jars SET beans = 30 - beans; INSERT INTO jars VALUES (3, 7)");
+        a.expect(BEANS, &["10", "20"]);
+        a.expect("SELECT beans FROM jars WHERE id = 2", &["20"]);
+        a.run("COMMIT");
+        a.expect(BEANS, &["20", "10", "7"]);
+    }
+
+    fn repeatable_read_loses_no_update(a, b) {
+        a.run(SNAPSHOT);
+        b.run("DELETE FROM jars WHERE id = 2");
+        a.fails("UPDATE jars SET beans = 0 WHERE id = 2", "40001");
+        a.run(&format!("ROLLBACK; {SNAPSHOT}"));
+        b.run("BEGIN; UPDATE jars SET beans = 1");
+        a.blocks("UPDATE jars SET beans = 2");
+        b.run("COMMIT");
+        a.ends_with("40001");
+    }
+
+    fn repeatable_read_allows_write_skew(a, b) {
+        a.run(&format!("{SNAPSHOT}; UPDATE jars SET beans = (SELECT sum(beans) FROM jars) WHERE id = 1"));
+        b.run(&format!("{SNAPSHOT}; UPDATE jars SET beans = (SELECT sum(beans) FROM jars) WHERE id = 2; COMMIT"));
+        a.run("COMMIT");
+        a.expect(BEANS, &["30", "30"]);
+    }
+
+    fn a_deadlock_fails_one_of_the_two(a, b) {
+        a.run("BEGIN; UPDATE jars SET beans = 1 WHERE id = 1");
+        b.run("BEGIN; UPDATE jars SET beans = 2 WHERE id = 2");
+        a.blocks("UPDATE jars SET beans = 1 WHERE id = 2");
+        b.send("UPDATE jars SET beans = 2 WHERE id = 1");
+        let errors: Vec<_> = [a.finish(), b.finish()].into_iter().filter_map(Result::err).map(|e| e.code).collect();
+        assert_eq!(errors, ["40P01"]);
+        a.run("COMMIT");
+        b.run("COMMIT");
+        a.expect("SELECT count(DISTINCT beans) FROM jars", &["1"]);
+    }
+
+    fn for_update_locks_rows_against_writers_but_not_readers(a, b) {
+        a.run("BEGIN; SELECT * FROM jars WHERE id = 1 FOR UPDATE");
+        b.expect(BEANS, &["10", "20"]);
+        b.fails("SELECT * FROM jars FOR UPDATE NOWAIT", "55P03");
+        b.expect("SELECT id FROM jars ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED", &["2"]);
+        b.blocks("SELECT beans FROM jars WHERE id = 1 FOR UPDATE");
+        a.run("UPDATE jars SET beans = 15 WHERE id = 1; COMMIT");
+        assert_eq!(b.succeeds().rows(), ["15"]);
+    }
+
+    fn rolling_back_to_a_savepoint_frees_the_locks_taken_since(a, b) {
+        a.run("BEGIN; UPDATE jars SET beans = 1 WHERE id = 1; SAVEPOINT s; UPDATE jars SET beans = 1 WHERE id = 2");
+        b.blocks("UPDATE jars SET beans = beans + 2 WHERE id = 2");
+        a.run("ROLLBACK TO s");
+        b.succeeds();
+        a.run("COMMIT");
+        a.expect(BEANS, &["1", "22"]);
+    }
+
+    fn a_definition_is_private_until_it_is_committed(a, b) {
+        a.run("BEGIN; CREATE TABLE lids (n int); INSERT INTO lids VALUES (1)");
+        b.fails("TABLE lids", "42P01");
+        a.run("COMMIT; BEGIN; DROP TABLE lids; TRUNCATE jars; ROLLBACK");
+        b.expect("SELECT count(*) FROM lids, jars", &["2"]);
+    }
+
+    fn a_new_constraint_covers_the_rows_of_an_open_transaction(a, b) {
+        a.run("BEGIN; INSERT INTO jars VALUES (3, 10)");
+        b.blocks("ALTER TABLE jars ADD UNIQUE (beans)");
+        a.run("COMMIT");
+        b.ends_with("23505");
+    }
+
+    fn a_wait_ends_with_a_timeout_or_a_cancel(a, b) {
+        a.run("BEGIN; DELETE FROM jars");
+        b.fails("SET LOCAL lock_timeout = 50; DELETE FROM jars", "55P03");
+        b.blocks("DELETE FROM jars");
+        b.cancel();
+        b.ends_with("57014");
+        b.run("SET statement_timeout = 200");
+        b.fails("DELETE FROM jars", "57014");
+        b.fails("SELECT pg_sleep(600)", "57014");
+        b.fails("SELECT count(*) FROM generate_series(1, 99999) AS x, generate_series(1, 999999) AS y", "57014");
+    }
+
+    fn a_transaction_left_idle_is_ended(a, b) {
+        a.run("SET idle_in_transaction_session_timeout = 100; BEGIN; DELETE FROM jars");
+        assert_eq!(b.run("UPDATE jars SET beans = 0").tag, "UPDATE 2");
+        a.ends_with("25P03");
+    }
+
+    fn a_client_that_vanishes_is_rolled_back(a, b) {
+        a.run("BEGIN; UPDATE jars SET beans = 0");
+        b.blocks("UPDATE jars SET beans = beans + 1");
+        drop(a);
+        b.succeeds();
+        b.expect(BEANS, &["11", "21"]);
+    }
+
+    fn the_status_follows_the_transaction(a, b) {
+        a.run("BEGIN");
+        assert_eq!(a.status, 'T');
+        a.fails("DELETE FROM jars; SELECT 1 / 0", "22012");
+        assert_eq!(a.status, 'E');
+        assert_eq!((a.run("COMMIT").tag.as_str(), a.status), ("ROLLBACK", 'I'));
+        b.expect(BEANS, &["10", "20"]);
+    }
+}
+
+#[test]
+fn a_client_that_vanishes_in_the_middle_of_a_statement_frees_its_locks() {
+    let server = Server::start();
+    let (mut a, mut b) = (server.connect(), server.connect());
+    a.run(SCHEMA);
+    a.run("BEGIN; DELETE FROM jars");
+    a.blocks("SELECT pg_sleep(600)");
+    drop(a);
+    assert_eq!(b.run("DELETE FROM jars").tag, "DELETE 2");
+}
+
+#[test]
+fn concurrent_increments_are_all_counted() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run(&format!("{SCHEMA}; CREATE STREAM total AS SELECT sum(beans) FROM jars"));
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            let mut db = server.connect();
+            scope.spawn(move || (0..25).for_each(|_| _ = db.run("UPDATE jars SET beans = beans + 1 WHERE id = 1")));
+        }
+    });
+    db.expect("SELECT beans, sum FROM jars, total WHERE id = 1", &["160|180"]);
+}
