@@ -130,10 +130,11 @@ impl Builder<'_> {
         if plan.is_lookup {
             return Ok(Box::new(LookupJoin::open(shape, self.is_append_only(&plan.left), space)?));
         }
-        let delay =
-            self.options.join_watermark.filter(|_| self.is_append_only(&plan.left) && self.is_append_only(&plan.right));
-        let bands = Band::all(plan, self.context);
-        if (delay.is_none() || bands.is_empty())
+        let mut bands = Band::all(plan, self.context);
+        let are_append_only = self.is_append_only(&plan.left) && self.is_append_only(&plan.right);
+        let delay = self.options.join_watermark.filter(|_| are_append_only && bands.iter().any(Band::is_of_time));
+        bands.retain(|band| delay.is_none() || band.is_of_time());
+        if delay.is_none()
             && let Some(join) = ThresholdJoin::new(plan, &self.used, self.context, space)?
         {
             return Ok(Box::new(join));

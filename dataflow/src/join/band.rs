@@ -1,9 +1,10 @@
-//! Join conditions that bound one side's time by the other's.
+//! Join conditions that bound one side's time by the other's. An integer will do for a time.
 
 use freshet_planner::bound::ContinuousOptions;
 use freshet_planner::plan::{Column, Comparison, Expr, Join};
-use freshet_planner::properties;
-use freshet_types::{Context, Micros};
+use freshet_planner::{eval, properties};
+use freshet_types::{Context, Micros, Type};
+use freshet_window::is_finite;
 
 use crate::progress::Shifted;
 
@@ -25,8 +26,31 @@ fn conjuncts<'a>(expr: &'a Expr, all: &mut Vec<(&'a Expr, Comparison, &'a Expr)>
     }
 }
 
+/// An integer column plus a constant.
+fn shifted_integer(expr: &Expr, context: &Context) -> Option<Shifted> {
+    match expr {
+        _ if !matches!(expr.ty(), Type::INT2 | Type::INT4 | Type::INT8) => None,
+        Expr::Column(column) => Some(Shifted { column: *column, least: 0, most: 0 }),
+        Expr::Cast { input, .. } => shifted_integer(input, context),
+        Expr::Call { function, args, .. } => {
+            let (operand, amount, sign) = match (function.name, args.as_slice()) {
+                ("+", [amount, operand]) if amount.is_constant() => (operand, amount, 1),
+                ("+", [operand, amount]) if amount.is_constant() => (operand, amount, 1),
+                ("-", [operand, amount]) if amount.is_constant() => (operand, amount, -1),
+                _ => return None,
+            };
+            let inner = shifted_integer(operand, context)?;
+            let by =
+                eval::constant(amount, &[], context).ok()?.as_int()?.checked_mul(sign)?.checked_add(inner.least)?;
+            // The difference of two such must not overflow.
+            (by.unsigned_abs() < 1 << 62).then_some(Shifted { least: by, most: by, ..inner })
+        }
+        _ => None,
+    }
+}
+
 impl Band {
-    /// Those with both bounds come first.
+    /// Those with both bounds come first, and of those, the ones on timestamps.
     pub fn all(join: &Join, context: &Context) -> Vec<Self> {
         let keys = join.keys.iter().filter(|key| !key.nulls_equal);
         let mut comparisons: Vec<_> = keys.map(|key| (&key.left, Comparison::Eq, &key.right)).collect();
@@ -35,7 +59,11 @@ impl Band {
         let are_streams =
             [&join.left, &join.right].map(|side| properties::append_only(side, ContinuousOptions::default()));
         for (a, op, b) in comparisons.into_iter().filter(|_| !join.is_lookup) {
-            let Some((a, b)) = Shifted::of(a, context).zip(Shifted::of(b, context)) else { continue };
+            // Equal integers are a key already.
+            let shifted = |expr| {
+                Shifted::of(expr, context).or_else(|| shifted_integer(expr, context).filter(|_| op != Comparison::Eq))
+            };
+            let Some((a, b)) = shifted(a).zip(shifted(b)) else { continue };
             let (left, op, right) = match [a, b].map(|time| left_columns.contains(&time.column)) {
                 [true, false] => (a, op, b),
                 [false, true] => (b, op.flipped(), a),
@@ -59,8 +87,24 @@ impl Band {
                 None => bands.push(band),
             }
         }
-        bands.sort_by_key(|band| !band.is_closed());
+        bands.sort_by_key(|band| (!band.is_closed(), !band.is_of_time()));
         bands
+    }
+
+    pub fn is_of_time(&self) -> bool {
+        self.columns[0].ty.is_timestamp()
+    }
+
+    /// The earliest and the latest time that a partner of a row of `side` may have. `None` if there can be none.
+    pub fn range(&self, side: usize, time: Micros) -> Option<[Option<Micros>; 2]> {
+        if self.is_of_time() && !is_finite(time) {
+            return Some([None; 2]);
+        }
+        let (least, most) = self.partners(side);
+        let is_past_all =
+            |by: Option<Micros>, sign| by.is_some_and(|by| by.signum() == sign && time.checked_add(by).is_none());
+        (!is_past_all(least, 1) && !is_past_all(most, -1))
+            .then(|| [least, most].map(|by| Some(time.saturating_add(by?))))
     }
 
     pub fn is_closed(&self) -> bool {

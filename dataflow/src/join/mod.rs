@@ -20,7 +20,6 @@ pub use expiry::Expiry;
 use freshet_types::key::Packed;
 use freshet_types::state::{Space, Table};
 use freshet_types::{Delta, Micros, Result};
-use freshet_window::is_finite;
 pub use lookup::LookupJoin;
 pub use pairs::Shape;
 use pairs::{Keyed, LEFT, Pairs, RIGHT};
@@ -212,14 +211,14 @@ impl Join {
     fn probe(&mut self, step: &mut Step<'_>, chunk: &mut Chunk, out: &mut Sink<'_>) -> Result<()> {
         let (other, skipped) = (1 - chunk.side, self.time_bytes());
         let (mut pairs, mut entries) = (Pairs::new(&self.shape.types[other], &chunk.keyed.delta), Packed::default());
-        let (least, most) = self.band.map_or((None, None), |(band, _)| band.partners(chunk.side));
         let is_counted = self.counts_matches(other);
         for row in 0..chunk.matches.len() {
             if !chunk.is_live(row) {
                 continue;
             }
-            let time = chunk.times.as_ref().map(|times| times[row]).filter(|&time| is_finite(time));
-            let [from, to] = [least, most].map(|by| time.zip(by).map(|(time, by)| sortable(time.saturating_add(by))));
+            let banded = self.band.as_ref().zip(chunk.times.as_ref());
+            let range = banded.map_or(Some([None; 2]), |((band, _), times)| band.range(chunk.side, times[row]));
+            let Some([from, to]) = range.map(|range| range.map(|time| time.map(sortable))) else { continue };
             let mut cursor = Cursor::at(from.as_ref().map_or(&[], |from| from));
             while cursor.scan(&mut self.sides[other].rows, chunk.keyed.keys.get(row), |entry, value| {
                 let (time, bytes) = entry.split_at_checked(skipped).ok_or_else(damaged)?;
@@ -316,7 +315,8 @@ impl Operator for Join {
                 ("Interval Join", "recent rows, bounded by the watermark")
             }
             (Some(_), _) => ("Interval Join", "recent rows of one side and all of the other, unbounded"),
-            (None, Some(_)) => ("Interval Join", "the rows of both sides, unbounded"),
+            (None, Some((band, _))) if band.is_of_time() => ("Interval Join", "the rows of both sides, unbounded"),
+            (None, Some(_)) => ("Range Join", "the rows of both sides, unbounded"),
             (None, None) => ("Join", "the rows of both sides, unbounded"),
         };
         format!("{name}{detail}  [state: {state}]")

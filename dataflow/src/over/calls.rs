@@ -101,7 +101,7 @@ fn frame_reach(frame: &Frame, order: &Selection) -> Option<Reach> {
                 }
                 _ => return None,
             };
-            Some(Reach { distance: Some(distance), has_peers: true, has_suffix: true, ..Reach::default() })
+            Some(Reach { distance: Some(distance), has_peers: true, ..Reach::default() })
         }
         _ => None,
     }

@@ -246,23 +246,27 @@ impl Over {
         }
         keys.iter().rev().for_each(|key| work.keys.push(key));
         values.iter().rev().for_each(|value| work.values.push(value));
-        let (mut since_mark, mut is_cut_short) = (0, false);
+        // The rows that no mark reaches are quiet. Where frames go by distance, peers are quiet together.
+        let (mut since_mark, mut quiet, mut reached, mut previous) = (0, 0, 0, 0);
         self.rows.scan(partition, Bound::Included(from), Direction::Forward, |key, value| {
+            let place = Entry::read(value)?.place;
             while let Some((mark, rest)) = marks.split_first()
                 && mark[..] <= *key
             {
-                (*marks, since_mark) = (rest, 0);
+                (*marks, since_mark, quiet, reached) = (rest, 0, 0, place.saturating_add(distance.unwrap_or(0)));
             }
             work.keys.push(key);
             work.values.push(value);
-            since_mark += 1;
-            is_cut_short = !has_suffix && since_mark > behind + ahead;
-            Ok(!is_cut_short)
+            let is_far = distance.is_none() || (place > reached && place != previous);
+            quiet += usize::from(quiet > 0 || (!has_suffix && since_mark > behind && is_far));
+            (since_mark, previous) = (since_mark + 1, place);
+            Ok(quiet <= ahead)
         })?;
+        let is_cut_short = quiet > ahead;
         if !is_cut_short {
             *marks = &[];
         }
-        let (rows, context_after) = (start..work.keys.len(), if is_cut_short { ahead } else { 0 });
+        let (rows, context_after) = (start..work.keys.len(), if is_cut_short { quiet } else { 0 });
         if !rows.is_empty() {
             work.stretches
                 .push(Stretch { affected: start + keys.len().saturating_sub(ahead)..rows.end - context_after, rows });

@@ -28,6 +28,8 @@ SELECT b.g FROM a JOIN b ON a.k = b.k AND a.v >= b.v
 SELECT count(*) FROM a JOIN b ON b.g < a.g
 SELECT k, (SELECT count(*) FROM b WHERE b.k = a.k) FROM a
 SELECT a.t, b.t FROM a JOIN b ON a.k = b.k AND b.t BETWEEN a.t - INTERVAL '1 second' AND a.t + INTERVAL '3 seconds'
+SELECT a.v, b.v FROM a LEFT JOIN b ON b.v BETWEEN a.v - 1 AND 2 + a.v
+SELECT a.v, b.v FROM a JOIN b ON a.v > b.v + 3
 SELECT a.t, b.t FROM a FULL JOIN b ON a.k = b.k AND b.t > a.t AND b.t < a.t + INTERVAL '4 seconds'
 SELECT a.t, b.v FROM a LEFT JOIN b ON a.t = b.t
 -- Top-N
@@ -52,3 +54,5 @@ SELECT t, v, first_value(v) OVER w, last_value(v) OVER w, rank() OVER w FROM a W
 SELECT 100 / v FROM a WHERE 10 / (k + v) > 0
 SELECT k, (SELECT v FROM b WHERE b.k = 1 AND b.g = 'x') FROM (SELECT 1 AS k) one
 SELECT 10 / sum(v) FROM a GROUP BY k, g
+SELECT v, count(*) OVER (ORDER BY v RANGE 1 PRECEDING), lead(v, 2) OVER (ORDER BY v), lag(v) OVER (ORDER BY v) FROM a
+SELECT percentile_disc(0.9) WITHIN GROUP (ORDER BY g DESC), percentile_cont(0.3) WITHIN GROUP (ORDER BY v) FROM a
