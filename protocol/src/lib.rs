@@ -26,4 +26,4 @@ mod wire;
 pub use connection::serve;
 pub use copy::CopyReader;
 pub use session::*;
-pub use tls::Tls;
+pub use tls::{Tls, crypto_provider};

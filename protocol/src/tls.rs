@@ -14,6 +14,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 #[derive(Clone)]
 pub struct Tls(pub(crate) TlsAcceptor);
 
+/// The ciphers of every TLS connection, to us or from us.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is the provider that pgwire is built with")]
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 impl Tls {
     /// Reads a certificate chain and its private key, both in PEM.
     pub fn load(cert: &Path, key: &Path) -> Result<Self> {
@@ -24,7 +30,7 @@ impl Tls {
             return Err(unusable("certificate", cert, "it holds no certificate in PEM form"));
         }
         let secret = PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|cause| unusable("private key", key, cause))?;
-        let mut config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        let mut config = ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
             .map_err(|cause| unusable("private key", key, cause))?;

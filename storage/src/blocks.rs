@@ -39,7 +39,7 @@ pub struct WorkerStatus {
 }
 
 /// With this many blocks waiting for a worker, whoever makes another writes it. That bounds their memory.
-const QUEUED_BLOCKS: usize = 8;
+pub const QUEUED_BLOCKS: usize = 8;
 
 impl Blocks {
     pub(crate) fn open(directory: PathBuf, cache_limit: usize, workers: usize) -> Result<Arc<Self>> {

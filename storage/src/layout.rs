@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::array::{Array, ArrayRef, Int64Array, UInt32Array};
 use freshet_types::{Error, Oid, Result, Type, Value};
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +40,17 @@ impl Layout {
         self.indexes.iter().find(|index| index.id() == id)
     }
 
+    /// Says that the indexes belong to a stored relation now, and so their entries must outlive them in memory.
+    pub fn keep_indexes(&self) {
+        self.indexes.iter().for_each(|index| index.set_discarded(false));
+    }
+
     pub fn all_slots(&self) -> Vec<Part> {
         (0..self.slots.len()).map(Part::Slot).collect()
+    }
+
+    pub(crate) fn holds(&self, slot: usize, array: &ArrayRef) -> bool {
+        self.slots.get(slot).is_some_and(|slot| slot.ty.arrow() == *array.data_type())
     }
 
     pub(crate) fn fill(&self, slot: usize, rows: usize) -> Result<ArrayRef> {
@@ -76,7 +85,18 @@ impl Layout {
         let mut columns = Vec::with_capacity(SYSTEM_COLUMNS + slots.len());
         columns.resize(SYSTEM_COLUMNS, None);
         (columns[System::Retracts as usize], columns[System::IngestTime as usize]) = (ids, times);
-        columns.extend(slots.into_iter().map(Some));
+        for array in slots {
+            columns.push(Some(tight(array)?));
+        }
         Ok(Block::new(&self.blocks, columns, rows, self.compression))
     }
+}
+
+/// A copy of an array that uses little of its buffers, such as a slice, so that keeping it does not keep the rest.
+fn tight(array: ArrayRef) -> Result<ArrayRef> {
+    let held = array.get_buffer_memory_size();
+    if held <= 1024 || held <= 2 * array.to_data().get_slice_memory_size()? {
+        return Ok(array);
+    }
+    Ok(arrow::compute::take(&array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?)
 }

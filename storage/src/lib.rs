@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use block::Block;
-pub use blocks::{Blocks, WorkerStatus};
+pub use blocks::{Blocks, QUEUED_BLOCKS, WorkerStatus};
 use freshet_types::memory::Budget;
 use freshet_types::state::Space;
 use freshet_types::{Epoch, Error, Offset, Oid, Result};
@@ -176,12 +176,13 @@ impl Storage {
                 change.times.iter().for_each(|time| version.status_mut().see(*time));
             }
             Op::AddSlot(slot) => version.layout_mut().slots.push(slot.clone()),
+            Op::Retype(slot, ty) => version.layout_mut().slots[*slot] = Slot::from(*ty),
             Op::AddIndex { spec, built } => {
                 match built {
                     Some(index) => version.layout_mut().indexes.push(index.clone()),
                     None => version.add_index(self.index(&version.layout, spec.clone())?, || Ok(()))?,
                 }
-                version.layout.indexes.iter().for_each(|index| index.set_discarded(false));
+                version.layout.keep_indexes();
             }
             Op::DropIndex(id) => {
                 version

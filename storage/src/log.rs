@@ -77,18 +77,14 @@ impl Log {
         Ok(())
     }
 
-    /// Gives up the records up to and including `epoch`. With `is_final`, their space is freed now.
-    pub fn truncate(&mut self, epoch: Epoch, is_final: bool) -> Result<()> {
+    /// Gives up the records up to and including `epoch`.
+    pub fn truncate(&mut self, epoch: Epoch) -> Result<()> {
         let (start, end) = (0u64.to_be_bytes(), epoch.next().0.to_be_bytes());
         let mut batch = WriteBatch::default();
         batch.delete_range(start, end);
         self.with_db(|db| {
             db.write(batch)?;
-            db.delete_file_in_range(start, epoch.0.to_be_bytes())?;
-            if is_final {
-                db.compact_range(Some(start), Some(end));
-            }
-            Ok(())
+            db.delete_file_in_range(start, epoch.0.to_be_bytes())
         })
     }
 

@@ -32,7 +32,7 @@ fn seek(sealed: &Runs, tail: &Runs, offset: Offset) -> usize {
 pub struct Scan {
     version: Version,
     parts: Vec<Part>,
-    next: usize,
+    runs: Range<usize>,
 }
 
 impl Scan {
@@ -52,8 +52,7 @@ impl Iterator for Scan {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            let run = nth(&self.version.rows, &self.version.tail, self.next)?;
-            self.next += 1;
+            let run = nth(&self.version.rows, &self.version.tail, self.runs.next()?)?;
             match (run.live > 0).then(|| self.read(run)) {
                 Some(Ok(batch)) if batch.num_rows() == 0 => {}
                 None => {}
@@ -71,7 +70,16 @@ pub struct Changes {
 
 impl Version {
     pub fn scan(&self, parts: Vec<Part>) -> Scan {
-        Scan { version: self.clone(), parts, next: 0 }
+        self.scan_pieces(parts, 0..self.pieces())
+    }
+
+    /// How many pieces, of a batch at most, the rows are in.
+    pub fn pieces(&self) -> usize {
+        self.rows.len() + self.tail.len()
+    }
+
+    pub fn scan_pieces(&self, parts: Vec<Part>, pieces: Range<usize>) -> Scan {
+        Scan { version: self.clone(), parts, runs: pieces }
     }
 
     fn locate(&self, id: RowId) -> Result<Option<(&Arc<Run>, usize)>> {
@@ -118,7 +126,7 @@ impl Version {
     fn no_rows(&self, part: Part) -> Result<ArrayRef> {
         Ok(match part {
             Part::Slot(slot) => self.layout.fill(slot, 0)?,
-            Part::Offset => Arc::new(Int64Array::from_value(0, 0)),
+            Part::Offset | Part::RowId => Arc::new(Int64Array::from_value(0, 0)),
             Part::IngestTime => Arc::new(Int64Array::from_value(0, 0).reinterpret_cast::<TimestampMicrosecondType>()),
         })
     }
@@ -221,6 +229,16 @@ impl Version {
     /// The offset after the last change of the commit that holds `offset`.
     pub fn commit_end(&self, offset: Offset) -> Result<Offset> {
         self.first_above(System::Commit, offset as i64, |stamp| stamp.commit as i64)
+    }
+
+    /// Where to stop reading from `offset`, so as to take no more than a block and to end between commits if possible.
+    pub fn piece_end(&self, offset: Offset) -> Result<Offset> {
+        let Some((run, _)) = self.change(offset) else { return Ok(offset) };
+        Ok(self
+            .stamp(run.end)?
+            .map(|next| next.commit)
+            .filter(|&start| start > offset && start < run.end)
+            .unwrap_or(run.end))
     }
 
     /// The offset after the last change of `epoch` or an earlier one.

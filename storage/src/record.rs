@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
+use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::block::{Block, BlockInfo, SYSTEM_COLUMNS};
@@ -45,6 +45,8 @@ pub enum Op {
     Follow(Follower),
     Drop,
     AddSlot(Slot),
+    /// Changes a slot's type. The same commit replaces every row.
+    Retype(usize, Type),
     AddIndex {
         spec: IndexSpec,
         /// The index, if the transaction has filled it already.

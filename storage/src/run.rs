@@ -30,6 +30,8 @@ pub enum Part {
     Slot(usize),
     /// Of a row, this is also its id.
     Offset,
+    /// The id of the row that a change adds or retracts.
+    RowId,
     IngestTime,
 }
 
@@ -133,11 +135,20 @@ impl Run {
         let read = |part: &Part| -> Result<ArrayRef> {
             Ok(match *part {
                 Part::Slot(slot) => match is_stored(slot).then(|| stored.next()).flatten() {
+                    // It was stored before the slot's type was changed, and has been retracted.
+                    Some(array) if !layout.holds(slot, &array) => layout.fill(slot, len)?,
                     Some(array) if len == array.len() => array,
                     Some(array) => array.slice(first, len),
                     None => layout.fill(slot, len)?,
                 },
                 Part::Offset => Arc::new(self.system(System::RowId, first, len)?),
+                Part::RowId => {
+                    let (own, retracted) =
+                        (self.system(System::RowId, first, len)?, self.system(System::Retracts, first, len)?);
+                    Arc::new(Int64Array::from_iter_values(
+                        retracted.iter().zip(own.values()).map(|(id, own)| id.unwrap_or(*own)),
+                    ))
+                }
                 Part::IngestTime => {
                     let times = self.system(System::IngestTime, first, len)?;
                     Arc::new(times.reinterpret_cast::<arrow::datatypes::TimestampMicrosecondType>())

@@ -10,6 +10,7 @@
 use std::sync::Arc;
 
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Epoch, Error, Micros, Offset, Result};
+use freshet_window::Frontier;
 use serde::{Deserialize, Serialize};
 
 use crate::block::{Block, System};
@@ -37,8 +38,8 @@ pub struct NewestTime {
 pub struct Status {
     pub newest: Vec<NewestTime>,
     pub advanced_to: Option<Micros>,
-    /// The rest is for derived streams. For each slot that is a window bound: how far it is closed, and freed.
-    pub frontiers: Vec<(usize, Micros, Micros)>,
+    /// The rest is for derived streams. The progress of each slot that is a window bound.
+    pub frontiers: Vec<(usize, Frontier)>,
     pub watermark: Option<Micros>,
     pub late_rows: u64,
     pub error_rows: u64,
@@ -69,8 +70,9 @@ pub struct Extent {
     pub floor: RowId,
     /// How often the relation has been emptied by a restart.
     pub resets: u64,
-    /// Where its offsets had got to before the last of those.
+    /// Where its last change ended before the latest of those, and where the offsets went on.
     pub reset_at: Offset,
+    pub resumed_at: Offset,
 }
 
 pub(crate) type Runs = Vec<Arc<Run>>;
@@ -250,9 +252,10 @@ impl Version {
 
     /// Empties the relation with no retractions, and goes on `gap` offsets later.
     pub fn reset(&mut self, gap: u64) -> Result<()> {
-        let Extent { next_offset, resets, .. } = self.extent;
+        let Extent { next_offset, resets, reset_at, resumed_at, .. } = self.extent;
         *self = Self::new(Layout::clone(&self.layout), next_offset + gap);
-        (self.extent.resets, self.extent.reset_at) = (resets + 1, next_offset);
+        let reset_at = if next_offset == resumed_at { reset_at } else { next_offset };
+        self.extent = Extent { resets: resets + 1, reset_at, resumed_at: next_offset + gap, ..self.extent };
         self.layout.indexes.iter().try_for_each(|index| index.clear(next_offset + gap))
     }
 

@@ -208,6 +208,10 @@ impl Locks {
         Ok(())
     }
 
+    pub fn is_exclusive(&self, id: TransactionId, key: Key) -> bool {
+        self.0.lock().holders.get(&key).is_some_and(|holders| holders.contains(&(id, Mode::Exclusive)))
+    }
+
     pub fn release(&self, id: TransactionId, held: &[(Key, Mode)]) {
         // In parts, so that the end of a large transaction does not stall the others.
         for part in held.chunks(4096) {

@@ -45,6 +45,8 @@ pub struct Progress {
     /// Changes times the indexes that they went into.
     pub index_changes: u64,
     pub log_bytes: u64,
+    /// The ops that gave up rows, changes or state, whose space a checkpoint frees.
+    pub discards: u64,
 }
 
 #[derive(Default)]
@@ -113,13 +115,13 @@ impl Sequencer {
         Ok((Arc::new(sequencer), image))
     }
 
-    /// Replays the log. `was_up_until` is the last time at which the server is known to have been running.
-    pub fn recover(&self, was_up_until: Micros) -> Result<()> {
+    /// Replays the log.
+    pub fn recover(&self) -> Result<()> {
         let mut head = self.head.lock();
         self.storage.replay(&head.log, self.world().epoch, |record, bytes| self.publish(record, bytes, 0))?;
         let last = self.world().time;
         self.holds.start_at(last);
-        head.downtime = if last == 0 { 0 } else { (self.holds.now() - last.max(was_up_until)).max(1) };
+        head.downtime = if last == 0 { 0 } else { (self.holds.now() - last).max(1) };
         Ok(())
     }
 
@@ -158,10 +160,10 @@ impl Sequencer {
     }
 
     /// Frees the log up to a checkpoint's epoch.
-    pub fn checkpointed(&self, epoch: Epoch, is_quiet: bool) -> Result<()> {
+    pub fn checkpointed(&self, epoch: Epoch) -> Result<()> {
         let mut head = self.head.lock();
         let freed: Vec<_> = head.files.extract_if(.., |(named_in, _)| *named_in <= epoch).collect();
-        let truncated = head.log.truncate(epoch, is_quiet);
+        let truncated = head.log.truncate(epoch);
         // Deleting their files need not hold up commits.
         drop((head, freed));
         truncated
@@ -261,6 +263,8 @@ impl Sequencer {
                 (Op::Document(_), _) => {}
                 _ => self.signals.changed(*id, None),
             }
+            progress.discards +=
+                u64::from(matches!(op, Op::Drop | Op::DropIndex(_) | Op::Forget(_) | Op::Trim(_) | Op::Reset));
             drops_follower |= matches!(op, Op::Drop) && before.followers.contains_key(id);
         }
         drop(progress);

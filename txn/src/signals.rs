@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use freshet_storage::{Part, Version};
 use freshet_types::{Offset, Oid, Result, key};
@@ -30,16 +31,28 @@ pub enum Interest {
 pub(crate) struct Signals(Mutex<Sleepers>);
 
 #[derive(Default)]
+struct Sleeper {
+    notify: Notify,
+    /// No change from this offset on has had the sleeper's key.
+    quiet_from: AtomicU64,
+}
+
+#[derive(Default)]
 struct Sleepers {
-    documents: Vec<Arc<Notify>>,
-    objects: HashMap<Oid, Vec<Arc<Notify>>>,
+    documents: Vec<Arc<Sleeper>>,
+    objects: HashMap<Oid, Vec<Arc<Sleeper>>>,
     keyed: HashMap<Oid, HashMap<usize, ByKey>>,
 }
 
-type ByKey = HashMap<Vec<u8>, Vec<Arc<Notify>>>;
+type ByKey = HashMap<Vec<u8>, Vec<Arc<Sleeper>>>;
 
-fn wake(sleepers: &[Arc<Notify>]) {
-    sleepers.iter().for_each(|sleeper| sleeper.notify_one());
+fn wake(sleepers: &[Arc<Sleeper>]) {
+    sleepers.iter().for_each(|sleeper| sleeper.notify.notify_one());
+}
+
+fn wake_for(sleepers: &[Arc<Sleeper>], end: Offset) {
+    sleepers.iter().for_each(|sleeper| _ = sleeper.quiet_from.fetch_max(end, Relaxed));
+    wake(sleepers);
 }
 
 impl Signals {
@@ -47,14 +60,15 @@ impl Signals {
         wake(&self.0.lock().documents);
     }
 
-    /// `changes` gives the new version and the offsets that it added, if that is all that happened.
+    /// `changes` gives the new version and the offsets that it added; `None` stands for any other news.
     pub fn changed(&self, id: Oid, changes: Option<(&Version, Range<Offset>)>) {
         let sleepers = self.0.lock();
         sleepers.objects.get(&id).into_iter().for_each(|all| wake(all));
         for (&slot, by_key) in sleepers.keyed.get(&id).into_iter().flatten() {
             let few = changes.clone().filter(|(_, offsets)| offsets.end - offsets.start <= KEYED_CHANGES);
             if few.is_none_or(|(version, offsets)| wake_by_key(by_key, slot, version, offsets).is_err()) {
-                by_key.values().for_each(|all| wake(all));
+                let end = changes.as_ref().map_or(0, |(_, offsets)| offsets.end);
+                by_key.values().for_each(|all| wake_for(all, end));
             }
         }
     }
@@ -64,7 +78,7 @@ fn wake_by_key(by_key: &ByKey, slot: usize, version: &Version, mut offsets: Rang
     while let Some(changes) = version.changes(offsets.clone(), &[Part::Slot(slot)])? {
         let batch = &changes.delta.batch;
         let keys = key::encode(&[version.layout.slots[slot].ty], batch.columns(), None, batch.num_rows())?;
-        keys.iter().filter_map(|key| by_key.get(key)).for_each(|all| wake(all));
+        keys.iter().filter_map(|key| by_key.get(key)).for_each(|all| wake_for(all, changes.offsets.end));
         offsets.start = changes.offsets.end;
     }
     Ok(())
@@ -74,27 +88,32 @@ fn wake_by_key(by_key: &ByKey, slot: usize, version: &Version, mut offsets: Rang
 pub struct Watch {
     signals: Arc<Signals>,
     interests: Vec<Interest>,
-    notify: Arc<Notify>,
+    sleeper: Arc<Sleeper>,
 }
 
 impl Watch {
     pub(crate) fn new(signals: Arc<Signals>, interests: Vec<Interest>) -> Self {
-        let notify = Arc::new(Notify::new());
+        let sleeper = Arc::new(Sleeper::default());
         let mut sleepers = signals.0.lock();
         for interest in &interests {
-            sleepers.list(interest).push(notify.clone());
+            sleepers.list(interest).push(sleeper.clone());
         }
         drop(sleepers);
-        Self { signals, interests, notify }
+        Self { signals, interests, sleeper }
     }
 
     pub async fn changed(&self) {
-        self.notify.notified().await;
+        self.sleeper.notify.notified().await;
+    }
+
+    /// For an [`Interest::Key`]: the offset from which no change, of those made while it watched, has had the key.
+    pub fn quiet_from(&self) -> Offset {
+        self.sleeper.quiet_from.load(Relaxed)
     }
 }
 
 impl Sleepers {
-    fn list(&mut self, interest: &Interest) -> &mut Vec<Arc<Notify>> {
+    fn list(&mut self, interest: &Interest) -> &mut Vec<Arc<Sleeper>> {
         match interest {
             Interest::Documents => &mut self.documents,
             Interest::Object(id) => self.objects.entry(*id).or_default(),
@@ -125,7 +144,7 @@ impl Drop for Watch {
         let mut sleepers = self.signals.0.lock();
         for interest in &self.interests {
             let list = sleepers.list(interest);
-            list.retain(|sleeper| !Arc::ptr_eq(sleeper, &self.notify));
+            list.retain(|sleeper| !Arc::ptr_eq(sleeper, &self.sleeper));
             if list.is_empty() {
                 sleepers.forget(interest);
             }

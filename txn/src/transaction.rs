@@ -90,8 +90,9 @@ impl Transaction {
         self.sequencer.locks.depend(self.id, key)
     }
 
-    pub fn holds_lock(&self, key: Key, mode: Mode) -> bool {
-        self.locks.contains(&(key, mode))
+    /// Whether nobody else can be writing to `relation`, so that its rows and keys need no locks.
+    pub fn is_alone_in(&self, relation: Oid) -> bool {
+        self.sequencer.locks.is_exclusive(self.id, Key::object(relation))
     }
 
     fn storage(&self) -> &Storage {
@@ -194,12 +195,13 @@ impl Transaction {
     pub fn push(&mut self, id: Oid, op: Op) {
         let reshape = |layout: &mut Layout| match &op {
             Op::AddSlot(slot) => layout.slots.push(slot.clone()),
+            Op::Retype(slot, ty) => layout.slots[*slot] = Slot::from(*ty),
             Op::DropIndex(dropped) => layout.indexes.retain(|index| index.id() != *dropped),
             Op::Compress(compression) => layout.compression = *compression,
             _ => {}
         };
         let is_base = || !self.sequencer.world().followers.contains_key(&id);
-        if matches!(op, Op::AddSlot(_) | Op::DropIndex(_) | Op::Compress(_))
+        if matches!(op, Op::AddSlot(_) | Op::Retype(..) | Op::DropIndex(_) | Op::Compress(_))
             && is_base()
             && let Ok(pending) = self.pending(id, Durability::Memory)
         {
@@ -210,6 +212,28 @@ impl Transaction {
             self.writes.relations.remove(&id);
         }
         self.writes.ops.push((id, op));
+    }
+
+    /// Makes the changes so far to a relation at least this durable.
+    pub fn raise_durability(&mut self, relation: Oid, durability: Durability) {
+        self.writes
+            .relations
+            .entry(relation)
+            .and_modify(|pending| pending.durability = pending.durability.max(durability));
+    }
+
+    /// Fails if the transaction has changed the slots of one of these relations. Others cannot read those yet.
+    pub fn check_settled(&self, relations: &[Oid]) -> Result<()> {
+        let world = self.sequencer.world();
+        let is_reshaped = |(id, op): &(Oid, Op)| {
+            matches!(op, Op::AddSlot(_) | Op::Retype(..)) && relations.contains(id) && world.cell(*id).is_some()
+        };
+        if self.writes.ops.iter().any(is_reshaped) {
+            let error =
+                Error::unsupported("deriving a stream from a relation whose columns this transaction has changed");
+            return Err(error.with_hint("Commit the change first."));
+        }
+        Ok(())
     }
 
     /// A counter as this transaction would leave it.
@@ -226,9 +250,14 @@ impl Transaction {
     }
 
     pub fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
-        let undone = std::mem::replace(&mut self.writes, savepoint.writes.clone());
         let released = self.locks.split_off(savepoint.locks.min(self.locks.len()));
         self.sequencer.locks.release(self.id, &released);
+        self.undo_to(savepoint)
+    }
+
+    /// Undoes the writes since a savepoint, and keeps the locks.
+    pub fn undo_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+        let undone = std::mem::replace(&mut self.writes, savepoint.writes.clone());
         // Private indexes are changed in place, and so may have gone further than the savepoint.
         for (id, pending) in &mut self.writes.relations {
             if undone.relations.get(id).is_none_or(|later| !Arc::ptr_eq(&later.own, &pending.own)) {
@@ -259,8 +288,9 @@ impl Transaction {
         Ok(Change { blocks, times: pending.times.newest.clone() })
     }
 
-    /// Once this returns, the writes are as durable as they asked to be, and every later world has them.
-    pub fn commit(mut self) -> Result<()> {
+    /// Once this returns, the writes are as durable as they asked to be, and every later world has them. Whether
+    /// it succeeds or not, the transaction is over and should be dropped, which frees its locks.
+    pub fn commit(&mut self) -> Result<()> {
         let mut commit = Commit { must_sync: !self.writes.ops.is_empty(), ..Commit::default() };
         let mut changes = Vec::new();
         for (&id, pending) in &self.writes.relations {

@@ -78,6 +78,16 @@ impl View {
         self.own.as_ref().filter(|_| Self::is_own(id)).unwrap_or(&self.committed)
     }
 
+    /// Whether the transaction has deleted a row.
+    pub fn has_deleted(&self, id: RowId) -> Result<bool> {
+        Ok(if Self::is_own(id) { !self.contains(id)? } else { self.deleted.contains(id) })
+    }
+
+    /// The id that the transaction's next row will get.
+    pub fn next_own_id(&self) -> RowId {
+        self.own.as_ref().map_or(FIRST_OWN_ROW, |own| own.next_offset())
+    }
+
     pub fn contains(&self, id: RowId) -> Result<bool> {
         Ok(!self.deleted.contains(id) && self.version_of(id).contains(id)?)
     }

@@ -288,6 +288,10 @@ impl Notices {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).push(Notice { severity, report });
     }
 
+    pub fn retain(&self, is_wanted: impl Fn(Severity) -> bool) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain(|notice| is_wanted(notice.severity));
+    }
+
     pub fn take(&self) -> Vec<Notice> {
         std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }

@@ -112,6 +112,10 @@ impl Loader {
             report.hint.clone_from(&first.hint);
             self.notices.push(Severity::Notice, report);
         }
+        self.flush()
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
         if self.lines.is_empty() { Ok(()) } else { self.seal(0) }
     }
 

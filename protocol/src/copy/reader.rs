@@ -59,6 +59,11 @@ impl CopyReader {
         self.loader.finish()
     }
 
+    /// Makes a batch of the rows that are complete, however few.
+    pub fn flush(&mut self) -> Result<()> {
+        self.loader.flush()
+    }
+
     /// A batch, and the line on which each of its rows starts.
     pub fn next_batch(&mut self) -> Option<(RecordBatch, Vec<u64>)> {
         self.loader.batches.pop_front()

@@ -59,12 +59,6 @@ impl Catalog {
         objects.into_iter().map(|object| (object.id, Some(object))).collect()
     }
 
-    pub fn from_objects(objects: impl IntoIterator<Item = Object>) -> Self {
-        let mut catalog = Self::default();
-        objects.into_iter().for_each(|object| catalog.put(object.id, Some(object)));
-        catalog
-    }
-
     /// This catalog after `edits`, taken in order.
     pub fn apply(&self, edits: &[Edit]) -> Self {
         let mut catalog = self.clone();

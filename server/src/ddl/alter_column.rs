@@ -46,7 +46,7 @@ impl Draft<'_> {
         } else {
             let fill = eval::constant(&default, &[], self.context())?;
             may_be_null = fill.is_null();
-            self.effect(Effect::AddSlot { relation: id, slot, ty, fill });
+            self.effect(Effect::AddSlot { relation: id, ty, fill });
         }
         if column.not_null && may_be_null {
             self.validate_not_null(id, &column);

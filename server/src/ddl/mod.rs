@@ -74,7 +74,6 @@ pub enum Effect {
     /// In the rows that exist, the new slot holds `fill`.
     AddSlot {
         relation: Oid,
-        slot: usize,
         ty: Type,
         fill: Value,
     },

@@ -1,0 +1,168 @@
+//! What others may see of a session, and do to it: the rows of `pg_stat_activity`, cancellation, its variables.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+
+use freshet_types::{Interrupt, Micros, Notices, Oid, Result, bail, error, time};
+use parking_lot::Mutex;
+
+use crate::settings::Settings;
+
+/// What SET changes, and ROLLBACK puts back.
+#[derive(Clone)]
+pub struct Profile {
+    pub settings: Settings,
+    pub session_role: Oid,
+    pub role: Oid,
+}
+
+#[derive(Clone)]
+pub struct Variables {
+    pub current: Profile,
+    /// As they will be once the transaction commits: without SET LOCAL.
+    pub lasting: Profile,
+}
+
+impl Variables {
+    pub fn change(&mut self, is_local: bool, change: impl Fn(&mut Profile) -> Result<()>) -> Result<()> {
+        change(&mut self.current)?;
+        if is_local { Ok(()) } else { change(&mut self.lasting) }
+    }
+}
+
+/// Why a session is not running, as `pg_stat_activity` shows it: the type of the wait, and its name.
+pub type WaitEvent = (&'static str, &'static str);
+
+#[derive(Clone, Default)]
+pub struct Activity {
+    pub state: &'static str,
+    pub query: Option<Arc<str>>,
+    pub transaction_start: Option<Micros>,
+    pub query_start: Option<Micros>,
+    pub state_change: Micros,
+    pub wait: Option<WaitEvent>,
+}
+
+/// A running push query or SUBSCRIBE.
+pub struct Reader {
+    pub streams: Vec<Oid>,
+    /// The sum of its offsets in them.
+    pub position: AtomicU64,
+}
+
+pub struct Backend {
+    pub pid: i32,
+    pub secret: i32,
+    pub database: Oid,
+    /// The role that logged in.
+    pub user: Oid,
+    /// `None` for the server's own work.
+    pub peer: Option<SocketAddr>,
+    pub started: Micros,
+    pub interrupt: Arc<Interrupt>,
+    pub notices: Notices,
+    pub variables: Mutex<Variables>,
+    pub activity: Mutex<Activity>,
+    pub readers: Mutex<Vec<std::sync::Weak<Reader>>>,
+    /// What its open transaction has made, which a push query may read although it is not committed.
+    pub uncommitted: Mutex<Vec<Oid>>,
+    /// `currval` of each sequence, and under the id 0 `lastval`.
+    pub sequence_values: Mutex<HashMap<Oid, i64>>,
+}
+
+impl Backend {
+    /// Waits for `future` unless the statement is cancelled first, and shows why meanwhile.
+    pub async fn wait<T>(&self, event: WaitEvent, future: impl Future<Output = T>) -> Result<T> {
+        let waiting = async {
+            let _shown = self.show_wait(event);
+            self.interrupt.raised().await
+        };
+        tokio::select! {
+            biased;
+            value = future => Ok(value),
+            reason = waiting => Err(reason),
+        }
+    }
+
+    pub fn show_wait(&self, event: WaitEvent) -> ShownWait<'_> {
+        self.activity.lock().wait = Some(event);
+        ShownWait(self)
+    }
+
+    pub fn cancel(&self) {
+        self.interrupt.cancel(error!(QUERY_CANCELED, "canceling statement due to user request"));
+    }
+
+    pub fn terminate(&self) {
+        self.interrupt.terminate(error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"));
+    }
+
+    /// Lists a reader for as long as it lives.
+    pub fn add_reader(&self, streams: Vec<Oid>) -> Arc<Reader> {
+        let reader = Arc::new(Reader { streams, position: 0.into() });
+        let mut readers = self.readers.lock();
+        readers.retain(|reader| reader.strong_count() > 0);
+        readers.push(Arc::downgrade(&reader));
+        reader
+    }
+}
+
+pub struct ShownWait<'a>(&'a Backend);
+
+impl Drop for ShownWait<'_> {
+    fn drop(&mut self) {
+        self.0.activity.lock().wait = None;
+    }
+}
+
+/// The connected sessions.
+#[derive(Default)]
+pub struct Backends {
+    listed: Mutex<BTreeMap<i32, Arc<Backend>>>,
+    last_pid: AtomicI32,
+}
+
+impl Backends {
+    /// A backend that is not listed yet.
+    pub fn make(&self, database: Oid, user: Oid, peer: Option<SocketAddr>, settings: Settings) -> Arc<Backend> {
+        let (profile, started) = (Profile { settings, session_role: user, role: user }, time::now());
+        Arc::new(Backend {
+            pid: self.last_pid.fetch_add(1, Relaxed).wrapping_add(1) & i32::MAX,
+            secret: rand::random(),
+            database,
+            user,
+            peer,
+            started,
+            interrupt: Arc::default(),
+            notices: Notices::default(),
+            variables: Mutex::new(Variables { current: profile.clone(), lasting: profile }),
+            activity: Mutex::new(Activity { state: "idle", state_change: started, ..Activity::default() }),
+            readers: Mutex::default(),
+            uncommitted: Mutex::default(),
+            sequence_values: Mutex::default(),
+        })
+    }
+
+    pub fn list(&self, backend: &Arc<Backend>, limit: usize) -> Result<()> {
+        let mut listed = self.listed.lock();
+        if listed.len() >= limit {
+            bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
+        }
+        listed.insert(backend.pid, backend.clone());
+        Ok(())
+    }
+
+    pub fn remove(&self, pid: i32) {
+        self.listed.lock().remove(&pid);
+    }
+
+    pub fn get(&self, pid: i32) -> Option<Arc<Backend>> {
+        self.listed.lock().get(&pid).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Backend>> {
+        self.listed.lock().values().cloned().collect()
+    }
+}

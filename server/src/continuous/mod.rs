@@ -1,0 +1,68 @@
+//! Reading streams as they change.
+//!
+//! A [`Feed`] gives a dataflow the rows that exist and then each epoch; push queries and derived streams both use it.
+//! A [`Replay`] gives one stream's changes with their offsets, for `FROM OFFSET` and subscriptions. Both read from the
+//! stream's own changes at their own pace, so a slow reader costs the server nothing.
+
+mod feed;
+mod replay;
+
+use arrow::array::UInt32Array;
+pub use feed::{Feed, Moment};
+use freshet_storage::Version;
+use freshet_types::{BATCH_ROWS, Delta, Error, Notices, Offset, Result, error};
+pub use replay::{Piece, Replay, states};
+
+fn not_kept(name: &str, offset: Offset, earliest: Offset) -> Error {
+    error!(
+        INVALID_PARAMETER_VALUE,
+        "offset {offset} of stream \"{name}\" is no longer kept: the earliest is {earliest}"
+    )
+    .with_hint("The stream's retention and history options say how long changes are kept.")
+}
+
+/// Where a reader that asks for `offset` starts.
+pub fn start_offset(version: Option<&Version>, name: &str, offset: i64, notices: &Notices) -> Result<Offset> {
+    let (first, next) = version.map_or((0, 0), |version| (version.extent().first_offset, version.next_offset()));
+    match Offset::try_from(offset) {
+        Ok(offset) if offset < first => Err(not_kept(name, offset, first)),
+        Ok(offset) if offset > next => {
+            notices
+                .notice(format!("offset {offset} is past the end of stream \"{name}\": starting from now, at {next}"));
+            Ok(next)
+        }
+        found => Ok(found.unwrap_or(next)),
+    }
+}
+
+/// Where a reader that has got to `offset` goes on. It steps over the gap that a restart leaves in a stream that is
+/// kept in memory, if it had read everything before.
+pub fn resume_offset(version: &Version, name: &str, offset: Offset) -> Result<Offset> {
+    let extent = version.extent();
+    match offset {
+        _ if offset >= version.kept_from() => Ok(offset),
+        _ if extent.resets > 0 && offset >= extent.reset_at && extent.first_offset == extent.resumed_at => {
+            Ok(extent.first_offset)
+        }
+        _ => Err(not_kept(name, offset, extent.first_offset)),
+    }
+}
+
+/// Gives `out` each row of `delta` as many times as its weight says, in bounded chunks whose weights are 1 or -1.
+pub fn for_each_copy(delta: Delta, mut out: impl FnMut(Delta) -> Result<()>) -> Result<()> {
+    let Some(weights) = delta.weights.as_ref().filter(|all| all.iter().any(|weight| weight.abs() != 1)) else {
+        return out(delta);
+    };
+    let mut rows = weights
+        .iter()
+        .enumerate()
+        .flat_map(|(row, weight)| std::iter::repeat_n(row as u32, weight.unsigned_abs() as usize));
+    loop {
+        let chunk = UInt32Array::from_iter_values(rows.by_ref().take(BATCH_ROWS).collect::<Vec<_>>());
+        if chunk.is_empty() {
+            return Ok(());
+        }
+        let signs = chunk.values().iter().map(|&row| weights[row as usize].signum()).collect();
+        out(Delta::weighted(delta.take(&chunk)?.batch, signs))?;
+    }
+}

@@ -1,0 +1,231 @@
+//! The running database: its parts, how it starts and stops, and who may connect.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use freshet_planner::pull;
+use freshet_protocol::{Credential, Startup};
+use freshet_storage::{Op, Options, Version};
+use freshet_txn::{Durability, Key, Mode, Sequencer, Transaction, World};
+use freshet_types::{Micros, Oid, Result, bail, error, time};
+
+use crate::alarms::Alarms;
+use crate::backend::Backends;
+use crate::catalog::{self, Catalog, Kind, Object, POSTGRES_ROLE, Privilege, Role, Secret};
+use crate::catalogs::{self, Catalogs};
+use crate::config::Config;
+use crate::derived::Engine;
+use crate::functions::{AdvisoryLocks, FUNCTIONS};
+use crate::sequences::Sequences;
+use crate::session::Session;
+use crate::settings::Settings;
+use crate::subscription::Subscriptions;
+use crate::{housekeeping, system};
+
+/// A random number, made with the data directory, that tells its streams from those of any other.
+pub const IDENTITY: Oid = Oid(2);
+
+/// Set once the start-up scripts have run.
+const INITIALISED: Oid = Oid(3);
+
+pub struct Database {
+    pub config: Config,
+    pub started: Micros,
+    pub sequencer: Arc<Sequencer>,
+    pub derived: Arc<Engine>,
+    pub subscriptions: Subscriptions,
+    pub sequences: Sequences,
+    pub pull: pull::Engine,
+    pub backends: Backends,
+    pub alarms: Arc<Alarms>,
+    pub advisory_locks: AdvisoryLocks,
+    catalogs: Catalogs,
+    is_stopping: AtomicBool,
+}
+
+impl Database {
+    pub fn open(config: Config) -> Result<Arc<Self>> {
+        freshet_functions::register(FUNCTIONS);
+        system::register_functions();
+        // The shares leave a tenth of the limit for batches in flight.
+        let share = |percent: usize| config.memory_limit / 100 * percent;
+        let options = Options {
+            block_cache_bytes: share(20),
+            state_cache_bytes: share(35),
+            state_store_bytes: share(15),
+            persist_workers: config.persist_workers,
+        };
+        let (sequencer, derived) = Engine::open(&config.data_dir, &options)?;
+        let database = Arc::new(Self {
+            started: time::now(),
+            subscriptions: Subscriptions::default(),
+            sequences: Sequences::new(sequencer.clone()),
+            pull: pull::Engine::new(share(20), &sequencer.storage.work_directory())?,
+            backends: Backends::default(),
+            alarms: Alarms::start()?,
+            advisory_locks: AdvisoryLocks::default(),
+            catalogs: Catalogs::default(),
+            is_stopping: false.into(),
+            config,
+            sequencer,
+            derived,
+        });
+        database.settle_after_start()?;
+        database.derived.go_live();
+        housekeeping::start(database.clone())?;
+        Subscriptions::start(database.clone())?;
+        Ok(database)
+    }
+
+    /// Fills a new directory, empties what was kept in memory, drops what uncommitted DDL left, and sets the password.
+    fn settle_after_start(&self) -> Result<()> {
+        if self.sequencer.world().documents.is_empty() {
+            let mut ops = Catalog::bootstrap().iter().map(catalogs::op).collect::<Result<Vec<_>>>()?;
+            ops.push((IDENTITY, Op::Register(Some(rand::random()))));
+            self.sequencer.submit(ops, Durability::Sync)?;
+        }
+        let (world, catalog) = self.now()?;
+        let orphans = world.followers.keys().rev().filter(|id| catalog.get(**id).is_none());
+        let mut ops: Vec<_> = orphans.map(|id| (*id, Op::Drop)).collect();
+        let is_in_memory = |relation: &catalog::Relation| {
+            relation.is_base() && relation.options.durability == catalog::Durability::Memory
+        };
+        ops.extend(
+            catalog
+                .objects()
+                .filter(|object| object.relation().is_some_and(is_in_memory))
+                .map(|object| (object.id, Op::Reset)),
+        );
+        if let (Some(password), Some(object)) = (&self.config.password, catalog.get(POSTGRES_ROLE))
+            && let Kind::Role(role) = &object.kind
+        {
+            let verifier = Some(Secret(postgres_protocol::password::scram_sha_256(password.as_bytes())));
+            let kind = Kind::Role(Role { verifier, ..role.clone() });
+            ops.push(catalogs::op(&(POSTGRES_ROLE, Some(Object { kind, ..Object::clone(object) })))?);
+        }
+        // Even with nothing to do, this epoch tells windows how long the server was down. On a full disk it can wait.
+        let is_needed = !ops.is_empty();
+        self.sequencer.submit(ops, Durability::Sync).or_else(|error| if is_needed { Err(error) } else { Ok(()) })
+    }
+
+    /// The latest world, and its catalog.
+    pub fn now(&self) -> Result<(Arc<World>, Arc<Catalog>)> {
+        let world = self.sequencer.world();
+        self.catalogs.at(&world).map(|catalog| (world, catalog))
+    }
+
+    /// A relation's version in `world`, or the latest that a derived stream has reached, without waiting.
+    pub fn recent_version(&self, world: &World, relation: Oid) -> Option<Arc<Version>> {
+        world.version(relation).cloned().or_else(|| self.derived.latest(relation))
+    }
+
+    pub fn needs_init(&self) -> bool {
+        !self.sequencer.world().registers.contains_key(&INITIALISED)
+    }
+
+    pub fn mark_initialised(&self) -> Result<()> {
+        self.sequencer.submit(vec![(INITIALISED, Op::Register(Some(1)))], Durability::Sync)
+    }
+
+    /// A session of `postgres` for the server's own use.
+    pub fn local_session(self: &Arc<Self>, database: &str) -> Result<Session> {
+        let database = self.now()?.1.database(database)?.id;
+        Session::new(self, self.backends.make(database, POSTGRES_ROLE, None, Settings::default()))
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Relaxed)
+    }
+
+    pub fn health(&self) -> Result<()> {
+        if self.is_stopping() {
+            bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
+        }
+        self.derived.health()
+    }
+
+    /// Ends every session and takes a checkpoint.
+    pub fn shut_down(&self) -> Result<()> {
+        self.is_stopping.store(true, Relaxed);
+        self.backends.all().iter().for_each(|backend| backend.terminate());
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while !self.backends.all().is_empty() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.sequences.settle()?;
+        self.derived.checkpoint_and_wait()
+    }
+
+    /// Without passwords any name may connect. One that is new becomes a superuser's, so that it can own things.
+    fn admit(&self, user: &str) -> Result<()> {
+        let mut transaction = Transaction::begin(&self.sequencer);
+        let name = crate::session::name_key(catalog::Namespace::Roles, user);
+        while self.now()?.1.role(user).is_err() {
+            if transaction.try_lock(&[name], Mode::Exclusive) == 0 {
+                std::thread::sleep(Duration::from_millis(5));
+            } else if self.now()?.1.role(user).is_err() {
+                let (id, role) = (
+                    self.sequences.new_object_id()?,
+                    Role { is_superuser: true, can_login: true, inherits: true, ..Role::default() },
+                );
+                let (id, op) = catalogs::op(&(id, Some(Object::new(id, user, Oid(0), Oid(0), Kind::Role(role)))))?;
+                transaction.push(id, op);
+                return transaction.commit();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The database as the protocol sees it.
+pub struct Connector(pub Arc<Database>);
+
+impl freshet_protocol::Database for Connector {
+    type Session = Session;
+
+    fn credential(&self, user: &str) -> Credential {
+        if !self.0.config.requires_password {
+            return Credential::Trust;
+        }
+        let verifier = |(_, catalog): (_, Arc<Catalog>)| catalog.role(user).ok()?.role()?.verifier.clone();
+        Credential::Scram(self.0.now().ok().and_then(verifier).map(|secret| secret.0))
+    }
+
+    fn connect(&self, startup: Startup) -> Result<Session> {
+        let Startup { user, database: name, parameters, peer } = startup;
+        let database = &self.0;
+        if database.is_stopping() {
+            bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
+        }
+        database.now()?.1.database(&name)?;
+        if !database.config.requires_password {
+            database.admit(&user)?;
+        }
+        let (_, catalog) = database.now()?;
+        let role = catalog.role(&user).ok().filter(|object| object.role().is_some_and(|role| role.can_login));
+        let role = role.ok_or_else(|| error!(INVALID_AUTHORIZATION, "role \"{user}\" is not permitted to log in"))?;
+        let id = catalog.database(&name)?.id;
+        catalog.check_privilege(role.id, id, Privilege::Connect)?;
+        let mut settings = Settings::new(&parameters)?;
+        settings.set_fixed("max_connections", &database.config.max_connections.to_string());
+        settings.set_fixed("port", &database.config.port.to_string());
+        settings.set_fixed("ssl", if database.config.tls.is_some() { "on" } else { "off" });
+        let session = Session::new(database, database.backends.make(id, role.id, Some(peer), settings))?;
+        // DROP DATABASE holds this lock while it looks for sessions, so it has either seen this one or is still at work.
+        let is_free = Transaction::begin(&database.sequencer).try_lock(&[Key::value(id, b"")], Mode::Shared) == 1;
+        if !is_free || database.now()?.1.get(id).is_none() {
+            bail!(INVALID_CATALOG_NAME, "database \"{name}\" is being dropped or renamed");
+        }
+        Ok(session)
+    }
+
+    fn cancel(&self, pid: i32, secret: i32) {
+        self.0
+            .backends
+            .get(pid)
+            .into_iter()
+            .filter(|backend| backend.secret == secret)
+            .for_each(|backend| backend.cancel());
+    }
+}

@@ -1,0 +1,111 @@
+//! One statement's surroundings: who runs it, and the catalog and the world that it sees.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use freshet_planner::catalog::{self as planner, Name};
+use freshet_txn::World;
+use freshet_types::{Context, Host, Micros, Oid, Result, Type, error, time};
+
+use crate::backend::Backend;
+use crate::catalog::{Catalog, Scope};
+use crate::database::Database;
+use crate::settings::Settings;
+use crate::system;
+
+pub struct SessionHost {
+    pub database: Arc<Database>,
+    /// With the transaction's own edits.
+    pub catalog: Arc<Catalog>,
+    pub world: Arc<World>,
+    pub scope: Scope,
+    pub session_role: Oid,
+    pub backend: Arc<Backend>,
+    pub transaction: u64,
+}
+
+impl SessionHost {
+    pub fn new(
+        database: &Arc<Database>,
+        backend: &Arc<Backend>,
+        world: Arc<World>,
+        catalog: Arc<Catalog>,
+        transaction: u64,
+    ) -> Arc<Self> {
+        let profile = &backend.variables.lock().current;
+        let scope = Scope {
+            database: backend.database,
+            role: profile.role,
+            search_path: profile.settings.search_path().clone(),
+        };
+        let (database, backend, session_role) = (database.clone(), backend.clone(), profile.session_role);
+        Arc::new(Self { database, catalog, world, scope, session_role, backend, transaction })
+    }
+
+    pub fn of(context: &Context) -> Result<&Self> {
+        let host = context.host.as_deref().and_then(|host| (host as &dyn Any).downcast_ref());
+        host.ok_or_else(|| error!(FEATURE_NOT_SUPPORTED, "a continuous query cannot depend on a session"))
+    }
+
+    /// `now` is the start of the transaction, if it has started.
+    pub fn context(self: &Arc<Self>, now: Option<Micros>) -> Context {
+        let settings = &self.backend.variables.lock().current.settings;
+        let statement_start = self.backend.activity.lock().query_start.unwrap_or_else(time::now);
+        Context {
+            zone: settings.zone().clone(),
+            date_style: settings.date_style(),
+            now: now.unwrap_or(statement_start),
+            statement_start: now.map_or(statement_start, |now| now.max(statement_start)),
+            interrupt: self.backend.interrupt.clone(),
+            host: Some(self.clone()),
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.backend.variables.lock().current.settings.clone()
+    }
+
+    /// As of a recent commit.
+    pub fn rows(&self, relation: Oid) -> u64 {
+        self.database.recent_version(&self.world, relation).map_or(0, |version| version.extent().rows)
+    }
+
+    pub fn disk_bytes(&self, relation: Oid) -> u64 {
+        self.database.recent_version(&self.world, relation).map_or(0, |version| version.disk_bytes())
+    }
+
+    /// The last value that a sequence gave, if it has given one.
+    pub fn sequence_value(&self, sequence: Oid) -> Option<i64> {
+        self.database.sequences.last_value(sequence, self.catalog.get(sequence)?.sequence()?)
+    }
+}
+
+impl Host for SessionHost {
+    fn object_name(&self, ty: Type, oid: u32) -> Option<String> {
+        system::object_name(self, ty, oid)
+    }
+
+    fn object_oid(&self, ty: Type, name: &str) -> Result<u32> {
+        system::object_oid(self, ty, name)
+    }
+}
+
+/// The catalog as the binder asks for it.
+pub struct Binding<'a> {
+    pub host: &'a SessionHost,
+    pub context: &'a Context,
+}
+
+impl planner::Catalog for Binding<'_> {
+    fn relation(&self, name: &Name) -> Result<Arc<planner::Relation>> {
+        let SessionHost { catalog, scope, .. } = self.host;
+        if let Some(relation) = system::relation(name, scope) {
+            return Ok(relation);
+        }
+        catalog.planner_relation(catalog.resolve(scope, name)?, &|id| self.host.rows(id)).map(Arc::new)
+    }
+
+    fn context(&self) -> &Context {
+        self.context
+    }
+}

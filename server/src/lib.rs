@@ -1,0 +1,34 @@
+//! Freshet, a streaming SQL database that speaks the PostgreSQL protocol.
+//!
+//! To follow an INSERT: `serve` accepts the connection, `session` plans and runs the statement, `write` checks and
+//! stores its rows, the sequencer commits them, `derived` keeps derived streams current, and `push` and `subscription`
+//! hand the changes on.
+
+mod alarms;
+mod backend;
+mod catalog;
+mod catalogs;
+mod config;
+mod continuous;
+mod database;
+mod ddl;
+mod derived;
+mod functions;
+mod host;
+mod housekeeping;
+mod monitor;
+mod push;
+mod sequences;
+mod serve;
+mod session;
+mod settings;
+mod snapshot;
+mod spool;
+mod subscription;
+mod system;
+mod threads;
+mod work;
+mod write;
+
+pub use config::Config;
+pub use serve::run;

@@ -1,0 +1,71 @@
+//! The rows by which one server follows another's stream: `EMIT CHANGES ... WITH (envelope = true)`.
+//!
+//! Each row is `stream_offset`, `pg_state`, `commit_time` and `stream_identity`, then the query's columns. Between
+//! commits come markers, whose state is [`MARKER`] and whose offset is that of the next change. A follower stores a
+//! marker with the changes before it, and gives its time and identity back when it resumes. If the stream is another
+//! one now, or its past has been rewritten by restoring a backup, they no longer match.
+
+use arrow::array::{RecordBatch, new_null_array};
+use freshet_storage::Version;
+use freshet_txn::World;
+use freshet_types::{Field, Offset, Oid, Result, Type, Value, batch_of, error};
+
+use crate::continuous::Piece;
+use crate::database::IDENTITY;
+
+pub const MARKER: &str = ".";
+pub const ENVELOPE_COLUMNS: usize = 4;
+
+pub fn fields() -> [Field; ENVELOPE_COLUMNS] {
+    let columns = [
+        ("stream_offset", Type::INT8),
+        ("pg_state", Type::TEXT),
+        ("commit_time", Type::INT8),
+        ("stream_identity", Type::INT8),
+    ];
+    columns.map(|(name, ty)| Field::new(name, ty))
+}
+
+fn identity(world: &World, stream: Oid) -> i64 {
+    world.registers.get(&IDENTITY).copied().unwrap_or(0).wrapping_add(stream.0.into())
+}
+
+/// When the change before `offset` was committed, if it is still kept.
+fn time_before(version: &Version, offset: Offset) -> Result<Option<i64>> {
+    let last = offset.checked_sub(1).filter(|&last| last >= version.kept_from());
+    Ok(last.map(|last| version.stamp(last)).transpose()?.flatten().map(|stamp| stamp.time))
+}
+
+pub fn changes(piece: &Piece) -> Result<RecordBatch> {
+    let mut columns = piece.with_offsets()?.columns().to_vec();
+    columns.splice(2..2, vec![new_null_array(&Type::INT8.arrow(), piece.delta.len()); 2]);
+    batch_of(columns, piece.delta.len())
+}
+
+/// `types` are those of the whole row.
+pub fn marker(world: &World, version: &Version, offset: Offset, types: &[Type]) -> Result<RecordBatch> {
+    let (time, identity) = (time_before(version, offset)?, identity(world, version.layout.relation));
+    let values = [Value::Int(offset as i64), MARKER.into(), time.into(), identity.into()];
+    let columns = types.iter().enumerate().map(|(at, ty)| values.get(at).unwrap_or(&Value::Null).to_array(*ty, 1));
+    batch_of(columns.collect::<Result<_>>()?, 1)
+}
+
+/// Checks that a follower's last marker came from this very stream.
+pub fn check_resume(
+    world: &World,
+    version: &Version,
+    name: &str,
+    offset: Offset,
+    seen: (i64, Option<i64>),
+) -> Result<()> {
+    let times = time_before(version, offset)?.zip(seen.1);
+    let cause = if seen.0 != identity(world, version.layout.relation) {
+        "it has been dropped and made again, or this is another server"
+    } else if offset > version.next_offset() || times.is_some_and(|(ours, theirs)| ours != theirs) {
+        "it has been restored from an older backup"
+    } else {
+        return Ok(());
+    };
+    Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "stream \"{name}\" is not the one that was being followed: {cause}")
+        .with_hint("Choose where to go on with ALTER SUBSCRIPTION ... RESTART FROM."))
+}

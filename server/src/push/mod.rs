@@ -1,0 +1,239 @@
+//! Push queries and SUBSCRIBE.
+//!
+//! One runs on its connection's thread, and only when the client has taken all that it was given. It reads its inputs'
+//! changes from storage at that pace, so a slow client neither holds up writers nor piles up rows.
+
+mod envelope;
+mod licence;
+mod options;
+mod origin;
+mod outbox;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use freshet_dataflow::Dataflow;
+use freshet_planner::bound::{Push, Start, Use};
+use freshet_planner::plan::ScanColumn;
+use freshet_planner::properties::filter_and_project;
+use freshet_protocol::{Flow, RowSource, Rows};
+use freshet_txn::{Interest, Watch};
+use freshet_types::{Context, Field, Offset, Result};
+use tokio::time::Instant;
+
+pub use self::envelope::{ENVELOPE_COLUMNS, MARKER};
+use self::licence::{Basis, Licence};
+pub use self::options::{DEFAULT_THROTTLE, PushOptions};
+use self::origin::{Computed, Form, Origin, Replayed, Snapshot, key_interest};
+use self::outbox::Outbox;
+use crate::backend::{Backend, Reader};
+use crate::catalog::{ContinuousQuery, Object};
+use crate::continuous::{Feed, Moment, Replay, resume_offset, start_offset};
+use crate::database::Database;
+use crate::host::SessionHost;
+use crate::snapshot::{check_health, lineage};
+
+/// Starts a push query whose plan is optimised and has its parameters bound.
+pub async fn start(
+    host: &SessionHost,
+    context: &Context,
+    push: &Push,
+    uses: &[Use],
+    from: Start,
+    options: PushOptions,
+) -> Result<Rows> {
+    let context = Context { zone: context.zone.clone(), date_style: context.date_style, ..Context::default() };
+    let (query, sequencer) = (&push.query, &host.database.sequencer);
+    let licence = Licence::new(host, query, Basis::Uses(uses.to_vec()))?;
+    let reads_offsets =
+        query.rel.scans().iter().flat_map(|scan| &scan.columns).any(|column| column.1 == ScanColumn::Offset);
+    let needs_offsets = reads_offsets || options.envelope || matches!(from, Start::Offset(0..));
+    let is_simple = filter_and_project(&query.rel).is_some();
+    let key = (is_simple && !needs_offsets).then(|| key_interest(&query.rel, &context)).flatten();
+    // The watch comes before the world, so that nothing happens unseen between them.
+    let watching = Watching::new(host, &licence, key);
+    let (clock, world) = (sequencer.clock(), sequencer.world());
+    let upstream = licence.inputs.iter().flat_map(|&input| lineage(&world, input));
+    host.backend.wait(("IPC", "DerivedStream"), world.catch_up(upstream)).await?;
+    let origin = if needs_offsets {
+        let replay = Replay::new(query, &context)?;
+        let (version, name) =
+            (world.version(replay.stream).map(|version| &**version), host.catalog.name_of(replay.stream));
+        let next = match (from, version, options.resume_identity) {
+            (Start::Offset(offset @ 0..), Some(version), Some(identity)) => {
+                envelope::check_resume(&world, version, name, offset as Offset, (identity, options.resume_time))?;
+                resume_offset(version, name, offset as Offset)?
+            }
+            (Start::Offset(offset), ..) => start_offset(version, name, offset, &host.backend.notices)?,
+            _ => version.map_or(0, |version| version.next_offset()),
+        };
+        let snapshot = version.filter(|_| from == Start::Snapshot).map(|version| replay.rows(version));
+        let form = if options.envelope { Form::Envelope } else { Form::Query };
+        Origin::Replayed(Box::new(Replayed { replay, form, snapshot, next, last_marker: None }))
+    } else {
+        let space = sequencer.storage.temporary_space();
+        let feed = Feed::new(
+            Dataflow::new(query, options.continuous, &context, space.clone())?,
+            space,
+            &licence.inputs,
+            &world,
+        );
+        let snapshot = Some(Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot });
+        Origin::Computed(Box::new(Computed { feed, is_simple, snapshot }))
+    };
+    let state_columns = push.state_columns.iter().map(|column| column.0).collect();
+    Ok(PushQuery::rows(host, (options.fields(push)?, state_columns), licence, watching, origin, &options))
+}
+
+/// Starts reading a subscription's changes at `next`.
+pub fn subscribe(
+    host: &SessionHost,
+    object: &Arc<Object>,
+    plan: &ContinuousQuery,
+    next: Offset,
+    options: &PushOptions,
+) -> Result<Rows> {
+    let licence = Licence::new(host, &plan.query, Basis::Subscription(object.clone()))?;
+    let (watching, replay) = (Watching::new(host, &licence, None), Replay::new(&plan.query, &plan.context()?)?);
+    let origin = Origin::Replayed(Box::new(Replayed {
+        replay,
+        form: Form::Subscription,
+        snapshot: None,
+        next,
+        last_marker: None,
+    }));
+    Ok(PushQuery::rows(host, (crate::subscription::fields(plan), Vec::new()), licence, watching, origin, options))
+}
+
+struct Watching {
+    watch: Watch,
+    is_keyed: bool,
+}
+
+impl Watching {
+    fn new(host: &SessionHost, licence: &Licence, key: Option<Interest>) -> Self {
+        let is_keyed = key.is_some();
+        let inputs =
+            key.map_or_else(|| licence.inputs.iter().copied().map(Interest::Object).collect(), |key| vec![key]);
+        Self { watch: host.database.sequencer.watch([inputs, vec![Interest::Documents]].concat()), is_keyed }
+    }
+}
+
+struct PushQuery {
+    database: Arc<Database>,
+    backend: Arc<Backend>,
+    reader: Arc<Reader>,
+    licence: Licence,
+    watching: Watching,
+    origin: Origin,
+    outbox: Outbox,
+    ends_at: Option<Instant>,
+    /// Whether the last piece of work found nothing more to do.
+    is_caught_up: bool,
+    /// How the query ends, once the rows before that have been sent.
+    ending: Option<Result<()>>,
+}
+
+impl PushQuery {
+    fn rows(
+        host: &SessionHost,
+        (fields, state_columns): (Arc<[Field]>, Vec<usize>),
+        licence: Licence,
+        watching: Watching,
+        origin: Origin,
+        options: &PushOptions,
+    ) -> Rows {
+        let (database, backend) = (host.database.clone(), host.backend.clone());
+        let (storage, types) = (&database.sequencer.storage, fields.iter().map(|field| field.ty.ty).collect());
+        let outbox = Outbox::new(
+            storage,
+            types,
+            state_columns,
+            options,
+            database.config.max_batch_rows,
+            backend.notices.clone(),
+        );
+        let (reader, ends_at) =
+            (backend.add_reader(licence.inputs.clone()), options.timeout.and_then(|t| Instant::now().checked_add(t)));
+        let query = Self {
+            database,
+            backend,
+            reader,
+            licence,
+            watching,
+            origin,
+            outbox,
+            ends_at,
+            is_caught_up: false,
+            ending: None,
+        };
+        let flow = if options.limit.is_some() || options.timeout.is_some() { Flow::Push } else { Flow::EndlessPush };
+        Rows { fields, source: Box::new(query), flow, tag: "SELECT" }
+    }
+
+    /// Does one bounded piece of work, and gives whether there may be more.
+    async fn work(&mut self) -> Result<bool> {
+        self.backend.interrupt.check()?;
+        let (time, holds) = self.database.sequencer.clock();
+        let (world, catalog) = self.database.now()?;
+        self.licence.renew(catalog, &self.backend)?;
+        let (catalog, inputs) = (&self.licence.catalog, &self.licence.inputs);
+        world.catch_up(inputs.iter().flat_map(|&input| lineage(&world, input))).await;
+        match (inputs.iter().try_for_each(|&input| check_health(&world, catalog, input)), &self.origin) {
+            // A subscription pauses until its stream has healed.
+            (Err(_), Origin::Replayed(replayed)) if replayed.form == Form::Subscription => return Ok(false),
+            (health, _) => health?,
+        }
+        let moment =
+            Moment { world: &world, catalog, time, holds: &holds, downtime: 0, interrupt: &self.backend.interrupt };
+        let quiet_from = self.watching.is_keyed.then(|| self.watching.watch.quiet_from());
+        let is_busy = self.origin.work(&moment, quiet_from, &mut self.outbox)?;
+        self.outbox.make_ready();
+        self.reader.position.store(self.origin.position(), Relaxed);
+        Ok(is_busy)
+    }
+
+    fn end(&mut self, ending: Result<()>) {
+        self.ending = Some(ending);
+        self.outbox.release();
+    }
+
+    async fn sleep(&self) {
+        let _shown = self.backend.show_wait(("Activity", "StreamChanges"));
+        let changed = self.watching.watch.changed();
+        match [self.ends_at, self.outbox.deadline(), self.origin.deadline()].into_iter().flatten().min() {
+            Some(deadline) => _ = tokio::time::timeout_at(deadline, changed).await,
+            None => changed.await,
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl RowSource for PushQuery {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        while !self.outbox.is_at_limit() {
+            if let Some(rows) = self.outbox.take()? {
+                return Ok(Some(rows));
+            }
+            if let Some(ending) = &self.ending {
+                return ending.clone().map(|()| None);
+            }
+            // The current result is sent whole, however short the timeout is.
+            if !self.origin.is_starting() && self.ends_at.is_some_and(|end| end <= Instant::now()) {
+                self.end(Ok(()));
+                continue;
+            }
+            if self.is_caught_up {
+                self.sleep().await;
+                self.is_caught_up = false;
+            }
+            match self.work().await {
+                Ok(is_busy) => self.is_caught_up = !is_busy,
+                Err(error) => self.end(Err(error)),
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,112 @@
+//! Sequences, and the allocation of object ids. Neither is undone by a rollback.
+//!
+//! The log holds a value some way ahead of the last one given out, so few calls write to it and a crash skips a few
+//! values. That write is not synced: any commit that uses a value comes later in the log, and its sync covers both.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use freshet_storage::Op;
+use freshet_txn::{Durability, Sequencer};
+use freshet_types::{Oid, Result, Type, bail};
+use parking_lot::Mutex;
+
+use crate::catalog::{FIRST_USER_OID, Sequence};
+
+/// How many values beyond those asked for each write to the log covers.
+const LOGGED_AHEAD: i128 = 32;
+
+/// The counter of object ids.
+const OBJECT_IDS: Oid = Oid(1);
+
+/// Object ids stay below this, which leaves the bits above to name an object's further counters.
+pub const OBJECT_ID_LIMIT: u32 = 1 << 30;
+
+pub struct Sequences {
+    sequencer: Arc<Sequencer>,
+    states: Mutex<HashMap<Oid, State>>,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    next: i128,
+    /// How many more values the log covers.
+    covered: i128,
+}
+
+fn register(id: Oid, next: i128) -> (Oid, Op) {
+    (id, Op::Register(Some(next.clamp(i64::MIN.into(), i64::MAX.into()) as i64)))
+}
+
+impl Sequences {
+    pub fn new(sequencer: Arc<Sequencer>) -> Self {
+        Self { sequencer, states: Mutex::default() }
+    }
+
+    fn stored(&self, id: Oid, sequence: &Sequence) -> State {
+        State { next: self.sequencer.world().registers.get(&id).copied().unwrap_or(sequence.start).into(), covered: 0 }
+    }
+
+    /// The next `count` values.
+    pub fn take(&self, id: Oid, name: &str, sequence: &Sequence, count: usize) -> Result<Vec<i64>> {
+        let mut states = self.states.lock();
+        let mut state = states.get(&id).copied().unwrap_or_else(|| self.stored(id, sequence));
+        let (step, mut values) = (i128::from(sequence.increment), Vec::with_capacity(count));
+        for _ in 0..count {
+            if !(sequence.min.into()..=sequence.max.into()).contains(&state.next) {
+                let (end, limit, restart) = if step > 0 {
+                    ("maximum", sequence.max, sequence.min)
+                } else {
+                    ("minimum", sequence.min, sequence.max)
+                };
+                if !sequence.cycles {
+                    bail!(SEQUENCE_LIMIT_EXCEEDED, "nextval: reached {end} value of sequence \"{name}\" ({limit})");
+                }
+                state = State { next: restart.into(), covered: 0 };
+            }
+            values.push(state.next as i64);
+            state = State { next: state.next + step, covered: state.covered - 1 };
+        }
+        if state.covered < 0 {
+            self.sequencer.submit(vec![register(id, state.next + step * LOGGED_AHEAD)], Durability::Async)?;
+            state.covered = LOGGED_AHEAD;
+        }
+        states.insert(id, state);
+        Ok(values)
+    }
+
+    /// Makes `next` the next value, and gives the one that it replaces, if the sequence had one.
+    pub fn set(&self, id: Oid, next: i128) -> Result<Option<i128>> {
+        let mut states = self.states.lock();
+        let stored = self.sequencer.world().registers.get(&id).map(|next| i128::from(*next));
+        self.sequencer.submit(vec![register(id, next)], Durability::Sync)?;
+        Ok(states.insert(id, State { next, covered: 0 }).map(|state| state.next).or(stored))
+    }
+
+    pub fn forget(&self, id: Oid) {
+        self.states.lock().remove(&id);
+    }
+
+    pub fn last_value(&self, id: Oid, sequence: &Sequence) -> Option<i64> {
+        let next = self.states.lock().get(&id).copied().unwrap_or_else(|| self.stored(id, sequence)).next;
+        (next != sequence.start.into()).then(|| i64::try_from(next - i128::from(sequence.increment)).ok()).flatten()
+    }
+
+    pub fn new_object_id(&self) -> Result<Oid> {
+        let (min, max) = (FIRST_USER_OID.0.into(), i64::from(OBJECT_ID_LIMIT) - 1);
+        let ids =
+            Sequence { ty: Type::OID, start: min, increment: 1, min, max, cache: 1, cycles: false, owned_by: None };
+        Ok(Oid(self.take(OBJECT_IDS, "object ids", &ids, 1)?[0] as u32))
+    }
+
+    /// Logs where each sequence really is, so that a clean stop skips no values.
+    pub fn settle(&self) -> Result<()> {
+        let mut states = self.states.lock();
+        let world = self.sequencer.world();
+        let ops = states
+            .drain()
+            .filter(|(id, _)| world.registers.contains_key(id))
+            .map(|(id, state)| register(id, state.next));
+        self.sequencer.submit(ops.collect(), Durability::Sync)
+    }
+}

@@ -1,0 +1,305 @@
+//! Runs the statements that are neither queries nor writes.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use freshet_planner::catalog::{Catalog as _, Name};
+use freshet_planner::command::{Command, CopyCommand, CopySource};
+use freshet_planner::sql::Expression;
+use freshet_planner::{bind, eval};
+use freshet_protocol::{Flow, Response, Rows};
+use freshet_txn::{Key, Mode};
+use freshet_types::text::quote_ident;
+use freshet_types::{Error, Field, Result, Type, Value, bail, batch_of, error};
+
+use super::Session;
+use super::prepared::{Prepared, parse_data};
+use crate::catalog::Privilege;
+use crate::host::Binding;
+use crate::push::{self, PushOptions};
+use crate::spool::Spool;
+use crate::subscription;
+use crate::write::Copy;
+
+fn field_names(fields: &[Field]) -> Vec<&str> {
+    fields.iter().map(|field| field.name.as_str()).collect()
+}
+
+impl Session {
+    pub(super) async fn execute_command(
+        &mut self,
+        command: &Command,
+        prepared: &Prepared,
+        values: &[Value],
+        is_alone: bool,
+    ) -> Result<Response> {
+        let done = |tag: &str| Response::Done(tag.to_owned());
+        match command {
+            Command::Begin { modes, tag } => self.begin(*modes, tag),
+            Command::Commit { chain } => self.end(true, *chain).await,
+            Command::Rollback { chain } => self.end(false, *chain).await,
+            Command::Savepoint(name) => self.savepoint(name),
+            Command::Release(name) => self.release(name),
+            Command::RollbackTo(name) => self.roll_back_to(name),
+            Command::SetTransaction(modes) => {
+                self.block("SET TRANSACTION")
+                    .err()
+                    .into_iter()
+                    .filter(|_| is_alone)
+                    .for_each(|warning| self.warn(warning));
+                self.set_transaction(*modes).map(|()| done("SET"))
+            }
+            Command::SetSessionCharacteristics(modes) => {
+                self.set(false, |profile| profile.settings.set_characteristics(*modes)).map(|()| done("SET"))
+            }
+            Command::Set { name, value, is_local } => {
+                self.set(*is_local, |profile| profile.settings.set(name, value.as_deref())).map(|()| done("SET"))
+            }
+            Command::SetRole { role, is_local, tag } => self.set_role(role.as_deref(), *is_local).map(|()| done(tag)),
+            Command::SetSessionAuthorization { role, is_local, tag } => {
+                self.set_session_authorization(role.as_deref(), *is_local).map(|()| done(tag))
+            }
+            Command::Reset(Some(name)) => {
+                self.set(false, |profile| profile.settings.set(name, None)).map(|()| done("RESET"))
+            }
+            Command::Reset(None) => self.reset_all().map(|()| done("RESET")),
+            Command::Show(name) => {
+                self.shown(name.as_deref()).and_then(|(fields, rows)| self.text_rows(fields, &rows, "SHOW"))
+            }
+            Command::DiscardAll => self.discard_all(is_alone),
+            Command::DiscardSequences => {
+                self.backend.sequence_values.lock().clear();
+                Ok(done("DISCARD SEQUENCES"))
+            }
+            Command::Prepare { name, types, data } => {
+                if self.named.contains_key(name) {
+                    bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
+                }
+                let prepared = Prepared::of_data(data, &types.iter().copied().map(Some).collect::<Vec<_>>());
+                prepared.plan(&self.host()?)?;
+                self.named.insert(name.clone(), Rc::new(prepared));
+                Ok(done("PREPARE"))
+            }
+            Command::Execute { name, args } => {
+                let (prepared, values) = self.arguments(name, args)?;
+                self.execute_data(&prepared, &values).await
+            }
+            Command::Deallocate(Some(name)) if self.named.remove(name).is_some() => Ok(done("DEALLOCATE")),
+            Command::Deallocate(name) => {
+                self.named.retain(|_, _| name.is_some());
+                Ok(Response::Deallocate(name.clone()))
+            }
+            Command::Declare { name, is_binary, with_hold, .. } => {
+                if is_alone && !with_hold {
+                    self.block("DECLARE CURSOR")?;
+                }
+                let rows = self.rows(prepared, values).await?;
+                Ok(Response::Declare { name: name.clone(), rows, is_binary: *is_binary, with_hold: *with_hold })
+            }
+            Command::Fetch { name, count, timeout, is_move } => {
+                Ok(Response::Fetch { name: name.clone(), count: *count, timeout: *timeout, is_move: *is_move })
+            }
+            Command::Close(name) => Ok(Response::Close(name.clone())),
+            Command::Copy(copy) => self.copy(copy, prepared, values).await,
+            Command::Explain { target, analyze } => self.explain(target, *analyze, prepared, values).await,
+            Command::Lock { relations, is_exclusive, no_wait } => {
+                self.lock(relations, *is_exclusive, *no_wait, is_alone).await.map(|()| done("LOCK TABLE"))
+            }
+            Command::Vacuum(names) => {
+                self.refuse_in_block("VACUUM", is_alone).and_then(|()| self.check_exist(names)).map(|()| done("VACUUM"))
+            }
+            Command::Analyze(names) => self.check_exist(names).map(|()| done("ANALYZE")),
+            Command::Checkpoint => self.checkpoint("do CHECKPOINT").await.map(|()| done("CHECKPOINT")),
+            Command::Flush => self.flush(None).await.map(|()| done("FLUSH")),
+            Command::Refresh(name) => self.flush(Some(name)).await.map(|()| done("REFRESH MATERIALIZED VIEW")),
+            Command::Backup(directory) => {
+                self.checkpoint("take a backup").await?;
+                self.database.sequencer.storage.backup(directory.as_ref()).map(|()| done("BACKUP"))
+            }
+            Command::Nothing(tag) => Ok(done(tag)),
+            Command::FetchSubscription { name, count, timeout, whole_commits } => {
+                let (host, open) = (self.host()?, self.open());
+                let fetch = subscription::Fetch {
+                    count: *count,
+                    timeout: *timeout,
+                    whole_commits: *whole_commits,
+                    takes_lock: open.is_block() || !is_alone,
+                };
+                subscription::fetch(&mut open.work, &host, name, fetch).await.map(Response::Rows)
+            }
+            Command::Subscribe { name, options, limit } => {
+                let (host, mut options) = (self.host()?, PushOptions::parse(options)?);
+                let (object, plan, subscription) = subscription::readable(&host, name)?;
+                options.limit = *limit;
+                options.batch_size = options.batch_size.or(subscription.options.batch_size);
+                options.throttle = options.throttle.or(subscription.options.throttle);
+                let next = subscription::start(&self.open().work, object)?;
+                push::subscribe(&host, object, plan, next, &options).map(Response::Rows)
+            }
+            Command::Ack { name, .. } => {
+                self.refuse_if_read_only("ACK")?;
+                let offset = self
+                    .rows(prepared, values)
+                    .await?
+                    .source
+                    .next()
+                    .await?
+                    .and_then(|row| Value::at(row.column(0), 0).as_int());
+                let offset =
+                    offset.ok_or_else(|| error!(NULL_VALUE_NOT_ALLOWED, "the offset of ACK must not be null"))?;
+                let host = self.host()?;
+                subscription::acknowledge(&mut self.open().work, &host, name, offset).await.map(|()| done("ACK"))
+            }
+            Command::Ddl(ddl) => self.define(ddl, is_alone).await,
+        }
+    }
+
+    pub(super) fn text_rows(&self, fields: Arc<[Field]>, rows: &[Vec<String>], tag: &'static str) -> Result<Response> {
+        let column = |at: usize| {
+            Value::array_of(Type::TEXT, &rows.iter().map(|row| row[at].as_str().into()).collect::<Vec<_>>())
+        };
+        let mut spool = Spool::new(&self.database.sequencer.storage, vec![Type::TEXT; fields.len()]);
+        spool.push(batch_of((0..fields.len()).map(column).collect::<Result<_>>()?, rows.len())?)?;
+        Ok(Response::Rows(Rows { fields, source: Box::new(spool), flow: Flow::Pull, tag }))
+    }
+
+    /// Runs the query that a command holds.
+    async fn rows(&mut self, prepared: &Prepared, values: &[Value]) -> Result<Rows> {
+        if prepared.plan(&self.host()?)?.fields.is_none() {
+            bail!(FEATURE_NOT_SUPPORTED, "COPY query must have a RETURNING clause");
+        }
+        match self.execute_data(prepared, values).await? {
+            Response::Rows(rows) => Ok(rows),
+            _ => Err(Error::internal("a query gave no rows")),
+        }
+    }
+
+    /// A statement that PREPARE named, and the values of EXECUTE's arguments.
+    pub(super) fn arguments(&mut self, name: &str, args: &[Expression]) -> Result<(Rc<Prepared>, Vec<Value>)> {
+        let (prepared, host) = (self.named(name)?, self.host()?);
+        let types = prepared.plan(&host)?.bound.parameters.clone();
+        if types.len() != args.len() {
+            let detail = format!("Expected {} parameters but got {}.", types.len(), args.len());
+            return Err(error!(SYNTAX_ERROR, "wrong number of parameters for prepared statement \"{name}\"")
+                .with_detail(detail));
+        }
+        let context = host.context(Some(self.open().work.transaction.start()));
+        let value = |(arg, ty): (&Expression, Type)| {
+            let expr = bind::expression(
+                arg,
+                &Binding { host: &host, context: &context },
+                None,
+                Some(ty.into()),
+                "EXECUTE parameters",
+            )?;
+            eval::constant(&expr, &[], &context)
+        };
+        Ok((prepared, args.iter().zip(types).map(value).collect::<Result<_>>()?))
+    }
+
+    async fn copy(&mut self, copy: &CopyCommand, prepared: &Prepared, values: &[Value]) -> Result<Response> {
+        let (name, columns) = match &copy.source {
+            CopySource::Relation { name, columns } if copy.is_from => return self.copy_from(copy, name, columns).await,
+            CopySource::Relation { name, columns } => (name, columns),
+            CopySource::Query(_) => return self.copy_to(copy, prepared, values).await,
+        };
+        let columns = if columns.is_empty() {
+            "*".to_owned()
+        } else {
+            columns.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", ")
+        };
+        let parts = [name.database.as_ref(), name.schema.as_ref(), Some(&name.name)];
+        let name = parts.into_iter().flatten().map(|part| quote_ident(part)).collect::<Vec<_>>().join(".");
+        let select = Prepared::of_data(&parse_data(&format!("SELECT {columns} FROM {name}"))?, &[]);
+        // The client never saw that query.
+        self.copy_to(copy, &select, &[]).await.map_err(|mut error| {
+            error.position = None;
+            error
+        })
+    }
+
+    async fn copy_to(&mut self, copy: &CopyCommand, query: &Prepared, values: &[Value]) -> Result<Response> {
+        let planned = query.plan(&self.host()?)?;
+        let options = copy.options(&field_names(planned.fields.as_deref().unwrap_or_default()))?;
+        Ok(Response::CopyOut { rows: self.rows(query, values).await?, options })
+    }
+
+    async fn copy_from(&mut self, copy: &CopyCommand, name: &Name, names: &[String]) -> Result<Response> {
+        self.refuse_if_read_only("COPY FROM")?;
+        self.open();
+        let mut entered = None;
+        let (host, id) = loop {
+            let host = self.host()?;
+            let id = Binding { host: &host, context: &host.context(None) }.relation(name)?.id;
+            if !host.catalog.relation(id).is_ok_and(|relation| relation.is_base()) {
+                bail!(WRONG_OBJECT_TYPE, "cannot copy to \"{name}\", which is not a table or base stream");
+            }
+            host.catalog.check_privilege(host.scope.role, id, Privilege::Insert)?;
+            if entered.replace(id) == Some(id) {
+                break (host, id);
+            }
+            self.enter(id).await?;
+        };
+        let (relation, table) = (host.catalog.relation(id)?, host.catalog.name_of(id));
+        let mut columns: Vec<_> = relation.columns.iter().filter(|_| names.is_empty()).collect();
+        for (at, name) in names.iter().enumerate() {
+            if names[..at].contains(name) {
+                bail!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once");
+            }
+            columns.push(
+                relation.column(name).ok_or_else(|| {
+                    error!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{table}\" does not exist")
+                })?,
+            );
+        }
+        let fields: Arc<[Field]> = columns.iter().map(|column| Field::new(&column.name, column.ty)).collect();
+        let (options, slots) =
+            (copy.options(&field_names(&fields))?, columns.iter().map(|column| column.slot).collect::<Vec<_>>());
+        let context = host.context(Some(self.start_query()));
+        self.copy = Some(Copy::new(&host.catalog, id, &slots, options.ignore_conflicts, &context)?);
+        Ok(Response::CopyIn { relation: table.to_owned(), fields, options })
+    }
+
+    async fn lock(&mut self, names: &[Name], is_exclusive: bool, no_wait: bool, is_alone: bool) -> Result<()> {
+        if is_alone {
+            self.block("LOCK TABLE")?;
+        }
+        let (mode, privilege) =
+            if is_exclusive { (Mode::Exclusive, Privilege::Update) } else { (Mode::Shared, Privilege::Select) };
+        for name in names {
+            let host = self.host()?;
+            let id = host.catalog.resolve(&host.scope, name)?.id;
+            host.catalog.relation(id).and_then(|_| host.catalog.check_privilege(host.scope.role, id, privilege))?;
+            let work = &mut self.open().work;
+            if no_wait && work.transaction.try_lock(&[Key::object(id)], mode) == 0 {
+                bail!(LOCK_NOT_AVAILABLE, "could not obtain lock on relation \"{name}\"");
+            }
+            work.lock(&[Key::object(id)], mode, "relation").await?;
+        }
+        Ok(())
+    }
+
+    fn check_exist(&self, names: &[Name]) -> Result<()> {
+        let host = self.host()?;
+        names.iter().try_for_each(|name| Binding { host: &host, context: &host.context(None) }.relation(name).map(drop))
+    }
+
+    async fn checkpoint(&self, purpose: &str) -> Result<()> {
+        let host = self.host()?;
+        if !host.catalog.is_superuser(host.scope.role) {
+            bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to {purpose}");
+        }
+        self.backend.wait(("IO", "Checkpoint"), self.database.derived.checkpoint()).await?
+    }
+
+    /// Waits until a derived stream, or every one, has caught up.
+    async fn flush(&self, name: Option<&Name>) -> Result<()> {
+        let host = self.host()?;
+        let named = name.map(|name| host.catalog.resolve(&host.scope, name)).transpose()?;
+        if let Some(object) = named.filter(|object| object.derived().is_none()) {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a materialized view", object.name);
+        }
+        let streams = host.world.followers.keys().copied().filter(|id| named.is_none_or(|object| object.id == *id));
+        self.backend.wait(("IPC", "DerivedStream"), host.world.catch_up(streams)).await
+    }
+}

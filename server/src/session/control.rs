@@ -1,0 +1,284 @@
+//! Beginning and ending transactions, and savepoints.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use freshet_planner::command::{Isolation, TransactionModes};
+use freshet_protocol::{Response, TransactionStatus};
+use freshet_storage::Op;
+use freshet_txn::Durability;
+use freshet_types::{Error, Oid, Result, Severity, bail, error};
+
+use super::Session;
+use crate::backend::Variables;
+use crate::catalog::{Catalog, Edit};
+use crate::work::Work;
+
+/// What a rollback must take back, of the things that a transaction does outside its own writes.
+pub(super) enum Undo {
+    /// A derived stream is kept current from its CREATE on.
+    Detach(Oid),
+    SetSequence(Oid, i128),
+    ForgetSequence(Oid),
+}
+
+pub(super) struct Open {
+    pub work: Work,
+    /// Whether BEGIN opened it.
+    is_block: bool,
+    is_failed: bool,
+    /// Whether a statement has read or written, after which the isolation level is fixed.
+    has_queried: bool,
+    edits: Vec<Edit>,
+    /// The last committed catalog that was asked for, and the same with `edits`.
+    edited: RefCell<Option<(Arc<Catalog>, Arc<Catalog>)>>,
+    pub undo: Vec<Undo>,
+    /// Whether the log alone could not bring back what the transaction has made.
+    pub needs_checkpoint: bool,
+    variables: Variables,
+    savepoints: Vec<Savepoint>,
+}
+
+struct Savepoint {
+    name: String,
+    writes: freshet_txn::Savepoint,
+    edits: usize,
+    undo: usize,
+    variables: Variables,
+}
+
+impl Open {
+    pub fn status(&self) -> TransactionStatus {
+        match (self.is_failed, self.is_block) {
+            (true, _) => TransactionStatus::Failed,
+            (false, true) => TransactionStatus::InTransaction,
+            (false, false) => TransactionStatus::Idle,
+        }
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.is_block
+    }
+
+    pub fn catalog(&self, committed: Arc<Catalog>) -> Arc<Catalog> {
+        if self.edits.is_empty() {
+            return committed;
+        }
+        let mut edited = self.edited.borrow_mut();
+        edited.take_if(|(base, _)| !Arc::ptr_eq(base, &committed));
+        edited.get_or_insert_with(|| (committed.clone(), Arc::new(committed.apply(&self.edits)))).1.clone()
+    }
+
+    pub fn edit(&mut self, edits: Vec<Edit>) -> Result<()> {
+        for edit in &edits {
+            let (id, op) = crate::catalogs::op(edit)?;
+            self.work.transaction.push(id, op);
+        }
+        if let Some((_, catalog)) = self.edited.get_mut() {
+            *catalog = Arc::new(catalog.apply(&edits));
+        }
+        self.edits.extend(edits);
+        self.publish_edits();
+        Ok(())
+    }
+
+    fn publish_edits(&self) {
+        let last = |id: Oid| self.edits.iter().rfind(|edit| edit.0 == id).is_some_and(|edit| edit.1.is_some());
+        *self.work.backend.uncommitted.lock() = self.edits.iter().map(|edit| edit.0).filter(|id| last(*id)).collect();
+    }
+
+    fn undo_to(&mut self, kept: usize) {
+        let database = &self.work.database;
+        for undo in self.undo.drain(kept..).rev() {
+            let undone = match undo {
+                Undo::Detach(stream) => database.sequencer.submit(vec![(stream, Op::Drop)], Durability::Async),
+                Undo::SetSequence(sequence, next) => database.sequences.set(sequence, next).map(drop),
+                Undo::ForgetSequence(sequence) => {
+                    database.sequences.forget(sequence);
+                    database.sequencer.submit(vec![(sequence, Op::Register(None))], Durability::Async)
+                }
+            };
+            // Start-up drops a stream that the catalog lacks, and a sequence may skip values.
+            undone.unwrap_or_else(|error| tracing::warn!("could not undo part of a transaction: {error}"));
+        }
+    }
+
+    fn roll_back_to(&mut self, at: usize) -> Result<()> {
+        self.savepoints.truncate(at + 1);
+        let savepoint = &self.savepoints[at];
+        *self.work.backend.variables.lock() = savepoint.variables.clone();
+        self.edits.truncate(savepoint.edits);
+        self.edited.take();
+        self.publish_edits();
+        self.undo_to(self.savepoints[at].undo);
+        self.work.transaction.roll_back_to(&self.savepoints[at].writes)
+    }
+
+    fn savepoint(&self, name: &str) -> Result<usize> {
+        let found = self.savepoints.iter().rposition(|savepoint| savepoint.name == name);
+        found.ok_or_else(|| error!(INVALID_SAVEPOINT, "savepoint \"{name}\" does not exist"))
+    }
+}
+
+fn done(tag: &str) -> Result<Response> {
+    Ok(Response::Done(tag.to_owned()))
+}
+
+impl Session {
+    /// The running transaction, which is an implicit one if there was none.
+    pub(super) fn open(&mut self) -> &mut Open {
+        self.open.get_or_insert_with(|| Open {
+            work: Work::begin(&self.database, &self.backend),
+            is_block: false,
+            is_failed: false,
+            has_queried: false,
+            edits: Vec::new(),
+            edited: RefCell::default(),
+            undo: Vec::new(),
+            needs_checkpoint: false,
+            variables: self.backend.variables.lock().clone(),
+            savepoints: Vec::new(),
+        })
+    }
+
+    /// Fixes `now()`, and under REPEATABLE READ the snapshot, for a statement that is about to read or write.
+    pub(super) fn start_query(&mut self) -> freshet_types::Micros {
+        let is_repeatable = self.settings(|settings| settings.isolation() == Isolation::RepeatableRead);
+        let open = self.open();
+        if !std::mem::replace(&mut open.has_queried, true) && is_repeatable {
+            open.work.snapshot = Some(open.work.database.sequencer.world());
+        }
+        let start = open.work.transaction.start();
+        self.backend.activity.lock().transaction_start = Some(start);
+        start
+    }
+
+    pub(super) fn block(&mut self, statement: &str) -> Result<&mut Open> {
+        let block = self.open.as_mut().filter(|open| open.is_block);
+        block.ok_or_else(|| error!(NO_ACTIVE_SQL_TRANSACTION, "{statement} can only be used in transaction blocks"))
+    }
+
+    pub(super) fn refuse_in_block(&self, statement: &str, is_alone: bool) -> Result<()> {
+        if !is_alone || self.open.as_ref().is_some_and(|open| open.is_block) {
+            bail!(ACTIVE_SQL_TRANSACTION, "{statement} cannot run inside a transaction block");
+        }
+        Ok(())
+    }
+
+    pub(super) fn warn(&self, warning: Error) {
+        self.backend.notices.push(Severity::Warning, warning);
+    }
+
+    pub(super) fn begin(&mut self, modes: TransactionModes, tag: &str) -> Result<Response> {
+        if std::mem::replace(&mut self.open().is_block, true) {
+            self.warn(error!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress"));
+        }
+        self.backend.activity.lock().transaction_start = Some(self.open().work.transaction.start());
+        self.set_transaction(modes).and_then(|()| done(tag))
+    }
+
+    pub(super) fn set_transaction(&mut self, modes: TransactionModes) -> Result<()> {
+        let (isolation, is_read_only) = self.settings(|settings| (settings.isolation(), settings.is_read_only()));
+        if self.open().has_queried && modes.isolation.is_some_and(|wanted| wanted != isolation) {
+            bail!(ACTIVE_SQL_TRANSACTION, "SET TRANSACTION ISOLATION LEVEL must be called before any query");
+        }
+        if self.open().has_queried && is_read_only && modes.read_only == Some(false) {
+            bail!(ACTIVE_SQL_TRANSACTION, "transaction read-write mode must be set before any query");
+        }
+        self.backend.variables.lock().current.settings.set_transaction(modes);
+        Ok(())
+    }
+
+    /// COMMIT or ROLLBACK.
+    pub(super) async fn end(&mut self, is_commit: bool, chain: bool) -> Result<Response> {
+        let verb = if is_commit { "COMMIT" } else { "ROLLBACK" };
+        match self.block(&format!("{verb} AND CHAIN")).map(drop) {
+            Err(error) if chain => return Err(error),
+            Err(_) => self.warn(error!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress")),
+            Ok(()) => {}
+        }
+        let modes = self.settings(|settings| TransactionModes {
+            isolation: Some(settings.isolation()),
+            read_only: Some(settings.is_read_only()),
+        });
+        let commits = is_commit && !self.open().is_failed;
+        if commits {
+            self.commit().await?
+        } else {
+            self.roll_back()
+        }
+        let tag = if commits { "COMMIT" } else { "ROLLBACK" };
+        if chain { self.begin(modes, tag) } else { done(tag) }
+    }
+
+    pub(super) async fn commit(&mut self) -> Result<()> {
+        let Some(open) = &mut self.open else { return Ok(()) };
+        let mut outcome = Ok(());
+        if open.needs_checkpoint {
+            outcome = self.backend.wait(("IO", "Checkpoint"), self.database.derived.checkpoint()).await.flatten();
+        }
+        if outcome.is_ok() {
+            outcome = open.work.transaction.commit();
+        }
+        if outcome.is_ok() {
+            open.undo.clear();
+            let variables = self.backend.variables.lock();
+            open.variables = Variables { current: variables.lasting.clone(), lasting: variables.lasting.clone() };
+        }
+        self.close();
+        outcome
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        self.close();
+    }
+
+    /// Ends the transaction, taking back all that a commit has not made lasting.
+    fn close(&mut self) {
+        let Some(mut open) = self.open.take() else { return };
+        open.undo_to(0);
+        if !open.edits.is_empty() {
+            self.backend.uncommitted.lock().clear();
+        }
+        open.variables.current.settings.end_transaction();
+        open.variables.lasting.settings.end_transaction();
+        *self.backend.variables.lock() = open.variables;
+        self.backend.activity.lock().transaction_start = None;
+        self.database.advisory_locks.end_transaction(self.backend.pid);
+        self.transaction_number += 1;
+    }
+
+    /// After an error: ends an implicit transaction, and leaves a block failed, holding only what a savepoint covers.
+    pub(super) fn abort(&mut self) {
+        let Some(open) = self.open.as_mut().filter(|open| open.is_block) else { return self.roll_back() };
+        if std::mem::replace(&mut open.is_failed, true) {
+            return;
+        }
+        if open.savepoints.len().checked_sub(1).is_none_or(|last| open.roll_back_to(last).is_err()) {
+            open.savepoints.clear();
+            open.undo_to(0);
+            open.work = Work::begin(&self.database, &self.backend);
+        }
+    }
+
+    pub(super) fn savepoint(&mut self, name: &str) -> Result<Response> {
+        let variables = self.backend.variables.lock().clone();
+        let open = self.block("SAVEPOINT")?;
+        let (writes, edits, undo) = (open.work.transaction.savepoint(), open.edits.len(), open.undo.len());
+        open.savepoints.push(Savepoint { name: name.to_owned(), writes, edits, undo, variables });
+        done("SAVEPOINT")
+    }
+
+    pub(super) fn release(&mut self, name: &str) -> Result<Response> {
+        let open = self.block("RELEASE SAVEPOINT")?;
+        open.savepoints.truncate(open.savepoint(name)?);
+        done("RELEASE")
+    }
+
+    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<Response> {
+        let open = self.block("ROLLBACK TO SAVEPOINT")?;
+        open.roll_back_to(open.savepoint(name)?)?;
+        open.is_failed = false;
+        done("ROLLBACK")
+    }
+}

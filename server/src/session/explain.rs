@@ -1,0 +1,97 @@
+//! EXPLAIN.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use freshet_dataflow::Dataflow;
+use freshet_planner::bound::{Action, Push};
+use freshet_planner::command::ExplainTarget;
+use freshet_planner::{bind, explain, optimize};
+use freshet_protocol::Response;
+use freshet_types::state::Space;
+use freshet_types::{Context, Error, Field, Result, Type, Value, bail, error};
+
+use super::Session;
+use super::prepared::Prepared;
+use crate::catalog::Privilege;
+use crate::host::Binding;
+use crate::push::PushOptions;
+
+pub(super) fn fields() -> Arc<[Field]> {
+    [Field::new("QUERY PLAN", Type::TEXT)].into()
+}
+
+/// `push` is optimised.
+fn continuous(push: &Push) -> Result<Vec<String>> {
+    let options = PushOptions::parse(&push.emit.options)?.continuous;
+    Ok(Dataflow::new(&push.query, options, &Context::default(), Space::in_memory())?.explain(false))
+}
+
+impl Session {
+    pub(super) async fn explain(
+        &mut self,
+        target: &ExplainTarget,
+        analyze: bool,
+        prepared: &Prepared,
+        values: &[Value],
+    ) -> Result<Response> {
+        let host = self.host()?;
+        let lines = match target {
+            ExplainTarget::Data(_) => self.explain_data(prepared, values, analyze).await?,
+            ExplainTarget::Prepared { name, args } => {
+                let (prepared, values) = self.arguments(name, args)?;
+                self.explain_data(&prepared, &values, analyze).await?
+            }
+            ExplainTarget::Continuous(data) => {
+                let bound = bind::continuous(data, &Binding { host: &host, context: &host.context(None) })?;
+                host.catalog.check_uses(host.scope.role, &bound.uses)?;
+                let Action::Push(push) = bound.action else {
+                    return Err(Error::internal("a continuous query is not one"));
+                };
+                continuous(&Push { query: optimize::continuous(push.query)?, ..*push })?
+            }
+            ExplainTarget::Stream(name) => {
+                let object = host.catalog.resolve(&host.scope, name)?;
+                host.catalog.check_privilege(host.scope.role, object.id, Privilege::Select)?;
+                if object.derived().is_none() {
+                    bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a derived stream");
+                }
+                self.backend.wait(("IPC", "DerivedStream"), host.world.catch_up([object.id])).await?;
+                let lines = self.database.derived.inspect(object.id, |dataflow| dataflow.explain(analyze));
+                lines.ok_or_else(|| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "stream \"{name}\" has stopped"))?
+            }
+        };
+        self.text_rows(fields(), &lines.into_iter().map(|line| vec![line]).collect::<Vec<_>>(), "EXPLAIN")
+    }
+
+    async fn explain_data(&mut self, prepared: &Prepared, values: &[Value], analyze: bool) -> Result<Vec<String>> {
+        let (_, planned) = self.plan(prepared, values).await?;
+        let write = |verb: &str, name: &str, source| {
+            let below = explain::pull(source).into_iter().map(|line| format!("  {line}"));
+            std::iter::once(format!("{verb} on {name}")).chain(below).collect()
+        };
+        let mut lines: Vec<String> = match &planned.bound.action {
+            Action::Push(_) if analyze => {
+                return Err(Error::unsupported("EXPLAIN ANALYZE of a push query")
+                    .with_hint("Derive a stream from it, and use EXPLAIN ANALYZE STREAM."));
+            }
+            Action::Push(push) => continuous(push)?,
+            Action::Pull(query) => explain::pull(query),
+            Action::Lock(lock) => explain::pull(&lock.query),
+            Action::Insert(insert) => write("Insert", &insert.target.name, &insert.source),
+            Action::Update(update) => write("Update", &update.target.name, &update.source),
+            Action::Delete(delete) => write("Delete", &delete.target.name, &delete.source),
+        };
+        if analyze {
+            let (started, mut count) = (Instant::now(), 0);
+            if let Response::Rows(mut rows) = self.execute_data(prepared, values).await? {
+                while let Some(batch) = rows.source.next().await? {
+                    count += batch.num_rows();
+                }
+                lines.push(format!("Rows: {count}"));
+            }
+            lines.push(format!("Execution Time: {:.3} ms", started.elapsed().as_secs_f64() * 1e3));
+        }
+        Ok(lines)
+    }
+}

@@ -1,0 +1,247 @@
+//! One client's session: its statements, and the transaction that they run in.
+//!
+//! Every statement runs in a transaction. Outside a block it is implicit, and commits when the protocol says that the
+//! client's batch of statements has ended.
+
+mod command;
+mod control;
+mod data;
+mod define;
+mod explain;
+mod prepared;
+mod variables;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use freshet_planner::command::Command;
+use freshet_planner::sql::{self, Statement, StatementKind};
+use freshet_protocol::{Description, PushFormat, Response, Session as _, TransactionStatus};
+use freshet_types::{Context, Error, Interrupt, Notices, Result, Type, Value, bail, error, time};
+
+use self::control::Open;
+pub use self::define::name_key;
+use self::prepared::Prepared;
+use crate::alarms::Alarm;
+use crate::backend::Backend;
+use crate::database::Database;
+use crate::host::SessionHost;
+use crate::settings::Settings;
+use crate::write::Copy;
+
+pub struct Session {
+    database: Arc<Database>,
+    backend: Arc<Backend>,
+    open: Option<Open>,
+    transaction_number: u64,
+    /// The statements that PREPARE has named.
+    named: HashMap<String, Rc<Prepared>>,
+    copy: Option<Copy>,
+    /// The settings that the client was last told of.
+    reported: Option<Settings>,
+    timeout: Option<Alarm>,
+}
+
+impl Session {
+    pub fn new(database: &Arc<Database>, backend: Arc<Backend>) -> Result<Self> {
+        let limit = if backend.peer.is_some() { database.config.max_connections } else { usize::MAX };
+        database.backends.list(&backend, limit)?;
+        let (database, named) = (database.clone(), HashMap::new());
+        let session = Self {
+            database,
+            backend,
+            open: None,
+            transaction_number: 0,
+            named,
+            copy: None,
+            reported: None,
+            timeout: None,
+        };
+        session.become_user(session.backend.user, false)?;
+        Ok(session)
+    }
+
+    /// Runs statements one by one, as psql would, and discards their rows.
+    pub async fn run(&mut self, sql: &str) -> Result<()> {
+        for statement in sql::parse(sql)? {
+            self.set_busy(true);
+            let outcome = self.run_one(statement).await.inspect_err(|error| self.fail(error));
+            self.set_busy(false);
+            self.backend.notices.take();
+            outcome?;
+        }
+        Ok(())
+    }
+
+    async fn run_one(&mut self, statement: Statement) -> Result<()> {
+        let prepared = Rc::new(self.prepare(statement, &[])?.0);
+        match self.execute(&prepared, Vec::new(), true).await? {
+            Response::Rows(rows) if rows.flow == freshet_protocol::Flow::EndlessPush => {
+                return Err(Error::unsupported("an endless push query in a script"));
+            }
+            Response::Rows(mut rows) => while rows.source.next().await?.is_some() {},
+            Response::Done(_) => {}
+            _ => return Err(Error::unsupported("COPY or a cursor in a script")),
+        }
+        self.finish().await
+    }
+
+    /// The latest world and catalog, as this session sees them.
+    fn host(&self) -> Result<Arc<SessionHost>> {
+        let (world, mut catalog) = self.database.now()?;
+        if let Some(open) = &self.open {
+            catalog = open.catalog(catalog);
+        }
+        let transaction = self.open.as_ref().map_or(0, |open| open.work.transaction.id());
+        Ok(SessionHost::new(&self.database, &self.backend, world, catalog, transaction))
+    }
+
+    fn settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {
+        read(&self.backend.variables.lock().current.settings)
+    }
+
+    fn refuse_if_failed(&self, statement: &Statement) -> Result<()> {
+        use Command::{Commit, Rollback, RollbackTo};
+        let ends_failure =
+            matches!(statement.kind, StatementKind::Command(Commit { .. } | Rollback { .. } | RollbackTo(_)));
+        if self.status() == TransactionStatus::Failed && !ends_failure {
+            bail!(
+                IN_FAILED_SQL_TRANSACTION,
+                "current transaction is aborted, commands ignored until end of transaction block"
+            );
+        }
+        Ok(())
+    }
+
+    fn running_copy(&mut self) -> Result<(&mut Copy, &mut Open)> {
+        self.copy.as_mut().zip(self.open.as_mut()).ok_or_else(|| Error::internal("no COPY is running"))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.roll_back();
+        self.database.advisory_locks.end_session(self.backend.pid);
+        self.database.backends.remove(self.backend.pid);
+    }
+}
+
+#[async_trait(?Send)]
+impl freshet_protocol::Session for Session {
+    type Statement = Statement;
+    type Prepared = Prepared;
+
+    fn key(&self) -> (i32, i32) {
+        (self.backend.pid, self.backend.secret)
+    }
+
+    fn interrupt(&self) -> Arc<Interrupt> {
+        self.backend.interrupt.clone()
+    }
+
+    fn notices(&self) -> Notices {
+        self.backend.notices.clone()
+    }
+
+    fn context(&self) -> Context {
+        let now = self.backend.activity.lock().transaction_start;
+        self.host().map(|host| host.context(now)).unwrap_or_default()
+    }
+
+    fn changed_parameters(&mut self) -> Vec<(String, String)> {
+        let settings = self.settings(Settings::clone);
+        let changes = settings.changes_since(self.reported.as_ref());
+        self.reported = Some(settings);
+        changes
+    }
+
+    fn application_name(&self) -> String {
+        self.settings(|settings| settings.application_name().to_owned())
+    }
+
+    fn push_format(&self) -> PushFormat {
+        self.settings(Settings::push_format)
+    }
+
+    fn status(&self) -> TransactionStatus {
+        self.open.as_ref().map_or(TransactionStatus::Idle, Open::status)
+    }
+
+    fn transaction_number(&self) -> u64 {
+        self.transaction_number
+    }
+
+    fn parse(&mut self, sql: &str) -> Result<Vec<Statement>> {
+        sql::parse(sql)
+    }
+
+    fn prepare(&mut self, statement: Statement, types: &[Option<Type>]) -> Result<(Prepared, Description)> {
+        self.refuse_if_failed(&statement)?;
+        let prepared = Prepared::new(statement, types);
+        let description = self.describe(&prepared)?;
+        Ok((prepared, description))
+    }
+
+    async fn execute(&mut self, prepared: &Rc<Prepared>, values: Vec<Value>, is_alone: bool) -> Result<Response> {
+        self.refuse_if_failed(&prepared.statement)?;
+        self.backend.activity.lock().query = Some(prepared.shown.clone());
+        let response = match &prepared.statement.kind {
+            StatementKind::Data(_) => self.execute_data(prepared, &values).await,
+            StatementKind::Command(command) => self.execute_command(command, prepared, &values, is_alone).await,
+        };
+        self.backend.notices.retain(|severity| self.settings(|settings| settings.wants(severity)));
+        response
+    }
+
+    async fn copy_rows(&mut self, rows: RecordBatch, lines: Vec<u64>) -> Result<()> {
+        let (copy, open) = self.running_copy()?;
+        copy.write(&mut open.work, &rows, &lines).await
+    }
+
+    async fn copy_done(&mut self) -> Result<u64> {
+        let copy = self.copy.take().ok_or_else(|| Error::internal("no COPY is running"))?;
+        Ok(copy.finish(&self.backend.notices))
+    }
+
+    fn fail(&mut self, _: &Error) {
+        self.copy = None;
+        self.abort();
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        if self.status() == TransactionStatus::Idle { self.commit().await } else { Ok(()) }
+    }
+
+    fn set_busy(&mut self, is_busy: bool) {
+        let (now, status) = (time::now(), self.status());
+        let mut activity = self.backend.activity.lock();
+        activity.state = match status {
+            _ if is_busy => "active",
+            TransactionStatus::Idle => "idle",
+            TransactionStatus::InTransaction => "idle in transaction",
+            TransactionStatus::Failed => "idle in transaction (aborted)",
+        };
+        activity.state_change = now;
+        activity.query_start = if is_busy { Some(now) } else { activity.query_start };
+        drop(activity);
+        self.timeout = None;
+        let limit = match status {
+            _ if is_busy => self.settings(Settings::statement_timeout),
+            TransactionStatus::Idle => None,
+            _ => self.settings(Settings::idle_in_transaction_session_timeout),
+        };
+        self.timeout = limit.map(|limit| {
+            let interrupt = self.backend.interrupt.clone();
+            self.database.alarms.set(self.backend.pid, limit, move || match is_busy {
+                true => interrupt.cancel(error!(QUERY_CANCELED, "canceling statement due to statement timeout")),
+                false => interrupt.terminate(error!(
+                    IDLE_IN_TRANSACTION_TIMEOUT,
+                    "terminating connection due to idle-in-transaction timeout"
+                )),
+            })
+        });
+    }
+}

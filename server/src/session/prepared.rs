@@ -1,0 +1,223 @@
+//! Prepared statements: bound and optimised once, and again only when the catalog or the settings have changed.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use freshet_planner::bound::{Action, Bound};
+use freshet_planner::command::{Command, CopySource, ExplainTarget};
+use freshet_planner::plan::{Expr, Query};
+use freshet_planner::sql::{self, Data, Statement, StatementKind};
+use freshet_planner::{bind, optimize};
+use freshet_protocol::{Description, ResultShape};
+use freshet_types::{DateStyle, Error, Field, Oid, Result, Type, bail, error};
+
+use super::Session;
+use crate::catalog::Catalog;
+use crate::host::{Binding, SessionHost};
+use crate::push::PushOptions;
+use crate::subscription;
+
+/// How much of a statement `pg_stat_activity` shows.
+const SHOWN_BYTES: usize = 1024;
+
+pub struct Prepared {
+    pub(super) statement: Statement,
+    /// Its text in `pg_stat_activity`, which never holds a password.
+    pub(super) shown: Arc<str>,
+    types: Vec<Option<Type>>,
+    planned: RefCell<Option<Rc<Planned>>>,
+}
+
+pub(super) struct Planned {
+    /// Optimised, unless [`is_generic`](Self::is_generic) is false.
+    pub bound: Bound,
+    /// Whether the plan serves for any parameters. If not, it is optimised anew for each.
+    pub is_generic: bool,
+    /// The relations that it scans.
+    pub reads: Vec<Oid>,
+    pub fields: Option<Arc<[Field]>>,
+    catalog: Arc<Catalog>,
+    setting: Setting,
+}
+
+/// What binding depends on, besides the catalog.
+#[derive(PartialEq)]
+struct Setting {
+    role: Oid,
+    search_path: Arc<[String]>,
+    zone: String,
+    date_style: DateStyle,
+}
+
+/// The query that gives a statement its rows.
+pub(super) fn query_of(action: &mut Action) -> &mut Query {
+    match action {
+        Action::Pull(query) => query,
+        Action::Lock(lock) => &mut lock.query,
+        Action::Push(push) => &mut push.query,
+        Action::Insert(insert) => &mut insert.source,
+        Action::Update(update) => &mut update.source,
+        Action::Delete(delete) => &mut delete.source,
+    }
+}
+
+impl Planned {
+    /// The plan for these parameters, if the generic one will not do.
+    pub fn specialize(&self, values: &[freshet_types::Value]) -> Result<Self> {
+        let mut bound = self.bound.clone();
+        query_of(&mut bound.action).bind_parameters(values);
+        let reads = optimise(&mut bound.action)?;
+        let Setting { role, search_path, zone, date_style } = &self.setting;
+        let setting =
+            Setting { role: *role, search_path: search_path.clone(), zone: zone.clone(), date_style: *date_style };
+        Ok(Self { bound, is_generic: true, reads, fields: self.fields.clone(), catalog: self.catalog.clone(), setting })
+    }
+}
+
+/// Optimises a statement's query, and gives the relations that it scans.
+fn optimise(action: &mut Action) -> Result<Vec<Oid>> {
+    let optimise = if matches!(action, Action::Push(_)) { optimize::continuous } else { optimize::pull };
+    let query = query_of(action);
+    let taken = Query {
+        rel: query.rel.take(),
+        columns: query.columns.clone(),
+        fields: std::mem::take(&mut query.fields),
+        ids: query.ids.clone(),
+    };
+    *query = optimise(taken)?;
+    let mut reads: Vec<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
+    reads.sort_unstable();
+    reads.dedup();
+    Ok(reads)
+}
+
+fn fields_of(action: &Action) -> Result<Option<Arc<[Field]>>> {
+    let returned =
+        |returning: &Option<freshet_planner::bound::Returning>| returning.as_ref().map(|found| found.fields[..].into());
+    Ok(match action {
+        Action::Pull(query) => Some(query.fields[..].into()),
+        Action::Lock(lock) => Some(lock.query.fields[..lock.visible].into()),
+        Action::Push(push) => Some(PushOptions::parse(&push.emit.options)?.fields(push)?),
+        Action::Insert(insert) => returned(&insert.returning),
+        Action::Update(update) => returned(&update.returning),
+        Action::Delete(delete) => returned(&delete.returning),
+    })
+}
+
+impl Prepared {
+    pub(super) fn new(statement: Statement, types: &[Option<Type>]) -> Self {
+        let is_secret = |text: &str| {
+            ["password", "connection"].iter().filter_map(|word| text.to_ascii_lowercase().find(word)).min()
+        };
+        let text = &statement.text;
+        let shown = match matches!(statement.kind, StatementKind::Command(Command::Ddl(_)))
+            .then(|| is_secret(text))
+            .flatten()
+        {
+            Some(at) => format!("{}...", &text[..text.floor_char_boundary(at.min(SHOWN_BYTES))]).into(),
+            None => text[..text.floor_char_boundary(SHOWN_BYTES)].into(),
+        };
+        Self { statement, shown, types: types.to_vec(), planned: RefCell::default() }
+    }
+
+    pub(super) fn of_data(data: &Data, types: &[Option<Type>]) -> Self {
+        Self::new(Statement { text: data.text().to_owned(), kind: StatementKind::Data(data.clone()) }, types)
+    }
+
+    /// The query or write that the statement is, or holds.
+    fn data(&self) -> Result<Option<Data>> {
+        Ok(match &self.statement.kind {
+            StatementKind::Data(data) => Some(data.clone()),
+            StatementKind::Command(
+                Command::Declare { query: data, .. } | Command::Explain { target: ExplainTarget::Data(data), .. },
+            ) => Some(Data::clone(data)),
+            StatementKind::Command(Command::Copy(copy)) => match &copy.source {
+                CopySource::Query(data) => Some(data.clone()),
+                CopySource::Relation { .. } => None,
+            },
+            // The offset may be a parameter.
+            StatementKind::Command(Command::Ack { offset, .. }) => {
+                Some(parse_data(&format!("SELECT CAST(({}\n) AS bigint)", offset.text()))?)
+            }
+            StatementKind::Command(_) => None,
+        })
+    }
+
+    pub(super) fn plan(&self, host: &Arc<SessionHost>) -> Result<Rc<Planned>> {
+        let (zone, date_style) = {
+            let settings = &host.backend.variables.lock().current.settings;
+            (settings.zone().name().to_owned(), settings.date_style())
+        };
+        let setting = Setting { role: host.scope.role, search_path: host.scope.search_path.clone(), zone, date_style };
+        let last = self.planned.borrow().clone();
+        if let Some(last) =
+            last.as_ref().filter(|last| Arc::ptr_eq(&last.catalog, &host.catalog) && last.setting == setting)
+        {
+            return Ok(last.clone());
+        }
+        let data = self.data()?.ok_or_else(|| Error::internal("the statement has no query"))?;
+        let start = host.backend.activity.lock().transaction_start;
+        let context = host.context(start.or(Some(freshet_types::time::now())));
+        let types = last
+            .as_ref()
+            .map_or_else(|| self.types.clone(), |last| last.bound.parameters.iter().copied().map(Some).collect());
+        let mut bound = bind::statement(&data, &Binding { host, context: &context }, &types)?;
+        let fields = fields_of(&bound.action)?;
+        let shape = |fields: &Option<Arc<[Field]>>| {
+            fields.iter().flat_map(|all| all.iter()).map(|field| field.ty).collect::<Vec<_>>()
+        };
+        if last.is_some_and(|last| shape(&last.fields) != shape(&fields)) {
+            bail!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+        }
+        // A dataflow needs its parameters as constants, and an index can serve `= ANY ($1)` only once the list is known.
+        let has_list = |rel: &freshet_planner::plan::Rel| {
+            rel.exprs().iter().any(|expr| expr.any(|part| matches!(part, Expr::CompareArray { .. })))
+        };
+        let is_push = matches!(bound.action, Action::Push(_));
+        let is_generic = bound.parameters.is_empty() || !(is_push || query_of(&mut bound.action).rel.any(has_list));
+        let reads = if is_generic { optimise(&mut bound.action)? } else { Vec::new() };
+        let planned = Rc::new(Planned { bound, is_generic, reads, fields, catalog: host.catalog.clone(), setting });
+        self.planned.replace(Some(planned.clone()));
+        Ok(planned)
+    }
+}
+
+pub(super) fn parse_data(text: &str) -> Result<Data> {
+    match sql::parse(text)?.pop().map(|statement| statement.kind) {
+        Some(StatementKind::Data(data)) => Ok(data),
+        _ => Err(Error::internal("a generated query is not one")),
+    }
+}
+
+impl Session {
+    pub(super) fn named(&self, name: &str) -> Result<Rc<Prepared>> {
+        self.named
+            .get(name)
+            .cloned()
+            .ok_or_else(|| error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist"))
+    }
+
+    pub(super) fn describe(&self, prepared: &Prepared) -> Result<Description> {
+        let host = self.host()?;
+        let planned = prepared.data()?.map(|_| prepared.plan(&host)).transpose()?;
+        let given = || prepared.types.iter().map(|ty| ty.unwrap_or(Type::TEXT)).collect();
+        let parameters = planned.as_ref().map_or_else(given, |planned| planned.bound.parameters.clone());
+        let fields = match &prepared.statement.kind {
+            StatementKind::Data(_) => planned.and_then(|planned| planned.fields.clone()),
+            StatementKind::Command(command) => match command {
+                Command::Fetch { name, is_move: false, .. } => {
+                    return Ok(Description { parameters, result: ResultShape::Cursor(name.clone()) });
+                }
+                Command::Show(name) => Some(self.shown(name.as_deref())?.0),
+                Command::Explain { .. } => Some(super::explain::fields()),
+                Command::Execute { name, .. } => self.named(name)?.plan(&host)?.fields.clone(),
+                Command::FetchSubscription { name, .. } | Command::Subscribe { name, .. } => {
+                    Some(subscription::fields(subscription::readable(&host, name)?.1))
+                }
+                _ => None,
+            },
+        };
+        Ok(Description { parameters, result: fields.map_or(ResultShape::NoRows, ResultShape::Rows) })
+    }
+}

@@ -1,0 +1,209 @@
+//! Applies a subscription's changes to its target, in one transaction with its new position.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use freshet_storage::{Op, Part, RowId, as_ids};
+use freshet_txn::{Key, Mode};
+use freshet_types::{Context, Delta, Error, Micros, Result, Type, bail, batch_of, error, key, time};
+
+use super::{definition, registers};
+use crate::backend::Backend;
+use crate::catalog::{Object, OnError, Privilege};
+use crate::database::Database;
+use crate::host::SessionHost;
+use crate::work::Work;
+use crate::write::{Defaults, Target};
+
+pub(super) struct Applier {
+    work: Work,
+    object: Arc<Object>,
+    target: Target,
+    defaults: Defaults,
+    /// The slot that each of the query's columns fills.
+    slots: Vec<usize>,
+    pub context: Context,
+    skips_errors: bool,
+    /// The position that the changes follow.
+    start: Option<i64>,
+    applied: u64,
+    skipped: (u64, Option<Error>),
+}
+
+impl Applier {
+    /// `columns` is how many the query has.
+    pub async fn begin(
+        database: &Arc<Database>,
+        backend: &Arc<Backend>,
+        object: &Arc<Object>,
+        columns: usize,
+        start: Option<i64>,
+    ) -> Result<Self> {
+        let subscription = definition(object)?;
+        let into = subscription.target.as_ref().ok_or_else(|| Error::internal("a subscription has no target"))?;
+        let mut work = Work::begin(database, backend);
+        work.is_consumer = true;
+        super::wait_for_room(&work, into.relation).await?;
+        work.lock(&[Key::object(into.relation)], Mode::Shared, "relation").await?;
+        work.transaction.hold(into.relation);
+        let (world, catalog) = database.now()?;
+        catalog.check_subscription(object.owner, object)?;
+        catalog.check_privilege(object.owner, into.relation, Privilege::Insert)?;
+        let (relation, name) = (catalog.relation(into.relation)?, catalog.name_of(into.relation));
+        let slots = into
+            .slots
+            .get(..columns)
+            .ok_or_else(|| error!(DATATYPE_MISMATCH, "the query has more columns than \"{name}\""))?
+            .to_vec();
+        let context = SessionHost::new(database, backend, world, catalog.clone(), work.transaction.id())
+            .context(Some(work.transaction.start()));
+        Ok(Self {
+            target: Target::new(&catalog, into.relation, &Defaults::stamped(relation, &slots), &context)?,
+            defaults: Defaults::new(relation, &slots, &context)?,
+            skips_errors: subscription.options.on_error == OnError::Skip,
+            object: object.clone(),
+            applied: 0,
+            skipped: (0, None),
+            work,
+            slots,
+            context,
+            start,
+        })
+    }
+
+    /// The types of the columns that the query fills.
+    pub fn types(&self) -> Result<Vec<freshet_types::ColumnType>> {
+        let relation = self.target.definition()?;
+        let types =
+            self.slots.iter().map(|&slot| relation.column_at(slot).map(|column| column.ty)).collect::<Option<_>>();
+        types.ok_or_else(|| error!(UNDEFINED_COLUMN, "a column of \"{}\" has been dropped", self.target.relation.name))
+    }
+
+    /// Counts a change that cannot be applied, if the subscription skips those and the change is to blame.
+    pub fn skip(&mut self, error: Error) -> Result<()> {
+        let is_own_fault = error.state.is_caused_by_data()
+            || ["23", "42809"].iter().any(|class| error.state.as_str().starts_with(class));
+        if !self.skips_errors || !is_own_fault {
+            return Err(error);
+        }
+        self.skipped = (self.skipped.0 + 1, Some(error));
+        Ok(())
+    }
+
+    /// `convert` gives some rows of `delta` the target's types.
+    pub async fn apply(&mut self, delta: &Delta, convert: impl Fn(RecordBatch) -> Result<RecordBatch>) -> Result<()> {
+        let mut first = 0;
+        while first < delta.len() {
+            let is_insertion = delta.weight(first) > 0;
+            let len = (first..delta.len()).take_while(|&row| (delta.weight(row) > 0) == is_insertion).count();
+            // A failed write leaves nothing behind, so a failing range is halved until the culprit stands alone.
+            let mut ranges = vec![(first, len)];
+            while let Some((first, len)) = ranges.pop() {
+                let outcome = match convert(delta.batch.slice(first, len)) {
+                    Ok(rows) if is_insertion => self.insert(&rows).await,
+                    Ok(rows) => self.delete(&rows).await,
+                    Err(error) => Err(error),
+                };
+                match outcome {
+                    Ok(()) => self.applied += len as u64,
+                    Err(_) if self.skips_errors && len > 1 => {
+                        ranges.extend([(first + len / 2, len - len / 2), (first, len / 2)])
+                    }
+                    Err(error) => self.skip(error)?,
+                }
+            }
+            first += len;
+        }
+        Ok(())
+    }
+
+    async fn insert(&mut self, rows: &RecordBatch) -> Result<()> {
+        let rows = self.defaults.complete(rows)?;
+        self.target.add(&mut self.work, &rows).await
+    }
+
+    /// Deletes, for each of `rows`, one stored row that is equal to it in the query's columns, if there is one.
+    async fn delete(&mut self, rows: &RecordBatch) -> Result<()> {
+        let relation = self.target.definition()?;
+        if relation.append_only {
+            bail!(WRONG_OBJECT_TYPE, "cannot delete from \"{}\", which is APPEND ONLY", self.target.relation.name);
+        }
+        let types: Vec<Type> = self.types()?.iter().map(|ty| ty.ty).collect();
+        let stored = relation.columns.iter().map(|column| Part::Slot(column.slot));
+        let parts: Vec<_> = self.slots.iter().copied().map(Part::Slot).chain([Part::Offset]).chain(stored).collect();
+        let keys = key::encode(&types, rows.columns(), None, rows.num_rows())?;
+        let mut wanted = HashMap::<&[u8], usize>::new();
+        keys.iter().for_each(|key| *wanted.entry(key).or_default() += 1);
+        let mut found = Vec::new();
+        for candidates in self.candidates(rows, parts)? {
+            let candidates = candidates?;
+            let (ids, width) = (as_ids(candidates.column(types.len())), types.len());
+            let keys = key::encode(&types, &candidates.columns()[..width], None, ids.len())?;
+            let mut take = |key: &[u8]| wanted.get_mut(key).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
+            let matches =
+                arrow::compute::filter_record_batch(&candidates, &keys.iter().map(|key| Some(take(key))).collect())?;
+            let ids: Vec<_> = as_ids(matches.column(width)).values().iter().map(|&id| id as RowId).collect();
+            if !self
+                .target
+                .claim(&mut self.work, &ids, &batch_of(matches.columns()[width + 1..].to_vec(), ids.len())?)
+                .await?
+            {
+                bail!(
+                    SERIALIZATION_FAILURE,
+                    "a row of \"{}\" was changed while it was being deleted",
+                    self.target.relation.name
+                );
+            }
+            found.extend(ids);
+            if found.len() == rows.num_rows() {
+                break;
+            }
+        }
+        self.target.delete(&mut self.work, &found)
+    }
+
+    /// At least the stored rows that equal one of `rows`: through an index on the query's columns, or else all.
+    fn candidates(&self, rows: &RecordBatch, parts: Vec<Part>) -> Result<freshet_txn::Rows> {
+        let view = self.work.latest(self.target.id)?;
+        let column =
+            |slot: &usize| self.slots.iter().position(|filled| filled == slot).map(|at| rows.column(at).clone());
+        for index in &view.layout().indexes {
+            if let Some(columns) = index.spec.slots.iter().map(column).collect::<Option<Vec<_>>>() {
+                let keys = index.keys(&columns, rows.num_rows())?;
+                return view.lookup(index.id(), (0..rows.num_rows()).map(|row| keys.get(row)), parts);
+            }
+        }
+        Ok(view.scan(parts))
+    }
+
+    /// Commits with these counters. `committed_at` is when the source committed the last of the changes.
+    pub async fn commit(mut self, counters: [Option<i64>; 3], committed_at: Option<Micros>) -> Result<()> {
+        let (id, database) = (self.object.id, self.work.database.clone());
+        self.work.lock(&[Key::object(id)], Mode::Shared, "subscription").await?;
+        let (world, catalog) = database.now()?;
+        if catalog.get(id) != Some(&self.object) || world.registers.get(&id).copied() != self.start {
+            bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "subscription \"{}\" has been changed", self.object.name);
+        }
+        for (register, value) in
+            registers(id).into_iter().zip(counters).filter(|(id, value)| world.registers.get(id).copied() != *value)
+        {
+            self.work.transaction.push(register, Op::Register(value));
+        }
+        self.work.transaction.commit()?;
+        self.work.backend.notices.take();
+        let now = time::now();
+        database.subscriptions.update(id, |state| {
+            state.error = None;
+            state.processed += self.applied;
+            state.failed += self.skipped.0;
+            state.last_error = self.skipped.1.map(|error| error.message.clone()).or(state.last_error.take());
+            if let (Some(then), 1..) = (committed_at, self.applied) {
+                (state.last_latency, state.last_update) = ((now - then).max(0), Some(now));
+                state.total_latency =
+                    state.total_latency.saturating_add(state.last_latency.saturating_mul(self.applied as i64));
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Subscriptions that clients read: FETCH and ACK.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshet_protocol::{Flow, Rows};
+use freshet_storage::Op;
+use freshet_txn::{Interest, Key, Mode};
+use freshet_types::{Offset, Result, bail, error};
+use tokio::time::Instant;
+
+use super::{definition, fields};
+use crate::catalog::{ContinuousQuery, Object, Source, Subscription};
+use crate::continuous::{Replay, resume_offset};
+use crate::host::SessionHost;
+use crate::snapshot::{check_health, lineage};
+use crate::spool::Spool;
+use crate::work::Work;
+
+pub struct Fetch {
+    /// `None` is ALL.
+    pub count: Option<u64>,
+    pub timeout: Duration,
+    pub whole_commits: bool,
+    /// Whether the transaction goes on after it, so that others must wait their turn.
+    pub takes_lock: bool,
+}
+
+/// The subscription of this name, if the session may read it.
+pub fn readable<'a>(
+    host: &'a SessionHost,
+    name: &str,
+) -> Result<(&'a Arc<Object>, &'a ContinuousQuery, &'a Subscription)> {
+    let object = host.catalog.subscription(host.scope.database, name)?;
+    host.catalog.check_subscription(host.scope.role, object)?;
+    match definition(object)? {
+        subscription @ Subscription { source: Source::Local { plan, .. }, target: None, .. } => {
+            Ok((object, plan, subscription))
+        }
+        _ => {
+            bail!(WRONG_OBJECT_TYPE, "subscription \"{name}\" is run by the server, and cannot be read or acknowledged")
+        }
+    }
+}
+
+fn position(work: &Work, object: &Object) -> Result<Offset> {
+    let position = work.transaction.register(object.id).and_then(|position| position.try_into().ok());
+    position.ok_or_else(|| error!(UNDEFINED_OBJECT, "subscription \"{}\" has been dropped", object.name))
+}
+
+/// Where reading starts.
+pub fn start(work: &Work, object: &Object) -> Result<Offset> {
+    if !definition(object)?.is_enabled {
+        bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "subscription \"{}\" is disabled", object.name);
+    }
+    let (position, database) = (position(work, object)?, &work.database);
+    let known = database.subscriptions.state(object.id).filtered;
+    Ok(if known.contains(&position) { known.end } else { position })
+}
+
+pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch) -> Result<Rows> {
+    let (object, plan, subscription) = readable(host, name)?;
+    if fetch.takes_lock {
+        work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
+        work.is_consumer = true;
+    }
+    let (replay, fields, sequencer) =
+        (Replay::new(&plan.query, &plan.context()?)?, fields(plan), &host.database.sequencer);
+    let mut spool = Spool::new(&sequencer.storage, fields.iter().map(|field| field.ty.ty).collect());
+    let (wanted, whole_commits) =
+        (fetch.count.unwrap_or(u64::MAX), fetch.whole_commits || subscription.options.whole_commits);
+    let watch = sequencer.watch(vec![Interest::Object(replay.stream), Interest::Documents]);
+    let (mut next, deadline) = (start(work, object)?, Instant::now().checked_add(fetch.timeout));
+    loop {
+        let (world, catalog) = host.database.now()?;
+        host.backend.wait(("IPC", "DerivedStream"), world.catch_up(lineage(&world, replay.stream))).await?;
+        check_health(&world, &catalog, replay.stream)?;
+        if let Some(version) = world.version(replay.stream) {
+            next = resume_offset(version, catalog.name_of(replay.stream), next)?;
+            let mut end = Offset::MAX;
+            while spool.rows() < wanted || next < end && end != Offset::MAX {
+                host.backend.interrupt.check()?;
+                let mut piece = match replay.read(version, next..end) {
+                    Ok(Some(piece)) => piece,
+                    // The changes before one that fails are given first, so that they can be acknowledged.
+                    Err(error) if spool.rows() == 0 || whole_commits => return Err(error),
+                    _ => break,
+                };
+                let room = wanted.saturating_sub(spool.rows());
+                if end == Offset::MAX && piece.delta.len() as u64 >= room {
+                    piece = piece.first(room as usize);
+                    let last = piece.offsets.value(room as usize - 1) as Offset;
+                    end = if whole_commits { version.commit_end(last)? } else { last };
+                }
+                next = piece.end;
+                spool.push(piece.with_offsets()?)?;
+            }
+        }
+        if spool.rows() > 0 || wanted == 0 || deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Ok(Rows { fields, source: Box::new(spool), flow: Flow::Pull, tag: "FETCH" });
+        }
+        let changed = tokio::time::timeout_at(
+            deadline.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600)),
+            watch.changed(),
+        );
+        host.backend.wait(("Activity", "StreamChanges"), changed).await?.ok();
+        position(work, object)?;
+        let catalog = host.database.now()?.1;
+        catalog.get(object.id).map_or(Ok(()), |object| catalog.check_subscription(host.scope.role, object))?;
+    }
+}
+
+pub async fn acknowledge(work: &mut Work, host: &SessionHost, name: &str, offset: i64) -> Result<()> {
+    let (object, plan, _) = readable(host, name)?;
+    work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
+    work.is_consumer = true;
+    let world = host.database.sequencer.world();
+    host.backend.wait(("IPC", "DerivedStream"), world.catch_up(plan.inputs.iter().copied())).await?;
+    let end = plan.inputs.first().and_then(|stream| world.version(*stream)).map_or(0, |version| version.next_offset());
+    if !(0..end as i64).contains(&offset) {
+        let error = error!(INVALID_PARAMETER_VALUE, "cannot acknowledge offset {offset} of subscription \"{name}\"");
+        return Err(error.with_detail(format!("The stream's next offset is {end}.")));
+    }
+    if offset as Offset >= position(work, object)? {
+        work.transaction.push(object.id, Op::Register(Some(offset + 1)));
+    }
+    Ok(())
+}

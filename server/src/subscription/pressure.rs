@@ -1,0 +1,94 @@
+//! Backpressure: a transaction waits, before its first write to a stream, while that stream's consumers are too far
+//! behind. It waits holding nothing of the stream's, and those who move subscriptions on never wait.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshet_txn::{Interest, Key, World};
+use freshet_types::{Oid, Result};
+use parking_lot::Mutex;
+
+use super::position;
+use crate::catalog::{Catalog, Object, Source};
+use crate::database::Database;
+use crate::snapshot::lineage;
+use crate::work::Work;
+
+/// How often a writer looks at the queue of derived streams, which shrinks with no commit to announce it.
+const QUEUE_POLL: Duration = Duration::from_millis(2);
+
+/// How often it looks at a subscription that has not moved, but may have failed and so stopped holding it.
+const SUBSCRIPTION_POLL: Duration = Duration::from_millis(100);
+
+type ByStream = HashMap<Oid, Arc<[Arc<Object>]>>;
+
+/// For each stream, the subscriptions that can hold its writers back, as of the last catalog asked about.
+#[derive(Default)]
+pub(super) struct Gates(Mutex<(Arc<Catalog>, ByStream)>);
+
+impl Gates {
+    fn of(&self, world: &World, catalog: &Arc<Catalog>, relation: Oid) -> Option<Arc<[Arc<Object>]>> {
+        let mut last = self.0.lock();
+        if !Arc::ptr_eq(&last.0, catalog) {
+            let mut gates = HashMap::<_, Vec<_>>::new();
+            for (object, subscription) in catalog.objects().filter_map(|object| Some((object, object.subscription()?)))
+            {
+                if let Source::Local { stream, .. } = subscription.source
+                    && (subscription.options.max_lag.is_some()
+                        || subscription.is_enabled && subscription.target.is_some())
+                {
+                    lineage(world, stream)
+                        .into_iter()
+                        .for_each(|source| gates.entry(source).or_default().push(object.clone()));
+                }
+            }
+            *last = (catalog.clone(), gates.into_iter().map(|(stream, all)| (stream, all.into())).collect());
+        }
+        last.1.get(&relation).cloned()
+    }
+}
+
+fn is_too_far_behind(database: &Database, world: &World, object: &Object) -> bool {
+    let Some(subscription) = object.subscription() else { return false };
+    let Source::Local { stream, .. } = subscription.source else { return false };
+    let (Some(version), Some(position)) = (database.recent_version(world, stream), position(world, object.id)) else {
+        return false;
+    };
+    let limit = subscription.options.max_lag.unwrap_or(database.config.max_queue_depth);
+    let is_over = |position| version.next_offset().saturating_sub(position) >= limit;
+    // One that has stopped holds writers only if it asked to, and one that retention has overtaken never can catch up.
+    is_over(position)
+        && (subscription.options.max_lag.is_some() || database.subscriptions.state(object.id).error.is_none())
+        && database.subscriptions.first_pending(object, &version, position).is_ok_and(is_over)
+}
+
+pub async fn wait_for_room(work: &Work, relation: Oid) -> Result<()> {
+    let database = &work.database;
+    while database.derived.backlog() >= database.config.max_queue_depth {
+        work.backend.wait(("Backpressure", "DerivedStreams"), tokio::time::sleep(QUEUE_POLL)).await?;
+    }
+    let mut watching = None;
+    if work.is_consumer {
+        return Ok(());
+    }
+    loop {
+        let (world, catalog) = database.now()?;
+        let gates = database.subscriptions.gates.of(&world, &catalog, relation).unwrap_or_default();
+        let Some(slow) = gates.iter().find(|object| is_too_far_behind(database, &world, object)) else { return Ok(()) };
+        match &watching {
+            Some((id, watch)) if *id == slow.id => {
+                let (_edge, moved) =
+                    (work.transaction.depend_on(Key::object(slow.id))?, freshet_txn::Watch::changed(watch));
+                work.backend
+                    .wait(("Backpressure", "SubscriptionLag"), tokio::time::timeout(SUBSCRIPTION_POLL, moved))
+                    .await?
+                    .ok();
+            }
+            _ => {
+                watching =
+                    Some((slow.id, database.sequencer.watch(vec![Interest::Object(slow.id), Interest::Documents])))
+            }
+        }
+    }
+}

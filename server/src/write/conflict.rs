@@ -1,0 +1,143 @@
+//! ON CONFLICT: turns the rows that a statement proposes into the rows that it stores.
+
+use arrow::array::{Array, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, filter_record_batch, interleave, take_arrays};
+use freshet_planner::bound::OnConflict;
+use freshet_planner::eval::Evaluator;
+use freshet_storage::RowId;
+use freshet_txn::View;
+use freshet_types::{Error, Oid, Result, batch_of, error};
+use hashbrown::HashSet;
+
+use super::target::concurrent_update;
+use super::{Inputs, Target};
+use crate::work::Work;
+
+pub(super) struct Conflicts {
+    /// The unique indexes whose conflicts it handles.
+    indexes: Vec<Oid>,
+    update: Option<Update>,
+    /// The rows from this id on are the statement's own.
+    first_new_row: RowId,
+}
+
+struct Update {
+    values: Vec<Evaluator>,
+    condition: Option<Evaluator>,
+}
+
+fn affected_twice() -> Error {
+    error!(CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time").with_hint(
+        "Ensure that no rows proposed for insertion within the same command have duplicate constrained values.",
+    )
+}
+
+impl Conflicts {
+    pub fn new(work: &Work, target: &Target, clause: &OnConflict, inputs: Inputs) -> Result<Self> {
+        let update = clause.update.as_ref().map(|update| {
+            let compile = |expr| Evaluator::new(expr, &update.row, inputs.parameters, inputs.context);
+            let values = update.values.iter().map(compile).collect::<Result<_>>()?;
+            update.condition.as_ref().map(compile).transpose().map(|condition| Update { values, condition })
+        });
+        Ok(Self {
+            indexes: clause.indexes.clone(),
+            update: update.transpose()?,
+            first_new_row: work.latest(target.id)?.next_own_id(),
+        })
+    }
+
+    /// DO NOTHING, on any unique index.
+    pub fn ignore_all(target: &Target) -> Self {
+        Self { indexes: target.uniques.iter().map(|unique| unique.index).collect(), update: None, first_new_row: 0 }
+    }
+
+    /// The rows to add. Those that they replace have been deleted.
+    pub async fn resolve(&mut self, work: &mut Work, target: &mut Target, rows: RecordBatch) -> Result<RecordBatch> {
+        target.check(&rows)?;
+        let mut keys = target.keys(&rows)?;
+        target.lock(work, &keys, rows.num_rows(), None).await?;
+        keys.retain(|keys| self.indexes.contains(&keys.index));
+        let view = work.latest(target.id)?;
+        let snapshot = work.snapshot.as_ref().map(|world| work.transaction.view(world, target.id)).transpose()?;
+        let (mut seen, mut holders) = (HashSet::new(), Vec::new());
+        let (mut is_new, mut conflicts) = (Vec::with_capacity(rows.num_rows()), Vec::new());
+        for row in 0..rows.num_rows() {
+            let own_keys = || keys.iter().filter_map(|keys| Some((keys.index, keys.get(row)?)));
+            holders.clear();
+            for (index, key) in own_keys() {
+                if holders.is_empty() {
+                    view.holders(index, key, &mut holders)?;
+                }
+            }
+            let (stored, is_repeat) = (holders.first().copied(), own_keys().any(|key| seen.contains(&key)));
+            if let (Some(id), Some(snapshot)) = (stored, &snapshot)
+                && !snapshot.contains(id)?
+            {
+                return Err(concurrent_update());
+            }
+            if self.update.is_some()
+                && (is_repeat || stored.is_some_and(|id| View::is_own(id) && id >= self.first_new_row))
+            {
+                return Err(affected_twice());
+            }
+            is_new.push(stored.is_none() && !is_repeat);
+            seen.extend(own_keys().filter(|_| stored.is_none() && !is_repeat));
+            conflicts.extend(stored.map(|id| (row, id)));
+        }
+        match &self.update {
+            Some(update) if !conflicts.is_empty() => update.apply(work, target, &view, &rows, &is_new, conflicts).await,
+            _ => Ok(filter_record_batch(&rows, &BooleanArray::from(is_new))?),
+        }
+    }
+}
+
+impl Update {
+    /// `conflicts` pairs proposed rows with the stored rows in their way, whose keys are locked.
+    async fn apply(
+        &self,
+        work: &mut Work,
+        target: &Target,
+        view: &View,
+        rows: &RecordBatch,
+        is_new: &[bool],
+        mut conflicts: Vec<(usize, RowId)>,
+    ) -> Result<RecordBatch> {
+        let stored =
+            conflicts.iter().map(|&(_, id)| target.columns_of(&view.fetch(id)?)).collect::<Result<Vec<_>>>()?;
+        let stored = concat_batches(&stored[0].schema(), &stored)?;
+        let ids: Vec<_> = conflicts.iter().map(|conflict| conflict.1).collect();
+        // Retention takes no locks, and may have taken a row.
+        if stored.num_rows() != ids.len() || !target.claim(work, &ids, &stored).await? {
+            return Err(concurrent_update());
+        }
+        let proposed = UInt32Array::from_iter_values(conflicts.iter().map(|conflict| conflict.0 as u32));
+        let mut pairs =
+            batch_of([stored.columns(), &take_arrays(rows.columns(), &proposed, None)?].concat(), ids.len())?;
+        if let Some(condition) = &self.condition {
+            let holds = condition.test(&pairs)?;
+            conflicts =
+                conflicts.into_iter().zip(holds.values()).filter(|(_, holds)| *holds).map(|found| found.0).collect();
+            pairs = filter_record_batch(&pairs, &holds)?;
+        }
+        let ids: Vec<_> = conflicts.iter().map(|conflict| conflict.1).collect();
+        if ids.iter().collect::<HashSet<_>>().len() < ids.len() {
+            return Err(affected_twice());
+        }
+        target.delete(work, &ids)?;
+        let mut updated = conflicts.iter().enumerate().peekable();
+        let place = |row: usize| {
+            updated
+                .next_if(|(_, conflict)| conflict.0 == row)
+                .map(|(at, _)| (1, at))
+                .or(is_new[row].then_some((0, row)))
+        };
+        let places: Vec<_> = (0..rows.num_rows()).filter_map(place).collect();
+        let merge = |(proposed, value): (&dyn Array, &Evaluator)| {
+            Ok(interleave(&[proposed, &value.evaluate(&pairs)?], &places)?)
+        };
+        batch_of(
+            rows.columns().iter().map(AsRef::as_ref).zip(&self.values).map(merge).collect::<Result<_>>()?,
+            places.len(),
+        )
+    }
+}

@@ -1,0 +1,29 @@
+//! INSERT.
+
+use freshet_planner::bound::Insert;
+use freshet_planner::pull::Output;
+use freshet_types::Result;
+
+use super::conflict::Conflicts;
+use super::{Inputs, Outcome, Target};
+use crate::work::Work;
+
+pub async fn insert(
+    work: &mut Work,
+    mut target: Target,
+    insert: &Insert,
+    mut source: Output,
+    inputs: Inputs<'_>,
+) -> Result<Outcome> {
+    let mut outcome = Outcome::new(work, insert.returning.as_ref(), inputs)?;
+    let mut conflicts =
+        insert.on_conflict.as_ref().map(|clause| Conflicts::new(work, &target, clause, inputs)).transpose()?;
+    while let Some(mut rows) = source.next().await? {
+        if let Some(conflicts) = &mut conflicts {
+            rows = conflicts.resolve(work, &mut target, rows).await?;
+        }
+        target.add(work, &rows).await?;
+        outcome.add(&rows)?;
+    }
+    Ok(outcome)
+}

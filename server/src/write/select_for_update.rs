@@ -1,0 +1,85 @@
+//! SELECT ... FOR UPDATE and FOR SHARE.
+
+use arrow::array::{Array, BooleanArray};
+use arrow::compute::filter_record_batch;
+use freshet_planner::bound::{Lock, LockWait};
+use freshet_planner::eval;
+use freshet_planner::plan::Expr;
+use freshet_planner::pull::Output;
+use freshet_storage::{RowId, as_ids};
+use freshet_txn::Mode;
+use freshet_types::{Result, bail, batch_of};
+
+use super::target::concurrent_update;
+use super::{Inputs, Target};
+use crate::spool::Spool;
+use crate::work::Work;
+
+/// The rows that were locked. `None` asks for another run, as in [`modify`](super::modify).
+pub async fn select_for_update(
+    work: &mut Work,
+    targets: &[Target],
+    lock: &Lock,
+    mut source: Output,
+    inputs: Inputs<'_>,
+) -> Result<Option<Spool>> {
+    let count = |expr: &Option<Expr>| {
+        expr.as_ref()
+            .map_or(Ok(None), |expr| eval::constant(expr, inputs.parameters, inputs.context).map(|v| v.as_int()))
+    };
+    let (mut to_give, mut to_skip) = (count(&lock.limit)?.unwrap_or(i64::MAX), count(&lock.offset)?.unwrap_or(0));
+    match (to_give, to_skip) {
+        (..0, _) => bail!(INVALID_ROW_COUNT_IN_LIMIT, "LIMIT must not be negative"),
+        (_, ..0) => bail!(INVALID_ROW_COUNT_IN_OFFSET, "OFFSET must not be negative"),
+        _ => {}
+    }
+    let mode = if lock.is_shared { Mode::Shared } else { Mode::Exclusive };
+    let mut spool = Spool::new(
+        &work.database.sequencer.storage,
+        lock.query.columns[..lock.visible].iter().map(|column| column.ty).collect(),
+    );
+    while to_give > 0
+        && let Some(found) = source.next().await?
+    {
+        let (mut first, mut sides) = (lock.visible, Vec::new());
+        for target in targets {
+            let rows = batch_of(found.columns()[first + 1..][..target.width()].to_vec(), found.num_rows())?;
+            sides.push((target, as_ids(found.column(first)), target.keys(&rows)?));
+            first += 1 + target.width();
+        }
+        let (mut is_given, mut locks) = (vec![false; found.num_rows()], Vec::new());
+        for (row, is_given) in is_given.iter_mut().enumerate() {
+            if to_give == 0 {
+                break;
+            }
+            let present = || {
+                sides
+                    .iter()
+                    .filter(|side| side.1.is_valid(row))
+                    .map(|(target, ids, keys)| (target, ids.value(row) as RowId, keys))
+            };
+            locks.clear();
+            present().for_each(|(target, id, keys)| target.locks(keys, row, Some(id), &mut locks));
+            match lock.wait {
+                LockWait::Wait => work.lock(&locks, mode, "tuple").await?,
+                _ if work.transaction.try_lock(&locks, mode) == locks.len() => {}
+                LockWait::SkipLocked => continue,
+                LockWait::NoWait => bail!(
+                    LOCK_NOT_AVAILABLE,
+                    "could not obtain lock on row in relation \"{}\"",
+                    targets[0].relation.name
+                ),
+            }
+            for (target, id, _) in present() {
+                if !work.latest(target.id)?.contains(id)? {
+                    return if work.snapshot.is_some() { Err(concurrent_update()) } else { Ok(None) };
+                }
+            }
+            *is_given = to_skip == 0;
+            *(if *is_given { &mut to_give } else { &mut to_skip }) -= 1;
+        }
+        let visible = batch_of(found.columns()[..lock.visible].to_vec(), found.num_rows())?;
+        spool.push(filter_record_batch(&visible, &BooleanArray::from(is_given))?)?;
+    }
+    Ok(Some(spool))
+}

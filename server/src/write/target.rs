@@ -1,0 +1,315 @@
+//! A table or base stream as a statement writes to it. Every row that is stored comes through [`Target::add`].
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
+use arrow::datatypes::TimestampMicrosecondType;
+use freshet_planner::eval::Evaluator;
+use freshet_planner::plan::{self, ColumnId};
+use freshet_storage::{NewestTime, RowId};
+use freshet_txn::{Durability, Key, Mode, View};
+use freshet_types::key::{self, Packed};
+use freshet_types::text::{describe_row, quote_ident};
+use freshet_types::{Context, Error, Micros, Oid, Result, Severity, Type, error};
+use hashbrown::HashSet;
+
+use crate::catalog::{self, Catalog, Object, Relation};
+use crate::work::Work;
+
+/// A `timestamp` has no zone, and local time is at most this far ahead of UTC.
+const FARTHEST_ZONE: Micros = 14 * 3600 * 1_000_000;
+
+/// A column's precision may round `now()` by up to this much.
+const ROUNDING: Micros = 1_000_000;
+
+pub(super) struct Unique {
+    pub index: Oid,
+    /// Positions among the columns.
+    columns: Vec<usize>,
+}
+
+/// One unique index's keys for a batch of rows.
+pub(super) struct Keys {
+    pub index: Oid,
+    packed: Packed,
+    /// The key's columns that have NULLs.
+    nullable: Vec<ArrayRef>,
+}
+
+impl Keys {
+    /// `None` if the key has a NULL, and so equals no other.
+    pub fn get(&self, row: usize) -> Option<&[u8]> {
+        self.nullable.iter().all(|column| column.is_valid(row)).then(|| self.packed.get(row))
+    }
+}
+
+/// Batches given to it have the relation's columns, in order.
+pub struct Target {
+    pub id: Oid,
+    pub relation: Arc<Object>,
+    catalog: Arc<Catalog>,
+    context: Context,
+    types: Vec<Type>,
+    checks: Vec<Evaluator>,
+    pub(super) uniques: Vec<Unique>,
+    /// The slots to which the statement gives `now()`.
+    stamped: Vec<usize>,
+    durability: Durability,
+    has_warned: bool,
+    /// The row of the last batch that broke a constraint.
+    pub culprit: Option<usize>,
+}
+
+/// 23505, for a key whose values are in `row` of `columns`.
+pub fn duplicate_key(
+    catalog: &Catalog,
+    index: Oid,
+    columns: &[ArrayRef],
+    row: usize,
+    context: &Context,
+    message: String,
+) -> Error {
+    let mut error = error!(UNIQUE_VIOLATION, "{message}");
+    error.constraint = Some(catalog.name_of(index).to_owned());
+    let Some(index) = catalog.get(index).and_then(|object| object.index()) else { return error };
+    let keyed = index.slots.iter().filter_map(|&slot| catalog.relation(index.relation).ok()?.column_at(slot));
+    let (names, types): (Vec<_>, Vec<_>) = keyed.map(|column| (quote_ident(&column.name), column.ty.ty)).unzip();
+    error.table = Some(catalog.name_of(index.relation).to_owned());
+    error.with_detail(format!(
+        "Key ({})={} already exists.",
+        names.join(", "),
+        describe_row(&types, columns, row, context)
+    ))
+}
+
+impl Target {
+    pub fn new(catalog: &Arc<Catalog>, id: Oid, stamped: &[usize], context: &Context) -> Result<Self> {
+        let relation = catalog.relation(id)?;
+        let by_slot = |column: &catalog::Column| plan::Column { id: ColumnId(column.slot as u32), ty: column.ty.ty };
+        let check = |check: &catalog::Check| {
+            Evaluator::new(
+                &check.condition.expr,
+                &relation.columns.iter().map(by_slot).collect::<Vec<_>>(),
+                &[],
+                context,
+            )
+        };
+        let position = |slot: &usize| relation.columns.iter().position(|column| column.slot == *slot);
+        let uniques = catalog.indexes(id).filter(|(_, index)| index.is_unique);
+        Ok(Self {
+            id,
+            relation: catalog.object(id)?.clone(),
+            catalog: catalog.clone(),
+            context: context.clone(),
+            types: relation.columns.iter().map(|column| column.ty.ty).collect(),
+            checks: relation.checks.iter().map(check).collect::<Result<_>>()?,
+            uniques: uniques
+                .map(|(object, index)| Unique {
+                    index: object.id,
+                    columns: index.slots.iter().filter_map(position).collect(),
+                })
+                .collect(),
+            stamped: stamped.to_vec(),
+            durability: relation.options.durability.into(),
+            has_warned: false,
+            culprit: None,
+        })
+    }
+
+    pub fn definition(&self) -> Result<&Relation> {
+        self.catalog.relation(self.id)
+    }
+
+    pub fn width(&self) -> usize {
+        self.types.len()
+    }
+
+    /// The relation's columns, out of a batch of all its slots.
+    pub(super) fn columns_of(&self, slots: &RecordBatch) -> Result<RecordBatch> {
+        Ok(slots.project(&self.definition()?.columns.iter().map(|column| column.slot).collect::<Vec<_>>())?)
+    }
+
+    fn violation(&mut self, mut error: Error, rows: &RecordBatch, row: usize) -> Error {
+        self.culprit = Some(row);
+        error.table = Some(self.relation.name.clone());
+        error.with_detail(format!(
+            "Failing row contains {}.",
+            describe_row(&self.types, rows.columns(), row, &self.context)
+        ))
+    }
+
+    pub(super) fn check(&mut self, rows: &RecordBatch) -> Result<()> {
+        let (relation, name) = (self.definition()?, &self.relation.name);
+        let required = relation
+            .columns
+            .iter()
+            .zip(rows.columns())
+            .filter(|(column, array)| column.not_null && array.null_count() > 0);
+        let nulls =
+            required.filter_map(|(column, array)| Some(((0..array.len()).find(|&row| array.is_null(row))?, column)));
+        if let Some((row, column)) = nulls.min_by_key(|found| found.0) {
+            let mut error = error!(
+                NOT_NULL_VIOLATION,
+                "null value in column \"{}\" of relation \"{name}\" violates not-null constraint", column.name
+            );
+            error.column = Some(column.name.clone());
+            return Err(self.violation(error, rows, row));
+        }
+        for (check, condition) in relation.checks.iter().zip(&self.checks) {
+            if let Some(row) = condition.evaluate(rows)?.as_boolean().iter().position(|holds| holds == Some(false)) {
+                let mut error = error!(
+                    CHECK_VIOLATION,
+                    "new row for relation \"{name}\" violates check constraint \"{}\"", check.name
+                );
+                error.constraint = Some(check.name.clone());
+                return Err(self.violation(error, rows, row));
+            }
+        }
+        Ok(())
+    }
+
+    /// The keys of each unique index.
+    pub(super) fn keys(&self, rows: &RecordBatch) -> Result<Vec<Keys>> {
+        let keys = |unique: &Unique| {
+            let (types, mut columns): (Vec<_>, Vec<_>) =
+                unique.columns.iter().map(|&at| (self.types[at], rows.column(at).clone())).unzip();
+            let packed = key::encode(&types, &columns, None, rows.num_rows())?;
+            columns.retain(|column| column.null_count() > 0);
+            Ok(Keys { index: unique.index, packed, nullable: columns })
+        };
+        self.uniques.iter().map(keys).collect()
+    }
+
+    /// Appends the locks of a row's keys, or of its id if it is stored and has no key.
+    pub(super) fn locks(&self, keys: &[Keys], row: usize, id: Option<RowId>, locks: &mut Vec<Key>) {
+        let before = locks.len();
+        locks.extend(keys.iter().filter_map(|keys| Some(Key::value(keys.index, keys.get(row)?))));
+        locks.extend(id.filter(|id| locks.len() == before && !View::is_own(*id)).map(|id| Key::row(self.id, id)));
+    }
+
+    /// Locks rows: stored ones with these ids, or without ids the keys of new ones.
+    pub(super) async fn lock(&self, work: &mut Work, keys: &[Keys], rows: usize, ids: Option<&[RowId]>) -> Result<()> {
+        if (keys.is_empty() && ids.is_none()) || (rows > 1 && work.transaction.is_alone_in(self.id)) {
+            return Ok(());
+        }
+        let mut locks = Vec::with_capacity(rows);
+        (0..rows).for_each(|row| self.locks(keys, row, ids.map(|ids| ids[row]), &mut locks));
+        work.lock(&locks, Mode::Exclusive, "tuple").await
+    }
+
+    /// Checks and stores new rows.
+    pub async fn add(&mut self, work: &mut Work, rows: &RecordBatch) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        self.check(rows)?;
+        let keys = self.keys(rows)?;
+        self.lock(work, &keys, rows.num_rows(), None).await?;
+        self.check_unique(work, &keys, rows)?;
+        let relation = self.definition()?;
+        let mut slots: Vec<Option<ArrayRef>> = vec![None; relation.slots.len()];
+        relation
+            .columns
+            .iter()
+            .zip(rows.columns())
+            .for_each(|(column, array)| slots[column.slot] = Some(array.clone()));
+        let dropped = |ty: &Type| new_null_array(&ty.arrow(), rows.num_rows());
+        let slots = slots.into_iter().zip(&relation.slots).map(|(array, ty)| array.unwrap_or_else(|| dropped(ty)));
+        work.transaction.insert(self.id, slots.collect(), rows.num_rows(), self.durability)?;
+        self.note_times(work, rows)
+    }
+
+    fn check_unique(&mut self, work: &Work, keys: &[Keys], rows: &RecordBatch) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let (view, mut holders) = (work.latest(self.id)?, Vec::new());
+        for (keys, unique) in keys.iter().zip(&self.uniques) {
+            let mut seen = HashSet::with_capacity(if rows.num_rows() > 1 { rows.num_rows() } else { 0 });
+            for (row, key) in (0..rows.num_rows()).filter_map(|row| Some((row, keys.get(row)?))) {
+                view.holders(keys.index, key, &mut holders)?;
+                if !holders.is_empty() || (rows.num_rows() > 1 && !seen.insert(key)) {
+                    self.culprit = Some(row);
+                    let columns: Vec<_> = unique.columns.iter().map(|&at| rows.column(at).clone()).collect();
+                    let message = format!(
+                        "duplicate key value violates unique constraint \"{}\"",
+                        self.catalog.name_of(keys.index)
+                    );
+                    return Err(duplicate_key(&self.catalog, keys.index, &columns, row, &self.context, message));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Records the newest time of each timestamp column, and warns of times too far ahead to move a watermark.
+    fn note_times(&mut self, work: &mut Work, rows: &RecordBatch) -> Result<()> {
+        let (relation, mut warning) = (self.definition()?, None);
+        for (column, array) in
+            relation.columns.iter().zip(rows.columns()).filter(|(column, _)| column.ty.ty.is_timestamp())
+        {
+            let times = array.as_primitive::<TimestampMicrosecondType>();
+            let zone = if column.ty.ty == Type::TIMESTAMP { FARTHEST_ZONE } else { 0 };
+            let limit = freshet_types::time::now().saturating_add(relation.options.max_future).saturating_add(zone);
+            let mut newest = arrow::compute::max(times);
+            if newest.is_some_and(|newest| newest > limit) {
+                newest = times.iter().flatten().filter(|&time| time <= limit).max();
+                warning = warning.or(Some(&column.name).filter(|_| self.is_windowed(work)));
+            }
+            if let Some(time) = newest {
+                // `now()` in a local zone's `timestamp` does not keep pace with the server's clock, which is in UTC.
+                let is_now = time == self.context.now
+                    || (self.stamped.contains(&column.slot) && time.abs_diff(self.context.now) <= ROUNDING as u64);
+                work.transaction.saw_time(self.id, NewestTime { slot: column.slot, time, is_stamped: is_now });
+            }
+        }
+        if let (Some(column), false) = (warning, self.has_warned) {
+            let name = &self.relation.name;
+            let warning =
+                error!(WARNING, "a time in column \"{column}\" of \"{name}\" is further ahead than max_future allows");
+            work.backend
+                .notices
+                .push(Severity::Warning, warning.with_detail("The row is kept, but does not move any watermark."));
+            self.has_warned = true;
+        }
+        Ok(())
+    }
+
+    /// Whether a window may be following the relation. In a table, a due date or an expiry is rightly in the future.
+    fn is_windowed(&self, work: &Work) -> bool {
+        let world = work.database.sequencer.world();
+        let is_stream = self.definition().is_ok_and(|relation| relation.kind == catalog::RelationKind::Stream);
+        is_stream || world.followers.values().any(|follower| follower.uses_clock && follower.inputs.contains(&self.id))
+    }
+
+    /// Deletes rows that the transaction has locked.
+    pub fn delete(&self, work: &mut Work, ids: &[RowId]) -> Result<()> {
+        work.transaction.delete(self.id, ids, self.durability)
+    }
+
+    /// Locks stored rows, and gives whether they are all still the latest versions.
+    pub async fn claim(&self, work: &mut Work, ids: &[RowId], rows: &RecordBatch) -> Result<bool> {
+        self.lock(work, &self.keys(rows)?, ids.len(), Some(ids)).await?;
+        let view = work.latest(self.id)?;
+        for &id in ids {
+            if !view.contains(id)? {
+                return if work.snapshot.is_some() { Err(concurrent_update()) } else { Ok(false) };
+            }
+        }
+        Ok(true)
+    }
+}
+
+pub(super) fn concurrent_update() -> Error {
+    error!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
+}
+
+impl From<catalog::Durability> for Durability {
+    fn from(durability: catalog::Durability) -> Self {
+        match durability {
+            catalog::Durability::Sync => Self::Sync,
+            catalog::Durability::Async => Self::Async,
+            catalog::Durability::Memory => Self::Memory,
+        }
+    }
+}
