@@ -1,6 +1,9 @@
 """Work follows the change, not the data."""
 
+import csv
 import os
+import tempfile
+import time
 from collections.abc import Iterator
 from statistics import geometric_mean, median
 
@@ -91,7 +94,7 @@ def _load_tpch(server: Server, scale: str) -> None:
 
 
 def _tpch_gain(postgres: Postgres, server: Freshet, query: str) -> float:
-    """Inserts rows into the largest table that the query reads. Our time has the commit in it; theirs has not."""
+    """COPYs rows into the largest table that the query reads. Our time has the commit in it; theirs has not."""
     table, key = next(
         (table, key)
         for table, key in (("lineitem", "l_orderkey"), ("orders", "o_orderkey"), ("partsupp", "ps_partkey"))
@@ -104,18 +107,29 @@ def _tpch_gain(postgres: Postgres, server: Freshet, query: str) -> float:
     order = "l_orderkey, l_linenumber" if table == "lineitem" else key
     last = postgres.value(f"SELECT {key} FROM {table} ORDER BY {order} OFFSET {rounds * CHANGED_ROWS} LIMIT 1")
     rows = postgres.sql(f"SELECT * FROM {table} WHERE {key} <= {last}").fetchall()
-    values = ["(" + ", ".join("'" + str(value).replace("'", "''") + "'" for value in row) + ")" for row in rows]
-    changes = [", ".join(values[at : at + CHANGED_ROWS]) for at in range(0, len(values), CHANGED_ROWS)]
+    changes = [rows[at : at + CHANGED_ROWS] for at in range(0, len(rows), CHANGED_ROWS)]
     server.sql(f"DELETE FROM {table} WHERE {key} <= {last}")
     try:
         server.sql(f"CREATE MATERIALIZED VIEW result AS {query}")
     finally:
-        times = [server.timed(f"INSERT INTO {table} VALUES {change}") + server.timed("FLUSH") for change in changes]
+        times = [_change_seconds(server, table, change) for change in changes]
     postgres.sql(f"CREATE MATERIALIZED VIEW result AS {query}")
     refresh = postgres.timed("REFRESH MATERIALIZED VIEW result")
     if _answer(server) != _answer(postgres):
         raise ValueError("the result differs from PostgreSQL's")
     return refresh / median(times[:rounds])
+
+
+def _change_seconds(server: Freshet, table: str, rows: list[tuple[object, ...]]) -> float:
+    with tempfile.TemporaryFile("w+") as file, Wire(server.port) as wire:
+        # A session's first statement pays for setting the session up.
+        wire.run("FLUSH")
+        csv.writer(file, lineterminator="\n").writerows(rows)
+        file.flush()
+        started = time.perf_counter()
+        wire.copy(table, [(file.fileno(), 0, file.tell())])
+        wire.run("FLUSH")
+        return time.perf_counter() - started
 
 
 def _answer(server: Server) -> list[str]:
