@@ -1,0 +1,75 @@
+//! `--demo`: the streams of `demo.sql`, and a generator that writes to them in plain SQL, as a client would.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshet_types::Result;
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::LogFormat;
+use crate::database::Database;
+use crate::threads;
+
+/// Often enough to look live, and seldom enough to read.
+const TICKS_PER_SECOND: u32 = 4;
+const QUERY: &str = "SELECT * FROM demo_totals EMIT CHANGES;";
+
+pub(super) async fn start(database: &Arc<Database>, rate: u32, stopping: CancellationToken) -> Result<()> {
+    let created = super::run_sql(database, include_str!("demo.sql").to_owned()).await;
+    created.map_err(|error| error.with_context("--demo"))?;
+    let database = database.clone();
+    threads::spawn("demo", move || async move {
+        if let Err(error) = generate(&database, rate, &stopping).await
+            && !stopping.is_cancelled()
+        {
+            tracing::warn!(%error, "the demo's generator has stopped until the next start");
+        }
+    })
+}
+
+async fn generate(database: &Arc<Database>, rate: u32, stopping: &CancellationToken) -> Result<()> {
+    let mut session = database.local_session("postgres")?;
+    let mut ticks = tokio::time::interval(Duration::from_secs(1) / TICKS_PER_SECOND);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut remainder = 0;
+    while stopping.run_until_cancelled(ticks.tick()).await.is_some() {
+        let rows = (remainder + rate) / TICKS_PER_SECOND;
+        remainder = (remainder + rate) % TICKS_PER_SECOND;
+        // The amounts swell and ebb every few minutes, to give a chart something to show.
+        let insert = format!(
+            "INSERT INTO demo_orders (shop, amount)
+             SELECT 1 + floor(random() * 4), 5 + random() * (45 + 30 * sin(date_part('epoch', now()) / 30))
+             FROM generate_series(1, {rows})"
+        );
+        session.run(&insert).await?;
+    }
+    Ok(())
+}
+
+pub(super) fn invite(address: SocketAddr, format: LogFormat) {
+    let host = if address.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { address.ip() };
+    let connect = format!("psql -h {host} -p {} -U postgres -d postgres", address.port());
+    if format == LogFormat::Json {
+        return tracing::info!(connect, query = QUERY, "the demo is running");
+    }
+    // The server is of use even if nobody reads its output.
+    let _ = writeln!(
+        std::io::stdout(),
+        "
+The demo is running. In another terminal:
+
+    {connect}
+
+Watch the totals change (Ctrl-C ends the query):
+
+    {QUERY}
+
+Or see a window close every five seconds:
+
+    SELECT * FROM demo_sales EMIT CHANGES FROM NOW;
+"
+    );
+}

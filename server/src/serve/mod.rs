@@ -1,0 +1,116 @@
+//! The life of the process: take the ports, open the data, run the start-up SQL, serve until a signal, shut down.
+//!
+//! Whatever can be refused cheaply is refused before the data directory is touched, and no client is admitted until the
+//! start-up SQL has run.
+
+mod clients;
+mod demo;
+mod http;
+mod init;
+mod listener;
+mod metrics;
+mod process;
+
+use std::sync::Arc;
+
+use freshet_protocol::Tls;
+use freshet_types::{Error, Result, error};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use self::listener::Listener;
+use crate::config::Config;
+use crate::database::Database;
+use crate::threads;
+
+/// Runs a server until SIGTERM or SIGINT.
+pub fn run(config: Config) -> Result<()> {
+    process::prepare();
+    process::start_logging(&config);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+
+    let (sql, http, stop_signal) = {
+        let _inside = runtime.enter();
+        let http = config.http_port.map(|port| Listener::bind(config.host, port, "--http-port"));
+        (Listener::bind(config.host, config.port, "--port")?, http.transpose()?, stop_signal()?)
+    };
+    let tls = config.tls.as_ref().map(|(cert, key)| Tls::load(cert, key)).transpose()?;
+    let scripts = init::find_scripts(&config.init)?;
+    process::make_data_dir(&config.data_dir)?;
+    let database = Database::open(config.clone())?;
+
+    let stopping = CancellationToken::new();
+    let serving = async {
+        init::run_once(&database, scripts).await?;
+        if config.demo {
+            demo::start(&database, config.demo_rate, stopping.clone()).await?;
+        }
+        if let Some(http) = http {
+            tracing::info!(address = %http.address, "serving /health and /metrics");
+            tokio::spawn(http::serve(http, database.clone()));
+        }
+        announce(&config, &sql);
+        clients::serve(sql, &database, tls).await;
+        Ok(())
+    };
+    let served: Result<()> = runtime.block_on(async {
+        tokio::select! {
+            served = serving => served,
+            signal = stop_signal => {
+                tracing::info!(signal, "shutting down");
+                Ok(())
+            }
+        }
+    });
+
+    // This closes the ports, so that new clients are refused at once instead of waiting through the checkpoint.
+    runtime.shutdown_background();
+    stopping.cancel();
+    served.and(database.shut_down()).inspect(|()| tracing::info!("stopped"))
+}
+
+/// The handlers are in place when this returns, so a signal that comes during recovery waits for it to end.
+fn stop_signal() -> Result<impl Future<Output = &'static str>> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(cannot_start)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_start)?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+        }
+    })
+}
+
+fn announce(config: &Config, sql: &Listener) {
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        address = %sql.address,
+        data_dir = %config.data_dir.display(),
+        memory_limit_mb = config.memory_limit >> 20,
+        tls = config.tls.is_some(),
+        "ready to accept connections"
+    );
+    if !config.requires_password && !config.is_loopback() {
+        tracing::warn!("--auth trust: anyone who can reach this port is a superuser");
+    }
+    if config.demo {
+        demo::invite(sql.address, config.log_format);
+    }
+}
+
+/// Runs statements in the database `postgres`, on a thread such as a client would get.
+async fn run_sql(database: &Arc<Database>, sql: String) -> Result<()> {
+    let (sender, outcome) = oneshot::channel();
+    let database = database.clone();
+    threads::spawn("start-up", move || async move {
+        let ran = async { database.local_session("postgres")?.run(&sql).await };
+        // Nobody waits if a signal has come meanwhile.
+        let _ = sender.send(ran.await);
+    })?;
+    outcome.await.map_err(|_| Error::internal("a start-up statement panicked"))?
+}
+
+fn cannot_start(cause: std::io::Error) -> Error {
+    error!(IO_ERROR, "could not start: {cause}")
+}

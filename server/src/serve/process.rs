@@ -1,0 +1,73 @@
+//! What the server asks of the operating system for its own process, and where its log goes.
+
+use std::ffi::CString;
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use freshet_types::{Error, Result};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::config::{Config, LogFormat};
+
+pub(super) fn prepare() {
+    let mut files = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the only pointers are to a local that outlives the calls, and no handler is installed.
+    unsafe {
+        // The data includes password verifiers, and the passwords of publishers.
+        libc::umask(0o077);
+        // A write past the file size limit then fails as any write may, instead of killing the server.
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        // A connection takes several descriptors, so the usual 1024 would run out long before --max-connections.
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut files) == 0 {
+            files.rlim_cur = files.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &files);
+        }
+    }
+}
+
+pub(super) fn make_data_dir(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).map_err(|cause| Error::io("create data directory", path, &cause))?;
+    check_writable(path).map_err(|cause| Error::io("write to data directory", path, &cause))
+}
+
+fn check_writable(path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the string ends in a zero byte and outlives the call.
+    match unsafe { libc::access(path.as_ptr(), libc::R_OK | libc::W_OK | libc::X_OK) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+pub(super) fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    Some(kilobytes.trim().parse::<u64>().ok()? << 10)
+}
+
+pub(super) fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local that outlives the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub(super) fn start_logging(config: &Config) {
+    // Libraries are heard only when they warn: their debug lines quote statements, which may hold passwords.
+    let filter =
+        Targets::new().with_default(config.log_level.min(LevelFilter::WARN)).with_target("freshet", config.log_level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = match config.log_format {
+        LogFormat::Text => lines.with_target(false).with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // A program that embeds the server keeps its own log.
+    let is_ours = tracing_subscriber::registry().with(lines).with(filter).try_init().is_ok();
+    if is_ours && config.log_format == LogFormat::Json {
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    }
+}
