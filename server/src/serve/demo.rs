@@ -15,7 +15,7 @@ use crate::threads;
 
 /// Often enough to look live, and seldom enough to read.
 const TICKS_PER_SECOND: u32 = 4;
-const QUERY: &str = "SELECT * FROM demo_totals EMIT CHANGES;";
+const QUERY: &str = "SELECT pg_state(xmax), * FROM demo_totals EMIT CHANGES;";
 
 pub(super) async fn start(database: &Arc<Database>, rate: u32, stopping: CancellationToken) -> Result<()> {
     let created = super::run_sql(database, include_str!("demo.sql").to_owned()).await;
@@ -63,7 +63,7 @@ The demo is running. In another terminal:
 
     {connect}
 
-Watch the totals change (Ctrl-C ends the query):
+Watch the totals change, as - for the old row and + for the new (Ctrl-C ends the query):
 
     {QUERY}
 
