@@ -22,7 +22,10 @@ pub(super) static FUNCTIONS: &[SetFunction] = &[
     SetFunction::new("pg_options_to_table", &[TEXT_ARRAY], &[("option_name", TEXT), ("option_value", TEXT)], options),
     // No table is a partition, but psql asks this of each that it describes.
     SetFunction::new("pg_partition_ancestors", &[REGCLASS], &[("relid", REGCLASS)], |_, _, _| Ok(column([]))),
+    SetFunction::new("pg_available_extensions", &[], EXTENSION, |_, _, _| Ok(column([]))),
 ];
+
+const EXTENSION: &[(&str, crate::Param)] = &[("name", NAME), ("default_version", TEXT), ("comment", TEXT)];
 
 fn elements(args: &[Value]) -> Result<&[Value]> {
     args[0].as_array().ok_or_else(mistyped)

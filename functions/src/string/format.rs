@@ -10,6 +10,8 @@ use crate::{Arg, Call, Function, cast, map_values};
 
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("||", &[TEXT, TEXT], TEXT, append),
+    // PostgreSQL 15 finds this one ambiguous, but psql 13 and 14 need it for `\dp`.
+    Function::new("||", &[TEXT, crate::Param::Exact(Type::CHAR)], TEXT, append),
     Function::new("||", &[NON_ARRAY, TEXT], TEXT, |c| as_texts(c, append)).stable(),
     Function::new("||", &[TEXT, NON_ARRAY], TEXT, |c| as_texts(c, append)).stable(),
     Function::new("concat", &[ANY], TEXT, concat).variadic().stable(),

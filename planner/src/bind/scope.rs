@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_types::{Error, Field, Oid, Result, bail, error};
+use freshet_types::{Error, Field, Oid, Result, Type, bail, error};
 use sqlparser::ast::{self, Ident};
 
 use super::aggregate::PendingAggregate;
@@ -135,6 +135,8 @@ pub(super) struct Level<'a> {
     pub(super) first_visible: usize,
     pub(super) clause: Clause<'a>,
     pub(super) aggregates: Vec<(Column, PendingAggregate)>,
+    /// What stands before WITHIN GROUP, which must have one value for a whole group.
+    pub(super) direct_arguments: Vec<Expr>,
     /// Calls of `GROUPING`.
     pub(super) groupings: Vec<(Column, Vec<Expr>)>,
     pub(super) named_windows: &'a [ast::NamedWindowDefinition],
@@ -263,8 +265,21 @@ impl<'a> Binder<'a> {
         let (Some(first), Some((last, qualifier))) = (parts.first(), parts.split_last()) else {
             return Err(Error::internal("an empty name"));
         };
+        if last.value == "tableoid"
+            && let Some((oid, key)) = self.system_catalog(qualifier)
+        {
+            let is_missing = Expr::IsNull(Box::new(self.read(key)?));
+            return Ok(Expr::when(is_missing, Expr::null(Type::OID), Expr::Literal(oid.into(), Type::OID)));
+        }
         let attribute = self.attribute(qualifier, last).map_err(at(first))?.clone();
         self.read(attribute).map_err(at(first))
+    }
+
+    /// The oid of a relation of `pg_catalog`, and its first column, which only an outer join makes NULL.
+    fn system_catalog(&self, qualifier: &[Ident]) -> Option<(u32, Attribute)> {
+        let item = self.item(Some(qualifier).filter(|parts| !parts.is_empty())?).ok()?;
+        let relation = &item.source.as_ref().filter(|source| source.relation.schema == "pg_catalog")?.relation;
+        Some((relation.id.0, item.attributes.first()?.clone()))
     }
 
     pub(super) fn attribute(&self, qualifier: &[Ident], last: &Ident) -> Result<&Attribute> {
