@@ -78,7 +78,8 @@ pub(super) static VIEWS: &[SystemView] = &[
 ];
 
 fn time_zones(_: &SessionHost) -> Result<Vec<Vec<Value>>> {
-    let zones = resolve_set("pg_timezone_names", &[]).ok_or_else(|| Error::internal("time zones cannot be listed"))??;
+    let zones =
+        resolve_set("pg_timezone_names", &[]).ok_or_else(|| Error::internal("time zones cannot be listed"))??;
     zones.function.rows(&[], &[], &Context { now: time::now(), ..Context::default() })?.collect()
 }
 

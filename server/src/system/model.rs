@@ -89,13 +89,13 @@ pub(super) fn user_classes(host: &SessionHost) -> impl Iterator<Item = Class<'_>
 }
 
 pub(super) fn classes(host: &SessionHost) -> impl Iterator<Item = Class<'_>> {
-    user_classes(host).chain(super::views().map(|view| Class::of_view(view)))
+    user_classes(host).chain(super::views().map(Class::of_view))
 }
 
 pub(super) fn class(host: &SessionHost, id: Oid) -> Option<Class<'_>> {
     match host.catalog.get(id) {
         Some(object) => Class::of_object(host, object),
-        None => super::view(id).map(|view| Class::of_view(view)),
+        None => super::view(id).map(Class::of_view),
     }
 }
 
