@@ -1,0 +1,109 @@
+//! Random queries under random transactions, checkpoints and crashes.
+//!
+//! A history is one seed: a server, a set of queries, each of them a case, and the transactions that they all see.
+//! `MAINTAINED_CASES` is how many cases to run, and `MAINTAINED_SEED` the first history's seed.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::bag::Bag;
+use super::history::{self, RELATIONS};
+use super::query::{Generator, Query};
+use crate::harness::{Client, Oracle, Push, Server};
+
+const CASES_IN_A_HISTORY: u64 = 50;
+const TRANSACTIONS: usize = 10;
+
+struct Case {
+    name: String,
+    sql: String,
+    emit: &'static str,
+    push: Option<(Push, Bag)>,
+}
+
+impl Case {
+    fn check(&mut self, server: &Server, db: &mut Client, postgres: &mut Client, with_pull: bool) {
+        let (name, sql) = (&self.name, &self.sql);
+        let answer = postgres.run(&format!("EXECUTE {name}"));
+        let (expected, derived) = (Bag::of(&answer), db.run(&format!("SELECT * FROM {name}")));
+        if with_pull {
+            Bag::of(&db.run(sql)).must_equal(&expected, "the pull query");
+        }
+        assert_eq!(derived.columns, answer.columns, "the columns differ");
+        Bag::of(&derived).must_equal(&expected, "the derived stream");
+        let start = || (server.push(&format!("SELECT pg_state(xmax), * FROM ({sql}) q {}", self.emit)), Bag::default());
+        let (push, total) = self.push.get_or_insert_with(start);
+        total.catch_up(push, &expected);
+    }
+}
+
+/// Whether `work` passes. A failure is printed and the history goes on, so that one run shows every fault.
+fn passes(seed: u64, case: &mut Case, work: impl FnOnce(&mut Case)) -> bool {
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(case)));
+    outcome.inspect_err(|_| eprintln!("MAINTAINED_SEED={seed}, {}: {}\n", case.name, case.sql)).is_ok()
+}
+
+/// A query that PostgreSQL accepts, made into a view there. It refuses a few, such as some FULL JOINs.
+fn next_query(generator: &mut Generator, postgres: &mut Client, name: &str) -> Query {
+    loop {
+        let query = generator.next_query();
+        let sql = query.text(true);
+        if postgres.try_run(&format!("CREATE VIEW {name} AS {sql}; SELECT * FROM {name}")).is_ok() {
+            postgres.run(&format!("PREPARE {name} AS SELECT * FROM {name}"));
+            return query;
+        }
+    }
+}
+
+/// Gives the number of cases that failed.
+fn run_history(seed: u64, oracle: &Oracle) -> u64 {
+    let (mut rng, mut generator) = (StdRng::seed_from_u64(seed), Generator::new(StdRng::seed_from_u64(!seed)));
+    let mut server = Server::start();
+    let (mut db, mut postgres) = (server.connect(), oracle.connect());
+    db.run(&history::schema(false));
+    postgres.run(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {}", history::schema(true)));
+    for relation in RELATIONS {
+        let rows = rng.random_range(1..7);
+        let sql = history::insert(&mut rng, relation, rows);
+        _ = [&mut db, &mut postgres].map(|client| client.run(&sql));
+    }
+    let mut cases = Vec::new();
+    for number in 0..CASES_IN_A_HISTORY {
+        let name = format!("q{number}");
+        let query = next_query(&mut generator, &mut postgres, &name);
+        let emit = if query.has_window() { "EMIT CHANGES WITH (early_results = true)" } else { "EMIT CHANGES" };
+        let mut case = Case { name, sql: query.text(false), emit, push: None };
+        if passes(seed, &mut case, |case| _ = db.run(&format!("CREATE STREAM {} AS {} {emit}", case.name, case.sql))) {
+            generator.offer(&case.name, &query);
+            cases.push(case);
+        }
+    }
+    let crash_at = rng.random_range(2..TRANSACTIONS - 2);
+    for step in 0..TRANSACTIONS {
+        if rng.random_bool(0.25) {
+            db.run("CHECKPOINT");
+        }
+        let sql = history::transaction(&mut rng);
+        _ = [&mut db, &mut postgres].map(|client| client.run(&sql));
+        if step == crash_at || rng.random_bool(0.03) {
+            server.crash_and_restart();
+            db = server.connect();
+            cases.iter_mut().for_each(|case| case.push = None);
+        }
+        let with_pull = step % 3 == 0;
+        cases.retain_mut(|case| passes(seed, case, |case| case.check(&server, &mut db, &mut postgres, with_pull)));
+    }
+    CASES_IN_A_HISTORY - cases.len() as u64
+}
+
+#[test]
+fn push_and_derived_and_pull_equal_postgres() {
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
+    let (first, histories) =
+        (setting("MAINTAINED_SEED", 0), setting("MAINTAINED_CASES", 300).div_ceil(CASES_IN_A_HISTORY));
+    let oracle = Oracle::start();
+    let failed: u64 = (first..first + histories).map(|seed| run_history(seed, &oracle)).sum();
+    assert_eq!(failed, 0, "cases failed, of {}", histories * CASES_IN_A_HISTORY);
+}
