@@ -18,7 +18,15 @@ pub struct Startup {
     pub database: String,
     /// The other start-up parameters, with those inside `options` unpacked.
     pub parameters: Vec<(String, String)>,
-    pub peer: SocketAddr,
+    pub peer: Peer,
+}
+
+/// The other end of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub address: SocketAddr,
+    /// Open for as long as the session is. It lets another thread see a hang-up while this one computes.
+    pub socket: std::os::fd::RawFd,
 }
 
 pub enum Credential {

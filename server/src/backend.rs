@@ -1,10 +1,10 @@
 //! What others may see of a session, and do to it: the rows of `pg_stat_activity`, cancellation, its variables.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
+use freshet_protocol::Peer;
 use freshet_types::{Interrupt, Micros, Notices, Oid, Result, bail, error, time};
 use parking_lot::Mutex;
 
@@ -59,7 +59,7 @@ pub struct Backend {
     /// The role that logged in.
     pub user: Oid,
     /// `None` for the server's own work.
-    pub peer: Option<SocketAddr>,
+    pub peer: Option<Peer>,
     pub started: Micros,
     pub interrupt: Arc<Interrupt>,
     pub notices: Notices,
@@ -68,6 +68,8 @@ pub struct Backend {
     pub readers: Mutex<Vec<std::sync::Weak<Reader>>>,
     /// What its open transaction has made, which a push query may read although it is not committed.
     pub uncommitted: Mutex<Vec<Oid>>,
+    /// The cursors that DECLARE has opened, and whether each is WITH HOLD.
+    pub cursors: Mutex<BTreeMap<String, bool>>,
     /// `currval` of each sequence, and under the id 0 `lastval`.
     pub sequence_values: Mutex<HashMap<Oid, i64>>,
 }
@@ -99,6 +101,16 @@ impl Backend {
         self.interrupt.terminate(error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"));
     }
 
+    /// Ends a session whose client has hung up. Its own thread notices too, but only when it waits.
+    pub fn end_if_abandoned(&self) {
+        let Some(peer) = self.peer else { return };
+        let mut watched = libc::pollfd { fd: peer.socket, events: libc::POLLRDHUP, revents: 0 };
+        // SAFETY: `watched` is one valid entry, and polling a descriptor changes nothing about it.
+        if unsafe { libc::poll(&mut watched, 1, 0) } > 0 {
+            self.interrupt.terminate(error!(CONNECTION_FAILURE, "connection to client lost"));
+        }
+    }
+
     /// Lists a reader for as long as it lives.
     pub fn add_reader(&self, streams: Vec<Oid>) -> Arc<Reader> {
         let reader = Arc::new(Reader { streams, position: 0.into() });
@@ -126,7 +138,7 @@ pub struct Backends {
 
 impl Backends {
     /// A backend that is not listed yet.
-    pub fn make(&self, database: Oid, user: Oid, peer: Option<SocketAddr>, settings: Settings) -> Arc<Backend> {
+    pub fn make(&self, database: Oid, user: Oid, peer: Option<Peer>, settings: Settings) -> Arc<Backend> {
         let (profile, started) = (Profile { settings, session_role: user, role: user }, time::now());
         Arc::new(Backend {
             pid: self.last_pid.fetch_add(1, Relaxed).wrapping_add(1) & i32::MAX,
@@ -141,6 +153,7 @@ impl Backends {
             activity: Mutex::new(Activity { state: "idle", state_change: started, ..Activity::default() }),
             readers: Mutex::default(),
             uncommitted: Mutex::default(),
+            cursors: Mutex::default(),
             sequence_values: Mutex::default(),
         })
     }

@@ -99,7 +99,7 @@ pub struct Binding<'a> {
 impl planner::Catalog for Binding<'_> {
     fn relation(&self, name: &Name) -> Result<Arc<planner::Relation>> {
         let SessionHost { catalog, scope, .. } = self.host;
-        if let Some(relation) = system::relation(name, scope) {
+        if let Some(relation) = system::lookup(name, self.host) {
             return Ok(relation);
         }
         catalog.planner_relation(catalog.resolve(scope, name)?, &|id| self.host.rows(id)).map(Arc::new)

@@ -39,8 +39,19 @@ pub fn start(database: Arc<Database>) -> Result<()> {
             std::thread::sleep(TRIM_INTERVAL);
             trim(&database).unwrap_or_else(|error| tracing::warn!("could not apply retention: {error}"));
             checkpoints.consider(&database);
+            end_abandoned_sessions(&database);
         }
     })
+}
+
+fn end_abandoned_sessions(database: &Database) {
+    let since = time::now() - TRIM_INTERVAL.as_micros() as Micros;
+    for backend in database.backends.all() {
+        let activity = backend.activity.lock();
+        if activity.state == "active" && activity.state_change < since {
+            backend.end_if_abandoned();
+        }
+    }
 }
 
 struct Checkpoints {

@@ -5,7 +5,7 @@ pub mod figures;
 use freshet_types::{BATCH_ROWS, Oid, Result, Type, Value};
 
 use self::figures::{StreamFigures, SubscriptionFigures};
-use crate::catalog::{Object, Privilege};
+use crate::catalog::{Durability, Object, Privilege};
 use crate::host::SessionHost;
 use crate::system::SystemView;
 
@@ -62,7 +62,20 @@ pub static VIEWS: &[SystemView] = &[
         ("xact_start", TIME), ("query_start", TIME), ("state_change", TIME), ("wait_event_type", TEXT),
         ("wait_event", TEXT), ("state", TEXT), ("query", TEXT), ("backend_type", TEXT),
     ] },
+    SystemView { oid: 15009, schema: "pg_catalog", name: "pg_cursors", rows: cursors, columns: &[
+        ("name", TEXT), ("is_holdable", Type::BOOL), ("is_scrollable", Type::BOOL),
+    ] },
 ];
+
+fn cursors(host: &SessionHost) -> Rows {
+    Ok(host
+        .backend
+        .cursors
+        .lock()
+        .iter()
+        .map(|(name, is_held)| vec![name.as_str().into(), (*is_held).into(), false.into()])
+        .collect())
+}
 
 fn count(number: u64) -> Value {
     Value::Int(number.try_into().unwrap_or(i64::MAX))
@@ -132,7 +145,7 @@ fn subscriptions(host: &SessionHost) -> Rows {
 
 fn pub_conns(host: &SessionHost) -> Rows {
     let row = |reader: figures::ReaderFigures| {
-        let client = reader.backend.peer.map(|peer| peer.to_string());
+        let client = reader.backend.peer.map(|peer| peer.address.to_string());
         let limit = count(host.database.config.max_queue_depth);
         vec![reader.backend.pid.into(), client.into(), names(host, &reader.streams), count(reader.queue_depth), limit]
     };
@@ -171,10 +184,11 @@ fn sub_workers(host: &SessionHost) -> Rows {
 
 fn persist_workers(host: &SessionHost) -> Rows {
     let limit = (freshet_storage::QUEUED_BLOCKS * BATCH_ROWS) as u64;
-    let workers = host.database.sequencer.storage.blocks().workers().into_iter().zip(0..);
-    Ok(workers
-        .map(|(worker, id)| vec![count(id), count(worker.queued_rows), count(limit), names(host, &worker.relations)])
-        .collect())
+    // Blocks are dealt out in turn, so every worker serves every stream that is kept on disk.
+    let is_kept = |object: &Object| object.relation().is_some_and(|kept| kept.options.durability != Durability::Memory);
+    let streams: Vec<_> = host.catalog.objects().filter(|object| is_kept(object)).map(|object| object.id).collect();
+    let workers = host.database.sequencer.storage.blocks().queued_rows().into_iter().zip(0..);
+    Ok(workers.map(|(queued, id)| vec![count(id), count(queued), count(limit), names(host, &streams)]).collect())
 }
 
 /// The derived streams whose late and failing rows the reader may see. Those rows come from the streams' inputs.
@@ -224,8 +238,8 @@ fn activity(host: &SessionHost) -> Rows {
             vec![backend.database.0.into(), catalog.name_of(backend.database).into(), backend.pid.into()];
         row.extend([backend.user.0.into(), catalog.name_of(backend.user).into(), application.into()]);
         let private: [Value; 10] = [
-            backend.peer.map(|peer| peer.ip().to_string()).into(),
-            backend.peer.map(|peer| i32::from(peer.port())).into(),
+            backend.peer.map(|peer| peer.address.ip().to_string()).into(),
+            backend.peer.map(|peer| i32::from(peer.address.port())).into(),
             backend.started.into(),
             activity.transaction_start.into(),
             activity.query_start.into(),

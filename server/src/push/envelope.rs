@@ -1,6 +1,6 @@
 //! The rows by which one server follows another's stream: `EMIT CHANGES ... WITH (envelope = true)`.
 //!
-//! Each row is `stream_offset`, `pg_state`, `commit_time` and `stream_identity`, then the query's columns. Between
+//! Each row is `stream_offset`, `pg_state`, `commit_time`, `stream_identity`, `stream_end` and the query's. Between
 //! commits come markers, whose state is [`MARKER`] and whose offset is that of the next change. A follower stores a
 //! marker with the changes before it, and gives its time and identity back when it resumes. If the stream is another
 //! one now, or its past has been rewritten by restoring a backup, they no longer match.
@@ -14,7 +14,7 @@ use crate::continuous::Piece;
 use crate::database::IDENTITY;
 
 pub const MARKER: &str = ".";
-pub const ENVELOPE_COLUMNS: usize = 4;
+pub const ENVELOPE_COLUMNS: usize = 5;
 
 pub fn fields() -> [Field; ENVELOPE_COLUMNS] {
     let columns = [
@@ -22,6 +22,7 @@ pub fn fields() -> [Field; ENVELOPE_COLUMNS] {
         ("pg_state", Type::TEXT),
         ("commit_time", Type::INT8),
         ("stream_identity", Type::INT8),
+        ("stream_end", Type::INT8),
     ];
     columns.map(|(name, ty)| Field::new(name, ty))
 }
@@ -38,14 +39,20 @@ fn time_before(version: &Version, offset: Offset) -> Result<Option<i64>> {
 
 pub fn changes(piece: &Piece) -> Result<RecordBatch> {
     let mut columns = piece.with_offsets()?.columns().to_vec();
-    columns.splice(2..2, vec![new_null_array(&Type::INT8.arrow(), piece.delta.len()); 2]);
+    columns.splice(2..2, vec![new_null_array(&Type::INT8.arrow(), piece.delta.len()); ENVELOPE_COLUMNS - 2]);
     batch_of(columns, piece.delta.len())
 }
 
 /// `types` are those of the whole row.
 pub fn marker(world: &World, version: &Version, offset: Offset, types: &[Type]) -> Result<RecordBatch> {
     let (time, identity) = (time_before(version, offset)?, identity(world, version.layout.relation));
-    let values = [Value::Int(offset as i64), MARKER.into(), time.into(), identity.into()];
+    let values = [
+        Value::Int(offset as i64),
+        MARKER.into(),
+        time.into(),
+        identity.into(),
+        Value::Int(version.next_offset() as i64),
+    ];
     let columns = types.iter().enumerate().map(|(at, ty)| values.get(at).unwrap_or(&Value::Null).to_array(*ty, 1));
     batch_of(columns.collect::<Result<_>>()?, 1)
 }

@@ -23,7 +23,7 @@ use freshet_txn::{Interest, Watch};
 use freshet_types::{Context, Field, Offset, Result};
 use tokio::time::Instant;
 
-pub use self::envelope::{ENVELOPE_COLUMNS, MARKER};
+pub use self::envelope::{ENVELOPE_COLUMNS, MARKER, fields as envelope_fields};
 use self::licence::{Basis, Licence};
 pub use self::options::{DEFAULT_THROTTLE, PushOptions};
 use self::origin::{Computed, Form, Origin, Replayed, Snapshot, key_interest};

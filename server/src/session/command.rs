@@ -94,12 +94,16 @@ impl Session {
                     self.block("DECLARE CURSOR")?;
                 }
                 let rows = self.rows(prepared, values).await?;
+                self.backend.cursors.lock().entry(name.clone()).or_insert(*with_hold);
                 Ok(Response::Declare { name: name.clone(), rows, is_binary: *is_binary, with_hold: *with_hold })
             }
             Command::Fetch { name, count, timeout, is_move } => {
                 Ok(Response::Fetch { name: name.clone(), count: *count, timeout: *timeout, is_move: *is_move })
             }
-            Command::Close(name) => Ok(Response::Close(name.clone())),
+            Command::Close(name) => {
+                self.backend.cursors.lock().retain(|open, _| name.as_ref().is_some_and(|name| name != open));
+                Ok(Response::Close(name.clone()))
+            }
             Command::Copy(copy) => self.copy(copy, prepared, values).await,
             Command::Explain { target, analyze } => self.explain(target, *analyze, prepared, values).await,
             Command::Lock { relations, is_exclusive, no_wait } => {

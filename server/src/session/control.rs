@@ -245,6 +245,7 @@ impl Session {
         *self.backend.variables.lock() = open.variables;
         self.backend.activity.lock().transaction_start = None;
         self.database.advisory_locks.end_transaction(self.backend.pid);
+        self.backend.cursors.lock().retain(|_, is_held| *is_held);
         self.transaction_number += 1;
     }
 

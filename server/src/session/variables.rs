@@ -82,6 +82,7 @@ impl Session {
         self.set_session_authorization(None, false)?;
         self.reset_all()?;
         self.named.clear();
+        self.backend.cursors.lock().clear();
         self.backend.sequence_values.lock().clear();
         self.database.advisory_locks.end_session(self.backend.pid);
         Ok(Response::DiscardAll)

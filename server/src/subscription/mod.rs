@@ -4,8 +4,10 @@
 //! which is all that exactly-once takes. Clients move it with ACK (`client`); workers move it as they apply changes
 //! from this server (`local`) or from another (`remote`).
 
+mod anchor;
 mod apply;
 mod client;
+mod link;
 mod local;
 mod pressure;
 mod remote;

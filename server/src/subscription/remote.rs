@@ -10,20 +10,18 @@ use std::time::Duration;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use freshet_protocol::CopyReader;
 use freshet_types::copy::{CopyFormat, CopyOptions};
-use freshet_types::{
-    ColumnType, Context, Delta, Error, Field, Notices, Result, SqlState, Type, Value, bail, batch_of, error,
-};
+use freshet_types::{ColumnType, Context, Delta, Error, Field, Notices, Result, Type, Value, bail, batch_of, error};
 use futures::{FutureExt, StreamExt};
-use tokio_postgres::{Client, CopyOutStream};
+use tokio_postgres::CopyOutStream;
 
+use super::anchor::Anchor;
 use super::apply::Applier;
+use super::link::{CONNECT_TIMEOUT, Link, remote_error, timed_out};
 use super::worker::{Retry, backend_for};
 use super::{AT_NOW, AT_SNAPSHOT, definition, registers};
 use crate::catalog::{Object, Source, Subscription};
 use crate::database::Database;
-use crate::push::{DEFAULT_THROTTLE, ENVELOPE_COLUMNS, MARKER};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::push::{DEFAULT_THROTTLE, ENVELOPE_COLUMNS, MARKER, envelope_fields};
 
 /// A publisher sends a marker every few seconds, so this long a silence means that it is gone.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -34,27 +32,8 @@ const CHANGES_PER_COMMIT: usize = 65_536;
 /// The position, the stream's identity and the commit time, as the subscription's counters keep them.
 type Marker = [Option<i64>; 3];
 
-/// The publisher's own error, or else why it could not be reached. Neither holds the connection string.
-fn remote_error(cause: tokio_postgres::Error) -> Error {
-    match cause.as_db_error() {
-        Some(reported) => {
-            let state = SqlState::parse(reported.code().code()).unwrap_or(SqlState::CONNECTION_FAILURE);
-            Error::new(state, format!("the publisher reports: {}", reported.message()))
-        }
-        None => {
-            let reason = std::error::Error::source(&cause).map_or(cause.to_string(), ToString::to_string);
-            error!(CONNECTION_FAILURE, "could not reach the publisher: {reason}")
-        }
-    }
-}
-
-fn timed_out(_: tokio::time::error::Elapsed) -> Error {
-    error!(CONNECTION_FAILURE, "the publisher does not answer")
-}
-
 struct Connection {
-    _client: Client,
-    driver: tokio::task::JoinHandle<()>,
+    _link: Link,
     data: Pin<Box<CopyOutStream>>,
     reader: CopyReader,
     /// Of the query's own columns.
@@ -62,22 +41,13 @@ struct Connection {
     silence: Duration,
 }
 
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.driver.abort();
-    }
-}
-
 impl Connection {
     async fn open(subscription: &Subscription, [position, identity, time]: Marker, is_batched: bool) -> Result<Self> {
         let Source::Remote { connection, select } = &subscription.source else {
             return Err(Error::internal("a remote subscription is not one"));
         };
-        let mut config: tokio_postgres::Config =
-            connection.0.parse().map_err(|_| error!(SYNTAX_ERROR, "invalid connection string"))?;
-        config.application_name("freshet subscription");
-        let (client, driver) = config.connect(super::tls::connector()?).await.map_err(remote_error)?;
-        let driver = tokio::spawn(driver.map(drop));
+        let link = Link::open(&connection.0).await?;
+        let client = &link.client;
         let start = match position.unwrap_or(AT_NOW) {
             AT_SNAPSHOT => String::new(),
             AT_NOW => "FROM NOW".to_owned(),
@@ -107,12 +77,7 @@ impl Connection {
             .map(field)
             .collect::<Result<Arc<[Field]>>>()?;
         let types = fields.get(ENVELOPE_COLUMNS..).ok_or_else(not_freshet)?.iter().map(|field| field.ty.ty).collect();
-        if fields.iter().map(|field| field.ty.ty).take(ENVELOPE_COLUMNS).ne([
-            Type::INT8,
-            Type::TEXT,
-            Type::INT8,
-            Type::INT8,
-        ]) {
+        if fields.iter().zip(envelope_fields()).any(|(field, expected)| field.ty != expected.ty) {
             return Err(not_freshet());
         }
         let data = Box::pin(
@@ -125,7 +90,7 @@ impl Connection {
             Context::default(),
             Notices::default(),
         )?;
-        Ok(Self { _client: client, driver, data, reader, types, silence: SILENCE.saturating_add(throttle) })
+        Ok(Self { _link: link, data, reader, types, silence: SILENCE.saturating_add(throttle) })
     }
 
     /// The next rows, and whether more data had arrived behind them.
@@ -194,11 +159,15 @@ async fn follow(database: &Arc<Database>, object: &Arc<Object>, retry: &mut Retr
         .await
         .map_err(timed_out)??;
     let types = connection.types.clone();
+    let anchor = Anchor::set(database, object, stored[0]).await?;
     check_fit(&Applier::begin(database, &backend, object, types.len(), stored[0]).await?, &types)?;
     database.subscriptions.update(object.id, |state| state.is_connected = true);
     let (mut open, mut pending) = (None, 0);
     loop {
         let (mut rows, has_more) = connection.next().await?;
+        if let Some(end) = last_marker(&rows).and_then(|(row, _)| Value::at(rows.column(4), row).as_int()) {
+            database.subscriptions.update(object.id, |state| state.publisher_offset = Some(end as u64));
+        }
         while rows.num_rows() > 0 {
             pending += rows.num_rows();
             // After a failure each commit is tried alone, so that all before the culprit get through.
@@ -237,9 +206,9 @@ async fn follow(database: &Arc<Database>, object: &Arc<Object>, retry: &mut Retr
             match marker {
                 Some((_, marker)) => {
                     applier.commit(marker, marker[2]).await?;
-                    database
-                        .subscriptions
-                        .update(object.id, |state| state.publisher_offset = marker[0].map(|offset| offset as u64));
+                    if let Some(anchor) = &anchor {
+                        anchor.move_to(marker[0]).await?;
+                    }
                     (stored, pending, *retry) = (marker, 0, Retry::default());
                 }
                 None => open = Some(applier),

@@ -9,6 +9,7 @@ use freshet_types::{Error, Oid};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::anchor::{self, Anchor};
 use super::{local, remote};
 use crate::backend::Backend;
 use crate::catalog::{Catalog, Object, Source};
@@ -60,11 +61,19 @@ fn enabled(catalog: &Catalog) -> impl Iterator<Item = &Arc<Object>> {
     catalog.objects().filter(|object| object.subscription().is_some_and(|subscription| subscription.is_enabled))
 }
 
-/// Starts each worker that has work, and is told when one has none left.
+/// Starts the workers that have work, and stops those that have none left.
 pub(super) async fn manage(database: Arc<Database>) {
     let (watch, mut running) = (database.sequencer.watch(vec![Interest::Documents]), HashMap::new());
+    let mut before = Arc::<Catalog>::default();
     loop {
         if let Ok((_, catalog)) = database.now() {
+            let place = |object: &Object| anchor::terms(object).map(|terms| terms.0.to_owned());
+            for old in std::mem::replace(&mut before, catalog.clone()).objects().filter(|old| place(old).is_some()) {
+                if catalog.get(old.id).and_then(|new| place(new)) != place(old) {
+                    let (database, old) = (database.clone(), old.clone());
+                    tokio::task::spawn_local(async move { Anchor::lift(&database, &old).await });
+                }
+            }
             database.subscriptions.states.lock().retain(|id, _| catalog.get(*id).is_some());
             let mut wanted: HashMap<_, _> = enabled(&catalog)
                 .filter_map(|object| worker_of(&database.config, object))
