@@ -13,7 +13,7 @@ const NAMES: &[&str] = &[
 
 #[rustfmt::skip]
 const PREFIXES: &[&str] = &[
-    "enum_", "has_", "inet_", "json_populate_", "json_to_", "jsonb_path_", "jsonb_populate_", "jsonb_to_", "lo_", "pg_",
+    "enum_", "has_", "hash", "inet_", "json_populate_", "json_to_", "jsonb_path_", "jsonb_populate_", "jsonb_to_", "lo_", "pg_",
     "range_", "to_reg", "ts_", "tsvector_", "txid_", "xml", "xpath",
 ];
 

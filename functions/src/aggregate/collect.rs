@@ -192,7 +192,7 @@ impl Fold for Collect {
             (Kind::ArrayOfRows, _) => Ok(Value::Array(values.clone())),
             _ if values.is_empty() => Ok(Value::Null),
             (Kind::ArrayAgg, _) => Ok(Value::Array(values.clone())),
-            (Kind::JsonAgg | Kind::JsonObjectAgg, _) => self.json(values),
+            (Kind::JsonAgg | Kind::JsonAggOfRows | Kind::JsonObjectAgg, _) => self.json(values),
             (Kind::Mode, _) => self.mode(values),
             (_, Some(Value::Array(fractions))) => fractions
                 .iter()
@@ -223,7 +223,8 @@ impl Collect {
                     json::write_value(ty, value, &self.context, &mut out);
                 }
                 ([value], &[ty]) => {
-                    out.push_str(if index > 0 && matches!(value, Value::Array(_)) { "\n " } else { "" });
+                    let is_row = self.function.kind == Kind::JsonAggOfRows && !value.is_null();
+                    out.push_str(if index > 0 && (is_row || matches!(value, Value::Array(_))) { "\n " } else { "" });
                     json::write_value(ty, value, &self.context, &mut out);
                 }
                 _ => return Err(corrupt()),

@@ -79,6 +79,8 @@ enum Kind {
     ArrayAgg,
     ArrayOfRows,
     JsonAgg,
+    /// `json_agg` of rows, which starts a line for each.
+    JsonAggOfRows,
     JsonObjectAgg,
     PercentileCont,
     PercentileDisc,
@@ -191,7 +193,7 @@ impl AggregateFunction {
             (Kind::Pair(pair), _) => boxed(Regression(pair), result),
             (Kind::StringAgg, _) => boxed(Concatenate { is_text: result == Type::TEXT }, result),
             (Kind::AnyValue | Kind::SingleValue, _) => boxed(Pick { is_single: kind == Kind::SingleValue }, result),
-            (Kind::ArrayAgg | Kind::ArrayOfRows | Kind::JsonAgg | Kind::JsonObjectAgg, _)
+            (Kind::ArrayAgg | Kind::ArrayOfRows | Kind::JsonAgg | Kind::JsonAggOfRows | Kind::JsonObjectAgg, _)
             | (Kind::PercentileCont | Kind::PercentileDisc | Kind::Mode, _) => {
                 boxed(Collect { function: self.clone(), context: context.clone() }, result)
             }

@@ -92,6 +92,7 @@ static AGGREGATES: &[(&str, Kind, &[Overload])] = &[
     ("array_agg", Kind::ArrayAgg, &[(&[AnyElement], AnyArray)]),
     ("array_of_rows", Kind::ArrayOfRows, &[(&[AnyElement], AnyArray)]),
     ("json_agg", Kind::JsonAgg, &[(&[Any], Exact(Type::JSON))]),
+    ("json_agg_of_rows", Kind::JsonAggOfRows, &[(&[Any], Exact(Type::JSON))]),
     ("jsonb_agg", Kind::JsonAgg, &[(&[Any], Exact(Type::JSONB))]),
     ("json_object_agg", Kind::JsonObjectAgg, &[(&[Any, Any], Exact(Type::JSON))]),
     ("jsonb_object_agg", Kind::JsonObjectAgg, &[(&[Any, Any], Exact(Type::JSONB))]),
@@ -137,7 +138,7 @@ pub(crate) fn choose_overload(name: &str, overloads: &[Overload], args: &[Type])
 pub fn resolve(name: &str, args: &[Type]) -> Result<(AggregateFunction, Vec<Type>)> {
     let (kind, mut overloads) = find(name).unwrap_or((Kind::Count, &[]));
     let is_extreme = matches!(kind, Kind::Min | Kind::Max);
-    if is_extreme && matches!(args, [Type::BOOL | Type::JSON | Type::JSONB | Type::VOID]) {
+    if is_extreme && matches!(args, [Type::BOOL | Type::BYTEA | Type::UUID | Type::JSON | Type::JSONB | Type::VOID]) {
         overloads = &[];
     }
     let (mut args, mut result) = choose_overload(name, overloads, args)?;

@@ -58,7 +58,8 @@ fn change_case<Changed: ExactSizeIterator<Item = char>>(character: char, change:
 }
 
 fn lower(character: char) -> char {
-    change_case(character, char::to_lowercase)
+    // Its full lower case is two characters, and its simple one is the first of them.
+    if character == 'İ' { 'i' } else { change_case(character, char::to_lowercase) }
 }
 
 fn upper(character: char) -> char {

@@ -1,6 +1,7 @@
 //! Compiles PostgreSQL's regular expressions, by translating them into the syntax of `fancy_regex`.
 //!
-//! One difference remains: of alternatives that match at the same place the first wins, not the longest.
+//! One difference remains: of alternatives that match at the same place the first wins, not the longest, unless
+//! one is written as a continuation of another.
 
 use std::cell::RefCell;
 use std::iter::Peekable;
@@ -12,6 +13,9 @@ use freshet_types::{Error, Result, bail, error};
 
 /// How many compiled patterns each thread keeps.
 const CACHED: usize = 32;
+
+/// Ordering alternatives takes time in the square of their number.
+const MAX_REORDERED: usize = 1_000;
 
 thread_local! {
     /// The most recently used is first.
@@ -132,7 +136,8 @@ struct Translator<'a> {
 
 impl Translator<'_> {
     fn run(mut self) -> Result<String> {
-        let (mut depth, mut may_repeat) = (0_usize, false);
+        // Where in the output each alternative of the innermost open group starts, and the same for those around it.
+        let (mut starts, mut enclosing, mut may_repeat) = (vec![self.out.len()], Vec::new(), false);
         while let Some(character) = self.input.next() {
             let has_operand = std::mem::replace(&mut may_repeat, true);
             match character {
@@ -153,20 +158,39 @@ impl Translator<'_> {
                 }
                 '(' => {
                     self.group()?;
-                    (depth, may_repeat) = (depth + 1, false);
+                    enclosing.push(std::mem::replace(&mut starts, vec![self.out.len()]));
+                    may_repeat = false;
                 }
                 ')' => {
-                    depth = depth.checked_sub(1).ok_or_else(|| invalid("parentheses () not balanced"))?;
+                    self.try_longer_first(&starts);
+                    starts = enclosing.pop().ok_or_else(|| invalid("parentheses () not balanced"))?;
                     self.out.push(')');
                 }
                 '.' | '^' | '$' | '|' => {
                     self.out.push(character);
+                    starts.extend((character == '|').then_some(self.out.len()));
                     may_repeat = character == '.';
                 }
                 _ => self.literal(character),
             }
         }
-        if depth > 0 { Err(invalid("parentheses () not balanced")) } else { Ok(self.out) }
+        self.try_longer_first(&starts);
+        if enclosing.is_empty() { Ok(self.out) } else { Err(invalid("parentheses () not balanced")) }
+    }
+
+    /// Moves each alternative before those that it continues, as `ab` does `a`. Groups keep their numbers.
+    fn try_longer_first(&mut self, starts: &[usize]) {
+        if !(2..=MAX_REORDERED).contains(&starts.len()) {
+            return;
+        }
+        let ends = starts[1..].iter().map(|next| next - 1).chain([self.out.len()]);
+        let mut ordered: Vec<&str> = Vec::new();
+        for alternative in starts.iter().zip(ends).map(|(&start, end)| &self.out[start..end]) {
+            let is_continued = |shorter: &&str| alternative.starts_with(shorter) && !alternative.contains('(');
+            ordered.insert(ordered.iter().position(is_continued).unwrap_or(ordered.len()), alternative);
+        }
+        let joined = ordered.join("|");
+        self.out.replace_range(starts[0].., &joined);
     }
 
     fn eat(&mut self, text: &str) -> bool {

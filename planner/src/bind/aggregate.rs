@@ -2,6 +2,7 @@
 
 use freshet_functions::aggregate::{self, AggregateFunction, is_ordered_set};
 use freshet_types::{Result, Type, bail};
+use sqlparser::ast;
 
 use super::Binder;
 use super::call::Call;
@@ -24,6 +25,22 @@ impl PendingAggregate {
     fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.args.iter().chain(&self.filter).chain(self.order.iter().map(|key| &key.expr))
     }
+}
+
+/// Whether the one argument was written as a row, and has been made JSON only for this call.
+fn is_of_rows(call: &Call, args: &[Expr]) -> bool {
+    let is_converted = |mut arg: &Expr| {
+        if let Expr::Case { otherwise, .. } = arg {
+            arg = otherwise;
+        }
+        matches!(arg, Expr::Call { function, .. } if function.name == "row_json")
+    };
+    let is_row = match call.exprs().as_deref() {
+        Ok([ast::Expr::Function(function)]) => Call::new(function).is_ok_and(|inner| inner.name == "row"),
+        Ok([ast::Expr::Case { .. }]) => false,
+        _ => true,
+    };
+    is_row && args.iter().all(is_converted)
 }
 
 /// The result of `GROUPING` has one bit for each argument.
@@ -76,11 +93,13 @@ impl<'a> Binder<'a> {
                 bail!(SYNTAX_ERROR, "cannot use multiple ORDER BY clauses with WITHIN GROUP")
             }
             (true, false) => {
+                self.level.direct_arguments.extend_from_slice(&args);
                 let sorted = order.iter().map(|key| self.copy_expr(&key.expr)).collect::<Result<Vec<_>>>()?;
                 args = sorted.into_iter().chain(args).collect();
             }
             (false, true) => {}
         }
+        let name = if name == "json_agg" && is_of_rows(call, &args) { "json_agg_of_rows" } else { name };
         let (function, types) = aggregate::resolve(name, &types_of(&args))?;
         let written = if call.is_distinct { args.clone() } else { Vec::new() };
         let args = self.coerce_each(args, &types)?;

@@ -134,6 +134,8 @@ impl<'a> Binder<'a> {
         let name = call.name;
         if let Some(bound) = self.streaming_call(call)? {
             Ok(bound)
+        } else if is_over_function(name) && !call.within_group.is_empty() {
+            Err(Error::unsupported(format_args!("{name} WITHIN GROUP")))
         } else if is_over_function(name) || (is_aggregate(name) && call.over.is_some()) {
             self.over_call(call)
         } else if is_aggregate(name) {
@@ -165,7 +167,11 @@ impl<'a> Binder<'a> {
             "current_timestamp" | "localtimestamp" | "localtime" => self.clock(call),
             "make_interval" => self.make_interval(call),
             name => {
+                let sets = self.level.sets.len();
                 let args = self.arguments(call)?;
+                if name == "coalesce" {
+                    self.refuse_sets_since(sets, "COALESCE")?;
+                }
                 self.named_function(name, args)
             }
         }
@@ -190,6 +196,7 @@ impl<'a> Binder<'a> {
             }
             ("pg_typeof", 1) => Ok(Expr::Literal(Value::Int(args[0].ty().oid().into()), Type::REGTYPE)),
             ("row_to_json", 1) if args[0].ty() == Type::JSON => Ok(args.remove(0)),
+            ("row_to_json", 2) => Err(Error::unsupported("row_to_json with line feeds")),
             ("current_catalog", 0) => self.apply("current_database", args),
             ("user" | "current_role", 0) => self.apply("current_user", args),
             // A type's name converts to it, unless a function of that name takes the argument.
@@ -270,6 +277,21 @@ impl<'a> Binder<'a> {
                 _ => self.row_text(row)?,
             });
         }
+        if let Some(Expr::Literal(_, Type::UNKNOWN)) = args.first() {
+            refuse_untyped(call.name)?;
+        }
         Ok(args)
+    }
+}
+
+/// Refuses the functions that take their type from a first argument that has none.
+fn refuse_untyped(name: &str) -> Result<()> {
+    match name {
+        "array_agg" | "unnest" => bail!(AMBIGUOUS_FUNCTION, "function {name}(unknown) is not unique"),
+        "array_dims" | "array_length" | "array_lower" | "array_ndims" | "array_to_json" | "array_to_string"
+        | "array_upper" | "cardinality" | "json_agg" | "jsonb_agg" | "to_json" | "to_jsonb" => {
+            bail!(DATATYPE_MISMATCH, "could not determine polymorphic type because input has type unknown")
+        }
+        _ => Ok(()),
     }
 }

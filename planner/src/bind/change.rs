@@ -49,7 +49,9 @@ impl<'a> Binder<'a> {
         };
         let kind = match target.kind {
             RelationKind::Derived => "derived stream",
-            RelationKind::View(_) => "view",
+            RelationKind::View(_) => {
+                return Err(Error::unsupported("writing through a view").at(crate::sql::position(start.span)));
+            }
             RelationKind::System => "system relation",
             RelationKind::Table | RelationKind::Stream => {
                 if access != Access::Insert {
@@ -233,7 +235,10 @@ impl<'a> Binder<'a> {
             ast::Expr::Subquery(query) => return Ok(self.row_subquery(query)?.into_iter().map(Some).collect()),
             ast::Expr::Tuple(items) => items.iter().collect(),
             ast::Expr::Function(function) if let call @ Call { name: "row", .. } = Call::new(function)? => {
-                call.exprs()?
+                match call.exprs() {
+                    Ok(items) => items,
+                    Err(_) => return Ok(self.operands(row)?.into_iter().map(Some).collect()),
+                }
             }
             _ => bail!(
                 FEATURE_NOT_SUPPORTED,

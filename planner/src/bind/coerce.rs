@@ -4,6 +4,7 @@ use freshet_functions::{Coercion, coercion, common_type};
 use freshet_types::{Base, ColumnType, Error, Numeric, Result, Type, Value, bail, error, text};
 
 use super::Binder;
+use super::constant::as_extreme_number;
 use crate::plan::Expr;
 
 /// Whether `value` is within the range of the integer type `ty`.
@@ -35,6 +36,9 @@ pub(super) fn types_of(exprs: &[Expr]) -> Vec<Type> {
 impl Binder<'_> {
     /// A conversion that is already known to be allowed.
     pub(super) fn coerce(&mut self, expr: Expr, to: Type) -> Result<Expr> {
+        if let (Some(written), Type::FLOAT4 | Type::FLOAT8) = (as_extreme_number(&expr), to) {
+            return Ok(Expr::Literal(text::parse(to.into(), written, self.catalog.context())?, to));
+        }
         Ok(match expr {
             _ if expr.ty() == to => expr,
             Expr::Literal(Value::Null, _) => Expr::null(to),
@@ -123,7 +127,8 @@ impl Binder<'_> {
     }
 
     fn converted(&mut self, expr: Expr, to: ColumnType, is_explicit: bool) -> Result<Expr> {
-        let input = if expr.ty() == Type::UNKNOWN { self.coerce(expr, to.ty)? } else { expr };
+        let is_unread = expr.ty() == Type::UNKNOWN || as_extreme_number(&expr).is_some();
+        let input = if is_unread { self.coerce(expr, to.ty)? } else { expr };
         Ok(Expr::Cast { input: Box::new(input), to, is_explicit })
     }
 }

@@ -42,6 +42,7 @@ pub(super) fn comparison_type(left: Type, op: Comparison, right: Type) -> Result
         (Type::UNKNOWN, Type::UNKNOWN | Type::VARCHAR) | (Type::VARCHAR, Type::UNKNOWN) => Some(Type::TEXT),
         (Type::UNKNOWN, ty) | (ty, Type::UNKNOWN) => Some(ty),
         _ if left == right => Some(left),
+        _ if left.is_array && right.is_array => None,
         _ if either(Type::BPCHAR) && either(Type::VARCHAR) => Some(Type::BPCHAR),
         _ if is_string(left) && is_string(right) => Some(Type::TEXT),
         (Type::TIME, Type::INTERVAL) | (Type::INTERVAL, Type::TIME) => Some(Type::INTERVAL),

@@ -23,8 +23,25 @@ pub(super) fn integer(value: i32) -> Expr {
 pub(super) fn number(written: &str) -> Result<Expr> {
     Ok(match written.parse::<i64>() {
         Ok(value) => Expr::Literal(Value::Int(value), if fits(value, Type::INT4) { Type::INT4 } else { Type::INT8 }),
+        Err(_) if written.parse().is_ok_and(is_beyond_numeric) => text(written).cast(Type::NUMERIC),
         Err(_) => Expr::Literal(Value::Numeric(Numeric::parse(written)?), Type::NUMERIC),
     })
+}
+
+/// Whether `numeric` could overflow on a number, or round away digits of it that a float would keep.
+fn is_beyond_numeric(number: f64) -> bool {
+    number != 0.0 && !(1e-20..1e38).contains(&number.abs())
+}
+
+/// Such a number stays as it was written until its use is known, so that a float can be read from it directly.
+pub(super) fn as_extreme_number(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Cast { input, to, is_explicit: false } if to.ty == Type::NUMERIC => match &**input {
+            Expr::Literal(Value::Text(written), Type::TEXT) => Some(written),
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 pub(super) fn without_parentheses(mut expr: &ast::Expr) -> &ast::Expr {

@@ -1,5 +1,6 @@
 //! WITH. A query is bound once, where it is defined, and its plan is copied to each place that names it.
 
+use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use freshet_functions::common_type;
@@ -29,6 +30,16 @@ pub(super) fn is_volatile(rel: &Rel) -> bool {
     rel.any(|node| node.exprs().into_iter().any(Expr::is_volatile))
 }
 
+fn names_one_of(query: &ast::Query, others: &[ast::Cte]) -> bool {
+    let found = ast::visit_relations(query, |name| match &name.0[..] {
+        [ast::ObjectNamePart::Identifier(name)] if others.iter().any(|cte| cte.alias.name.value == name.value) => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
+}
+
 fn rename(fields: &mut [Field], alias: &ast::TableAlias) -> Result<()> {
     let (name, available, given) = (&alias.name.value, fields.len(), alias.columns.len());
     if given > available {
@@ -52,14 +63,18 @@ impl<'a> Binder<'a> {
         } = query;
         super::refuse_syntax(!locks.is_empty() || for_clause.is_some(), "FOR")?;
         let enclosing = self.ctes.len();
-        for ast::Cte { alias, query, from: _, materialized: _, closing_paren_token: _ } in
-            with.iter().flat_map(|with| &with.cte_tables)
+        let defined = with.as_ref().map_or(&[][..], |with| &with.cte_tables);
+        for (index, ast::Cte { alias, query, from: _, materialized: _, closing_paren_token: _ }) in
+            defined.iter().enumerate()
         {
             let name = alias.name.value.clone();
             if self.ctes[enclosing..].iter().any(|cte| cte.name == name) {
                 bail!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");
             }
             let is_recursive = with.as_ref().is_some_and(|with| with.recursive);
+            if is_recursive && names_one_of(query, &defined[index + 1..]) {
+                return Err(Error::unsupported("a WITH query that names a later one"));
+            }
             let mut table = if is_recursive { self.recursive(alias, query)? } else { self.table(query)? };
             rename(&mut table.fields, alias)?;
             self.ctes.push(Cte { name, body: Body::Bound(Rc::new(table)), references: 0 });

@@ -146,6 +146,10 @@ impl<'a> Binder<'a> {
                 let pattern = self.apply("similar_to_escape", vec![right])?;
                 self.apply("~", vec![left, pattern])
             }
+            "@>" | "<@" | "&&" if left.ty().is_array && right.ty().is_array && left.ty() != right.ty() => {
+                bail!(UNDEFINED_FUNCTION, "operator does not exist: {} {op} {}", left.ty(), right.ty())
+            }
+            "at time zone" if left.ty() == Type::TIME => Err(Error::unsupported("type time with time zone")),
             "at time zone" => self.apply("timezone", vec![right, left]),
             _ if op.starts_with(char::is_alphabetic) => bail!(SYNTAX_ERROR, "syntax error at or near \"{op}\""),
             _ => self.apply(op, vec![left, right]),
@@ -219,6 +223,7 @@ impl<'a> Binder<'a> {
         arms: &'a [ast::CaseWhen],
         otherwise: Option<&'a ast::Expr>,
     ) -> Result<Expr> {
+        let sets = self.level.sets.len();
         let subject =
             operand.map(|operand| self.known_expr(operand).and_then(|bound| self.shared("CASE", bound))).transpose()?;
         let (mut conditions, mut results) = (Vec::new(), Vec::new());
@@ -237,6 +242,7 @@ impl<'a> Binder<'a> {
         }
         // ELSE comes first in choosing the type.
         results.insert(0, otherwise.map_or(Ok(Expr::null(Type::UNKNOWN)), |result| self.expr(result))?);
+        self.refuse_sets_since(sets, "CASE")?;
         let mut results = self.unify("CASE", results)?;
         let otherwise = Box::new(results.remove(0));
         Ok(Expr::Case { branches: conditions.into_iter().zip(results).collect(), otherwise })

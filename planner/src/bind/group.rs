@@ -159,7 +159,7 @@ impl<'a> Binder<'a> {
         let mut shared = std::mem::take(&mut self.level.shared);
         let gathered =
             overs.iter_mut().flat_map(|over| over.1.exprs_mut()).chain(sets.iter_mut().flat_map(|call| &mut call.args));
-        let mut readers: Vec<&mut Expr> = later;
+        let mut direct = std::mem::take(&mut self.level.direct_arguments);
         let mut rewrite = |expr: &mut Expr| -> Result<()> {
             // A constant is a key only where it is the whole of what is selected.
             if let Some((_, column)) = after.iter().find(|(key, _)| key == expr) {
@@ -177,7 +177,8 @@ impl<'a> Binder<'a> {
             }
             Ok(())
         };
-        readers.iter_mut().try_for_each(|expr| rewrite(expr))?;
+        later.into_iter().try_for_each(&mut rewrite)?;
+        direct.iter_mut().try_for_each(&mut rewrite)?;
         gathered.chain(shared.iter_mut().map(|shared| &mut shared.1)).try_for_each(rewrite)?;
         (self.level.overs, self.level.sets, self.level.shared) = (overs, sets, shared);
 

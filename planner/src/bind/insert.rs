@@ -103,11 +103,8 @@ impl<'a> Binder<'a> {
     /// What is stored for a value that the statement gives.
     fn inserted(&mut self, value: Expr, column: &RelationColumn) -> Result<Expr> {
         let value = self.stored(value, column)?;
-        if !column.is_always_identity || self.clauses.overrides_system_value() {
+        if !column.is_always_identity || self.clauses.overrides_system_value {
             return Ok(value);
-        }
-        if self.clauses.overrides_user_value() {
-            return Ok(default_of(column));
         }
         let name = &column.name;
         Err(error!(GENERATED_ALWAYS, "cannot insert a non-DEFAULT value into column \"{name}\"")

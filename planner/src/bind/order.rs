@@ -111,7 +111,12 @@ impl<'a> Binder<'a> {
             _ if as_value(key).is_some_and(|value| !matches!(value, ast::Value::Placeholder(_))) => {
                 bail!(SYNTAX_ERROR, "non-integer constant in {clause}")
             }
-            _ => return Ok(None),
+            _ => {
+                let bound = self.level.subquery_targets.iter().find(|(written, _)| *written == key);
+                let index = bound.and_then(|(_, bound)| targets.iter().position(|target| target.expr == *bound));
+                let Some(index) = index else { return Ok(None) };
+                index
+            }
         };
         if targets[index].is_row {
             return Err(super::row::unsupported_row());

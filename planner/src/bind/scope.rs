@@ -144,6 +144,9 @@ pub(super) struct Level<'a> {
     pub(super) sets: Vec<SetCall>,
     /// Volatile values that an expression reads more than once.
     pub(super) shared: Vec<(Column, Expr)>,
+    /// The items of the select list that hold a subquery, as written and as bound. Two bindings of one subquery are
+    /// never equal, so a clause that repeats an item finds it here.
+    pub(super) subquery_targets: Vec<(&'a ast::Expr, Expr)>,
     /// The rows in the select list: how each is shown, and its fields.
     pub(super) rows: Vec<(Expr, super::row::Fields)>,
     /// The window clause, and its time.

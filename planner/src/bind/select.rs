@@ -153,6 +153,9 @@ impl<'a> Binder<'a> {
             None if is_state => text("+"),
             None => self.expr(written)?,
         };
+        if expr.has_subquery() {
+            self.level.subquery_targets.push((written, expr.clone()));
+        }
         let field = self.field(self.label(written), &expr);
         Ok(Target { is_state, is_row, ..Target::new(expr, field) })
     }

@@ -60,6 +60,14 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// `known` is the number of calls that had been gathered before the `construct` was bound.
+    pub(super) fn refuse_sets_since(&self, known: usize, construct: &str) -> Result<()> {
+        if self.level.sets.len() > known {
+            bail!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {construct}");
+        }
+        Ok(())
+    }
+
     /// The fields of a call to a function of several columns.
     pub(super) fn record_call(&mut self, call: &Call<'a>) -> Result<Option<Fields>> {
         let gives_record =

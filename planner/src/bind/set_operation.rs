@@ -45,7 +45,7 @@ impl Binder<'_> {
             columns.iter().try_for_each(|column| require_operator(column.ty, "equality"))?;
         }
         let rel = if op == SetOperator::Union {
-            let union = self.union(left, right, columns.clone())?;
+            let union = self.union(left, right, columns.clone(), is_all)?;
             if is_all { union } else { union.aggregate(columns, Vec::new()) }
         } else {
             self.counted([left, right], columns, op == SetOperator::Intersect, is_all)?
@@ -63,9 +63,21 @@ impl Binder<'_> {
         Ok(self.with_columns(side.rel, exprs))
     }
 
-    /// A chain of UNION ALL becomes one node.
-    fn union(&mut self, left: Output, right: Output, columns: Vec<Column>) -> Result<Rel> {
-        let mut inputs = match self.operand(left, &columns, Vec::new())? {
+    /// A chain of unions becomes one node, whose duplicates are removed once.
+    fn union(&mut self, left: Output, right: Output, columns: Vec<Column>, is_all: bool) -> Result<Rel> {
+        let left = match self.operand(left, &columns, Vec::new())? {
+            (Rel::Aggregate(distinct), picked)
+                if !is_all
+                    && distinct.calls.is_empty()
+                    && distinct.window.is_none()
+                    && distinct.groups == picked
+                    && matches!(distinct.input, Rel::Union { .. }) =>
+            {
+                (distinct.input, picked)
+            }
+            other => other,
+        };
+        let mut inputs = match left {
             (Rel::Union { columns, inputs }, picked) if columns == picked => inputs,
             other => vec![other],
         };

@@ -20,27 +20,10 @@ pub(crate) struct Clauses {
     /// Column definition lists, by the position of their function's name.
     pub(crate) definitions: Vec<(usize, Vec<(String, ColumnType)>)>,
     pub(crate) locks: Vec<LockClause>,
-    pub(crate) overriding: Option<Overriding>,
+    /// An INSERT's own value replaces that of a `GENERATED ALWAYS` column.
+    pub(crate) overrides_system_value: bool,
     pub(crate) emit: Option<EmitClause>,
     pub(super) bytes_before_emit: usize,
-}
-
-impl Clauses {
-    /// Whether an INSERT's own value replaces that of a `GENERATED ALWAYS` column.
-    pub(crate) fn overrides_system_value(&self) -> bool {
-        self.overriding == Some(Overriding::System)
-    }
-
-    /// Whether an INSERT's values for identity columns are passed over.
-    pub(crate) fn overrides_user_value(&self) -> bool {
-        self.overriding == Some(Overriding::User)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Overriding {
-    System,
-    User,
 }
 
 /// All that follows `EMIT CHANGES`.

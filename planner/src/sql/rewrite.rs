@@ -12,7 +12,7 @@ use freshet_types::{Error, Result};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
-use super::clause::{self, Clauses, Overriding};
+use super::clause::{self, Clauses};
 use super::keyword::{is_bare_function, is_reserved};
 use super::{Cursor, TypeName, token, type_name};
 
@@ -98,6 +98,14 @@ pub(super) fn rewrite(cursor: Cursor, mode: Mode) -> Result<(Vec<TokenWithSpan>,
         }
     }
     Ok((rewriter.output, rewriter.clauses))
+}
+
+/// Starts at `IS`.
+fn unsupported_test(mut cursor: Cursor) -> Option<&'static str> {
+    cursor.advance();
+    cursor.eat_word("not");
+    cursor.eat_one_of(&["nfc", "nfd", "nfkc", "nfkd"]);
+    cursor.eat_one_of(&["normalized", "document"])
 }
 
 impl Rewriter<'_> {
@@ -186,6 +194,9 @@ impl Rewriter<'_> {
             Token::Word(_) if self.typed_literal(next.span)? => return Ok(()),
             Token::LBracket if self.is_at_assigned_column() => {
                 return Err(Error::unsupported("assigning to a subscript").at(token::position(next.span)));
+            }
+            Token::LBracket if *self.previous() == Token::LBracket => {
+                return Err(Error::unsupported("an array of more than one dimension").at(token::position(next.span)));
             }
             Token::RParen if let Some(function) = self.frame.record_function => return self.definitions(function),
             Token::LParen | Token::LBracket => {
@@ -430,6 +441,9 @@ impl Rewriter<'_> {
             "using" if matches!(self.cursor.kind(1), Token::CustomBinaryOperator(_)) => {
                 return Err(Error::unsupported("ORDER BY USING an operator other than < or >"));
             }
+            "using" if self.cursor.symbol_at(1, "(") && self.has_using_alias() => {
+                return Err(Error::unsupported("an alias for the columns of USING").at(token::position(span)));
+            }
             "conflict" if self.previous_keyword() == Some("on") && self.cursor.symbol_at(1, "(") => {
                 self.copy();
                 let (columns, predicate) = clause::conflict_target(self.cursor)?;
@@ -480,11 +494,12 @@ impl Rewriter<'_> {
                 self.push_keywords(&["grouping sets"], span);
             }
             "overriding" if self.cursor.eat_words(&["overriding", "system", "value"]) => {
-                self.clauses.overriding = Some(Overriding::System);
+                self.clauses.overrides_system_value = true;
             }
             "overriding" if self.cursor.eat_words(&["overriding", "user", "value"]) => {
-                self.clauses.overriding = Some(Overriding::User);
+                return Err(Error::unsupported("OVERRIDING USER VALUE").at(token::position(span)));
             }
+            "for" if self.cursor.eat_words(&["for", "read", "only"]) => {}
             "for" if self.mode == Mode::Statement => {
                 let Some(lock) = clause::lock(&mut self.cursor)? else { return Ok(false) };
                 if !self.enclosing.is_empty() {
@@ -493,6 +508,17 @@ impl Rewriter<'_> {
                 self.clauses.locks.push(lock);
             }
             "exclude" => return Ok(self.exclusion(span)),
+            "is" if let Some(test) = unsupported_test(self.cursor) => {
+                return Err(Error::unsupported(format_args!("IS {}", test.to_uppercase())).at(token::position(span)));
+            }
+            "collation" if self.cursor.word_at(1) == Some("for") => return Err(Error::unsupported("COLLATION FOR")),
+            _ if (word.starts_with("xml") || word == "normalize") && self.is_call() => {
+                return Err(Error::unsupported(format_args!("function {word}")).at(token::position(span)));
+            }
+            "uescape" if self.follows_operand() && matches!(self.cursor.kind(1), Token::SingleQuotedString(_)) => {
+                return Err(Error::unsupported("UESCAPE").at(token::position(span)));
+            }
+            "fetch" if self.cursor.symbol_at(2, "(") => self.computed_fetch(span)?,
             "tablesample" | "variadic" => return Err(Error::unsupported(word.to_uppercase()).at(token::position(span))),
             "rows"
                 if self.cursor.word_at(1) == Some("from")
@@ -504,6 +530,33 @@ impl Rewriter<'_> {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// Whether this word has arguments, and is not a table with a list of columns.
+    fn is_call(&self) -> bool {
+        let starts_query = matches!(self.previous_keyword(), Some("into" | "with" | "recursive"));
+        self.cursor.symbol_at(1, "(") && !self.follows_operand() && !starts_query && self.frame.select.is_some()
+    }
+
+    /// sqlparser takes only a constant or a parameter for the count of `FETCH FIRST (count) ROWS`.
+    fn computed_fetch(&mut self, span: Span) -> Result<()> {
+        let mut inside = self.cursor;
+        inside.skip(3);
+        if !inside.symbol_at(1, ")") {
+            let error = Error::unsupported("an expression as the count of FETCH").with_hint("Use LIMIT.");
+            return Err(error.at(token::position(span)));
+        }
+        (0..2).for_each(|_| self.copy());
+        self.cursor.advance();
+        self.copy();
+        self.cursor.advance();
+        Ok(())
+    }
+
+    fn has_using_alias(&self) -> bool {
+        let mut at = self.cursor;
+        at.advance();
+        at.parenthesized(Cursor::identifier).is_ok() && at.peek_word("as")
     }
 
     fn is_after_recursive_query(&self, word: &str) -> bool {

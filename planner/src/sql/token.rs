@@ -123,6 +123,9 @@ pub(super) fn tokenize(source: &str) -> Result<Vec<TokenWithSpan>> {
                     near("trailing junk after numeric literal", text(source, *number, span)).at(position(*number))
                 );
             }
+            (Token::Word(_), _) if written.starts_with('"') && follows_unicode_prefix(source, span) => {
+                return Err(Error::unsupported("a name with Unicode escapes").at(position(span)));
+            }
             (token, _) => {
                 let token = normalize(token, written).map_err(|error| error.at(position(span)))?;
                 tokens.push(TokenWithSpan { token, span });
@@ -137,8 +140,18 @@ pub(super) fn tokenize(source: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
+fn follows_unicode_prefix(source: &str, span: Span) -> bool {
+    let before = source.get(..(span.start.line as usize).saturating_sub(1)).unwrap_or_default();
+    let rest = before.strip_suffix("U&").or(before.strip_suffix("u&"));
+    rest.is_some_and(|rest| !rest.ends_with(|last: char| last.is_alphanumeric() || last == '_'))
+}
+
 /// The error for `rest`, at whose start no token could be read.
 fn unreadable(error: &TokenizerError, rest: &str) -> Error {
+    let has_code = rest.split('\\').skip(1).any(|escape| escape.starts_with(['x', 'u', 'U', '0', '2', '3']));
+    if rest.starts_with(['e', 'E']) && has_code && rest.matches('\'').count() > 1 {
+        return Error::unsupported("an escape that does not stand for one whole character");
+    }
     let what = match rest.trim_start_matches(['e', 'E']).as_bytes() {
         [b'\'', ..] if error.message.starts_with("Unterminated") => "unterminated quoted string",
         [b'"', ..] => "unterminated quoted identifier",
@@ -176,6 +189,7 @@ fn normalize(token: Token, written: &str) -> Result<Token> {
             }
             Token::SingleQuotedString(text)
         }
+        Token::Assignment => Token::RArrow,
         Token::DollarQuotedString(text) => Token::SingleQuotedString(text.value),
         Token::Placeholder(name) if name.len() < 2 || !name.bytes().skip(1).all(|byte| byte.is_ascii_digit()) => {
             return Err(near("syntax error", written));

@@ -1,6 +1,6 @@
 //! The names of types, in all of PostgreSQL's spellings.
 
-use freshet_types::{Base, ColumnType, Error, Result, Type, bail, error};
+use freshet_types::{Base, ColumnType, Error, Result, SqlState, Type, bail, error};
 use sqlparser::tokenizer::Token;
 
 use super::Cursor;
@@ -90,7 +90,8 @@ pub(super) fn typed_literal(cursor: &mut Cursor) -> Result<Option<(TypeName, Str
     }
     at = *cursor;
     let name = scalar(&mut at);
-    if !at.peek_string() {
+    // In `name('a')` the string is an argument.
+    if !at.peek_string() || name.as_ref().is_err_and(|error| error.state == SqlState::SYNTAX_ERROR) {
         return Ok(None);
     }
     let mut name = name?;
