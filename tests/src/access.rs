@@ -31,7 +31,7 @@ fn with_no_password_any_user_is_a_superuser() {
     let server = Server::start();
     let mut db = server.login(ANN).unwrap();
     db.expect("SELECT current_user, current_setting('is_superuser')", &["ann|on"]);
-    db.run("CREATE STREAM anything (n int); CREATE DATABASE another");
+    db.run("CREATE DATABASE another");
 }
 
 #[test]

@@ -203,6 +203,6 @@ fn explain_analyze_counts_the_rows_of_each_operator() {
     let mut db = server.connect();
     db.run("CREATE STREAM drops (n int); CREATE STREAM sizes AS SELECT n % 2, count(*) FROM drops GROUP BY 1");
     db.run("INSERT INTO drops SELECT generate_series(1, 731)");
-    let plan = db.rows("EXPLAIN ANALYZE SELECT * FROM sizes EMIT CHANGES").join("\n");
+    let plan = db.rows("EXPLAIN ANALYZE STREAM sizes").join("\n");
     assert!(plan.contains("731"), "{plan}");
 }

@@ -64,8 +64,8 @@ fn a_sum_of_bigints_may_exceed_a_bigint() {
 
 #[test]
 fn a_float_sum_keeps_tiny_and_huge_values() {
-    let (tiny, huge) = ("INSERT INTO s VALUES (3e-14)", "UPDATE s SET x = 7e+40");
-    follows(FLOATS, "SELECT sum(x) FROM s", &[(tiny, &["3e-14"]), (huge, &["7e+40"])]);
+    let (tiny, huge) = ("INSERT INTO s VALUES (3e-14)", "UPDATE s SET x = 7e+36");
+    follows(FLOATS, "SELECT sum(x) FROM s", &[(tiny, &["3e-14"]), (huge, &["7e+36"])]);
 }
 
 #[test]

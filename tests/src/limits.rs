@@ -40,7 +40,7 @@ fn a_syntax_error_gives_its_position_in_characters() {
 fn a_malformed_message_ends_at_most_its_own_connection() {
     let server = Server::start();
     let mut bystander = server.connect();
-    for bytes in [b"Q\x7f\xff\xff\xff".as_slice(), b"Q\0\0\0\x01", b"?\0\0\0\x04", b"B\0\0\0\x07\0\0\xffS\0\0\0\x04"] {
+    for bytes in [b"Q\x7f\xff\xff\xff".as_slice(), b"Q\0\0\0\x01", b"?\0\0\0\x04", b"P\0\0\0\x07\0\0\xffS\0\0\0\x04"] {
         let mut db = server.connect();
         db.send_bytes(bytes);
         let error = db.finish().unwrap_err();

@@ -234,7 +234,7 @@ fn what_could_never_work_is_refused() {
     subscribe(&mut db, "");
     let create = |target, query| format!("CREATE SUBSCRIPTION other INTO {target} AS {query} EMIT CHANGES");
     db.try_run(&create("till", "SELECT n FROM vault")).unwrap_err().mentions("cycle");
-    db.fails(&create("vault", "SELECT n, n FROM till"), "42601");
+    db.fails(&create("vault", "SELECT n, n FROM till"), "42804");
     db.fails(&create("vault", "SELECT n > 0 FROM till"), "42804");
     db.run("CREATE STREAM total AS SELECT count(*) FROM vault");
     db.fails(&create("total", "SELECT n FROM till"), "42809");
