@@ -3,11 +3,12 @@
 use arrow::compute::take_arrays;
 use freshet_planner::eval::{self, Evaluator, Expander};
 use freshet_planner::plan::{Column, Expr};
-use freshet_types::{Context, Delta, Result, Type, Value, batch_of};
+use freshet_types::{BATCH_BYTES, Context, Delta, Result, Type, Value, batch_of};
 
 use crate::failures::{self, Failures, evaluate_all, sift, survivors};
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::Selection;
+use crate::source::width;
 use crate::state::stateless;
 
 stateless!(Values, Filter, Project, Union, Expand);
@@ -79,7 +80,15 @@ impl Operator for Project {
         inputs[0].run(step, &mut |step, delta| {
             let evaluated = survivors(step, &self.input, delta, |batch| evaluate_all(&self.columns, batch))?;
             let Some((delta, columns)) = evaluated else { return Ok(()) };
-            out(step, Delta { batch: batch_of(columns, delta.len())?, weights: delta.weights })
+            let (rows, delta) = (delta.len(), Delta { batch: batch_of(columns, delta.len())?, weights: delta.weights });
+            // An expression can make rows far wider than its input, and what follows copies and queues whole chunks.
+            match width(&delta, rows) / BATCH_BYTES {
+                0 | 1 => out(step, delta),
+                pieces => {
+                    let each = rows.div_ceil(pieces);
+                    (0..rows).step_by(each).try_for_each(|start| out(step, delta.slice(start, each.min(rows - start))))
+                }
+            }
         })
     }
 
