@@ -3,7 +3,7 @@
 use freshet_planner::bound::ContinuousOptions;
 use freshet_planner::plan::{Column, Comparison, Expr, Join};
 use freshet_planner::{eval, properties};
-use freshet_types::{Context, Micros, Type};
+use freshet_types::{Context, Micros, Type, Value};
 use freshet_window::is_finite;
 
 use crate::progress::Shifted;
@@ -21,6 +21,7 @@ pub struct Band {
 fn conjuncts<'a>(expr: &'a Expr, all: &mut Vec<(&'a Expr, Comparison, &'a Expr)>) {
     match expr {
         Expr::And(terms) => terms.iter().for_each(|term| conjuncts(term, all)),
+        Expr::Compare { op, left, right } if left.is_constant() => all.push((right, op.flipped(), left)),
         Expr::Compare { op, left, right } => all.push((left, *op, right)),
         _ => {}
     }
@@ -49,6 +50,15 @@ fn shifted_integer(expr: &Expr, context: &Context) -> Option<Shifted> {
     }
 }
 
+/// `x - y` compared with a constant interval is `x` compared with `y` plus that interval.
+fn apart(difference: &Expr, length: &Expr, context: &Context) -> Option<(Shifted, Shifted)> {
+    let Expr::Call { function, args, .. } = difference else { return None };
+    let ("-", [x, y], true) = (function.name, args.as_slice(), length.is_constant()) else { return None };
+    let Value::Interval(length) = eval::constant(length, &[], context).ok()? else { return None };
+    let (by, y) = (Micros::try_from(length.span()).ok()?, Shifted::of(y, context)?);
+    Some((Shifted::of(x, context)?, Shifted { least: y.least.checked_add(by)?, most: y.most.checked_add(by)?, ..y }))
+}
+
 impl Band {
     /// Those with both bounds come first, and of those, the ones on timestamps.
     pub fn all(join: &Join, context: &Context) -> Vec<Self> {
@@ -63,7 +73,7 @@ impl Band {
             let shifted = |expr| {
                 Shifted::of(expr, context).or_else(|| shifted_integer(expr, context).filter(|_| op != Comparison::Eq))
             };
-            let Some((a, b)) = shifted(a).zip(shifted(b)) else { continue };
+            let Some((a, b)) = shifted(a).zip(shifted(b)).or_else(|| apart(a, b, context)) else { continue };
             let (left, op, right) = match [a, b].map(|time| left_columns.contains(&time.column)) {
                 [true, false] => (a, op, b),
                 [false, true] => (b, op.flipped(), a),
@@ -97,10 +107,10 @@ impl Band {
 
     /// The earliest and the latest time that a partner of a row of `side` may have. `None` if there can be none.
     pub fn range(&self, side: usize, time: Micros) -> Option<[Option<Micros>; 2]> {
-        if self.is_of_time() && !is_finite(time) {
-            return Some([None; 2]);
-        }
         let (least, most) = self.partners(side);
+        if self.is_of_time() && !is_finite(time) {
+            return Some([least, most].map(|by| by.map(|_| time)));
+        }
         let is_past_all =
             |by: Option<Micros>, sign| by.is_some_and(|by| by.signum() == sign && time.checked_add(by).is_none());
         (!is_past_all(least, 1) && !is_past_all(most, -1))

@@ -56,3 +56,8 @@ SELECT k, (SELECT v FROM b WHERE b.k = 1 AND b.g = 'x') FROM (SELECT 1 AS k) one
 SELECT 10 / sum(v) FROM a GROUP BY k, g
 SELECT v, count(*) OVER (ORDER BY v RANGE 1 PRECEDING), lead(v, 2) OVER (ORDER BY v), lag(v) OVER (ORDER BY v) FROM a
 SELECT percentile_disc(0.9) WITHIN GROUP (ORDER BY g DESC), percentile_cont(0.3) WITHIN GROUP (ORDER BY v) FROM a
+SELECT a.t, b.t FROM a JOIN b ON INTERVAL '1 second' < b.t - a.t AND b.t - a.t <= INTERVAL '3 seconds'
+-- Extremes
+SELECT k, v FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.k = a.k AND b.v > a.v) OR v <= ALL (SELECT v FROM b)
+SELECT k, v, max(v) OVER (PARTITION BY k), min(g) FILTER (WHERE v > 1) OVER (PARTITION BY k) FROM a
+SELECT * FROM (SELECT k, v, dense_rank() OVER (PARTITION BY k ORDER BY v DESC) AS r FROM a) ranked WHERE r <= 2

@@ -6,6 +6,7 @@
 mod clock;
 mod domain;
 mod estimate;
+mod extremes;
 mod implied;
 mod index;
 mod join_order;
@@ -52,6 +53,7 @@ fn run(query: Query, target: Target) -> Result<Query> {
         clock::make_sliding_filters(&mut rel, &mut ids);
     }
     join_order::plan_joins(&mut rel);
+    extremes::summarise(&mut rel, target, &mut ids);
     prune::prune(&mut rel, columns.iter().copied().collect(), &mut ids)?;
     match target {
         Target::Pull => index::choose_lookups(&mut rel),

@@ -37,7 +37,7 @@ pub(super) fn limit_partitions(rel: Rel, predicates: &mut Vec<Expr>) -> Rel {
 }
 
 /// The column and the most that `predicate` lets it be, and whether every number from 1 to that passes.
-fn upper_bound(predicate: &Expr) -> Option<(Column, i64, bool)> {
+pub(super) fn upper_bound(predicate: &Expr) -> Option<(Column, i64, bool)> {
     let Expr::Compare { op, left, right } = predicate else { return None };
     let (column, op, bound) = match left.as_column() {
         Some(column) => (column, *op, integer(right)?),
