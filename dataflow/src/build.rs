@@ -47,7 +47,8 @@ impl Builder<'_> {
         }
         let too_many = || error!(STATEMENT_TOO_COMPLEX, "a continuous query may have at most {} operators", u16::MAX);
         self.nodes = self.nodes.checked_add(1).ok_or_else(too_many)?;
-        let operator = self.operator(rel, self.space.child(self.nodes))?;
+        let space = self.space.child(self.nodes);
+        let operator = self.operator(rel, space.clone())?;
         let inputs = match rel {
             Rel::Join(join) => vec![&join.left, &join.right],
             _ => rel.inputs(),
@@ -56,7 +57,7 @@ impl Builder<'_> {
         self.used.extend(rel.read_columns());
         let inputs = inputs.into_iter().map(|input| self.build(input)).collect::<Result<_>>()?;
         self.used.truncate(used_above);
-        Ok(Node::new(operator, inputs, self.names.detail(rel)))
+        Ok(Node::new(operator, inputs, self.names.detail(rel), space))
     }
 
     fn is_append_only(&self, rel: &Rel) -> bool {
@@ -116,7 +117,7 @@ impl Builder<'_> {
         let rules =
             Rules { delay: window.delay, allowed_lateness: window.allowed_lateness, idle_timeout: window.idle_timeout };
         let (progress, space) = (self.progress(&plan.input, window.time, rules, space.child(0))?, space.child(1));
-        let windowing = Windowing::new(layout, window, progress, self.options.early_results, &self.watched);
+        let windowing = Windowing::new(layout, window, progress, self.options.early_results, &self.watched)?;
         Ok(match window.shape {
             WindowShape::Hop { size, slide } => {
                 Box::new(HopAggregate::open(windowing, size, slide, window.zone.as_deref(), &space)?)

@@ -7,6 +7,7 @@
 use std::time::{Duration, Instant};
 
 use freshet_planner::plan::ColumnId;
+use freshet_types::state::{Direction, Space};
 use freshet_types::{Context, Delta, Error, Micros, Result, Type, text};
 use freshet_window::{Observation, Tick};
 
@@ -16,6 +17,9 @@ use crate::state::Cache;
 
 /// How many late rows are kept for people to look at.
 pub const LATE_SAMPLE: usize = 100;
+
+/// EXPLAIN holds up the dataflow while it measures stored state, so it stops at this many keys of an operator.
+const MOST_MEASURED_KEYS: usize = 200_000;
 
 pub struct Step<'a> {
     pub input: &'a dyn Input,
@@ -85,16 +89,17 @@ pub trait Operator: Cache + Send {
 pub struct Node {
     operator: Box<dyn Operator>,
     inputs: Vec<Node>,
-    /// For EXPLAIN.
+    /// For EXPLAIN, as is `space`.
     detail: String,
+    space: Space,
     changes: u64,
     /// With its inputs' time. Only EXPLAIN reads it.
     busy: Duration,
 }
 
 impl Node {
-    pub fn new(operator: Box<dyn Operator>, inputs: Vec<Node>, detail: String) -> Self {
-        Self { operator, inputs, detail, changes: 0, busy: Duration::ZERO }
+    pub fn new(operator: Box<dyn Operator>, inputs: Vec<Node>, detail: String, space: Space) -> Self {
+        Self { operator, inputs, detail, space, changes: 0, busy: Duration::ZERO }
     }
 
     /// Never hands on an empty chunk.
@@ -120,13 +125,25 @@ impl Node {
         self.inputs.iter().filter_map(|input| input.least(ask)).chain(ask(self.operator.as_ref())).min()
     }
 
+    fn stored_bytes(&self) -> String {
+        let (mut keys, mut bytes) = (0, 0);
+        let scanned = self.space.scan(&[], None, Direction::Forward, |key, value| {
+            (keys, bytes) = (keys + 1, bytes + key.len() + value.len());
+            Ok(keys < MOST_MEASURED_KEYS)
+        });
+        if scanned.is_ok() && keys < MOST_MEASURED_KEYS { bytes.to_string() } else { format!("at least {bytes}") }
+    }
+
     pub fn explain(&self, depth: usize, analyze: bool, lines: &mut Vec<String>) {
         let arrow = if depth == 0 { String::new() } else { format!("{}->  ", " ".repeat(depth * 6 - 4)) };
         let mut line = format!("{arrow}{}", self.operator.describe(&self.detail));
         if analyze {
             let own = self.busy.saturating_sub(self.inputs.iter().map(|input| input.busy).sum());
             let (rows, time, bytes) = (self.changes, own.as_secs_f64() * 1000.0, self.operator.cached_bytes());
-            line += &format!(" (rows={rows} time={time:.3} ms state={bytes} bytes in memory)");
+            line += &format!(
+                " (rows={rows} time={time:.3} ms state={bytes} bytes in memory, {} on disk)",
+                self.stored_bytes()
+            );
         }
         lines.push(line);
         self.inputs.iter().for_each(|input| input.explain(depth + 1, analyze, lines));

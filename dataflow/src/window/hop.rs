@@ -103,7 +103,7 @@ impl HopAggregate {
                 }
             }
         }
-        self.windowing.late(step, delta, &late);
+        self.windowing.late(step, delta, &late)?;
         self.update_panes(step, to_panes, delta)?;
         self.update_windows(step, to_windows, delta, out)
     }

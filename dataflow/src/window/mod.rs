@@ -9,23 +9,25 @@ mod session;
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
-use freshet_planner::plan::{ColumnId, Window};
+use freshet_planner::plan::{Column, ColumnId, Window};
 use freshet_types::{Delta, Micros, Result, Type, batch_of};
 use freshet_window::{Frontier, Observation, Span};
 pub use hop::HopAggregate;
 pub use session::SessionAggregate;
 
-use crate::aggregate::Layout;
+use crate::aggregate::{Layout, is_first_or_last};
 use crate::operator::{Sink, Step};
 use crate::outcome::Outcomes;
 use crate::progress::Progress;
-use crate::rows::{timestamps, types_of};
+use crate::rows::{Selection, timestamps, types_of};
 use crate::state::caches;
 
 /// What all windowed aggregates have: a watermark, and an output whose rows carry their window.
 pub struct Windowing {
     layout: Arc<Layout>,
     input: Vec<Type>,
+    /// The columns by which a late row is reported. A row's id, which would mean nothing to a reader, is not among them.
+    reported: Selection,
     progress: Progress,
     early_results: bool,
     /// The columns for the bounds, if an operator above or a reader needs their progress.
@@ -43,8 +45,16 @@ impl Windowing {
         progress: Progress,
         early_results: bool,
         watched: &[ColumnId],
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        let breaks_ties = |column: &Column| {
+            let mut calls = layout.calls.iter().filter(|call| is_first_or_last(call));
+            !layout.is_append_only
+                && *column != window.time
+                && calls.any(|call| call.order.last().is_some_and(|key| key.column == *column))
+        };
+        let reported: Vec<_> = layout.input.iter().copied().filter(|column| !breaks_ties(column)).collect();
+        Ok(Self {
+            reported: Selection::new(&layout.input, &reported)?,
             input: types_of(&layout.input),
             progress,
             early_results,
@@ -52,7 +62,7 @@ impl Windowing {
             output: layout.output(),
             windows: Vec::new(),
             layout,
-        }
+        })
     }
 
     fn push(
@@ -85,8 +95,16 @@ impl Windowing {
         })
     }
 
-    fn late(&self, step: &mut Step<'_>, delta: &Delta, rows: &[(usize, Option<Micros>)]) {
-        step.late(&self.input, delta, rows, self.progress.frontier().closed);
+    fn late(&self, step: &mut Step<'_>, delta: &Delta, rows: &[(usize, Option<Micros>)]) -> Result<()> {
+        if !rows.is_empty() {
+            step.late(
+                &self.reported.types,
+                &self.reported.project(delta.clone())?,
+                rows,
+                self.progress.frontier().closed,
+            );
+        }
+        Ok(())
     }
 
     /// Tells those above how far the bounds have come. An end has come as far as the watermark.

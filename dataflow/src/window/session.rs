@@ -178,7 +178,7 @@ impl SessionAggregate {
                 }
             }
         }
-        self.windowing.late(step, delta, &late);
+        self.windowing.late(step, delta, &late)?;
         step.pause(self)
     }
 
