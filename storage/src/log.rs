@@ -1,5 +1,11 @@
 //! The log: one record for each epoch since the last checkpoint, in a RocksDB whose write-ahead log makes it durable.
+//!
+//! RocksDB stops at the first bad record of that log, and cannot tell damage from a write that a power cut tore. So the
+//! last epoch synced is also noted in a file of its own, and a log that ends before that epoch is damaged. The note is
+//! never synced, which would double the cost of a commit: after a power cut it may be behind, but it is never ahead.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use freshet_types::{Epoch, Error, Result, error};
@@ -7,13 +13,18 @@ use rocksdb::{DB, DBCompressionType, DBRecoveryMode, Direction, IteratorMode, Op
 
 use crate::state::{base_options, rocks_error};
 
+const NOTE: &str = "SYNCED";
+
 pub struct Log {
     path: PathBuf,
     /// `None` after a failure, which leaves RocksDB read-only until it is opened again.
     db: Option<DB>,
     /// An epoch whose write was reported as failed. If it reached the disk all the same, it must be taken out.
     doubtful: Option<Epoch>,
+    /// The last epoch that this run has appended, until a checkpoint covers it.
+    last: Option<Epoch>,
     is_synced: bool,
+    note: File,
 }
 
 fn options(is_new: bool) -> Options {
@@ -31,14 +42,43 @@ fn options(is_new: bool) -> Options {
 impl Log {
     pub(crate) fn open(path: &Path, is_new: bool) -> Result<Self> {
         let db = DB::open(&options(is_new), path).map_err(rocks_error)?;
-        Ok(Self { path: path.to_owned(), db: Some(db), doubtful: None, is_synced: true })
+        let note = File::options().read(true).write(true).create(true).truncate(false).open(path.join(NOTE));
+        let note = note.map_err(|cause| Error::io("open file", &path.join(NOTE), &cause))?;
+        Ok(Self { path: path.to_owned(), db: Some(db), doubtful: None, last: None, is_synced: true, note })
+    }
+
+    fn reopen(&self) -> Result<DB> {
+        let db = DB::open(&options(false), &self.path).map_err(rocks_error)?;
+        // A failed sync may have dropped asynchronous commits, and a record after that gap could never be replayed.
+        match self.last {
+            Some(last) if db.get_pinned(last.0.to_be_bytes()).map_err(rocks_error)?.is_none() => {
+                let error = error!(IO_ERROR, "the log in \"{}\" has lost epoch {}", self.path.display(), last.0);
+                Err(error.with_hint("Mend the disk, and restart the server."))
+            }
+            _ => Ok(db),
+        }
+    }
+
+    fn note_synced(&mut self) {
+        self.is_synced = true;
+        if let Some(Epoch(last)) = self.last {
+            // A note that is behind or torn only leaves damage unnoticed, which is no reason to fail a durable commit.
+            self.note.write_all_at([last.to_le_bytes(), (!last).to_le_bytes()].as_flattened(), 0).ok();
+        }
+    }
+
+    fn noted(&self) -> Option<Epoch> {
+        let mut bytes = [[0; 8]; 2];
+        self.note.read_exact_at(bytes.as_flattened_mut(), 0).ok()?;
+        let [epoch, complement] = bytes.map(u64::from_le_bytes);
+        (epoch == !complement).then_some(Epoch(epoch))
     }
 
     /// Runs `action`, opening the database first if the last one failed.
     fn with_db<T>(&mut self, action: impl FnOnce(&DB) -> Result<T, rocksdb::Error>) -> Result<T> {
         let db = match self.db.take() {
             Some(db) => db,
-            None => DB::open(&options(false), &self.path).map_err(rocks_error)?,
+            None => self.reopen()?,
         };
         if let Some(epoch) = self.doubtful {
             db.delete(epoch.0.to_be_bytes()).and_then(|()| db.flush_wal(true)).map_err(rocks_error)?;
@@ -55,24 +95,26 @@ impl Log {
         options.set_sync(must_sync);
         let written = self.with_db(|db| db.put_opt(epoch.0.to_be_bytes(), record, &options));
         match written {
-            Ok(()) => self.is_synced = must_sync,
-            Err(_) => {
-                self.doubtful = Some(epoch);
-                // If this fails too, it is tried again before anything else is written.
-                self.with_db(|_| Ok(())).ok();
+            Ok(()) => {
+                (self.last, self.is_synced) = (Some(epoch), false);
+                if must_sync {
+                    self.note_synced();
+                }
             }
+            Err(_) => self.doubtful = Some(epoch),
         }
         written
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.is_synced
+    /// Makes sure that no record whose append failed can be replayed after a crash.
+    pub fn settle(&mut self) -> Result<()> {
+        if self.doubtful.is_some() { self.with_db(|_| Ok(())) } else { Ok(()) }
     }
 
     pub fn sync(&mut self) -> Result<()> {
         if !self.is_synced {
             self.with_db(|db| db.flush_wal(true))?;
-            self.is_synced = true;
+            self.note_synced();
         }
         Ok(())
     }
@@ -80,6 +122,7 @@ impl Log {
     /// Gives up the records up to and including `epoch`.
     pub fn truncate(&mut self, epoch: Epoch) -> Result<()> {
         let (start, end) = (0u64.to_be_bytes(), epoch.next().0.to_be_bytes());
+        self.last = self.last.filter(|last| *last > epoch);
         let mut batch = WriteBatch::default();
         batch.delete_range(start, end);
         self.with_db(|db| {
@@ -95,10 +138,16 @@ impl Log {
             let (key, value) = record.map_err(rocks_error)?;
             epoch = epoch.next();
             if *key != epoch.0.to_be_bytes() {
-                return Err(error!(DATA_CORRUPTED, "the log in \"{}\" lacks epoch {}", self.path.display(), epoch.0));
+                return Err(self.lacks(epoch));
             }
             visit(&value)?;
         }
-        Ok(())
+        if self.noted().is_some_and(|noted| noted > epoch) { Err(self.lacks(epoch.next())) } else { Ok(()) }
+    }
+
+    fn lacks(&self, epoch: Epoch) -> Error {
+        error!(DATA_CORRUPTED, "the log in \"{}\" lacks epoch {}", self.path.display(), epoch.0)
+            .with_detail("The log is damaged, or the latest checkpoint is missing.")
+            .with_hint("Restore a backup.")
     }
 }

@@ -19,6 +19,12 @@ use crate::locks::Locks;
 use crate::signals::{Interest, Signals, Watch};
 use crate::world::World;
 
+/// About what a lock costs, in the table of locks and in its transaction.
+const LOCK_BYTES: usize = 120;
+
+/// With no more locks than this, a transaction never keeps others from rows that it has not touched.
+const ORDINARY_LOCKS: usize = 100_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Durability {
     /// Only the number of changes is logged.
@@ -76,6 +82,8 @@ struct Head {
     buffer: Vec<u8>,
     /// The blocks whose files the log names.
     files: Vec<(Epoch, Arc<Block>)>,
+    /// Those of a record that failed, for as long as a crash could bring it back.
+    doubtful_files: Vec<Arc<Block>>,
     /// How long the server was down, until an epoch has recorded it.
     downtime: Micros,
 }
@@ -85,6 +93,8 @@ type Consumer = Box<dyn Fn(Step) + Send + Sync>;
 pub struct Sequencer {
     pub storage: Arc<Storage>,
     pub(crate) locks: Arc<Locks>,
+    /// How many locks a transaction takes before it prefers whole relations to their rows.
+    pub(crate) most_locks: usize,
     pub(crate) holds: Holds,
     pub(crate) transactions: AtomicU64,
     signals: Arc<Signals>,
@@ -103,12 +113,19 @@ impl Sequencer {
         let sequencer = Self {
             storage: Arc::new(storage),
             locks: Arc::default(),
+            most_locks: (options.state_cache_bytes / 3 / LOCK_BYTES).max(ORDINARY_LOCKS),
             holds: Holds::default(),
             transactions: 0.into(),
             signals: Arc::default(),
             world: RwLock::new(Arc::new(World::restore(image.clone()))),
             queue: Mutex::default(),
-            head: Mutex::new(Head { log, buffer: Vec::new(), files: Vec::new(), downtime: 0 }),
+            head: Mutex::new(Head {
+                log,
+                buffer: Vec::new(),
+                files: Vec::new(),
+                doubtful_files: Vec::new(),
+                downtime: 0,
+            }),
             progress: Mutex::default(),
             consumer,
         };
@@ -231,7 +248,13 @@ impl Sequencer {
         let logged = (!unlogged.is_empty()).then(|| without_changes(&record, &unlogged));
         let logged = logged.as_ref().unwrap_or(&record);
         logged.encode(&mut head.buffer)?;
-        head.log.append(epoch, &head.buffer, must_sync)?;
+        head.log.settle()?;
+        let appended = head.log.append(epoch, &head.buffer, must_sync);
+        head.doubtful_files.clear();
+        if appended.is_err() && head.log.settle().is_err() {
+            head.doubtful_files.extend(logged.files().cloned());
+        }
+        appended?;
         head.files.extend(logged.files().map(|block| (epoch, block.clone())));
         head.downtime = 0;
         let bytes = head.buffer.len();

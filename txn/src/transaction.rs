@@ -90,8 +90,12 @@ impl Transaction {
         self.sequencer.locks.depend(self.id, key)
     }
 
-    /// Whether nobody else can be writing to `relation`, so that its rows and keys need no locks.
-    pub fn is_alone_in(&self, relation: Oid) -> bool {
+    /// Whether nobody else can be writing to `relation`, so that its rows and keys need no locks. A transaction whose
+    /// locks have outgrown their share of memory makes it so, if that means no waiting.
+    pub fn is_alone_in(&mut self, relation: Oid) -> bool {
+        if self.locks.len() > self.sequencer.most_locks {
+            self.try_lock(&[Key::object(relation)], Mode::Exclusive);
+        }
         self.sequencer.locks.is_exclusive(self.id, Key::object(relation))
     }
 

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use freshet_storage::{Op, Version};
 use freshet_txn::{Sequencer, Step, World};
-use freshet_types::{Epoch, Error, Interrupt, Micros, Oid, Result, SqlState, time};
+use freshet_types::{Epoch, Error, Interrupt, Micros, Oid, Result, time};
 use parking_lot::Mutex;
 
+use super::stream::is_disk_fault;
 use super::{Job, Shared, Stream, changes_in};
 use crate::catalogs::Catalogs;
 use crate::continuous::Moment;
@@ -67,6 +68,14 @@ impl Runner {
     }
 
     pub fn run(mut self, queue: &Receiver<Job>) {
+        // Without this thread, every reader of a derived stream would wait for ever.
+        if catch_unwind(AssertUnwindSafe(|| self.take_jobs(queue))).is_err() {
+            tracing::error!("stopping, because derived streams can no longer be kept current");
+            std::process::abort();
+        }
+    }
+
+    fn take_jobs(&mut self, queue: &Receiver<Job>) {
         loop {
             let job = match self.tick_if_due() {
                 Some(wait) => queue.recv_timeout(wait),
@@ -179,7 +188,7 @@ impl Runner {
             stream.step(storage, &moment, record)
         }));
         if let Err(error) = stepped.unwrap_or_else(|_| Err(panicked())) {
-            if [SqlState::DISK_FULL, SqlState::IO_ERROR, SqlState::DATA_CORRUPTED].contains(&error.state) {
+            if is_disk_fault(&error) {
                 self.faulted.insert(id, error.clone());
             }
             stream.fail_at(before, error);
@@ -213,7 +222,6 @@ impl Runner {
         self.sequencer.sync()?;
         storage.finish_checkpoint(image)?;
         self.checkpointed = Some(world.epoch);
-        self.shared.checkpoints.fetch_add(1, Relaxed);
         tracing::debug!(epoch = world.epoch.0, elapsed = ?started.elapsed(), "took a checkpoint");
         self.sequencer.checkpointed(world.epoch)
     }

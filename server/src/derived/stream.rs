@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use freshet_dataflow::Dataflow;
 use freshet_storage::{Index, IndexSpec, NewestTime, Op, Owner, Record, Stamp, Storage, Version};
 use freshet_txn::World;
-use freshet_types::{Delta, Error, Oid, Result};
+use freshet_types::{Delta, Error, Oid, Result, SqlState};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Derived;
@@ -32,6 +32,11 @@ pub struct Stream {
     version: Version,
     /// How often its inputs had been emptied by restarts when it last looked.
     input_resets: u64,
+}
+
+/// Whether the fault is the disk's and not the stream's, so that replay could get past it once the disk is mended.
+pub(super) fn is_disk_fault(error: &Error) -> bool {
+    [SqlState::DISK_FULL, SqlState::IO_ERROR, SqlState::DATA_CORRUPTED].contains(&error.state)
 }
 
 fn resets(world: &World, inputs: &[Oid]) -> u64 {
@@ -67,8 +72,12 @@ impl Stream {
         let input_resets = resets(world, &definition.derived.plan.inputs);
         let mut stream = Self { id, definition, document, feed: None, version: Version::clone(version), input_resets };
         if stream.version.status.failure.is_none() {
-            let feed = stream.make_feed(storage.space(Owner::Dataflow(id)).reopened(), world);
-            stream.feed = feed.inspect_err(|error| stream.fail(error.clone())).ok();
+            match stream.make_feed(storage.space(Owner::Dataflow(id)).reopened(), world) {
+                Ok(feed) => stream.feed = Some(feed),
+                // The next checkpoint would make the failure permanent.
+                Err(error) if is_disk_fault(&error) => return Err(error),
+                Err(error) => stream.fail(error),
+            }
         }
         Ok(stream)
     }
@@ -84,7 +93,8 @@ impl Stream {
     }
 
     fn start_over(&mut self, storage: &Storage, moment: &Moment) -> Result<()> {
-        self.discard(storage);
+        self.feed = None;
+        storage.space(Owner::Dataflow(self.id)).clear()?;
         self.input_resets = resets(moment.world, self.inputs());
         self.feed = Some(self.make_feed(storage.space(Owner::Dataflow(self.id)), moment.world)?);
         self.run(moment, |feed, out| feed.rows(moment, 0..usize::MAX, out).map(|_| true)).map(drop)
