@@ -10,6 +10,7 @@ mod access;
 mod cascades;
 mod clients;
 mod copy;
+mod crash;
 mod derived_streams;
 mod examples;
 mod known_faults;

@@ -1,0 +1,128 @@
+//! A disk that is full, fails, or gives back something other than what was written.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::disk::{Disk, GROWTH};
+use crate::harness::{Server, eventually};
+
+const LARGE_INSERT: &str = "INSERT INTO t SELECT generate_series(1, 5000)";
+
+fn on_a_faulty_disk() -> (Server, Disk) {
+    let mut server = Server::prepare(&[], &[]);
+    let disk = Disk::under(&mut server);
+    server.launch();
+    let mut db = server.connect();
+    db.run("CREATE STREAM t (n int); CREATE INDEX ON t (n); CREATE STREAM total AS SELECT count(*) FROM t");
+    db.run("INSERT INTO t VALUES (0)");
+    (server, disk)
+}
+
+#[test]
+fn a_full_disk_refuses_writes_serves_reads_and_recovers_when_there_is_room() {
+    let (mut server, mut disk) = on_a_faulty_disk();
+    let (mut db, mut push) = (server.connect(), server.push("TABLE total EMIT CHANGES"));
+    push.expect(&["1"]);
+    disk.strike("full", GROWTH, "*", 1..=u32::MAX);
+    for sql in
+        ["CHECKPOINT", "INSERT INTO t VALUES (1)", LARGE_INSERT, "DELETE FROM t", "CREATE TABLE u ()", "CHECKPOINT"]
+    {
+        db.fails(sql, "53100");
+        server.connect().expect("SELECT * FROM t, total WHERE n = 0", &["0|1"]);
+    }
+    disk.mend();
+    db.run(LARGE_INSERT);
+    push.expect(&["5001"]);
+    eventually("a checkpoint succeeds", || db.try_run("CHECKPOINT").is_ok());
+    disk.lose_all_unsynced(&mut server);
+    server.launch();
+    server.connect().expect("INSERT INTO t VALUES (-1); SELECT * FROM t, total WHERE n = 0", &["0|5001"]);
+}
+
+#[test]
+fn a_failed_sync_is_never_acknowledged_and_its_commit_never_comes_back() {
+    let (mut server, mut disk) = on_a_faulty_disk();
+    let mut db = server.connect();
+    for pattern in ["log/*.log", "segments/*", "segments"] {
+        disk.strike("broken", "sync", pattern, 1..=u32::MAX);
+        db.fails(LARGE_INSERT, "58030");
+        disk.mend();
+        db.run("INSERT INTO t VALUES (0)");
+    }
+    disk.lose_nothing(&mut server);
+    server.launch();
+    server.connect().expect("SELECT count(*) FROM t UNION TABLE total", &["4"]);
+}
+
+#[test]
+fn a_failed_commit_that_could_not_be_taken_out_of_the_log_is_whole_after_a_crash() {
+    let (mut server, mut disk) = on_a_faulty_disk();
+    disk.strike("broken", "sync", "log*", 1..=u32::MAX);
+    server.connect().fails(LARGE_INSERT, "58030");
+    disk.lose_nothing(&mut server);
+    server.launch();
+    let count = server.connect().number("SELECT count(n) FROM t UNION TABLE total");
+    assert!(count == 1 || count == 5001, "{count}");
+}
+
+fn flip_a_middle_bit(path: &Path) {
+    let mut bytes = fs::read(path).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 4;
+    fs::write(path, bytes).unwrap();
+}
+
+/// The largest file whose path holds both texts.
+fn largest(server: &Server, directory: &str, name: &str) -> PathBuf {
+    let is_meant = |path: &PathBuf| {
+        path.starts_with(server.data_dir().join(directory)) && path.to_str().is_some_and(|path| path.contains(name))
+    };
+    server.files().into_iter().filter(is_meant).max_by_key(|path| path.metadata().unwrap().len()).unwrap()
+}
+
+#[test]
+fn a_damaged_or_missing_file_is_named_and_never_read_as_data() {
+    let harms: [fn(&Path); 2] = [flip_a_middle_bit, |path| fs::remove_file(path).unwrap()];
+    let files = [("segments", "0"), ("checkpoints", "manifest"), ("checkpoints", ".sst"), ("log", ".log")];
+    for ((directory, name), harm) in files.into_iter().flat_map(|file| harms.map(|harm| (file, harm))) {
+        let mut server = Server::start();
+        let mut db = server.connect();
+        db.run("CREATE TABLE t (n int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 3000)");
+        db.run("CHECKPOINT");
+        (1..50).for_each(|n| _ = db.run(&format!("INSERT INTO t SELECT generate_series({n}0001, {n}0040)")));
+        server.kill();
+        let path = largest(&server, directory, name);
+        harm(&path);
+        let complaint = match server.try_launch() {
+            Err(_) => server.log(),
+            Ok(()) => {
+                let read = "SELECT sum(n) FROM t; INSERT INTO t SELECT generate_series(1, 3000) ON CONFLICT DO NOTHING";
+                server.connect().try_run(read).expect_err(&format!("{} was read", path.display())).to_string()
+            }
+        };
+        let named = if directory == "log" { path.parent() } else { path.file_name().map(Path::new) };
+        assert!(complaint.contains(named.unwrap().to_str().unwrap()), "{}: {complaint}", path.display());
+    }
+}
+
+#[test]
+fn a_missing_checkpoint_is_not_taken_for_an_empty_database() {
+    let mut server = Server::start();
+    server.connect().run(&format!("CREATE TABLE t (n int); {LARGE_INSERT}"));
+    server.stop(libc::SIGTERM);
+    fs::rename(server.data_dir().join("checkpoints"), server.path("aside")).unwrap();
+    assert!(server.try_launch().is_err() && server.log().contains("checkpoint"), "{}", server.log());
+    fs::rename(server.path("aside"), server.data_dir().join("checkpoints")).unwrap();
+    server.launch();
+    server.connect().expect("SELECT sum(n) FROM t", &["12502500"]);
+}
+
+#[test]
+fn a_directory_of_a_later_format_is_refused_untouched() {
+    let mut server = Server::start();
+    server.kill();
+    fs::write(server.data_dir().join("FORMAT"), "freshet 9999\n").unwrap();
+    let files = server.files();
+    assert!(server.try_launch().is_err() && server.log().contains("format version 9999"));
+    assert_eq!(server.files(), files);
+}
