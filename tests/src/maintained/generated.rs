@@ -4,6 +4,7 @@
 //! `MAINTAINED_CASES` is how many cases to run, and `MAINTAINED_SEED` the first history's seed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -15,6 +16,8 @@ use crate::harness::{Client, Oracle, Push, Server};
 
 const CASES_IN_A_HISTORY: u64 = 50;
 const TRANSACTIONS: usize = 10;
+/// Histories that run at once. Each spends much of its time waiting for the disk.
+const WORKERS: usize = 3;
 
 struct Case {
     name: String,
@@ -50,9 +53,12 @@ fn next_query(generator: &mut Generator, postgres: &mut Client, name: &str) -> Q
     loop {
         let query = generator.next_query();
         let sql = query.text(true);
-        if postgres.try_run(&format!("CREATE VIEW {name} AS {sql}; SELECT * FROM {name}")).is_ok() {
-            postgres.run(&format!("PREPARE {name} AS SELECT * FROM {name}"));
-            return query;
+        match postgres.try_run(&format!("CREATE VIEW {name} AS {sql}; SELECT * FROM {name}")) {
+            Ok(_) => {
+                postgres.run(&format!("PREPARE {name} AS SELECT * FROM {name}"));
+                return query;
+            }
+            Err(error) => eprintln!("PostgreSQL refuses a generated query: {error}"),
         }
     }
 }
@@ -63,7 +69,7 @@ fn run_history(seed: u64, oracle: &Oracle) -> u64 {
     let mut server = Server::start();
     let (mut db, mut postgres) = (server.connect(), oracle.connect());
     db.run(&history::schema(false));
-    postgres.run(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {}", history::schema(true)));
+    postgres.run(&format!("CREATE SCHEMA h{seed}; SET search_path = h{seed}; {}", history::schema(true)));
     for relation in RELATIONS {
         let rows = rng.random_range(1..7);
         let sql = history::insert(&mut rng, relation, rows);
@@ -104,6 +110,12 @@ fn push_and_derived_and_pull_equal_postgres() {
     let (first, histories) =
         (setting("MAINTAINED_SEED", 0), setting("MAINTAINED_CASES", 300).div_ceil(CASES_IN_A_HISTORY));
     let oracle = Oracle::start();
-    let failed: u64 = (first..first + histories).map(|seed| run_history(seed, &oracle)).sum();
-    assert_eq!(failed, 0, "cases failed, of {}", histories * CASES_IN_A_HISTORY);
+    let failed = AtomicU64::new(0);
+    std::thread::scope(|scope| {
+        for worker in 0..WORKERS {
+            let (seeds, oracle, failed) = ((first..first + histories).skip(worker).step_by(WORKERS), &oracle, &failed);
+            scope.spawn(move || failed.fetch_add(seeds.map(|seed| run_history(seed, oracle)).sum(), Relaxed));
+        }
+    });
+    assert_eq!(failed.into_inner(), 0, "cases failed, of {}", histories * CASES_IN_A_HISTORY);
 }
