@@ -90,12 +90,15 @@ impl Transaction {
         self.sequencer.locks.depend(self.id, key)
     }
 
-    /// Whether nobody else can be writing to `relation`, so that its rows and keys need no locks. A transaction whose
-    /// locks have outgrown their share of memory makes it so, if that means no waiting.
-    pub fn is_alone_in(&mut self, relation: Oid) -> bool {
+    /// Locks all of `relation` if the transaction's locks have outgrown their share of memory and it need not wait.
+    pub fn escalate(&mut self, relation: Oid) {
         if self.locks.len() > self.sequencer.most_locks {
             self.try_lock(&[Key::object(relation)], Mode::Exclusive);
         }
+    }
+
+    /// Whether nobody else can be writing to `relation`, so that its rows and keys need no locks.
+    pub fn is_alone_in(&self, relation: Oid) -> bool {
         self.sequencer.locks.is_exclusive(self.id, Key::object(relation))
     }
 

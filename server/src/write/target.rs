@@ -194,7 +194,9 @@ impl Target {
         }
         let mut locks = Vec::with_capacity(rows);
         (0..rows).for_each(|row| self.locks(keys, row, ids.map(|ids| ids[row]), &mut locks));
-        work.lock(&locks, Mode::Exclusive, "tuple").await
+        work.lock(&locks, Mode::Exclusive, "tuple").await?;
+        work.transaction.escalate(self.id);
+        Ok(())
     }
 
     /// Checks and stores new rows.
