@@ -23,6 +23,9 @@ const ROOT: usize = 0;
 pub const GROWTH: &str = "create,write,mkdir,link";
 pub const ANYTHING: &str = "create,write,mkdir,link,truncate,sync,rename,remove";
 
+/// Says which paths, from the data directory, are meant.
+pub type Paths = fn(&str) -> bool;
+
 enum Change {
     Write(usize, Vec<u8>),
     Truncate(usize),
@@ -50,8 +53,8 @@ pub struct Disk {
     journal: PathBuf,
     rule: PathBuf,
     nodes: Vec<Node>,
-    /// Syncs of the paths for which this is true are taken not to have happened.
-    pub ignores_sync: fn(&str) -> bool,
+    /// Syncs of these are taken not to have happened.
+    pub ignores_sync: Paths,
 }
 
 impl Disk {

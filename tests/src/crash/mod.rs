@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use self::disk::{ANYTHING, Disk, GROWTH};
+use self::disk::{ANYTHING, Disk, GROWTH, Paths};
 use self::workload::{FOLLOWED, Follower, WRITERS, Writer};
 use crate::harness::Server;
 
@@ -137,7 +137,7 @@ fn crashes_and_power_cuts_lose_nothing_repeat_nothing_and_move_no_offset() {
 
 #[test]
 fn a_power_cut_shows_when_a_sync_is_missing() {
-    let syncs: [(&str, fn(&str) -> bool); 5] = [
+    let syncs: [(&str, Paths); 5] = [
         ("nothing", |_| false),
         ("the log", |path| path.ends_with(".log")),
         ("segments", |path| path.starts_with("segments/")),
