@@ -182,16 +182,24 @@ impl<'a> Binder<'a> {
 
     pub(super) fn result(&mut self, selection: Selection, limits: Limits) -> Result<Output> {
         let Selection { rel, mut targets, sorts, is_distinct, distinct_on, reshaped_by: _ } = selection;
-        let mut projection = Vec::new();
+        let is_key = |expr: &Expr| sorts.iter().any(|key| key.expr == *expr) || distinct_on.contains(expr);
+        let (mut projection, mut postponed) = (Vec::new(), Vec::new());
         for target in targets.iter_mut().filter(|target| target.expr.ty() != Type::UNKNOWN) {
             let column = self.ids.column(target.expr.ty());
             self.describe(column, &target.field);
             if target.is_row {
                 self.records.insert(column.id, None);
             }
-            projection.push((column, std::mem::replace(&mut target.expr, column.into())));
+            let expr = std::mem::replace(&mut target.expr, column.into());
+            // `nextval` is to count the rows in the order in which they are returned.
+            let waits = !sorts.is_empty() && !is_distinct && expr.is_volatile() && !expr.has_subquery();
+            if waits && !is_key(&expr) { &mut postponed } else { &mut projection }.push((column, expr));
         }
         let selected = projection.len();
+        for (_, expr) in &mut postponed {
+            let carry = |column: Column| (column, self.column_for(column.into(), &[], &mut projection));
+            expr.rename(&expr.columns().into_iter().map(carry).collect());
+        }
         if !is_distinct {
             self.carry_fields(&rel, &mut projection);
         }
@@ -215,7 +223,7 @@ impl<'a> Binder<'a> {
             let limit = Some(Expr::bigint(1));
             rel = Rel::TopN(Box::new(TopN { input: rel, partition, order, limit, offset: None, with_ties: false }));
         }
-        Ok(Output { rel: limits.apply(rel, order.clone())?, targets, order })
+        Ok(Output { rel: limits.apply(rel, order.clone())?.extend(postponed), targets, order })
     }
 
     /// Passes on the fields of each selected row too, so that an outer query can ask for `(column).field`.
