@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
-use datafusion::logical_expr::AggregateUDF;
-use datafusion::physical_expr::aggregate::AggregateExprBuilder;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{self, AggregateUDF, LogicalPlan};
 use freshet_functions::aggregate;
 use freshet_types::{Result, batch_of};
 use futures::{TryStreamExt, stream};
 
 use super::accumulate::{Call, weights_of};
-use super::bridge::{Feed, column_at};
+use super::bridge::Feed;
 use super::lower::Run;
-use super::rows::{Rows, appended};
+use super::rows::{BatchStream, Rows, appended};
+use super::stage::rows_of;
 use crate::eval::from_datafusion;
 use crate::plan::{Aggregate, AggregateCall, Column};
 
@@ -33,7 +33,7 @@ impl Run {
     }
 
     /// Gives exactly one row.
-    fn total(&self, mut input: Rows, calls: &[(Column, AggregateCall)]) -> Result<Rows> {
+    fn total(&self, input: Rows, calls: &[(Column, AggregateCall)]) -> Result<Rows> {
         let mut states = Vec::new();
         for (_, call) in calls {
             let call = Call::new(call, &self.context);
@@ -43,9 +43,9 @@ impl Run {
             states.push((accumulator, input.pick(call.inputs())?, filter));
         }
         let mut memory = self.memory();
-        let row = async move {
+        let row = |mut batches: BatchStream| async move {
             let mut groups = Vec::new();
-            while let Some(batch) = input.batches.try_next().await? {
+            while let Some(batch) = batches.try_next().await? {
                 groups.resize(batch.num_rows(), 0);
                 for (accumulator, inputs, filter) in &mut states {
                     let weights = filter.and_then(|filter| batch.column(filter).as_boolean_opt()).map(weights_of);
@@ -55,14 +55,14 @@ impl Run {
             }
             batch_of(states.iter().map(|(accumulator, ..)| accumulator.evaluate(&[0])).collect::<Result<_>>()?, 1)
         };
-        Ok(Rows::new(calls.iter().map(|&(column, _)| column).collect(), stream::once(row)))
+        Ok(input.pipe(calls.iter().map(|&(column, _)| column).collect(), |batches| stream::once(row(batches))))
     }
 
     fn group(&self, input: Rows, groups: &[Column], calls: &[(Column, AggregateCall)]) -> Result<Rows> {
-        let (mut feed, mut calls) = (Feed::new(input), calls.to_vec());
+        let (mut feed, mut calls) = (Feed::new(input, 'c'), calls.to_vec());
         let (mut keys, mut columns, mut positions) = (Vec::new(), Vec::new(), Vec::new());
         for (position, &column) in groups.iter().enumerate() {
-            keys.push((feed.comparable(column)?, format!("key{position}")));
+            keys.push(feed.comparable(column)?.alias(format!("key{position}")));
             if column.ty.compares_natively() {
                 columns.push(column);
                 positions.push(position);
@@ -77,24 +77,20 @@ impl Run {
         columns.extend(calls.iter().map(|&(column, _)| column));
         positions.extend((groups.len()..).take(calls.len()));
 
-        let (mut functions, mut filters) = (Vec::new(), Vec::new());
-        for (_, call) in &calls {
+        let mut functions = Vec::new();
+        for (index, (_, call)) in calls.iter().enumerate() {
             let call = Call::new(call, &self.context);
-            filters.push(call.filter().map(|filter| feed.rows.position(filter)).transpose()?.map(column_at));
-            let mut inputs = feed.rows.pick(call.inputs())?.positions;
-            // DataFusion wants an argument even for `count(*)`. The call ignores those beyond its own.
-            inputs.resize(inputs.len().max(1), 0);
-            let inputs = inputs.into_iter().map(column_at).collect();
-            functions.push(AggregateExprBuilder::new(Arc::new(AggregateUDF::new_from_impl(call)), inputs));
+            let filter = call.filter().map(|filter| feed.column(filter)).transpose()?.map(Box::new);
+            let mut args = call.inputs().map(|input| feed.column(input)).collect::<Result<Vec<_>>>()?;
+            if args.is_empty() {
+                // DataFusion wants an argument even for `count(*)`. The call ignores those beyond its own.
+                args.push(feed.column_at(0));
+            }
+            let function = Arc::new(AggregateUDF::new_from_impl(call));
+            let function = AggregateFunction::new_udf(function, args, false, filter, Vec::new(), None);
+            functions.push(logical_expr::Expr::AggregateFunction(function).alias(format!("call{index}")));
         }
-        let input = feed.into_plan(false)?;
-        let schema = input.schema();
-        let functions = functions.into_iter().enumerate().map(|(index, function)| {
-            function.schema(Arc::clone(&schema)).alias(format!("call{index}")).build().map(Arc::new)
-        });
-        let functions = functions.collect::<Result<_, _>>().map_err(from_datafusion)?;
-        let keys = PhysicalGroupBy::new_single(keys);
-        let plan = AggregateExec::try_new(AggregateMode::Single, keys, functions, filters, input, schema);
-        self.execute(&plan.map_err(from_datafusion)?, columns, positions)
+        let plan = logical_expr::Aggregate::try_new(feed.into_plan(false)?, keys, functions);
+        Ok(rows_of(LogicalPlan::Aggregate(plan.map_err(from_datafusion)?), columns, positions))
     }
 }

@@ -1,24 +1,19 @@
-//! Joins our streams to DataFusion's operators and memory pool. Errors cross in both directions unchanged.
+//! Prepares our rows for DataFusion's operators, and charges its memory pool for those that we keep ourselves.
 
-use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::error::DataFusionError;
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{PhysicalExpr, expressions};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::logical_expr::{Expr as FusionExpr, LogicalPlan, ident};
 use freshet_types::{Result, Type, batch_of, key};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::StreamExt;
 
 use super::lower::Run;
-use super::rows::{BatchStream, Rows, appended};
-use crate::eval::{from_datafusion, to_datafusion};
+use super::rows::{Rows, appended};
+use super::stage::plan_of;
+use crate::eval::from_datafusion;
 use crate::plan::Column;
 
 type Derive = Box<dyn FnMut(&RecordBatch) -> Result<ArrayRef> + Send>;
@@ -26,13 +21,29 @@ type Derive = Box<dyn FnMut(&RecordBatch) -> Result<ArrayRef> + Send>;
 /// The input of an operator: a stream's columns, and then some that only the operator needs.
 pub(super) struct Feed {
     pub rows: Rows,
+    pub estimated_rows: Option<usize>,
+    /// Starts the name of each column. The two sides of a join need different ones.
+    prefix: char,
     types: Vec<DataType>,
     derived: Vec<Derive>,
 }
 
 impl Feed {
-    pub fn new(rows: Rows) -> Self {
-        Self { types: rows.columns.iter().map(|column| column.ty.arrow()).collect(), rows, derived: Vec::new() }
+    pub fn new(rows: Rows, prefix: char) -> Self {
+        let types = rows.columns.iter().map(|column| column.ty.arrow()).collect();
+        Self { rows, estimated_rows: None, prefix, types, derived: Vec::new() }
+    }
+
+    fn name_at(&self, position: usize) -> String {
+        format!("{}{position}", self.prefix)
+    }
+
+    pub fn column_at(&self, position: usize) -> FusionExpr {
+        ident(self.name_at(position))
+    }
+
+    pub fn column(&self, column: Column) -> Result<FusionExpr> {
+        Ok(self.column_at(self.rows.position(column)?))
     }
 
     pub fn width(&self) -> usize {
@@ -43,25 +54,26 @@ impl Feed {
         &mut self,
         ty: DataType,
         derive: impl FnMut(&RecordBatch) -> Result<ArrayRef> + Send + 'static,
-    ) -> Arc<dyn PhysicalExpr> {
+    ) -> FusionExpr {
         self.types.push(ty);
         self.derived.push(Box::new(derive));
-        column_at(self.types.len() - 1)
+        self.column_at(self.types.len() - 1)
     }
 
     /// A column that Arrow sorts and equates as SQL does `column`.
-    pub fn comparable(&mut self, column: Column) -> Result<Arc<dyn PhysicalExpr>> {
+    pub fn comparable(&mut self, column: Column) -> Result<FusionExpr> {
         let (position, ty): (usize, Type) = (self.rows.position(column)?, column.ty);
         if ty.compares_natively() {
-            return Ok(column_at(position));
+            return Ok(self.column_at(position));
         }
         Ok(self.derive(key::array_type(ty), move |batch| key::to_array(ty, batch.column(position))))
     }
 
     /// `is_kept` says that the operator holds on to the batches.
-    pub fn into_plan(self, is_kept: bool) -> Result<Arc<dyn ExecutionPlan>> {
-        let Self { rows, types, mut derived } = self;
-        let schema = schema_of(types);
+    pub fn into_plan(self, is_kept: bool) -> Result<Arc<LogicalPlan>> {
+        let field = |(position, ty): (usize, &DataType)| Field::new(self.name_at(position), ty.clone(), true);
+        let schema = Schema::new(self.types.iter().enumerate().map(field).collect::<Vec<_>>());
+        let Self { rows, estimated_rows, mut derived, .. } = self;
         let batches = rows.batches.map(move |batch| {
             let mut batch = batch?;
             if is_kept {
@@ -69,23 +81,8 @@ impl Feed {
             }
             appended(&batch, derived.iter_mut().map(|derive| derive(&batch)).collect::<Result<Vec<_>>>()?)
         });
-        let source = Arc::new(Source { schema: Arc::clone(&schema), batches: Mutex::new(Some(batches.boxed())) });
-        let plan = StreamingTableExec::try_new(schema, vec![source], None, [], false, None);
-        Ok(Arc::new(plan.map_err(from_datafusion)?))
+        plan_of(batches.boxed(), rows.inputs, schema, estimated_rows).map(Arc::new)
     }
-}
-
-fn name_at(position: usize) -> String {
-    format!("c{position}")
-}
-
-pub(super) fn schema_of(types: impl IntoIterator<Item = DataType>) -> SchemaRef {
-    let fields = types.into_iter().enumerate().map(|(position, ty)| Field::new(name_at(position), ty, true));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-pub(super) fn column_at(position: usize) -> Arc<dyn PhysicalExpr> {
-    Arc::new(expressions::Column::new(&name_at(position), position))
 }
 
 /// Copies a small slice of a large array, for all of which the pool would otherwise be charged, once per slice.
@@ -98,51 +95,9 @@ pub(super) fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(take(array, &UInt64Array::from_iter_values(0..array.len() as u64), None)?)
 }
 
-struct Source {
-    schema: SchemaRef,
-    batches: Mutex<Option<BatchStream>>,
-}
-
-impl fmt::Debug for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Source")
-    }
-}
-
-impl PartitionStream for Source {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let schema = Arc::clone(&self.schema);
-        let Some(batches) = self.batches.lock().unwrap_or_else(PoisonError::into_inner).take() else {
-            // Only a nested loop reads an input again, and only after it has run out of memory.
-            let failure = stream::iter([Err(DataFusionError::ResourcesExhausted(String::new()))]);
-            return Box::pin(RecordBatchStreamAdapter::new(schema, failure));
-        };
-        let named = batches.map(move |batch| {
-            let (_, columns, rows) = batch.map_err(to_datafusion)?.into_parts();
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            Ok(RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?)
-        });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), named))
-    }
-}
-
 impl Run {
-    /// Runs an operator, whose output has `columns` at `positions`.
-    pub fn execute(&self, plan: &dyn ExecutionPlan, columns: Vec<Column>, positions: Vec<usize>) -> Result<Rows> {
-        let batches = plan.execute(0, Arc::clone(&self.task)).map_err(from_datafusion)?;
-        let batches = batches.map_err(from_datafusion).map(move |batch| {
-            let batch = batch?;
-            batch_of(positions.iter().map(|&position| batch.column(position).clone()).collect(), batch.num_rows())
-        });
-        Ok(Rows::new(columns, batches.fuse()))
-    }
-
     pub fn memory(&self) -> Memory {
-        Memory(MemoryConsumer::new("rows").register(self.task.memory_pool()))
+        Memory(MemoryConsumer::new("rows").register(self.planner.memory_pool()))
     }
 }
 

@@ -1,42 +1,43 @@
-//! Joins: by hash if there are keys, else by nested loops. One side is held in memory, and the other streams past it.
+//! Joins. DataFusion chooses the algorithm, and from our estimates which side to hold while the other streams past.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{BinaryArray, RecordBatch};
-use arrow::datatypes::{DataType, Schema};
-use datafusion::common::{JoinSide, JoinType, NullEquality};
+use arrow::array::BinaryArray;
+use arrow::datatypes::DataType;
+use datafusion::common::{JoinConstraint, JoinType, NullEquality};
 use datafusion::error::Result as FusionResult;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
-use datafusion::physical_plan::{ColumnarValue, ExecutionPlan};
-use freshet_types::{Interrupt, Result, key};
+use datafusion::logical_expr::{
+    self, ColumnarValue, Expr as FusionExpr, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+use freshet_types::{Interrupt, Result, batch_of, key};
 
-use super::bridge::{Feed, schema_of};
+use super::bridge::Feed;
 use super::lower::Run;
 use super::rows::Rows;
+use super::stage::rows_of;
 use crate::eval::{Evaluator, from_datafusion, to_datafusion};
 use crate::optimize::estimated_rows;
 use crate::plan::{Expr, Join, JoinKind};
 
-/// A right side this small is held whatever the left's size, which keeps the rows in the left's order.
+/// No left side is said to be smaller. So a right side this small is held, which keeps the rows in the left's order.
 const FEW_ROWS: f64 = 1000.0;
 
 impl Run {
     pub fn join(&self, join: &Join) -> Result<Rows> {
-        let (mut left, mut right) = (Feed::new(self.lower(&join.left)?), Feed::new(self.lower(&join.right)?));
-        let holds_left = estimated_rows(&join.right) > estimated_rows(&join.left).max(FEW_ROWS);
+        let (mut left, mut right) = (Feed::new(self.lower(&join.left)?, 'l'), Feed::new(self.lower(&join.right)?, 'r'));
+        left.estimated_rows = Some(estimated_rows(&join.left).max(FEW_ROWS) as usize);
+        right.estimated_rows = Some(estimated_rows(&join.right) as usize);
+        // DataFusion holds its first input unless the second is smaller, so our right side goes first.
         let all_match_nulls = join.keys.iter().all(|key| key.nulls_equal);
         let mut on = Vec::new();
         for key in &join.keys {
             let hides_nulls = key.nulls_equal && !all_match_nulls;
-            let pair = (self.key(&mut left, &key.left, hides_nulls)?, self.key(&mut right, &key.right, hides_nulls)?);
-            on.push(if holds_left { pair } else { (pair.1, pair.0) });
+            let left_key = self.key(&mut left, &key.left, hides_nulls)?;
+            on.push((self.key(&mut right, &key.right, hides_nulls)?, left_key));
         }
 
-        let (left_start, right_start) = if holds_left { (0, left.width()) } else { (right.width(), 0) };
         let mut columns = left.rows.columns.clone();
         let mut positions: Vec<_> = (0..columns.len()).collect();
         match join.kind {
@@ -46,8 +47,8 @@ impl Run {
                 positions.push(left.width());
             }
             JoinKind::Inner | JoinKind::Left | JoinKind::Right | JoinKind::Full => {
-                positions.iter_mut().for_each(|position| *position += left_start);
-                positions.extend((right_start..).take(right.rows.columns.len()));
+                positions.iter_mut().for_each(|position| *position += right.width());
+                positions.extend(0..right.rows.columns.len());
                 columns.extend(&right.rows.columns);
             }
         }
@@ -61,27 +62,21 @@ impl Run {
             JoinKind::Anti => JoinType::LeftAnti,
             JoinKind::Mark(_) => JoinType::LeftMark,
         };
-        // DataFusion holds the side that it calls left.
-        let (held, streamed, kind) = if holds_left { (left, right, kind) } else { (right, left, kind.swap()) };
         // Even with no condition, a loop that gives no rows for a long time must notice an interrupt.
         let always = Expr::boolean(true);
         let is_silent = on.is_empty() && matches!(join.kind, JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_));
         let condition = join.condition.as_ref().or(is_silent.then_some(&always));
-        let filter = condition.map(|condition| self.condition(condition, &held, &streamed)).transpose()?;
-        let (held, streamed) = (held.into_plan(true)?, streamed.into_plan(false)?);
-        let plan: Box<dyn ExecutionPlan> = if on.is_empty() {
-            Box::new(NestedLoopJoinExec::try_new(held, streamed, filter, &kind, None).map_err(from_datafusion)?)
-        } else {
-            let nulls = if all_match_nulls { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
-            let mode = PartitionMode::CollectLeft;
-            let plan = HashJoinExec::try_new(held, streamed, on, filter, &kind, None, mode, nulls, false);
-            Box::new(plan.map_err(from_datafusion)?)
-        };
-        self.execute(plan.as_ref(), columns, positions)
+        let filter = condition.map(|condition| self.condition(condition, &left, &right)).transpose()?;
+        let nulls = if all_match_nulls { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
+        let is_left_smaller = left.estimated_rows < right.estimated_rows;
+        let (first, second) = (right.into_plan(!is_left_smaller)?, left.into_plan(is_left_smaller)?);
+        let plan =
+            logical_expr::Join::try_new(first, second, on, filter, kind.swap(), JoinConstraint::On, nulls, false);
+        Ok(rows_of(LogicalPlan::Join(plan.map_err(from_datafusion)?), columns, positions))
     }
 
     /// If it `hides_nulls`, NULL becomes a key like any other.
-    fn key(&self, side: &mut Feed, expr: &Expr, hides_nulls: bool) -> Result<Arc<dyn PhysicalExpr>> {
+    fn key(&self, side: &mut Feed, expr: &Expr, hides_nulls: bool) -> Result<FusionExpr> {
         if let (Some(column), false) = (expr.as_column(), hides_nulls) {
             return side.comparable(column);
         }
@@ -95,15 +90,15 @@ impl Run {
         }))
     }
 
-    fn condition(&self, expr: &Expr, held: &Feed, streamed: &Feed) -> Result<JoinFilter> {
+    fn condition(&self, expr: &Expr, left: &Feed, right: &Feed) -> Result<FusionExpr> {
         let columns = expr.columns();
-        let source = |&column| match held.rows.position(column) {
-            Ok(index) => Ok(ColumnIndex { index, side: JoinSide::Left }),
-            Err(_) => Ok(ColumnIndex { index: streamed.rows.position(column)?, side: JoinSide::Right }),
+        let args = columns.iter().map(|&column| left.column(column).or_else(|_| right.column(column)));
+        let signature = match columns.len() {
+            0 => Signature::nullary(Volatility::Volatile),
+            count => Signature::any(count, Volatility::Volatile),
         };
-        let sources = columns.iter().map(source).collect::<Result<_>>()?;
-        let test = Condition { test: self.evaluator(expr, &columns)?, interrupt: Arc::clone(&self.context.interrupt) };
-        Ok(JoinFilter::new(Arc::new(test), sources, schema_of(columns.iter().map(|column| column.ty.arrow()))))
+        let (test, interrupt) = (self.evaluator(expr, &columns)?, Arc::clone(&self.context.interrupt));
+        Ok(ScalarUDF::new_from_impl(Condition { test, interrupt, signature }).call(args.collect::<Result<_>>()?))
     }
 }
 
@@ -112,6 +107,7 @@ impl Run {
 struct Condition {
     test: Evaluator,
     interrupt: Arc<Interrupt>,
+    signature: Signature,
 }
 
 impl PartialEq for Condition {
@@ -128,35 +124,23 @@ impl Hash for Condition {
     }
 }
 
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("condition")
+impl ScalarUDFImpl for Condition {
+    fn name(&self) -> &str {
+        "condition"
     }
-}
 
-impl PhysicalExpr for Condition {
-    fn data_type(&self, _: &Schema) -> FusionResult<DataType> {
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> FusionResult<DataType> {
         Ok(DataType::Boolean)
     }
 
-    fn nullable(&self, _: &Schema) -> FusionResult<bool> {
-        Ok(false)
-    }
-
-    fn evaluate(&self, batch: &RecordBatch) -> FusionResult<ColumnarValue> {
-        let matches = self.interrupt.check().and_then(|()| self.test.test(batch)).map_err(to_datafusion)?;
-        Ok(ColumnarValue::Array(Arc::new(matches)))
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
-        Vec::new()
-    }
-
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn PhysicalExpr>>) -> FusionResult<Arc<dyn PhysicalExpr>> {
-        Ok(self)
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> FusionResult<ColumnarValue> {
+        let rows = call.number_rows;
+        let columns = call.args.into_iter().map(|arg| arg.into_array(rows)).collect::<FusionResult<_>>()?;
+        let matches = self.interrupt.check().and_then(|()| self.test.test(&batch_of(columns, rows)?));
+        Ok(ColumnarValue::Array(Arc::new(matches.map_err(to_datafusion)?)))
     }
 }

@@ -1,14 +1,14 @@
-//! From a plan's nodes to streams. The nodes that keep no rows are all here.
+//! From a plan's nodes to streams, and to the logical plans that those read from. The nodes that keep no rows are all here.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::{filter_record_batch, take_arrays};
-use datafusion::execution::TaskContext;
 use freshet_types::{ColumnBuilder, Context, Error, Result, Value, batch_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Tables;
+use super::planner::Planner;
 use super::rows::{Rows, pieces};
 use crate::eval::{self, Evaluator, Expander};
 use crate::plan::{Column, Expr, Rel, Scan, SetCall};
@@ -16,7 +16,7 @@ use crate::plan::{Column, Expr, Rel, Scan, SetCall};
 /// One run of one query.
 #[derive(Clone)]
 pub(super) struct Run {
-    pub task: Arc<TaskContext>,
+    pub planner: Arc<Planner>,
     pub parameters: Arc<[Value]>,
     pub context: Context,
     pub tables: Arc<dyn Tables>,
@@ -107,12 +107,17 @@ impl Run {
     }
 
     fn union(&self, columns: &[Column], inputs: &[(Rel, Vec<Column>)]) -> Result<Rows> {
-        let inputs = inputs.iter().map(|(rel, columns)| Ok(self.lower(rel)?.select(columns)?.batches));
-        Ok(Rows::new(columns.to_vec(), stream::iter(inputs.collect::<Result<Vec<_>>>()?).flatten()))
+        let (mut streams, mut plans) = (Vec::new(), Vec::new());
+        for (rel, columns) in inputs {
+            let rows = self.lower(rel)?.select(columns)?;
+            streams.push(rows.batches);
+            plans.extend(rows.inputs);
+        }
+        Ok(Rows { inputs: plans, ..Rows::new(columns.to_vec(), stream::iter(streams).flatten()) })
     }
 
     fn expand(&self, input: Rows, calls: &[SetCall], ordinality: Option<Column>) -> Result<Rows> {
-        let Rows { mut columns, batches } = input;
+        let mut columns = input.columns.clone();
         let expander = Expander::new(calls, ordinality.is_some(), &columns, &self.parameters, &self.context)?;
         columns.extend(calls.iter().flat_map(|call| &call.columns).chain(&ordinality));
         let expand = move |batch: Result<RecordBatch>| -> Result<_> {
@@ -124,6 +129,6 @@ impl Run {
                 batch_of(arrays, chunk.rows.len())
             })))
         };
-        Ok(Rows::new(columns, batches.map(expand).try_flatten()))
+        Ok(input.pipe(columns, |batches| batches.map(expand).try_flatten()))
     }
 }

@@ -1,9 +1,10 @@
 //! Runs an optimised one-off query, on the caller's thread, as a lazy stream of batches.
 //!
-//! Each node of the plan becomes a stream over those of its inputs. Sorts, joins and groupings are DataFusion's
-//! physical operators, which account for their memory and spill; every value that they compare or compute comes from
-//! our own keys, expressions and accumulators. No planner runs after ours, so nothing reorders rows behind our back,
-//! and a query with none of those three starts in microseconds.
+//! The query is lowered to a DataFusion logical plan. Joins, groupings and sorts are DataFusion's own nodes: its
+//! physical `planner` chooses their operators, which account for their memory and spill. Every value that they compare
+//! or compute comes from our keys, expressions and accumulators. Everything between them is a `stage` of our own
+//! streams, filters and projections too: DataFusion's filter waits for a full batch, and so would evaluate rows that a
+//! LIMIT does not need. A query with no join, grouping or sort is not planned again, and starts in microseconds.
 
 mod accumulate;
 mod aggregate;
@@ -12,29 +13,26 @@ mod bridge;
 mod join;
 mod lower;
 mod over;
+mod planner;
 mod recursive;
 mod rows;
 mod sort;
+mod stage;
 #[cfg(test)]
 mod tests;
 mod window;
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::execution::TaskContext;
-use datafusion::execution::config::SessionConfig;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use freshet_types::{Context, Error, Result, Value};
 use futures::TryStreamExt;
 
-use crate::eval::from_datafusion;
 use crate::plan::{Query, Scan};
 use lower::Run;
-use rows::BatchStream;
+use planner::Planner;
+use rows::{BatchStream, Rows};
 
 /// The stored rows, as one statement sees them.
 pub trait Tables: Send + Sync {
@@ -49,24 +47,13 @@ pub trait Batches: Send {
 /// What all pull queries share: one budget of memory, and a directory for what exceeds it.
 #[derive(Clone)]
 pub struct Engine {
-    task: Arc<TaskContext>,
+    planner: Arc<Planner>,
 }
 
 impl Engine {
     pub fn new(memory_limit: usize, spill_dir: &Path) -> Result<Self> {
         std::fs::create_dir_all(spill_dir).map_err(|cause| Error::io("create directory", spill_dir, &cause))?;
-        let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(memory_limit)))
-            .with_temp_file_path(spill_dir)
-            .build_arc()
-            .map_err(from_datafusion)?;
-        // Every sort sets this much aside for merging, however few its rows, so it must let many run at once.
-        let merge_bytes = (memory_limit / 256).min(1 << 20);
-        let config = SessionConfig::new().with_target_partitions(1).with_sort_spill_reservation_bytes(merge_bytes);
-        let (scalar, higher_order, aggregate, window) =
-            (HashMap::new(), HashMap::new(), HashMap::new(), HashMap::new());
-        let task = TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, runtime);
-        Ok(Self { task: Arc::new(task) })
+        Ok(Self { planner: Arc::new(Planner::new(memory_limit, spill_dir)?) })
     }
 
     /// Opens the query's scans. Rows are read only as the output asks for them.
@@ -77,14 +64,19 @@ impl Engine {
         context: &Context,
         tables: Arc<dyn Tables>,
     ) -> Result<Output> {
+        let rows = self.lower(query, parameters, context, tables)?;
+        Ok(Output { batches: self.planner.start(rows).await? })
+    }
+
+    fn lower(&self, query: &Query, parameters: &[Value], context: &Context, tables: Arc<dyn Tables>) -> Result<Rows> {
         let run = Run {
-            task: Arc::clone(&self.task),
+            planner: Arc::clone(&self.planner),
             parameters: parameters.into(),
             context: context.clone(),
             tables,
             work_tables: Vec::new(),
         };
-        Ok(Output { batches: run.lower(&query.rel)?.select(&query.columns)?.batches })
+        run.lower(&query.rel)?.select(&query.columns)
     }
 }
 

@@ -6,7 +6,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use freshet_functions::over;
 use freshet_types::Result;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::bridge::Memory;
 use super::lower::Run;
@@ -61,12 +61,22 @@ impl Partitioner {
 }
 
 impl Run {
-    pub fn partitions(&self, sorted: Rows, by: &[Column]) -> Result<impl Stream<Item = Result<Partitions>> + use<>> {
-        let by = sorted.pick(by.iter().copied())?;
-        let input = sorted.batches.fuse().boxed();
-        let partitioner = Partitioner { input, by, open: Vec::new(), key: Vec::new(), memory: self.memory() };
-        Ok(stream::try_unfold(partitioner, |mut partitioner| async move {
-            Ok(partitioner.next().await?.map(|partitions| (partitions, partitioner)))
+    /// Gives the `columns` that `change` makes of whole partitions.
+    pub fn map_partitions(
+        &self,
+        sorted: Rows,
+        by: &[Column],
+        columns: Vec<Column>,
+        change: impl Fn(Partitions) -> Result<RecordBatch> + Send + 'static,
+    ) -> Result<Rows> {
+        let (by, memory) = (sorted.pick(by.iter().copied())?, self.memory());
+        Ok(sorted.pipe(columns, |input| {
+            let partitioner =
+                Partitioner { input: input.fuse().boxed(), by, open: Vec::new(), key: Vec::new(), memory };
+            let partitions = stream::try_unfold(partitioner, |mut partitioner| async move {
+                Ok(partitioner.next().await?.map(|partitions| (partitions, partitioner)))
+            });
+            partitions.map(move |partitions: Result<Partitions>| change(partitions?).map(pieces)).try_flatten()
         }))
     }
 
@@ -81,15 +91,14 @@ impl Run {
             columns.push(*column);
         }
         let context = self.context.clone();
-        let evaluate = move |partitions: Result<Partitions>| -> Result<_> {
-            let (batch, partitions) = partitions?;
+        let evaluate = move |(batch, partitions): Partitions| {
             let order: Vec<_> = order.iter().map(|&(at, ty, order)| (batch.column(at).clone(), ty, order)).collect();
             let results = calls.iter().map(|(call, args, filter, ty)| {
                 let (args, filter) = (args.arrays(&batch), filter.and_then(|at| batch.column(at).as_boolean_opt()));
                 over::evaluate(&call.function, &call.frame, &args, filter, &order, &partitions, *ty, &context)
             });
-            Ok(pieces(appended(&batch, results.collect::<Result<Vec<_>>>()?)?))
+            appended(&batch, results.collect::<Result<Vec<_>>>()?)
         };
-        Ok(Rows::new(columns, self.partitions(sorted, &node.partition)?.map(evaluate).try_flatten()))
+        self.map_partitions(sorted, &node.partition, columns, evaluate)
     }
 }

@@ -65,7 +65,8 @@ impl Recursion {
                 self.given_memory.set(0)?;
                 self.run.work_tables.retain(|(id, _)| *id != self.id);
                 self.run.work_tables.push((self.id, std::mem::take(&mut self.given)));
-                self.round = self.run.lower(&self.step.0)?.select(&self.step.1)?.batches;
+                let step = self.run.lower(&self.step.0)?.select(&self.step.1)?;
+                self.round = self.run.planner.start(step).await?;
             }
         }
     }
@@ -89,7 +90,7 @@ impl Run {
         let batches = stream::try_unfold(recursion, |mut recursion| async move {
             Ok(recursion.next().await?.map(|batch| (batch, recursion)))
         });
-        Ok(Rows::new(node.columns.clone(), batches))
+        Ok(Rows { inputs: seed.inputs, ..Rows::new(node.columns.clone(), batches) })
     }
 
     pub fn work_table(&self, id: u32, columns: &[Column]) -> Result<Rows> {

@@ -9,6 +9,7 @@ use freshet_types::{BATCH_ROWS, Error, Interrupt, Result, Type, batch_of, key};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
+use super::stage::Input;
 use crate::plan::Column;
 
 /// After this many batches an operator lets the connection's timers and socket have a turn.
@@ -20,11 +21,21 @@ pub(super) type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 pub(super) struct Rows {
     pub columns: Vec<Column>,
     pub batches: BatchStream,
+    /// The plans that `batches` reads from, which must be started before it is polled.
+    pub inputs: Vec<Input>,
 }
 
 impl Rows {
     pub fn new(columns: Vec<Column>, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Self {
-        Self { columns, batches: batches.try_filter(|batch| ready(batch.num_rows() > 0)).boxed() }
+        Self { columns, batches: batches.try_filter(|batch| ready(batch.num_rows() > 0)).boxed(), inputs: Vec::new() }
+    }
+
+    /// Other rows, made from these.
+    pub fn pipe<S>(self, columns: Vec<Column>, change: impl FnOnce(BatchStream) -> S) -> Self
+    where
+        S: Stream<Item = Result<RecordBatch>> + Send + 'static,
+    {
+        Self { inputs: self.inputs, ..Self::new(columns, change(self.batches)) }
     }
 
     pub fn position(&self, column: Column) -> Result<usize> {
@@ -46,7 +57,7 @@ impl Rows {
         columns: Vec<Column>,
         mut change: impl FnMut(RecordBatch) -> Result<RecordBatch> + Send + 'static,
     ) -> Self {
-        Self::new(columns, self.batches.map(move |batch| change(batch?)))
+        self.pipe(columns, |batches| batches.map(move |batch| change(batch?)))
     }
 
     /// Just these columns, in this order.
@@ -66,7 +77,7 @@ impl Rows {
             let taken = limit.min(batch.num_rows() - skipped);
             Ok(Some((batch.slice(skipped, taken), (input, offset - skipped, limit - taken))))
         });
-        Self::new(self.columns, batches)
+        Self { inputs: self.inputs, ..Self::new(self.columns, batches) }
     }
 
     /// Fails once the statement is interrupted.
@@ -81,7 +92,7 @@ impl Rows {
             }
             input.poll_next_unpin(task)
         });
-        Self { columns: self.columns, batches: batches.boxed() }
+        Self { columns: self.columns, batches: batches.boxed(), inputs: self.inputs }
     }
 }
 

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, UInt64Array};
-use arrow::compute::{SortOptions, filter_record_batch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::DataType;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::logical_expr::{Limit, LogicalPlan, Sort, lit};
 use freshet_types::{Error, Result, SqlState, key};
 use futures::{TryStreamExt, stream};
 
 use super::bridge::Feed;
 use super::lower::Run;
 use super::rows::Rows;
+use super::stage::rows_of;
 use crate::plan::{Column, Expr, SortKey, TopN};
 
 /// Up to this many first rows are found with a heap, which cannot spill.
@@ -33,22 +33,24 @@ impl Run {
             return Ok(input);
         }
         let columns = input.columns.clone();
-        let (mut feed, mut keys) = (Feed::new(input), Vec::new());
+        let (mut feed, mut keys) = (Feed::new(input, 'c'), Vec::new());
         for key in partition.iter().copied().map(ascending).chain(order.iter().cloned()) {
-            let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
-            keys.push(PhysicalSortExpr::new(feed.comparable(key.column)?, options));
+            keys.push(feed.comparable(key.column)?.sort(!key.descending, key.nulls_first));
         }
         let mut count = 0;
-        keys.push(PhysicalSortExpr::new_default(feed.derive(DataType::UInt64, move |batch| {
+        let arrival = feed.derive(DataType::UInt64, move |batch| {
             let first = count;
             count += batch.num_rows() as u64;
             Ok(Arc::new(UInt64Array::from_iter_values(first..count)))
-        })));
-        let keys = LexOrdering::new(keys).ok_or_else(|| Error::internal("a sort has no key"))?;
-        let fetch = (1..=MAX_HEAP_ROWS).contains(&needed).then_some(needed);
-        let sort = SortExec::new(keys, feed.into_plan(true)?).with_fetch(fetch);
+        });
+        keys.push(arrival.sort(true, true));
+        let mut plan = LogicalPlan::Sort(Sort { expr: keys, input: feed.into_plan(true)?, fetch: None });
+        if (1..=MAX_HEAP_ROWS).contains(&needed) {
+            let fetch = Some(Box::new(lit(needed as i64)));
+            plan = LogicalPlan::Limit(Limit { skip: None, fetch, input: Arc::new(plan) });
+        }
         let positions = (0..columns.len()).collect();
-        Ok(self.execute(&sort, columns, positions)?.interruptible(&self.context.interrupt))
+        Ok(rows_of(plan, columns, positions).interruptible(&self.context.interrupt))
     }
 
     pub fn top(&self, top: &TopN) -> Result<Rows> {
@@ -80,7 +82,7 @@ fn ranked(sorted: Rows, top: &TopN, offset: usize, end: usize) -> Result<Rows> {
     let order = top.with_ties.then(|| sorted.pick(top.order.iter().map(|key| key.column))).transpose()?;
     let (mut current, mut rank, mut last_kept) = (Vec::new(), 0, None::<Vec<u8>>);
     let is_whole = top.partition.is_empty();
-    let Rows { columns, mut batches } = sorted;
+    let Rows { columns, mut batches, inputs } = sorted;
     let mut is_done = false;
     let kept = stream::poll_fn(move |task| {
         let next = if is_done { None } else { std::task::ready!(batches.try_poll_next_unpin(task)) };
@@ -105,5 +107,5 @@ fn ranked(sorted: Rows, top: &TopN, offset: usize, end: usize) -> Result<Rows> {
             Ok(filter_record_batch(&batch, &BooleanArray::new(keep.collect(), None))?)
         }))
     });
-    Ok(Rows::new(columns, kept))
+    Ok(Rows { inputs, ..Rows::new(columns, kept) })
 }

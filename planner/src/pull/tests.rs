@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
+use datafusion::physical_plan::displayable;
 use freshet_functions::{aggregate, over};
 use freshet_types::{Context, Oid, Result, SqlState, Type, Value, batch_of, error};
 
@@ -90,6 +91,34 @@ async fn run(rel: Rel) -> Vec<Vec<Value>> {
 
 fn ints<const N: usize>(rows: impl IntoIterator<Item = [i64; N]>) -> Vec<Vec<Value>> {
     rows.into_iter().map(|row| row.map(Value::Int).to_vec()).collect()
+}
+
+/// The operators that DataFusion chooses, one to a line.
+async fn operators(rel: Rel) -> String {
+    let spill = tempfile::tempdir().unwrap();
+    let engine = Engine::new(PLENTY, spill.path()).unwrap();
+    let query = Query { columns: rel.columns(), rel, fields: Vec::new(), ids: ColumnIds::default() };
+    let mut text = String::new();
+    for input in engine.lower(&query, &[], &Context::default(), Arc::new(Remainders)).unwrap().inputs {
+        text += &displayable(engine.planner.plan(&input.plan).await.unwrap().as_ref()).indent(false).to_string();
+    }
+    text
+}
+
+#[tokio::test]
+async fn datafusion_chooses_the_operators() {
+    assert_eq!(operators(table(5, &[(0, 2)]).filter(Expr::boolean(true))).await, "");
+    for (right_rows, held_first) in [(900, "on=[(r0@0, l0@0)]"), (5000, "on=[(l0@0, r0@0)]")] {
+        let mut rel = table(5, &[(0, 2)]).join(JoinKind::Inner, table(right_rows, &[(1, 2)]), None);
+        if let Rel::Join(join) = &mut rel {
+            join.keys.push(JoinKey { left: Expr::Column(int(0)), right: Expr::Column(int(1)), nulls_equal: false });
+        }
+        let grouped = rel.aggregate(vec![int(0)], vec![call(2, "count", &[])]);
+        let plan = operators(top(grouped, &[], int(2), Some(3), false)).await;
+        for expected in ["TopK(fetch=3)", "AggregateExec: mode=Single", "HashJoinExec", held_first] {
+            assert!(plan.contains(expected), "no {expected} in\n{plan}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -6,11 +6,11 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampMicros
 use arrow::compute::{filter_record_batch, take_arrays};
 use freshet_types::{BATCH_ROWS, Error, Micros, Result, batch_of};
 use freshet_window::{Hop, Pane, Span, is_finite, sessions};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{TryStreamExt, stream};
 
 use super::lower::Run;
 use super::over::Partitions;
-use super::rows::{Rows, appended, pieces};
+use super::rows::{Rows, appended};
 use super::sort::ascending;
 use crate::plan::{Column, Window, WindowShape};
 
@@ -35,24 +35,23 @@ impl Run {
         match window.shape {
             WindowShape::Hop { size, slide } => {
                 let hop = Arc::new(Hop::new(size, slide, window.zone.as_deref())?);
-                let hops = timed.batches.map_ok(move |batch| {
+                let hops = move |batch| {
                     let mut hops = Hops { hop: Arc::clone(&hop), batch, time, row: 0, pane: None, spans: Vec::new() };
                     stream::iter(std::iter::from_fn(move || (hops.row < hops.batch.num_rows()).then(|| hops.chunk())))
-                });
-                Ok(Rows::new(columns, hops.try_flatten()))
+                };
+                Ok(timed.pipe(columns, |batches| batches.map_ok(hops).try_flatten()))
             }
             WindowShape::Session { gap } => {
                 let sorted = self.sort(timed, groups, &[ascending(window.time)], usize::MAX)?;
-                let assign = move |partitions: Result<Partitions>| -> Result<_> {
-                    let (batch, partitions) = partitions?;
+                let assign = move |(batch, partitions): Partitions| {
                     let times = times_of(&batch, time)?;
                     let mut spans = Vec::with_capacity(times.len());
                     for (span, rows) in partitions.into_iter().flat_map(|rows| sessions(&times.values()[rows], gap)) {
                         spans.extend(std::iter::repeat_n(span, rows.len()));
                     }
-                    Ok(pieces(appended(&batch, bounds(&spans))?))
+                    appended(&batch, bounds(&spans))
                 };
-                Ok(Rows::new(columns, self.partitions(sorted, groups)?.map(assign).try_flatten()))
+                self.map_partitions(sorted, groups, columns, assign)
             }
         }
     }
