@@ -1,8 +1,16 @@
-//! Writes the messages that the server sends, straight into the buffer that goes to the socket.
+//! The buffer that goes to the socket. pgwire encodes each message, except that rows are written straight into it.
 //!
 //! A message is never sent half-built: one that an error or a panic left open is discarded by the next.
 
+use bytes::BytesMut;
 use freshet_types::{Error, Field, Notices, Result, Severity, Type, bail};
+use pgwire::messages::Message;
+use pgwire::messages::copy::{CopyInResponse, CopyOutResponse, MESSAGE_TYPE_BYTE_COPY_DATA};
+use pgwire::messages::data::{
+    FieldDescription, MESSAGE_TYPE_BYTE_DATA_ROW, NoData, ParameterDescription, RowDescription,
+};
+use pgwire::messages::response::{self, CommandComplete, ErrorResponse, NoticeResponse, ReadyForQuery};
+use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 
 use crate::frontend::Formats;
 use crate::session::TransactionStatus;
@@ -40,10 +48,20 @@ impl Output {
         self.whole >= FLUSH_BYTES
     }
 
-    /// The one-byte answer to a request for encryption.
-    pub fn answer(&mut self, byte: u8) {
-        self.bytes.push(byte);
-        self.whole = self.bytes.len();
+    /// pgwire's own framing is not used, since it refuses some messages that clients accept, such as a long setting.
+    pub fn send<M: Message>(&mut self, message: M) {
+        let mut body = BytesMut::with_capacity(message.message_length());
+        if let Err(error) = message.encode_body(&mut body) {
+            tracing::error!(%error, "could not encode a message");
+        } else if let Some(tag) = M::message_type() {
+            self.open(tag);
+            self.bytes.extend_from_slice(&body);
+            self.close();
+        } else {
+            // The answer to a request for encryption is a bare byte.
+            self.bytes.extend_from_slice(&body);
+            self.whole = self.bytes.len();
+        }
     }
 
     fn open(&mut self, tag: u8) {
@@ -55,12 +73,6 @@ impl Output {
         let length = (self.bytes.len() - self.whole - 1) as u32;
         self.bytes[self.whole + 1..self.whole + 5].copy_from_slice(&length.to_be_bytes());
         self.whole = self.bytes.len();
-    }
-
-    fn message(&mut self, tag: u8, body: impl FnOnce(&mut Vec<u8>)) {
-        self.open(tag);
-        body(&mut self.bytes);
-        self.close();
     }
 
     fn row(&mut self, tag: u8, body: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
@@ -85,106 +97,65 @@ impl Output {
     }
 
     pub fn data_row(&mut self, body: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
-        self.row(b'D', |out| {
+        self.row(MESSAGE_TYPE_BYTE_DATA_ROW, |out| {
             body(out);
             Ok(())
         })
     }
 
     pub fn copy_data(&mut self, body: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-        self.row(b'd', body)
-    }
-
-    pub fn signal(&mut self, signal: Signal) {
-        self.message(signal as u8, |_| {});
-    }
-
-    pub fn authentication(&mut self, step: Authentication, data: &[u8]) {
-        self.message(b'R', |out| {
-            out.extend((step as i32).to_be_bytes());
-            out.extend(data);
-        });
-    }
-
-    pub fn negotiate_version(&mut self, version: i32, unknown_options: &[&str]) {
-        self.message(b'v', |out| {
-            out.extend(version.to_be_bytes());
-            out.extend((unknown_options.len() as i32).to_be_bytes());
-            unknown_options.iter().for_each(|name| string(out, name));
-        });
+        self.row(MESSAGE_TYPE_BYTE_COPY_DATA, body)
     }
 
     pub fn backend_key(&mut self, (pid, secret): (i32, i32)) {
-        self.message(b'K', |out| out.extend([pid, secret].into_iter().flat_map(i32::to_be_bytes)));
+        self.send(BackendKeyData::new(pid, SecretKey::I32(secret)));
     }
 
     pub fn parameter_status(&mut self, name: &str, value: &str) {
-        self.message(b'S', |out| {
-            string(out, name);
-            string(out, value);
-        });
+        self.send(ParameterStatus::new(string(name), string(value)));
     }
 
     pub fn ready(&mut self, status: TransactionStatus) {
-        let status = match status {
-            TransactionStatus::Idle => b'I',
-            TransactionStatus::InTransaction => b'T',
-            TransactionStatus::Failed => b'E',
-        };
-        self.message(b'Z', |out| out.push(status));
+        self.send(ReadyForQuery::new(match status {
+            TransactionStatus::Idle => response::TransactionStatus::Idle,
+            TransactionStatus::InTransaction => response::TransactionStatus::Transaction,
+            TransactionStatus::Failed => response::TransactionStatus::Error,
+        }));
     }
 
     pub fn command_complete(&mut self, tag: &str) {
-        self.message(b'C', |out| string(out, tag));
+        self.send(CommandComplete::new(string(tag)));
     }
 
     pub fn parameter_description(&mut self, types: &[Type]) {
-        self.message(b't', |out| {
-            out.extend((types.len() as u16).to_be_bytes());
-            out.extend(types.iter().flat_map(|ty| ty.oid().to_be_bytes()));
-        });
+        self.send(ParameterDescription::new(types.iter().map(|ty| ty.oid()).collect()));
     }
 
     /// RowDescription, or NoData.
     pub fn describe(&mut self, fields: Option<&[Field]>, formats: &Formats) {
-        let Some(fields) = fields else { return self.signal(Signal::NoData) };
-        self.message(b'T', |out| {
-            out.extend((fields.len() as u16).to_be_bytes());
-            for (position, field) in fields.iter().enumerate() {
-                let (relation, number) = field.origin.map_or((0, 0), |(relation, number)| (relation.0, number));
-                string(out, &field.name);
-                out.extend(relation.to_be_bytes());
-                out.extend(number.to_be_bytes());
-                out.extend(field.ty.ty.oid().to_be_bytes());
-                out.extend(field.ty.ty.length().to_be_bytes());
-                out.extend(field.ty.modifier.to_be_bytes());
-                out.extend([0, u8::from(formats.is_binary(position))]);
-            }
-        });
+        let Some(fields) = fields else { return self.send(NoData::new()) };
+        let describe = |(position, field): (usize, &Field)| {
+            let (relation, number) = field.origin.map_or((0, 0), |(relation, number)| (relation.0, number));
+            let (name, ty, format) = (string(&field.name), field.ty.ty, i16::from(formats.is_binary(position)));
+            FieldDescription::new(name, relation as i32, number, ty.oid(), ty.length(), field.ty.modifier, format)
+        };
+        self.send(RowDescription::new(fields.iter().enumerate().map(describe).collect()));
     }
 
     pub fn copy_in_response(&mut self, columns: usize, is_binary: bool) {
-        self.copy_response(b'G', columns, is_binary);
+        self.send(CopyInResponse::new(is_binary.into(), columns as i16, vec![is_binary.into(); columns]));
     }
 
     pub fn copy_out_response(&mut self, columns: usize, is_binary: bool) {
-        self.copy_response(b'H', columns, is_binary);
-    }
-
-    fn copy_response(&mut self, tag: u8, columns: usize, is_binary: bool) {
-        self.message(tag, |out| {
-            out.push(u8::from(is_binary));
-            out.extend((columns as u16).to_be_bytes());
-            out.extend((0..columns).flat_map(|_| [0, u8::from(is_binary)]));
-        });
+        self.send(CopyOutResponse::new(is_binary.into(), columns as i16, vec![is_binary.into(); columns]));
     }
 
     pub fn error(&mut self, error: &Error) {
-        self.report(b'E', "ERROR", error);
+        self.send(ErrorResponse::new(report_fields("ERROR", error)));
     }
 
     pub fn fatal(&mut self, error: &Error) {
-        self.report(b'E', "FATAL", error);
+        self.send(ErrorResponse::new(report_fields("FATAL", error)));
     }
 
     pub fn notices(&mut self, notices: &Notices) {
@@ -193,60 +164,30 @@ impl Output {
                 Severity::Notice => "NOTICE",
                 Severity::Warning => "WARNING",
             };
-            self.report(b'N', severity, &notice.report);
+            self.send(NoticeResponse::new(report_fields(severity, &notice.report)));
         }
     }
-
-    fn report(&mut self, tag: u8, severity: &str, report: &Error) {
-        let position = report.position.map(|position| position.to_string());
-        let fields = [
-            (b'S', Some(severity)),
-            (b'V', Some(severity)),
-            (b'C', Some(report.state.as_str())),
-            (b'M', Some(report.message.as_str())),
-            (b'D', report.detail.as_deref()),
-            (b'H', report.hint.as_deref()),
-            (b'P', position.as_deref()),
-            (b'W', report.context.as_deref()),
-            (b't', report.table.as_deref()),
-            (b'c', report.column.as_deref()),
-            (b'n', report.constraint.as_deref()),
-        ];
-        self.message(tag, |out| {
-            for (code, text) in fields {
-                if let Some(text) = text {
-                    out.push(code);
-                    string(out, text);
-                }
-            }
-            out.push(0);
-        });
-    }
 }
 
-/// The messages that have no body.
-#[derive(Clone, Copy)]
-#[repr(u8)]
-pub(crate) enum Signal {
-    ParseComplete = b'1',
-    BindComplete = b'2',
-    CloseComplete = b'3',
-    NoData = b'n',
-    EmptyQuery = b'I',
-    PortalSuspended = b's',
-    CopyDone = b'c',
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Authentication {
-    Ok = 0,
-    Sasl = 10,
-    SaslContinue = 11,
-    SaslFinal = 12,
+fn report_fields(severity: &str, report: &Error) -> Vec<(u8, String)> {
+    let position = report.position.map(|position| position.to_string());
+    let fields = [
+        (b'S', Some(severity)),
+        (b'V', Some(severity)),
+        (b'C', Some(report.state.as_str())),
+        (b'M', Some(report.message.as_str())),
+        (b'D', report.detail.as_deref()),
+        (b'H', report.hint.as_deref()),
+        (b'P', position.as_deref()),
+        (b'W', report.context.as_deref()),
+        (b't', report.table.as_deref()),
+        (b'c', report.column.as_deref()),
+        (b'n', report.constraint.as_deref()),
+    ];
+    fields.into_iter().filter_map(|(code, text)| Some((code, string(text?)))).collect()
 }
 
 /// A NUL inside `text` would end it early and shift the fields after it, so it is left out.
-fn string(out: &mut Vec<u8>, text: &str) {
-    text.split('\0').for_each(|piece| out.extend_from_slice(piece.as_bytes()));
-    out.push(0);
+fn string(text: &str) -> String {
+    text.replace('\0', "")
 }

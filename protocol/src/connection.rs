@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use freshet_types::{Error, Notices, Result, SqlState, error};
 use futures::FutureExt;
+use pgwire::messages::extendedquery;
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::driver::Driver;
 use crate::extended::Statement;
-use crate::frontend::Message;
+use crate::frontend::{Frame, decode};
 use crate::portal::Portals;
 use crate::session::{Database, Session, TransactionStatus};
 use crate::wire::{Wire, invalid_tag};
@@ -25,7 +26,8 @@ const AUTHENTICATION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Serves one client until it leaves or its session is terminated. It expects a thread to itself.
 pub async fn serve<D: Database>(socket: TcpStream, database: Arc<D>, tls: Option<Tls>) {
-    let Ok(peer) = tune(&socket).and_then(|()| socket.peer_addr()) else { return };
+    let Ok(address) = tune(&socket).and_then(|()| socket.peer_addr()) else { return };
+    let peer = crate::Peer { address, socket: std::os::fd::AsRawFd::as_raw_fd(&socket) };
     let mut wire = Wire::new(socket);
     let admit = async {
         let greeting = startup::greet(&mut wire, &*database, tls.as_ref(), peer);
@@ -40,7 +42,7 @@ pub async fn serve<D: Database>(socket: TcpStream, database: Arc<D>, tls: Option
             if error.state == SqlState::CONNECTION_FAILURE {
                 return;
             }
-            tracing::info!(%peer, %error, "refused a connection");
+            tracing::info!(peer = %address, %error, "refused a connection");
             wire.close(Some(&error)).await;
         }
     }
@@ -102,8 +104,8 @@ impl<S: Session> Connection<S> {
                 _ if self.is_skipping => continue,
                 _ => {}
             }
-            let ends_exchange = matches!(message.tag, b'Q' | b'S' | b'F');
-            let outcome = without_panic(self.dispatch(&message)).await;
+            let (ends_exchange, is_flush) = (matches!(message.tag, b'Q' | b'S' | b'F'), message.tag == b'H');
+            let outcome = without_panic(self.dispatch(message)).await;
             self.set_busy(false);
             if let Err(error) = outcome {
                 if self.wire.interrupt.is_fatal() {
@@ -115,24 +117,23 @@ impl<S: Session> Connection<S> {
             if ends_exchange {
                 self.ready();
             }
-            if ends_exchange || self.is_skipping || message.tag == b'H' || self.wire.out.is_full() {
+            if ends_exchange || self.is_skipping || is_flush || self.wire.out.is_full() {
                 self.wire.flush_idle().await?;
             }
         }
     }
 
-    async fn dispatch(&mut self, message: &Message) -> Result<()> {
-        let reader = message.reader();
-        match message.tag {
-            b'Q' => self.query(reader).await,
-            b'P' => self.parse(reader),
-            b'B' => self.bind(reader),
-            b'D' => self.describe(reader),
-            b'E' => self.execute(reader).await,
-            b'C' => self.close(reader),
-            b'H' => reader.end(),
+    async fn dispatch(&mut self, Frame { tag, body }: Frame) -> Result<()> {
+        match tag {
+            b'Q' => self.query(decode(body)?).await,
+            b'P' => self.parse(decode(body)?),
+            b'B' => self.bind(decode(body)?),
+            b'D' => self.describe(decode(body)?),
+            b'E' => self.execute(decode(body)?).await,
+            b'C' => self.close(decode(body)?),
+            b'H' => decode::<extendedquery::Flush>(body).map(|_| ()),
             b'S' => {
-                reader.end()?;
+                decode::<extendedquery::Sync>(body)?;
                 self.finish().await
             }
             b'F' => Err(Error::unsupported("the fast-path function call")),

@@ -9,9 +9,10 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use freshet_types::{Context, Field, Result, error};
 use futures::FutureExt;
+use pgwire::messages::copy::CopyDone;
 use tokio::time::{Instant, sleep_until};
 
-use crate::backend::{Output, Signal};
+use crate::backend::Output;
 use crate::connection::Connection;
 use crate::copy::CopyWriter;
 use crate::frontend::Formats;
@@ -134,7 +135,7 @@ impl<S: Session> Connection<S> {
         writer.begin(&mut self.wire.out)?;
         let count = self.deliver(cursor, Demand::default(), Sink::Copy(&mut writer)).await?;
         writer.end(&mut self.wire.out)?;
-        self.wire.out.signal(Signal::CopyDone);
+        self.wire.out.send(CopyDone::new());
         Ok(format!("COPY {count}"))
     }
 }

@@ -5,11 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use freshet_types::{Context, Error, Field, Result, Type, Value, bail, binary, error, text};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
+};
+use pgwire::messages::response::EmptyQueryResponse;
 
-use crate::backend::Signal;
 use crate::connection::Connection;
 use crate::deliver::{Demand, Sink};
-use crate::frontend::{Formats, Reader, utf8};
+use crate::frontend::{Formats, utf8};
 use crate::portal::{Cursor, Portal, State, cannot_run, missing};
 use crate::session::{Description, Flow, ResultShape, Session, TransactionStatus};
 use crate::statement::Started;
@@ -21,10 +24,9 @@ pub(crate) struct Statement<P> {
 }
 
 impl<S: Session> Connection<S> {
-    pub fn parse(&mut self, mut reader: Reader<'_>) -> Result<()> {
-        let (name, sql) = (reader.string()?, reader.string()?);
-        let types = reader.list(|reader| parameter_type(reader.i32()? as u32))?;
-        reader.end()?;
+    pub fn parse(&mut self, message: Parse) -> Result<()> {
+        let (name, sql) = (message.name.as_deref().unwrap_or_default(), &message.query);
+        let types = message.type_oids.iter().map(|&oid| parameter_type(oid)).collect::<Result<Vec<_>>>()?;
         self.driver.observe_statement_name(name);
         if name.is_empty() {
             self.statements.remove(name);
@@ -47,16 +49,17 @@ impl<S: Session> Connection<S> {
             bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
         }
         self.statements.insert(name.to_owned(), statement);
-        self.wire.out.signal(Signal::ParseComplete);
+        self.wire.out.send(ParseComplete::new());
         Ok(())
     }
 
-    pub fn bind(&mut self, mut reader: Reader<'_>) -> Result<()> {
-        let (portal_name, name) = (reader.string()?, reader.string()?);
+    pub fn bind(&mut self, message: Bind) -> Result<()> {
+        let portal_name = message.portal_name.as_deref().unwrap_or_default();
+        let name = message.statement_name.as_deref().unwrap_or_default();
         let statement = self.statements.get(name).ok_or_else(|| missing_statement(name))?;
         let types = &statement.description.parameters;
-        let parameter_formats = reader.formats()?;
-        let count = usize::from(reader.u16()?);
+        let parameter_formats = Formats::from_codes(&message.parameter_format_codes)?;
+        let count = message.parameters.len();
         if let Some(formats) = parameter_formats.mismatch(count) {
             bail!(PROTOCOL_VIOLATION, "bind message has {formats} parameter formats but {count} parameters");
         }
@@ -69,12 +72,11 @@ impl<S: Session> Connection<S> {
         }
         let context = self.session.context();
         let mut values = Vec::with_capacity(count);
-        for (position, &ty) in types.iter().enumerate() {
-            let value = read_parameter(ty, reader.value()?, parameter_formats.is_binary(position), &context);
+        for (position, (&ty, bytes)) in types.iter().zip(&message.parameters).enumerate() {
+            let value = read_parameter(ty, bytes.as_deref(), parameter_formats.is_binary(position), &context);
             values.push(value.map_err(|error| in_parameter(error, portal_name, position))?);
         }
-        let formats = reader.formats()?;
-        reader.end()?;
+        let formats = Formats::from_codes(&message.result_column_format_codes)?;
 
         let fields = self.fields_of(&statement.description.result);
         if let Some(columns) = fields.as_deref().map(<[Field]>::len)
@@ -85,7 +87,7 @@ impl<S: Session> Connection<S> {
         let state = statement.prepared.clone().map_or(State::Empty, |prepared| State::Bound(prepared, values));
         let transaction = Some(self.session.transaction_number());
         self.portals.insert(portal_name, Portal { state, fields, formats, transaction, with_hold: false })?;
-        self.wire.out.signal(Signal::BindComplete);
+        self.wire.out.send(BindComplete::new());
         Ok(())
     }
 
@@ -97,9 +99,8 @@ impl<S: Session> Connection<S> {
         }
     }
 
-    pub fn describe(&mut self, mut reader: Reader<'_>) -> Result<()> {
-        let (kind, name) = (reader.byte()?, reader.string()?);
-        reader.end()?;
+    pub fn describe(&mut self, message: Describe) -> Result<()> {
+        let (kind, name) = (message.target_type, message.name.as_deref().unwrap_or_default());
         match kind {
             b'S' => {
                 let description = &self.statements.get(name).ok_or_else(|| missing_statement(name))?.description;
@@ -116,27 +117,25 @@ impl<S: Session> Connection<S> {
         Ok(())
     }
 
-    pub fn close(&mut self, mut reader: Reader<'_>) -> Result<()> {
-        let (kind, name) = (reader.byte()?, reader.string()?);
-        reader.end()?;
+    pub fn close(&mut self, message: Close) -> Result<()> {
+        let (kind, name) = (message.target_type, message.name.as_deref().unwrap_or_default());
         match kind {
             b'S' => drop(self.statements.remove(name)),
             b'P' => _ = self.portals.remove(name),
             _ => bail!(PROTOCOL_VIOLATION, "invalid CLOSE message subtype {kind}"),
         }
-        self.wire.out.signal(Signal::CloseComplete);
+        self.wire.out.send(CloseComplete::new());
         Ok(())
     }
 
-    pub async fn execute(&mut self, mut reader: Reader<'_>) -> Result<()> {
-        let name = reader.string()?;
-        let limit = u64::try_from(reader.i32()?).ok().filter(|&limit| limit > 0);
-        reader.end()?;
+    pub async fn execute(&mut self, message: Execute) -> Result<()> {
+        let name = message.name.as_deref().unwrap_or_default();
+        let limit = u64::try_from(message.max_rows).ok().filter(|&limit| limit > 0);
         let portal = self.portals.get(name).ok_or_else(|| missing("portal", name))?;
         let (described, formats) = (portal.fields.clone(), portal.formats.clone());
         match portal.state {
             State::Empty => {
-                self.wire.out.signal(Signal::EmptyQuery);
+                self.wire.out.send(EmptyQueryResponse::new());
                 return Ok(());
             }
             State::Open(_) | State::Spent if self.session.status() == TransactionStatus::Failed => bail!(
@@ -189,7 +188,7 @@ impl<S: Session> Connection<S> {
         let demand = Demand { limit, deadline: None, takes_what_is_ready };
         let count = self.deliver(&mut cursor, demand, Sink::DataRows(formats)).await?;
         if cursor.source.is_some() {
-            self.wire.out.signal(Signal::PortalSuspended);
+            self.wire.out.send(PortalSuspended::new());
         } else {
             self.complete(&cursor.command_tag(count));
         }

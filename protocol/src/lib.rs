@@ -2,7 +2,7 @@
 //!
 //! [`serve`] takes a socket through `startup` and into the loop of `connection`, which hands each message to `simple`
 //! or `extended`. Both run a `statement` in the server's [`session`] and `deliver` its rows. Below them, `wire` owns the
-//! socket, `frontend` reads messages and `backend` writes them. `copy` has the file formats.
+//! socket, `frontend` decodes pgwire's messages and `backend` encodes them. `copy` has the file formats.
 
 mod backend;
 mod connection;

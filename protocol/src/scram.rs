@@ -1,5 +1,7 @@
 //! The server's side of SCRAM-SHA-256 (RFC 5802 and 7677), from a stored verifier and without channel binding.
 //!
+//! pgwire's SCRAM needs the salted password, which is enough to log in with and cannot be had from a verifier.
+//!
 //! A user who has no verifier is given a made-up one, so that the exchange looks the same until it fails.
 
 use std::sync::LazyLock;

@@ -4,27 +4,26 @@
 use std::rc::Rc;
 
 use freshet_types::{Result, bail};
+use pgwire::messages::response::EmptyQueryResponse;
+use pgwire::messages::simplequery::Query;
 
-use crate::backend::Signal;
 use crate::connection::Connection;
 use crate::copy::CopyWriter;
 use crate::deliver::{Demand, Sink};
-use crate::frontend::{Formats, Reader};
+use crate::frontend::Formats;
 use crate::portal::Cursor;
 use crate::session::{Flow, PushFormat, Session};
 use crate::statement::Started;
 
 impl<S: Session> Connection<S> {
-    pub async fn query(&mut self, mut reader: Reader<'_>) -> Result<()> {
-        let sql = reader.string()?;
-        reader.end()?;
+    pub async fn query(&mut self, message: Query) -> Result<()> {
         self.statements.remove("");
         self.portals.remove("");
-        let statements = self.session.parse(sql)?;
+        let statements = self.session.parse(&message.query)?;
         let count = statements.len();
         if count == 0 {
             self.finish().await?;
-            self.wire.out.signal(Signal::EmptyQuery);
+            self.wire.out.send(EmptyQueryResponse::new());
         }
         for (position, statement) in statements.into_iter().enumerate() {
             self.set_busy(true);

@@ -1,93 +1,88 @@
 //! From an accepted socket to an authenticated client. Every error here ends the connection.
 
-use std::net::SocketAddr;
-
+use bytes::{Buf, BytesMut};
 use freshet_types::{Error, Result, bail, error};
+use pgwire::messages::cancel::CancelRequest;
+use pgwire::messages::response::{GssEncResponse, SslResponse};
+use pgwire::messages::startup::{
+    self as messages, Authentication, GssEncRequest, NegotiateProtocolVersion, SASLInitialResponse, SASLResponse,
+    SslRequest,
+};
 
 use crate::Tls;
-use crate::backend::Authentication;
-use crate::frontend::{Message, Reader, utf8};
+use crate::frontend::{decode, utf8};
 use crate::scram::{self, Exchange, Verifier};
-use crate::session::{Credential, Database, Startup};
+use crate::session::{Credential, Database, Peer, Startup};
 use crate::wire::Wire;
 
-/// A first packet starts with a version, major then minor, or with one of the requests.
-const VERSION: i32 = 3 << 16;
-const CANCEL_REQUEST: i32 = (1234 << 16) | 5678;
-const SSL_REQUEST: i32 = (1234 << 16) | 5679;
-const GSS_REQUEST: i32 = (1234 << 16) | 5680;
+/// The major version in the high half, and the minor in the low.
+const VERSION: i32 = messages::Startup::PROTOCOL_VERSION_3_0;
 
 /// Gives `None` if the client came only to cancel another's statement.
 pub(crate) async fn greet(
     wire: &mut Wire,
     database: &impl Database,
     tls: Option<&Tls>,
-    peer: SocketAddr,
+    peer: Peer,
 ) -> Result<Option<Startup>> {
     let (mut has_asked_ssl, mut has_asked_gss) = (false, false);
     loop {
-        let packet = wire.receive_packet().await?;
-        let mut reader = Reader(&packet);
-        match reader.i32()? {
-            CANCEL_REQUEST => {
-                database.cancel(reader.i32()?, reader.i32()?);
-                return Ok(None);
+        let mut packet = wire.receive_packet().await?;
+        if CancelRequest::is_cancel_request_packet(&packet) {
+            let request: CancelRequest = decode(packet.split_off(4))?;
+            if let Some(secret) = request.secret_key.as_i32() {
+                database.cancel(request.pid, secret);
             }
-            SSL_REQUEST if !has_asked_ssl => {
-                has_asked_ssl = true;
-                match tls {
-                    Some(tls) => wire.start_tls(tls).await?,
-                    None => wire.out.answer(b'N'),
-                }
+            return Ok(None);
+        } else if SslRequest::is_ssl_request_packet(&packet) && !has_asked_ssl {
+            has_asked_ssl = true;
+            match tls {
+                Some(tls) => wire.start_tls(tls).await?,
+                None => wire.out.send(SslResponse::Refuse),
             }
-            GSS_REQUEST if !has_asked_gss => {
-                has_asked_gss = true;
-                wire.out.answer(b'N');
-            }
-            version if version >> 16 == VERSION >> 16 => {
-                let (startup, extensions) = read_startup(reader, peer)?;
-                if version != VERSION || !extensions.is_empty() {
-                    wire.out.negotiate_version(VERSION, &extensions);
-                }
-                if let Credential::Scram(verifier) = database.credential(&startup.user) {
-                    authenticate(wire, &startup.user, verifier.as_deref()).await?;
-                }
-                wire.out.authentication(Authentication::Ok, &[]);
-                return Ok(Some(startup));
-            }
-            version => {
+        } else if GssEncRequest::is_gss_enc_request_packet(&packet) && !has_asked_gss {
+            has_asked_gss = true;
+            wire.out.send(GssEncResponse::Refuse);
+        } else {
+            let body = packet.split_off(4);
+            let version = (&body[..]).get_i32();
+            if version >> 16 != VERSION >> 16 {
                 let (major, minor) = (version as u32 >> 16, version & 0xffff);
                 bail!(
                     FEATURE_NOT_SUPPORTED,
                     "unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.0"
-                )
+                );
             }
+            let (startup, extensions) = read_startup(&decode(body)?, peer)?;
+            if version != VERSION || !extensions.is_empty() {
+                wire.out.send(NegotiateProtocolVersion::new(VERSION, extensions));
+            }
+            if let Credential::Scram(verifier) = database.credential(&startup.user) {
+                authenticate(wire, &startup.user, verifier.as_deref()).await?;
+            }
+            wire.out.send(Authentication::Ok);
+            return Ok(Some(startup));
         }
         wire.flush().await?;
     }
 }
 
 /// Also gives the protocol extensions that the client asked for.
-fn read_startup(mut reader: Reader<'_>, peer: SocketAddr) -> Result<(Startup, Vec<&str>)> {
+fn read_startup(message: &messages::Startup, peer: Peer) -> Result<(Startup, Vec<String>)> {
     let mut startup = Startup { user: String::new(), database: String::new(), parameters: Vec::new(), peer };
     let mut extensions = Vec::new();
-    loop {
-        let name = reader.string()?;
-        if name.is_empty() {
-            break;
-        }
-        match (name, reader.string()?) {
+    for (name, value) in &message.parameters {
+        match (name.as_str(), value.as_str()) {
             ("user", user) => startup.user = user.to_owned(),
             ("database", database) => startup.database = database.to_owned(),
             // They go first, so that a parameter of the same name wins.
             ("options", options) => drop(startup.parameters.splice(..0, unpack_options(options)?)),
             ("replication", "false" | "off" | "no" | "0") => {}
             ("replication", _) => return Err(Error::unsupported("the replication protocol")),
-            _ if name.starts_with("_pq_.") => extensions.push(name),
+            _ if name.starts_with("_pq_.") => extensions.push(name.clone()),
             (_, value) => startup.parameters.push((name.to_owned(), value.to_owned())),
         }
     }
-    reader.end()?;
     if startup.user.is_empty() {
         bail!(INVALID_AUTHORIZATION, "no PostgreSQL user name specified in startup packet");
     }
@@ -126,30 +121,29 @@ fn unpack_options(options: &str) -> Result<Vec<(String, String)>> {
 
 async fn authenticate(wire: &mut Wire, user: &str, verifier: Option<&str>) -> Result<()> {
     let verifier = verifier.and_then(Verifier::parse).unwrap_or_else(|| Verifier::made_up(user));
-    wire.out.authentication(Authentication::Sasl, format!("{}\0\0", scram::MECHANISM).as_bytes());
+    wire.out.send(Authentication::SASL(vec![scram::MECHANISM.to_owned()]));
 
-    let first = sasl_response(wire).await?;
-    let mut reader = first.reader();
-    if reader.string()? != scram::MECHANISM {
+    let first: SASLInitialResponse = decode(sasl_response(wire).await?)?;
+    if first.auth_method != scram::MECHANISM {
         bail!(PROTOCOL_VIOLATION, "client selected an invalid SASL authentication mechanism");
     }
-    let exchange = Exchange::start(verifier, utf8(reader.value()?.unwrap_or_default())?, &scram::random_nonce())?;
-    reader.end()?;
-    wire.out.authentication(Authentication::SaslContinue, exchange.challenge().as_bytes());
+    let exchange = Exchange::start(verifier, utf8(&first.data.unwrap_or_default())?, &scram::random_nonce())?;
+    wire.out.send(Authentication::SASLContinue(exchange.challenge().into()));
 
-    let Some(proof) = exchange.finish(utf8(&sasl_response(wire).await?.body)?)? else {
+    let last: SASLResponse = decode(sasl_response(wire).await?)?;
+    let Some(proof) = exchange.finish(utf8(&last.data)?)? else {
         bail!(INVALID_PASSWORD, "password authentication failed for user \"{user}\"");
     };
-    wire.out.authentication(Authentication::SaslFinal, proof.as_bytes());
+    wire.out.send(Authentication::SASLFinal(proof.into()));
     Ok(())
 }
 
-async fn sasl_response(wire: &mut Wire) -> Result<Message> {
+async fn sasl_response(wire: &mut Wire) -> Result<BytesMut> {
     let message = wire.receive().await?;
     if message.tag != b'p' {
         bail!(PROTOCOL_VIOLATION, "expected SASL response, got message type {}", message.tag);
     }
-    Ok(message)
+    Ok(message.body)
 }
 
 #[cfg(test)]

@@ -12,18 +12,18 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::connection::Connection;
 use crate::driver::Driver;
-use crate::frontend::Reader;
 use crate::session::{
     Description, Flow, PushFormat, Response, ResultShape, RowSource, Rows, Session, TransactionStatus,
 };
 use crate::wire::Wire;
 
 /// The tag and body of each message in `bytes`.
-pub(crate) fn messages(bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
-    let mut reader = Reader(bytes);
+pub(crate) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
-        let (tag, length) = (reader.byte().ok()?, reader.i32().ok()?);
-        Some((tag, reader.bytes(length as usize - 4).ok()?))
+        let (&[tag, length @ ..], rest) = bytes.split_first_chunk::<5>()?;
+        let (body, rest) = rest.split_at_checked(u32::from_be_bytes(length) as usize - 4)?;
+        bytes = rest;
+        Some((tag, body))
     })
 }
 
@@ -198,6 +198,7 @@ async fn each_exchange_gets_its_answers() {
         (&["P\0push\0\0\0", BIND, EXECUTE, "S"], "12DDD(08006)"),
         (&["P\0copy\0\0\0", BIND, EXECUTE, "S", "d1\n2", "c", "S"], "12GCZ"),
         (&["Qcopy\0", "dx\n", "c", "d1\n", "c", "Qcopy\0", "fno\0"], "G(22P02)ZG(57014)Z"),
+        (&["P\0pull\0\0\x01", "S", "B\0\0", "S", "D", "S", "E\0", "S"], "(08P01)Z(08P01)Z(08P01)Z(08P01)Z"),
         (&["?"], "(08P01)"),
     ];
     for (script, expected) in cases {

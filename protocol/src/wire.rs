@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use freshet_types::{Error, Interrupt, Result, bail, error};
+use pgwire::messages::response::SslResponse;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Tls;
 use crate::backend::Output;
-use crate::frontend::Message;
+use crate::frontend::Frame;
 
 /// The longest message before the client is authenticated, and after.
 const MAX_STARTUP_BYTES: usize = 10_000;
@@ -68,7 +69,7 @@ impl Wire {
         if !self.input.is_empty() {
             bail!(PROTOCOL_VIOLATION, "received unencrypted data after SSL request");
         }
-        self.out.answer(b'S');
+        self.out.send(SslResponse::Accept);
         self.flush().await?;
         let plain = std::mem::replace(&mut self.socket, Box::new(tokio::io::empty()));
         let accepted = tls.0.accept(plain).await;
@@ -96,7 +97,7 @@ impl Wire {
         }
     }
 
-    /// A packet of the start-up phase, which has no tag.
+    /// A packet of the start-up phase, which has no tag. It starts with its length, and has at least 8 bytes.
     pub async fn receive_packet(&mut self) -> Result<BytesMut> {
         loop {
             if let Some(length) = self.input.first_chunk().map(|bytes| u32::from_be_bytes(*bytes) as usize) {
@@ -104,8 +105,7 @@ impl Wire {
                     bail!(PROTOCOL_VIOLATION, "invalid length of startup packet");
                 }
                 if self.input.len() >= length {
-                    self.input.advance(4);
-                    return Ok(self.input.split_to(length - 4));
+                    return Ok(self.input.split_to(length));
                 }
             }
             self.fill().await?;
@@ -113,7 +113,7 @@ impl Wire {
     }
 
     /// The next message, if all of it has been read already.
-    pub fn buffered(&mut self) -> Result<Option<Message>> {
+    pub fn buffered(&mut self) -> Result<Option<Frame>> {
         let Some(&[tag, ref length @ ..]) = self.input.first_chunk::<5>() else { return Ok(None) };
         if !b"QPBDECHSXFdcfp".contains(&tag) {
             return Err(self.terminate(invalid_tag(tag)));
@@ -135,11 +135,11 @@ impl Wire {
             // Lets the large allocation go with the message.
             self.input = BytesMut::from(&self.input[..]);
         }
-        Ok(Some(Message { tag, body }))
+        Ok(Some(Frame { tag, body }))
     }
 
     /// The next message. Before it waits, it sends what the client may be waiting for.
-    pub async fn receive(&mut self) -> Result<Message> {
+    pub async fn receive(&mut self) -> Result<Frame> {
         loop {
             self.interrupt.check()?;
             if let Some(message) = self.buffered()? {
@@ -151,7 +151,7 @@ impl Wire {
     }
 
     /// As [`receive`](Self::receive), between statements: a cancellation has nothing to cancel, and errors are fatal.
-    pub async fn receive_idle(&mut self) -> Result<Message> {
+    pub async fn receive_idle(&mut self) -> Result<Frame> {
         loop {
             match self.receive().await {
                 Err(_) if !self.interrupt.is_fatal() => self.interrupt.clear(),

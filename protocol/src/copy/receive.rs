@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use freshet_types::copy::{CopyFormat, CopyOptions};
 use freshet_types::{Field, Result, bail};
+use pgwire::messages::copy::{CopyData, CopyFail};
 
 use super::CopyReader;
 use crate::connection::Connection;
+use crate::frontend::decode;
 use crate::session::Session;
 
 /// Bytes are parsed in pieces of about this size: small enough to stay in cache, and large enough that clients who
@@ -38,10 +40,10 @@ impl<S: Session> Connection<S> {
                 b'd' => {
                     self.load(&mut reader, &gathered).await?;
                     gathered.clear();
-                    self.load(&mut reader, &message.body).await?;
+                    self.load(&mut reader, &decode::<CopyData>(message.body)?.data).await?;
                 }
                 b'c' => break,
-                b'f' => bail!(QUERY_CANCELED, "COPY from stdin failed: {}", message.reader().string()?),
+                b'f' => bail!(QUERY_CANCELED, "COPY from stdin failed: {}", decode::<CopyFail>(message.body)?.message),
                 // Clients send these after any Execute, before they know that it is a COPY.
                 b'H' | b'S' => {}
                 tag => bail!(PROTOCOL_VIOLATION, "unexpected message type 0x{tag:02X} during COPY from stdin"),
