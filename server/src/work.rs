@@ -14,7 +14,7 @@ pub struct Work {
     pub transaction: Transaction,
     /// Under REPEATABLE READ, the world that every statement reads.
     pub snapshot: Option<Arc<World>>,
-    /// Whether it moves a subscription on, and so must never be made to wait for one.
+    /// Whether it has fetched or acknowledged, and so must not wait for whoever may be waiting for that.
     pub is_consumer: bool,
 }
 

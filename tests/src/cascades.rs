@@ -139,3 +139,10 @@ fn it_logs_in_over_tls_and_its_password_is_never_shown() {
     shown.extend([server.log(), origin.log()]);
     assert!(!shown.concat().contains("marmalade"), "{shown:?}");
 }
+
+#[test]
+fn the_view_names_the_stream_whatever_else_follows_a_from() {
+    let (origin, _db) = publisher();
+    let (_server, mut copy) = subscriber(&origin.conninfo(), "WHERE id IS DISTINCT FROM 3 EMIT CHANGES");
+    copy.expect("SELECT stream FROM freshet.subscriptions", &["news"]);
+}

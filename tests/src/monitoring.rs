@@ -106,3 +106,14 @@ fn http_serves_health_and_the_same_figures() {
     let is_the_count = |line: &str| line.contains("\"boats\"") && line.trim_end_matches(".0").ends_with(" 37");
     assert!(page.lines().any(is_the_count), "{page}");
 }
+
+#[test]
+fn a_reader_is_not_behind_on_changes_that_it_will_never_get() {
+    let server = Server::start();
+    let (mut db, mut reader) = (server.connect(), server.connect());
+    db.run("CREATE STREAM boats (n int)");
+    let _push = server.push("SELECT n FROM boats WHERE n = 9 EMIT CHANGES");
+    db.run("INSERT INTO boats VALUES (1), (2)");
+    reader.run("BEGIN; DECLARE feed CURSOR FOR SELECT n FROM boats EMIT CHANGES FROM NOW");
+    db.wait_for("SELECT queue_depth FROM freshet.pub_conns", &["0", "0"]);
+}

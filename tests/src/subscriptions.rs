@@ -242,3 +242,70 @@ fn what_could_never_work_is_refused() {
     db.run(&create("vault", "SELECT n FROM till"));
     db.fails("CREATE SUBSCRIPTION third AS SELECT n FROM till EMIT CHANGES", "53300");
 }
+
+#[test]
+fn a_waiting_poll_follows_a_restart_and_ends_when_disabled() {
+    let (server, mut db) = start(&[]);
+    db.run("INSERT INTO till VALUES (5)");
+    db.run("CREATE SUBSCRIPTION feed AS SELECT n FROM till EMIT CHANGES");
+    let (mut poller, poll) = (server.connect(), "FETCH 10 FROM SUBSCRIPTION feed WITH (timeout = '1 hour')");
+    poller.blocks(poll);
+    db.run("ALTER SUBSCRIPTION feed RESTART FROM OFFSET 0");
+    assert_eq!(poller.succeeds().rows(), ["0|+|5"]);
+    db.run("ACK SUBSCRIPTION feed 0");
+    poller.blocks(poll);
+    db.run("ALTER SUBSCRIPTION feed DISABLE");
+    poller.ends_with("55000");
+}
+
+#[test]
+fn max_lag_holds_back_a_subscription_that_writes_to_the_stream() {
+    let (_server, mut db) = start(&[]);
+    subscribe(&mut db, "");
+    db.run("CREATE SUBSCRIPTION audit AS SELECT n FROM vault EMIT CHANGES WITH (max_lag = 1)");
+    db.run("INSERT INTO till VALUES (1)");
+    db.wait_for(COPIED, &["1"]);
+    db.run("INSERT INTO till VALUES (2)");
+    std::thread::sleep(MOMENT);
+    db.expect(COPIED, &["1"]);
+    db.run("ACK SUBSCRIPTION audit 0");
+    db.wait_for(COPIED, &["1", "2"]);
+}
+
+#[test]
+fn max_lag_holds_back_a_consumer_of_another_stream_but_not_its_own() {
+    let (server, mut db) = start(&[]);
+    db.run("CREATE SUBSCRIPTION feed AS SELECT n FROM till EMIT CHANGES WITH (max_lag = 1)");
+    db.run("CREATE SUBSCRIPTION audit AS SELECT n FROM vault EMIT CHANGES WITH (max_lag = 1)");
+    db.run("INSERT INTO till VALUES (1); INSERT INTO vault VALUES (1)");
+    let mut consumer = server.connect();
+    consumer.run("BEGIN; FETCH 1 FROM SUBSCRIPTION feed; INSERT INTO till VALUES (2)");
+    consumer.blocks("INSERT INTO vault VALUES (2)");
+    db.run("ACK SUBSCRIPTION audit 0");
+    consumer.succeeds();
+}
+
+#[test]
+fn a_backlog_of_insertions_and_retractions_has_the_effect_of_their_order() {
+    let (_server, mut db) = start(&[]);
+    db.run("INSERT INTO till VALUES (1), (2); INSERT INTO vault VALUES (2)");
+    subscribe(&mut db, "");
+    db.run("ALTER SUBSCRIPTION sweep DISABLE");
+    for (from, to) in [(1, 3), (3, 1), (2, 4), (4, 5), (5, 4)] {
+        db.run(&format!("UPDATE till SET n = {to} WHERE n = {from}"));
+    }
+    db.run("ALTER SUBSCRIPTION sweep ENABLE");
+    db.wait_for(COPIED, &["1", "4"]);
+}
+
+#[test]
+fn a_retraction_needs_the_owners_privilege_to_delete() {
+    let (_server, mut db) = start(&[]);
+    db.run("CREATE USER clerk; GRANT ALL ON till, vault TO clerk; SET ROLE clerk");
+    subscribe(&mut db, "");
+    db.run("RESET ROLE; REVOKE DELETE ON vault FROM clerk; INSERT INTO till VALUES (1)");
+    db.wait_for(COPIED, &["1"]);
+    db.run("DELETE FROM till");
+    db.wait_for("SELECT status LIKE '%permission denied%' FROM freshet.subscriptions", &["t"]);
+    db.expect(COPIED, &["1"]);
+}

@@ -178,6 +178,22 @@ scenarios! {
         b.expect(BEANS, &["11", "21"]);
     }
 
+    fn do_nothing_waits_for_a_writer_but_keeps_no_lock_on_the_row(a, b) {
+        const ENSURE: &str = "INSERT INTO jars VALUES (1, 0), (2, 0) ON CONFLICT DO NOTHING";
+        a.run(&format!("BEGIN; {ENSURE}"));
+        assert_eq!(b.run(ENSURE).tag, "INSERT 0 0");
+        b.run("BEGIN; DELETE FROM jars WHERE id = 2");
+        a.blocks(ENSURE);
+        b.run("COMMIT");
+        assert_eq!(a.succeeds().tag, "INSERT 0 1");
+    }
+
+    fn an_error_frees_the_transactions_advisory_locks(a, b) {
+        a.run("BEGIN; SELECT pg_advisory_xact_lock(7)");
+        a.fails("SELECT 1 / 0", "22012");
+        b.expect("SELECT pg_try_advisory_xact_lock(7)", &["t"]);
+    }
+
     fn the_status_follows_the_transaction(a, b) {
         a.run("BEGIN");
         assert_eq!(a.status, 'T');
@@ -211,4 +227,20 @@ fn concurrent_increments_are_all_counted() {
         }
     });
     db.expect("SELECT beans, sum FROM jars, total WHERE id = 1", &["160|180"]);
+}
+
+#[test]
+fn a_snapshot_from_before_a_rewrite_is_refused_rather_than_read_as_nulls() {
+    let server = Server::start();
+    let (mut a, mut b) = (server.connect(), server.connect());
+    a.run(SCHEMA);
+    for change in ["ALTER beans TYPE bigint", "ADD COLUMN number serial"] {
+        a.run(SNAPSHOT);
+        b.run(&format!("ALTER TABLE jars {change}"));
+        a.fails("TABLE jars", "40001");
+        a.run("ROLLBACK");
+    }
+    a.run(SNAPSHOT);
+    b.run("ALTER TABLE jars ADD COLUMN lids int DEFAULT 1");
+    a.expect("SELECT lids FROM jars", &["1", "1"]);
 }

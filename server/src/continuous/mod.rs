@@ -18,7 +18,10 @@ fn not_kept(name: &str, offset: Offset, earliest: Offset) -> Error {
         INVALID_PARAMETER_VALUE,
         "offset {offset} of stream \"{name}\" is no longer kept: the earliest is {earliest}"
     )
-    .with_hint("The stream's retention and history options say how long changes are kept.")
+    .with_hint(
+        "Changes are forgotten by retention and history, by TRUNCATE of an APPEND ONLY stream, and by a restart if \
+         durability is 'memory'. A subscription goes on after ALTER SUBSCRIPTION ... RESTART FROM.",
+    )
 }
 
 /// Where a reader that asks for `offset` starts.

@@ -8,7 +8,7 @@ use freshet_storage::Owner;
 use freshet_txn::World;
 use freshet_types::{Micros, Offset, Oid, Result};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Reader};
 use crate::catalog::{Catalog, Object, RelationKind, Source};
 use crate::database::Database;
 use crate::snapshot::check_health;
@@ -69,9 +69,19 @@ pub struct WorkerFigures {
 
 /// The stream that a remote subscription's query names.
 fn remote_stream(select: &str) -> &str {
-    let mut words = select.split_whitespace();
-    words.rfind(|word| word.eq_ignore_ascii_case("from"));
-    select.split_whitespace().nth(words.count() + 1).unwrap_or("?")
+    let (mut words, mut depth, mut is_quoted, mut last) = (select.split_whitespace(), 0, false, "");
+    while let Some(word) = words.next() {
+        // FROM is also a part of `extract(year FROM t)` and `IS DISTINCT FROM`.
+        if word.eq_ignore_ascii_case("from") && depth == 0 && !is_quoted && !last.eq_ignore_ascii_case("distinct") {
+            return words.next().unwrap_or("?");
+        }
+        for character in word.chars() {
+            is_quoted ^= character == '\'';
+            depth += if is_quoted { 0 } else { i32::from(character == '(') - i32::from(character == ')') };
+        }
+        last = word;
+    }
+    "?"
 }
 
 fn publisher(connection: &str) -> Option<String> {
@@ -155,7 +165,7 @@ impl Database {
                     state.error =
                         check_health(&world, &catalog, *stream).and(pending.clone()).err().or(state.error.take());
                     let lag = pending
-                        .unwrap_or(position)
+                        .unwrap_or(position.map(|position| position.max(version.extent().first_offset)))
                         .map_or(version.extent().rows, |next| version.next_offset().saturating_sub(next));
                     (self.config.node_name.clone(), catalog.name_of(*stream), None, Some(lag))
                 }
@@ -197,11 +207,12 @@ impl Database {
         let figures = |backend: Arc<Backend>| {
             let readers: Vec<_> = backend.readers.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
             let streams: Vec<_> = readers.iter().flat_map(|reader| &reader.streams).copied().collect();
-            let (end, position): (u64, u64) = (
-                streams.iter().map(|id| self.next_offset(&world, *id)).sum(),
-                readers.iter().map(|r| r.position.load(Relaxed)).sum(),
-            );
-            (!readers.is_empty()).then(|| ReaderFigures { backend, streams, queue_depth: end.saturating_sub(position) })
+            let behind = |reader: &Arc<Reader>| {
+                let end: u64 = reader.streams.iter().map(|id| self.next_offset(&world, *id)).sum();
+                end.saturating_sub(reader.position.load(Relaxed))
+            };
+            let queue_depth = readers.iter().map(behind).sum();
+            (!readers.is_empty()).then_some(ReaderFigures { backend, streams, queue_depth })
         };
         self.backends.all().into_iter().filter_map(figures).collect()
     }

@@ -121,6 +121,15 @@ impl Watching {
     }
 }
 
+/// Puts a reader's position back after a sleep, during which it is not behind: changes to other keys do not wake it.
+struct Waiting<'a>(&'a Reader, u64);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.position.store(self.1, Relaxed);
+    }
+}
+
 struct PushQuery {
     database: Arc<Database>,
     backend: Arc<Backend>,
@@ -157,6 +166,7 @@ impl PushQuery {
         );
         let (reader, ends_at) =
             (backend.add_reader(licence.inputs.clone()), options.timeout.and_then(|t| Instant::now().checked_add(t)));
+        reader.position.store(origin.position(), Relaxed);
         let query = Self {
             database,
             backend,
@@ -202,6 +212,7 @@ impl PushQuery {
 
     async fn sleep(&self) {
         let _shown = self.backend.show_wait(("Activity", "StreamChanges"));
+        let _waiting = Waiting(&self.reader, self.reader.position.swap(u64::MAX, Relaxed));
         let changed = self.watching.watch.changed();
         match [self.ends_at, self.outbox.deadline(), self.origin.deadline()].into_iter().flatten().min() {
             Some(deadline) => _ = tokio::time::timeout_at(deadline, changed).await,

@@ -259,6 +259,7 @@ impl Session {
             open.savepoints.clear();
             open.undo_to(0);
             open.work = Work::begin(&self.database, &self.backend);
+            self.database.advisory_locks.end_transaction(self.backend.pid);
         }
     }
 

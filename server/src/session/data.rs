@@ -10,11 +10,12 @@ use freshet_planner::eval;
 use freshet_planner::plan::Query;
 use freshet_planner::pull::Output;
 use freshet_protocol::{Flow, Response, RowSource, Rows};
-use freshet_txn::{Key, Mode};
-use freshet_types::{Context, Oid, Result, Value, bail};
+use freshet_txn::{Key, Mode, World};
+use freshet_types::{Context, Error, Oid, Result, Value, bail, error};
 
 use super::Session;
 use super::prepared::{Planned, Prepared};
+use crate::catalog::Catalog;
 use crate::host::SessionHost;
 use crate::push::{self, PushOptions};
 use crate::snapshot::Snapshot;
@@ -41,6 +42,10 @@ fn targets(action: &Action) -> (Vec<Oid>, &'static str) {
     }
 }
 
+fn concurrent_rewrite(relation: &str) -> Error {
+    error!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent rewrite of \"{relation}\"")
+}
+
 impl Session {
     pub(super) fn refuse_if_read_only(&self, statement: &str) -> Result<()> {
         if self.settings(|settings| settings.is_read_only()) {
@@ -53,7 +58,7 @@ impl Session {
     pub(super) async fn enter(&mut self, relation: Oid) -> Result<()> {
         let work = &mut self.open().work;
         if !work.transaction.has_written(relation) {
-            subscription::wait_for_room(work, relation).await?;
+            subscription::wait_for_room(work, relation, false).await?;
             work.lock(&[Key::object(relation)], Mode::Shared, "relation").await?;
         }
         work.transaction.hold(relation);
@@ -94,18 +99,23 @@ impl Session {
         }
     }
 
-    /// Starts a pull query on the statement's snapshot. `reads` are the relations that it scans.
+    /// Starts a pull query on the statement's snapshot. `reads` are the relations that it scans. `None` asks for
+    /// another run, because one of them has been rewritten since.
     pub(super) async fn pull(
         &mut self,
         host: &Arc<SessionHost>,
         query: &Query,
         reads: &[Oid],
         inputs: Inputs<'_>,
-    ) -> Result<Output> {
+    ) -> Result<Option<Output>> {
         let work = &mut self.open().work;
-        let snapshot =
-            Snapshot::take(host, work.snapshot.as_ref().unwrap_or(&host.world), &mut work.transaction, reads).await?;
-        self.database.pull.run(query, inputs.parameters, inputs.context, snapshot).await
+        let world = work.snapshot.as_ref().unwrap_or(&host.world);
+        let snapshot = Snapshot::take(host, world, &mut work.transaction, reads).await?;
+        let latest = host.database.sequencer.world();
+        if let Some(&id) = reads.iter().find(|&&id| is_rewritten(&host.catalog, id, world, &latest)) {
+            return if work.snapshot.is_some() { Err(concurrent_rewrite(host.catalog.name_of(id))) } else { Ok(None) };
+        }
+        self.database.pull.run(query, inputs.parameters, inputs.context, snapshot).await.map(Some)
     }
 
     pub(super) async fn execute_data(&mut self, prepared: &Prepared, parameters: &[Value]) -> Result<Response> {
@@ -135,53 +145,57 @@ impl Session {
                 tag: "SELECT",
             })
         };
-        let reads = &planned.reads;
-        Ok(match &planned.bound.action {
-            Action::Pull(query) => Some(rows(Box::new(Pulled(self.pull(host, query, reads, inputs).await?)))),
-            Action::Push(push) => Some(Response::Rows(
-                start_push(host, push, &planned.bound.uses, inputs.parameters, inputs.context).await?,
-            )),
+        let action = &planned.bound.action;
+        let query = match action {
+            Action::Push(push) => {
+                let rows = start_push(host, push, &planned.bound.uses, inputs.parameters, inputs.context).await?;
+                return Ok(Some(Response::Rows(rows)));
+            }
+            Action::Pull(query) => query,
+            Action::Lock(lock) => &lock.query,
+            Action::Insert(insert) => &insert.source,
+            Action::Update(update) => &update.source,
+            Action::Delete(delete) => &delete.source,
+        };
+        let Some(source) = self.pull(host, query, &planned.reads, inputs).await? else { return Ok(None) };
+        let work = &mut self.open().work;
+        Ok(match action {
+            Action::Pull(_) | Action::Push(_) => Some(rows(Box::new(Pulled(source)))),
             Action::Lock(lock) => {
-                let source = self.pull(host, &lock.query, reads, inputs).await?;
                 let targets =
                     lock.targets.iter().map(|relation| target(relation.id, &[])).collect::<Result<Vec<_>>>()?;
-                write::select_for_update(&mut self.open().work, &targets, lock, source, inputs)
-                    .await?
-                    .map(|spool| rows(Box::new(spool)))
+                write::select_for_update(work, &targets, lock, source, inputs).await?.map(|spool| rows(Box::new(spool)))
             }
             Action::Insert(insert) => {
-                let (source, target) =
-                    (self.pull(host, &insert.source, reads, inputs).await?, target(insert.target.id, &insert.stamped)?);
-                Some(write::insert(&mut self.open().work, target, insert, source, inputs).await?.respond("INSERT 0"))
+                let target = target(insert.target.id, &insert.stamped)?;
+                Some(write::insert(work, target, insert, source, inputs).await?.respond("INSERT 0"))
             }
             Action::Update(update) => {
-                let (source, target) =
-                    (self.pull(host, &update.source, reads, inputs).await?, target(update.target.id, &update.stamped)?);
-                let outcome = write::modify(
-                    &mut self.open().work,
-                    target,
-                    Modification::Update,
-                    update.returning.as_ref(),
-                    source,
-                    inputs,
-                );
-                outcome.await?.map(|outcome| outcome.respond("UPDATE"))
+                let (target, returning) = (target(update.target.id, &update.stamped)?, update.returning.as_ref());
+                let outcome = write::modify(work, target, Modification::Update, returning, source, inputs).await?;
+                outcome.map(|outcome| outcome.respond("UPDATE"))
             }
             Action::Delete(delete) => {
-                let (source, target) =
-                    (self.pull(host, &delete.source, reads, inputs).await?, target(delete.target.id, &[])?);
-                let outcome = write::modify(
-                    &mut self.open().work,
-                    target,
-                    Modification::Delete,
-                    delete.returning.as_ref(),
-                    source,
-                    inputs,
-                );
-                outcome.await?.map(|outcome| outcome.respond("DELETE"))
+                let (target, returning) = (target(delete.target.id, &[])?, delete.returning.as_ref());
+                let outcome = write::modify(work, target, Modification::Delete, returning, source, inputs).await?;
+                outcome.map(|outcome| outcome.respond("DELETE"))
             }
         })
     }
+}
+
+/// Whether ALTER TABLE has given a relation's rows new values between two worlds. The older rows lack those, and would
+/// read as NULL.
+fn is_rewritten(catalog: &Catalog, relation: Oid, then: &World, now: &World) -> bool {
+    let Ok(definition) = catalog.relation(relation) else { return false };
+    let (true, Some(old), Some(new)) = (definition.is_base(), then.version(relation), now.version(relation)) else {
+        return false;
+    };
+    !Arc::ptr_eq(&old.layout, &new.layout)
+        && new.layout.slots.iter().enumerate().any(|(at, slot)| match old.layout.slots.get(at) {
+            Some(before) => before.ty != slot.ty,
+            None => slot.fill.is_null() && definition.column_at(at).is_some_and(|column| column.default.is_some()),
+        })
 }
 
 async fn start_push(

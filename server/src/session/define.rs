@@ -281,8 +281,10 @@ impl Definer<'_> {
 
     async fn fill(&mut self, id: Oid, query: &Query) -> Result<()> {
         let reads: Vec<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
-        let mut source =
+        let source =
             self.session.pull(&self.host, query, &reads, Inputs { parameters: &[], context: &self.context }).await?;
+        let mut source =
+            source.ok_or_else(|| error!(SERIALIZATION_FAILURE, "a table was rewritten while the query started"))?;
         let mut target = Target::new(&self.host.catalog, id, &[], &self.context)?;
         while let Some(rows) = source.next().await? {
             self.rows_written += rows.num_rows() as u64;

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, UInt32Array};
 use freshet_storage::{Op, Part, RowId, as_ids};
 use freshet_txn::{Key, Mode};
 use freshet_types::{Context, Delta, Error, Micros, Result, Type, bail, batch_of, error, key, time};
 
 use super::{definition, registers};
 use crate::backend::Backend;
-use crate::catalog::{Object, OnError, Privilege};
+use crate::catalog::{Object, OnError, Privilege, Source};
 use crate::database::Database;
 use crate::host::SessionHost;
 use crate::work::Work;
@@ -25,6 +25,8 @@ pub(super) struct Applier {
     slots: Vec<usize>,
     pub context: Context,
     skips_errors: bool,
+    /// Whether the owner may delete from the target, which matters only once there is a retraction.
+    may_delete: Result<()>,
     /// The position that the changes follow.
     start: Option<i64>,
     applied: u64,
@@ -43,8 +45,8 @@ impl Applier {
         let subscription = definition(object)?;
         let into = subscription.target.as_ref().ok_or_else(|| Error::internal("a subscription has no target"))?;
         let mut work = Work::begin(database, backend);
-        work.is_consumer = true;
-        super::wait_for_room(&work, into.relation).await?;
+        let is_pinned = subscription.options.worker.is_some() && matches!(subscription.source, Source::Local { .. });
+        super::wait_for_room(&work, into.relation, is_pinned).await?;
         work.lock(&[Key::object(into.relation)], Mode::Shared, "relation").await?;
         work.transaction.hold(into.relation);
         let (world, catalog) = database.now()?;
@@ -62,6 +64,7 @@ impl Applier {
             target: Target::new(&catalog, into.relation, &Defaults::stamped(relation, &slots), &context)?,
             defaults: Defaults::new(relation, &slots, &context)?,
             skips_errors: subscription.options.on_error == OnError::Skip,
+            may_delete: catalog.check_privilege(object.owner, into.relation, Privilege::Delete),
             object: object.clone(),
             applied: 0,
             skipped: (0, None),
@@ -93,7 +96,8 @@ impl Applier {
 
     /// `convert` gives some rows of `delta` the target's types.
     pub async fn apply(&mut self, delta: &Delta, convert: impl Fn(RecordBatch) -> Result<RecordBatch>) -> Result<()> {
-        let mut first = 0;
+        let regrouped = self.regroup(delta, &convert)?;
+        let (delta, mut first) = (regrouped.as_ref().unwrap_or(delta), 0);
         while first < delta.len() {
             let is_insertion = delta.weight(first) > 0;
             let len = (first..delta.len()).take_while(|&row| (delta.weight(row) > 0) == is_insertion).count();
@@ -118,6 +122,33 @@ impl Applier {
         Ok(())
     }
 
+    /// The same changes in three runs, if each run of retractions would scan the target: retractions of older rows,
+    /// insertions, and retractions of those. With no index on the query's columns, no key can tell the difference.
+    fn regroup(&self, delta: &Delta, convert: impl Fn(RecordBatch) -> Result<RecordBatch>) -> Result<Option<Delta>> {
+        if !(1..delta.len()).any(|row| delta.weight(row - 1) > 0 && delta.weight(row) < 0) {
+            return Ok(None);
+        }
+        let view = self.work.latest(self.target.id)?;
+        if view.layout().indexes.iter().flat_map(|index| &index.spec.slots).any(|slot| self.slots.contains(slot)) {
+            return Ok(None);
+        }
+        let Ok(rows) = convert(delta.batch.clone()) else { return Ok(None) };
+        let types: Vec<Type> = self.types()?.iter().map(|ty| ty.ty).collect();
+        let keys = key::encode(&types, rows.columns(), None, rows.num_rows())?;
+        let (mut inserted, mut runs) = (HashMap::<&[u8], usize>::new(), [Vec::new(), Vec::new(), Vec::new()]);
+        for row in 0..delta.len() {
+            let copies = inserted.entry(keys.get(row)).or_default();
+            let run = match (delta.weight(row) > 0, *copies) {
+                (true, _) => 1,
+                (false, 0) => 0,
+                (false, _) => 2,
+            };
+            *copies = if run == 1 { *copies + 1 } else { copies.saturating_sub(1) };
+            runs[run].push(row as u32);
+        }
+        delta.take(&UInt32Array::from(runs.concat())).map(Some)
+    }
+
     async fn insert(&mut self, rows: &RecordBatch) -> Result<()> {
         let rows = self.defaults.complete(rows)?;
         self.target.add(&mut self.work, &rows).await
@@ -129,6 +160,7 @@ impl Applier {
         if relation.append_only {
             bail!(WRONG_OBJECT_TYPE, "cannot delete from \"{}\", which is APPEND ONLY", self.target.relation.name);
         }
+        self.may_delete.clone()?;
         let types: Vec<Type> = self.types()?.iter().map(|ty| ty.ty).collect();
         let stored = relation.columns.iter().map(|column| Part::Slot(column.slot));
         let parts: Vec<_> = self.slots.iter().copied().map(Part::Slot).chain([Part::Offset]).chain(stored).collect();

@@ -70,9 +70,18 @@ pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch
     let (wanted, whole_commits) =
         (fetch.count.unwrap_or(u64::MAX), fetch.whole_commits || subscription.options.whole_commits);
     let watch = sequencer.watch(vec![Interest::Object(replay.stream), Interest::Documents]);
-    let (mut next, deadline) = (start(work, object)?, Instant::now().checked_add(fetch.timeout));
+    let (mut started, mut next, deadline) = (None, 0, Instant::now().checked_add(fetch.timeout));
     loop {
         let (world, catalog) = host.database.now()?;
+        // While it waited, for the lock or for changes, others may have altered the subscription or acknowledged.
+        let has_own_edits = !host.backend.uncommitted.lock().is_empty();
+        let rules = if has_own_edits { &host.catalog } else { &catalog };
+        let current = rules.get(object.id).unwrap_or(object);
+        rules.check_subscription(host.scope.role, current)?;
+        let first = start(work, current)?;
+        if started.replace(first) != Some(first) {
+            next = first;
+        }
         host.backend.wait(("IPC", "DerivedStream"), world.catch_up(lineage(&world, replay.stream))).await?;
         check_health(&world, &catalog, replay.stream)?;
         if let Some(version) = world.version(replay.stream) {
@@ -104,9 +113,6 @@ pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch
             watch.changed(),
         );
         host.backend.wait(("Activity", "StreamChanges"), changed).await?.ok();
-        position(work, object)?;
-        let catalog = host.database.now()?.1;
-        catalog.get(object.id).map_or(Ok(()), |object| catalog.check_subscription(host.scope.role, object))?;
     }
 }
 

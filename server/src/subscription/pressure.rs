@@ -1,5 +1,6 @@
 //! Backpressure: a transaction waits, before its first write to a stream, while that stream's consumers are too far
-//! behind. It waits holding nothing of the stream's, and those who move subscriptions on never wait.
+//! behind. It waits holding nothing of the stream's. Those who move subscriptions on wait too, so that the pressure
+//! travels up a pipeline, but never for a subscription that may in turn be waiting for them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -63,23 +64,36 @@ fn is_too_far_behind(database: &Database, world: &World, object: &Object) -> boo
         && database.subscriptions.first_pending(object, &version, position).is_ok_and(is_over)
 }
 
-pub async fn wait_for_room(work: &Work, relation: Oid) -> Result<()> {
+/// `is_pinned` says that the writer is a subscription on a pinned worker, where others may be queued behind it.
+pub async fn wait_for_room(work: &Work, relation: Oid, is_pinned: bool) -> Result<()> {
     let database = &work.database;
     while database.derived.backlog() >= database.config.max_queue_depth {
         work.backend.wait(("Backpressure", "DerivedStreams"), tokio::time::sleep(QUEUE_POLL)).await?;
     }
     let mut watching = None;
-    if work.is_consumer {
-        return Ok(());
-    }
+    // A client that has fetched may be the very one that a server's subscription is waiting for.
+    let waits_for_workers = !is_pinned && !work.is_consumer;
+    let can_hold = |object: &&Arc<Object>| {
+        waits_for_workers || object.subscription().is_some_and(|subscription| subscription.target.is_none())
+    };
     loop {
         let (world, catalog) = database.now()?;
         let gates = database.subscriptions.gates.of(&world, &catalog, relation).unwrap_or_default();
-        let Some(slow) = gates.iter().find(|object| is_too_far_behind(database, &world, object)) else { return Ok(()) };
+        if work.is_consumer && gates.iter().any(|object| work.transaction.is_alone_in(object.id)) {
+            return Ok(());
+        }
+        let Some(slow) = gates.iter().filter(can_hold).find(|object| is_too_far_behind(database, &world, object))
+        else {
+            return Ok(());
+        };
         match &watching {
             Some((id, watch)) if *id == slow.id => {
-                let (_edge, moved) =
-                    (work.transaction.depend_on(Key::object(slow.id))?, freshet_txn::Watch::changed(watch));
+                let _edge = match work.transaction.depend_on(Key::object(slow.id)) {
+                    // Of two consumers that feed each other, one has to go first.
+                    Err(_) if work.is_consumer => return Ok(()),
+                    edge => edge?,
+                };
+                let moved = freshet_txn::Watch::changed(watch);
                 work.backend
                     .wait(("Backpressure", "SubscriptionLag"), tokio::time::timeout(SUBSCRIPTION_POLL, moved))
                     .await?

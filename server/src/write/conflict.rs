@@ -5,7 +5,7 @@ use arrow::compute::{concat_batches, filter_record_batch, interleave, take_array
 use freshet_planner::bound::OnConflict;
 use freshet_planner::eval::Evaluator;
 use freshet_storage::RowId;
-use freshet_txn::View;
+use freshet_txn::{Key, Mode, View};
 use freshet_types::{Error, Oid, Result, batch_of, error};
 use hashbrown::HashSet;
 
@@ -54,6 +54,8 @@ impl Conflicts {
     /// The rows to add. Those that they replace have been deleted.
     pub async fn resolve(&mut self, work: &mut Work, target: &mut Target, rows: RecordBatch) -> Result<RecordBatch> {
         target.check(&rows)?;
+        let is_shared = !work.transaction.is_alone_in(target.id);
+        let rows = if is_shared && self.update.is_none() { self.unstored(work, target, rows).await? } else { rows };
         let mut keys = target.keys(&rows)?;
         target.lock(work, &keys, rows.num_rows(), None).await?;
         keys.retain(|keys| self.indexes.contains(&keys.index));
@@ -88,6 +90,38 @@ impl Conflicts {
             Some(update) if !conflicts.is_empty() => update.apply(work, target, &view, &rows, &is_new, conflicts).await,
             _ => Ok(filter_record_batch(&rows, &BooleanArray::from(is_new))?),
         }
+    }
+
+    /// Leaves out the rows whose keys are already stored. DO NOTHING waits for a writer of such a key but keeps no lock
+    /// on it, or transactions that make sure of the same row would take turns, and deadlock over two.
+    async fn unstored(&self, work: &mut Work, target: &Target, rows: RecordBatch) -> Result<RecordBatch> {
+        let mut keys = target.keys(&rows)?;
+        keys.retain(|keys| self.indexes.contains(&keys.index));
+        let (view, mut holders, mut found) = (work.latest(target.id)?, Vec::new(), Vec::new());
+        for keys in &keys {
+            for (row, key) in (0..rows.num_rows()).filter_map(|row| Some((row, keys.get(row)?))) {
+                view.holders(keys.index, key, &mut holders)?;
+                found.extend((!holders.is_empty()).then_some((row, keys.index, key)));
+            }
+        }
+        if found.is_empty() {
+            return Ok(rows);
+        }
+        let before = work.transaction.savepoint();
+        let locks: Vec<_> = found.iter().map(|&(_, index, key)| Key::value(index, key)).collect();
+        work.lock(&locks, Mode::Shared, "tuple").await?;
+        let (view, mut is_kept) = (work.latest(target.id)?, vec![true; rows.num_rows()]);
+        let snapshot = work.snapshot.as_ref().map(|world| work.transaction.view(world, target.id)).transpose()?;
+        for (row, index, key) in found {
+            view.holders(index, key, &mut holders)?;
+            let Some(&id) = holders.first() else { continue };
+            if !snapshot.as_ref().map_or(Ok(true), |snapshot| snapshot.contains(id))? {
+                return Err(concurrent_update());
+            }
+            is_kept[row] = false;
+        }
+        work.transaction.roll_back_to(&before)?;
+        Ok(filter_record_batch(&rows, &BooleanArray::from(is_kept))?)
     }
 }
 
