@@ -62,6 +62,23 @@ fn a_failure_stores_nothing_and_names_the_line_and_the_likely_cause() {
 }
 
 #[test]
+fn the_hint_knows_headers_that_do_not_fit_and_what_spreadsheets_write() {
+    let (_server, mut db) = start();
+    for (data, cause) in [
+        ("name,id,came\nAl,1,\n", "another order"),
+        ("id,name,came,notes\n1,Al,,late\n", "names 4 columns"),
+        ("id,came\n1,2020-03-04\n", "only 2 of the 3"),
+        ("id,name,came\n1.0,Al,\n", "decimal point"),
+        ("id,name,came\n1,Al,43894\n", "count of days"),
+        ("id,name,came\n1,Al,\n2,Bo,#REF!\n", "spreadsheet's error"),
+        ("id,name,came\n1,Al,\nTotal,1,\n", "totals"),
+        ("id,name,came\n,,(day)\n", "units"),
+    ] {
+        db.copy_in("COPY guests FROM STDIN CSV HEADER", data).unwrap_err().mentions(cause);
+    }
+}
+
+#[test]
 fn skipped_rows_are_counted_in_a_notice() {
     let (_server, mut db) = start();
     db.run("INSERT INTO guests VALUES (1, 'first')");

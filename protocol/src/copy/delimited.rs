@@ -23,6 +23,8 @@ struct Rules {
     stage: Stage,
     /// Rows in which every cell is empty, and the line of the first.
     empty_rows: (u64, u64),
+    /// How the header differs from the columns, which explains a refused row better than anything in that row.
+    header_hint: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,7 +47,8 @@ impl Delimited {
         let nullable = |column| (!options.force_not_null.contains(&column), options.force_null.contains(&column));
         let nullable = (0..columns).map(nullable).collect();
         let splitter = Splitter::new(&options, columns)?;
-        Ok(Self { splitter, rules: Rules { options, nullable, stage: Stage::Start, empty_rows: (0, 0) } })
+        let rules = Rules { options, nullable, stage: Stage::Start, empty_rows: (0, 0), header_hint: None };
+        Ok(Self { splitter, rules })
     }
 }
 
@@ -104,7 +107,7 @@ impl Rules {
         let evidence = Evidence { record, place, options: &self.options };
         if record.len() > columns && !(columns == 0 && record.raw.is_empty()) {
             let mut error = error!(BAD_COPY_FILE_FORMAT, "extra data after last expected column");
-            error.hint = Some(evidence.extra_cells(&loader.fields));
+            error.hint = self.header_hint.clone().or_else(|| Some(evidence.extra_cells(&loader.fields)));
             return Err(loader.locate(error, line, None, Some(record.raw)));
         }
         let push = |column: usize, field: &Field, builder: &mut ColumnBuilder, context: &Context| {
@@ -116,7 +119,8 @@ impl Rules {
             Ok(())
         };
         let explain = |loader: &Loader, column: usize, mut error: Error| {
-            error.hint = evidence.bad_cell(&loader.fields, column, loader.context()).or(error.hint.take());
+            let guess = || evidence.bad_cell(&loader.fields, column, loader.context());
+            error.hint = self.header_hint.clone().or_else(guess).or(error.hint.take());
             match record.cell(column) {
                 Some(cell) => loader.locate(error, line, Some(column), Some(cell.text)),
                 None => loader.locate(error, line, None, Some(record.raw)),
@@ -177,6 +181,7 @@ impl Rules {
                 error
             })?,
         }
+        self.header_hint = hints::other_columns(record, fields);
         self.stage = Stage::AfterHeader { named_columns: hints::names_columns(record, fields) };
         Ok(None)
     }
@@ -189,7 +194,7 @@ impl Rules {
         }
         let cells = || record.texts().zip(fields.iter());
         let parses = |text: &str, field: &Field| text::parse(field.ty, text, loader.context()).is_ok();
-        if fields.iter().all(|field| record.texts().any(|text| hints::is_name(text, field))) {
+        if hints::is_reordered(record, fields) {
             let hint = "Values are taken by position. List the columns in the file's order: COPY name (a, b) FROM ...";
             loader.warn(format!("the header on line {line} has the columns in another order"), hint);
         } else if cells().all(|(text, field)| text == self.options.null || parses(text, field))

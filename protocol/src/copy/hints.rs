@@ -16,6 +16,8 @@ const SEPARATORS: &[u8] = b",;\t|";
 const NULL_SPELLINGS: &[&str] =
     &["", "na", "n/a", "#n/a", "null", "(null)", "none", "nil", "nan", "\\n", "-", "?", "."];
 
+const TOTALS: &[&str] = &["total", "totals", "subtotal", "grand total", "sum"];
+
 /// Where a record is among the rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
@@ -139,6 +141,14 @@ impl Evidence<'_> {
         if self.place != Place::Later && self.is_wordy() && !has_digits {
             return Some(self.header());
         }
+        let is_total =
+            |text: &str| TOTALS.iter().any(|word| text.trim().trim_end_matches(':').eq_ignore_ascii_case(word));
+        if is_total(cell.text) {
+            return Some("The line looks like a row of totals. Remove it.".to_owned());
+        }
+        if self.place == Place::AfterHeader && !self.record.raw.bytes().any(|byte| byte.is_ascii_digit()) {
+            return Some("If this line is a second row of the header, such as one of units, remove it.".to_owned());
+        }
         self.spelling(cell.text.trim(), fields.get(column)?, context)
     }
 
@@ -175,7 +185,22 @@ impl Evidence<'_> {
         if value.starts_with('\u{feff}') {
             return Some("The value starts with a byte-order mark, as if two files had been joined.".to_owned());
         }
+        if value.starts_with('#') && value.ends_with(['!', '?']) {
+            return Some(
+                "This is a spreadsheet's error in place of a value. Mend the cell, or add ON_ERROR ignore.".into(),
+            );
+        }
+        if value.contains(|character: char| character.is_numeric() && !character.is_ascii()) {
+            return Some("Only the ASCII digits 0 to 9 are read as digits.".to_owned());
+        }
         match field.ty.ty {
+            Type::INT2 | Type::INT4 | Type::INT8 if value.contains('.') && value.parse::<f64>().is_ok() => Some(
+                "An integer column takes no decimal point. Save whole numbers without one, or make the column numeric."
+                    .to_owned(),
+            ),
+            Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ if is_serial_date(value) => Some(
+                "This looks like a spreadsheet's count of days. Format the cells as dates, like 2024-12-31.".to_owned(),
+            ),
             Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ => Some(date_style(value, field, context)),
             Type::INT2 | Type::INT4 | Type::INT8 | Type::FLOAT4 | Type::FLOAT8 | Type::NUMERIC => {
                 let is_decorated = |character: char| ", '\u{a0}\u{202f}$€£¥%".contains(character);
@@ -188,6 +213,11 @@ impl Evidence<'_> {
             _ => None,
         }
     }
+}
+
+/// Spreadsheets count days from 1900, so five digits reach from 1927 to 2173.
+fn is_serial_date(value: &str) -> bool {
+    value.parse::<f64>().is_ok_and(|days| (10_000.0..100_000.0).contains(&days))
 }
 
 fn date_style(value: &str, field: &Field, context: &Context) -> String {
@@ -215,6 +245,28 @@ pub(super) fn is_name(text: &str, field: &Field) -> bool {
 
 pub(super) fn names_columns(record: Record<'_>, fields: &[Field]) -> bool {
     record.len() == fields.len() && record.texts().zip(fields).all(|(text, field)| is_name(text, field))
+}
+
+/// Whether a header has the name of one column in the place of another.
+pub(super) fn is_reordered(header: Record<'_>, fields: &[Field]) -> bool {
+    let is_misplaced = |(text, own): (&str, &Field)| !is_name(text, own) && fields.iter().any(|f| is_name(text, f));
+    header.texts().zip(fields).any(is_misplaced)
+}
+
+/// For a header that names most of the columns, but not just those, or not in their order.
+pub(super) fn other_columns(header: Record<'_>, fields: &[Field]) -> Option<String> {
+    let named = header.texts().filter(|text| fields.iter().any(|field| is_name(text, field))).count();
+    let (got, expected) = (header.texts().filter(|text| !text.trim().is_empty()).count(), fields.len());
+    let list = "list the file's columns in its order: COPY name (a, b) FROM ...";
+    if 2 * named <= got.min(expected) {
+        None
+    } else if got > expected {
+        Some(format!("The header names {got} columns, and the COPY takes {expected}. Remove the others from the file."))
+    } else if header.len() < expected {
+        Some(format!("The header names only {got} of the {expected} columns: {list}"))
+    } else {
+        is_reordered(header, fields).then(|| format!("The header has the columns in another order: {list}"))
+    }
 }
 
 pub(super) fn delimiter_option(separator: u8) -> String {
