@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use freshet_types::{Error, Oid, Result, error};
+use freshet_types::{BATCH_BYTES, Error, Result, error};
 use parking_lot::{Condvar, Mutex};
 
 use crate::block::{Block, BlockInfo};
@@ -27,18 +27,12 @@ pub struct Blocks {
 
 #[derive(Default)]
 struct Worker {
-    queue: Mutex<VecDeque<(Oid, Weak<Block>, BlockInfo)>>,
+    queue: Mutex<VecDeque<(Weak<Block>, BlockInfo)>>,
     wake: Condvar,
     is_stopped: AtomicBool,
 }
 
-/// A persist worker's queue.
-pub struct WorkerStatus {
-    pub queued_rows: u64,
-    pub relations: Vec<Oid>,
-}
-
-/// With this many blocks waiting for a worker, whoever makes another writes it. That bounds their memory.
+/// With this many full blocks waiting for a worker, whoever makes another writes it. That bounds their memory.
 pub const QUEUED_BLOCKS: usize = 8;
 
 impl Blocks {
@@ -111,30 +105,25 @@ impl Blocks {
     }
 
     /// Has a block written soon, so that it can leave memory.
-    pub(crate) fn persist(&self, relation: Oid, block: &Arc<Block>) -> Result<()> {
+    pub(crate) fn persist(&self, block: &Arc<Block>) -> Result<()> {
         if block.file_bytes() > 0 {
             return Ok(());
         }
         let worker = &self.workers[block.info.id as usize % self.workers.len()];
         let mut queue = worker.queue.lock();
-        if queue.len() >= QUEUED_BLOCKS {
+        let bytes = queue.iter().map(|job| job.1.bytes).sum::<usize>() + block.info.bytes;
+        if queue.len() >= QUEUED_BLOCKS || bytes > QUEUED_BLOCKS * BATCH_BYTES {
             drop(queue);
             return block.write();
         }
-        queue.push_back((relation, Arc::downgrade(block), block.info));
+        queue.push_back((Arc::downgrade(block), block.info));
         worker.wake.notify_one();
         Ok(())
     }
 
-    pub fn workers(&self) -> Vec<WorkerStatus> {
-        let status = |worker: &Arc<Worker>| {
-            let queue = worker.queue.lock();
-            let mut relations: Vec<_> = queue.iter().map(|job| job.0).collect();
-            relations.sort_unstable();
-            relations.dedup();
-            WorkerStatus { queued_rows: queue.iter().map(|job| job.2.rows as u64).sum(), relations }
-        };
-        self.workers.iter().map(status).collect()
+    /// How many rows wait for each worker.
+    pub fn queued_rows(&self) -> Vec<u64> {
+        self.workers.iter().map(|worker| worker.queue.lock().iter().map(|job| job.1.rows as u64).sum()).collect()
     }
 
     pub fn cached_bytes(&self) -> u64 {
@@ -185,7 +174,7 @@ impl Worker {
     fn run(&self) {
         let mut queue = self.queue.lock();
         while !self.is_stopped.load(Relaxed) {
-            let Some((_, block, _)) = queue.front().cloned() else {
+            let Some((block, _)) = queue.front().cloned() else {
                 self.wake.wait(&mut queue);
                 continue;
             };

@@ -61,7 +61,7 @@ impl Layout {
     /// Starts writing a block if it is large, so that many of them need not fit in memory.
     pub fn persisted(&self, block: Arc<Block>) -> Result<Arc<Block>> {
         if block.is_large() {
-            self.blocks.persist(self.relation, &block)?;
+            self.blocks.persist(&block)?;
         }
         Ok(block)
     }

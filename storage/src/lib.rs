@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use block::Block;
-pub use blocks::{Blocks, QUEUED_BLOCKS, WorkerStatus};
+pub use blocks::{Blocks, QUEUED_BLOCKS};
 use freshet_types::memory::Budget;
 use freshet_types::state::Space;
 use freshet_types::{Epoch, Error, Offset, Oid, Result};
@@ -76,9 +76,8 @@ impl Storage {
             .iter()
             .try_for_each(|name| directory::create_directory(&root.join(name)))?;
         let log = Log::open(&root.join("log"), is_new)?;
-        if is_new {
-            directory::write_format(root)?;
-        }
+        // The last server may have died between writing the format and syncing its name.
+        if is_new { directory::write_format(root) } else { directory::sync_directory(root) }?;
         let number = checkpoint::restore_state(root, &root.join("work/state"))?;
         let blocks = Blocks::open(root.join("segments"), options.block_cache_bytes, options.persist_workers)?;
         let storage = Self {

@@ -176,7 +176,7 @@ impl Version {
             at - usize::from(end == rows.len() && at > 0 && is_small(&rows[at - 1]) && !is_sparse(&rows[at - 1]));
         // Compaction saves only time and space, so a block that cannot be read is left for a reader to report.
         if let Ok(run) = Run::compact(&self.layout, &rows[start..end]) {
-            self.layout.blocks.persist(self.layout.relation, &run.block).ok();
+            self.layout.blocks.persist(&run.block).ok();
             rows.splice(start..end, [Arc::new(run)]);
         }
     }
@@ -222,7 +222,7 @@ impl Version {
 
     fn seal(&mut self, run: Arc<Run>) {
         // A block that could not be written stays in memory, and the next checkpoint reports why.
-        self.layout.blocks.persist(self.layout.relation, &run.block).ok();
+        self.layout.blocks.persist(&run.block).ok();
         Arc::make_mut(&mut self.history).push(run.clone());
         if run.live > 0 {
             let is_sparse = is_sparse(&run);

@@ -50,7 +50,6 @@ struct Shared {
     /// The time spent on steps since the last checkpoint, which is about what replaying them would take.
     busy_micros: AtomicU64,
     is_checkpointing: AtomicBool,
-    checkpoints: AtomicU64,
     /// Why the last checkpoint failed.
     trouble: Mutex<Option<Error>>,
 }
@@ -122,10 +121,6 @@ impl Engine {
     pub fn checkpoint_soon(&self) -> bool {
         let is_free = !self.shared.is_checkpointing.load(Relaxed);
         is_free.then(|| self.request_checkpoint()).is_some()
-    }
-
-    pub fn checkpoints(&self) -> u64 {
-        self.shared.checkpoints.load(Relaxed)
     }
 
     pub fn busy_since_checkpoint(&self) -> std::time::Duration {

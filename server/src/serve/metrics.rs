@@ -90,8 +90,8 @@ fn add_queues(page: &mut Page, database: &Database, subscriptions: &[Subscriptio
     let workers = database.subscription_workers(subscriptions).into_iter();
     let depths = workers.map(|(id, worker)| depth(id, worker.queue_depth));
     page.add("subscription_worker_queue_depth", "Changes that the worker has yet to apply.", depths);
-    let workers = (0..).zip(database.sequencer.storage.blocks().workers());
-    let depths = workers.map(|(id, worker)| depth(id, worker.queued_rows));
+    let workers = (0..).zip(database.sequencer.storage.blocks().queued_rows());
+    let depths = workers.map(|(id, rows)| depth(id, rows));
     page.add("persist_worker_queue_depth", "Rows that the worker has yet to write.", depths);
 }
 
