@@ -24,6 +24,9 @@ use crate::state::{Cache, Reader, Slots, sortable, write_field};
 /// Changes are emitted once this many groups have been touched, so that a step's memory is bounded.
 const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
 
+/// Or once their keys and outcomes are this large. It is fixed, so that replay emits at the same points.
+const MOST_TOUCHED_BYTES: usize = 8 << 20;
+
 /// What an aggregate computes.
 pub struct Layout {
     pub input: Vec<Column>,
@@ -78,6 +81,7 @@ pub struct Groups {
     calls: Vec<Call>,
     is_touched: Vec<bool>,
     touched: Vec<u32>,
+    touched_key_bytes: usize,
     /// The outcome of each of `touched` when it was.
     before: Packed,
     meter: Meter,
@@ -105,6 +109,7 @@ impl Groups {
             calls: layout.calls.iter().enumerate().map(open).collect::<Result<_>>()?,
             is_touched: Vec::new(),
             touched: Vec::new(),
+            touched_key_bytes: 0,
             before: Packed::default(),
             meter: space.meter(),
         })
@@ -252,6 +257,7 @@ impl Groups {
         let new: Vec<_> = slots.filter(|&slot| !std::mem::replace(&mut self.is_touched[slot as usize], true)).collect();
         if !new.is_empty() {
             self.outcomes(&new)?.iter().for_each(|outcome| self.before.push(outcome));
+            self.touched_key_bytes += new.iter().map(|&slot| self.slots.key(slot).len()).sum::<usize>();
             self.touched.extend(new);
         }
         Ok(())
@@ -261,11 +267,12 @@ impl Groups {
     pub fn touch_unsent(&mut self, slot: u32) {
         self.is_touched[slot as usize] = true;
         self.touched.push(slot);
+        self.touched_key_bytes += self.slots.key(slot).len();
         self.before.push(&[]);
     }
 
     pub fn must_settle(&self) -> bool {
-        self.touched.len() >= MOST_TOUCHED
+        self.touched.len() >= MOST_TOUCHED || self.touched_key_bytes + self.before.bytes() >= MOST_TOUCHED_BYTES
     }
 
     /// Shows `emit` each touched group whose outcome has changed: the old one with -1, then the new with +1.
@@ -274,6 +281,7 @@ impl Groups {
             return Ok(());
         }
         let (touched, before) = (std::mem::take(&mut self.touched), std::mem::take(&mut self.before));
+        self.touched_key_bytes = 0;
         let mut before = before.iter();
         for slots in touched.chunks(BATCH_ROWS) {
             for ((&slot, new), old) in slots.iter().zip(self.outcomes(slots)?.iter()).zip(&mut before) {
