@@ -4,8 +4,8 @@
 #     docker run -e FRESHET_PASSWORD=secret -p 127.0.0.1:5477:5477 -v freshet:/var/lib/freshet freshet --demo
 
 # The builder's C library must be no newer than the base's.
-ARG BUILDER=docker.io/library/rust:1.95-slim-bookworm
-ARG BASE=docker.io/library/debian:bookworm-slim
+ARG BUILDER=rust:1.95-slim-bookworm
+ARG BASE=debian:bookworm-slim
 
 FROM ${BUILDER} AS build
 RUN dpkg --status g++ libclang-dev >/dev/null 2>&1 \

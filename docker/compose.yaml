@@ -27,7 +27,7 @@ services:
     stop_grace_period: 1m
 
   prometheus:
-    image: docker.io/prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.5.0
     ports:
       - 127.0.0.1:9090:9090
     volumes:
@@ -35,7 +35,7 @@ services:
       - prometheus:/prometheus
 
   grafana:
-    image: docker.io/grafana/grafana:12.1.0
+    image: grafana/grafana:12.1.0
     depends_on:
       freshet:
         condition: service_healthy

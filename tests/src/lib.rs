@@ -16,6 +16,7 @@ mod examples;
 mod known_faults;
 mod limits;
 mod maintained;
+mod manual;
 mod monitoring;
 mod operations;
 mod push_queries;
