@@ -160,3 +160,29 @@ fn a_power_cut_shows_when_a_sync_is_missing() {
         assert_eq!(survived, what == "nothing", "without the sync of {what}");
     }
 }
+
+/// The log starts a new file every 8 MB and soon writes over its old ones. The workload writes too little for that.
+#[test]
+fn a_power_cut_loses_nothing_while_the_log_changes_files() {
+    let mut server = Server::prepare(&[], &[]);
+    let mut disk = Disk::under(&mut server);
+    let (mut rng, mut acknowledged) = (StdRng::seed_from_u64(setting("FRESHET_TEST_SEED", 0)), 0);
+    server.launch();
+    server.connect().run("CREATE TABLE notes (body text)");
+    for (kinds, pattern, numbers) in [
+        ("sync", "log/*.sst", 1..3),
+        ("write,sync", "log/MANIFEST*", 1..6),
+        ("rename", "log/*.log", 1..2),
+        ("write,sync", "log/*.log", 330..520),
+    ] {
+        let (mut db, first) = (server.connect(), rng.random_range(numbers));
+        disk.strike("kill", kinds, pattern, first..=first);
+        let inserts = (0..1000).take_while(|_| db.try_run("INSERT INTO notes VALUES (repeat('x', 100000))").is_ok());
+        acknowledged += inserts.count() as i64;
+        assert!(disk.crash(&mut server, Some(&mut rng)), "no {kinds} of {pattern}");
+        server.launch();
+        let stored = server.connect().number("SELECT count(*) FROM notes");
+        assert!((acknowledged..=acknowledged + 1).contains(&stored), "{stored} of {acknowledged}: {kinds} {pattern}");
+        acknowledged = stored;
+    }
+}
