@@ -82,15 +82,18 @@ impl Rows {
 
     /// Fails once the statement is interrupted.
     pub fn interruptible(self, interrupt: &Arc<Interrupt>) -> Self {
-        let (interrupt, mut input, mut polls) = (Arc::clone(interrupt), self.batches, 0u32);
+        let (interrupt, mut input, mut given) = (Arc::clone(interrupt), self.batches, 0u32);
         let batches = stream::poll_fn(move |task| {
             interrupt.check()?;
-            polls = (polls + 1) % BATCHES_PER_TURN;
-            if polls == 0 {
+            if given == BATCHES_PER_TURN {
+                given = 0;
                 task.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            input.poll_next_unpin(task)
+            // Only batches count. If polls did, each level of a deep plan would yield for the yields of those below.
+            let next = std::task::ready!(input.poll_next_unpin(task));
+            given += 1;
+            Poll::Ready(next)
         });
         Self { columns: self.columns, batches: batches.boxed(), inputs: self.inputs }
     }
