@@ -14,7 +14,7 @@ use crate::subscription::position;
 /// Half of the 200 ms that a stream with `durability = 'async'` may lose.
 const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 
-const TRIM_INTERVAL: Duration = Duration::from_millis(500);
+const TRIM_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A checkpoint is due when replaying the log would take a few seconds, by any of these measures.
 const REPLAYED_EPOCHS: u64 = 100_000;
@@ -22,8 +22,10 @@ const REPLAYED_BYTES: u64 = 128 << 20;
 const REPLAYED_INDEX_CHANGES: u64 = 4_000_000;
 const REPLAYED_STEPS: Duration = Duration::from_secs(3);
 
-/// Files that only the last checkpoint or the log still holds are freed by the next, which is due this soon.
+/// Files that only the last checkpoint or the log still holds are freed by the next, which is due this soon, or after
+/// this many changes, so that disk use does not grow with the rate of writing.
 const FREEING_DELAY: Duration = Duration::from_secs(2);
+const FREEING_CHANGES: u64 = 200_000;
 
 pub fn start(database: Arc<Database>) -> Result<()> {
     let sequencer = database.sequencer.clone();
@@ -72,6 +74,7 @@ impl Checkpoints {
             || now.index_changes - then.index_changes >= REPLAYED_INDEX_CHANGES
             || database.derived.busy_since_checkpoint() >= REPLAYED_STEPS
             || self.clean_at.elapsed() >= FREEING_DELAY
+            || (now.discards > then.discards && now.changes - then.changes >= FREEING_CHANGES)
             || database.derived.health().is_err();
         if is_due && database.derived.checkpoint_soon() {
             (self.at, self.clean_at) = (now, Instant::now());

@@ -30,9 +30,11 @@ pub struct Log {
 fn options(is_new: bool) -> Options {
     let mut options = base_options();
     options.create_if_missing(is_new);
-    options.set_write_buffer_size(8 << 20);
+    // Small, because files are written over only once the first two have filled.
+    options.set_write_buffer_size(1 << 20);
+    options.set_max_write_buffer_number(4);
     options.set_compression_type(DBCompressionType::None);
-    // Syncing a file that is being overwritten need not update its size, which halves the cost of a commit.
+    // Syncing a file that is being overwritten need not update its size, which makes a commit quicker.
     options.set_recycle_log_file_num(2);
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     options.set_track_and_verify_wals_in_manifest(true);

@@ -56,23 +56,49 @@ pub enum Expr {
     /// `$1` has the index 0.
     Parameter(usize, Type),
     /// A function or an operator. The arguments have the types that it asks for.
-    Call { function: FunctionRef, args: Vec<Expr>, ty: Type },
+    Call {
+        function: FunctionRef,
+        args: Vec<Expr>,
+        ty: Type,
+    },
     /// An explicit cast cuts a string that is too long; an assignment refuses it.
-    Cast { input: Box<Expr>, to: ColumnType, is_explicit: bool },
+    Cast {
+        input: Box<Expr>,
+        to: ColumnType,
+        is_explicit: bool,
+    },
     /// `try_cast`: an explicit cast that gives NULL where it would fail.
-    TryCast { input: Box<Expr>, to: ColumnType },
+    TryCast {
+        input: Box<Expr>,
+        to: ColumnType,
+    },
     /// Both sides have the same type.
-    Compare { op: Comparison, left: Box<Expr>, right: Box<Expr> },
+    Compare {
+        op: Comparison,
+        left: Box<Expr>,
+        right: Box<Expr>,
+    },
     /// `left op ANY (array)`, or `ALL`. `left` has the type of the array's elements.
-    CompareArray { op: Comparison, is_all: bool, left: Box<Expr>, array: Box<Expr> },
+    CompareArray {
+        op: Comparison,
+        is_all: bool,
+        left: Box<Expr>,
+        array: Box<Expr>,
+    },
     /// All of one type.
-    InList { input: Box<Expr>, list: Vec<Expr> },
+    InList {
+        input: Box<Expr>,
+        list: Vec<Expr>,
+    },
     And(Vec<Expr>),
     Or(Vec<Expr>),
     Not(Box<Expr>),
     IsNull(Box<Expr>),
     /// A result is evaluated only for the rows that reach it.
-    Case { branches: Vec<(Expr, Expr)>, otherwise: Box<Expr> },
+    Case {
+        branches: Vec<(Expr, Expr)>,
+        otherwise: Box<Expr>,
+    },
     /// Never empty. An argument is evaluated only for the rows that reach it.
     Coalesce(Vec<Expr>),
     /// The optimiser turns every subquery into a join.
@@ -83,9 +109,15 @@ pub enum Expr {
 pub enum Subquery {
     Exists(Rel),
     /// `column` of the only row: NULL if there is none, 21000 if there are more.
-    Scalar { rel: Rel, column: Column },
+    Scalar {
+        rel: Rel,
+        column: Column,
+    },
     /// The three-valued OR of `test` over the rows of `rel`. IN, ANY and ALL are all made of it.
-    Any { rel: Rel, test: Expr },
+    Any {
+        rel: Rel,
+        test: Expr,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,9 +2,9 @@
 //!
 //! Views and derived streams keep their plans in the catalog, so the serialised form is part of the storage format.
 
+use freshet_functions::SetFunctionRef;
 use freshet_functions::aggregate::AggregateFunction;
 use freshet_functions::over::{Frame, OverFunction};
-use freshet_functions::SetFunctionRef;
 use freshet_types::{Field, Micros, Oid};
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +25,19 @@ pub struct Query {
 pub enum Rel {
     Scan(Scan),
     /// Rows of expressions that have no input. `SELECT 1` projects one row of no columns.
-    Values { columns: Vec<Column>, rows: Vec<Vec<Expr>> },
-    Filter { input: Box<Rel>, predicate: Expr },
+    Values {
+        columns: Vec<Column>,
+        rows: Vec<Vec<Expr>>,
+    },
+    Filter {
+        input: Box<Rel>,
+        predicate: Expr,
+    },
     /// Gives exactly these columns. `(c, Expr::Column(c))` passes one on.
-    Project { input: Box<Rel>, columns: Vec<(Column, Expr)> },
+    Project {
+        input: Box<Rel>,
+        columns: Vec<(Column, Expr)>,
+    },
     Join(Box<Join>),
     Aggregate(Box<Aggregate>),
     /// The input's columns, then one for each call.
@@ -36,12 +45,22 @@ pub enum Rel {
     /// ORDER BY, LIMIT and OFFSET, DISTINCT ON, and `row_number() <= n`.
     TopN(Box<TopN>),
     /// UNION ALL. Each input lists which of its columns become `columns`. INTERSECT and EXCEPT count over a union.
-    Union { columns: Vec<Column>, inputs: Vec<(Rel, Vec<Column>)> },
+    Union {
+        columns: Vec<Column>,
+        inputs: Vec<(Rel, Vec<Column>)>,
+    },
     /// The input's columns, then those of set-returning functions, which advance side by side.
-    Expand { input: Box<Rel>, calls: Vec<SetCall>, ordinality: Option<Column> },
+    Expand {
+        input: Box<Rel>,
+        calls: Vec<SetCall>,
+        ordinality: Option<Column>,
+    },
     Recursive(Box<Recursive>),
     /// The rows that the last round of the enclosing [`Recursive`] with this `id` gave.
-    WorkTable { id: u32, columns: Vec<Column> },
+    WorkTable {
+        id: u32,
+        columns: Vec<Column>,
+    },
     /// Keeps a row while `time <op> bound` holds as the clock moves. Made by the optimiser, for continuous queries.
     SlidingFilter(Box<SlidingFilter>),
 }
@@ -148,8 +167,13 @@ pub struct AggregateCall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WindowShape {
     /// TUMBLE is a hop whose slide equals its size.
-    Hop { size: Micros, slide: Micros },
-    Session { gap: Micros },
+    Hop {
+        size: Micros,
+        slide: Micros,
+    },
+    Session {
+        gap: Micros,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

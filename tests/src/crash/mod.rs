@@ -161,7 +161,7 @@ fn a_power_cut_shows_when_a_sync_is_missing() {
     }
 }
 
-/// The log starts a new file every 8 MB and soon writes over its old ones. The workload writes too little for that.
+/// The log starts a new file every megabyte and soon writes over its old ones. The workload writes too little for that.
 #[test]
 fn a_power_cut_loses_nothing_while_the_log_changes_files() {
     let mut server = Server::prepare(&[], &[]);
