@@ -73,6 +73,9 @@ impl StateStore {
         options.create_if_missing(true);
         options.set_block_based_table_factory(&table);
         options.set_write_buffer_size((memory / 4).clamp(4 << 20, 128 << 20));
+        // Evictions write keys from all over a space. Levelled compaction would rewrite the whole next level for each
+        // few of them, and stall the dataflow.
+        options.set_compaction_style(rocksdb::DBCompactionStyle::Universal);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_avoid_unnecessary_blocking_io(true);
         Ok(Self { db: DB::open(&options, path).map_err(rocks_error)? })

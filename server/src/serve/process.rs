@@ -21,6 +21,8 @@ pub(super) fn prepare() {
         libc::umask(0o077);
         // A write past the file size limit then fails as any write may, instead of killing the server.
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        // Each connection's thread touches a little of its stack and heap, which huge pages would round up to 5 MB.
+        libc::prctl(libc::PR_SET_THP_DISABLE, 1usize, 0usize, 0usize, 0usize);
         // A connection takes several descriptors, so the usual 1024 would run out long before --max-connections.
         if libc::getrlimit(libc::RLIMIT_NOFILE, &mut files) == 0 {
             files.rlim_cur = files.rlim_max;
