@@ -126,10 +126,6 @@ impl Blocks {
         self.workers.iter().map(|worker| worker.queue.lock().iter().map(|job| job.1.rows as u64).sum()).collect()
     }
 
-    pub fn cached_bytes(&self) -> u64 {
-        self.cached_bytes.load(Relaxed).max(0) as u64
-    }
-
     /// Notes that a block's cached size changed, and evicts others if the cache is over its limit.
     pub(crate) fn cached(&self, block: &Arc<Block>, before: u64, after: u64) {
         self.cached_bytes.fetch_add(after as i64 - before as i64, Relaxed);

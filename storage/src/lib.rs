@@ -133,10 +133,6 @@ impl Storage {
         self.state.size_of(owner)
     }
 
-    pub fn cached_state_bytes(&self) -> usize {
-        self.budget.used()
-    }
-
     /// An empty relation.
     pub fn relation(&self, relation: Oid, slots: Vec<Slot>) -> Version {
         let (compression, blocks) = (Compression::default(), self.blocks.clone());
