@@ -9,12 +9,12 @@ ENV := source scripts/env.sh &&
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
 
-# With --workspace every target asks for the same features, and so shares one build of the dependencies.
 run: build-tools ## Build a release binary and start it with the demo; ARGS='--port 5478' adds flags
 	@command -v psql >/dev/null || scripts/install-packages postgresql-client || true
-	$(ENV) cargo build --locked --release --workspace --bin freshet
+	$(ENV) cargo build --locked --release --package freshet
 	@$(ENV) exec "$$CARGO_TARGET_DIR/release/freshet" --demo $(ARGS)
 
+# With --workspace every crate's tests ask for the same features, and so share one build of the dependencies.
 test: build-tools ## Run the tests; ARGS=window runs those with that in their name
 	$(ENV) tests/setup.sh
 	$(ENV) cargo build --locked --workspace

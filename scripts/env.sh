@@ -5,23 +5,7 @@
 freshet_cache=${XDG_CACHE_HOME:-$HOME/.cache}/freshet
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$freshet_cache/target}
 
-freshet_link_with() {
-  case " ${RUSTFLAGS:-} " in
-    *" link-arg=$1 "*) ;;
-    *) export RUSTFLAGS="${RUSTFLAGS:+$RUSTFLAGS }-C link-arg=$1" ;;
-  esac
-}
-
-if command -v mold >/dev/null; then
-  freshet_link_with -fuse-ld=mold
-fi
-
 # scripts/install-build-tools puts a prebuilt RocksDB here if it can. PREBUILT_ROCKSDB=no builds from source instead.
 if [[ ${PREBUILT_ROCKSDB:-yes} != no && -e $freshet_cache/rocksdb/lib/librocksdb.so ]]; then
   export ROCKSDB_LIB_DIR=${ROCKSDB_LIB_DIR:-$freshet_cache/rocksdb/lib}
 fi
-if [[ -n ${ROCKSDB_LIB_DIR:-} ]]; then
-  freshet_link_with "-Wl,-rpath,$ROCKSDB_LIB_DIR"
-fi
-
-unset -f freshet_link_with
