@@ -11,6 +11,9 @@ use crate::{Span, is_finite};
 /// The most windows that one row may fall in.
 pub const MAX_WINDOWS_PER_ROW: i64 = 100_000;
 
+/// A range of at most this many windows is cut into single ones, which costs less than going by halves.
+const SHORT_RANGE: i64 = 8;
+
 /// A window's end in local time.
 pub type End = Micros;
 
@@ -89,6 +92,22 @@ impl Hop {
         (0..windows).map(move |n| first.saturating_add(n * slide))
     }
 
+    /// Cuts a range of windows into its first and shorter ranges, each given as a first window and a count.
+    ///
+    /// The counts are powers of two and the ranges start at multiples of them, so the ranges cut from neighbouring
+    /// panes coincide. Cutting each again when its first window closes takes a pane to `n` windows in `log n` moves.
+    pub fn split(&self, mut first: End, mut windows: i64) -> impl Iterator<Item = (End, i64)> + use<> {
+        let (slide, is_short, mut length) = (self.slide, windows <= SHORT_RANGE, 1);
+        std::iter::from_fn(move || {
+            let range = (windows > 0).then_some((first, length))?;
+            (first, windows) = (first.saturating_add(length * slide), windows - length);
+            if !is_short {
+                length = 1 << first.div_euclid(slide).trailing_zeros().min(windows.max(1).ilog2());
+            }
+            Some(range)
+        })
+    }
+
     /// A window's bounds in UTC.
     #[inline]
     pub fn span(&self, end: End) -> Span {
@@ -144,6 +163,17 @@ mod tests {
                 assert_eq!(hop.windows(span.end).next().unwrap().begin, span.end);
                 assert_eq!(hop.span(hop.first_end_after(span.end - 1)), span);
             }
+        }
+    }
+
+    #[test]
+    fn a_range_splits_into_few_that_cover_it() {
+        let (mut rng, hop) = (StdRng::seed_from_u64(3), Hop::new(100, 7, None).unwrap());
+        for _ in 0..1000 {
+            let (first, windows) = (hop.first_end_after(rng.random_range(-5000..5000)), rng.random_range(1..1000));
+            let ranges: Vec<_> = hop.split(first, windows).collect();
+            assert!(ranges.iter().flat_map(|&(first, count)| hop.ends(first, count)).eq(hop.ends(first, windows)));
+            assert!(ranges[0].1 == 1 && ranges.len() <= 20, "{ranges:?}");
         }
     }
 

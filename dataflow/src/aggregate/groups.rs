@@ -59,7 +59,7 @@ pub enum Role {
     Global,
     /// Keys start with a window's end, and groups stay until their window is freed.
     Windowed,
-    /// Changes to be merged into other groups, which may be negative. Never stored.
+    /// The same, but they are changes to be merged into other groups, and may be negative.
     Partial,
     /// Whole groups made from their rows, to be evaluated once. Never stored.
     Scratch,
@@ -89,7 +89,8 @@ pub struct Groups {
 
 impl Groups {
     pub fn open(layout: &Arc<Layout>, role: Role, space: &Space) -> Result<Self> {
-        let (is_windowed, is_append_only) = (role == Role::Windowed, layout.is_append_only || role == Role::Scratch);
+        let is_windowed = matches!(role, Role::Windowed | Role::Partial);
+        let is_append_only = layout.is_append_only || role == Role::Scratch;
         let open = |(number, call)| {
             Call::open(
                 call,
@@ -116,8 +117,8 @@ impl Groups {
     }
 
     /// `count` empty groups in the first slots, that live in memory only.
-    pub fn transient(layout: &Arc<Layout>, role: Role, count: usize) -> Result<Self> {
-        let (mut groups, mut keys) = (Self::open(layout, role, &Space::in_memory())?, Packed::default());
+    pub fn scratch(layout: &Arc<Layout>, count: usize) -> Result<Self> {
+        let (mut groups, mut keys) = (Self::open(layout, Role::Scratch, &Space::in_memory())?, Packed::default());
         (0..count as u32).for_each(|slot| keys.push(&slot.to_be_bytes()));
         groups.resolve(&keys, None)?;
         Ok(groups)

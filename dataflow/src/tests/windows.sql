@@ -10,3 +10,5 @@ SELECT count(DISTINCT g), window_begin(*), window_end(*) FROM a SESSION(t, INTER
 SELECT count(*), window_end(*) FROM (SELECT t FROM a UNION ALL SELECT t - INTERVAL '2s' FROM b) u TUMBLE(t, INTERVAL '5s') WATERMARK INTERVAL '6s'
 SELECT sum(n), window_end(*) FROM (SELECT count(*) AS n, window_begin(*) AS b FROM a TUMBLE(t, INTERVAL '2s') ALLOWED LATENESS INTERVAL '6s') w TUMBLE(b, INTERVAL '6s')
 SELECT sum(n), window_end(*) FROM (SELECT count(*) AS n, window_begin(*) AS b FROM a GROUP BY k SESSION(t, INTERVAL '2s') WATERMARK INTERVAL '6s') w TUMBLE(b, INTERVAL '6s')
+SELECT k, count(*), sum(v), min(g), window_end(*) FROM a GROUP BY k HOP(t, INTERVAL '45s', INTERVAL '1s') WATERMARK INTERVAL '6s'
+SELECT g, sum(f), count(*), window_end(*) FROM a GROUP BY g HOP(t, INTERVAL '13s', INTERVAL '400ms') WATERMARK INTERVAL '1s' ALLOWED LATENESS INTERVAL '5s'

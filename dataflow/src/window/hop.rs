@@ -1,7 +1,8 @@
 //! TUMBLE and HOP. State is a group for each window and key, ordered by the window's end.
 //!
-//! Overlapping windows would make each row update many groups. Where the aggregates allow it, rows that nobody can see
-//! yet are instead summed once, by pane, and the panes are merged into their windows just before one of those closes.
+//! Overlapping windows would make each row update many groups. Where the aggregates allow it, a row is instead summed
+//! once, for the whole range of open windows that hold it. Just before the first window of a range closes, the range is
+//! [split](Hop::split), and its sums are merged into the parts.
 
 use arrow::array::Array;
 use freshet_types::key::Packed;
@@ -13,10 +14,7 @@ use super::Windowing;
 use crate::aggregate::{Groups, Role};
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{integers, pick};
-use crate::state::{Cache, Reader, sortable};
-
-/// Panes are merged early rather than grow past this many groups.
-const MOST_PANE_GROUPS: usize = 16 * BATCH_ROWS;
+use crate::state::{Reader, caches, sortable};
 
 pub struct HopAggregate {
     windowing: Windowing,
@@ -24,9 +22,8 @@ pub struct HopAggregate {
     size: Micros,
     slide: Micros,
     groups: Groups,
-    uses_panes: bool,
-    /// Keyed by the pane's first window, its number of windows, and the group.
-    panes: Option<Groups>,
+    /// Keyed by the range's first window, which is open, its number of windows, and the group.
+    ranges: Option<Groups>,
     /// Windows before it are closed.
     open: End,
     /// Windows before it are freed.
@@ -36,6 +33,8 @@ pub struct HopAggregate {
     /// The first live one.
     next_live: Option<End>,
 }
+
+caches!(HopAggregate: windowing, groups, ranges);
 
 /// Rows of a chunk, each with the key of a group that it goes to.
 #[derive(Default)]
@@ -53,6 +52,17 @@ impl Routed {
             key.extend_from_slice(group);
         });
     }
+
+    #[inline]
+    fn push_range(&mut self, row: usize, (first, windows): (End, i64), group: &[u8]) {
+        self.push(row, [sortable(first), sortable(windows)].as_flattened(), group);
+    }
+
+    /// Here the rows are those of `saved`.
+    fn merge_into(&self, groups: &mut Groups, saved: &Packed) -> Result<()> {
+        let mut merges = groups.resolve(&self.keys, None)?.into_iter().zip(&self.rows);
+        merges.try_for_each(|(slot, &row)| groups.merge(slot, saved.get(row as usize)))
+    }
 }
 
 fn lower(least: &mut Option<End>, end: End) {
@@ -62,18 +72,27 @@ fn lower(least: &mut Option<End>, end: End) {
 impl HopAggregate {
     pub fn open(windowing: Windowing, size: Micros, slide: Micros, zone: Option<&str>, space: &Space) -> Result<Self> {
         let (hop, frontier) = (Hop::new(size, slide, zone)?, windowing.progress.frontier());
-        let groups = Groups::open(&windowing.layout, Role::Windowed, space)?;
+        let layout = &windowing.layout;
+        let groups = Groups::open(layout, Role::Windowed, &space.child(0))?;
+        let uses_ranges = hop.overlaps() && layout.is_mergeable() && !windowing.early_results;
+        let ranges = uses_ranges.then(|| Groups::open(layout, Role::Partial, &space.child(1))).transpose()?;
         let (open, live) = (hop.first_end_after(frontier.closed), hop.first_end_after(frontier.freed));
-        let (next_open, next_live) = (groups.slots().next_end(open)?, groups.slots().next_end(live)?);
-        let uses_panes = hop.overlaps() && windowing.layout.is_mergeable() && !windowing.early_results;
-        Ok(Self { windowing, hop, size, slide, groups, uses_panes, panes: None, open, live, next_open, next_live })
+        let mut new = Self { windowing, hop, size, slide, groups, ranges, open, live, next_open: None, next_live: None };
+        (new.next_open, new.next_live) = (new.next_end(open)?, new.next_end(live)?);
+        Ok(new)
+    }
+
+    /// The first window from `from` on that has a group, or starts a range that has one.
+    fn next_end(&self, from: End) -> Result<Option<End>> {
+        let in_range = self.ranges.as_ref().map_or(Ok(None), |ranges| ranges.slots().next_end(from))?;
+        Ok(self.groups.slots().next_end(from)?.into_iter().chain(in_range).min())
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
         self.windowing.progress.see(step, delta)?;
         let array = delta.batch.column(self.windowing.progress.position());
         let (times, nulls, keys) = (integers(array)?, array.nulls(), self.windowing.layout.keys.keys(&delta.batch)?);
-        let (mut to_windows, mut to_panes, mut late) = (Routed::default(), Routed::default(), Vec::new());
+        let (mut to_windows, mut to_ranges, mut late) = (Routed::default(), Routed::default(), Vec::new());
         let mut current = None::<Pane>;
         for (row, &time) in times.iter().enumerate() {
             let is_null = nulls.is_some_and(|nulls| nulls.is_null(row));
@@ -90,11 +109,11 @@ impl HopAggregate {
             if pane.windows > 0 && pane.first < self.live {
                 late.push((row, Some(time)));
             }
-            if self.uses_panes && pane.first >= self.open {
-                to_panes.push(row, [sortable(pane.first), sortable(pane.windows)].as_flattened(), keys.get(row));
-                continue;
-            }
-            for end in self.hop.ends(pane.first, pane.windows) {
+            for (passed, end) in (0..).zip(self.hop.ends(pane.first, pane.windows)) {
+                if self.ranges.is_some() && end >= self.open {
+                    to_ranges.push_range(row, (end, pane.windows - passed), keys.get(row));
+                    break;
+                }
                 if end >= self.live {
                     to_windows.push(row, &sortable(end), keys.get(row));
                 }
@@ -104,7 +123,11 @@ impl HopAggregate {
             }
         }
         self.windowing.late(step, delta, &late)?;
-        self.update_panes(step, to_panes, delta)?;
+        if let Some(ranges) = self.ranges.as_mut().filter(|_| !to_ranges.rows.is_empty()) {
+            let delta = pick(delta, &to_ranges.rows)?;
+            let slots = ranges.resolve(&to_ranges.keys, Some(&delta))?;
+            ranges.update(&slots, &delta)?;
+        }
         self.update_windows(step, to_windows, delta, out)
     }
 
@@ -134,37 +157,29 @@ impl HopAggregate {
         step.pause(self)
     }
 
-    fn update_panes(&mut self, step: &mut Step<'_>, routed: Routed, delta: &Delta) -> Result<()> {
-        if routed.rows.is_empty() {
-            return Ok(());
-        }
-        let panes = match &mut self.panes {
-            Some(panes) => panes,
-            none => none.insert(Groups::transient(&self.windowing.layout, Role::Partial, 0)?),
-        };
-        let delta = pick(delta, &routed.rows)?;
-        let slots = panes.resolve(&routed.keys, Some(&delta))?;
-        panes.update(&slots, &delta)?;
-        if panes.slots().len() >= MOST_PANE_GROUPS { self.merge_panes(|groups| step.pause(groups)) } else { Ok(()) }
-    }
-
-    fn merge_panes(&mut self, mut pause: impl FnMut(&mut Groups) -> Result<()>) -> Result<()> {
-        let Some(panes) = self.panes.take() else { return Ok(()) };
-        let (mut routed, mut saved) = (Routed::default(), Packed::default());
-        let count = panes.slots().len() as u32;
-        for pane in 0..count {
-            let mut key = Reader(panes.slots().key(pane));
-            for end in self.hop.ends(key.number()?, key.number()?) {
-                routed.push(saved.len(), &sortable(end), key.0);
-            }
-            saved.push_with(|out| panes.save(pane, out));
-            if routed.rows.len() >= BATCH_ROWS || pane + 1 == count {
-                for (slot, &source) in self.groups.resolve(&routed.keys, None)?.into_iter().zip(&routed.rows) {
-                    self.groups.merge(slot, saved.get(source as usize))?;
+    /// Splits the ranges that start at closed windows, from `from` on, until none does.
+    fn split_ranges(&mut self, step: &mut Step<'_>, mut from: End) -> Result<()> {
+        let Self { ranges: Some(ranges), groups, hop, open, .. } = self else { return Ok(()) };
+        while let Some(first) = ranges.slots().next_end(from)?.filter(|first| first < open) {
+            from = first + 1;
+            ranges.visit_windows(step, first..from, |ranges, step, keys| {
+                let (mut to_windows, mut to_ranges, mut saved) = <(Routed, Routed, Packed)>::default();
+                for (row, (slot, key)) in ranges.resolve(keys, None)?.into_iter().zip(keys.iter()).enumerate() {
+                    let mut key = Reader(key);
+                    for part in hop.split(key.number()?, key.number()?) {
+                        match part {
+                            (end, 1) => to_windows.push(row, &sortable(end), key.0),
+                            _ => to_ranges.push_range(row, part, key.0),
+                        }
+                    }
+                    saved.push_with(|out| ranges.save(slot, out));
                 }
-                (routed, saved) = Default::default();
-                pause(&mut self.groups)?;
-            }
+                to_ranges.merge_into(ranges, &saved)?;
+                to_windows.merge_into(groups, &saved)?;
+                step.pause(groups)
+            })?;
+            ranges.free_windows(step, first..from)?;
+            step.pause(ranges)?;
         }
         Ok(())
     }
@@ -181,7 +196,7 @@ impl HopAggregate {
     fn advance(&mut self, step: &mut Step<'_>, frontier: Frontier, out: &mut Sink<'_>) -> Result<()> {
         (self.open, self.live) = (self.hop.first_end_after(frontier.closed), self.hop.first_end_after(frontier.freed));
         if let Some(first) = self.next_open.filter(|&first| first < self.open) {
-            self.merge_panes(|groups| step.pause(groups))?;
+            self.split_ranges(step, first)?;
             let (windowing, hop) = (&mut self.windowing, &self.hop);
             self.groups.visit_windows(step, first..self.open, |groups, step, keys| {
                 let slots = groups.resolve(keys, None)?;
@@ -195,11 +210,11 @@ impl HopAggregate {
                 }
                 Ok(())
             })?;
-            self.next_open = self.groups.slots().next_end(self.open)?;
+            self.next_open = self.next_end(self.open)?;
         }
         if let Some(first) = self.next_live.filter(|&first| first < self.live) {
             self.groups.free_windows(step, first..self.live)?;
-            self.next_live = self.groups.slots().next_end(self.live)?.into_iter().chain(self.next_open).min();
+            self.next_live = self.next_end(self.live)?;
         }
         Ok(())
     }
@@ -232,22 +247,5 @@ impl Operator for HopAggregate {
 
     fn watermark(&self) -> Option<Micros> {
         self.windowing.progress.watermark()
-    }
-}
-
-impl Cache for HopAggregate {
-    fn flush(&mut self) -> Result<()> {
-        self.merge_panes(|_| Ok(()))?;
-        self.windowing.flush()?;
-        self.groups.flush()
-    }
-
-    /// Panes are bounded, and merging them would only make more to evict.
-    fn evict(&mut self) -> Result<()> {
-        self.groups.evict()
-    }
-
-    fn cached_bytes(&self) -> usize {
-        self.groups.cached_bytes() + self.panes.cached_bytes()
     }
 }

@@ -13,7 +13,7 @@ use freshet_types::{Delta, Micros, Result};
 use freshet_window::{Frontier, Span, is_finite, sessions};
 
 use super::Windowing;
-use crate::aggregate::{Groups, Role};
+use crate::aggregate::Groups;
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
 use crate::state::{Agenda, Arrivals, Cursor, Reader, Stored, Then, caches, damaged, join, sortable, write_field};
@@ -220,7 +220,7 @@ impl SessionAggregate {
                 stored.add(keys.get(row), &sortable(times[row]), bytes, delta.weight(row))?;
             }
         } else {
-            let states = states.insert(Groups::transient(&layout, Role::Scratch, made.len())?);
+            let states = states.insert(Groups::scratch(&layout, made.len())?);
             for (slot, (_, _, parts)) in made.iter().enumerate() {
                 parts.clone().try_for_each(|at| states.merge(slot as u32, Session::read(replaced.get(at))?.saved))?;
             }
@@ -258,7 +258,7 @@ impl SessionAggregate {
 
     /// The outcomes of sessions, each given with its group.
     fn evaluate(&mut self, sessions: &[(&[u8], Session<'_>)]) -> Result<Packed> {
-        let mut groups = Groups::transient(&self.windowing.layout, Role::Scratch, sessions.len())?;
+        let mut groups = Groups::scratch(&self.windowing.layout, sessions.len())?;
         let (mut rows, mut slots) = (RowBuffer::new(&self.windowing.input), Vec::new());
         for (slot, &(group, session)) in (0..).zip(sessions) {
             let Some(stored) = &mut self.rows else {
