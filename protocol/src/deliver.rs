@@ -19,6 +19,7 @@ use crate::frontend::Formats;
 use crate::portal::Cursor;
 use crate::row::RowWriter;
 use crate::session::{Flow, Session};
+use crate::shared_rows::{Form, Reader};
 
 /// Rows that need no waiting are still delivered this long after a deadline, so that a timeout of zero gives them.
 const OVERTIME: Duration = Duration::from_millis(100);
@@ -43,6 +44,14 @@ pub(crate) enum Sink<'a> {
 }
 
 impl Sink<'_> {
+    fn form(&self) -> Option<Form> {
+        match self {
+            Self::DataRows(formats) => Some(Form::DataRows(Formats::clone(formats))),
+            Self::Copy(writer) => writer.form(),
+            Self::Keep { .. } | Self::Discard => None,
+        }
+    }
+
     /// Takes rows until the output is full, at least one, and says how many.
     fn take(&mut self, fields: &[Field], batch: &RecordBatch, context: &Context, out: &mut Output) -> Result<usize> {
         match self {
@@ -68,9 +77,10 @@ impl Sink<'_> {
 impl<S: Session> Connection<S> {
     /// Gives the number of rows delivered.
     pub async fn deliver(&mut self, cursor: &mut Cursor, demand: Demand, mut sink: Sink<'_>) -> Result<u64> {
-        let context = self.session.context();
+        let (context, reader) = (self.session.context(), (cursor.flow != Flow::Pull).then(Reader::join));
         let mut count = 0;
         while demand.limit != Some(count) {
+            let is_whole = cursor.rest.is_none();
             let batch = match cursor.rest.take() {
                 Some(batch) => batch,
                 None => match self.next_batch(cursor, demand, count).await? {
@@ -84,20 +94,40 @@ impl<S: Session> Connection<S> {
             if rows == 0 {
                 continue;
             }
-            let taken = match demand.limit.map(|limit| limit - count) {
-                Some(wanted) if wanted < rows as u64 => {
-                    sink.take(&cursor.fields, &batch.slice(0, wanted as usize), &context, &mut self.wire.out)?
+            let wanted = demand.limit.map_or(rows, |limit| (limit - count).min(rows as u64) as usize);
+            let take = |sink: &mut Sink<'_>, rows: &_, out: &mut _| sink.take(&cursor.fields, rows, &context, out);
+            if let Some(reader) = &reader
+                && is_whole
+                && wanted == rows
+                && reader.would_share(&cursor.fields, &batch)
+                && let Some(form) = sink.form()
+                && let Some(pieces) =
+                    reader.pieces(form, &cursor.fields, &context, &batch, |rows, out| take(&mut sink, rows, out))
+            {
+                let mut done = 0;
+                for (messages, taken) in pieces.iter() {
+                    self.wire.out.append(messages);
+                    done += taken;
+                    self.delivered(cursor, &batch, done).await?;
                 }
-                _ => sink.take(&cursor.fields, &batch, &context, &mut self.wire.out)?,
-            };
-            cursor.rest = (taken < rows).then(|| batch.slice(taken, rows - taken));
-            cursor.has_moved = true;
-            count += taken as u64;
-            if self.wire.out.is_full() {
-                self.wire.flush().await?;
+                count += rows as u64;
+                continue;
             }
+            let taken = match wanted < rows {
+                true => take(&mut sink, &batch.slice(0, wanted), &mut self.wire.out)?,
+                false => take(&mut sink, &batch, &mut self.wire.out)?,
+            };
+            count += taken as u64;
+            self.delivered(cursor, &batch, taken).await?;
         }
         Ok(count)
+    }
+
+    /// Notes that the output has the first `rows` of `batch`, and sends it if it is full.
+    async fn delivered(&mut self, cursor: &mut Cursor, batch: &RecordBatch, rows: usize) -> Result<()> {
+        cursor.rest = (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
+        cursor.has_moved = true;
+        if self.wire.out.is_full() { self.wire.flush().await } else { Ok(()) }
     }
 
     /// `None` at the end of the rows, or when `demand` allows no more waiting.

@@ -109,7 +109,7 @@ pub(crate) fn decode<M: Request>(mut body: BytesMut) -> Result<M> {
 }
 
 /// Which parameters, or columns, travel in binary.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Formats {
     All { is_binary: bool },
     Each(Vec<bool>),

@@ -15,6 +15,7 @@ mod portal;
 mod row;
 mod scram;
 pub mod session;
+mod shared_rows;
 mod simple;
 mod startup;
 mod statement;

@@ -32,6 +32,25 @@ fn sends_the_current_result_and_then_each_change() {
 }
 
 #[test]
+fn readers_of_the_same_changes_each_get_them_in_their_own_form() {
+    let (server, mut db) = start();
+    let query = "SELECT id, repeat(lane, 50) AS lanes, TIMESTAMPTZ '2020-01-01 00:00Z' AS at FROM cars EMIT CHANGES";
+    let (copy, lanes) = (format!("COPY ({query}) TO STDOUT (FORMAT csv)"), "ab".repeat(50));
+    let forms = [("UTC", query, "|", "00:00:00+00"), ("Asia/Tokyo", query, "|", "09:00:00+09"), ("UTC", &copy, ",", "00:00:00+00")];
+    let start = |&(zone, sql, ..): &(&str, &str, _, _)| {
+        let mut reader = server.connect();
+        reader.run(&format!("SET TIME ZONE '{zone}'"));
+        reader.push(sql)
+    };
+    let pushes: Vec<_> = forms.iter().chain(&forms).map(start).collect();
+    db.run("INSERT INTO cars SELECT generate_series(1, 3000), 'ab'");
+    for (mut push, (.., by, time)) in pushes.into_iter().zip(forms.iter().cycle()) {
+        let expected: Vec<_> = (1..=3000).map(|id| format!("{id}{by}{lanes}{by}2020-01-01 {time}")).collect();
+        assert!(push.take(3000) == expected, "{}", push.client.sql);
+    }
+}
+
+#[test]
 fn a_table_feeds_one_too() {
     let (server, mut db) = start();
     db.run("CREATE TABLE tolls (pence int); INSERT INTO tolls VALUES (150)");

@@ -15,6 +15,7 @@ use super::split::END_MARKER;
 use crate::backend::Output;
 use crate::frontend::Formats;
 use crate::row::RowWriter;
+use crate::shared_rows::Form;
 
 pub(crate) struct CopyWriter {
     fields: Arc<[Field]>,
@@ -44,6 +45,11 @@ impl CopyWriter {
         let text = CopyOptions::new(CopyFormat::Text);
         let options = CopyOptions { delimiter: b'|', null: String::new(), header: CopyHeader::Present, ..text };
         Self { fields, options, encoding: None, is_live: true, prefix: Vec::new() }
+    }
+
+    /// `None` while its next row is to carry the binary header, which others have long since sent.
+    pub fn form(&self) -> Option<Form> {
+        self.prefix.is_empty().then(|| Form::Copy { options: self.options.clone(), is_live: self.is_live })
     }
 
     pub fn begin(&mut self, out: &mut Output) -> Result<()> {
