@@ -50,8 +50,8 @@ fn compress(plain: &[u8], compression: Compression, out: &mut Vec<u8>) -> Compre
     if packed.is_some() { compression } else { Compression::None }
 }
 
-/// Writes and syncs the file, but not its directory, and gives its size. An absent column takes no bytes.
-pub(crate) fn write(path: &Path, id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<u64> {
+/// The bytes of the file. An absent column takes none.
+pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<Vec<u8>> {
     let size: usize = columns.iter().flatten().map(|column| column.get_buffer_memory_size()).sum();
     let mut out = Vec::with_capacity(header_bytes(columns.len()) + size);
     out.resize(header_bytes(columns.len()), 0);
@@ -68,6 +68,12 @@ pub(crate) fn write(path: &Path, id: u64, columns: &[Option<ArrayRef>], compress
     }
     header.extend(crc32fast::hash(&header).to_le_bytes());
     out[..header.len()].copy_from_slice(&header);
+    Ok(out)
+}
+
+/// Writes and syncs the file, but not its directory, and gives its size.
+pub(crate) fn write(path: &Path, id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<u64> {
+    let out = encode(id, columns, compression)?;
     let written = File::create(path).and_then(|mut file| file.write_all(&out).and_then(|()| file.sync_data()));
     if let Err(cause) = written {
         // A part of a file would only hold space that a full disk needs. Start-up removes it if this fails too.
@@ -87,7 +93,7 @@ pub(crate) fn read(path: &Path, id: u64, columns: usize, rows: usize, wanted: &[
             _ => Error::io("read file", path, &cause),
         })
     };
-    let arrays = read_columns(read_at, id, columns, wanted);
+    let arrays = decode(read_at, id, columns, wanted);
     let arrays =
         arrays.and_then(|all| if all.iter().all(|array| array.len() == rows) { Ok(all) } else { Err(damaged()) });
     arrays.map_err(|cause| match cause == damaged() {
@@ -96,7 +102,8 @@ pub(crate) fn read(path: &Path, id: u64, columns: usize, rows: usize, wanted: &[
     })
 }
 
-fn read_columns(
+/// The columns in `wanted`. `read_at` gives so many bytes of the file from a position.
+pub fn decode(
     read_at: impl Fn(u64, usize) -> Result<Vec<u8>>,
     id: u64,
     columns: usize,
