@@ -64,6 +64,13 @@ impl Output {
         }
     }
 
+    /// Adds the messages of another output.
+    pub fn append(&mut self, other: &Self) {
+        self.bytes.truncate(self.whole);
+        self.bytes.extend_from_slice(other.unsent());
+        self.whole = self.bytes.len();
+    }
+
     fn open(&mut self, tag: u8) {
         self.bytes.truncate(self.whole);
         self.bytes.extend_from_slice(&[tag, 0, 0, 0, 0]);

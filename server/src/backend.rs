@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 use freshet_protocol::Peer;
+use freshet_txn::World;
 use freshet_types::{Interrupt, Micros, Notices, Oid, Result, bail, error, time};
 use parking_lot::Mutex;
 
@@ -86,6 +87,11 @@ impl Backend {
             value = future => Ok(value),
             reason = waiting => Err(reason),
         }
+    }
+
+    /// Waits until the derived streams among `relations` have reached `world`.
+    pub async fn catch_up(&self, world: &World, relations: impl IntoIterator<Item = Oid>) -> Result<()> {
+        self.wait(("IPC", "DerivedStream"), world.catch_up(relations)).await
     }
 
     pub fn show_wait(&self, event: WaitEvent) -> ShownWait<'_> {

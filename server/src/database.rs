@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use freshet_planner::pull;
 use freshet_protocol::{Credential, Startup};
-use freshet_storage::{Op, Options, Version};
-use freshet_txn::{Durability, Key, Mode, Sequencer, Transaction, World};
+use freshet_storage::{Durability, Op, Options, Version};
+use freshet_txn::{Key, Mode, Sequencer, Transaction, World};
 use freshet_types::{Micros, Oid, Result, bail, error, time};
 
 use crate::alarms::Alarms;
@@ -89,7 +89,7 @@ impl Database {
         let orphans = world.followers.keys().rev().filter(|id| catalog.get(**id).is_none());
         let mut ops: Vec<_> = orphans.map(|id| (*id, Op::Drop)).collect();
         let is_in_memory = |relation: &catalog::Relation| {
-            relation.is_base() && relation.options.durability == catalog::Durability::Memory
+            relation.is_base() && relation.options.durability == Durability::Memory
         };
         ops.extend(
             catalog

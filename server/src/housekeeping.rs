@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_storage::{Op, Version};
-use freshet_txn::{Durability, Key, Mode, Progress, Transaction, World};
+use freshet_storage::{Durability, Op, Version};
+use freshet_txn::{Key, Mode, Progress, Transaction, World};
 use freshet_types::{Micros, Offset, Oid, Result, time};
 
 use crate::catalog::{Catalog, Object, Source, StreamOptions};

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use freshet_storage::Op;
-use freshet_txn::{Durability, Sequencer};
+use freshet_storage::{Durability, Op};
+use freshet_txn::{Sequencer};
 use freshet_types::{Oid, Result, Type, bail};
 use parking_lot::Mutex;
 

@@ -96,13 +96,13 @@ impl Snapshot {
         for &id in relations.iter().filter(|&&id| id >= FIRST_USER_OID) {
             // An older snapshot lacks a derived stream that was made since, perhaps by this very transaction.
             let source = if world.cell(id).is_some() { world } else { &host.world };
-            let view = match source.cell(id).filter(|_| source.followers.contains_key(&id)) {
-                Some(cell) => {
-                    let version = host.backend.wait(("IPC", "DerivedStream"), cell.wait()).await?;
+            let view = match source.followers.contains_key(&id) {
+                true => {
+                    host.backend.catch_up(source, [id]).await?;
                     check_health(source, &host.catalog, id)?;
-                    View::of(version.clone())
+                    View::of(source.version(id).cloned().ok_or_else(|| Error::internal("a world lacks a stream"))?)
                 }
-                None => transaction.view(world, id)?,
+                false => transaction.view(world, id)?,
             };
             views.push((id, view));
         }

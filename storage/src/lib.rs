@@ -16,7 +16,7 @@ mod manifest;
 mod read;
 mod record;
 mod run;
-mod segment;
+pub mod segment;
 mod state;
 mod version;
 
@@ -32,7 +32,7 @@ use freshet_types::state::Space;
 use freshet_types::{Epoch, Error, Offset, Oid, Result};
 pub use index::{Index, IndexSpec, Keys};
 pub use layout::{Layout, Slot};
-pub use log::Log;
+pub use log::{Durability, Log};
 pub use manifest::Image;
 use parking_lot::Mutex;
 pub use read::{Changes, Scan, as_ids};

@@ -10,10 +10,31 @@ use std::path::{Path, PathBuf};
 
 use freshet_types::{Epoch, Error, Result, error};
 use rocksdb::{DB, DBCompressionType, DBRecoveryMode, Direction, IteratorMode, Options, WriteBatch, WriteOptions};
+use serde::{Deserialize, Serialize};
 
 use crate::state::{base_options, rocks_error};
 
 const NOTE: &str = "SYNCED";
+
+/// How much of a commit the log keeps, and how soon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Durability {
+    /// Only the number of changes is logged.
+    Memory,
+    /// Logged, and synced with whatever is synced next.
+    Async,
+    Sync,
+}
+
+impl Durability {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sync => "sync",
+            Self::Async => "async",
+            Self::Memory => "memory",
+        }
+    }
+}
 
 pub struct Log {
     path: PathBuf,

@@ -14,7 +14,7 @@ mod view;
 mod world;
 
 pub use locks::{Key, Mode, Wait};
-pub use sequencer::{Durability, Progress, Sequencer, Step};
+pub use sequencer::{Progress, Sequencer, Step};
 pub use signals::{Interest, Watch};
 pub use transaction::{Savepoint, Transaction};
 pub use view::{Rows, View};

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
-use freshet_storage::{Block, Image, Log, Op, Options, Record, Storage, Version};
+use freshet_storage::{Block, Durability, Image, Log, Op, Options, Record, Storage, Version};
 use freshet_types::{Epoch, Micros, Offset, Oid, Result};
 use parking_lot::{Mutex, RwLock};
 
@@ -24,15 +24,6 @@ const LOCK_BYTES: usize = 120;
 
 /// With no more locks than this, a transaction never keeps others from rows that it has not touched.
 const ORDINARY_LOCKS: usize = 100_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Durability {
-    /// Only the number of changes is logged.
-    Memory,
-    /// Logged, and synced by whoever calls [`Sequencer::sync`] or commits with `Sync` next.
-    Async,
-    Sync,
-}
 
 /// An epoch in which some derived streams have work to do, or are dropped.
 pub struct Step {

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use freshet_storage::{Block, Change, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version};
+use freshet_storage::{Block, Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version};
 use freshet_types::{BATCH_ROWS, Error, Micros, Oid, Result};
 
 use crate::locks::{Key, Mode, TransactionId, Wait};
 use crate::row_set::RowSet;
-use crate::sequencer::{Commit, Durability, Sequencer};
+use crate::sequencer::{Commit, Sequencer};
 use crate::view::{FIRST_OWN_ROW, View};
 use crate::world::World;
 

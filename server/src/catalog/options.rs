@@ -4,36 +4,11 @@ use std::time::Duration;
 
 use freshet_planner::bound::ContinuousOptions;
 use freshet_planner::command::{parse_bool, parse_duration};
+use freshet_storage::{Compression, Durability};
 use freshet_types::{Error, Micros, Result, error};
 use serde::{Deserialize, Serialize};
 
 const MINUTE: Micros = 60_000_000;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Durability {
-    #[default]
-    Sync,
-    Async,
-    Memory,
-}
-
-impl Durability {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sync => "sync",
-            Self::Async => "async",
-            Self::Memory => "memory",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Compression {
-    #[default]
-    Lz4,
-    Zstd,
-    None,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OnError {

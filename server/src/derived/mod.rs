@@ -4,6 +4,7 @@
 //! computing overlaps the next commit. It also takes checkpoints, between two epochs, and ticks the clock when a window
 //! is due. Recovery is no special case: the log's epochs arrive here just as they did the first time.
 
+mod backfill;
 mod runner;
 mod stream;
 
@@ -13,14 +14,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use freshet_dataflow::Dataflow;
-use freshet_storage::{Follower, Op, Options, Version};
-use freshet_txn::{Durability, Sequencer, Step, World};
+use freshet_storage::{Durability, Follower, Op, Options, Version};
+use freshet_txn::{Sequencer, Step, World};
 use freshet_types::{Error, Oid, Result};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+pub use self::backfill::backfill;
 use self::runner::Runner;
-pub use self::stream::{Definition, Stream};
+use self::stream::Stream;
 
 enum Job {
     Step(Step),

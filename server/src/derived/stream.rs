@@ -49,14 +49,12 @@ impl Stream {
         storage: &Storage,
         mut version: Version,
         definition: Definition,
-        indexes: Vec<IndexSpec>,
+        key: Option<IndexSpec>,
         moment: &Moment,
     ) -> Result<Self> {
         let id = version.layout.relation;
         let by_hash = IndexSpec { id, slots: (0..version.layout.slots.len()).collect(), is_hashed: true };
-        for spec in
-            indexes.into_iter().chain((definition.key_index.is_none() && !definition.append_only).then_some(by_hash))
-        {
+        if let Some(spec) = key.or((!definition.append_only).then_some(by_hash)) {
             version.add_index(storage.index(&version.layout, spec)?, || Ok(()))?;
         }
         let mut stream =

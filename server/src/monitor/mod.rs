@@ -2,10 +2,11 @@
 
 pub mod figures;
 
+use freshet_storage::Durability;
 use freshet_types::{BATCH_ROWS, Oid, Result, Type, Value};
 
 use self::figures::{StreamFigures, SubscriptionFigures};
-use crate::catalog::{Durability, Object, Privilege};
+use crate::catalog::{Object, Privilege};
 use crate::host::SessionHost;
 use crate::system::SystemView;
 
@@ -97,7 +98,7 @@ fn names(host: &SessionHost, relations: &[Oid]) -> Value {
 /// Waits for derived streams, so that the views too show every commit that has returned.
 fn catch_up(host: &SessionHost) -> Result<()> {
     futures::executor::block_on(
-        host.backend.wait(("IPC", "DerivedStream"), host.world.catch_up(host.world.followers.keys().copied())),
+        host.backend.catch_up(&host.world, host.world.followers.keys().copied()),
     )
 }
 

@@ -56,7 +56,7 @@ pub async fn start(
     let watching = Watching::new(host, &licence, key);
     let (clock, world) = (sequencer.clock(), sequencer.world());
     let upstream = licence.inputs.iter().flat_map(|&input| lineage(&world, input));
-    host.backend.wait(("IPC", "DerivedStream"), world.catch_up(upstream)).await?;
+    host.backend.catch_up(&world, upstream).await?;
     let origin = if needs_offsets {
         let replay = Replay::new(query, &context)?;
         let (version, name) =

@@ -304,6 +304,6 @@ impl Session {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a materialized view", object.name);
         }
         let streams = host.world.followers.keys().copied().filter(|id| named.is_none_or(|object| object.id == *id));
-        self.backend.wait(("IPC", "DerivedStream"), host.world.catch_up(streams)).await
+        self.backend.catch_up(&host.world, streams).await
     }
 }

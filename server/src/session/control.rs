@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use freshet_planner::command::{Isolation, TransactionModes};
 use freshet_protocol::{Response, TransactionStatus};
-use freshet_storage::Op;
-use freshet_txn::Durability;
+use freshet_storage::{Durability, Op};
 use freshet_types::{Error, Oid, Result, Severity, bail, error};
 
 use super::Session;

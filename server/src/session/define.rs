@@ -1,33 +1,17 @@
-//! Runs DDL: takes the locks that its plan asks for, and does to the data what the plan says.
+//! Runs DDL: plans it, takes the locks that the plan asks for, and edits the transaction's catalog.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use arrow::array::{AsArray, RecordBatch};
 use freshet_planner::command::Ddl;
-use freshet_planner::eval::Evaluator;
-use freshet_planner::plan::{Column, ColumnId, Expr, Query};
 use freshet_protocol::Response;
-use freshet_storage::{IndexSpec, Op, Part, RowId, Slot, as_ids};
-use freshet_txn::{Key, Mode, View};
-use freshet_types::{Context, Error, Oid, Result, Type, bail, batch_of, error};
+use freshet_storage::{Durability, Op};
+use freshet_txn::{Key, Mode};
+use freshet_types::{Oid, Result, error};
 
 use super::Session;
-use super::control::Undo;
-use crate::catalog::{self, Catalog, Durability, Kind, Namespace};
-use crate::continuous::Moment;
-use crate::ddl::{self, Effect, Env, Lock, Plan};
-use crate::derived::{Definition, Stream};
-use crate::host::{Binding, SessionHost};
-use crate::snapshot::lineage;
-use crate::subscription;
-use crate::write::{Inputs, Target, duplicate_key};
-
-/// How long DROP DATABASE gives other sessions to leave.
-const VACATE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A backfill goes on privately until it is this close to the latest commit, so that attaching it holds up nobody.
-const CLOSE_ENOUGH: Duration = Duration::from_millis(20);
+use crate::catalog::{self, Catalog, Kind, Namespace};
+use crate::ddl::{self, Env, Lock, Plan};
+use crate::host::Binding;
 
 pub fn name_key(namespace: Namespace, name: &str) -> Key {
     let (within, kind) = match namespace {
@@ -40,32 +24,6 @@ pub fn name_key(namespace: Namespace, name: &str) -> Key {
     Key::value(within, format!("{kind}{name}").as_bytes())
 }
 
-fn compression(options: &catalog::StreamOptions) -> freshet_storage::Compression {
-    match options.compression {
-        catalog::Compression::Lz4 => freshet_storage::Compression::Lz4,
-        catalog::Compression::Zstd => freshet_storage::Compression::Zstd,
-        catalog::Compression::None => freshet_storage::Compression::None,
-    }
-}
-
-/// Compiles an expression over rows whose slots have these types.
-fn over_slots(expr: &Expr, slots: impl Iterator<Item = Type>, context: &Context) -> Result<Evaluator> {
-    let columns: Vec<_> = slots.enumerate().map(|(slot, ty)| Column { id: ColumnId(slot as u32), ty }).collect();
-    Evaluator::new(expr, &columns, &[], context)
-}
-
-fn row_ids(batch: &RecordBatch) -> Vec<RowId> {
-    as_ids(batch.column(batch.num_columns() - 1)).values().iter().map(|&id| id as RowId).collect()
-}
-
-/// One statement's effects on data, under the catalog as the statement leaves it.
-struct Definer<'a> {
-    session: &'a mut Session,
-    host: Arc<SessionHost>,
-    context: Context,
-    rows_written: u64,
-}
-
 impl Session {
     pub(super) async fn define(&mut self, ddl: &Ddl, is_alone: bool) -> Result<Response> {
         let (before, plan) = self.plan_definition(ddl, is_alone).await?;
@@ -76,23 +34,17 @@ impl Session {
             .filter_map(|(id, object)| Some((*id, object.as_ref()?.relation()?.options.clone())))
             .collect();
         self.open().edit(plan.edits)?;
-        let host = self.host()?;
-        let context = host.context(Some(self.start_query()));
-        let mut definer = Definer { session: self, host, context, rows_written: 0 };
-        for effect in &plan.effects {
-            definer.apply(effect).await?;
-        }
-        let rows = definer.rows_written;
+        let rows = self.carry_out(&plan.effects).await?;
         let open = self.open();
         for (id, options) in reconfigured {
             let Some(old) = before.relation(id).ok().filter(|old| old.is_stored()).map(|old| &old.options) else {
                 continue;
             };
             if old.compression != options.compression {
-                open.work.transaction.push(id, Op::Compress(compression(&options)));
+                open.work.transaction.push(id, Op::Compress(options.compression));
             }
             open.needs_checkpoint |= old.durability == Durability::Memory && options.durability != Durability::Memory;
-            open.work.transaction.raise_durability(id, options.durability.into());
+            open.work.transaction.raise_durability(id, options.durability);
         }
         plan.notices.into_iter().for_each(|notice| self.backend.notices.push(notice.severity, notice.report));
         Ok(Response::Done(if plan.tag == "SELECT" { format!("SELECT {rows}") } else { plan.tag }))
@@ -148,219 +100,3 @@ impl Session {
     }
 }
 
-impl Definer<'_> {
-    fn push(&mut self, id: Oid, op: Op) {
-        self.session.open().work.transaction.push(id, op);
-    }
-
-    fn view(&mut self, relation: Oid) -> Result<View> {
-        self.session.open().work.latest(relation)
-    }
-
-    async fn apply(&mut self, effect: &Effect) -> Result<()> {
-        let (catalog, database) = (self.host.catalog.clone(), self.host.database.clone());
-        match effect {
-            Effect::CreateRelation(id) if catalog.object(*id)?.derived().is_some() => {}
-            Effect::CreateRelation(id) => {
-                let relation = catalog.relation(*id)?;
-                let work = &mut self.session.open().work;
-                work.lock(&[Key::object(*id)], Mode::Exclusive, "relation").await?;
-                work.transaction.create(*id, relation.slots.iter().copied().map(Slot::from).collect())?;
-                self.push(*id, Op::Compress(compression(&relation.options)));
-            }
-            Effect::DropRelation(id) => self.push(*id, Op::Drop),
-            Effect::AddSlot { relation, ty, fill } => {
-                self.push(*relation, Op::AddSlot(Slot { ty: *ty, fill: fill.clone() }))
-            }
-            Effect::RewriteRows { relation, from, values } => self.rewrite(*relation, from, values)?,
-            Effect::BuildIndex { relation, index } => self.build_index(*relation, *index)?,
-            Effect::DropIndex { relation, index } => self.push(*relation, Op::DropIndex(*index)),
-            Effect::Validate { relation, condition, error } => self.validate(*relation, condition, error)?,
-            Effect::Truncate(id) => self.truncate(*id)?,
-            Effect::Advance { relation, time } => self.push(*relation, Op::Advance(*time)),
-            Effect::SetSequence { sequence, next } => {
-                let before = database.sequences.set(*sequence, i128::from(*next))?;
-                self.session
-                    .open()
-                    .undo
-                    .push(before.map_or(Undo::ForgetSequence(*sequence), |next| Undo::SetSequence(*sequence, next)));
-            }
-            Effect::DropSequence(id) => self.push(*id, Op::Register(None)),
-            Effect::FillFrom { relation, query } => self.fill(*relation, query).await?,
-            Effect::StartDerived(id) => self.start_derived(*id).await?,
-            Effect::StartSubscription { subscription, start } => {
-                subscription::set_start(&mut self.session.open().work, catalog.object(*subscription)?, *start).await?;
-            }
-            Effect::DropSubscription(id) => {
-                subscription::registers(*id).into_iter().for_each(|id| self.push(id, Op::Register(None)))
-            }
-            Effect::VacateDatabase { database, force } => self.vacate(*database, *force).await?,
-        }
-        Ok(())
-    }
-
-    fn truncate(&mut self, id: Oid) -> Result<()> {
-        let relation = self.host.catalog.relation(id)?;
-        let (transaction, durability) = (&mut self.session.open().work.transaction, relation.options.durability.into());
-        if relation.append_only {
-            return transaction.forget_all(id);
-        }
-        for ids in transaction.view(&self.host.database.sequencer.world(), id)?.scan(vec![Part::Offset]) {
-            self.context.interrupt.check()?;
-            transaction.delete(id, &row_ids(&ids?), durability)?;
-        }
-        Ok(())
-    }
-
-    fn rewrite(&mut self, id: Oid, from: &[Type], values: &[Expr]) -> Result<()> {
-        let (catalog, old) = (self.host.catalog.clone(), self.view(id)?);
-        let relation = catalog.relation(id)?;
-        if relation.append_only && catalog.dependents(id).any(|user| user.view().is_none()) {
-            bail!(FEATURE_NOT_SUPPORTED, "cannot rewrite the rows of an APPEND ONLY stream that others follow");
-        }
-        let compiled = values
-            .iter()
-            .map(|expr| over_slots(expr, from.iter().copied(), &self.context))
-            .collect::<Result<Vec<_>>>()?;
-        self.truncate(id)?;
-        for (slot, ty) in values.iter().map(Expr::ty).enumerate().filter(|(slot, ty)| from.get(*slot) != Some(ty)) {
-            self.push(id, if slot < from.len() { Op::Retype(slot, ty) } else { Op::AddSlot(ty.into()) });
-        }
-        for rows in old.scan(old.layout().all_slots()) {
-            let rows = self.context.interrupt.check().and(rows)?;
-            let slots = compiled.iter().map(|value| value.evaluate(&rows)).collect::<Result<_>>()?;
-            self.session.open().work.transaction.insert(
-                id,
-                slots,
-                rows.num_rows(),
-                relation.options.durability.into(),
-            )?;
-        }
-        Ok(())
-    }
-
-    fn validate(&mut self, id: Oid, condition: &Expr, error: &Error) -> Result<()> {
-        let view = self.view(id)?;
-        let condition = over_slots(condition, view.layout().slots.iter().map(|slot| slot.ty), &self.context)?;
-        for rows in view.scan(view.layout().all_slots()) {
-            if condition.evaluate(&self.context.interrupt.check().and(rows)?)?.as_boolean().false_count() > 0 {
-                return Err(error.clone());
-            }
-        }
-        Ok(())
-    }
-
-    fn build_index(&mut self, relation: Oid, id: Oid) -> Result<()> {
-        let (catalog, interrupt) = (self.host.catalog.clone(), self.context.interrupt.clone());
-        let index = catalog.object(id)?.index().ok_or_else(|| Error::internal("an index is not one"))?;
-        let spec = IndexSpec { id, slots: index.slots.clone(), is_hashed: false };
-        if catalog.object(relation)?.derived().is_some() {
-            // An implicit index is filled with its stream.
-            (!index.is_implicit).then(|| self.push(relation, Op::AddIndex { spec, built: None }));
-            return Ok(());
-        }
-        self.session.open().work.transaction.add_index(relation, spec, || interrupt.check())?;
-        let (view, mut holders) = (self.view(relation)?, Vec::new());
-        let Some(built) = view.layout().index(id).filter(|_| index.is_unique) else { return Ok(()) };
-        for rows in view.scan(built.parts()) {
-            let rows = interrupt.check().and(rows)?;
-            let keys = built.keys(rows.columns(), rows.num_rows())?;
-            for row in (0..rows.num_rows()).filter(|&row| rows.columns().iter().all(|column| column.is_valid(row))) {
-                view.holders(id, keys.get(row), &mut holders)?;
-                if holders.len() > 1 {
-                    let message = format!("could not create unique index \"{}\"", catalog.name_of(id));
-                    let mut error = duplicate_key(&catalog, id, rows.columns(), row, &self.context, message);
-                    error.detail =
-                        error.detail.as_ref().map(|detail| detail.replace(" already exists.", " is duplicated."));
-                    return Err(error);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn fill(&mut self, id: Oid, query: &Query) -> Result<()> {
-        let reads: Vec<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
-        let source =
-            self.session.pull(&self.host, query, &reads, Inputs { parameters: &[], context: &self.context }).await?;
-        let mut source =
-            source.ok_or_else(|| error!(SERIALIZATION_FAILURE, "a table was rewritten while the query started"))?;
-        let mut target = Target::new(&self.host.catalog, id, &[], &self.context)?;
-        while let Some(rows) = source.next().await? {
-            self.rows_written += rows.num_rows() as u64;
-            target.add(&mut self.session.open().work, &batch_of(rows.columns().to_vec(), rows.num_rows())?).await?;
-        }
-        Ok(())
-    }
-
-    /// Backfills a derived stream on this thread, where it can be cancelled and holds up no other, and attaches it.
-    async fn start_derived(&mut self, id: Oid) -> Result<()> {
-        let SessionHost { catalog, database, backend, .. } = &*self.host;
-        let (relation, sequencer) = (catalog.relation(id)?, &database.sequencer);
-        let derived = catalog.object(id)?.derived().ok_or_else(|| Error::internal("a derived stream is not one"))?;
-        self.session.open().work.transaction.check_settled(&derived.plan.inputs)?;
-        let mut version = sequencer.storage.relation(id, relation.slots.iter().copied().map(Slot::from).collect());
-        version.layout_mut().compression = compression(&relation.options);
-        let key = catalog.indexes(id).find(|(_, index)| index.is_implicit);
-        let key = key.map(|(object, index)| IndexSpec { id: object.id, slots: index.slots.clone(), is_hashed: false });
-        let mut start = Some((
-            version,
-            Definition {
-                derived: derived.clone(),
-                key_index: key.as_ref().map(|key| key.id),
-                append_only: relation.append_only,
-            },
-        ));
-        let mut filled: Option<Stream> = None;
-        let caught_up = async {
-            for _ in 0..8 {
-                let (started, (time, holds), world) = (Instant::now(), sequencer.clock(), sequencer.world());
-                let upstream = derived.plan.inputs.iter().flat_map(|&input| lineage(&world, input));
-                backend.wait(("IPC", "DerivedStream"), world.catch_up(upstream)).await?;
-                let moment =
-                    Moment { world: &world, catalog, time, holds: &holds, downtime: 0, interrupt: &backend.interrupt };
-                match (start.take(), &mut filled) {
-                    (Some((version, definition)), _) => {
-                        filled = Some(Stream::backfill(
-                            &sequencer.storage,
-                            version,
-                            definition,
-                            key.iter().cloned().collect(),
-                            &moment,
-                        )?)
-                    }
-                    (None, stream) => stream.as_mut().map_or(Ok(()), |stream| stream.catch_up(&moment))?,
-                }
-                if started.elapsed() < CLOSE_ENOUGH {
-                    break;
-                }
-            }
-            Ok(())
-        };
-        let caught_up: Result<()> = caught_up.await;
-        let Some(mut stream) = filled else { return caught_up };
-        caught_up.inspect_err(|_| stream.discard(&sequencer.storage))?;
-        database.derived.attach(stream)?;
-        let open = self.session.open();
-        open.undo.push(Undo::Detach(id));
-        open.needs_checkpoint = true;
-        Ok(())
-    }
-
-    async fn vacate(&mut self, id: Oid, force: bool) -> Result<()> {
-        self.session.open().work.lock(&[Key::value(id, b"")], Mode::Exclusive, "object").await?;
-        let (database, backend, deadline) = (&self.host.database, &self.host.backend, Instant::now() + VACATE_TIMEOUT);
-        loop {
-            let mut others = database.backends.all();
-            others.retain(|other| other.database == id && other.pid != backend.pid);
-            if others.is_empty() {
-                return Ok(());
-            }
-            others.iter().filter(|_| force).for_each(|other| other.terminate());
-            if Instant::now() > deadline {
-                bail!(OBJECT_IN_USE, "database \"{}\" is being accessed by other users", database.now()?.1.name_of(id));
-            }
-            backend.wait(("IPC", "OtherSessions"), tokio::time::sleep(Duration::from_millis(10))).await?;
-        }
-    }
-}

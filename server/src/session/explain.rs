@@ -56,7 +56,7 @@ impl Session {
                 if object.derived().is_none() {
                     bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a derived stream");
                 }
-                self.backend.wait(("IPC", "DerivedStream"), host.world.catch_up([object.id])).await?;
+                self.backend.catch_up(&host.world, [object.id]).await?;
                 let lines = self.database.derived.inspect(object.id, |dataflow| dataflow.explain(analyze));
                 lines.ok_or_else(|| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "stream \"{name}\" has stopped"))?
             }

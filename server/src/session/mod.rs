@@ -7,6 +7,7 @@ mod command;
 mod control;
 mod data;
 mod define;
+mod effects;
 mod explain;
 mod prepared;
 mod variables;

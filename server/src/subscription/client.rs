@@ -82,7 +82,7 @@ pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch
         if started.replace(first) != Some(first) {
             next = first;
         }
-        host.backend.wait(("IPC", "DerivedStream"), world.catch_up(lineage(&world, replay.stream))).await?;
+        host.backend.catch_up(&world, lineage(&world, replay.stream)).await?;
         check_health(&world, &catalog, replay.stream)?;
         if let Some(version) = world.version(replay.stream) {
             next = resume_offset(version, catalog.name_of(replay.stream), next)?;
@@ -121,7 +121,7 @@ pub async fn acknowledge(work: &mut Work, host: &SessionHost, name: &str, offset
     work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
     work.is_consumer = true;
     let world = host.database.sequencer.world();
-    host.backend.wait(("IPC", "DerivedStream"), world.catch_up(plan.inputs.iter().copied())).await?;
+    host.backend.catch_up(&world, plan.inputs.iter().copied()).await?;
     let end = plan.inputs.first().and_then(|stream| world.version(*stream)).map_or(0, |version| version.next_offset());
     if !(0..end as i64).contains(&offset) {
         let error = error!(INVALID_PARAMETER_VALUE, "cannot acknowledge offset {offset} of subscription \"{name}\"");

@@ -142,7 +142,7 @@ pub async fn set_start(work: &mut Work, object: &Object, start: Start) -> Result
         (Source::Remote { .. }, _) => values[0] = Some(AT_NOW),
         (Source::Local { stream, .. }, _) => {
             let (world, catalog) = work.database.now()?;
-            work.backend.wait(("IPC", "DerivedStream"), world.catch_up([*stream])).await?;
+            work.backend.catch_up(&world, [*stream]).await?;
             let (version, offset) = (
                 world.version(*stream).map(|version| &**version),
                 if let Start::Offset(offset) = start { offset } else { -1 },

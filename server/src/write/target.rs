@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::TimestampMicrosecondType;
 use freshet_planner::eval::Evaluator;
 use freshet_planner::plan::{self, ColumnId};
-use freshet_storage::{NewestTime, RowId};
-use freshet_txn::{Durability, Key, Mode, View};
+use freshet_storage::{Durability, NewestTime, RowId};
+use freshet_txn::{Key, Mode, View};
 use freshet_types::key::{self, Packed};
 use freshet_types::text::{describe_row, quote_ident};
 use freshet_types::{Context, Error, Micros, Oid, Result, Severity, Type, error};
@@ -110,7 +110,7 @@ impl Target {
                 })
                 .collect(),
             stamped: stamped.to_vec(),
-            durability: relation.options.durability.into(),
+            durability: relation.options.durability,
             has_warned: false,
             culprit: None,
         })
@@ -304,14 +304,4 @@ impl Target {
 
 pub(super) fn concurrent_update() -> Error {
     error!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
-}
-
-impl From<catalog::Durability> for Durability {
-    fn from(durability: catalog::Durability) -> Self {
-        match durability {
-            catalog::Durability::Sync => Self::Sync,
-            catalog::Durability::Async => Self::Async,
-            catalog::Durability::Memory => Self::Memory,
-        }
-    }
 }

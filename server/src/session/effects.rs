@@ -1,0 +1,226 @@
+//! What DDL does to the data: building indexes, rewriting rows, starting streams and subscriptions.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::{AsArray, RecordBatch};
+use freshet_planner::eval::Evaluator;
+use freshet_planner::plan::{Column, ColumnId, Expr, Query};
+use freshet_storage::{IndexSpec, Op, Part, RowId, Slot, as_ids};
+use freshet_txn::{Key, Mode, View};
+use freshet_types::{Context, Error, Oid, Result, Type, bail, batch_of, error};
+
+use super::Session;
+use super::control::Undo;
+use crate::ddl::Effect;
+use crate::host::SessionHost;
+use crate::write::{Inputs, Target, duplicate_key};
+use crate::{derived, subscription};
+
+/// How long DROP DATABASE gives other sessions to leave.
+const VACATE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Compiles an expression over rows whose slots have these types.
+fn over_slots(expr: &Expr, slots: impl Iterator<Item = Type>, context: &Context) -> Result<Evaluator> {
+    let columns: Vec<_> = slots.enumerate().map(|(slot, ty)| Column { id: ColumnId(slot as u32), ty }).collect();
+    Evaluator::new(expr, &columns, &[], context)
+}
+
+fn row_ids(batch: &RecordBatch) -> Vec<RowId> {
+    as_ids(batch.column(batch.num_columns() - 1)).values().iter().map(|&id| id as RowId).collect()
+}
+
+/// One statement's effects on data, under the catalog as the statement leaves it.
+struct Definer<'a> {
+    session: &'a mut Session,
+    host: Arc<SessionHost>,
+    context: Context,
+    rows_written: u64,
+}
+
+impl Session {
+    /// Gives the number of rows written.
+    pub(super) async fn carry_out(&mut self, effects: &[Effect]) -> Result<u64> {
+        let host = self.host()?;
+        let context = host.context(Some(self.start_query()));
+        let mut definer = Definer { session: self, host, context, rows_written: 0 };
+        for effect in effects {
+            definer.apply(effect).await?;
+        }
+        Ok(definer.rows_written)
+    }
+}
+
+impl Definer<'_> {
+    fn push(&mut self, id: Oid, op: Op) {
+        self.session.open().work.transaction.push(id, op);
+    }
+
+    fn view(&mut self, relation: Oid) -> Result<View> {
+        self.session.open().work.latest(relation)
+    }
+
+    async fn apply(&mut self, effect: &Effect) -> Result<()> {
+        let (catalog, database) = (self.host.catalog.clone(), self.host.database.clone());
+        match effect {
+            Effect::CreateRelation(id) if catalog.object(*id)?.derived().is_some() => {}
+            Effect::CreateRelation(id) => {
+                let relation = catalog.relation(*id)?;
+                let work = &mut self.session.open().work;
+                work.lock(&[Key::object(*id)], Mode::Exclusive, "relation").await?;
+                work.transaction.create(*id, relation.slots.iter().copied().map(Slot::from).collect())?;
+                self.push(*id, Op::Compress(relation.options.compression));
+            }
+            Effect::DropRelation(id) => self.push(*id, Op::Drop),
+            Effect::AddSlot { relation, ty, fill } => {
+                self.push(*relation, Op::AddSlot(Slot { ty: *ty, fill: fill.clone() }))
+            }
+            Effect::RewriteRows { relation, from, values } => self.rewrite(*relation, from, values)?,
+            Effect::BuildIndex { relation, index } => self.build_index(*relation, *index)?,
+            Effect::DropIndex { relation, index } => self.push(*relation, Op::DropIndex(*index)),
+            Effect::Validate { relation, condition, error } => self.validate(*relation, condition, error)?,
+            Effect::Truncate(id) => self.truncate(*id)?,
+            Effect::Advance { relation, time } => self.push(*relation, Op::Advance(*time)),
+            Effect::SetSequence { sequence, next } => {
+                let before = database.sequences.set(*sequence, i128::from(*next))?;
+                self.session
+                    .open()
+                    .undo
+                    .push(before.map_or(Undo::ForgetSequence(*sequence), |next| Undo::SetSequence(*sequence, next)));
+            }
+            Effect::DropSequence(id) => self.push(*id, Op::Register(None)),
+            Effect::FillFrom { relation, query } => self.fill(*relation, query).await?,
+            Effect::StartDerived(id) => self.start_derived(*id).await?,
+            Effect::StartSubscription { subscription, start } => {
+                subscription::set_start(&mut self.session.open().work, catalog.object(*subscription)?, *start).await?;
+            }
+            Effect::DropSubscription(id) => {
+                subscription::registers(*id).into_iter().for_each(|id| self.push(id, Op::Register(None)))
+            }
+            Effect::VacateDatabase { database, force } => self.vacate(*database, *force).await?,
+        }
+        Ok(())
+    }
+
+    fn truncate(&mut self, id: Oid) -> Result<()> {
+        let relation = self.host.catalog.relation(id)?;
+        let (transaction, durability) = (&mut self.session.open().work.transaction, relation.options.durability);
+        if relation.append_only {
+            return transaction.forget_all(id);
+        }
+        for ids in transaction.view(&self.host.database.sequencer.world(), id)?.scan(vec![Part::Offset]) {
+            self.context.interrupt.check()?;
+            transaction.delete(id, &row_ids(&ids?), durability)?;
+        }
+        Ok(())
+    }
+
+    fn rewrite(&mut self, id: Oid, from: &[Type], values: &[Expr]) -> Result<()> {
+        let (catalog, old) = (self.host.catalog.clone(), self.view(id)?);
+        let relation = catalog.relation(id)?;
+        if relation.append_only && catalog.dependents(id).any(|user| user.view().is_none()) {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot rewrite the rows of an APPEND ONLY stream that others follow");
+        }
+        let compiled = values
+            .iter()
+            .map(|expr| over_slots(expr, from.iter().copied(), &self.context))
+            .collect::<Result<Vec<_>>>()?;
+        self.truncate(id)?;
+        for (slot, ty) in values.iter().map(Expr::ty).enumerate().filter(|(slot, ty)| from.get(*slot) != Some(ty)) {
+            self.push(id, if slot < from.len() { Op::Retype(slot, ty) } else { Op::AddSlot(ty.into()) });
+        }
+        for rows in old.scan(old.layout().all_slots()) {
+            let rows = self.context.interrupt.check().and(rows)?;
+            let slots = compiled.iter().map(|value| value.evaluate(&rows)).collect::<Result<_>>()?;
+            self.session.open().work.transaction.insert(
+                id,
+                slots,
+                rows.num_rows(),
+                relation.options.durability,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn validate(&mut self, id: Oid, condition: &Expr, error: &Error) -> Result<()> {
+        let view = self.view(id)?;
+        let condition = over_slots(condition, view.layout().slots.iter().map(|slot| slot.ty), &self.context)?;
+        for rows in view.scan(view.layout().all_slots()) {
+            if condition.evaluate(&self.context.interrupt.check().and(rows)?)?.as_boolean().false_count() > 0 {
+                return Err(error.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn build_index(&mut self, relation: Oid, id: Oid) -> Result<()> {
+        let (catalog, interrupt) = (self.host.catalog.clone(), self.context.interrupt.clone());
+        let index = catalog.object(id)?.index().ok_or_else(|| Error::internal("an index is not one"))?;
+        let spec = IndexSpec { id, slots: index.slots.clone(), is_hashed: false };
+        if catalog.object(relation)?.derived().is_some() {
+            // An implicit index is filled with its stream.
+            (!index.is_implicit).then(|| self.push(relation, Op::AddIndex { spec, built: None }));
+            return Ok(());
+        }
+        self.session.open().work.transaction.add_index(relation, spec, || interrupt.check())?;
+        let (view, mut holders) = (self.view(relation)?, Vec::new());
+        let Some(built) = view.layout().index(id).filter(|_| index.is_unique) else { return Ok(()) };
+        for rows in view.scan(built.parts()) {
+            let rows = interrupt.check().and(rows)?;
+            let keys = built.keys(rows.columns(), rows.num_rows())?;
+            for row in (0..rows.num_rows()).filter(|&row| rows.columns().iter().all(|column| column.is_valid(row))) {
+                view.holders(id, keys.get(row), &mut holders)?;
+                if holders.len() > 1 {
+                    let message = format!("could not create unique index \"{}\"", catalog.name_of(id));
+                    let mut error = duplicate_key(&catalog, id, rows.columns(), row, &self.context, message);
+                    error.detail =
+                        error.detail.as_ref().map(|detail| detail.replace(" already exists.", " is duplicated."));
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn fill(&mut self, id: Oid, query: &Query) -> Result<()> {
+        let reads: Vec<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
+        let source =
+            self.session.pull(&self.host, query, &reads, Inputs { parameters: &[], context: &self.context }).await?;
+        let mut source =
+            source.ok_or_else(|| error!(SERIALIZATION_FAILURE, "a table was rewritten while the query started"))?;
+        let mut target = Target::new(&self.host.catalog, id, &[], &self.context)?;
+        while let Some(rows) = source.next().await? {
+            self.rows_written += rows.num_rows() as u64;
+            target.add(&mut self.session.open().work, &batch_of(rows.columns().to_vec(), rows.num_rows())?).await?;
+        }
+        Ok(())
+    }
+
+    async fn start_derived(&mut self, id: Oid) -> Result<()> {
+        let object = self.host.catalog.object(id)?;
+        let derived = object.derived().ok_or_else(|| Error::internal("a derived stream is not one"))?;
+        let open = self.session.open();
+        open.work.transaction.check_settled(&derived.plan.inputs)?;
+        self.host.database.derived.attach(derived::backfill(&self.host, id, derived).await?)?;
+        open.undo.push(Undo::Detach(id));
+        open.needs_checkpoint = true;
+        Ok(())
+    }
+
+    async fn vacate(&mut self, id: Oid, force: bool) -> Result<()> {
+        self.session.open().work.lock(&[Key::value(id, b"")], Mode::Exclusive, "object").await?;
+        let (database, backend, deadline) = (&self.host.database, &self.host.backend, Instant::now() + VACATE_TIMEOUT);
+        loop {
+            let mut others = database.backends.all();
+            others.retain(|other| other.database == id && other.pid != backend.pid);
+            if others.is_empty() {
+                return Ok(());
+            }
+            others.iter().filter(|_| force).for_each(|other| other.terminate());
+            if Instant::now() > deadline {
+                bail!(OBJECT_IN_USE, "database \"{}\" is being accessed by other users", database.now()?.1.name_of(id));
+            }
+            backend.wait(("IPC", "OtherSessions"), tokio::time::sleep(Duration::from_millis(10))).await?;
+        }
+    }
+}
