@@ -32,7 +32,6 @@ impl SqlState {
     pub const WARNING: Self = Self(*b"01000");
     pub const PRIVILEGE_NOT_REVOKED: Self = Self(*b"01006");
     pub const PRIVILEGE_NOT_GRANTED: Self = Self(*b"01007");
-    pub const UNABLE_TO_CONNECT: Self = Self(*b"08001");
     pub const CONNECTION_FAILURE: Self = Self(*b"08006");
     pub const PROTOCOL_VIOLATION: Self = Self(*b"08P01");
     pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
@@ -69,7 +68,6 @@ impl SqlState {
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
     pub const UNIQUE_VIOLATION: Self = Self(*b"23505");
     pub const CHECK_VIOLATION: Self = Self(*b"23514");
-    pub const INVALID_CURSOR_STATE: Self = Self(*b"24000");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self(*b"25001");
     pub const READ_ONLY_SQL_TRANSACTION: Self = Self(*b"25006");
     pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self(*b"25P01");
@@ -88,7 +86,6 @@ impl SqlState {
     pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
     pub const SYNTAX_ERROR: Self = Self(*b"42601");
     pub const INVALID_NAME: Self = Self(*b"42602");
-    pub const INVALID_COLUMN_DEFINITION: Self = Self(*b"42611");
     pub const DUPLICATE_COLUMN: Self = Self(*b"42701");
     pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt::{self, Write};
 
-use crate::{Error, Numeric, Result, bail, error, key};
+use crate::{Error, Result, bail, error, key};
 
 /// Parsing, printing and dropping all recurse.
 const MAX_DEPTH: usize = 500;
@@ -14,7 +14,7 @@ const MAX_EXPONENT: i64 = 1000;
 pub enum Json {
     Null,
     Bool(bool),
-    /// As `numeric` prints, without an exponent. It is text because it may have more digits than a [`Numeric`].
+    /// As `numeric` prints, without an exponent. It is text because it may have more digits than a `Numeric`.
     Number(String),
     String(String),
     Array(Vec<Json>),
@@ -38,12 +38,6 @@ impl Json {
         members.sort_by(|a, b| compare_keys(&a.0, &b.0));
         members.dedup_by(|a, b| a.0 == b.0);
         Self::Object(members)
-    }
-
-    /// An object's member.
-    pub fn get(&self, key: &str) -> Option<&Self> {
-        let Self::Object(members) = self else { return None };
-        members.binary_search_by(|member| compare_keys(&member.0, key)).ok().map(|at| &members[at].1)
     }
 
     /// Appends the text that `jsonb` prints.
@@ -122,13 +116,6 @@ fn write_number_key(text: &str, out: &mut Vec<u8>) {
     key::write_string(fraction.trim_end_matches('0').as_bytes(), out);
     if is_negative {
         out[start..].iter_mut().for_each(|byte| *byte = !*byte);
-    }
-}
-
-/// JSON has no NaN or infinity, so those become strings.
-impl From<Numeric> for Json {
-    fn from(value: Numeric) -> Self {
-        if value.is_finite() { Self::Number(value.to_string()) } else { Self::String(value.to_string()) }
     }
 }
 

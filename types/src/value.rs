@@ -81,10 +81,6 @@ impl Value {
         if let Self::Text(value) = self { Some(value) } else { None }
     }
 
-    pub fn as_interval(&self) -> Option<Interval> {
-        if let Self::Interval(value) = self { Some(*value) } else { None }
-    }
-
     pub fn as_array(&self) -> Option<&[Self]> {
         if let Self::Array(values) = self { Some(values) } else { None }
     }

@@ -136,11 +136,6 @@ impl Zone {
         &self.name
     }
 
-    /// The offset of a zone that has only ever had one.
-    pub fn fixed_offset(&self) -> Option<i32> {
-        if let Rules::Fixed { offset, .. } = self.rules { Some(offset) } else { None }
-    }
-
     /// Seconds east of Greenwich.
     #[inline]
     pub fn offset_at(&self, utc: Micros) -> i32 {
