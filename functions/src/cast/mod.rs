@@ -10,7 +10,7 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Field;
 use freshet_types::text::{self, Printer};
-use freshet_types::{Base, ColumnBuilder, ColumnType, Context, Error, Result, Type, bail, error};
+use freshet_types::{ColumnBuilder, ColumnType, Context, Error, Result, Type, bail, error};
 
 use crate::coercion::{Category, category};
 use crate::kernel::{strict1, write_rows};
@@ -33,7 +33,7 @@ pub fn cast(array: &ArrayRef, from: Type, to: ColumnType, is_explicit: bool, con
     }
     let args = [Arg { array: array.clone(), ty: from, is_constant: false }];
     let call = Call { args: &args, rows: array.len(), result: to.ty, context };
-    let converted = if from == to.ty { array.clone() } else { convert(&call, from, to)? };
+    let converted = if from == to.ty { array.clone() } else { convert(&call, from, to.ty)? };
     if to.modifier < 0 {
         Ok(converted)
     } else if to.ty.is_array {
@@ -60,11 +60,11 @@ fn map_elements(array: &ArrayRef, f: impl FnOnce(&ArrayRef) -> Result<ArrayRef>)
     Ok(Arc::new(ListArray::try_new(field, offsets, elements, lists.nulls().cloned())?))
 }
 
-fn convert(call: &Call, from: Type, to: ColumnType) -> Result<ArrayRef> {
+fn convert(call: &Call, from: Type, to: Type) -> Result<ArrayRef> {
     let array = &call.args[0].array;
     let is_string = |ty| category(ty) == Category::String;
     let is_textual = is_string(from) || from == Type::UNKNOWN;
-    match (from, to.ty) {
+    match (from, to) {
         (Type::BPCHAR, Type::TEXT | Type::VARCHAR) => strict1(call, |text: &str| Ok(text.trim_end_matches(' '))),
         (_, Type::NAME) if is_textual => strict1(call, |text: &str| {
             let text = if from == Type::BPCHAR { text.trim_end_matches(' ') } else { text };
@@ -85,20 +85,18 @@ fn convert(call: &Call, from: Type, to: ColumnType) -> Result<ArrayRef> {
             cast(&printed, Type::TEXT, ty.into(), true, call.context)
         }
         _ if is_textual || from == Type::JSON => parse(call, to),
-        (Type::JSONB, _) => from_jsonb(call, to.ty),
-        _ if matches!(category(from), Category::DateTime | Category::Timespan) => time::convert(call, from, to.ty),
-        _ => number::convert(call, from, to.ty),
+        (Type::JSONB, _) => from_jsonb(call, to),
+        _ if matches!(category(from), Category::DateTime | Category::Timespan) => time::convert(call, from, to),
+        _ => number::convert(call, from, to),
     }
 }
 
-fn parse(call: &Call, to: ColumnType) -> Result<ArrayRef> {
-    // An interval's modifier says how its text is read. Any other is applied afterwards, as the kind of cast asks.
-    let to = if to.ty.base == Base::Interval { to } else { to.ty.into() };
+fn parse(call: &Call, to: Type) -> Result<ArrayRef> {
     let texts = call.reader::<&str>(0)?;
-    let mut builder = ColumnBuilder::new(to.ty, call.rows);
+    let mut builder = ColumnBuilder::new(to, call.rows);
     for row in 0..call.rows {
         match texts.nullable(row) {
-            Some(text) => text::parse_into(&mut builder, to, text, call.context)?,
+            Some(text) => text::parse_into(&mut builder, to.into(), text, call.context)?,
             None => builder.push_null(),
         }
     }
@@ -113,5 +111,5 @@ fn from_jsonb(call: &Call, to: Type) -> Result<ArrayRef> {
         let kind = if kind == "number" { "numeric" } else { kind };
         bail!(INVALID_PARAMETER_VALUE, "cannot cast jsonb {kind} to type {to}");
     }
-    cast(&parse(call, through.into())?, through, to.into(), true, call.context)
+    cast(&parse(call, through)?, through, to.into(), true, call.context)
 }

@@ -17,7 +17,6 @@ pub(super) fn apply(call: &Call, to: ColumnType, is_explicit: bool) -> Result<Ar
     let Some(digits) = to.fraction_digits() else { return Ok(call.args[0].array.clone()) };
     match to.ty {
         Type::INTERVAL => strict1(call, |interval: Interval| {
-            let interval = keep_fields(interval, to.modifier >> 16);
             Ok(Interval { micros: round_micros(interval.micros, digits), ..interval })
         }),
         Type::TIME => strict1(call, |time: Micros| Ok(round_micros(time, digits))),
@@ -43,23 +42,4 @@ fn fit_strings(call: &Call, to: ColumnType, length: usize, is_explicit: bool) ->
         }
         Ok(())
     })
-}
-
-/// Drops what is finer than the last field that a type such as `interval day to minute` names.
-fn keep_fields(interval: Interval, fields: i32) -> Interval {
-    const MONTH: i32 = 1 << 1;
-    const YEAR: i32 = 1 << 2;
-    const DAY: i32 = 1 << 3;
-    const HOUR: i32 = 1 << 10;
-    const MINUTE: i32 = 1 << 11;
-    const SECOND: i32 = 1 << 12;
-    let Interval { months, micros, .. } = interval;
-    match [SECOND, MINUTE, HOUR, DAY, MONTH, YEAR].into_iter().find(|field| fields & field != 0) {
-        Some(MINUTE) => Interval { micros: micros - micros % 60_000_000, ..interval },
-        Some(HOUR) => Interval { micros: micros - micros % 3_600_000_000, ..interval },
-        Some(DAY) => Interval { micros: 0, ..interval },
-        Some(MONTH) => Interval { months, days: 0, micros: 0 },
-        Some(YEAR) => Interval { months: months - months % 12, days: 0, micros: 0 },
-        _ => interval,
-    }
 }
