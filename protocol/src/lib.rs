@@ -1,7 +1,7 @@
 //! The PostgreSQL wire protocol, to and from Arrow.
 //!
 //! [`serve`] takes a socket through `startup` and into the loop of `connection`, which hands each message to `simple`
-//! or `extended`. Both run a `statement` in the server's [`session`] and `deliver` its rows. Below them, `wire` owns the
+//! or `extended`. Both run a `statement` in the server's [`Session`] and `deliver` its rows. Below them, `wire` owns the
 //! socket, `frontend` decodes pgwire's messages and `backend` encodes them. `copy` has the file formats.
 
 mod backend;
@@ -14,7 +14,7 @@ mod frontend;
 mod portal;
 mod row;
 mod scram;
-pub mod session;
+mod session;
 mod shared_rows;
 mod simple;
 mod startup;

@@ -18,12 +18,12 @@ pub enum Json {
     Number(String),
     String(String),
     Array(Vec<Json>),
-    /// In the order of [`compare_keys`], without repeats: build it with [`Json::object`].
+    /// Shorter keys first, then by their bytes, and without repeats.
     Object(Vec<(String, Json)>),
 }
 
 /// The order of an object's keys: shorter ones first.
-pub fn compare_keys(a: &str, b: &str) -> Ordering {
+fn compare_keys(a: &str, b: &str) -> Ordering {
     a.len().cmp(&b.len()).then_with(|| a.cmp(b))
 }
 
@@ -33,7 +33,7 @@ impl Json {
     }
 
     /// An object of members in any order. Of those with the same key, the last stays.
-    pub fn object(mut members: Vec<(String, Self)>) -> Self {
+    fn object(mut members: Vec<(String, Self)>) -> Self {
         members.reverse();
         members.sort_by(|a, b| compare_keys(&a.0, &b.0));
         members.dedup_by(|a, b| a.0 == b.0);

@@ -9,7 +9,7 @@ mod read;
 mod record;
 pub(crate) mod scan;
 
-pub use build::{write_key, write_value};
+pub(crate) use build::{write_key, write_value};
 use freshet_types::Result;
 use freshet_types::json::Json;
 pub(crate) use scan::type_name;

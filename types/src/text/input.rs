@@ -125,7 +125,7 @@ pub fn parse_bool(text: &str) -> Option<bool> {
 }
 
 /// `text` as a column of a string type stores it. Only spaces are cut from one that is too long; a `name` is cut anyway.
-pub fn fit_string(text: &str, ty: ColumnType) -> Result<Cow<'_, str>> {
+fn fit_string(text: &str, ty: ColumnType) -> Result<Cow<'_, str>> {
     let length = match (ty.ty.base, ty.length()) {
         (Base::Name, _) => return Ok(text[..text.floor_char_boundary(NAME_BYTES)].into()),
         (Base::Varchar, Some(length)) if text.len() > length => length,

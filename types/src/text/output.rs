@@ -108,11 +108,11 @@ pub fn describe_row(types: &[Type], columns: &[ArrayRef], row: usize, context: &
     format!("({})", cells.join(", "))
 }
 
-pub fn write_float4(value: f32, out: &mut Vec<u8>) {
+fn write_float4(value: f32, out: &mut Vec<u8>) {
     write_float(ryu::Buffer::new().format(value), 6, out);
 }
 
-pub fn write_float8(value: f64, out: &mut Vec<u8>) {
+fn write_float8(value: f64, out: &mut Vec<u8>) {
     write_float(ryu::Buffer::new().format(value), 15, out);
 }
 

@@ -14,10 +14,11 @@ mod zone;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use calendar::{Clock, Date, MONTH_NAMES, WEEKDAY_NAMES, days_in_month, iso_week, iso_week_start, weekday};
-pub use input::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
+pub use input::parse_timestamptz;
+pub(crate) use input::{parse_date, parse_time, parse_timestamp};
 pub use interval::Interval;
 pub use interval_input::parse_interval;
-pub use output::{write_date, write_interval, write_offset, write_time, write_timestamp};
+pub(crate) use output::{write_date, write_interval, write_offset, write_time, write_timestamp};
 pub use unit::Unit;
 pub use zone::Zone;
 
