@@ -1,5 +1,6 @@
 //! `pg_get_keywords`: PostgreSQL's key words, which drivers ask for in order to know what to quote.
 
+use freshet_types::text::{COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS};
 use freshet_types::{Context, Result, Type, Value};
 
 use super::{Rows, SetFunction};
@@ -22,9 +23,9 @@ pub(super) static FUNCTIONS: &[SetFunction] = &[SetFunction::new(
 fn keywords(_: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
     let categories = [
         (UNRESERVED, "U", "unreserved"),
-        (COLUMN_NAMES, "C", "unreserved (cannot be function or type name)"),
-        (FUNCTION_NAMES, "T", "reserved (can be function or type name)"),
-        (RESERVED, "R", "reserved"),
+        (COLUMN_NAME_WORDS, "C", "unreserved (cannot be function or type name)"),
+        (FUNCTION_NAME_WORDS, "T", "reserved (can be function or type name)"),
+        (RESERVED_WORDS, "R", "reserved"),
     ];
     let mut all = Vec::new();
     for (words, code, description) in categories {
@@ -61,24 +62,6 @@ const UNRESERVED: &str = "\
     ties transaction transform trigger truncate trusted type types uescape unbounded uncommitted unencrypted unknown \
     unlisten unlogged until update vacuum valid validate validator value varying version view views volatile \
     whitespace within without work wrapper write xml year yes zone";
-
-const COLUMN_NAMES: &str = "\
-    between bigint bit boolean char character coalesce dec decimal exists extract float greatest grouping inout int \
-    integer interval least national nchar none normalize nullif numeric out overlay position precision real row \
-    setof smallint substring time timestamp treat trim values varchar xmlattributes xmlconcat xmlelement xmlexists \
-    xmlforest xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
-
-const FUNCTION_NAMES: &str = "\
-    authorization binary collation concurrently cross current_schema freeze full ilike inner is isnull join left \
-    like natural notnull outer overlaps right similar tablesample verbose";
-
-const RESERVED: &str = "\
-    all analyse analyze and any array as asc asymmetric both case cast check collate column constraint create \
-    current_catalog current_date current_role current_time current_timestamp current_user default deferrable desc \
-    distinct do else end except false fetch for foreign from grant group having in initially intersect into lateral \
-    leading limit localtime localtimestamp not null offset on only or order placing primary references returning \
-    select session_user some symmetric table then to trailing true union unique user using variadic when where \
-    window with";
 
 const NEED_AS: &str = "\
     array as char character create day except fetch filter for from grant group having hour intersect into isnull \

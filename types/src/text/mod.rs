@@ -7,4 +7,4 @@ mod quote;
 
 pub use input::{parse, parse_bool, parse_into};
 pub use output::{Printer, describe_row, format};
-pub use quote::{quote_ident, quote_literal};
+pub use quote::{COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS, quote_ident, quote_literal};
