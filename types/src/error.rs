@@ -44,6 +44,7 @@ impl SqlState {
     pub const INVALID_DATETIME_FORMAT: Self = Self(*b"22007");
     pub const DATETIME_FIELD_OVERFLOW: Self = Self(*b"22008");
     pub const INVALID_TIME_ZONE_DISPLACEMENT: Self = Self(*b"22009");
+    pub const INVALID_USE_OF_ESCAPE_CHARACTER: Self = Self(*b"2200C");
     pub const SEQUENCE_LIMIT_EXCEEDED: Self = Self(*b"2200H");
     pub const SUBSTRING_ERROR: Self = Self(*b"22011");
     pub const DIVISION_BY_ZERO: Self = Self(*b"22012");

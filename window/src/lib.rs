@@ -7,6 +7,8 @@ mod timeline;
 mod watermark;
 
 use freshet_types::Micros;
+/// An infinite time, like NULL, is in no window.
+pub use freshet_types::time::is_finite;
 pub use hop::{End, Hop, MAX_WINDOWS_PER_ROW, Pane};
 pub use session::sessions;
 pub use watermark::{Frontier, Observation, Pace, Rules, Tick, Watermark};
@@ -23,10 +25,4 @@ impl Span {
     pub fn contains(self, time: Micros) -> bool {
         self.begin <= time && time < self.end
     }
-}
-
-/// An infinite time, like NULL, is in no window.
-#[inline]
-pub fn is_finite(time: Micros) -> bool {
-    time != Micros::MIN && time != Micros::MAX
 }

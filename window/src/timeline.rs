@@ -4,11 +4,7 @@
 //! `to_local(t) >= l` exactly when `t >= to_utc(l)`, so windows have neither holes nor overlaps when clocks change.
 
 use freshet_types::Micros;
-use freshet_types::time::Zone;
-
-const SECOND: Micros = 1_000_000;
-const HOUR: Micros = 3600 * SECOND;
-const DAY: Micros = 24 * HOUR;
+use freshet_types::time::{DAY, HOUR, SECOND, Zone};
 
 /// A winter and a summer instant (in 2020), whose offsets stand for the zone's.
 const SEASONS: [Micros; 2] = [1_579_046_400 * SECOND, 1_594_771_200 * SECOND];

@@ -4,22 +4,13 @@ use freshet_types::{Base, Result, Type, error};
 
 use super::{AggregateFunction, Kind, Pair, Spread};
 use crate::Param::{self, Any, AnyArray, AnyElement, Exact};
+use crate::params::{BOOL, BYTEA, FLOAT4, FLOAT8, INT2, INT4, INT8, INTERVAL, NUMERIC, TEXT};
 use crate::{Signature, choose};
 
 /// Parameters and a result.
 pub(crate) type Overload = (&'static [Param], Param);
 
-const BOOL: Param = Exact(Type::BOOL);
-const INT2: Param = Exact(Type::INT2);
-const INT4: Param = Exact(Type::INT4);
-const INT8: Param = Exact(Type::INT8);
-const FLOAT4: Param = Exact(Type::FLOAT4);
-const FLOAT8: Param = Exact(Type::FLOAT8);
 const FLOATS: Param = Exact(Type::FLOAT8.array());
-const NUMERIC: Param = Exact(Type::NUMERIC);
-const INTERVAL: Param = Exact(Type::INTERVAL);
-const TEXT: Param = Exact(Type::TEXT);
-const BYTEA: Param = Exact(Type::BYTEA);
 
 const SUM: &[Overload] = &[
     (&[INT2], INT8),

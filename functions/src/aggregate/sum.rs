@@ -4,12 +4,13 @@ use std::marker::PhantomData;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{ArrowPrimitiveType, IntervalMonthDayNanoType};
-use freshet_types::{Interval, Numeric, Result, Type, Value, bail, error};
+use freshet_types::{Interval, Numeric, Result, Type, Value};
 
 use super::big::Big;
 use super::exact::{DecimalTotal, FloatTotal, NonFinite};
 use super::fold::{Decimals, Fold, Numerics, argument, mistyped, primitives};
 use super::saved::saved_fields;
+use crate::number::{out_of_range, overflow};
 
 pub(super) struct Count;
 
@@ -87,7 +88,7 @@ impl<T: ArrowPrimitiveType<Native: Into<i128>>> Fold for IntegerSum<T> {
         } else if self.result == Type::NUMERIC {
             Value::Numeric(Numeric::new(sum, 0))
         } else {
-            Value::Int(sum.try_into().map_err(|_| error!(NUMERIC_VALUE_OUT_OF_RANGE, "bigint out of range"))?)
+            Value::Int(sum.try_into().map_err(|_| out_of_range(Type::INT8))?)
         })
     }
 }
@@ -122,7 +123,7 @@ impl<T: ArrowPrimitiveType<Native: Into<f64>>> Fold for FloatSum<T> {
         }
         let value = total.quotient(if self.is_average { total.count } else { 1 })?;
         if self.result == Type::FLOAT4 && value.is_finite() && (value as f32).is_infinite() {
-            bail!(NUMERIC_VALUE_OUT_OF_RANGE, "value out of range: overflow");
+            return Err(overflow());
         }
         Ok(Value::Float(value))
     }
@@ -238,12 +239,7 @@ impl Fold for IntervalSum {
         if total.count == 0 {
             return Ok(Value::Null);
         }
-        let (Ok(months), Ok(days), Ok(micros)) =
-            (total.months.try_into(), total.days.try_into(), total.micros.try_into())
-        else {
-            bail!(DATETIME_FIELD_OVERFLOW, "interval out of range");
-        };
-        let sum = Interval { months, days, micros };
+        let sum = Interval::checked(total.months, total.days, total.micros)?;
         Ok(Value::Interval(if self.is_average { sum.div_f64(total.count as f64)? } else { sum }))
     }
 }

@@ -9,15 +9,12 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Field;
-use freshet_types::text::{self, Printer};
+use freshet_types::text::{self, NAME_BYTES, Printer};
 use freshet_types::{ColumnBuilder, ColumnType, Context, Error, Result, Type, bail, error};
 
 use crate::coercion::{Category, category};
 use crate::kernel::{strict1, write_rows};
 use crate::{Arg, Call, coercion};
-
-/// The longest identifier, in bytes.
-const NAME_BYTES: usize = 63;
 
 /// An explicit cast cuts a string that is too long for `to`; any other refuses it.
 pub fn cast(array: &ArrayRef, from: Type, to: ColumnType, is_explicit: bool, context: &Context) -> Result<ArrayRef> {

@@ -1,7 +1,7 @@
 //! Casts among dates, times, timestamps and intervals. Infinities stay infinite, or become NULL as a time of day.
 
 use arrow::array::ArrayRef;
-use freshet_types::time::{DAY, Zone, date_to_timestamp, is_finite, timestamp_to_date};
+use freshet_types::time::{DAY, date_to_timestamp, is_finite, timestamp_to_date};
 use freshet_types::{Interval, Micros, Result, Type};
 
 use super::cannot_cast;
@@ -10,11 +10,11 @@ use crate::kernel::strict1;
 
 pub(super) fn convert(call: &Call, from: Type, to: Type) -> Result<ArrayRef> {
     let zone = &call.context.zone;
-    let local = |at: Micros| if from == Type::TIMESTAMPTZ && is_finite(at) { zone.to_local(at) } else { at };
+    let local = |at: Micros| if from == Type::TIMESTAMPTZ { zone.to_local(at) } else { at };
     match (from, to) {
         (Type::DATE, Type::TIMESTAMP) => strict1(call, date_to_timestamp),
-        (Type::DATE, Type::TIMESTAMPTZ) => strict1(call, |days: i32| Ok(to_utc(zone, date_to_timestamp(days)?))),
-        (Type::TIMESTAMP, Type::TIMESTAMPTZ) => strict1(call, |at: Micros| Ok(to_utc(zone, at))),
+        (Type::DATE, Type::TIMESTAMPTZ) => strict1(call, |days: i32| Ok(zone.to_utc(date_to_timestamp(days)?))),
+        (Type::TIMESTAMP, Type::TIMESTAMPTZ) => strict1(call, |at: Micros| Ok(zone.to_utc(at))),
         (Type::TIMESTAMPTZ, Type::TIMESTAMP) => strict1(call, |at: Micros| Ok(local(at))),
         (Type::TIME, _) => strict1(call, |micros: Micros| Ok(Interval { months: 0, days: 0, micros })),
         (Type::INTERVAL, _) => strict1(call, |interval: Interval| Ok(interval.micros.rem_euclid(DAY))),
@@ -22,8 +22,4 @@ pub(super) fn convert(call: &Call, from: Type, to: Type) -> Result<ArrayRef> {
         (_, Type::DATE) => strict1(call, |at: Micros| Ok(timestamp_to_date(local(at)))),
         _ => Err(cannot_cast(from, to)),
     }
-}
-
-fn to_utc(zone: &Zone, local: Micros) -> Micros {
-    if is_finite(local) { zone.to_utc(local) } else { local }
 }

@@ -36,12 +36,12 @@ pub(super) static FUNCTIONS: &[Function] = &[
     binary!("power", power),
     binary!("log", log),
     unary!("+", Ok),
-    unary!("-", negate),
-    unary!("@", abs),
-    unary!("abs", abs),
+    unary!("-", |x| Ok(-x)),
+    unary!("@", |x| Ok(x.abs())),
+    unary!("abs", |x| Ok(x.abs())),
     unary!("ceil", ceiling),
     unary!("ceiling", ceiling),
-    unary!("floor", |x| negate(ceiling(negate(x)?)?)),
+    unary!("floor", |x| Ok(-ceiling(-x)?)),
     unary!("round", |x| x.round(0)),
     unary!("trunc", |x| x.trunc(0)),
     unary!("sign", |x| Ok(if x == Numeric::NAN { x } else { Numeric::from(x.cmp(&Numeric::ZERO) as i64) })),
@@ -66,14 +66,6 @@ pub(super) fn scale(x: Numeric) -> Option<i32> {
     x.parts().map(|(_, scale)| i32::from(scale))
 }
 
-fn negate(x: Numeric) -> Result<Numeric> {
-    Numeric::ZERO.checked_sub(x)
-}
-
-pub(super) fn abs(x: Numeric) -> Result<Numeric> {
-    if x < Numeric::ZERO { negate(x) } else { Ok(x) }
-}
-
 fn ceiling(x: Numeric) -> Result<Numeric> {
     let whole = x.trunc(0)?;
     if whole < x { whole.checked_add(Numeric::ONE) } else { Ok(whole) }
@@ -91,13 +83,13 @@ fn gcd(a: Numeric, b: Numeric) -> Result<Numeric> {
     while b != Numeric::ZERO {
         (a, b) = (b, a.checked_rem(b)?);
     }
-    abs(a)?.round(left.max(right))
+    a.abs().round(left.max(right))
 }
 
 fn lcm(a: Numeric, b: Numeric) -> Result<Numeric> {
     let divisor = gcd(a, b)?;
     match scale(divisor) {
-        Some(scale) if divisor != Numeric::ZERO => abs(quotient(a, divisor)?.checked_mul(b)?)?.round(scale),
+        Some(scale) if divisor != Numeric::ZERO => quotient(a, divisor)?.checked_mul(b)?.abs().round(scale),
         _ => Ok(divisor),
     }
 }
@@ -111,7 +103,7 @@ fn factorial(n: i64) -> Result<Numeric> {
 
 fn width_bucket(x: Numeric, low: Numeric, high: Numeric, count: i32) -> Result<i32> {
     check_buckets(x.to_f64(), low.to_f64(), high.to_f64(), count)?;
-    let (x, low, high) = if low < high { (x, low, high) } else { (negate(x)?, negate(low)?, negate(high)?) };
+    let (x, low, high) = if low < high { (x, low, high) } else { (-x, -low, -high) };
     let bucket = if x < low {
         0
     } else if x >= high {

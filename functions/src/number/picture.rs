@@ -3,7 +3,6 @@
 use arrow::array::ArrayRef;
 use freshet_types::{Error, Numeric, Result, bail};
 
-use super::numeric::abs;
 use crate::kernel::{Input, strict2};
 use crate::params::*;
 use crate::{Call, Function};
@@ -151,10 +150,10 @@ impl Picture {
             return Ok(format!("{space}{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0)));
         }
         let x = (0..self.shift.unwrap_or(0)).try_fold(x, |x, _| x.checked_mul(Numeric::from(10_i64)))?;
-        let whole_length = abs(x)?.trunc(0)?.to_string().len();
+        let whole_length = x.abs().trunc(0)?.to_string().len();
         let scale = self.fraction_digits.min(precision.map_or(usize::MAX, |all| all.saturating_sub(whole_length)));
         let x = x.round(scale as i32)?;
-        let (digits, start) = self.digits(&abs(x)?.to_string(), scale);
+        let (digits, start) = self.digits(&x.abs().to_string(), scale);
         Ok(self.lay_out(&digits, start, x < Numeric::ZERO))
     }
 

@@ -80,5 +80,5 @@ pub(super) fn power(base: Numeric, exponent: Numeric) -> Result<Numeric> {
     }
     let size = exponential(wide_base.abs().ln() * wide_exponent, &[base, exponent])?;
     let is_negative = base < Numeric::ZERO && exponent.checked_rem(Numeric::from(2_i64))? != Numeric::ZERO;
-    if is_negative { Numeric::ZERO.checked_sub(size) } else { Ok(size) }
+    Ok(if is_negative { -size } else { size })
 }

@@ -4,13 +4,12 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef};
+use freshet_types::time::DAY;
 use freshet_types::{Context, Error, Numeric, Result, Type, Value, bail, key};
 
 use super::{Exclude, Frame, FrameBound, Units};
 use crate::aggregate::FrameRows;
 use crate::{Arg, Call};
-
-const MICROS_PER_DAY: i128 = 86_400_000_000;
 
 pub(super) struct Layout<'a> {
     order: &'a [(ArrayRef, Type, key::Order)],
@@ -159,7 +158,7 @@ impl Point {
             Value::Int(days) if ty == Type::DATE => Self::Int(match days as i32 {
                 i32::MIN => i64::MIN.into(),
                 i32::MAX => i64::MAX.into(),
-                days => i128::from(days) * MICROS_PER_DAY,
+                days => i128::from(days) * i128::from(DAY),
             }),
             Value::Int(value) => Self::Int(value.into()),
             Value::Interval(interval) if ty == Type::TIME => Self::Int(interval.micros.into()),

@@ -3,6 +3,7 @@
 use arrow::array::ArrayRef;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use freshet_types::text::unescape_bytea;
 use freshet_types::{Error, Result, Type, bail, error};
 use md5::Md5;
 use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
@@ -148,25 +149,8 @@ fn decode(text: &str, format: &str) -> Result<Vec<u8>> {
             None => error!(INVALID_PARAMETER_VALUE, "invalid hexadecimal data: odd number of digits"),
         }),
         "base64" => STANDARD.decode(compact()).map_err(|_| error!(INVALID_PARAMETER_VALUE, "invalid base64 sequence")),
-        "escape" => unescape(text.as_bytes()),
+        "escape" => unescape_bytea(text),
         _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized encoding: \"{format}\""),
-    }
-}
-
-fn unescape(mut text: &[u8]) -> Result<Vec<u8>> {
-    let mut out = Vec::with_capacity(text.len());
-    loop {
-        let (byte, length) = match *text {
-            [] => return Ok(out),
-            [b'\\', b'\\', ..] => (b'\\', 2),
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ..] => {
-                (((a & 7) << 6) | ((b & 7) << 3) | (c & 7), 4)
-            }
-            [b'\\', ..] => bail!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type bytea"),
-            [byte, ..] => (byte, 1),
-        };
-        out.push(byte);
-        text = &text[length..];
     }
 }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use arrow::array::ArrayRef;
 use fancy_regex::Captures;
-use freshet_types::{Error, Result, SqlState, Type, Value, bail};
+use freshet_types::{Error, Result, Type, Value, bail, error};
 
 use super::like::escape_character;
 use super::pattern::Pattern;
@@ -241,6 +241,8 @@ fn has_quote(pattern: &str, escape: Option<char>) -> bool {
 }
 
 fn too_many_quotes() -> Error {
-    let state = SqlState::parse("2200C").unwrap_or(SqlState::DATA_EXCEPTION);
-    Error::new(state, "SQL regular expression may not contain more than two escape-double-quote separators")
+    error!(
+        INVALID_USE_OF_ESCAPE_CHARACTER,
+        "SQL regular expression may not contain more than two escape-double-quote separators"
+    )
 }

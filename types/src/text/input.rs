@@ -8,7 +8,7 @@ use crate::time::{self, Interval};
 use crate::{Base, ColumnBuilder, ColumnType, Context, Error, Numeric, Result, Type, Value, bail, error};
 
 /// The most bytes in a `name`.
-const NAME_BYTES: usize = 63;
+pub const NAME_BYTES: usize = 63;
 
 pub fn parse(ty: ColumnType, text: &str, context: &Context) -> Result<Value> {
     let mut builder = ColumnBuilder::new(ty.ty, 1);
@@ -143,21 +143,24 @@ fn fit_string(text: &str, ty: ColumnType) -> Result<Cow<'_, str>> {
 }
 
 fn bytea(text: &str) -> Result<Vec<u8>> {
+    let Some(hex) = text.strip_prefix("\\x") else { return unescape_bytea(text) };
     let mut bytes = Vec::with_capacity(text.len());
-    if let Some(hex) = text.strip_prefix("\\x") {
-        let digit = |c: char| {
-            c.to_digit(16).ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "invalid hexadecimal digit: \"{c}\""))
+    let digit =
+        |c: char| c.to_digit(16).ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "invalid hexadecimal digit: \"{c}\""));
+    let mut digits = hex.chars();
+    while let Some(high) = digits.find(|c| !c.is_ascii_whitespace()) {
+        let high = digit(high)?;
+        let Some(low) = digits.next() else {
+            bail!(INVALID_PARAMETER_VALUE, "invalid hexadecimal data: odd number of digits");
         };
-        let mut digits = hex.chars();
-        while let Some(high) = digits.find(|c| !c.is_ascii_whitespace()) {
-            let high = digit(high)?;
-            let Some(low) = digits.next() else {
-                bail!(INVALID_PARAMETER_VALUE, "invalid hexadecimal data: odd number of digits");
-            };
-            bytes.push((high << 4 | digit(low)?) as u8);
-        }
-        return Ok(bytes);
+        bytes.push((high << 4 | digit(low)?) as u8);
     }
+    Ok(bytes)
+}
+
+/// Reads the escape format of `bytea`, in which a backslash comes before another or before three octal digits.
+pub fn unescape_bytea(text: &str) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(text.len());
     let mut rest = text.as_bytes();
     loop {
         let byte;
