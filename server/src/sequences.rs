@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use freshet_storage::{Durability, Op};
-use freshet_txn::{Sequencer};
+use freshet_txn::Sequencer;
 use freshet_types::{Oid, Result, Type, bail};
 use parking_lot::Mutex;
 

@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use freshet_storage::{Block, Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version};
+use freshet_storage::{
+    Block, Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version,
+};
 use freshet_types::{BATCH_ROWS, Error, Micros, Oid, Result};
 
 use crate::locks::{Key, Mode, TransactionId, Wait};

@@ -97,9 +97,7 @@ fn names(host: &SessionHost, relations: &[Oid]) -> Value {
 
 /// Waits for derived streams, so that the views too show every commit that has returned.
 fn catch_up(host: &SessionHost) -> Result<()> {
-    futures::executor::block_on(
-        host.backend.catch_up(&host.world, host.world.followers.keys().copied()),
-    )
+    futures::executor::block_on(host.backend.catch_up(&host.world, host.world.followers.keys().copied()))
 }
 
 fn streams(host: &SessionHost) -> Rows {

@@ -132,12 +132,7 @@ impl Definer<'_> {
         for rows in old.scan(old.layout().all_slots()) {
             let rows = self.context.interrupt.check().and(rows)?;
             let slots = compiled.iter().map(|value| value.evaluate(&rows)).collect::<Result<_>>()?;
-            self.session.open().work.transaction.insert(
-                id,
-                slots,
-                rows.num_rows(),
-                relation.options.durability,
-            )?;
+            self.session.open().work.transaction.insert(id, slots, rows.num_rows(), relation.options.durability)?;
         }
         Ok(())
     }
