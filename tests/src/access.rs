@@ -142,6 +142,19 @@ fn system_views_show_only_rows_that_the_user_may_read() {
 }
 
 #[test]
+fn a_broken_constraint_quotes_a_row_only_to_those_who_may_read_it() {
+    let (_server, mut admin, mut ann) = start();
+    admin.run(
+        "CREATE TABLE pins (pin int, n int NOT NULL, UNIQUE (pin, n)); INSERT INTO pins VALUES (4711, 1), (4711, 2)",
+    );
+    admin.run("GRANT UPDATE ON pins TO ann");
+    for (sql, code) in [("UPDATE pins SET n = NULL", "23502"), ("UPDATE pins SET n = 3", "23505")] {
+        admin.fails(sql, code).mentions("4711");
+        assert!(ann.fails(sql, code).detail.is_empty(), "{sql}");
+    }
+}
+
+#[test]
 fn sql_reaches_no_file_and_data_files_are_private() {
     let (mut server, mut admin, _) = start();
     let (present, absent) = (server.path("present.csv"), server.path("absent.csv"));

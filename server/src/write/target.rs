@@ -13,7 +13,8 @@ use freshet_types::text::{describe_row, quote_ident};
 use freshet_types::{Context, Error, Micros, Oid, Result, Severity, Type, error};
 use hashbrown::HashSet;
 
-use crate::catalog::{self, Catalog, Object, Relation};
+use crate::catalog::{self, Catalog, Object, Privilege, Relation};
+use crate::host::SessionHost;
 use crate::work::Work;
 
 /// A `timestamp` has no zone, and local time is at most this far ahead of UTC.
@@ -60,6 +61,12 @@ pub struct Target {
     pub culprit: Option<usize>,
 }
 
+/// Whether an error may quote a row. The row of an UPDATE holds stored values that the writer did not give.
+fn may_quote(catalog: &Catalog, relation: Oid, context: &Context) -> bool {
+    SessionHost::of(context)
+        .is_ok_and(|host| catalog.check_privilege(host.scope.role, relation, Privilege::Select).is_ok())
+}
+
 /// 23505, for a key whose values are in `row` of `columns`.
 pub fn duplicate_key(
     catalog: &Catalog,
@@ -75,6 +82,9 @@ pub fn duplicate_key(
     let keyed = index.slots.iter().filter_map(|&slot| catalog.relation(index.relation).ok()?.column_at(slot));
     let (names, types): (Vec<_>, Vec<_>) = keyed.map(|column| (quote_ident(&column.name), column.ty.ty)).unzip();
     error.table = Some(catalog.name_of(index.relation).to_owned());
+    if !may_quote(catalog, index.relation, context) {
+        return error;
+    }
     error.with_detail(format!(
         "Key ({})={} already exists.",
         names.join(", "),
@@ -132,6 +142,9 @@ impl Target {
     fn violation(&mut self, mut error: Error, rows: &RecordBatch, row: usize) -> Error {
         self.culprit = Some(row);
         error.table = Some(self.relation.name.clone());
+        if !may_quote(&self.catalog, self.id, &self.context) {
+            return error;
+        }
         error.with_detail(format!(
             "Failing row contains {}.",
             describe_row(&self.types, rows.columns(), row, &self.context)
