@@ -165,10 +165,7 @@ fn signal(host: &SessionHost, args: &[Value], send: fn(&Backend)) -> Result<Valu
         host.backend.notices.push(Severity::Warning, error!(WARNING, "PID {pid} is not a Freshet backend process"));
         return Ok(false.into());
     };
-    let (catalog, role) = (&host.catalog, host.scope.role);
-    if !catalog.acts_as(role, backend.user) || (catalog.is_superuser(backend.user) && !catalog.is_superuser(role)) {
-        bail!(INSUFFICIENT_PRIVILEGE, "must be a superuser or a member of the role whose session is signalled");
-    }
+    host.catalog.check_signal(host.scope.role, backend.user)?;
     send(&backend);
     Ok(true.into())
 }

@@ -155,6 +155,15 @@ fn a_broken_constraint_quotes_a_row_only_to_those_who_may_read_it() {
 }
 
 #[test]
+fn a_forced_drop_ends_only_sessions_that_the_user_may_signal() {
+    let (server, mut admin, mut ann) = start();
+    admin.run("CREATE DATABASE hers OWNER ann");
+    let mut guest = server.login(Login { password: "damson", database: "hers", ..Login::default() }).unwrap();
+    ann.fails("DROP DATABASE hers WITH (FORCE)", "42501");
+    guest.expect("SELECT 1", &["1"]);
+}
+
+#[test]
 fn sql_reaches_no_file_and_data_files_are_private() {
     let (mut server, mut admin, _) = start();
     let (present, absent) = (server.path("present.csv"), server.path("absent.csv"));

@@ -103,6 +103,14 @@ impl Catalog {
         Ok(())
     }
 
+    /// Checks that `role` may cancel or end a session in which `user` has logged in.
+    pub fn check_signal(&self, role: Oid, user: Oid) -> Result<()> {
+        if !self.acts_as(role, user) || (self.is_superuser(user) && !self.is_superuser(role)) {
+            bail!(INSUFFICIENT_PRIVILEGE, "must be a superuser or a member of the role whose session is signalled");
+        }
+        Ok(())
+    }
+
     /// Checks all that a bound statement touches. System relations, which are not in the catalog, are open to all.
     pub fn check_uses(&self, role: Oid, uses: &[Use]) -> Result<()> {
         for (object, access) in uses.iter().filter_map(|used| Some((self.get(used.relation)?, used.access))) {

@@ -211,7 +211,10 @@ impl Definer<'_> {
             if others.is_empty() {
                 return Ok(());
             }
-            others.iter().filter(|_| force).for_each(|other| other.terminate());
+            if force {
+                others.iter().try_for_each(|other| self.host.catalog.check_signal(self.host.scope.role, other.user))?;
+                others.iter().for_each(|other| other.terminate());
+            }
             if Instant::now() > deadline {
                 bail!(OBJECT_IN_USE, "database \"{}\" is being accessed by other users", database.now()?.1.name_of(id));
             }
