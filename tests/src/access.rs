@@ -164,6 +164,16 @@ fn a_forced_drop_ends_only_sessions_that_the_user_may_signal() {
 }
 
 #[test]
+fn a_subscription_needs_the_use_of_its_streams_schema() {
+    let (_server, mut admin, mut ann) = start();
+    admin.run("GRANT SELECT ON wages TO ann");
+    ann.run("CREATE SUBSCRIPTION payroll AS TABLE wages EMIT CHANGES");
+    ann.run("FETCH 1 FROM SUBSCRIPTION payroll");
+    admin.run("REVOKE USAGE ON SCHEMA public FROM PUBLIC");
+    ann.fails("FETCH 1 FROM SUBSCRIPTION payroll", "42501");
+}
+
+#[test]
 fn sql_reaches_no_file_and_data_files_are_private() {
     let (mut server, mut admin, _) = start();
     let (present, absent) = (server.path("present.csv"), server.path("absent.csv"));

@@ -132,6 +132,7 @@ impl Catalog {
         self.check_privilege(role, subscription.id, Privilege::Select)?;
         let target = subscription.subscription().and_then(|found| found.target.as_ref()).map(|target| target.relation);
         for source in self.named_relations(subscription).filter(|source| Some(source.id) != target) {
+            self.check_privilege(role, source.parent, Privilege::Usage)?;
             self.check_privilege(role, source.id, Privilege::Select)?;
             self.check_views_below(source)?;
         }
