@@ -8,6 +8,7 @@ use freshet_planner::plan::{Expr, Query};
 use freshet_planner::sql::EmitFrom;
 use freshet_planner::{bind, eval, properties};
 use freshet_types::{Error, Oid, Result, Type, bail, error};
+use tokio_postgres::config::Host;
 
 use super::draft::{Draft, not_a};
 use super::table::base_relation;
@@ -56,7 +57,7 @@ impl Draft<'_> {
         if !self.is_superuser() {
             bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to create a subscription with CONNECTION");
         }
-        if connection.0.parse::<tokio_postgres::Config>().is_err() {
+        if !connection.0.parse::<tokio_postgres::Config>().is_ok_and(|config| keeps_password_apart(&config)) {
             return Err(error!(SYNTAX_ERROR, "invalid connection string syntax")
                 .with_hint("Write it as 'host=... port=... dbname=... user=... password=...'."));
         }
@@ -173,6 +174,14 @@ impl Draft<'_> {
             Ok(())
         })
     }
+}
+
+/// Views and errors show the host, user and database. An empty value, as in `host= password=...`, takes the next pair
+/// for its own, and in a URL whatever follows an `@` in the password is taken for the host.
+fn keeps_password_apart(config: &tokio_postgres::Config) -> bool {
+    let is_bad_host = |host: &Host| matches!(host, Host::Tcp(name) if name.contains(['=', '@']));
+    let is_bad_name = |name: Option<&str>| name.is_some_and(|name| name.starts_with("password="));
+    !(config.get_hosts().iter().any(is_bad_host) || is_bad_name(config.get_user()) || is_bad_name(config.get_dbname()))
 }
 
 /// Casts the query's columns to the target's, by position, as INSERT ... SELECT would.
