@@ -30,8 +30,14 @@ pub struct Sequences {
 #[derive(Clone, Copy)]
 struct State {
     next: i128,
-    /// How many more values the log covers.
-    covered: i128,
+    /// Where a crash would leave `next`, which must not pass it without a write to the log.
+    logged: i128,
+}
+
+impl State {
+    fn at(next: i128) -> Self {
+        Self { next, logged: next }
+    }
 }
 
 fn register(id: Oid, next: i128) -> (Oid, Op) {
@@ -44,7 +50,7 @@ impl Sequences {
     }
 
     fn stored(&self, id: Oid, sequence: &Sequence) -> State {
-        State { next: self.sequencer.world().registers.get(&id).copied().unwrap_or(sequence.start).into(), covered: 0 }
+        State::at(self.sequencer.world().registers.get(&id).copied().unwrap_or(sequence.start).into())
     }
 
     /// The next `count` values.
@@ -62,14 +68,14 @@ impl Sequences {
                 if !sequence.cycles {
                     bail!(SEQUENCE_LIMIT_EXCEEDED, "nextval: reached {end} value of sequence \"{name}\" ({limit})");
                 }
-                state = State { next: restart.into(), covered: 0 };
+                state = State::at(restart.into());
             }
             values.push(state.next as i64);
-            state = State { next: state.next + step, covered: state.covered - 1 };
+            state.next += step;
         }
-        if state.covered < 0 {
-            self.sequencer.submit(vec![register(id, state.next + step * LOGGED_AHEAD)], Durability::Async)?;
-            state.covered = LOGGED_AHEAD;
+        if (state.next - state.logged).signum() == step.signum() {
+            state.logged = state.next + step * LOGGED_AHEAD;
+            self.sequencer.submit(vec![register(id, state.logged)], Durability::Async)?;
         }
         states.insert(id, state);
         Ok(values)
@@ -80,7 +86,7 @@ impl Sequences {
         let mut states = self.states.lock();
         let stored = self.sequencer.world().registers.get(&id).map(|next| i128::from(*next));
         self.sequencer.submit(vec![register(id, next)], Durability::Sync)?;
-        Ok(states.insert(id, State { next, covered: 0 }).map(|state| state.next).or(stored))
+        Ok(states.insert(id, State::at(next)).map(|state| state.next).or(stored))
     }
 
     pub fn forget(&self, id: Oid) {
