@@ -148,6 +148,7 @@ impl Session {
                     .source
                     .next()
                     .await?
+                    .filter(|row| row.num_rows() > 0)
                     .and_then(|row| Value::at(row.column(0), 0).as_int());
                 let offset =
                     offset.ok_or_else(|| error!(NULL_VALUE_NOT_ALLOWED, "the offset of ACK must not be null"))?;
