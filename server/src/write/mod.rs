@@ -5,6 +5,7 @@
 
 mod conflict;
 mod copy;
+mod defaults;
 mod insert;
 mod modify;
 mod select_for_update;
@@ -16,7 +17,8 @@ use freshet_planner::eval::Evaluator;
 use freshet_protocol::{Flow, Response, Rows};
 use freshet_types::{Context, Result, Value, batch_of};
 
-pub use self::copy::{Copy, Defaults};
+pub use self::copy::Copy;
+pub use self::defaults::Defaults;
 pub use self::insert::insert;
 pub use self::modify::{Modification, modify};
 pub use self::select_for_update::select_for_update;
