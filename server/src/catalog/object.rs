@@ -312,6 +312,13 @@ impl Relation {
     }
 }
 
+impl Subscription {
+    /// Whether it runs in one group with the others on its worker, in commit order across their streams.
+    pub fn is_pinned(&self) -> bool {
+        self.options.worker.is_some() && matches!(self.source, Source::Local { .. })
+    }
+}
+
 impl ContinuousQuery {
     /// What it is evaluated in: the creator's settings and no session.
     pub fn context(&self) -> Result<Context> {

@@ -25,6 +25,7 @@ use freshet_planner::plan::{Expr, Query};
 use freshet_types::{Notice, Oid, Result, Type, Value};
 
 use self::draft::Draft;
+pub use self::subscription::is_assignable;
 use crate::catalog::{Catalog, Edit, Namespace, Scope};
 
 pub struct Env<'a> {

@@ -204,7 +204,7 @@ impl Session {
         if commits {
             self.commit().await?
         } else {
-            self.roll_back()
+            self.close()
         }
         let tag = if commits { "COMMIT" } else { "ROLLBACK" };
         if chain { self.begin(modes, tag) } else { done(tag) }
@@ -228,12 +228,8 @@ impl Session {
         outcome
     }
 
-    pub(super) fn roll_back(&mut self) {
-        self.close();
-    }
-
     /// Ends the transaction, taking back all that a commit has not made lasting.
-    fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         let Some(mut open) = self.open.take() else { return };
         open.undo_to(0);
         if !open.edits.is_empty() {
@@ -250,7 +246,7 @@ impl Session {
 
     /// After an error: ends an implicit transaction, and leaves a block failed, holding only what a savepoint covers.
     pub(super) fn abort(&mut self) {
-        let Some(open) = self.open.as_mut().filter(|open| open.is_block) else { return self.roll_back() };
+        let Some(open) = self.open.as_mut().filter(|open| open.is_block) else { return self.close() };
         if std::mem::replace(&mut open.is_failed, true) {
             return;
         }

@@ -124,7 +124,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.roll_back();
+        self.close();
         self.database.advisory_locks.end_session(self.backend.pid);
         self.database.backends.remove(self.backend.pid);
     }

@@ -10,7 +10,7 @@ use freshet_types::{Context, Delta, Error, Micros, Result, Type, bail, batch_of,
 
 use super::{definition, registers};
 use crate::backend::Backend;
-use crate::catalog::{Object, OnError, Privilege, Source};
+use crate::catalog::{Object, OnError, Privilege};
 use crate::database::Database;
 use crate::host::SessionHost;
 use crate::work::Work;
@@ -45,8 +45,7 @@ impl Applier {
         let subscription = definition(object)?;
         let into = subscription.target.as_ref().ok_or_else(|| Error::internal("a subscription has no target"))?;
         let mut work = Work::begin(database, backend);
-        let is_pinned = subscription.options.worker.is_some() && matches!(subscription.source, Source::Local { .. });
-        super::wait_for_room(&work, into.relation, is_pinned).await?;
+        super::wait_for_room(&work, into.relation, subscription.is_pinned()).await?;
         work.lock(&[Key::object(into.relation)], Mode::Shared, "relation").await?;
         work.transaction.hold(into.relation);
         let (world, catalog) = database.now()?;

@@ -21,6 +21,7 @@ use super::worker::{Retry, backend_for};
 use super::{AT_NOW, AT_SNAPSHOT, definition, registers};
 use crate::catalog::{Object, Source, Subscription};
 use crate::database::Database;
+use crate::ddl::is_assignable;
 use crate::push::{DEFAULT_THROTTLE, ENVELOPE_COLUMNS, MARKER, envelope_fields};
 
 /// A publisher sends a marker every few seconds, so this long a silence means that it is gone.
@@ -223,9 +224,8 @@ fn is_transient(error: &Error) -> bool {
 }
 
 fn check_fit(applier: &Applier, types: &[Type]) -> Result<()> {
-    use freshet_functions::{Coercion, coercion};
     for (at, (&from, to)) in types.iter().zip(applier.types()?).enumerate() {
-        if from != to.ty && matches!(coercion(from, to.ty), None | Some(Coercion::Explicit)) {
+        if !is_assignable(from, to.ty) {
             bail!(
                 DATATYPE_MISMATCH,
                 "column {} of the query is of type {from}, but the target's is of type {to}",

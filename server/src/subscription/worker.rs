@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::anchor::{self, Anchor};
 use super::{local, remote};
 use crate::backend::Backend;
-use crate::catalog::{Catalog, Object, Source};
+use crate::catalog::{Catalog, Object, Source, Subscription};
 use crate::config::Config;
 use crate::database::Database;
 use crate::settings::Settings;
@@ -105,9 +105,7 @@ async fn work(database: Arc<Database>, worker: u64) {
         let mut groups = BTreeMap::<Oid, Vec<Arc<Object>>>::new();
         let catalog = database.now().map(|now| now.1).unwrap_or_default();
         for object in enabled(&catalog).filter(|object| worker_of(&database.config, object) == Some(worker)) {
-            let is_pinned = object
-                .subscription()
-                .is_some_and(|found| found.options.worker.is_some() && matches!(found.source, Source::Local { .. }));
+            let is_pinned = object.subscription().is_some_and(Subscription::is_pinned);
             groups.entry(if is_pinned { Oid(0) } else { object.id }).or_default().push(object.clone());
         }
         // A task is dropped only where it waits, and its transaction rolls back with it.
