@@ -28,10 +28,6 @@ impl View {
         Self { committed, own: None, deleted: RowSet::default() }
     }
 
-    pub fn committed(&self) -> &Version {
-        &self.committed
-    }
-
     pub fn layout(&self) -> &Layout {
         &self.committed.layout
     }

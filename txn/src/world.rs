@@ -28,7 +28,7 @@ impl Cell {
         self.filled.notify_waiters();
     }
 
-    pub async fn wait(&self) -> &Arc<Version> {
+    async fn wait(&self) -> &Arc<Version> {
         loop {
             let filled = self.filled.notified();
             if let Some(version) = self.get() {

@@ -110,7 +110,7 @@ pub fn lookup(name: &Name, host: &SessionHost) -> Option<Arc<Relation>> {
 }
 
 /// The system view that a name means if nothing hides it.
-pub fn relation(name: &Name, scope: &Scope) -> Option<Arc<Relation>> {
+fn relation(name: &Name, scope: &Scope) -> Option<Arc<Relation>> {
     let is_meant = |relation: &&Arc<Relation>| match &name.schema {
         Some(schema) => *schema == relation.schema,
         None => relation.schema == PG_CATALOG || scope.search_path.contains(&relation.schema),
