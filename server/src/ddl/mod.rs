@@ -33,7 +33,7 @@ pub struct Env<'a> {
     pub catalog: &'a Catalog,
     /// The database, the current role and the search path.
     pub scope: &'a Scope,
-    /// The role that logged in.
+    /// `session_user`: the role that logged in, or the one that SET SESSION AUTHORIZATION chose.
     pub session_role: Oid,
     /// The same catalog as the binder sees it, system relations and the session's context included.
     pub binder: &'a dyn freshet_planner::catalog::Catalog,

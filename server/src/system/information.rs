@@ -51,7 +51,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function!("obj_description"(OID, NAME) -> TEXT, |host, args| comment(host, args.oid(0), args.text(1))),
     function!("col_description"(OID, INT4) -> TEXT, |host, args| column_comment(host, args.oid(0), args.int(1))),
     function!("shobj_description"(OID, NAME) -> TEXT, |host, args| shared_comment(host, args.oid(0), args.text(1))),
-    // An index is kept in its table's files, and counted with them.
+    // Indexes are kept in the state store, and are not counted.
     function!("pg_relation_size"(REGCLASS) -> INT8, |host, args| size(host, args.oid(0))),
     function!("pg_relation_size"(REGCLASS, TEXT) -> INT8, |host, args| {
         size(host, args.oid(0)).map(|size| if args.text(1) == "main" { size } else { 0 })

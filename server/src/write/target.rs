@@ -1,4 +1,4 @@
-//! A table or base stream as a statement writes to it. Every row that is stored comes through [`Target::add`].
+//! A table or base stream as a statement writes to it. Every new row is checked by [`Target::add`].
 
 use std::sync::Arc;
 
