@@ -1,4 +1,4 @@
-//! From a plan to a tree of operators, one for each node.
+//! From a plan to a tree of operators, as a rule one for each node.
 //!
 //! Nodes are numbered from the top down, and each keeps its state in the child space of that number, so the same plan
 //! always finds its state again.
@@ -21,7 +21,7 @@ use crate::rows::{Selection, position, types_of};
 use crate::sliding_filter::SlidingFilter;
 use crate::source::Source;
 use crate::stateless::{Expand, Filter, Project, Union, Values};
-use crate::top_n::{self, TopN};
+use crate::top_n::{self, Limits};
 use crate::window::{HopAggregate, SessionAggregate, Windowing};
 
 pub struct Builder<'a> {
@@ -48,16 +48,34 @@ impl Builder<'_> {
         let too_many = || error!(STATEMENT_TOO_COMPLEX, "a continuous query may have at most {} operators", u16::MAX);
         self.nodes = self.nodes.checked_add(1).ok_or_else(too_many)?;
         let space = self.space.child(self.nodes);
-        let operator = self.operator(rel, space.clone())?;
-        let inputs = match rel {
+        let numbered = self.numbered_leaders(rel)?;
+        let operator = match numbered {
+            Some(top) => top_n::open(top, self.limits(top)?, &rel.columns(), &space)?,
+            None => self.operator(rel, space.clone())?,
+        };
+        let (plan, detail) = match rel {
+            Rel::Over(over) if numbered.is_some() => (&over.input, self.names.detail(&over.input) + ", numbered"),
+            _ => (rel, self.names.detail(rel)),
+        };
+        let inputs = match plan {
             Rel::Join(join) => vec![&join.left, &join.right],
-            _ => rel.inputs(),
+            _ => plan.inputs(),
         };
         let used_above = self.used.len();
         self.used.extend(rel.read_columns());
         let inputs = inputs.into_iter().map(|input| self.build(input)).collect::<Result<_>>()?;
         self.used.truncate(used_above);
-        Ok(Node::new(operator, inputs, self.names.detail(rel), space))
+        Ok(Node::new(operator, inputs, detail, space))
+    }
+
+    fn limits(&self, top: &plan::TopN) -> Result<Limits> {
+        Limits::new(top, self.is_append_only(&top.input), self.context)
+    }
+
+    /// The limit below `rel`, if its operator can number its rows and so do the work of both.
+    fn numbered_leaders<'r>(&self, rel: &'r Rel) -> Result<Option<&'r plan::TopN>> {
+        let Some(top) = top_n::numbered_by(rel) else { return Ok(None) };
+        Ok(self.limits(top)?.leaders().map(|_| top))
     }
 
     fn is_append_only(&self, rel: &Rel) -> bool {
@@ -93,7 +111,7 @@ impl Builder<'_> {
             Rel::Join(join) => self.join(join, &space)?,
             Rel::Aggregate(aggregate) => self.aggregate(aggregate, &space)?,
             Rel::Over(over) => Box::new(Over::open(over, self.is_append_only(&over.input), context, &space)?),
-            Rel::TopN(top) => Box::new(TopN::new(top, self.is_append_only(&top.input), context, &space)?),
+            Rel::TopN(top) => top_n::open(top, self.limits(top)?, &rel.columns(), &space)?,
             Rel::SlidingFilter(filter) => {
                 self.uses_clock = true;
                 Box::new(SlidingFilter::open(filter, context, &space)?)
@@ -132,8 +150,9 @@ impl Builder<'_> {
             return Ok(Box::new(LookupJoin::open(shape, self.is_append_only(&plan.left), space)?));
         }
         let mut bands = Band::all(plan, self.context);
-        let are_append_only = self.is_append_only(&plan.left) && self.is_append_only(&plan.right);
-        let delay = self.options.join_watermark.filter(|_| are_append_only && bands.iter().any(Band::is_of_time));
+        let append_only = [self.is_append_only(&plan.left), self.is_append_only(&plan.right)];
+        let may_expire = append_only == [true; 2] && bands.iter().any(Band::is_of_time);
+        let delay = self.options.join_watermark.filter(|_| may_expire);
         bands.retain(|band| delay.is_none() || band.is_of_time());
         if delay.is_none()
             && let Some(join) = ThresholdJoin::new(plan, &self.used, self.context, space)?
@@ -144,7 +163,7 @@ impl Builder<'_> {
         let is_useful =
             |band: &Band| delay.is_some() || (plan.condition.is_some() && (band.is_closed() || plan.keys.is_empty()));
         let Some(band) = bands.into_iter().next().filter(is_useful) else {
-            return Ok(Box::new(Join::new(shape, None, None, &space.child(0))));
+            return Ok(Box::new(Join::open(shape, append_only, None, None, &space.child(0))?));
         };
         let ([left, right], mut expiry) = (band.columns, None);
         if let Some(delay) = delay {
@@ -156,7 +175,7 @@ impl Builder<'_> {
             expiry = Some(Expiry::open(band, progress, &space.child(3))?);
         }
         let positions = [position(&plan.left.columns(), left)?, position(&plan.right.columns(), right)?];
-        Ok(Box::new(Join::new(shape, Some((band, positions)), expiry, &space.child(0))))
+        Ok(Box::new(Join::open(shape, append_only, Some((band, positions)), expiry, &space.child(0))?))
     }
 }
 

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use freshet_planner::bind;
+use freshet_planner::{STACK_BYTES, bind};
 use freshet_planner::catalog::{Catalog, Name, Relation, RelationColumn, RelationKind};
 use freshet_planner::sql::{StatementKind, parse};
 use freshet_types::{Context, Oid, Result, Type};
 
 use crate::input::refusal;
-
-/// That of a connection's thread, for which the limits on nesting are set.
-const STACK_BYTES: usize = 64 << 20;
 
 /// Every name is a stream of `(k int, g text, t timestamptz)`.
 struct Streams(Context);

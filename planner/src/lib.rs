@@ -14,3 +14,7 @@ pub mod plan;
 pub mod properties;
 pub mod pull;
 pub mod sql;
+
+/// The stack of a thread that walks plans or expressions, up to the depth that the parser allows. Untouched pages cost
+/// nothing.
+pub const STACK_BYTES: usize = 64 << 20;

@@ -3,10 +3,8 @@
 //! Each connection and worker has a thread and a single-threaded runtime of its own. It may then compute, sync or read
 //! the disk without yielding, and holds up nobody else.
 
+use freshet_planner::STACK_BYTES;
 use freshet_types::{Result, error};
-
-/// Plans and expressions are walked recursively, up to the depth that the parser allows. Untouched pages cost nothing.
-const STACK_BYTES: usize = 64 << 20;
 
 /// Runs `work` on a new thread.
 pub fn spawn_blocking(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {

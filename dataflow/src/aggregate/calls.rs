@@ -119,6 +119,11 @@ impl Call {
         matches!(self.method, Method::Percentile | Method::Stored(..))
     }
 
+    /// Whether it keeps more than its accumulator.
+    pub fn has_own_state(&self) -> bool {
+        self.method != Method::Direct
+    }
+
     /// The accumulator that is part of each group's state.
     pub fn state(&self) -> Option<&dyn Accumulator> {
         (!self.is_recomputed()).then_some(self.accumulator.as_ref())

@@ -18,6 +18,7 @@ use super::calls::{Call, Method};
 use crate::failures::{Failures, bisect};
 use crate::operator::Step;
 use crate::outcome::Outcome;
+use crate::parallel::fork;
 use crate::rows::{Selection, has_retractions, pick};
 use crate::state::{Cache, Reader, Slots, sortable, write_field};
 
@@ -207,15 +208,21 @@ impl Groups {
             }
         }
         if refused.is_empty() {
-            self.calls.iter_mut().try_for_each(|call| call.update(&self.slots, slots, delta))?;
+            self.update_calls(slots, delta)?;
         } else {
             let rows: Vec<_> = (0..slots.len() as u32).filter(|row| refused.binary_search(row).is_err()).collect();
             let (slots, delta): (Vec<_>, _) =
                 (rows.iter().map(|&row| slots[row as usize]).collect(), pick(delta, &rows)?);
-            self.calls.iter_mut().try_for_each(|call| call.update(&self.slots, &slots, &delta))?;
+            self.update_calls(&slots, &delta)?;
         }
         self.report_size();
         Ok(())
+    }
+
+    fn update_calls(&mut self, slots: &[u32], delta: &Delta) -> Result<()> {
+        // An accumulator alone takes a row in a few nanoseconds.
+        let rows = if self.calls.iter().any(Call::has_own_state) { delta.len() } else { 0 };
+        fork(&mut self.calls, rows, |call| call.update(&self.slots, slots, delta))
     }
 
     /// Whether it is the one group of an aggregate with no GROUP BY, which has a result even when it has no rows.

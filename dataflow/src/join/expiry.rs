@@ -9,6 +9,7 @@ use freshet_types::{Delta, Micros, Result, Type};
 
 use super::Band;
 use crate::operator::Step;
+use crate::parallel::Shards;
 use crate::progress::Progress;
 use crate::rows::integers;
 use crate::state::{Agenda, caches, remove_while, sortable};
@@ -56,7 +57,7 @@ impl Expiry {
         }
     }
 
-    pub fn advance(&mut self, step: &mut Step<'_>, sides: [&mut Table; 2]) -> Result<()> {
+    pub fn advance(&mut self, step: &mut Step<'_>, sides: [&mut Shards<Table>; 2]) -> Result<()> {
         for progress in &mut self.progress {
             progress.advance(step);
         }
@@ -73,7 +74,7 @@ impl Expiry {
                 keys.sort_unstable();
                 keys.dedup();
                 keys.into_iter()
-                    .try_for_each(|key| remove_while(rows, key, &sortable(from), |entry| *entry < until[..]))?;
+                    .try_for_each(|key| remove_while(rows.of(key), key, &sortable(from), |entry| *entry < until[..]))?;
                 step.pause(rows)?;
                 step.pause(agenda)?;
             }

@@ -1,6 +1,6 @@
 //! Joins whose sides are both live.
 //!
-//! Each side keeps one counted entry for each distinct row, under its key. A step takes the right side's changes
+//! Each side keeps its rows under their keys. A step takes the right side's changes
 //! against the left's old rows, then the left's against the right's new ones, which together is the join's change.
 //!
 //! Outer, semi, anti and mark joins must also know which rows have a match. With only equalities that is a fact about
@@ -11,31 +11,25 @@ mod band;
 mod expiry;
 mod lookup;
 mod pairs;
+mod side;
 mod threshold;
 
 use arrow::array::Array;
-use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::buffer::NullBuffer;
 pub use band::Band;
 pub use expiry::Expiry;
 use freshet_types::key::Packed;
 use freshet_types::state::{Space, Table};
-use freshet_types::{Delta, Micros, Result};
+use freshet_types::{Delta, Micros, Result, Type};
 pub use lookup::LookupJoin;
 pub use pairs::Shape;
-use pairs::{Keyed, LEFT, Pairs, RIGHT};
+use pairs::{LEFT, Pairs, RIGHT};
+use side::{Chunk, Form, Side};
 pub use threshold::ThresholdJoin;
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
-use crate::state::{Cursor, Reader, Then, add_held, caches, damaged, join, sortable};
-
-struct Side {
-    /// Keyed by the band's time, if there is a band, and the row. The payload is its number of matches, if counted.
-    rows: Table,
-    totals: Option<Table>,
-}
-
-caches!(Side: rows, totals);
+use crate::state::{Cursor, Reader, Then, add_held, caches, damaged, sortable};
 
 pub struct Join {
     shape: Shape,
@@ -47,32 +41,6 @@ pub struct Join {
 }
 
 caches!(Join: sides, expiry);
-
-/// A chunk that is being joined.
-struct Chunk {
-    side: usize,
-    keyed: Keyed,
-    rows: Packed,
-    times: Option<ScalarBuffer<i64>>,
-    /// How many rows of the other side each row matches. Where only that there are some matters, it may be short.
-    matches: Vec<i64>,
-}
-
-impl Chunk {
-    #[inline]
-    fn entry<'a>(&'a self, row: usize, buffer: &'a mut Vec<u8>) -> &'a [u8] {
-        match &self.times {
-            Some(times) => join(buffer, &[&sortable(times[row]), self.rows.get(row)]),
-            None => self.rows.get(row),
-        }
-    }
-
-    /// Whether the row is neither without effect nor unable to match.
-    #[inline]
-    fn is_live(&self, row: usize) -> bool {
-        self.keyed.can_match(row) && self.keyed.delta.weight(row) != 0
-    }
-}
 
 /// Stored rows whose having a match has changed.
 struct Flips {
@@ -97,15 +65,28 @@ impl Flips {
     }
 }
 
+/// Whether rows of these types are seldom equal. Those that often are take less room, and make fewer pairs, counted.
+fn rarely_repeats(types: &[Type]) -> bool {
+    types.len() >= 5 || types.iter().any(|ty| ty.is_timestamp())
+}
+
 impl Join {
-    pub fn new(shape: Shape, band: Option<(Band, [usize; 2])>, expiry: Option<Expiry>, space: &Space) -> Self {
+    pub fn open(
+        shape: Shape,
+        append_only: [bool; 2],
+        band: Option<(Band, [usize; 2])>,
+        expiry: Option<Expiry>,
+        space: &Space,
+    ) -> Result<Self> {
         // Totals cannot tell which rows have been freed.
         let has_totals = shape.condition.is_none() && expiry.is_none();
-        let side = |side: usize| Side {
-            rows: Table::new(space.child(side as u16)),
-            totals: (has_totals && shape.tracks(1 - side)).then(|| Table::new(space.child(2 + side as u16))),
+        let side = |side: usize| {
+            let may_log = append_only[side] && (has_totals || !shape.tracks(side));
+            let is_logged = may_log && rarely_repeats(&shape.types[side]);
+            let form = Form { time_bytes: if band.is_some() { 8 } else { 0 }, is_logged };
+            Side::open(form, has_totals && shape.tracks(1 - side), &space.child(side as u16))
         };
-        Self { sides: [side(LEFT), side(RIGHT)], shape, band, expiry, buffer: Vec::new() }
+        Ok(Self { sides: [side(LEFT)?, side(RIGHT)?], shape, band, expiry, buffer: Vec::new() })
     }
 
     fn counts_matches(&self, side: usize) -> bool {
@@ -115,10 +96,6 @@ impl Join {
     /// Whether the other side ever reads the rows of `side`.
     fn is_probed(&self, side: usize) -> bool {
         self.shape.shows_pairs() || self.counts_matches(LEFT) || self.counts_matches(RIGHT) || self.shape.tracks(side)
-    }
-
-    fn time_bytes(&self) -> usize {
-        if self.band.is_some() { 8 } else { 0 }
     }
 
     fn flips(&self, side: usize) -> Flips {
@@ -150,31 +127,20 @@ impl Join {
         step.pause(self)
     }
 
-    /// Adds the chunk to its side. A retraction of more than is there is cut down to that.
     fn store(&mut self, chunk: &mut Chunk) -> Result<()> {
-        let no_matches = sortable(0);
-        let payload = if self.counts_matches(chunk.side) { &no_matches[..] } else { &[] };
-        let (delta, mut cut) = (&chunk.keyed.delta, None);
-        for row in (0..delta.len()).filter(|&row| chunk.keyed.can_match(row)) {
-            let (key, entry) = (chunk.keyed.keys.get(row), chunk.entry(row, &mut self.buffer));
-            let (applied, _) = add_held(&mut self.sides[chunk.side].rows, key, entry, delta.weight(row), payload)?;
-            if applied != delta.weight(row) {
-                cut.get_or_insert_with(|| (0..delta.len()).map(|row| delta.weight(row)).collect::<Vec<_>>())[row] =
-                    applied;
+        let counts_matches = self.counts_matches(chunk.side);
+        self.sides[chunk.side].store(chunk, counts_matches)?;
+        if let (Some(expiry), Some(times)) = (&mut self.expiry, &chunk.times) {
+            for row in (0..times.len()).filter(|&row| chunk.keyed.can_match(row)) {
+                expiry.schedule(chunk.side, times[row], chunk.keyed.keys.get(row));
             }
-            if let (Some(expiry), Some(times)) = (&mut self.expiry, &chunk.times) {
-                expiry.schedule(chunk.side, times[row], key);
-            }
-        }
-        if let Some(weights) = cut {
-            chunk.keyed.delta.weights = Some(weights.into());
         }
         Ok(())
     }
 
     /// Keeps and reads the totals of the chunk's keys.
     fn total(&mut self, step: &mut Step<'_>, chunk: &mut Chunk, out: &mut Sink<'_>) -> Result<()> {
-        let (side, skipped, mut flips) = (chunk.side, self.time_bytes(), self.flips(1 - chunk.side));
+        let (side, form, mut flips) = (chunk.side, self.sides[1 - chunk.side].form, self.flips(1 - chunk.side));
         let (order, ranges) = cluster(&chunk.keyed.keys);
         for range in ranges {
             let rows = order[range].iter().map(|&row| row as usize).filter(|&row| chunk.keyed.can_match(row));
@@ -191,13 +157,8 @@ impl Join {
                 continue;
             }
             let mut cursor = Cursor::at(&[]);
-            while cursor.scan(&mut self.sides[1 - side].rows, key, |entry, value| {
-                flips.push(
-                    &self.shape,
-                    entry.get(skipped..).ok_or_else(damaged)?,
-                    Table::counted(value)?.0,
-                    total > 0,
-                )?;
+            while cursor.scan(self.sides[1 - side].rows.of(key), key, |entry, value| {
+                form.rows(entry, value, |row, count| flips.push(&self.shape, row, count, total > 0))?;
                 Ok(Then::pause_if(flips.rows.is_full()))
             })? {
                 flips.drain(&self.shape, step, out)?;
@@ -209,7 +170,7 @@ impl Join {
 
     /// Pairs each row with the other side's rows that have its key and are in its band.
     fn probe(&mut self, step: &mut Step<'_>, chunk: &mut Chunk, out: &mut Sink<'_>) -> Result<()> {
-        let (other, skipped) = (1 - chunk.side, self.time_bytes());
+        let (other, form) = (1 - chunk.side, self.sides[1 - chunk.side].form);
         let (mut pairs, mut entries) = (Pairs::new(&self.shape.types[other], &chunk.keyed.delta), Packed::default());
         let is_counted = self.counts_matches(other);
         for row in 0..chunk.matches.len() {
@@ -220,15 +181,15 @@ impl Join {
             let range = banded.map_or(Some([None; 2]), |((band, _), times)| band.range(chunk.side, times[row]));
             let Some([from, to]) = range.map(|range| range.map(|time| time.map(sortable))) else { continue };
             let mut cursor = Cursor::at(from.as_ref().map_or(&[], |from| from));
-            while cursor.scan(&mut self.sides[other].rows, chunk.keyed.keys.get(row), |entry, value| {
-                let (time, bytes) = entry.split_at_checked(skipped).ok_or_else(damaged)?;
+            while let key = chunk.keyed.keys.get(row) && cursor.scan(self.sides[other].rows.of(key), key, |entry, value| {
+                let time = entry.get(..form.time_bytes).ok_or_else(damaged)?;
                 if to.is_some_and(|to| *time > to[..]) {
                     return Ok(Then::Stop);
                 }
                 if is_counted {
                     entries.push(entry);
                 }
-                pairs.push(row, bytes, Table::counted(value)?.0)?;
+                form.rows(entry, value, |other, count| pairs.push(row, other, count))?;
                 Ok(Then::pause_if(pairs.others.is_full()))
             })? {
                 self.match_pairs(step, chunk, &mut pairs, &std::mem::take(&mut entries), out)?;
@@ -254,12 +215,12 @@ impl Join {
                 .for_each(|pair| chunk.matches[tested.own.value(pair) as usize] += tested.others.weight(pair));
         }
         if self.counts_matches(other) {
-            let (mut flips, skipped) = (self.flips(other), self.time_bytes());
+            let (mut flips, skipped) = (self.flips(other), self.sides[other].form.time_bytes);
             for pair in tested.matches() {
                 let (row, entry) = (tested.own.value(pair) as usize, entries.get(pair));
                 let weight = chunk.keyed.delta.weight(row);
                 let before =
-                    set_matches(&mut self.sides[other].rows, chunk.keyed.keys.get(row), entry, |old| old + weight)?;
+                    set_matches(&mut self.sides[other], chunk.keyed.keys.get(row), entry, |old| old + weight)?;
                 if let Some(before) = before.filter(|before| (*before > 0) != (before + weight > 0)) {
                     flips.push(&self.shape, &entry[skipped..], tested.others.weight(pair), before <= 0)?;
                 }
@@ -276,7 +237,7 @@ impl Join {
             for (row, &matches) in chunk.matches.iter().enumerate() {
                 if matches > 0 && delta.weight(row) > 0 {
                     let entry = chunk.entry(row, &mut self.buffer);
-                    set_matches(&mut self.sides[side].rows, chunk.keyed.keys.get(row), entry, |_| matches)?;
+                    set_matches(&mut self.sides[side], chunk.keyed.keys.get(row), entry, |_| matches)?;
                 }
             }
         }
@@ -292,7 +253,8 @@ impl Join {
 }
 
 /// Changes the number of matches of an entry, if there is one, and gives the old number.
-fn set_matches(rows: &mut Table, key: &[u8], entry: &[u8], change: impl Fn(i64) -> i64) -> Result<Option<i64>> {
+fn set_matches(side: &mut Side, key: &[u8], entry: &[u8], change: impl Fn(i64) -> i64) -> Result<Option<i64>> {
+    let rows = side.rows.of(key);
     let Some(value) = rows.get(key, entry)? else { return Ok(None) };
     let (count, payload) = Table::counted(value)?;
     let before = Reader(payload).number()?;

@@ -30,10 +30,10 @@ pub trait Cache {
     fn cached_bytes(&self) -> usize;
 }
 
-/// Makes a struct a [`Cache`] of the fields named.
+/// Makes a struct a [`Cache`] of the fields named. Its generic parameters, if any, go first in brackets.
 macro_rules! caches {
-    ($owner:ty: $($field:ident),*) => {
-        impl $crate::state::Cache for $owner {
+    ([$($generics:tt)*] $owner:ty: $($field:ident),*) => {
+        impl<$($generics)*> $crate::state::Cache for $owner {
             fn flush(&mut self) -> freshet_types::Result<()> {
                 $(self.$field.flush()?;)*
                 Ok(())
@@ -48,6 +48,9 @@ macro_rules! caches {
                 [$(self.$field.cached_bytes()),*].iter().sum::<usize>()
             }
         }
+    };
+    ($owner:ty: $($field:ident),*) => {
+        $crate::state::caches!([] $owner: $($field),*);
     };
 }
 pub(crate) use caches;

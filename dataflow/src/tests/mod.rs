@@ -103,6 +103,21 @@ fn changes_add_up_to_the_result() {
 }
 
 #[test]
+fn append_only_operators_emit_what_the_general_ones_do() {
+    let options = ContinuousOptions { early_results: false, join_watermark: None };
+    for (seed, text) in (0..).zip(include_str!("queries.sql").lines().filter(|line| !line.starts_with("--"))) {
+        let (mut rng, mut stored) = (StdRng::seed_from_u64(seed), Stored::default());
+        let [mut fast, mut general] = [true, false].map(|flag| Running::new(plan(text, flag, true).unwrap(), options));
+        for step in 0..STEPS {
+            let mut epoch = random_epoch(&mut rng, &mut stored, step, true, true);
+            fast.step(&mut epoch);
+            general.step(&mut epoch);
+            assert_eq!(fast.result, general.result, "step {step} of {text}");
+        }
+    }
+}
+
+#[test]
 fn windows_add_up_to_the_result() {
     let variants = [false, true].map(|early_results| ContinuousOptions { early_results, join_watermark: None });
     check_all(include_str!("windows.sql"), &variants);

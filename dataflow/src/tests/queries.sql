@@ -32,7 +32,13 @@ SELECT a.v, b.v FROM a LEFT JOIN b ON b.v BETWEEN a.v - 1 AND 2 + a.v
 SELECT a.v, b.v FROM a JOIN b ON a.v > b.v + 3
 SELECT a.t, b.t FROM a FULL JOIN b ON a.k = b.k AND b.t > a.t AND b.t < a.t + INTERVAL '4 seconds'
 SELECT a.t, b.v FROM a LEFT JOIN b ON a.t = b.t
+SELECT a.t, a.v, b.t FROM a JOIN b ON a.k = b.k
+SELECT a.t, b.t FROM a FULL JOIN b ON a.k = b.k AND a.g = b.g
+SELECT a.t, b.t FROM a LEFT JOIN b ON a.k = b.k AND a.v < b.v
+SELECT t, v FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.k = a.k AND b.g = a.g)
 -- Top-N
+SELECT * FROM (SELECT g, v, row_number() OVER (PARTITION BY g ORDER BY v) AS r FROM a) t WHERE r = 3
+SELECT v FROM a ORDER BY v LIMIT 33
 SELECT DISTINCT ON (k) k, v FROM a ORDER BY k, v DESC
 SELECT v, k FROM a ORDER BY v DESC NULLS LAST, k LIMIT 3
 SELECT v FROM a ORDER BY v LIMIT 3 OFFSET 2

@@ -196,7 +196,7 @@ fn the_deepest_statements_fit_the_stack_of_a_session() {
         nest("(", "select 1", ")", 1_000),
     ];
     let run = move || accepted.iter().for_each(|text| assert!(outcome(text).starts_with('('), "{}", &text[..40]));
-    std::thread::Builder::new().stack_size(64 << 20).spawn(run).unwrap().join().unwrap();
+    std::thread::Builder::new().stack_size(crate::STACK_BYTES).spawn(run).unwrap().join().unwrap();
 }
 
 #[test]

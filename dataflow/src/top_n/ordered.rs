@@ -1,0 +1,140 @@
+//! Any limit and offset, over any input.
+//!
+//! A partition's rows are kept in order. A [`Cut`] marks the end of its first n, and the result is what lies before
+//! the limit's cut less what lies before the offset's. A change only moves the cuts by its own size, so the rows in
+//! between are never read.
+
+use std::ops::Bound;
+
+use freshet_types::Result;
+use freshet_types::state::{Direction, Space, Table, prefix_end};
+
+use super::{Changes, Limits, Ranking};
+use crate::state::{Cut, Reader, add_held, caches, damaged, join, remove_while};
+
+/// An entry's key is its sort key, its row, and the length of the sort key. Gives the first two.
+fn split(key: &[u8]) -> Result<(&[u8], &[u8])> {
+    let (both, length) = key.split_last_chunk().ok_or_else(damaged)?;
+    both.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or_else(damaged)
+}
+
+/// The sort key of the last row before `cut`.
+fn edge_of(cut: &Cut) -> Result<Option<&[u8]>> {
+    (cut.count > 0).then(|| split(&cut.key).map(|(sort_key, _)| sort_key)).transpose()
+}
+
+/// The changes to one partition's result, by entry.
+#[derive(Default)]
+struct Moves {
+    keys: Vec<u8>,
+    entries: Vec<(std::ops::Range<usize>, i64)>,
+}
+
+impl Moves {
+    fn push(&mut self, key: &[u8], weight: i64) {
+        if weight != 0 {
+            self.entries.push((self.keys.len()..self.keys.len() + key.len(), weight));
+            self.keys.extend_from_slice(key);
+        }
+    }
+
+    /// Adds the net change to each row to `changes`, in the rows' order.
+    fn drain(&mut self, changes: &mut Changes) -> Result<()> {
+        let key = |entry: &(std::ops::Range<usize>, i64)| &self.keys[entry.0.clone()];
+        self.entries.sort_unstable_by(|a, b| key(a).cmp(key(b)));
+        for same in self.entries.chunk_by(|a, b| key(a) == key(b)) {
+            match same.iter().map(|(_, weight)| weight).sum() {
+                0 => {}
+                weight => changes.push([split(key(&same[0]))?.1, &[]], weight),
+            }
+        }
+        self.keys.clear();
+        self.entries.clear();
+        Ok(())
+    }
+}
+
+pub struct Ordered {
+    limits: Limits,
+    rows: Table,
+    cuts: Table,
+    /// The offset's cut and the limit's, of the partition at hand.
+    current: [Cut; 2],
+    moves: Moves,
+    buffer: Vec<u8>,
+}
+
+caches!(Ordered: rows, cuts);
+
+impl Ordered {
+    pub fn new(limits: Limits, space: &Space) -> Self {
+        let (rows, cuts) = (Table::new(space.child(0)), Table::new(space.child(1)));
+        Self { limits, rows, cuts, current: Default::default(), moves: Moves::default(), buffer: Vec::new() }
+    }
+
+    fn load_cuts(&mut self, partition: &[u8]) -> Result<()> {
+        let mut saved = Reader(self.cuts.get(partition, &[])?.unwrap_or_default());
+        self.current.iter_mut().try_for_each(|cut| cut.read(&mut saved))
+    }
+}
+
+impl Ranking for Ordered {
+    fn worst(&mut self, partition: &[u8]) -> Result<Option<&[u8]>> {
+        self.load_cuts(partition)?;
+        Ok(edge_of(&self.current[1])?.filter(|_| Some(self.current[1].count) >= self.limits.end))
+    }
+
+    fn update<'a>(
+        &mut self,
+        partition: &[u8],
+        rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>,
+        changes: &mut Changes,
+    ) -> Result<()> {
+        let Limits { offset, end, with_ties, is_append_only } = self.limits;
+        self.load_cuts(partition)?;
+        let [skipped, limited] = &mut self.current;
+        let edge = if with_ties { edge_of(limited)?.map(<[u8]>::to_vec) } else { None };
+        for (sort_key, row, weight) in rows {
+            let key = join(&mut self.buffer, &[sort_key, row, &(sort_key.len() as u32).to_be_bytes()]);
+            let (weight, count) = add_held(&mut self.rows, partition, key, weight, &[])?;
+            let mut shown = if end.is_some() { limited.apply(key, weight, count) } else { weight };
+            if with_ties {
+                shown = if Some(sort_key) <= edge.as_deref() { weight } else { 0 };
+            }
+            self.moves.push(key, shown - skipped.apply(key, weight, count));
+        }
+        skipped.settle(&mut self.rows, partition, offset, |key, weight| self.moves.push(key, -weight))?;
+        if let Some(end) = end {
+            let shown = i64::from(!with_ties);
+            limited.settle(&mut self.rows, partition, end, |key, weight| self.moves.push(key, shown * weight))?;
+        }
+        if with_ties {
+            let (old, new) = (edge.as_deref(), edge_of(limited)?);
+            let (low, high, sign) = if old < new { (old, new, 1) } else { (new, old, -1) };
+            let from = low.map(prefix_end).unwrap_or_default();
+            self.rows.scan(partition, Bound::Included(&from), Direction::Forward, |key, value| {
+                let is_between = Some(split(key)?.0) <= high;
+                self.moves.push(key, if is_between { sign * Table::counted(value)?.0 } else { 0 });
+                Ok(is_between)
+            })?;
+        }
+        if is_append_only && Some(limited.count) == end {
+            let past = if with_ties { edge_of(limited)?.map(prefix_end) } else { None };
+            remove_while(
+                &mut self.rows,
+                partition,
+                &past.unwrap_or_else(|| [&limited.key[..], &[0]].concat()),
+                |_| true,
+            )?;
+        }
+        if skipped.count == 0 && limited.count == 0 {
+            self.cuts.remove(partition, &[]);
+        } else {
+            self.buffer.clear();
+            self.current.iter().for_each(|cut| cut.write(&mut self.buffer));
+            self.cuts.put(partition, &[], &self.buffer);
+        }
+        self.moves.drain(changes)
+    }
+}
+
