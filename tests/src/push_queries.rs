@@ -36,7 +36,11 @@ fn readers_of_the_same_changes_each_get_them_in_their_own_form() {
     let (server, mut db) = start();
     let query = "SELECT id, repeat(lane, 50) AS lanes, TIMESTAMPTZ '2020-01-01 00:00Z' AS at FROM cars EMIT CHANGES";
     let (copy, lanes) = (format!("COPY ({query}) TO STDOUT (FORMAT csv)"), "ab".repeat(50));
-    let forms = [("UTC", query, "|", "00:00:00+00"), ("Asia/Tokyo", query, "|", "09:00:00+09"), ("UTC", &copy, ",", "00:00:00+00")];
+    let forms = [
+        ("UTC", query, "|", "00:00:00+00"),
+        ("Asia/Tokyo", query, "|", "09:00:00+09"),
+        ("UTC", &copy, ",", "00:00:00+00"),
+    ];
     let start = |&(zone, sql, ..): &(&str, &str, _, _)| {
         let mut reader = server.connect();
         reader.run(&format!("SET TIME ZONE '{zone}'"));

@@ -1,7 +1,7 @@
 //! Window functions: `OVER`, named windows and frames.
 
 use freshet_functions::over::{self, Exclude, Frame, FrameBound, OverFunction, Units};
-use freshet_types::{Error, Interval, Numeric, Result, Type, Value, bail, error};
+use freshet_types::{Interval, Numeric, Result, Type, Value, bail, error};
 use sqlparser::ast::{self, NamedWindowExpr, WindowFrameBound, WindowFrameUnits};
 
 use super::Binder;
@@ -53,9 +53,6 @@ impl<'a> Binder<'a> {
     pub(super) fn over_call(&mut self, call: &Call<'a>) -> Result<Expr> {
         let name = call.name;
         let Some(window) = call.over else {
-            if !call.within_group.is_empty() {
-                return Err(Error::unsupported("a hypothetical-set aggregate"));
-            }
             bail!(WRONG_OBJECT_TYPE, "window function {name} requires an OVER clause");
         };
         match self.level.clause {

@@ -40,10 +40,6 @@ impl Evaluator {
         self.ty
     }
 
-    pub fn physical(&self) -> Arc<dyn PhysicalExpr> {
-        Arc::clone(&self.root)
-    }
-
     /// One value for each row.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         match batch.num_rows() {

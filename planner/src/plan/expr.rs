@@ -25,11 +25,6 @@ pub struct ColumnIds {
 }
 
 impl ColumnIds {
-    /// Leaves the ids below `first` to the caller.
-    pub fn starting_at(first: u32) -> Self {
-        Self { next: first }
-    }
-
     pub fn column(&mut self, ty: Type) -> Column {
         self.next += 1;
         Column { id: ColumnId(self.next - 1), ty }

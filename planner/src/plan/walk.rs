@@ -228,11 +228,6 @@ impl Expr {
         });
     }
 
-    /// Replaces each `$n` by its value.
-    pub fn bind_parameters(&mut self, values: &[Value]) {
-        self.transform_deep(&mut |part| bind_parameter(part, values));
-    }
-
     fn visit_rels<'a>(&'a self, f: &mut dyn FnMut(&'a Rel)) {
         self.visit(&mut |part| {
             if let Self::Subquery(subquery) = part {
