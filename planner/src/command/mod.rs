@@ -21,7 +21,7 @@ use freshet_types::Type;
 
 pub use self::copy::{CopyCommand, CopySource};
 pub use self::definition::*;
-pub use self::statement::parse;
+pub(crate) use self::statement::parse;
 pub use self::words::{parse_bool, parse_duration};
 use crate::catalog::Name;
 use crate::sql::{Data, Expression};

@@ -14,7 +14,7 @@ use super::{constant, from_datafusion, parameter};
 use crate::plan::{Column, Comparison, Expr};
 
 /// `expr` for DataFusion to run over batches whose columns are `input`, by position.
-pub fn physical(
+pub(super) fn physical(
     expr: &Expr,
     input: &[Column],
     parameters: &[Value],
@@ -25,7 +25,7 @@ pub fn physical(
 }
 
 /// Values whose order and equality in Arrow are those that SQL gives to `expr`, which is of type `ty`.
-pub fn comparable(expr: Arc<dyn PhysicalExpr>, ty: Type) -> Arc<dyn PhysicalExpr> {
+fn comparable(expr: Arc<dyn PhysicalExpr>, ty: Type) -> Arc<dyn PhysicalExpr> {
     if ty.compares_natively() { expr } else { Node::physical(Operation::Key(ty), vec![expr], key::array_type(ty)) }
 }
 

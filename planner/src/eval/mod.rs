@@ -19,7 +19,6 @@ use datafusion::physical_expr::PhysicalExpr;
 use freshet_types::{Context, Error, Result, SqlState, Type, Value, batch_of, error};
 
 pub use expand::{Chunk, Expander, Expansion};
-pub use lower::{comparable, physical};
 
 use crate::plan::{Column, Expr};
 
@@ -33,7 +32,7 @@ pub struct Evaluator {
 impl Evaluator {
     /// `input` says which column is at each position of the batches to come.
     pub fn new(expr: &Expr, input: &[Column], parameters: &[Value], context: &Context) -> Result<Self> {
-        Ok(Self { root: physical(expr, input, parameters, context)?, ty: expr.ty() })
+        Ok(Self { root: lower::physical(expr, input, parameters, context)?, ty: expr.ty() })
     }
 
     pub fn ty(&self) -> Type {
@@ -81,12 +80,12 @@ fn parameter(index: usize, parameters: &[Value]) -> Result<&Value> {
 }
 
 /// Wraps an error so that [`from_datafusion`] gives it back unchanged.
-pub fn to_datafusion(error: Error) -> DataFusionError {
+pub(crate) fn to_datafusion(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
 /// Finds our own error inside one of DataFusion's, or else the nearest that PostgreSQL has.
-pub fn from_datafusion(error: DataFusionError) -> Error {
+pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
     let first: &(dyn std::error::Error + 'static) = &error;
     for cause in std::iter::successors(Some(first), |cause| cause.source()) {
         if let Some(ours) = cause.downcast_ref::<Error>() {

@@ -23,7 +23,7 @@ mod tests;
 use freshet_functions::aggregate;
 use freshet_types::Result;
 
-pub use estimate::rows as estimated_rows;
+pub(crate) use estimate::rows as estimated_rows;
 
 use crate::plan::{AggregateCall, Column, ColumnIds, Expr, Query};
 

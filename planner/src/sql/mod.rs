@@ -2,7 +2,7 @@
 //!
 //! The text is cut into tokens once (`token`) and split at semicolons. A query or a write has its streaming clauses
 //! taken out on tokens (`rewrite`, `clause`), and the rest goes to sqlparser (`dialect`). Every other statement is read
-//! by [`command`] through a [`Cursor`]. No tree leaves this module that is too deep to walk by recursion.
+//! by [`command`] through a `Cursor`. No tree leaves this module that is too deep to walk by recursion.
 
 mod clause;
 mod cursor;
@@ -23,7 +23,7 @@ use sqlparser::tokenizer::Token;
 
 pub(crate) use clause::{Clauses, WindowClause, WindowKind, takes_definitions};
 pub use clause::{EmitClause, EmitFrom};
-pub use cursor::Cursor;
+pub(crate) use cursor::Cursor;
 pub(crate) use keyword::is_reserved;
 pub(crate) use rewrite::{ALL_FIELDS, NO_COLUMNS};
 pub(crate) use token::{position, too_complex};
