@@ -10,7 +10,7 @@ use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use super::Binder;
 use super::coerce::require_operator;
 use super::query::{Output, Table, Target, has_modifiers};
-use crate::plan::{Expr, Recursive, Rel};
+use crate::plan::{Recursive, Rel};
 
 pub(super) struct Cte {
     name: String,
@@ -24,10 +24,6 @@ enum Body {
     Recursing(u32, Rc<Table>),
     /// It is being bound, and may not name itself here, for this reason.
     Closed(&'static str),
-}
-
-pub(super) fn is_volatile(rel: &Rel) -> bool {
-    rel.any(|node| node.exprs().into_iter().any(Expr::is_volatile))
 }
 
 fn names_one_of(query: &ast::Query, others: &[ast::Cte]) -> bool {
@@ -95,7 +91,7 @@ impl<'a> Binder<'a> {
             Body::Recursing(..) if cte.references > 1 => {
                 bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear more than once")
             }
-            Body::Bound(table) if cte.references > 1 && is_volatile(&table.rel) => {
+            Body::Bound(table) if cte.references > 1 && table.rel.is_volatile() => {
                 return Err(Error::unsupported(format_args!(
                     "naming twice a WITH query (\"{name}\") that has a volatile function"
                 )));

@@ -1,5 +1,7 @@
 //! Scalar expressions: which form is which, and the operators and conditionals among them.
 
+use std::ops::Not;
+
 use freshet_types::{Error, Result, Type, bail, error};
 use sqlparser::ast::{self, AccessExpr, BinaryOperator, Subscript};
 
@@ -8,12 +10,8 @@ use super::scope::Clause;
 use super::{Binder, at, coerce::types_of, compare::comparison, row};
 use crate::plan::{Comparison, Expr};
 
-pub(super) fn not(expr: Expr) -> Expr {
-    Expr::Not(Box::new(expr))
-}
-
 pub(super) fn not_if(is_negated: bool, expr: Expr) -> Expr {
-    if is_negated { not(expr) } else { expr }
+    if is_negated { !expr } else { expr }
 }
 
 pub(super) fn operator_name(op: &BinaryOperator) -> &str {
@@ -42,7 +40,7 @@ impl<'a> Binder<'a> {
                 self.connective(chain, op)
             }
             Ast::BinaryOp { left, op, right } => self.binary(left, operator_name(op), right),
-            Ast::UnaryOp { op: ast::UnaryOperator::Not, expr } => self.condition("NOT", expr).map(not),
+            Ast::UnaryOp { op: ast::UnaryOperator::Not, expr } => self.condition("NOT", expr).map(Expr::not),
             whole @ Ast::Prefixed { prefix, value } => self.prefixed(whole, &prefix.value, value).map_err(at(prefix)),
             Ast::IsNull(input) => self.null_test(input, false),
             Ast::IsNotNull(input) => self.null_test(input, true),
@@ -51,7 +49,7 @@ impl<'a> Binder<'a> {
             Ast::IsFalse(input) => self.truth_test("IS FALSE", input, Comparison::IsNotDistinct, false),
             Ast::IsNotFalse(input) => self.truth_test("IS NOT FALSE", input, Comparison::IsDistinct, false),
             Ast::IsUnknown(input) => self.condition("IS UNKNOWN", input).map(Expr::null_test),
-            Ast::IsNotUnknown(input) => self.condition("IS NOT UNKNOWN", input).map(Expr::null_test).map(not),
+            Ast::IsNotUnknown(input) => self.condition("IS NOT UNKNOWN", input).map(Expr::null_test).map(Expr::not),
             Ast::Between { expr, negated, low, high } => self.between(expr, *negated, low, high),
             Ast::InList { expr, list, negated } => self.in_list(expr, list).map(|test| not_if(*negated, test)),
             Ast::InSubquery { expr, subquery, negated } => {
@@ -138,8 +136,10 @@ impl<'a> Binder<'a> {
     pub(super) fn operator(&mut self, left: Expr, op: &str, right: Expr) -> Result<Expr> {
         match op {
             _ if let Some(op) = comparison(op) => self.compare(left, op, right),
-            "not like" | "not ilike" | "not similar to" => self.operator(left, &op["not ".len()..], right).map(not),
-            "!~" | "!~*" | "!~~" | "!~~*" => self.apply(&op[1..], vec![left, right]).map(not),
+            "not like" | "not ilike" | "not similar to" => {
+                self.operator(left, &op["not ".len()..], right).map(Expr::not)
+            }
+            "!~" | "!~*" | "!~~" | "!~~*" => self.apply(&op[1..], vec![left, right]).map(Expr::not),
             "like" => self.apply("~~", vec![left, right]),
             "ilike" => self.apply("~~*", vec![left, right]),
             "similar to" => {

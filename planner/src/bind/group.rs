@@ -9,7 +9,7 @@ use super::coerce::require_operator;
 use super::constant::{integer, without_parentheses};
 use super::query::Target;
 use super::scope::{Clause, unqualified};
-use crate::plan::{Aggregate, Column, Expr, Rel};
+use crate::plan::{Aggregate, Column, Expr, Rel, Window};
 
 const MAX_GROUPING_SETS: usize = 4096;
 const MAX_CUBE_ELEMENTS: usize = 12;
@@ -241,10 +241,10 @@ impl<'a> Binder<'a> {
 
     /// One copy of `aggregate` for each set. `keys` are the columns that show its groups.
     fn union_of_sets(&mut self, aggregate: Aggregate, grouping: &Grouping, keys: &[Column]) -> Result<Rel> {
-        if super::cte::is_volatile(&aggregate.input) {
+        if aggregate.input.is_volatile() {
             return Err(Error::unsupported("a volatile function under grouping sets"));
         }
-        let bounds = aggregate.window.iter().flat_map(|window| [window.begin, window.end, window.closed]);
+        let bounds = aggregate.window.iter().flat_map(Window::columns);
         let results: Vec<_> = aggregate.calls.iter().map(|call| call.0).chain(bounds).collect();
         let masks = self.level.groupings.iter().map(|call| call.0);
         let columns: Vec<_> = keys.iter().chain(&results).copied().chain(masks).collect();

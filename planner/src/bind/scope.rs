@@ -271,7 +271,7 @@ impl<'a> Binder<'a> {
         if last.value == "tableoid"
             && let Some((oid, key)) = self.system_catalog(qualifier)
         {
-            let is_missing = Expr::IsNull(Box::new(self.read(key)?));
+            let is_missing = self.read(key)?.null_test();
             return Ok(Expr::when(is_missing, Expr::null(Type::OID), Expr::Literal(oid.into(), Type::OID)));
         }
         let attribute = self.attribute(qualifier, last).map_err(at(first))?.clone();

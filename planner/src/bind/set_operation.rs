@@ -93,7 +93,7 @@ impl Binder<'_> {
             let values = marks.map(|mark| if mark == own { Expr::TRUE } else { Expr::null(Type::BOOL) });
             inputs.push(self.operand(side, &columns, values.into())?);
             let (function, _) = aggregate::resolve("count", &[Type::BOOL])?;
-            let call = AggregateCall { function, args: vec![own], is_distinct: false, filter: None, order: Vec::new() };
+            let call = AggregateCall::plain(function, vec![own]);
             calls.push((self.ids.column(Type::INT8), call));
         }
         let (left, right) = (Expr::Column(calls[0].0), Expr::Column(calls[1].0));

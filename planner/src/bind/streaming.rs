@@ -204,7 +204,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn window_columns(&self) -> Vec<Column> {
-        self.level.window.iter().flat_map(|(window, _)| [window.begin, window.end, window.closed]).collect()
+        self.level.window.iter().flat_map(|(window, _)| window.columns()).collect()
     }
 
     /// `None` if the call is not to one of the streaming functions.

@@ -66,7 +66,7 @@ impl<'a> Binder<'a> {
     /// One scalar subquery for each column, as `SET (a, b) = (SELECT ...)` needs.
     pub(super) fn row_subquery(&mut self, query: &'a ast::Query) -> Result<Vec<Expr>> {
         let table = self.subquery(query)?;
-        if table.columns.len() > 1 && super::cte::is_volatile(&table.rel) {
+        if table.columns.len() > 1 && table.rel.is_volatile() {
             return Err(Error::unsupported("a volatile function in a subquery that gives a row"));
         }
         let scalar = |&column: &Column| {
@@ -94,8 +94,7 @@ impl<'a> Binder<'a> {
         let element = only_column(&table)?;
         let (function, _) = aggregate::resolve("array_of_rows", &[element.ty])?;
         let column = self.ids.column(function.result());
-        let call =
-            AggregateCall { function, args: vec![element], is_distinct: false, filter: None, order: table.order };
+        let call = AggregateCall { order: table.order, ..AggregateCall::plain(function, vec![element]) };
         Ok(wrap(Subquery::Scalar { rel: table.rel.aggregate(Vec::new(), vec![(column, call)]), column }))
     }
 

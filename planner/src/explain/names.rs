@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use freshet_types::{Context, Type, Value, text};
 
-use crate::plan::{Column, ColumnId, Expr, JoinKind, Rel, Scan, ScanColumn, SortKey, Subquery};
+use crate::plan::{Column, ColumnId, Expr, JoinKind, Rel, Scan, ScanColumn, SortKey, Subquery, Window};
 
 /// A computed column whose expression is longer than this goes by `#` and its id, so that names cannot grow without
 /// bound from one projection to the next.
@@ -60,7 +60,7 @@ impl Names {
                 _ => Vec::new(),
             },
             Rel::Aggregate(aggregate) => {
-                let window = aggregate.window.iter().flat_map(|window| [window.begin, window.end, window.closed]);
+                let window = aggregate.window.iter().flat_map(Window::columns);
                 let names = ["window_begin", "window_end", "window_closed"].map(String::from);
                 window.zip(names).chain(self.definitions(rel)).collect()
             }

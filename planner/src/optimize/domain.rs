@@ -21,7 +21,7 @@ pub(super) fn join(
     outer: &[Column],
 ) -> Result<Rel> {
     let source = source(&left, &[outer, &lateral.guard.columns()].concat());
-    if source.any(|rel| rel.exprs().into_iter().any(Expr::is_volatile)) {
+    if source.is_volatile() {
         let hint =
             "Store the rows with the volatile values first, or correlate the subquery only by equalities in its WHERE.";
         return Err(

@@ -95,10 +95,7 @@ fn join_with_extremes(over: &mut Over, ids: &mut ColumnIds) -> Option<Rel> {
     let as_aggregate = |(column, call): &(Column, OverCall)| match &call.function {
         OverFunction::Aggregate(function) if function.extreme().is_some() && spans_partition(&call.frame, over) => {
             let (function, args) = (function.clone(), call.args.clone());
-            Some((
-                *column,
-                AggregateCall { function, args, is_distinct: false, filter: call.filter, order: Vec::new() },
-            ))
+            Some((*column, AggregateCall { filter: call.filter, ..AggregateCall::plain(function, args) }))
         }
         _ => None,
     };

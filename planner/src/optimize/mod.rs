@@ -95,8 +95,5 @@ fn pass_on(projection: &mut Vec<(Column, Expr)>, wanted: impl IntoIterator<Item 
 /// A plain call of an aggregate on columns of the very types that it takes, and a new column for its result.
 fn aggregate_call(name: &str, args: Vec<Column>, ids: &mut ColumnIds) -> Result<(Column, AggregateCall)> {
     let (function, _) = aggregate::resolve(name, &args.iter().map(|arg| arg.ty).collect::<Vec<_>>())?;
-    Ok((
-        ids.column(function.result()),
-        AggregateCall { function, args, is_distinct: false, filter: None, order: Vec::new() },
-    ))
+    Ok((ids.column(function.result()), AggregateCall::plain(function, args)))
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Not;
 
+use freshet_functions::aggregate::AggregateFunction;
 use freshet_types::{ColumnType, Result, Type, Value};
 
 use super::{Aggregate, AggregateCall, Column, Comparison, Expr, Join, JoinKey, JoinKind, Rel};
@@ -134,6 +135,13 @@ impl Expr {
     /// Moves the expression out, leaving TRUE.
     pub fn take(&mut self) -> Self {
         std::mem::replace(self, Self::TRUE)
+    }
+}
+
+impl AggregateCall {
+    /// A call with no DISTINCT, FILTER or ORDER BY.
+    pub(crate) fn plain(function: AggregateFunction, args: Vec<Column>) -> Self {
+        Self { function, args, is_distinct: false, filter: None, order: Vec::new() }
     }
 }
 

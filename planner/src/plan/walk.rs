@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use freshet_functions::Volatility;
 use freshet_types::{Type, Value};
 
-use super::{Column, ColumnId, ColumnIds, Expr, JoinKind, Query, Rel, Scan, SortKey, Subquery};
+use super::{Column, ColumnId, ColumnIds, Expr, JoinKind, Query, Rel, Scan, SortKey, Subquery, Window};
 
 /// Which columns stand for which others.
 #[derive(Clone, Debug, Default)]
@@ -255,6 +255,13 @@ impl Query {
     }
 }
 
+impl Window {
+    /// The columns that it defines, in the order in which its aggregate gives them.
+    pub(crate) fn columns(&self) -> [Column; 3] {
+        [self.begin, self.end, self.closed]
+    }
+}
+
 fn firsts<T>(pairs: &[(Column, T)]) -> impl Iterator<Item = Column> {
     pairs.iter().map(|(column, _)| *column)
 }
@@ -303,7 +310,7 @@ impl Rel {
                 }
             }
             Self::Aggregate(aggregate) => {
-                all.extend(aggregate.window.iter().flat_map(|window| [window.begin, window.end, window.closed]));
+                all.extend(aggregate.window.iter().flat_map(Window::columns));
                 all.extend(firsts(&aggregate.calls));
             }
             Self::Over(over) => all.extend(firsts(&over.calls)),
@@ -383,6 +390,11 @@ impl Rel {
         let mut found = false;
         self.visit(&mut |rel| found = found || test(rel));
         found
+    }
+
+    /// Whether any node calls a volatile function, so that a copy of the plan may give other rows.
+    pub(crate) fn is_volatile(&self) -> bool {
+        self.any(|node| node.exprs().into_iter().any(Expr::is_volatile))
     }
 
     /// Every scan, from left to right, in subqueries too.

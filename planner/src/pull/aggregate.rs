@@ -69,9 +69,7 @@ impl Run {
             } else {
                 // Such a key cannot be decoded, so the group shows the value of its first row.
                 let (function, _) = aggregate::resolve("any_value", &[column.ty])?;
-                let first =
-                    AggregateCall { function, args: vec![column], is_distinct: false, filter: None, order: vec![] };
-                calls.push((column, first));
+                calls.push((column, AggregateCall::plain(function, vec![column])));
             }
         }
         columns.extend(calls.iter().map(|&(column, _)| column));
