@@ -13,7 +13,6 @@ use crate::plan::{Column, Expr, JoinKind, Rel, ScanColumn, Window, WindowShape};
 use crate::sql::{EmitClause, EmitFrom, Expression, WindowClause, WindowKind};
 
 const WINDOW_CLAUSE: &str = "a window clause";
-const MICROS_PER_DAY: i128 = 86_400_000_000;
 
 /// Whether `expr` is `pg_state(xmax)`.
 pub(super) fn is_state(expr: &ast::Expr) -> bool {
@@ -190,7 +189,7 @@ impl<'a> Binder<'a> {
                 .with_hint("Months differ in length. Use days."));
         }
         // The sum of a few durations and a time must not overflow.
-        match Micros::try_from(i128::from(interval.days) * MICROS_PER_DAY + i128::from(interval.micros)) {
+        match Micros::try_from(interval.span()) {
             Ok(micros) if micros < least => {
                 bail!(
                     INVALID_PARAMETER_VALUE,

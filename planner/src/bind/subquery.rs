@@ -27,11 +27,12 @@ fn only_column(table: &Table) -> Result<Column> {
     }
 }
 
-fn as_row(table: &Table, width: usize) -> Result<Vec<Expr>> {
-    if table.columns.len() != width {
-        bail!(SYNTAX_ERROR, "subquery has too {} columns", if table.columns.len() > width { "many" } else { "few" });
+/// Requires that a subquery of `width` columns be compared with a row of as many.
+fn require_width(width: usize, row: &[Expr]) -> Result<()> {
+    if width != row.len() {
+        bail!(SYNTAX_ERROR, "subquery has too {} columns", if width > row.len() { "many" } else { "few" });
     }
-    Ok(table.columns.iter().map(|&column| column.into()).collect())
+    Ok(())
 }
 
 impl<'a> Binder<'a> {
@@ -83,9 +84,7 @@ impl<'a> Binder<'a> {
         query: &'a ast::Query,
     ) -> Result<Expr> {
         let other = self.row_subquery(query)?;
-        if other.len() != row.len() {
-            bail!(SYNTAX_ERROR, "subquery has too {} columns", if other.len() > row.len() { "many" } else { "few" });
-        }
+        require_width(other.len(), &row)?;
         self.compare_rows(row, op, other)
     }
 
@@ -106,7 +105,8 @@ impl<'a> Binder<'a> {
         query: &'a ast::Query,
     ) -> Result<Expr> {
         let (mut left, table) = (self.operands(left)?, self.subquery(query)?);
-        let mut right = as_row(&table, left.len())?;
+        require_width(table.columns.len(), &left)?;
+        let mut right: Vec<_> = table.columns.iter().copied().map(Expr::Column).collect();
         let test = match comparison(op) {
             Some(op) => self.compare_rows(left, op, right)?,
             None if left.len() == 1 => self.boolean_operator(left.remove(0), op, right.remove(0))?,

@@ -55,10 +55,13 @@ fn modes(cursor: &mut Cursor) -> Result<TransactionModes> {
     }
 }
 
+fn no_serializable() -> Error {
+    Error::unsupported("isolation level SERIALIZABLE").with_hint("REPEATABLE READ gives snapshot isolation.")
+}
+
 fn isolation(cursor: &mut Cursor) -> Result<Isolation> {
     if cursor.peek_word("serializable") {
-        let error = Error::unsupported("isolation level SERIALIZABLE");
-        return Err(error.with_hint("REPEATABLE READ gives snapshot isolation."));
+        return Err(no_serializable());
     }
     if cursor.eat_word("repeatable") {
         return cursor.expect_word("read").map(|()| Isolation::RepeatableRead);
@@ -113,7 +116,7 @@ fn mode(name: &str, value: &str) -> Result<TransactionModes> {
     let isolation = match value.to_ascii_lowercase().as_str() {
         "read committed" | "read uncommitted" => Isolation::ReadCommitted,
         "repeatable read" => Isolation::RepeatableRead,
-        "serializable" => return Err(Error::unsupported("isolation level SERIALIZABLE")),
+        "serializable" => return Err(no_serializable()),
         _ => freshet_types::bail!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"{name}\": \"{value}\""),
     };
     Ok(TransactionModes { isolation: Some(isolation), read_only: None })

@@ -43,7 +43,7 @@ impl Evaluator {
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         match batch.num_rows() {
             0 => Ok(new_empty_array(&self.ty.arrow())),
-            rows => self.root.evaluate(batch).and_then(|value| value.into_array(rows)).map_err(from_datafusion),
+            _ => node::evaluate_all(&self.root, batch),
         }
     }
 

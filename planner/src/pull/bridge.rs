@@ -77,12 +77,16 @@ impl Feed {
         let batches = rows.batches.map(move |batch| {
             let mut batch = batch?;
             if is_kept {
-                batch = batch_of(batch.columns().iter().map(compacted).collect::<Result<_>>()?, batch.num_rows())?;
+                batch = compacted_batch(&batch)?;
             }
             appended(&batch, derived.iter_mut().map(|derive| derive(&batch)).collect::<Result<Vec<_>>>()?)
         });
         plan_of(batches.boxed(), rows.inputs, schema, estimated_rows).map(Arc::new)
     }
+}
+
+fn compacted_batch(batch: &RecordBatch) -> Result<RecordBatch> {
+    batch_of(batch.columns().iter().map(compacted).collect::<Result<_>>()?, batch.num_rows())
 }
 
 /// Copies a small slice of a large array, for all of which the pool would otherwise be charged, once per slice.
@@ -116,7 +120,7 @@ impl Memory {
 
     /// Charges for a batch, and gives the form of it to keep.
     pub fn keep(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let batch = batch_of(batch.columns().iter().map(compacted).collect::<Result<_>>()?, batch.num_rows())?;
+        let batch = compacted_batch(batch)?;
         self.add(batch.get_array_memory_size() + size_of::<RecordBatch>())?;
         Ok(batch)
     }
