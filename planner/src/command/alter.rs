@@ -6,7 +6,7 @@ use super::statement::is_last;
 use super::words::{self, cascade, if_exists, object_kind, object_name, refuse};
 use super::{Alteration, ColumnChange, CommentTarget, Ddl, ObjectKind, Secret, access, table};
 use crate::bound::Start;
-use crate::sql::Cursor;
+use crate::sql::{Cursor, collation};
 
 const MISSING_ACTIONS: &[&str] = &[
     "alter constraint",
@@ -133,7 +133,7 @@ fn column_change(cursor: &mut Cursor) -> Result<ColumnChange> {
     refuse(cursor, "ALTER COLUMN ...", &missing)?;
     if cursor.eat_word("type") || cursor.eat_words(&["set", "data", "type"]) {
         let ty = cursor.data_type()?;
-        table::collation(cursor)?;
+        collation(cursor)?;
         return Ok(ColumnChange::Type {
             ty,
             using: cursor.eat_word("using").then(|| cursor.expression()).transpose()?,

@@ -8,7 +8,7 @@ use super::{
     CreateAs, CreateIndex, CreateSubscription, CreateTable, Ddl, IndexColumn, ObjectKind, RoleName, RoleOption, Secret,
     access, table,
 };
-use crate::sql::Cursor;
+use crate::sql::{Cursor, collation};
 
 pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
     let or_replace = cursor.eat_words(&["or", "replace"]);
@@ -147,7 +147,7 @@ fn index_column(cursor: &mut Cursor) -> Result<IndexColumn> {
         return Err(Error::unsupported("an index on an expression"));
     }
     let name = cursor.identifier()?;
-    table::collation(cursor)?;
+    collation(cursor)?;
     // Text is ordered by code point, so the classes that ask for that change nothing.
     cursor.eat_one_of(&["text_pattern_ops", "varchar_pattern_ops", "bpchar_pattern_ops"]);
     let descending = cursor.eat_one_of(&["asc", "desc"]) == Some("desc");

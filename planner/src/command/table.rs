@@ -6,7 +6,7 @@ use super::words::{self, refuse};
 use super::{
     ColumnDefault, ColumnDefinition, Constraint, ConstraintKind, Identity, Including, SequenceOption, TableElement,
 };
-use crate::sql::Cursor;
+use crate::sql::{Cursor, collation};
 
 /// The list in parentheses of CREATE TABLE.
 pub fn elements(cursor: &mut Cursor) -> Result<Vec<TableElement>> {
@@ -96,17 +96,6 @@ pub fn column(cursor: &mut Cursor) -> Result<(ColumnDefinition, Vec<Constraint>)
         }
         (default, not_null) = (default.or(new_default), not_null.or(new_not_null));
     }
-}
-
-/// `[COLLATE name]`, of which only those that sort by code point are known.
-pub fn collation(cursor: &mut Cursor) -> Result<()> {
-    if cursor.eat_word("collate") {
-        let name = cursor.name()?.name;
-        if !["C", "POSIX", "default", "ucs_basic"].contains(&name.as_str()) {
-            return Err(Error::unsupported(format_args!("collation \"{name}\"")));
-        }
-    }
-    Ok(())
 }
 
 /// `ALWAYS | BY DEFAULT`.

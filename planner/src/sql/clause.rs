@@ -157,10 +157,9 @@ pub(super) fn exclusion(cursor: &mut Cursor) -> Option<Exclude> {
         .map(|form| form.1)
 }
 
-/// Starts at `COLLATE`. Text sorts by code point, so only the collations that say so are known.
-pub(super) fn collation(cursor: &mut Cursor) -> Result<()> {
-    cursor.expect_word("collate")?;
-    if cursor.eat_word("default") {
+/// `[COLLATE name]`. Text sorts by code point, so only the collations that say so are known.
+pub(crate) fn collation(cursor: &mut Cursor) -> Result<()> {
+    if !cursor.eat_word("collate") || cursor.eat_word("default") {
         return Ok(());
     }
     match cursor.name()?.name.as_str() {

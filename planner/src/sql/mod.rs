@@ -21,7 +21,7 @@ use freshet_types::Result;
 use sqlparser::ast;
 use sqlparser::tokenizer::Token;
 
-pub(crate) use clause::{Clauses, WindowClause, WindowKind, takes_definitions};
+pub(crate) use clause::{Clauses, WindowClause, WindowKind, collation, takes_definitions};
 pub use clause::{EmitClause, EmitFrom};
 pub(crate) use cursor::Cursor;
 pub(crate) use keyword::is_reserved;
