@@ -56,7 +56,9 @@ fn relation(cursor: &mut Cursor, kind: ObjectKind, or_replace: bool) -> Result<D
         cursor.expect_word("as")?;
         let query = query(cursor)?;
         refuse(cursor, "", &["with check option", "with local check option", "with cascaded check option"])?;
-        let with_data = cursor.eat_words(&["with", "data"]) || !cursor.eat_words(&["with", "no", "data"]);
+        let with_data = kind == ObjectKind::View
+            || cursor.eat_words(&["with", "data"])
+            || !cursor.eat_words(&["with", "no", "data"]);
         return Ok(Ddl::CreateAs(CreateAs {
             kind,
             name,

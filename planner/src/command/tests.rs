@@ -64,6 +64,7 @@ fn tells_the_missing_from_the_malformed() {
         ("copy t to '/tmp/x'", "0A000"),
         ("fetch prior from c", "55000"),
         ("create table t (a int,)", "42601"),
+        ("create view v as select 1 with no data", "42601"),
         ("create tabel t (a int)", "42601"),
         ("selec 1", "42601"),
     ] {
