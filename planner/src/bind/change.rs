@@ -116,7 +116,6 @@ impl<'a> Binder<'a> {
             bail!(SYNTAX_ERROR, "syntax error: the target of UPDATE or DELETE must be the name of a table");
         };
         refuse_syntax(!with_hints.is_empty() || alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()), "(")?;
-        self.refuse_lookup(&table.relation)?;
         let target = self.write_target(name, access)?;
         let (scan, item) = self.scan(target, true);
         let source = item.source.clone().ok_or_else(|| Error::internal("a scan has no source"))?;

@@ -21,7 +21,6 @@ impl<'a> Binder<'a> {
     pub(super) fn from(&mut self, first: Option<Rel>, list: &'a [ast::TableWithJoins]) -> Result<Rel> {
         let mut joined = first;
         for entry in list {
-            self.refuse_lookup(&entry.relation)?;
             let rel = self.joins(entry)?;
             joined = Some(match joined {
                 Some(left) => left.join(JoinKind::Inner, rel, None),
@@ -31,19 +30,22 @@ impl<'a> Binder<'a> {
         Ok(joined.unwrap_or_else(Rel::unit))
     }
 
-    /// Whether `FOR SYSTEM_TIME AS OF proc_time()` follows it.
-    pub(super) fn is_lookup(&self, factor: &TableFactor) -> bool {
+    /// Whether `FOR SYSTEM_TIME AS OF proc_time()` follows `factor`, which is the right of an inner or left join.
+    pub(super) fn claim_lookup(&mut self, factor: &TableFactor) -> bool {
         let (name, alias) = match factor {
             TableFactor::Table { name, alias, .. } => (name.0.last().and_then(ast::ObjectNamePart::as_ident), alias),
             TableFactor::Derived { alias, .. } | TableFactor::NestedJoin { alias, .. } => (None, alias),
             _ => return false,
         };
-        let mut names = name.into_iter().chain(alias.as_ref().map(|alias| &alias.name));
-        names.any(|name| self.clauses.lookups.contains(&sql::position(name.span)))
+        let names = name.into_iter().chain(alias.as_ref().map(|alias| &alias.name));
+        let positions: Vec<_> = names.map(|name| sql::position(name.span)).collect();
+        self.unclaimed_lookups.retain(|position| !positions.contains(position));
+        positions.iter().any(|position| self.clauses.lookups.contains(position))
     }
 
-    pub(super) fn refuse_lookup(&self, factor: &TableFactor) -> Result<()> {
-        if self.is_lookup(factor) {
+    /// To be called when the whole statement is bound.
+    pub(super) fn refuse_unclaimed_lookups(&self) -> Result<()> {
+        if !self.unclaimed_lookups.is_empty() {
             bail!(FEATURE_NOT_SUPPORTED, "FOR SYSTEM_TIME AS OF is allowed only on the right of an inner or left JOIN");
         }
         Ok(())
@@ -83,7 +85,6 @@ impl<'a> Binder<'a> {
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 let start = self.level.items.len();
-                self.refuse_lookup(&table_with_joins.relation)?;
                 let rel = self.joins(table_with_joins)?;
                 if alias.is_some() {
                     let attributes = unqualified(&self.level.items.split_off(start)).cloned().collect();

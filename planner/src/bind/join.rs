@@ -40,7 +40,6 @@ impl<'a> Binder<'a> {
         let middle = self.level.items.len();
         let right = self.factor(relation)?;
         if matches!(kind, JoinKind::Right | JoinKind::Full) {
-            self.refuse_lookup(relation)?;
             self.refuse_recursion(&left, "within an outer join")?;
             let on_left = left.columns();
             if right.outer_columns().iter().any(|column| on_left.contains(column)) {
@@ -70,7 +69,7 @@ impl<'a> Binder<'a> {
         };
         let mut joined = left.join(kind, right, Some(condition));
         if let Rel::Join(join) = &mut joined {
-            join.is_lookup = self.is_lookup(relation);
+            join.is_lookup = matches!(kind, JoinKind::Inner | JoinKind::Left) && self.claim_lookup(relation);
         }
         Ok(joined)
     }

@@ -94,6 +94,7 @@ pub fn expression(
 fn bind(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>], is_push: bool) -> Result<Bound> {
     let mut binder = Binder { is_push, ..Binder::new(catalog, &data.0.clauses, parameters) };
     let action = binder.action(data)?;
+    binder.refuse_unclaimed_lookups()?;
     let determined = |(index, ty): (usize, &Option<Type>)| {
         ty.ok_or_else(|| error!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${}", index + 1))
     };
@@ -129,6 +130,8 @@ struct Binder<'a> {
     records: HashMap<ColumnId, Option<row::Fields>>,
     /// The streams among the relations that were scanned.
     streams: Vec<Oid>,
+    /// Those of `clauses.lookups` that no join has taken.
+    unclaimed_lookups: Vec<usize>,
     /// The name of the latest scalar subquery's column.
     subquery_label: String,
     copied: usize,
@@ -150,6 +153,7 @@ impl<'a> Binder<'a> {
             provenance: HashMap::new(),
             records: HashMap::new(),
             streams: Vec::new(),
+            unclaimed_lookups: clauses.lookups.clone(),
             subquery_label: String::new(),
             copied: 0,
         }
