@@ -45,7 +45,8 @@ pub fn copy(data: &[u8]) {
     let names = &["a", "b", "c"][..input.pick(&[1, 2, 3, 0])];
     let fields: Arc<[Field]> = names.iter().map(|&name| Field::new(name, input.ty())).collect();
     let piece = input.pick(&[1, 2, 3, 7]);
-    let header: &[u8] = if format == CopyFormat::Binary && input.flag() { b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0" } else { b"" };
+    let header: &[u8] =
+        if format == CopyFormat::Binary && input.flag() { b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0" } else { b"" };
     let bytes = [header, input.0].concat();
     let read = |piece: usize| -> Result<Vec<(RecordBatch, Vec<u64>)>> {
         let (context, notices) = (Context::default(), Notices::default());

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use freshet_planner::{STACK_BYTES, bind};
 use freshet_planner::catalog::{Catalog, Name, Relation, RelationColumn, RelationKind};
 use freshet_planner::sql::{StatementKind, parse};
+use freshet_planner::{STACK_BYTES, bind};
 use freshet_types::{Context, Oid, Result, Type};
 
 use crate::input::refusal;

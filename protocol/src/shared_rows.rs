@@ -133,10 +133,11 @@ mod tests {
         let is_encoded = |value: f64, is_binary: bool, zone: &str| {
             let batch = batch_of(vec![Value::Float(value).to_array(Type::FLOAT8, 77).unwrap()], 77).unwrap();
             let (context, mut calls) = (Context { zone: Zone::parse(zone).unwrap(), ..Context::default() }, 0);
-            let pieces = reader.pieces(Form::DataRows(Formats::All { is_binary }), &fields, &context, &batch, |_, _| {
-                calls += 1;
-                Ok(11)
-            });
+            let pieces =
+                reader.pieces(Form::DataRows(Formats::All { is_binary }), &fields, &context, &batch, |_, _| {
+                    calls += 1;
+                    Ok(11)
+                });
             assert_eq!(pieces.unwrap().len(), 7);
             calls > 0
         };

@@ -88,9 +88,8 @@ impl Database {
         let (world, catalog) = self.now()?;
         let orphans = world.followers.keys().rev().filter(|id| catalog.get(**id).is_none());
         let mut ops: Vec<_> = orphans.map(|id| (*id, Op::Drop)).collect();
-        let is_in_memory = |relation: &catalog::Relation| {
-            relation.is_base() && relation.options.durability == Durability::Memory
-        };
+        let is_in_memory =
+            |relation: &catalog::Relation| relation.is_base() && relation.options.durability == Durability::Memory;
         ops.extend(
             catalog
                 .objects()

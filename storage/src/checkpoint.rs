@@ -61,6 +61,7 @@ impl Storage {
     pub fn begin_checkpoint(&self, image: &Image) -> Result<()> {
         let mut indexes = image.relations.iter().flat_map(|(_, version)| &version.layout.indexes);
         indexes.try_for_each(|index| index.flush())?;
+        self.overflow.drain()?;
         let draft = self.root.join("checkpoints").join(DRAFT);
         remove_directory(&draft)?;
         create_directory(&draft)?;

@@ -13,6 +13,7 @@ mod index;
 mod layout;
 mod log;
 mod manifest;
+mod overflow;
 mod read;
 mod record;
 mod run;
@@ -28,7 +29,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub use block::Block;
 pub use blocks::{Blocks, QUEUED_BLOCKS};
 use freshet_types::memory::Budget;
-use freshet_types::state::Space;
+use freshet_types::state::{Space, Store};
 use freshet_types::{Epoch, Error, Offset, Oid, Result};
 pub use index::{Index, IndexSpec, Keys};
 pub use layout::{Layout, Slot};
@@ -45,6 +46,9 @@ pub use version::{Extent, NewestTime, Status, Version};
 /// How far the offsets of an emptied stream jump: past any that a power cut can have taken from the log.
 const RESET_GAP: u64 = 1 << 32;
 
+/// On a full disk, memory holds all the state that was cached, and this much more for the commits under way.
+const OVERFLOW_BYTES: usize = 64 << 20;
+
 pub struct Options {
     pub block_cache_bytes: usize,
     /// For the caches in front of the state store.
@@ -58,6 +62,8 @@ pub struct Storage {
     root: PathBuf,
     blocks: Arc<Blocks>,
     state: Arc<state::StateStore>,
+    /// What dataflows reach `state` through.
+    overflow: Arc<overflow::Overflow>,
     budget: Arc<Budget>,
     latest: Mutex<checkpoint::Latest>,
     /// Files with lower ids were there before this run.
@@ -80,11 +86,13 @@ impl Storage {
         if is_new { directory::write_format(root) } else { directory::sync_directory(root) }?;
         let number = checkpoint::restore_state(root, &root.join("work/state"))?;
         let blocks = Blocks::open(root.join("segments"), options.block_cache_bytes, options.persist_workers)?;
+        let state = Arc::new(state::StateStore::open(&root.join("work/state"), options.state_store_bytes)?);
         let storage = Self {
             root: root.to_owned(),
             first_new_block: blocks.next_id(),
             blocks,
-            state: Arc::new(state::StateStore::open(&root.join("work/state"), options.state_store_bytes)?),
+            overflow: Arc::new(overflow::Overflow::new(state.clone(), options.state_cache_bytes + OVERFLOW_BYTES)),
+            state,
             budget: Budget::new(options.state_cache_bytes),
             latest: Mutex::new(checkpoint::Latest { number, blocks: Vec::new() }),
             temporaries: 0.into(),
@@ -121,7 +129,14 @@ impl Storage {
 
     /// An owner's part of the state store, taken to be empty.
     pub fn space(&self, owner: Owner) -> Space {
-        Space::new(self.state.clone(), owner.prefix(), true, self.budget.account())
+        let store: Arc<dyn Store> =
+            if matches!(owner, Owner::Dataflow(_)) { self.overflow.clone() } else { self.state.clone() };
+        Space::new(store, owner.prefix(), true, self.budget.account())
+    }
+
+    /// Fails if derived streams have so much state waiting for room on the disk that no more should be written.
+    pub fn check_room(&self) -> Result<()> {
+        self.overflow.check_room()
     }
 
     pub fn temporary_space(&self) -> Space {

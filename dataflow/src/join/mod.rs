@@ -181,17 +181,19 @@ impl Join {
             let range = banded.map_or(Some([None; 2]), |((band, _), times)| band.range(chunk.side, times[row]));
             let Some([from, to]) = range.map(|range| range.map(|time| time.map(sortable))) else { continue };
             let mut cursor = Cursor::at(from.as_ref().map_or(&[], |from| from));
-            while let key = chunk.keyed.keys.get(row) && cursor.scan(self.sides[other].rows.of(key), key, |entry, value| {
-                let time = entry.get(..form.time_bytes).ok_or_else(damaged)?;
-                if to.is_some_and(|to| *time > to[..]) {
-                    return Ok(Then::Stop);
-                }
-                if is_counted {
-                    entries.push(entry);
-                }
-                form.rows(entry, value, |other, count| pairs.push(row, other, count))?;
-                Ok(Then::pause_if(pairs.others.is_full()))
-            })? {
+            while let key = chunk.keyed.keys.get(row)
+                && cursor.scan(self.sides[other].rows.of(key), key, |entry, value| {
+                    let time = entry.get(..form.time_bytes).ok_or_else(damaged)?;
+                    if to.is_some_and(|to| *time > to[..]) {
+                        return Ok(Then::Stop);
+                    }
+                    if is_counted {
+                        entries.push(entry);
+                    }
+                    form.rows(entry, value, |other, count| pairs.push(row, other, count))?;
+                    Ok(Then::pause_if(pairs.others.is_full()))
+                })?
+            {
                 self.match_pairs(step, chunk, &mut pairs, &std::mem::take(&mut entries), out)?;
                 step.pause(self)?;
             }
@@ -219,8 +221,7 @@ impl Join {
             for pair in tested.matches() {
                 let (row, entry) = (tested.own.value(pair) as usize, entries.get(pair));
                 let weight = chunk.keyed.delta.weight(row);
-                let before =
-                    set_matches(&mut self.sides[other], chunk.keyed.keys.get(row), entry, |old| old + weight)?;
+                let before = set_matches(&mut self.sides[other], chunk.keyed.keys.get(row), entry, |old| old + weight)?;
                 if let Some(before) = before.filter(|before| (*before > 0) != (before + weight > 0)) {
                     flips.push(&self.shape, &entry[skipped..], tested.others.weight(pair), before <= 0)?;
                 }

@@ -84,7 +84,8 @@ caches!(Side: rows, totals, logged);
 
 impl Side {
     pub fn open(form: Form, has_totals: bool, space: &Space) -> Result<Self> {
-        let (rows, totals) = (Shards::new(|| Table::new(space.child(0))), has_totals.then(|| Table::new(space.child(1))));
+        let (rows, totals) =
+            (Shards::new(|| Table::new(space.child(0))), has_totals.then(|| Table::new(space.child(1))));
         Ok(Self { form, rows, totals, logged: Stored::open(space.child(2))? })
     }
 

@@ -137,4 +137,3 @@ impl Ranking for Ordered {
         self.moves.drain(changes)
     }
 }
-

@@ -77,7 +77,8 @@ impl HopAggregate {
         let uses_ranges = hop.overlaps() && layout.is_mergeable() && !windowing.early_results;
         let ranges = uses_ranges.then(|| Groups::open(layout, Role::Partial, &space.child(1))).transpose()?;
         let (open, live) = (hop.first_end_after(frontier.closed), hop.first_end_after(frontier.freed));
-        let mut new = Self { windowing, hop, size, slide, groups, ranges, open, live, next_open: None, next_live: None };
+        let mut new =
+            Self { windowing, hop, size, slide, groups, ranges, open, live, next_open: None, next_live: None };
         (new.next_open, new.next_live) = (new.next_end(open)?, new.next_end(live)?);
         Ok(new)
     }

@@ -1,8 +1,9 @@
 //! Keeps derived streams current.
 //!
 //! One thread takes the sequencer's epochs in order, steps the streams that each one touches, and fills their cells, so
-//! computing overlaps the next commit. It also takes checkpoints, between two epochs, and ticks the clock when a window
-//! is due. Recovery is no special case: the log's epochs arrive here just as they did the first time.
+//! computing overlaps the next commit. In a large epoch, streams that do not read each other step side by side. The
+//! thread also takes checkpoints, between two epochs, and ticks the clock when a window is due. Recovery is no special
+//! case: the log's epochs arrive here just as they did the first time.
 
 mod backfill;
 mod runner;

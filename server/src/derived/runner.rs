@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use freshet_dataflow::fork;
 use freshet_storage::{Op, Version};
 use freshet_txn::{Sequencer, Step, World};
 use freshet_types::{Epoch, Error, Interrupt, Micros, Oid, Result, time};
@@ -34,6 +35,13 @@ pub(super) struct Runner {
     checkpointed: Option<Epoch>,
     /// The streams that a fault of the disk has stopped. Replay would mend them, so no checkpoint may be taken.
     faulted: BTreeMap<Oid, Error>,
+}
+
+/// What the runner must remember of one stream's step.
+#[derive(Default)]
+struct Outcome {
+    deadline: Option<Micros>,
+    fault: Option<Error>,
 }
 
 #[derive(Default)]
@@ -130,17 +138,17 @@ impl Runner {
     fn step(&mut self, step: &Step) {
         let started = Instant::now();
         self.last_tick.is_queued &= !step.record.is_tick;
-        for &id in &step.due {
-            let before = self.shared.latest.lock().get(&id).cloned();
-            let version = Arc::new(self.step_stream(id, step));
-            self.shared.latest.lock().insert(id, version.clone());
-            step.world.cell(id).into_iter().for_each(|cell| cell.fill(version.clone()));
-            let added = before.as_ref().map_or(0, |before| before.next_offset())..version.next_offset();
-            if !added.is_empty() {
-                self.sequencer.announce(id, Some((&version, added)));
-            }
-            if before.is_none_or(|before| self.has_news(&before, &version, step)) {
-                self.sequencer.announce(id, None);
+        let mut due = &step.due[..];
+        while !due.is_empty() {
+            let inputs = |at: usize| step.world.followers.get(&due[at]).into_iter().flat_map(|found| &found.inputs);
+            let independent = (1..due.len()).find(|&at| inputs(at).any(|input| due[..at].contains(input)));
+            let wave;
+            (wave, due) = due.split_at(independent.unwrap_or(due.len()));
+            let outcomes: Vec<_> = fork(wave, changes_in(step) as usize, |&id| self.step_and_publish(id, step));
+            for (&id, Outcome { deadline, fault }) in wave.iter().zip(outcomes) {
+                self.deadlines.remove(&id);
+                self.deadlines.extend(deadline.map(|due| (id, due)));
+                self.faulted.extend(fault.map(|error| (id, error)));
             }
         }
         for (id, op) in step.record.ops.iter().filter(|(_, op)| matches!(op, Op::Drop)) {
@@ -156,6 +164,22 @@ impl Runner {
         self.shared.busy_micros.fetch_add(started.elapsed().as_micros() as u64, Relaxed);
     }
 
+    fn step_and_publish(&self, id: Oid, step: &Step) -> Outcome {
+        let before = self.shared.latest.lock().get(&id).cloned();
+        let (version, outcome) = self.step_stream(id, step);
+        let version = Arc::new(version);
+        self.shared.latest.lock().insert(id, version.clone());
+        step.world.cell(id).into_iter().for_each(|cell| cell.fill(version.clone()));
+        let added = before.as_ref().map_or(0, |before| before.next_offset())..version.next_offset();
+        if !added.is_empty() {
+            self.sequencer.announce(id, Some((&version, added)));
+        }
+        if before.is_none_or(|before| self.has_news(&before, &version, step)) {
+            self.sequencer.announce(id, None);
+        }
+        outcome
+    }
+
     /// Whether readers must look although there are no changes for them: time has moved, or health has changed.
     fn has_news(&self, before: &Version, after: &Version, step: &Step) -> bool {
         let is_upstream_news = |(_, op): &(Oid, Op)| matches!(op, Op::Advance(_));
@@ -166,14 +190,16 @@ impl Runner {
     }
 
     /// The stream's version after the step. A stream that fails stops, and no other does.
-    fn step_stream(&mut self, id: Oid, step: &Step) -> Version {
+    fn step_stream(&self, id: Oid, step: &Step) -> (Version, Outcome) {
         let (storage, Step { world, record, .. }) = (&self.sequencer.storage, step);
         let arrived = self.shared.arriving.lock().remove(&id).inspect(Stream::keep);
         let is_new = arrived.is_some();
         let mut streams = self.shared.streams.lock();
         streams.extend(arrived.map(|stream| (id, Arc::new(Mutex::new(stream)))));
         // The log may attach a stream that no checkpoint has. Its CREATE never committed, and start-up drops it.
-        let Some(stream) = streams.get(&id).cloned() else { return storage.relation(id, Vec::new()) };
+        let Some(stream) = streams.get(&id).cloned() else {
+            return (storage.relation(id, Vec::new()), Outcome::default());
+        };
         drop(streams);
         let mut stream = stream.lock();
         let before = stream.version().clone();
@@ -187,18 +213,12 @@ impl Runner {
             }
             stream.step(storage, &moment, record)
         }));
-        if let Err(error) = stepped.unwrap_or_else(|_| Err(panicked())) {
-            if is_disk_fault(&error) {
-                self.faulted.insert(id, error.clone());
-            }
-            stream.fail_at(before, error);
-        }
-        match stream.dataflow().and_then(|dataflow| dataflow.next_deadline()) {
-            Some(due) => self.deadlines.insert(id, due),
-            None => self.deadlines.remove(&id),
-        };
+        let failure = stepped.unwrap_or_else(|_| Err(panicked())).err();
+        let fault = failure.clone().filter(is_disk_fault);
+        failure.into_iter().for_each(|error| stream.fail_at(before.clone(), error));
+        let deadline = stream.dataflow().and_then(|dataflow| dataflow.next_deadline());
         self.shared.loads.lock().insert(id, stream.load());
-        stream.version().clone()
+        (stream.version().clone(), Outcome { deadline, fault })
     }
 
     fn checkpoint(&mut self, world: &World) -> Result<()> {

@@ -70,6 +70,7 @@ pub async fn wait_for_room(work: &Work, relation: Oid, is_pinned: bool) -> Resul
     while database.derived.backlog() >= database.config.max_queue_depth {
         work.backend.wait(("Backpressure", "DerivedStreams"), tokio::time::sleep(QUEUE_POLL)).await?;
     }
+    database.sequencer.storage.check_room()?;
     let mut watching = None;
     // A client that has fetched may be the very one that a server's subscription is waiting for.
     let waits_for_workers = !is_pinned && !work.is_consumer;

@@ -40,6 +40,34 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers_when_there_is_room() {
 }
 
 #[test]
+fn a_derived_stream_goes_on_while_its_state_has_no_room() {
+    let mut server = Server::prepare(&["--memory-limit", "16MB"], &[]);
+    let mut disk = Disk::under(&mut server);
+    server.launch();
+    let mut db = server.connect();
+    db.run("CREATE STREAM t (n int, pad text)");
+    db.run("CREATE STREAM twins AS SELECT x.n, x.pad < y.pad AS rises FROM t x JOIN t y ON x.n = y.n + 5000");
+    let insert = |round: i64| {
+        format!("INSERT INTO t SELECT n + {round} * 5000, repeat(md5(n::text), 10) FROM generate_series(1, 5000) n")
+    };
+    disk.strike("full", GROWTH, "work/state/*", 1..=u32::MAX);
+    let mut rounds = 0;
+    while db.try_run(&insert(rounds)).inspect_err(|error| assert_eq!(error.code, "53100")).is_ok() {
+        assert_eq!(db.number("SELECT count(*) FROM twins"), rounds * 5000);
+        rounds += 1;
+        assert!(rounds < 40, "writers are never refused");
+    }
+    disk.mend();
+    eventually("writing resumes", || db.try_run(&insert(rounds)).is_ok());
+    db.run("CHECKPOINT");
+    disk.lose_all_unsynced(&mut server);
+    server.launch();
+    let mut db = server.connect();
+    db.run("DELETE FROM t WHERE n % 2 = 0");
+    assert_eq!(db.number("SELECT count(*) FROM twins"), rounds * 2500);
+}
+
+#[test]
 fn a_failed_sync_is_never_acknowledged_and_its_commit_never_comes_back() {
     let (mut server, mut disk) = on_a_faulty_disk();
     let mut db = server.connect();

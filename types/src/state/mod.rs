@@ -22,6 +22,35 @@ pub enum Direction {
     Backward,
 }
 
+impl Direction {
+    /// Shows `visit` the entries that `scan` gives, as changed by `newer`. Both run in this direction. A newer key with
+    /// no value is deleted.
+    pub fn overlay<'a>(
+        self,
+        newer: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+        scan: impl FnOnce(&mut Visitor<'_>) -> Result<()>,
+        visit: &mut Visitor<'_>,
+    ) -> Result<()> {
+        let (mut newer, mut goes_on) = (newer.peekable(), true);
+        scan(&mut |key, value| {
+            let is_due = |(other, _): &(&[u8], _)| if self == Self::Forward { *other <= key } else { *other >= key };
+            let mut is_replaced = false;
+            while goes_on && let Some((other, value)) = newer.next_if(is_due) {
+                is_replaced = other == key;
+                goes_on = value.map_or(Ok(true), |value| visit(other, value))?;
+            }
+            if goes_on && !is_replaced {
+                goes_on = visit(key, value)?;
+            }
+            Ok(goes_on)
+        })?;
+        while goes_on && let Some((key, value)) = newer.next() {
+            goes_on = value.map_or(Ok(true), |value| visit(key, value))?;
+        }
+        Ok(())
+    }
+}
+
 /// Sees a key and its value, and says whether to go on.
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<bool> + 'a;
 

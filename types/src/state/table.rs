@@ -307,26 +307,14 @@ impl Table {
             *(if is_forward { &mut low } else { &mut high }) = [name, key, just_after].concat();
         }
         let is_open = high.is_empty() && (is_forward || from == Bound::Unbounded);
-        let mut cached = partition.entries.walk(from, direction).peekable();
-        let mut goes_on = true;
-        self.space.scan(&low, (!is_open).then_some(&high), direction, |key, value| {
-            let key = &key[name.len()..];
-            let mut is_replaced = false;
-            while goes_on
-                && let Some(entry) = cached.next_if(|e| if is_forward { e.key() <= key } else { e.key() >= key })
-            {
-                is_replaced = entry.key() == key;
-                goes_on = visit(entry.key(), entry.value())?;
-            }
-            if goes_on && !is_replaced && !partition.removed.contains(key) {
-                goes_on = visit(key, value)?;
-            }
-            Ok(goes_on)
-        })?;
-        while goes_on && let Some(entry) = cached.next() {
-            goes_on = visit(entry.key(), entry.value())?;
-        }
-        Ok(())
+        let cached = partition.entries.walk(from, direction).map(|entry| (entry.key(), Some(entry.value())));
+        let stored = |visit: &mut super::Visitor<'_>| {
+            self.space.scan(&low, (!is_open).then_some(&high), direction, |key, value| {
+                let key = &key[name.len()..];
+                Ok(partition.removed.contains(key) || visit(key, value)?)
+            })
+        };
+        direction.overlay(cached, stored, visit)
     }
 
     /// Writes every change to the store. After a failure the changes are still held, and it can be tried again.
