@@ -148,8 +148,9 @@ impl RowBuffer {
     }
 
     pub fn finish(&mut self) -> Result<Delta> {
+        let columns = if self.is_full() { self.decoder.finish_and_reserve() } else { self.decoder.finish() };
         self.bytes = 0;
-        Ok(Delta::weighted(batch_of(self.decoder.finish(), self.weights.len())?, std::mem::take(&mut self.weights)))
+        Ok(Delta::weighted(batch_of(columns, self.weights.len())?, std::mem::take(&mut self.weights)))
     }
 
     /// Hands on what it holds, if anything.

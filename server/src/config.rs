@@ -274,24 +274,8 @@ fn memory_size(text: &str) -> Result<usize, &'static str> {
 
 /// Half of a container's memory at most: the rest is for threads, the allocator's slack and the page cache.
 fn default_memory_limit() -> usize {
-    cgroup_memory_limit()
+    crate::container::memory_limit(Path::new("/"))
         .map_or(DEFAULT_MEMORY_LIMIT, |limit| (limit / 2).clamp(LEAST_MEMORY_LIMIT, DEFAULT_MEMORY_LIMIT))
-}
-
-/// The lowest limit on this process's control group and those above it, in either version of the hierarchy.
-fn cgroup_memory_limit() -> Option<usize> {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    let mut limits = Vec::new();
-    for (controllers, group) in groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/")) {
-        let (root, file) = match controllers {
-            "" => ("/sys/fs/cgroup", "memory.max"),
-            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-            _ => continue,
-        };
-        let read = |group| std::fs::read_to_string(Path::new(root).join(group).join(file)).ok();
-        limits.extend(Path::new(group).ancestors().filter_map(|group| read(group)?.trim().parse::<usize>().ok()));
-    }
-    limits.into_iter().min()
 }
 
 fn host_name() -> String {

@@ -9,6 +9,7 @@ mod backend;
 mod catalog;
 mod catalogs;
 mod config;
+mod container;
 mod continuous;
 mod database;
 mod ddl;

@@ -8,13 +8,9 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use freshet_types::key::Packed;
 use freshet_types::state::{Direction, Store, Visitor, Writer};
 use freshet_types::{Result, SqlState};
 use parking_lot::Mutex;
-
-/// Changes go to the store in batches of about this size, each of which is kept until it has been taken.
-const BATCH_BYTES: usize = 1 << 20;
 
 /// What a held change costs besides its bytes.
 const CHANGE_BYTES: usize = 96;
@@ -29,21 +25,6 @@ pub(crate) struct Overflow {
     held: Mutex<Arc<Held>>,
     /// Changed only with `held` locked.
     bytes: AtomicUsize,
-}
-
-#[derive(Default)]
-struct Batch {
-    keys: Packed,
-    values: Packed,
-    are_deleted: Vec<bool>,
-}
-
-impl Batch {
-    fn changes(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let values =
-            self.values.iter().zip(&self.are_deleted).map(|(value, is_deleted)| (!is_deleted).then_some(value));
-        self.keys.iter().zip(values)
-    }
 }
 
 impl Overflow {
@@ -70,21 +51,6 @@ impl Overflow {
     pub fn check_room(&self) -> Result<()> {
         if self.bytes.load(Relaxed) > self.most_bytes / 8 { self.drain() } else { Ok(()) }
     }
-
-    fn apply(&self, batch: &Batch) -> Result<()> {
-        let mut fill = |write: &mut Writer<'_>| batch.changes().try_for_each(|(key, value)| write(key, value));
-        match self.drain().and_then(|()| self.store.write(&mut fill)) {
-            Err(error) if error.state == SqlState::DISK_FULL && self.bytes.load(Relaxed) < self.most_bytes => {
-                let mut held = self.held.lock();
-                let changes = batch.changes().map(|(key, value)| (key.to_vec(), value.map(<[u8]>::to_vec)));
-                Arc::make_mut(&mut held).extend(changes);
-                self.bytes
-                    .fetch_add(batch.keys.bytes() + batch.values.bytes() + batch.keys.len() * CHANGE_BYTES, Relaxed);
-                Ok(())
-            }
-            outcome => outcome,
-        }
-    }
 }
 
 impl Store for Overflow {
@@ -109,15 +75,20 @@ impl Store for Overflow {
     }
 
     fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
-        let mut batch = Batch::default();
-        fill(&mut |key, value| {
-            batch.keys.push(key);
-            batch.values.push(value.unwrap_or_default());
-            batch.are_deleted.push(value.is_none());
-            let is_full = batch.keys.bytes() + batch.values.bytes() >= BATCH_BYTES;
-            if is_full { self.apply(&std::mem::take(&mut batch)) } else { Ok(()) }
-        })?;
-        if batch.keys.is_empty() { Ok(()) } else { self.apply(&batch) }
+        match self.drain().and_then(|()| self.store.write(fill)) {
+            Err(error) if error.state == SqlState::DISK_FULL && self.bytes.load(Relaxed) < self.most_bytes => {
+                let mut held = self.held.lock();
+                let held = Arc::make_mut(&mut held);
+                fill(&mut |key, value| {
+                    let size = |value: Option<&[u8]>| CHANGE_BYTES + key.len() + value.map_or(0, <[u8]>::len);
+                    let old = held.insert(key.to_vec(), value.map(<[u8]>::to_vec));
+                    self.bytes.fetch_add(size(value), Relaxed);
+                    self.bytes.fetch_sub(old.map_or(0, |old| size(old.as_deref())), Relaxed);
+                    Ok(())
+                })
+            }
+            outcome => outcome,
+        }
     }
 
     fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {

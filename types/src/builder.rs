@@ -248,6 +248,17 @@ impl ColumnBuilder {
         }
     }
 
+    /// As [`finish`](Self::finish), and makes room for about as much again.
+    pub fn finish_and_reserve(&mut self) -> ArrayRef {
+        let mut next = Self::new(self.ty, self.len());
+        match (&self.store, &mut next.store) {
+            (Store::Text(_, data), Store::Text(_, next)) => next.reserve_exact(data.len() + data.len() / 16),
+            (Store::Bytes(_, data), Store::Bytes(_, next)) => next.reserve_exact(data.len() + data.len() / 16),
+            _ => {}
+        }
+        replace(self, next).finish()
+    }
+
     /// Takes the values pushed so far, and leaves the builder empty.
     pub fn finish(&mut self) -> ArrayRef {
         let nulls = self.nulls.finish().filter(|nulls| nulls.null_count() > 0);

@@ -1,7 +1,7 @@
 //! Accounting for caches that can be emptied on demand.
 //!
 //! A [`Budget`] is shared by many [`Account`]s, one for each owner that can evict. An owner's parts report their sizes
-//! through [`Meter`]s. Nothing is ever refused: an owner asks [`Account::must_evict`] at points where it can.
+//! through [`Meter`]s. A cache is never refused: its owner asks [`Account::must_evict`] at points where it can.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,13 +13,15 @@ const STEP: usize = 32 << 10;
 pub struct Budget {
     limit: usize,
     used: AtomicUsize,
+    /// What is taken off the limit for memory that cannot be evicted.
+    reserved: AtomicUsize,
     /// The accounts that hold anything.
     holders: AtomicUsize,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicUsize::new(0), holders: AtomicUsize::new(0) })
+        Arc::new(Self { limit, used: AtomicUsize::new(0), reserved: AtomicUsize::new(0), holders: AtomicUsize::new(0) })
     }
 
     pub fn used(&self) -> usize {
@@ -41,11 +43,32 @@ impl Account {
     /// Whether the budget is exceeded and this account holds more than its share. Some account always does.
     pub fn must_evict(&self) -> bool {
         let budget = &self.budget;
-        budget.used() > budget.limit && self.used.load(Relaxed) >= budget.limit / budget.holders.load(Relaxed).max(1)
+        let limit = budget.limit - budget.reserved.load(Relaxed);
+        budget.used() > limit && self.used.load(Relaxed) >= limit / budget.holders.load(Relaxed).max(1)
+    }
+
+    /// Takes memory away from the caches, unless that would leave them less than half.
+    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
+        let with_these = |reserved: usize| Some(reserved + bytes).filter(|&all| all <= self.budget.limit / 2);
+        self.budget.reserved.fetch_update(Relaxed, Relaxed, with_these).ok()?;
+        Some(Reservation { budget: self.budget.clone(), bytes })
     }
 
     pub fn meter(self: &Arc<Self>) -> Meter {
         Meter { account: self.clone(), reported: 0 }
+    }
+}
+
+/// Dropping it gives the bytes back.
+#[derive(Debug)]
+pub struct Reservation {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.budget.reserved.fetch_sub(self.bytes, Relaxed);
     }
 }
 

@@ -150,6 +150,12 @@ impl Decoder {
         self.rows = 0;
         self.columns.iter_mut().map(ColumnBuilder::finish).collect()
     }
+
+    /// As [`finish`](Self::finish), when about as many rows will follow.
+    pub fn finish_and_reserve(&mut self) -> Vec<ArrayRef> {
+        self.rows = 0;
+        self.columns.iter_mut().map(ColumnBuilder::finish_and_reserve).collect()
+    }
 }
 
 #[cold]

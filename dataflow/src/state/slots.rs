@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use freshet_types::key::Packed;
-use freshet_types::state::{Direction, Space};
+use freshet_types::state::{Direction, Evicted, Space, sort_by_bytes};
 use freshet_types::{BATCH_ROWS, Result};
 use freshet_window::End;
 
@@ -37,6 +37,8 @@ pub struct Slots {
     cold_until: Option<End>,
     /// The last window of which the store may hold any.
     stored_until: Option<End>,
+    /// Not kept of windows, whose keys would fill it long after they had gone.
+    evicted: Evicted,
 }
 
 impl Slots {
@@ -49,7 +51,8 @@ impl Slots {
             })?;
         }
         let (index, status, by_end) = Default::default();
-        Ok(Self { space, index, status, is_windowed, by_end, cold_until: last, stored_until: last })
+        let evicted = Evicted::new(last.is_none() && !is_windowed);
+        Ok(Self { space, index, status, is_windowed, by_end, cold_until: last, stored_until: last, evicted })
     }
 
     /// How long the owner's columns must be.
@@ -86,7 +89,8 @@ impl Slots {
             }
         }
         if self.cold_until.is_some() && !misses.is_empty() {
-            let cold: Vec<_> = misses.iter_mut().filter(|miss| Some(self.end(miss.slot)) <= self.cold_until).collect();
+            let is_cold = |slot| self.is_cold(self.end(slot)) && self.evicted.may_have(self.key(slot));
+            let cold: Vec<_> = misses.iter_mut().filter(|miss| is_cold(miss.slot)).collect();
             let found = self.space.get_many(&cold.iter().map(|miss| keys.get(miss.position)).collect::<Vec<_>>())?;
             for (miss, stored) in cold.into_iter().zip(found) {
                 self.status[miss.slot as usize].is_stored = stored.is_some();
@@ -176,7 +180,7 @@ impl Slots {
     pub fn flush(&mut self, save: impl Fn(u32, &mut Vec<u8>)) -> Result<()> {
         let mut dirty: Vec<_> =
             (0..self.status.len() as u32).filter(|&slot| self.status[slot as usize].is_dirty).collect();
-        dirty.sort_unstable_by_key(|&slot| self.key(slot));
+        sort_by_bytes(&mut dirty, |slot| self.key(slot));
         let Some(&last) = dirty.last() else { return Ok(()) };
         self.stored_until = self.stored_until.max(Some(self.end(last)));
         let mut value = Vec::new();
@@ -193,6 +197,8 @@ impl Slots {
 
     /// Forgets every slot. They must have been flushed.
     pub fn clear(&mut self) {
+        let stored = (0..self.status.len()).filter(|&slot| self.status[slot].is_stored);
+        self.evicted.add(stored.map(|slot| self.index.key(slot as u32)), &self.space);
         (self.index, self.status, self.by_end) = Default::default();
         self.cold_until = self.stored_until;
     }

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowPrimitiveType, Float64Type};
 use freshet_types::{Result, Type, Value, key};
@@ -10,6 +10,7 @@ use freshet_types::{Result, Type, Value, key};
 use super::Kind;
 use super::collect::heap_of;
 use super::fold::{Fold, Removal, argument, integers, mistyped, primitives};
+use super::saved::corrupt;
 
 /// `min` and `max` of anything that is stored as an integer.
 pub(super) struct BestInteger<T> {
@@ -83,6 +84,45 @@ impl Fold for BestFloat {
 
     fn finish(&self, best: &Self::State) -> Result<Value> {
         Ok(best.map_or(Value::Null, Value::Float))
+    }
+}
+
+/// `min` and `max` of `text`, which sorts by its bytes.
+pub(super) struct BestText {
+    pub is_max: bool,
+}
+
+impl BestText {
+    #[inline]
+    fn offer(&self, best: &mut Option<Vec<u8>>, text: &[u8]) {
+        if best.as_deref().is_none_or(|old| if self.is_max { text > old } else { text < old }) {
+            text.clone_into(best.get_or_insert_default());
+        }
+    }
+}
+
+impl Fold for BestText {
+    type State = Option<Vec<u8>>;
+
+    fn removal(&self) -> Removal {
+        Removal::Combine
+    }
+
+    fn adder(&self, args: &[ArrayRef]) -> Result<impl Fn(&mut Self::State, usize, i64)> {
+        let texts = argument(args, 0)?.as_string_opt::<i32>().ok_or_else(mistyped)?;
+        Ok(move |best: &mut Self::State, row: usize, _| self.offer(best, texts.value(row).as_bytes()))
+    }
+
+    fn combine(&self, best: &mut Self::State, later: &Self::State) {
+        later.iter().for_each(|text| self.offer(best, text));
+    }
+
+    fn finish(&self, best: &Self::State) -> Result<Value> {
+        best.clone().map_or(Ok(Value::Null), |text| String::from_utf8(text).map(Value::Text).map_err(|_| corrupt()))
+    }
+
+    fn heap(best: &Self::State) -> usize {
+        best.as_ref().map_or(0, Vec::capacity)
     }
 }
 

@@ -182,6 +182,7 @@ impl AggregateFunction {
                 boxed(BestInteger::<TimestampMicrosecondType>::new(kind), result)
             }
             (Kind::Min | Kind::Max, Type::FLOAT8) => boxed(extreme::BestFloat { is_max: kind == Kind::Max }, result),
+            (Kind::Min | Kind::Max, Type::TEXT) => boxed(extreme::BestText { is_max: kind == Kind::Max }, result),
             (Kind::Min | Kind::Max | Kind::First | Kind::Last, _) => {
                 boxed(Best { kind, by: self.args.last().copied().unwrap_or(ty) }, result)
             }

@@ -7,6 +7,14 @@ pub(super) trait Saved: Sized {
 
     /// Reads one from the front of `input`.
     fn load(input: &mut &[u8]) -> Result<Self>;
+
+    fn save_each(items: &[Self], out: &mut Vec<u8>) {
+        items.iter().for_each(|item| item.save(out));
+    }
+
+    fn load_each(count: usize, input: &mut &[u8]) -> Result<Vec<Self>> {
+        (0..count).map(|_| Self::load(input)).collect()
+    }
 }
 
 pub(super) fn corrupt() -> Error {
@@ -38,6 +46,14 @@ impl Saved for u8 {
 
     fn load(input: &mut &[u8]) -> Result<Self> {
         input.split_off_first().copied().ok_or_else(corrupt)
+    }
+
+    fn save_each(items: &[Self], out: &mut Vec<u8>) {
+        out.extend_from_slice(items);
+    }
+
+    fn load_each(count: usize, input: &mut &[u8]) -> Result<Vec<Self>> {
+        input.split_off(..count).map(<[u8]>::to_vec).ok_or_else(corrupt)
     }
 }
 
@@ -117,7 +133,7 @@ impl<T: Saved> Saved for Option<T> {
 
 fn save_all<T: Saved>(items: &[T], out: &mut Vec<u8>) {
     items.len().save(out);
-    items.iter().for_each(|item| item.save(out));
+    T::save_each(items, out);
 }
 
 impl<T: Saved> Saved for Vec<T> {
@@ -126,7 +142,7 @@ impl<T: Saved> Saved for Vec<T> {
     }
 
     fn load(input: &mut &[u8]) -> Result<Self> {
-        (0..usize::load(input)?).map(|_| T::load(input)).collect()
+        T::load_each(usize::load(input)?, input)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use freshet_types::{
     BATCH_BYTES, BATCH_ROWS, ColumnBuilder, Context, Error, Field, Notices, Result, Severity, SqlState, batch_of, error,
 };
@@ -37,7 +37,7 @@ impl Loader {
     ) -> Self {
         Self {
             relation,
-            builders: builders(&fields, 0),
+            builders: fields.iter().map(|field| ColumnBuilder::new(field.ty.ty, 0)).collect(),
             fields,
             context,
             notices,
@@ -72,8 +72,7 @@ impl Loader {
         self.lines.push(line);
         self.bytes += bytes;
         if self.lines.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
-            let rows = self.lines.len();
-            self.seal(rows)?;
+            self.seal(ColumnBuilder::finish_and_reserve)?;
         }
         Ok(())
     }
@@ -93,12 +92,10 @@ impl Loader {
         Ok(())
     }
 
-    /// Ends the batch, and makes room for `capacity` rows of the next.
-    fn seal(&mut self, capacity: usize) -> Result<()> {
-        let columns = self.builders.iter_mut().map(ColumnBuilder::finish).collect();
-        let lines = std::mem::replace(&mut self.lines, Vec::with_capacity(capacity));
+    /// Ends the batch. `finish` ends each of its columns.
+    fn seal(&mut self, finish: fn(&mut ColumnBuilder) -> ArrayRef) -> Result<()> {
+        let (columns, lines) = (self.builders.iter_mut().map(finish).collect(), std::mem::take(&mut self.lines));
         self.batches.push_back((batch_of(columns, lines.len())?, lines));
-        self.builders = builders(&self.fields, capacity);
         self.bytes = 0;
         Ok(())
     }
@@ -116,7 +113,7 @@ impl Loader {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        if self.lines.is_empty() { Ok(()) } else { self.seal(0) }
+        if self.lines.is_empty() { Ok(()) } else { self.seal(ColumnBuilder::finish) }
     }
 
     /// Names the place in the message itself, because many drivers do not show the context.
@@ -135,10 +132,6 @@ impl Loader {
     pub fn warn(&self, message: String, hint: &str) {
         self.notices.push(Severity::Warning, Error::new(SqlState::WARNING, message).with_hint(hint));
     }
-}
-
-fn builders(fields: &[Field], capacity: usize) -> Vec<ColumnBuilder> {
-    fields.iter().map(|field| ColumnBuilder::new(field.ty.ty, capacity)).collect()
 }
 
 pub(super) fn clip(text: &str, characters: usize) -> String {

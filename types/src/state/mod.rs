@@ -5,12 +5,14 @@
 //! flushed, which is when a checkpoint copies it.
 
 mod entries;
+mod evicted;
 mod table;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub use evicted::Evicted;
 pub use table::Table;
 
 use crate::Result;
@@ -64,7 +66,8 @@ pub trait Store: Send + Sync {
     /// Visits the keys in `from..to`.
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()>;
 
-    /// Applies all that `fill` gives to its writer. After a failure any part of it may have been applied.
+    /// Applies all that `fill` gives to its writer. After a failure any part of it may have been applied. `fill` may be
+    /// run again, and must give the same.
     fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()>;
 
     fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()>;
@@ -80,6 +83,18 @@ pub fn prefix_end(prefix: &[u8]) -> Vec<u8> {
         }
     }
     end
+}
+
+/// Sorts numbers by their keys, most of which it reads only once.
+pub fn sort_by_bytes<'a>(numbers: &mut [u32], key: impl Fn(u32) -> &'a [u8]) {
+    let head = |number: u32| {
+        let (mut head, key) = ([0; 16], key(number));
+        head[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
+        (u128::from_be_bytes(head), number)
+    };
+    let mut heads: Vec<_> = numbers.iter().map(|&number| head(number)).collect();
+    heads.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(key(b.1))));
+    numbers.iter_mut().zip(heads).for_each(|(number, head)| *number = head.1);
 }
 
 /// The keys of a store that start with one prefix. Its methods take and give keys without it.
@@ -155,13 +170,15 @@ impl Space {
     /// Stores each value under its key, or deletes the key if there is none. Ascending keys are the quickest.
     pub fn write<K: AsRef<[u8]>, V: AsRef<[u8]>>(
         &self,
-        changes: impl IntoIterator<Item = (K, Option<V>)>,
+        changes: impl IntoIterator<Item = (K, Option<V>), IntoIter: Clone>,
     ) -> Result<()> {
-        let mut changes = changes.into_iter();
-        self.write_with(|write| changes.try_for_each(|(key, value)| write(key.as_ref(), value.as_ref().map(V::as_ref))))
+        let changes = changes.into_iter();
+        self.write_with(|write| {
+            changes.clone().try_for_each(|(key, value)| write(key.as_ref(), value.as_ref().map(V::as_ref)))
+        })
     }
 
-    /// As [`write`](Self::write), for a caller that encodes into a buffer of its own.
+    /// As [`write`](Self::write), for a caller that encodes into a buffer of its own. `fill` may be run twice.
     pub fn write_with(&self, mut fill: impl FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
         let mut whole = self.prefix.clone();
         self.store.write(&mut |write| {

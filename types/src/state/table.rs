@@ -14,7 +14,7 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::entries::{Entries, Entry, Position};
-use super::{Direction, Space, prefix_end};
+use super::{Direction, Evicted, Space, prefix_end, sort_by_bytes};
 use crate::memory::Meter;
 use crate::{Result, error};
 
@@ -58,8 +58,8 @@ pub struct Table {
     slots: Vec<Partition>,
     free: Vec<u32>,
     dirty: Vec<u32>,
-    /// Whether the store may hold partitions that the cache does not.
-    is_cold: bool,
+    /// The partitions that the store may hold though the cache does not.
+    evicted: Evicted,
     has_written: bool,
     bytes: usize,
     meter: Meter,
@@ -78,7 +78,7 @@ impl Table {
             slots: Vec::new(),
             free: Vec::new(),
             dirty: Vec::new(),
-            is_cold: !space.is_fresh(),
+            evicted: Evicted::new(space.is_fresh()),
             has_written: !space.is_fresh(),
             bytes: 0,
             meter: space.meter(),
@@ -114,7 +114,7 @@ impl Table {
     /// The slot of a partition, unless it is known to be empty.
     #[inline]
     fn existing(&mut self, name: &[u8]) -> Option<usize> {
-        if self.is_cold { Some(self.slot(name)) } else { self.find(name).ok() }
+        self.find(name).ok().or_else(|| self.evicted.may_have(name).then(|| self.slot(name)))
     }
 
     #[inline]
@@ -125,7 +125,8 @@ impl Table {
                 self.slots.push(Partition::default());
             }
             self.slots[slot].name = SmallVec::from_slice(name);
-            self.slots[slot].coverage = if self.is_cold { Coverage::Unknown } else { Coverage::Complete };
+            self.slots[slot].coverage =
+                if self.evicted.may_have(name) { Coverage::Unknown } else { Coverage::Complete };
             self.index.insert_unique(widen(hash), (hash, slot as u32), |&(hash, _)| widen(hash));
             self.resize(PARTITION_BYTES + name.len(), 0);
             slot
@@ -323,21 +324,26 @@ impl Table {
             return Ok(());
         }
         self.has_written = true;
-        self.dirty.sort_unstable_by(|&a, &b| self.slots[a as usize].name.cmp(&self.slots[b as usize].name));
+        sort_by_bytes(&mut self.dirty, |slot| &self.slots[slot as usize].name);
         let mut whole = Vec::new();
         self.space.write_with(|write| {
             for &slot in &self.dirty {
                 let Partition { name, entries, removed, .. } = &mut self.slots[slot as usize];
-                let changed = entries.iter_mut().filter(|entry| entry.is_dirty).map(|entry| {
-                    entry.is_stored = true;
-                    (entry.key(), Some(entry.value()))
-                });
-                for (key, value) in removed.iter().map(|key| (&**key, None)).chain(changed) {
+                let mut write = |key: &[u8], value: Option<&[u8]>| {
                     whole.clear();
                     whole.extend_from_slice(name);
                     whole.extend_from_slice(key);
-                    write(&whole, value)?;
+                    write(&whole, value)
+                };
+                let mut removed = removed.iter().peekable();
+                for entry in entries.iter_mut().filter(|entry| entry.is_dirty) {
+                    entry.is_stored = true;
+                    while let Some(key) = removed.next_if(|key| ***key < *entry.key()) {
+                        write(key, None)?;
+                    }
+                    write(entry.key(), Some(entry.value()))?;
                 }
+                removed.try_for_each(|key| write(key, None))?;
             }
             Ok(())
         })?;
@@ -356,7 +362,10 @@ impl Table {
     pub fn evict(&mut self) -> Result<()> {
         self.flush()?;
         if !self.slots.is_empty() {
-            *self = Self::new(self.space.reopened());
+            let held = self.slots.iter().filter(|partition| !partition.entries.is_empty());
+            self.evicted.add(held.map(|partition| &partition.name[..]), &self.space);
+            (self.index, self.slots, self.free) = Default::default();
+            self.resize(0, self.bytes);
         }
         Ok(())
     }
@@ -364,7 +373,7 @@ impl Table {
     /// Removes every entry.
     pub fn clear(&mut self) -> Result<()> {
         self.space.clear()?;
-        *self = Self { is_cold: false, ..Self::new(self.space.clone()) };
+        *self = Self { evicted: Evicted::new(true), ..Self::new(self.space.clone()) };
         Ok(())
     }
 }

@@ -2,7 +2,10 @@
 //!
 //! A key starts with its [`Owner`]: a byte for the kind, then the owner's number.
 
+mod writing;
+
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 
 use freshet_types::state::{Direction, Store, Visitor, Writer, prefix_end};
 use freshet_types::{Error, Oid, Result, SqlState};
@@ -11,8 +14,7 @@ use rocksdb::{
     BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
-/// Writes go to RocksDB in batches of about this size.
-const BATCH_BYTES: usize = 1 << 20;
+use self::writing::Writing;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Owner {
@@ -57,6 +59,9 @@ pub(crate) fn base_options() -> Options {
 
 pub(crate) struct StateStore {
     db: DB,
+    options: Options,
+    /// Numbers the table files that are written beside the store.
+    files: AtomicU64,
 }
 
 impl StateStore {
@@ -78,7 +83,7 @@ impl StateStore {
         options.set_compaction_style(rocksdb::DBCompactionStyle::Universal);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_avoid_unnecessary_blocking_io(true);
-        Ok(Self { db: DB::open(&options, path).map_err(rocks_error)? })
+        Ok(Self { db: DB::open(&options, path).map_err(rocks_error)?, options, files: 0.into() })
     }
 
     fn apply(&self, batch: WriteBatch) -> Result<()> {
@@ -150,15 +155,9 @@ impl Store for StateStore {
     }
 
     fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
-        let mut batch = WriteBatch::default();
-        fill(&mut |key, value| {
-            match value {
-                Some(value) => batch.put(key, value),
-                None => batch.delete(key),
-            }
-            if batch.size_in_bytes() < BATCH_BYTES { Ok(()) } else { self.apply(std::mem::take(&mut batch)) }
-        })?;
-        if batch.is_empty() { Ok(()) } else { self.apply(batch) }
+        let mut writing = Writing::new(self);
+        fill(&mut |key, value| writing.push(key, value))?;
+        writing.finish()
     }
 
     fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
