@@ -82,15 +82,19 @@ impl<T: Send> Shards<T> {
     }
 }
 
+/// Flushes or evicts several caches at once.
+pub fn for_all<T: Cache + Send>(caches: &mut [T], action: fn(&mut T) -> Result<()>) -> Result<()> {
+    let rows = caches.cached_bytes() / ROW_BYTES;
+    fork(caches, rows, action)
+}
+
 impl<T: Cache + Send> Cache for Shards<T> {
     fn flush(&mut self) -> Result<()> {
-        let rows = self.cached_bytes() / ROW_BYTES;
-        fork(&mut self.0, rows, T::flush)
+        for_all(&mut self.0, T::flush)
     }
 
     fn evict(&mut self) -> Result<()> {
-        let rows = self.cached_bytes() / ROW_BYTES;
-        fork(&mut self.0, rows, T::evict)
+        for_all(&mut self.0, T::evict)
     }
 
     fn cached_bytes(&self) -> usize {

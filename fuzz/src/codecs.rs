@@ -39,7 +39,8 @@ pub fn segment(data: &[u8]) {
     let compression = input.pick(&[Compression::None, Compression::Lz4, Compression::Zstd]);
     let (ty, rows, place, flip) = (input.ty(), input.pick(&[1, 3, 9, 40]), input.byte(), input.byte());
     let array = input.column(ty, rows + 1).slice(1, rows);
-    let mut bytes = freshet_storage::segment::encode(7, &[None, Some(array.clone())], compression).expect("it encodes");
+    let pieces = freshet_storage::segment::encode(7, &[None, Some(array.clone())], compression).expect("it encodes");
+    let mut bytes: Vec<u8> = pieces.iter().flat_map(|piece| piece.iter().copied()).collect();
     let read = |bytes: &[u8]| {
         let read_at = |start: u64, length: usize| Ok(bytes[start as usize..][..length].to_vec());
         freshet_storage::segment::decode(read_at, 7, 2, &[1])

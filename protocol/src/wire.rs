@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use freshet_types::{Error, Interrupt, Result, bail, error};
 use pgwire::messages::response::SslResponse;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -112,6 +112,15 @@ impl Wire {
         }
     }
 
+    /// Takes what has come of a COPY message, and leaves the rest as another. Where those are cut means nothing.
+    fn start_of_copy_data(&mut self, length: usize) -> Frame {
+        self.input.advance(5);
+        let body = self.input.split();
+        self.input.put_u8(b'd');
+        self.input.put_u32((length - body.len()) as u32);
+        Frame { tag: b'd', body }
+    }
+
     /// The next message, if all of it has been read already.
     pub fn buffered(&mut self) -> Result<Option<Frame>> {
         let Some(&[tag, ref length @ ..]) = self.input.first_chunk::<5>() else { return Ok(None) };
@@ -127,7 +136,7 @@ impl Wire {
             return Err(self.terminate(error));
         }
         if self.input.len() <= length {
-            return Ok(None);
+            return Ok((tag == b'd' && self.input.len() >= READ_BYTES / 2).then(|| self.start_of_copy_data(length)));
         }
         self.input.advance(5);
         let body = self.input.split_to(length - 4);

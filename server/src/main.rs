@@ -8,8 +8,19 @@ use freshet::Config;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// `mi_option_purge_delay`, which the crate does not name.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+
+/// Memory that is freed stays resident for a while, since it is soon used again. Under a small limit, what a load frees
+/// in the allocator's usual second would outweigh all that is in use.
+fn fit_allocator(config: &Config) {
+    let milliseconds = (config.memory_limit >> 21).min(1000);
+    // SAFETY: options may be set while no other thread is running.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds as _) }
+}
+
 fn main() -> ExitCode {
-    let Err(error) = Config::load().and_then(freshet::run) else { return ExitCode::SUCCESS };
+    let Err(error) = Config::load().inspect(fit_allocator).and_then(freshet::run) else { return ExitCode::SUCCESS };
     let mut line = error.message.clone();
     if let Some(context) = &error.context {
         line = format!("{context}: {line}");

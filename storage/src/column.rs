@@ -1,7 +1,10 @@
 //! One Arrow array as bytes, for segments and the log.
 //!
-//! The form is a type tag, the length, the validity bits if any are unset, and then the values as Arrow lays them out,
-//! little-endian. Decoding checks everything, so damaged bytes give an error and never a panic.
+//! The form is a type tag, the length, the validity bits if any are unset, and then the values, little-endian. Integers,
+//! and the lengths of strings and lists, are *narrowed*: the least of them, a width, and each one's excess in that many
+//! bytes. The rest are as Arrow lays them out, and come last, as the *body*, which is all that is worth compressing.
+//!
+//! Decoding checks everything, so damaged bytes give an error and never a panic.
 
 use std::sync::Arc;
 
@@ -49,6 +52,30 @@ impl<'a> Bytes<'a> {
         Ok(u32::from_le_bytes(self.take(4)?.try_into().map_err(|_| damaged())?))
     }
 
+    /// `len` narrowed integers.
+    fn integers(&mut self, len: usize) -> Result<impl Iterator<Item = i64> + use<'a>> {
+        let least = i64::from_le_bytes(self.take(8)?.try_into().map_err(|_| damaged())?);
+        let width @ 1..=8 = usize::from(self.u8()?) else { return Err(damaged()) };
+        let (bytes, mask) = (self.take(len * width)?, u64::MAX >> (64 - 8 * width));
+        Ok((0..len).map(move |at| {
+            let rest = &bytes[at * width..];
+            let short = || rest.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+            least.wrapping_add_unsigned(rest.first_chunk().map_or_else(short, |word| u64::from_le_bytes(*word)) & mask)
+        }))
+    }
+
+    /// The offsets of `len` strings or lists, and the last of them.
+    fn offsets(&mut self, len: usize) -> Result<(Buffer, usize)> {
+        let lengths = self.integers(len)?;
+        let (mut offsets, mut end) = (Vec::with_capacity(len + 1), 0i32);
+        offsets.push(end);
+        for length in lengths {
+            end = u32::try_from(length).ok().and_then(|length| end.checked_add_unsigned(length)).ok_or_else(damaged)?;
+            offsets.push(end);
+        }
+        Ok((Buffer::from_vec(offsets), end as usize))
+    }
+
     /// Copies, because Arrow needs aligned memory.
     fn buffer(&mut self, len: usize) -> Result<Buffer> {
         let bytes = self.take(len)?;
@@ -66,14 +93,36 @@ fn put_bits(bits: &BooleanBuffer, out: &mut Vec<u8>) {
     out.extend_from_slice(&bits.sliced()[..bits.len().div_ceil(8)]);
 }
 
-/// Writes offsets counted from the first, and gives the range that they span.
-fn put_offsets(offsets: &[i32], out: &mut Vec<u8>) -> std::ops::Range<usize> {
-    let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
-    out.extend(offsets.iter().flat_map(|offset| (offset - first).to_le_bytes()));
-    first as usize..last as usize
+fn is_narrowed(ty: &DataType) -> bool {
+    matches!(ty, DataType::Int32 | DataType::Int64) || (ty.is_temporal() && !matches!(ty, DataType::Interval(_)))
+}
+
+fn put_integers(values: impl ExactSizeIterator<Item = i64> + Clone, out: &mut Vec<u8>) {
+    let (least, most) = values.clone().fold((i64::MAX, i64::MIN), |(least, most), n| (least.min(n), most.max(n)));
+    let width = 8 - (most.abs_diff(least) | 1).leading_zeros() as usize / 8;
+    out.extend(least.to_le_bytes());
+    out.push(width as u8);
+    let (start, end) = (out.len(), out.len() + values.len() * width);
+    // Each is stored whole, over the unused bytes of the one before.
+    out.resize(end + 8, 0);
+    for (at, value) in values.enumerate() {
+        out[start + at * width..][..8].copy_from_slice(&value.wrapping_sub(least).to_le_bytes());
+    }
+    out.truncate(end);
+}
+
+/// Writes the lengths between offsets, and gives where they start and how far they reach.
+fn put_lengths(offsets: &[i32], out: &mut Vec<u8>) -> (usize, usize) {
+    put_integers(offsets.windows(2).map(|ends| i64::from(ends[1] - ends[0])), out);
+    (offsets[0] as usize, (offsets[offsets.len() - 1] - offsets[0]) as usize)
 }
 
 pub fn encode(array: &dyn Array, out: &mut Vec<u8>) -> Result<()> {
+    encode_head(array, out).map(|body| out.extend_from_slice(&body))
+}
+
+/// Appends all but the body, and gives that.
+pub(crate) fn encode_head(array: &dyn Array, out: &mut Vec<u8>) -> Result<Buffer> {
     let ty = array.data_type();
     let tag = match ty {
         DataType::List(_) => LIST_TAG,
@@ -87,27 +136,28 @@ pub fn encode(array: &dyn Array, out: &mut Vec<u8>) -> Result<()> {
     if let Some(nulls) = nulls {
         put_bits(nulls.inner(), out);
     }
+    let data = array.to_data();
     match ty {
-        DataType::Boolean => put_bits(array.as_boolean().values(), out),
-        DataType::Utf8 => {
-            let range = put_offsets(array.as_string::<i32>().value_offsets(), out);
-            out.extend_from_slice(&array.as_string::<i32>().value_data()[range]);
+        DataType::Boolean => {
+            return Ok(array.as_boolean().values().sliced().slice_with_length(0, data.len().div_ceil(8)));
         }
-        DataType::Binary => {
-            let range = put_offsets(array.as_binary::<i32>().value_offsets(), out);
-            out.extend_from_slice(&array.as_binary::<i32>().value_data()[range]);
+        DataType::Utf8 | DataType::Binary => {
+            let (start, len) = put_lengths(&data.buffer(0)[..=data.len()], out);
+            return Ok(data.buffers()[1].slice_with_length(start, len));
         }
         DataType::List(_) => {
             let list: &ListArray = array.as_list();
-            let range = put_offsets(list.value_offsets(), out);
-            encode(&list.values().slice(range.start, range.len()), out)?;
+            let (start, len) = put_lengths(list.value_offsets(), out);
+            return encode_head(&list.values().slice(start, len), out);
         }
-        _ => {
-            let (data, width) = (array.to_data(), width(ty).unwrap_or(0));
-            out.extend_from_slice(&data.buffers()[0][data.offset() * width..][..data.len() * width]);
-        }
+        _ => {}
     }
-    Ok(())
+    match width(ty).unwrap_or(0) {
+        4 if is_narrowed(ty) => put_integers(data.buffer::<i32>(0)[..data.len()].iter().map(|&n| n.into()), out),
+        8 if is_narrowed(ty) => put_integers(data.buffer::<i64>(0)[..data.len()].iter().copied(), out),
+        width => return Ok(data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)),
+    }
+    Ok(Buffer::default())
 }
 
 pub fn decode(bytes: &[u8]) -> Result<ArrayRef> {
@@ -122,17 +172,18 @@ fn read_data(bytes: &mut Bytes<'_>, may_be_list: bool) -> Result<ArrayData> {
     let (tag, has_nulls, len) = (bytes.u8()?, bytes.u8()? != 0, bytes.u32()? as usize);
     let nulls = has_nulls.then(|| bytes.buffer(len.div_ceil(8))).transpose()?;
     let builder = if tag == LIST_TAG && may_be_list {
-        let (offsets, items) = (bytes.buffer((len + 1) * 4)?, read_data(bytes, false)?);
+        let (offsets, items) = (bytes.offsets(len)?.0, read_data(bytes, false)?);
         let ty = DataType::List(Arc::new(Field::new_list_field(items.data_type().clone(), true)));
         ArrayData::builder(ty).add_buffer(offsets).add_child_data(items)
     } else {
         let ty = TAGGED.get(usize::from(tag)).ok_or_else(damaged)?.arrow();
         let buffers = match width(&ty) {
+            Some(4) if is_narrowed(&ty) => vec![bytes.integers(len)?.map(|value| value as i32).collect()],
+            Some(8) if is_narrowed(&ty) => vec![bytes.integers(len)?.collect()],
             Some(width) => vec![bytes.buffer(len * width)?],
             None if ty == DataType::Boolean => vec![bytes.buffer(len.div_ceil(8))?],
             None => {
-                let offsets = bytes.buffer((len + 1) * 4)?;
-                let end = usize::try_from(offsets.typed_data::<i32>()[len]).map_err(|_| damaged())?;
+                let (offsets, end) = bytes.offsets(len)?;
                 vec![offsets, bytes.buffer(end)?]
             }
         };
@@ -154,6 +205,8 @@ mod tests {
         for (ty, value) in [
             (Type::BOOL, Value::Bool(true)),
             (Type::INT4, Value::Int(-7)),
+            (Type::INT8, Value::Int(i64::MIN)),
+            (Type::TIMESTAMP, Value::Int(70_000)),
             (Type::TEXT, text("héllo")),
             (Type::UUID, Value::Bytes(vec![9; 16])),
             (Type::TEXT.array(), Value::Array(vec![text("a"), Value::Null])),

@@ -2,11 +2,12 @@
 //! columns that it needs. The header and every column carry a checksum. A segment is written once and never changed.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use arrow::array::ArrayRef;
+use arrow::buffer::Buffer;
 use freshet_types::{Error, Result, error};
 use serde::{Deserialize, Serialize};
 
@@ -14,11 +15,12 @@ use crate::column::{self, Bytes, damaged};
 
 const MAGIC: &[u8; 8] = b"freshet1";
 
-/// For each column: its compression, its stored and plain sizes, and its checksum.
-const ENTRY_BYTES: usize = 13;
+/// For each column: its compression, its stored size, how much of that is not compressed, its plain size, and its
+/// checksum.
+const ENTRY_BYTES: usize = 17;
 
 /// How much of a column is compressed to see whether the rest is worth it.
-const SAMPLE_BYTES: usize = 16 << 10;
+const SAMPLE_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Compression {
@@ -32,55 +34,64 @@ fn header_bytes(columns: usize) -> usize {
     MAGIC.len() + 8 + columns * ENTRY_BYTES + 4
 }
 
-/// Appends `plain` to `out`, compressed if that saves an eighth or more.
-fn compress(plain: &[u8], compression: Compression, out: &mut Vec<u8>) -> Compression {
+/// `None` unless compression saves an eighth or more.
+fn compress(plain: &[u8], compression: Compression) -> Option<Vec<u8>> {
     let saves = |packed: &Vec<u8>, len: usize| packed.len() < len - len / 8;
     let packed = match compression {
         Compression::None => None,
         Compression::Lz4 => {
-            // The end of a column is its values, and random text costs as much to try as any other.
-            let sample = plain.get(plain.len().wrapping_sub(SAMPLE_BYTES)..).filter(|_| plain.len() > 4 * SAMPLE_BYTES);
+            // Random text costs as much to try as any other.
+            let sample = plain.get(..SAMPLE_BYTES).filter(|_| plain.len() > 4 * SAMPLE_BYTES);
             let is_promising = sample.is_none_or(|sample| saves(&lz4_flex::compress(sample), SAMPLE_BYTES));
             is_promising.then(|| lz4_flex::compress(plain))
         }
         Compression::Zstd => zstd::bulk::compress(plain, 1).ok(),
     };
-    let packed = packed.filter(|packed| saves(packed, plain.len()));
-    out.extend_from_slice(packed.as_deref().unwrap_or(plain));
-    if packed.is_some() { compression } else { Compression::None }
+    packed.filter(|packed| saves(packed, plain.len()))
 }
 
-/// The bytes of the file. An absent column takes none.
-pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<Vec<u8>> {
-    let size: usize = columns.iter().flatten().map(|column| column.get_buffer_memory_size()).sum();
-    let mut out = Vec::with_capacity(header_bytes(columns.len()) + size);
-    out.resize(header_bytes(columns.len()), 0);
-    let (mut header, mut plain) = ([MAGIC, &id.to_le_bytes()[..]].concat(), Vec::new());
+/// The bytes of the file, in pieces. An absent column takes none.
+pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<Vec<Buffer>> {
+    let (mut header, mut pieces) = ([MAGIC, &id.to_le_bytes()[..]].concat(), vec![Buffer::default()]);
     for array in columns {
-        plain.clear();
-        if let Some(array) = array {
-            column::encode(array, &mut plain)?;
+        let mut head = Vec::new();
+        let mut body =
+            array.as_ref().map(|array| column::encode_head(array, &mut head)).transpose()?.unwrap_or_default();
+        if compression == Compression::Zstd {
+            // It is chosen for size, and finds more to save in narrowed integers.
+            body = Buffer::from_vec([&std::mem::take(&mut head)[..], &body].concat());
         }
-        let start = out.len();
-        header.push(compress(&plain, compression, &mut out) as u8);
-        let numbers = [(out.len() - start) as u32, plain.len() as u32, crc32fast::hash(&out[start..])];
+        let (plain_len, packed) = (head.len() + body.len(), compress(&body, compression));
+        header.push(if packed.is_some() { compression } else { Compression::None } as u8);
+        let (body, mut checksum) = (packed.map_or(body, Buffer::from_vec), crc32fast::Hasher::new());
+        checksum.update(&head);
+        checksum.update(&body);
+        let numbers = [(head.len() + body.len()) as u32, head.len() as u32, plain_len as u32, checksum.finalize()];
         header.extend(numbers.into_iter().flat_map(u32::to_le_bytes));
+        pieces.extend([Buffer::from_vec(head), body]);
     }
     header.extend(crc32fast::hash(&header).to_le_bytes());
-    out[..header.len()].copy_from_slice(&header);
-    Ok(out)
+    pieces[0] = Buffer::from_vec(header);
+    pieces.retain(|piece| !piece.is_empty());
+    Ok(pieces)
 }
 
 /// Writes and syncs the file, but not its directory, and gives its size.
 pub(crate) fn write(path: &Path, id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<u64> {
-    let out = encode(id, columns, compression)?;
-    let written = File::create(path).and_then(|mut file| file.write_all(&out).and_then(|()| file.sync_data()));
-    if let Err(cause) = written {
+    let pieces = encode(id, columns, compression)?;
+    if let Err(cause) = write_synced(path, &pieces) {
         // A part of a file would only hold space that a full disk needs. Start-up removes it if this fails too.
         std::fs::remove_file(path).ok();
         return Err(Error::io("write file", path, &cause));
     }
-    Ok(out.len() as u64)
+    Ok(pieces.iter().map(|piece| piece.len() as u64).sum())
+}
+
+fn write_synced(path: &Path, pieces: &[Buffer]) -> std::io::Result<()> {
+    let mut file = BufWriter::with_capacity(64 << 10, File::create(path)?);
+    pieces.iter().try_for_each(|piece| file.write_all(piece))?;
+    file.flush()?;
+    file.get_ref().sync_data()
 }
 
 /// Reads the columns in `wanted` from a segment of `columns` columns and `rows` rows.
@@ -119,24 +130,30 @@ pub fn decode(
     }
     let (mut entries, mut start) = (Vec::with_capacity(columns), header.len() as u64);
     for _ in 0..columns {
-        let entry =
-            (start, body_bytes.u8()?, body_bytes.u32()? as usize, body_bytes.u32()? as usize, body_bytes.u32()?);
-        start += entry.2 as u64;
-        entries.push(entry);
+        let compression = body_bytes.u8()?;
+        let sizes = [body_bytes.u32()?, body_bytes.u32()?, body_bytes.u32()?].map(|size| size as usize);
+        entries.push((start, compression, sizes, body_bytes.u32()?));
+        start += sizes[0] as u64;
     }
     let read_column = |&column: &usize| {
-        let &(start, compression, stored_len, plain_len, checksum) = entries.get(column).ok_or_else(damaged)?;
+        let &(start, compression, [stored_len, bare_len, plain_len], checksum) =
+            entries.get(column).ok_or_else(damaged)?;
         let stored = read_at(start, stored_len)?;
         if crc32fast::hash(&stored) != checksum {
             return Err(damaged());
         }
-        let plain = match compression {
-            0 => Some(stored),
-            1 => lz4_flex::decompress(&stored, plain_len).ok(),
-            2 => zstd::bulk::decompress(&stored, plain_len).ok(),
+        if compression == Compression::None as u8 {
+            return column::decode(&stored);
+        }
+        let ((bare, packed), mut plain) = (stored.split_at_checked(bare_len).ok_or_else(damaged)?, vec![0; plain_len]);
+        let (head, body) = plain.split_at_mut_checked(bare_len).ok_or_else(damaged)?;
+        head.copy_from_slice(bare);
+        let unpacked = match compression {
+            1 => lz4_flex::decompress_into(packed, body).ok(),
+            2 => zstd::bulk::decompress_to_buffer(packed, body).ok(),
             _ => None,
         };
-        column::decode(&plain.ok_or_else(damaged)?)
+        if unpacked == Some(body.len()) { column::decode(&plain) } else { Err(damaged()) }
     };
     wanted.iter().map(read_column).collect()
 }
@@ -145,7 +162,7 @@ pub fn decode(
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::Int64Array;
+    use arrow::array::StringArray;
     use freshet_types::SqlState;
 
     use super::*;
@@ -154,7 +171,7 @@ mod tests {
     fn any_damaged_byte_is_reported_with_the_name_of_the_file() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("segment");
-        let array: ArrayRef = Arc::new(Int64Array::from_iter_values((0..100).map(|n| n % 3)));
+        let array: ArrayRef = Arc::new(StringArray::from_iter_values((0..100).map(|n| "ab".repeat(n % 3))));
         for compression in [Compression::None, Compression::Lz4, Compression::Zstd] {
             write(&path, 5, &[None, Some(array.clone())], compression).unwrap();
             assert_eq!(&read(&path, 5, 2, 100, &[1]).unwrap()[0], &array);

@@ -139,7 +139,7 @@ impl ColumnBuilder {
     }
 
     /// For every type that [`Value::Int`] stands for.
-    #[inline]
+    #[inline(always)]
     pub fn push_int(&mut self, value: i64) -> Result<()> {
         match &mut self.store {
             Store::I64(values) => values.push(value),
@@ -174,7 +174,7 @@ impl ColumnBuilder {
         self.pushed()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_str(&mut self, value: &str) -> Result<()> {
         let Store::Text(offsets, data) = &mut self.store else { return Err(self.mismatch("a string")) };
         offsets.push(offset(data.len() + value.len())?);

@@ -18,7 +18,7 @@ use super::calls::{Call, Method};
 use crate::failures::{Failures, bisect};
 use crate::operator::Step;
 use crate::outcome::Outcome;
-use crate::parallel::fork;
+use crate::parallel::{for_all, fork};
 use crate::rows::{Selection, has_retractions, pick};
 use crate::state::{Cache, Reader, Slots, sortable, write_field};
 
@@ -380,12 +380,12 @@ fn save(groups: &[Group], calls: &[Call], slot: u32, out: &mut Vec<u8>) {
 
 impl Cache for Groups {
     fn flush(&mut self) -> Result<()> {
-        self.calls.flush()?;
+        for_all(&mut self.calls, Call::flush)?;
         self.flush_groups()
     }
 
     fn evict(&mut self) -> Result<()> {
-        self.calls.evict()?;
+        for_all(&mut self.calls, Call::evict)?;
         // Touched groups have to come straight back, which is worth it only if most are not.
         if self.slots.capacity() <= 2 * self.touched.len() {
             return Ok(());

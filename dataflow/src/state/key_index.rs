@@ -7,8 +7,8 @@ use freshet_types::key::Packed;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-/// Holds a window's end and two integers without allocating.
-type Key = SmallVec<[u8; 32]>;
+/// Holds a window's end and three integers, or a few words, without allocating.
+type Key = SmallVec<[u8; 40]>;
 
 #[derive(Default)]
 pub struct KeyIndex {

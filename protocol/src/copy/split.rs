@@ -1,12 +1,13 @@
 //! Cuts one record of text or CSV into cells.
 //!
-//! Most records have no quote or backslash: one vectorised search finds their end and a second pass, eight bytes at a
-//! time, their delimiters. A cell is copied only if it has escapes to undo. Every cut is at an ASCII byte, and so at a
+//! Most records have no quote or backslash: one vectorised pass finds their delimiters and their end.
+//! A cell is copied only if it has escapes to undo. Every cut is at an ASCII byte, and so at a
 //! character boundary.
 
 use freshet_types::copy::{CopyFormat, CopyOptions};
 use freshet_types::{Error, Result, bail, error};
-use memchr::{memchr, memchr2, memchr3};
+use memchr::{memchr, memchr2};
+use wide::u8x64;
 
 use super::lines::{Extent, count_line_endings};
 use crate::frontend::utf8;
@@ -108,11 +109,11 @@ impl Splitter {
     pub fn split(&mut self, text: &str, is_last: bool) -> Result<Option<Extent>> {
         self.spans.clear();
         let bytes = text.as_bytes();
-        let stop = memchr3(b'\n', b'\r', self.quote, bytes).unwrap_or(bytes.len());
+        let stop = self.split_plain(bytes);
         if bytes.get(stop) != Some(&self.quote) {
-            self.split_plain(&bytes[..stop]);
             return Ok(Extent::ending_at(bytes, stop, is_last));
         }
+        self.spans.clear();
         self.rewritten.clear();
         let length = if self.is_csv { self.split_quoted(text, is_last)? } else { self.split_escaped(text, is_last)? };
         let extent = length.and_then(|length| Extent::ending_at(bytes, length, is_last));
@@ -126,30 +127,31 @@ impl Splitter {
         }
     }
 
-    #[inline]
-    fn split_plain(&mut self, line: &[u8]) {
-        const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
-        let pattern = u64::from_le_bytes([self.delimiter; 8]);
-        let (words, tail) = line.as_chunks::<8>();
-        let mut start = 0;
-        for (index, word) in words.iter().enumerate() {
-            let difference = u64::from_le_bytes(*word) ^ pattern;
-            // Leaves the top bit of exactly those bytes that are zero.
-            let mut matches = !(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS);
-            while matches != 0 {
-                let at = index * 8 + matches.trailing_zeros() as usize / 8;
+    /// Cuts at the delimiters before the first quote or line ending, and gives the position of that.
+    #[inline(never)]
+    fn split_plain(&mut self, bytes: &[u8]) -> usize {
+        let [delimiter, quote, feed, carriage] = [self.delimiter, self.quote, b'\n', b'\r'].map(u8x64::splat);
+        let (mut start, mut base) = (0, 0);
+        loop {
+            let block = u8x64::from_array(bytes[base..].first_chunk().copied().unwrap_or_else(|| {
+                let mut padded = [b'\n'; 64];
+                padded[..bytes.len() - base].copy_from_slice(&bytes[base..]);
+                padded
+            }));
+            let stops = (block.simd_eq(quote) | block.simd_eq(feed) | block.simd_eq(carriage)).to_bitmask();
+            let mut cuts = block.simd_eq(delimiter).to_bitmask() & stops.wrapping_sub(1) & !stops;
+            while cuts != 0 {
+                let at = base + cuts.trailing_zeros() as usize;
                 self.push(start, at, Kind::Bare);
                 start = at + 1;
-                matches &= matches - 1;
+                cuts &= cuts - 1;
+            }
+            base += stops.trailing_zeros() as usize;
+            if stops != 0 {
+                self.push(start, base, Kind::Bare);
+                return base;
             }
         }
-        for (at, &byte) in (words.len() * 8..).zip(tail) {
-            if byte == self.delimiter {
-                self.push(start, at, Kind::Bare);
-                start = at + 1;
-            }
-        }
-        self.push(start, line.len(), Kind::Bare);
     }
 
     /// The next delimiter, quote or line ending.

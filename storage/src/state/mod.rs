@@ -59,8 +59,8 @@ pub(crate) fn base_options() -> Options {
 
 pub(crate) struct StateStore {
     db: DB,
-    options: Options,
-    /// Numbers the table files that are written beside the store.
+    /// For the table files that are written beside the store, as is their count.
+    file_options: Options,
     files: AtomicU64,
 }
 
@@ -81,9 +81,13 @@ impl StateStore {
         // Evictions write keys from all over a space. Levelled compaction would rewrite the whole next level for each
         // few of them, and stall the dataflow.
         options.set_compaction_style(rocksdb::DBCompactionStyle::Universal);
-        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_level_zero_file_num_compaction_trigger(8);
+        // Compressing costs more than all the rest of writing, so it waits until keys have reached the oldest tier.
+        options.set_compression_type(DBCompressionType::None);
+        let file_options = options.clone();
+        options.set_bottommost_compression_type(DBCompressionType::Lz4);
         options.set_avoid_unnecessary_blocking_io(true);
-        Ok(Self { db: DB::open(&options, path).map_err(rocks_error)?, options, files: 0.into() })
+        Ok(Self { db: DB::open(&options, path).map_err(rocks_error)?, file_options, files: 0.into() })
     }
 
     fn apply(&self, batch: WriteBatch) -> Result<()> {

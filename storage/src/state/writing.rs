@@ -74,7 +74,7 @@ impl<'a> Writing<'a> {
         }
         if self.keys.len() >= FILE_KEYS && self.keys.iter().is_sorted_by(|a, b| a < b) && !self.is_compaction_behind() {
             let path = self.store.db.path().join(format!("incoming-{}", self.store.files.fetch_add(1, Relaxed)));
-            let writer = SstFileWriter::create(&self.store.options);
+            let writer = SstFileWriter::create(&self.store.file_options);
             let mut file = File { writer, path, last_key: Vec::new(), bytes: 0 };
             file.writer.open(&file.path).map_err(rocks_error)?;
             self.drain(|key, value| file.push(key, value))?;

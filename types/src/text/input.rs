@@ -17,7 +17,29 @@ pub fn parse(ty: ColumnType, text: &str, context: &Context) -> Result<Value> {
 }
 
 /// Pushes the value that `text` spells, or nothing if it spells none.
+#[inline(always)]
 pub fn parse_into(builder: &mut ColumnBuilder, ty: ColumnType, text: &str, context: &Context) -> Result<()> {
+    if ty.ty == Type::TEXT {
+        return builder.push_str(text);
+    }
+    let most_digits = match ty.ty {
+        Type::INT8 => 18,
+        Type::INT4 => 9,
+        _ => 0,
+    };
+    match (1..=most_digits).contains(&text.len()).then(|| digits(text)).flatten() {
+        Some(value) => builder.push_int(value),
+        None => parse_any(builder, ty, text, context),
+    }
+}
+
+/// Of a text that is too short to overflow.
+#[inline]
+fn digits(text: &str) -> Option<i64> {
+    text.bytes().try_fold(0, |sum, byte| byte.is_ascii_digit().then(|| sum * 10 + i64::from(byte - b'0')))
+}
+
+fn parse_any(builder: &mut ColumnBuilder, ty: ColumnType, text: &str, context: &Context) -> Result<()> {
     if ty.ty.is_array {
         let element = ColumnType { ty: Type::of(ty.ty.base), ..ty };
         return builder.push_array(|elements| {
