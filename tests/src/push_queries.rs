@@ -50,7 +50,7 @@ fn readers_of_the_same_changes_each_get_them_in_their_own_form() {
     db.run("INSERT INTO cars SELECT generate_series(1, 3000), 'ab'");
     for (mut push, (.., by, time)) in pushes.into_iter().zip(forms.iter().cycle()) {
         let expected: Vec<_> = (1..=3000).map(|id| format!("{id}{by}{lanes}{by}2020-01-01 {time}")).collect();
-        assert!(push.take(3000) == expected, "{}", push.client.sql);
+        assert!(push.take(3000) == expected, "with {by} at {time}");
     }
 }
 
