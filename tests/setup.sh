@@ -30,3 +30,21 @@ if ! cmp -s clients/package.json "$node/installed"; then
   npm install --prefix "$node" --loglevel error --no-audit --no-fund --no-update-notifier --ignore-scripts
   cp clients/package.json "$node/installed"
 fi
+
+# Unpacked and not installed, because the package would start a service that listens on every interface.
+prometheus=$cache/test-prometheus
+if command -v prometheus >/dev/null && command -v promtool >/dev/null; then
+  mkdir -p "$prometheus/usr/bin"
+  ln -sf "$(command -v prometheus)" "$(command -v promtool)" "$prometheus/usr/bin"
+elif [[ ! -x $prometheus/usr/bin/promtool ]]; then
+  echo "Unpacking Prometheus in $prometheus" >&2
+  mkdir -p "$prometheus/apt/partial"
+  cd "$prometheus/apt"
+  apt=(apt-get -qq -o "Dir::State::Lists=$PWD" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update || true
+  # Later releases have promtool in a package of its own.
+  for package in prometheus promtool; do
+    [[ -x ../usr/bin/promtool ]] || { "${apt[@]}" download $package && dpkg-deb --extract "$package"_*.deb ..; }
+  done
+  rm -rf "$prometheus/apt"
+fi

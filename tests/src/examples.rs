@@ -1,11 +1,10 @@
-//! What ships for people to try: the recipes and consumers of examples/, the demo, and its Grafana dashboard.
+//! What ships for people to try: the recipes and consumers of examples/.
 
 use std::fs;
 use std::process::Command;
 
 use crate::clients::{java, jdbc_url, psql, python};
-use crate::harness::{Port, Server, repository, succeed};
-use crate::monitoring::http_get;
+use crate::harness::{Server, repository, succeed};
 
 #[test]
 fn each_recipe_prints_what_its_out_file_shows() {
@@ -51,30 +50,5 @@ fn the_java_consumers_resume_after_a_restart() {
             command
         });
         assert_eq!(written, receipts);
-    }
-}
-
-#[test]
-fn the_demo_feeds_every_panel_of_the_dashboard() {
-    let port = Port::reserve();
-    let mut server = Server::with(&["--demo", "--http-port", &port.number.to_string()]);
-    server.crash_and_restart();
-    server.push("TABLE demo_sales EMIT CHANGES").take(1);
-    let (mut db, metrics) = (server.connect(), http_get(&port, "/metrics"));
-    let dashboard = fs::read_to_string(repository().join("docker/grafana/dashboard.json")).unwrap();
-    let dashboard: serde_json::Value = serde_json::from_str(&dashboard).unwrap();
-    let panels = dashboard["panels"].as_array().unwrap();
-    let targets: Vec<_> = panels.iter().filter_map(|panel| panel["targets"].as_array()).flatten().collect();
-    assert!(!targets.is_empty());
-    for target in targets {
-        if let Some(sql) = target["rawSql"].as_str() {
-            let range = "window_end BETWEEN '2000-01-01T00:00:00Z' AND '3000-01-01T00:00:00Z'";
-            assert!(!db.rows(&sql.replace("$__timeFilter(window_end)", range)).is_empty(), "{sql}");
-        } else {
-            let words = target["expr"].as_str().unwrap().split(|c: char| !c.is_alphanumeric() && c != '_');
-            for name in words.filter(|word| word.starts_with("freshet_")) {
-                assert!(metrics.contains(&format!("# TYPE {name} ")), "/metrics lacks {name}");
-            }
-        }
     }
 }

@@ -11,6 +11,7 @@ mod cascades;
 mod clients;
 mod copy;
 mod crash;
+mod dashboard;
 mod derived_streams;
 mod examples;
 mod known_faults;
