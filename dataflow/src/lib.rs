@@ -31,4 +31,4 @@ mod window;
 pub use dataflow::Dataflow;
 pub use freshet_window::Frontier;
 pub use input::{Input, LateRow, SourceClock, StepReport};
-pub use parallel::fork;
+pub use parallel::step_together;

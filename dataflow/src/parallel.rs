@@ -23,13 +23,19 @@ const ROW_BYTES: usize = 256;
 const MOST_SHARDS: usize = 8;
 
 /// `None` on one core, or if its threads could not be started.
-static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_planner::STACK_BYTES);
-    (*CORES > 1).then(|| builder.thread_name(|_| "compute".to_owned()).build().ok()).flatten()
-});
+type Pool = LazyLock<Option<ThreadPool>>;
+
+/// A step may take very long, and would keep the parts of other queries' chunks waiting if they shared threads.
+static FOR_CHUNKS: Pool = LazyLock::new(|| start_pool("compute"));
+static FOR_STEPS: Pool = LazyLock::new(|| start_pool("step"));
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| if cfg!(test) { 3 } else { std::thread::available_parallelism().map_or(1, usize::from) });
+
+fn start_pool(name: &'static str) -> Option<ThreadPool> {
+    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_planner::STACK_BYTES);
+    (*CORES > 1).then(|| builder.thread_name(move |_| name.to_owned()).build().ok()).flatten()
+}
 
 /// Gives what `work` does for each of `parts`, in their order. They run side by side if they have many `rows` in all.
 pub fn fork<T: Send, R: Send, C: FromIterator<R>>(
@@ -37,7 +43,21 @@ pub fn fork<T: Send, R: Send, C: FromIterator<R>>(
     rows: usize,
     work: impl Fn(T) -> R + Sync,
 ) -> C {
-    let Some(pool) = (rows >= FORKED_ROWS).then(|| POOL.as_ref()).flatten() else {
+    fork_on(&FOR_CHUNKS, parts, rows, work)
+}
+
+/// Gives what `step` does for each of `dataflows`, in their order. They run side by side if the epoch has many `rows`.
+pub fn step_together<T: Sync, R: Send>(dataflows: &[T], rows: usize, step: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    fork_on(&FOR_STEPS, dataflows, rows, step)
+}
+
+fn fork_on<T: Send, R: Send, C: FromIterator<R>>(
+    pool: &Pool,
+    parts: impl IntoIterator<Item = T>,
+    rows: usize,
+    work: impl Fn(T) -> R + Sync,
+) -> C {
+    let Some(pool) = (rows >= FORKED_ROWS).then(|| pool.as_ref()).flatten() else {
         return parts.into_iter().map(work).collect();
     };
     let parts: Vec<_> = parts.into_iter().collect();

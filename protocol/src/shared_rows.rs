@@ -21,6 +21,9 @@ const LEAST_ROWS: usize = 16;
 const KEPT_BATCHES: usize = 64;
 const KEPT_BYTES: usize = 4 * BATCH_BYTES;
 
+/// Messages that are this many times the size of their batch are not kept.
+const MOST_GROWTH: usize = 4;
+
 static READERS: AtomicUsize = AtomicUsize::new(0);
 static RECENT: Mutex<VecDeque<Arc<Entry>>> = Mutex::new(VecDeque::new());
 
@@ -47,7 +50,7 @@ struct Source {
 struct Entry {
     source: Source,
     bytes: usize,
-    /// `None` if a row cannot be encoded. Each reader must then come to that row itself.
+    /// `None` if they are too large, or a row cannot be encoded. Each reader must then come to that row itself.
     pieces: OnceLock<Option<Arc<[Piece]>>>,
 }
 
@@ -82,10 +85,11 @@ impl Reader {
         let (zone, date_style) = (context.zone.name().to_owned(), context.date_style);
         let entry = find_or_add(Source { form, zone, date_style, fields: fields.clone(), batch: batch.clone() });
         let encode = || {
-            let (mut pieces, mut done) = (Vec::new(), 0);
+            let (mut pieces, mut done, mut room) = (Vec::new(), 0, MOST_GROWTH * entry.bytes);
             while done < batch.num_rows() {
                 let mut out = Output::default();
                 let rows = write(&batch.slice(done, batch.num_rows() - done), &mut out).ok()?;
+                room = room.checked_sub(out.unsent().len())?;
                 pieces.push((out, rows));
                 done += rows;
             }

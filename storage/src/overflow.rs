@@ -4,10 +4,10 @@
 //! held in memory instead, and read from there, until the store takes it. Once much is held, writers are refused.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use freshet_types::key::Packed;
 use freshet_types::state::{Direction, Store, Visitor, Writer};
 use freshet_types::{Result, SqlState};
 use parking_lot::Mutex;
@@ -15,16 +15,21 @@ use parking_lot::Mutex;
 /// What a held change costs besides its bytes.
 const CHANGE_BYTES: usize = 96;
 
-/// Each key's new value, or `None` if it is deleted.
-type Held = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+/// A range with more stored keys than this cannot be deleted without room.
+const MOST_DELETED_KEYS: usize = 100_000;
 
 pub(crate) struct Overflow {
     store: Arc<dyn Store>,
     /// Beyond this a write fails after all.
     most_bytes: usize,
-    held: Mutex<Arc<Held>>,
+    /// Each key's new value, or `None` if it is deleted.
+    held: Mutex<BTreeMap<Vec<u8>, Option<Vec<u8>>>>,
     /// Changed only with `held` locked.
     bytes: AtomicUsize,
+}
+
+fn size(key: &[u8], value: Option<&[u8]>) -> usize {
+    CHANGE_BYTES + key.len() + value.map_or(0, <[u8]>::len)
 }
 
 impl Overflow {
@@ -32,16 +37,16 @@ impl Overflow {
         Self { store, most_bytes, held: Mutex::default(), bytes: 0.into() }
     }
 
-    fn held(&self) -> Option<Arc<Held>> {
-        (self.bytes.load(Relaxed) > 0).then(|| self.held.lock().clone())
+    fn is_empty(&self) -> bool {
+        self.bytes.load(Relaxed) == 0
     }
 
     /// Moves what is held to the store.
     pub fn drain(&self) -> Result<()> {
-        if self.bytes.load(Relaxed) > 0 {
+        if !self.is_empty() {
             let mut held = self.held.lock();
             self.store.write(&mut |write| held.iter().try_for_each(|(key, value)| write(key, value.as_deref())))?;
-            *held = Arc::default();
+            held.clear();
             self.bytes.store(0, Relaxed);
         }
         Ok(())
@@ -53,24 +58,26 @@ impl Overflow {
     }
 }
 
+/// Reads look at what is held before they look in the store, because another thread may drain in between.
 impl Store for Overflow {
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
-        // In this order, because another thread may drain in between.
-        let (held, mut values) = (self.held(), self.store.get_many(keys)?);
-        if let Some(held) = held {
-            for (key, value) in keys.iter().zip(&mut values) {
-                held.get(key).into_iter().for_each(|newer| value.clone_from(newer));
-            }
+        if self.is_empty() {
+            return self.store.get_many(keys);
         }
-        Ok(values)
+        let newer: Vec<_> = keys.iter().map(|key| self.held.lock().get(key).cloned()).collect();
+        Ok(newer.into_iter().zip(self.store.get_many(keys)?).map(|(newer, stored)| newer.unwrap_or(stored)).collect())
     }
 
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()> {
-        let Some(held) = self.held() else { return self.store.scan(from, to, direction, visit) };
-        let mut range = held.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)));
-        let newer =
-            std::iter::from_fn(|| if direction == Direction::Forward { range.next() } else { range.next_back() });
-        let newer = newer.map(|(key, value)| (key.as_slice(), value.as_deref()));
+        if self.is_empty() {
+            return self.store.scan(from, to, direction, visit);
+        }
+        let copy = |(key, value): (&Vec<u8>, &Option<Vec<u8>>)| (key.clone(), value.clone());
+        let mut newer: Vec<_> = self.held.lock().range(from.to_vec()..to.to_vec()).map(copy).collect();
+        if direction == Direction::Backward {
+            newer.reverse();
+        }
+        let newer = newer.iter().map(|(key, value)| (key.as_slice(), value.as_deref()));
         direction.overlay(newer, |visit| self.store.scan(from, to, direction, visit), visit)
     }
 
@@ -78,12 +85,10 @@ impl Store for Overflow {
         match self.drain().and_then(|()| self.store.write(fill)) {
             Err(error) if error.state == SqlState::DISK_FULL && self.bytes.load(Relaxed) < self.most_bytes => {
                 let mut held = self.held.lock();
-                let held = Arc::make_mut(&mut held);
                 fill(&mut |key, value| {
-                    let size = |value: Option<&[u8]>| CHANGE_BYTES + key.len() + value.map_or(0, <[u8]>::len);
                     let old = held.insert(key.to_vec(), value.map(<[u8]>::to_vec));
-                    self.bytes.fetch_add(size(value), Relaxed);
-                    self.bytes.fetch_sub(old.map_or(0, |old| size(old.as_deref())), Relaxed);
+                    self.bytes.fetch_add(size(key, value), Relaxed);
+                    self.bytes.fetch_sub(old.map_or(0, |old| size(key, old.as_deref())), Relaxed);
                     Ok(())
                 })
             }
@@ -92,7 +97,19 @@ impl Store for Overflow {
     }
 
     fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
-        self.drain()?;
-        self.store.delete_range(from, to)
+        for (key, value) in self.held.lock().extract_if(from.to_vec()..to.to_vec(), |_, _| true) {
+            self.bytes.fetch_sub(size(&key, value.as_deref()), Relaxed);
+        }
+        match self.store.delete_range(from, to) {
+            Err(error) if error.state == SqlState::DISK_FULL => {
+                let mut keys = Packed::default();
+                self.store.scan(from, to, Direction::Forward, &mut |key, _| {
+                    keys.push(key);
+                    if keys.len() > MOST_DELETED_KEYS { Err(error.clone()) } else { Ok(true) }
+                })?;
+                self.write(&mut |write| keys.iter().try_for_each(|key| write(key, None)))
+            }
+            outcome => outcome,
+        }
     }
 }

@@ -209,6 +209,14 @@ fn data_after_a_refused_copy_is_discarded() {
     assert_eq!(db.copy_in("COPY missing FROM STDIN", &data).unwrap_err().code, "42P01");
     assert_eq!(db.copy_in("COPY s FROM STDIN", format!("one\n{data}")).unwrap_err().code, "22P02");
     db.expect("SELECT count(*) FROM s", &["0"]);
+    // One long message is read in parts, and what is left of it is discarded as well.
+    for (first, outcome) in [("one", Err("22P02".to_owned())), ("2", Ok(()))] {
+        db.send("COPY s FROM STDIN");
+        db.send_message(b'd', format!("{first}\n{}", data.repeat(5)).as_bytes());
+        db.send_message(b'c', &[]);
+        assert_eq!(db.finish().map(drop).map_err(|error| error.code), outcome);
+    }
+    db.expect("SELECT count(*) FROM s", &["1000001"]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use freshet_planner::eval;
 use freshet_planner::plan::{self, Column, Expr, Rel};
 use freshet_types::key::Packed;
 use freshet_types::state::Space;
-use freshet_types::{Context, Delta, Result, error};
+use freshet_types::{BATCH_ROWS, Context, Delta, Result, error};
 use leaders::{Leaders, MOST_LEADERS};
 use ordered::Ordered;
 
@@ -66,11 +66,15 @@ pub fn numbered_by(rel: &Rel) -> Option<&plan::TopN> {
 
 /// `columns` are the input's, and for a plan that is [`numbered_by`] another, the number after them.
 pub fn open(plan: &plan::TopN, limits: Limits, columns: &[Column], space: &Space) -> Result<Box<dyn Operator>> {
-    let is_numbered = columns.len() > plan.input.columns().len();
+    let is_numbered = is_numbered(plan, columns);
     match limits.leaders() {
         Some(limit) => TopN::boxed(plan, limits, columns, Shards::new(|| Leaders::new(limit, is_numbered, space))),
         None => TopN::boxed(plan, limits, columns, Shards::new(|| Ordered::new(limits, space))),
     }
+}
+
+fn is_numbered(plan: &plan::TopN, columns: &[Column]) -> bool {
+    columns.len() > plan.input.columns().len()
 }
 
 /// A way to keep the rows of partitions.
@@ -109,6 +113,8 @@ struct TopN<R> {
     order: Selection,
     limits: Limits,
     rankings: Shards<R>,
+    /// Their changes are held together, and one new row may renumber all of its partition.
+    partitions_at_once: usize,
     output: RowBuffer,
 }
 
@@ -134,21 +140,48 @@ fn contenders<'a>(rows: &mut [u32], sort_keys: &'a Packed, end: i64, mut worst: 
 impl<R: Ranking> TopN<R> {
     fn boxed(plan: &plan::TopN, limits: Limits, columns: &[Column], rankings: Shards<R>) -> Result<Box<dyn Operator>> {
         let (partition, order) = (Selection::new(columns, &plan.partition)?, Selection::sorted(columns, &plan.order)?);
-        Ok(Box::new(Self { partition, order, limits, rankings, output: RowBuffer::new(&types_of(columns)) }))
+        let renumbered = limits.leaders().filter(|_| is_numbered(plan, columns));
+        let partitions_at_once = BATCH_ROWS / renumbered.unwrap_or(1);
+        Ok(Box::new(Self {
+            partition,
+            order,
+            limits,
+            rankings,
+            partitions_at_once,
+            output: RowBuffer::new(&types_of(columns)),
+        }))
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
         let (keys, sort_keys) = (self.partition.keys(&delta.batch)?, self.order.keys(&delta.batch)?);
-        let ((order, ranges), end) = (cluster(&keys), self.limits.end.filter(|_| self.limits.is_append_only));
-        let partitions = ranges.iter().map(|range| (keys.get(order[range.start] as usize), &order[range.clone()]));
-        let changes = self.rankings.fork(partitions.clone(), delta.len(), |ranking, partitions| {
+        let (order, ranges) = cluster(&keys);
+        let partitions: Vec<_> = ranges.into_iter().map(|range| &order[range]).collect();
+        partitions.chunks(self.partitions_at_once).try_for_each(|partitions| {
+            self.rank(step, delta, [&keys, &sort_keys], partitions, out)?;
+            step.pause(self)
+        })
+    }
+
+    /// Takes some `partitions`, each given as the numbers of its rows in `delta`.
+    fn rank(
+        &mut self,
+        step: &mut Step<'_>,
+        delta: &Delta,
+        [keys, sort_keys]: [&Packed; 2],
+        partitions: &[&[u32]],
+        out: &mut Sink<'_>,
+    ) -> Result<()> {
+        let (rows, end) =
+            (partitions.iter().map(|rows| rows.len()).sum(), self.limits.end.filter(|_| self.limits.is_append_only));
+        let partitions = partitions.iter().map(|&rows| (keys.get(rows[0] as usize), rows));
+        let changes = self.rankings.fork(partitions.clone(), rows, |ranking, partitions| {
             let (mut kept, mut ends, mut changes) = (Vec::new(), vec![0], Changes::default());
             for rows in partitions {
                 let start = kept.len();
                 kept.extend_from_slice(rows);
                 if let Some(end) = end {
                     let worst = ranking.worst(keys.get(rows[0] as usize))?;
-                    let count = contenders(&mut kept[start..], &sort_keys, end, worst);
+                    let count = contenders(&mut kept[start..], sort_keys, end, worst);
                     kept.truncate(start + count);
                 }
                 ends.push(kept.len());
@@ -174,8 +207,7 @@ impl<R: Ranking> TopN<R> {
                 }
             }
         }
-        self.output.drain(|delta| out(step, delta))?;
-        step.pause(self)
+        self.output.drain(|delta| out(step, delta))
     }
 }
 

@@ -177,7 +177,8 @@ impl HopAggregate {
                 }
                 to_ranges.merge_into(ranges, &saved)?;
                 to_windows.merge_into(groups, &saved)?;
-                step.pause(groups)
+                step.pause(groups)?;
+                step.pause(ranges)
             })?;
             ranges.free_windows(step, first..from)?;
             step.pause(ranges)?;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use freshet_dataflow::fork;
+use freshet_dataflow::step_together;
 use freshet_storage::{Op, Version};
 use freshet_txn::{Sequencer, Step, World};
 use freshet_types::{Epoch, Error, Interrupt, Micros, Oid, Result, time};
@@ -144,7 +144,7 @@ impl Runner {
             let independent = (1..due.len()).find(|&at| inputs(at).any(|input| due[..at].contains(input)));
             let wave;
             (wave, due) = due.split_at(independent.unwrap_or(due.len()));
-            let outcomes: Vec<_> = fork(wave, changes_in(step) as usize, |&id| self.step_and_publish(id, step));
+            let outcomes = step_together(wave, changes_in(step) as usize, |&id| self.step_and_publish(id, step));
             for (&id, Outcome { deadline, fault }) in wave.iter().zip(outcomes) {
                 self.deadlines.remove(&id);
                 self.deadlines.extend(deadline.map(|due| (id, due)));
