@@ -1,6 +1,7 @@
 //! Casts among numbers and oids, and between integers and `boolean` or `"char"`.
 
 use arrow::array::ArrayRef;
+use freshet_types::text::{char_byte, char_text};
 use freshet_types::{Numeric, Result, Type, bail, error};
 
 use super::{cannot_cast, cast};
@@ -47,18 +48,8 @@ fn is_oid(ty: Type) -> bool {
     ty == Type::OID || is_object_name(ty.base)
 }
 
-/// A `"char"` is held as it prints: empty for zero, and in octal beyond ASCII.
 fn char_of(value: i32) -> Result<String> {
-    Ok(match i8::try_from(value).map_err(|_| out_of_range(Type::CHAR))? {
-        0 => String::new(),
-        byte @ 1.. => char::from(byte as u8).to_string(),
-        byte => format!("\\{:03o}", byte as u8),
-    })
-}
-
-fn char_byte(text: &str) -> u8 {
-    let octal = text.strip_prefix('\\').and_then(|digits| u8::from_str_radix(digits, 8).ok());
-    octal.or(text.bytes().next()).unwrap_or(0)
+    Ok(char_text(i8::try_from(value).map_err(|_| out_of_range(Type::CHAR))? as u8))
 }
 
 fn to_integer<'a, T: Input<'a>>(call: &Call<'a>, to: Type, widen: impl Fn(T) -> Result<i64>) -> Result<ArrayRef> {

@@ -66,7 +66,7 @@ select 1.5::bool
 select now()::int
 select interval '1 day'::date
 select '\x01'::bytea::int
-select 65::"char", 'A'::"char"::int
+select 65::"char", 'A'::"char"::int, 'é'::"char", '\303'::"char"::int
 select array[1]::int
 select 1::int[]
 select cast(null as int), null::text[], null + 1, null || null, null = null, -null::int

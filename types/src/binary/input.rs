@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
                 days: self.int4()?,
                 months: self.int4()?,
             }),
-            Base::Char if self.0 == [0] => self.take::<1>().and_then(|_| builder.push_str("")),
+            Base::Char => self.take().and_then(|[byte]| builder.push_str(&text::char_text(byte))),
             _ => {
                 if ty.ty == Type::JSONB
                     && let [version] = self.take()?

@@ -4,6 +4,7 @@ use arrow::array::Array;
 use smallvec::SmallVec;
 
 use super::{EPOCH_MICROS, JSONB_VERSION, sign};
+use crate::text::char_byte;
 use crate::time::{self, Interval};
 use crate::view::{Cells, View, span};
 use crate::{Numeric, Type};
@@ -49,7 +50,7 @@ fn write_cell(ty: Type, view: &View, row: usize, out: &mut Vec<u8>) {
             out.extend(days.to_be_bytes());
             out.extend(months.to_be_bytes());
         }
-        Cells::Text(values) if ty == Type::CHAR => out.push(values.get(row).first().copied().unwrap_or(0)),
+        Cells::Text(values) if ty == Type::CHAR => out.push(char_byte(&String::from_utf8_lossy(values.get(row)))),
         Cells::Text(values) | Cells::Bytes(values) => {
             out.extend((ty == Type::JSONB).then_some(JSONB_VERSION));
             out.extend_from_slice(values.get(row));

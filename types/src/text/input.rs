@@ -57,7 +57,7 @@ fn parse_any(builder: &mut ColumnBuilder, ty: ColumnType, text: &str, context: &
         Base::Int2 => builder.push_int(integer(text, Type::INT2, i16::MIN.into(), i16::MAX.into())?),
         Base::Text | Base::Unknown => builder.push_str(text),
         Base::Varchar | Base::Bpchar | Base::Name => builder.push_str(&fit_string(text, ty)?),
-        Base::Char => builder.push_str(&text[..text.ceil_char_boundary(1)]),
+        Base::Char => builder.push_str(&char_text(char_byte(text))),
         Base::Void => builder.push_str(""),
         Base::Bool => builder.push_bool(parse_bool(text).ok_or_else(|| invalid(Type::BOOL, text))?),
         Base::Float4 | Base::Float8 => builder.push_float(float(text, ty.ty)?),
@@ -90,6 +90,24 @@ fn parse_any(builder: &mut ColumnBuilder, ty: ColumnType, text: &str, context: &
             let element = elements.ty().into();
             text.split_ascii_whitespace().try_for_each(|item| parse_into(elements, element, item, context))
         }),
+    }
+}
+
+/// A `"char"` is held as it prints: empty for zero, and in octal beyond ASCII.
+pub fn char_text(byte: u8) -> String {
+    match byte {
+        0 => String::new(),
+        1..0x80 => char::from(byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    }
+}
+
+pub fn char_byte(text: &str) -> u8 {
+    match *text.as_bytes() {
+        [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7'] => {
+            (high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0')
+        }
+        _ => text.bytes().next().unwrap_or(0),
     }
 }
 

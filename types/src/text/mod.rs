@@ -5,6 +5,6 @@ mod input;
 mod output;
 mod quote;
 
-pub use input::{NAME_BYTES, parse, parse_bool, parse_into, unescape_bytea};
+pub use input::{NAME_BYTES, char_byte, char_text, parse, parse_bool, parse_into, unescape_bytea};
 pub use output::{Printer, describe_row, format};
 pub use quote::{COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS, quote_ident, quote_literal};
