@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, make_comparator};
 use arrow::compute::{SortOptions, interleave};
-use freshet_types::{Result, Type, Value, bail, key};
+use freshet_types::{Error, Result, SqlState, Type, Value, bail, key};
 
 use crate::kernel::{List, all_rows, strict_rows};
 use crate::params::*;
@@ -15,6 +15,8 @@ pub(crate) static FUNCTIONS: &[Function] = &[
     Function::new("num_nonnulls", &[ANY], INT4, |c| count(c, false)).variadic(),
     Function::new("width_bucket", &[ELEMENT, ARRAY], INT4, width_bucket),
     Function::new("scalar_subquery_rows", &[INT8], BOOL, has_one_row),
+    Function::new("limit_rows", &[INT8], INT8, |c| row_count(c, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT)),
+    Function::new("offset_rows", &[INT8], INT8, |c| row_count(c, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_OFFSET)),
     Function::new("gen_random_uuid", &[], UUID, |c| {
         all_rows(c, |_| Ok(Value::Bytes(uuid::Uuid::new_v4().as_bytes().to_vec())))
     })
@@ -48,6 +50,15 @@ fn has_one_row(call: &Call) -> Result<ArrayRef> {
     all_rows(call, |row| match counts.nullable(row) {
         Some(2..) => bail!(CARDINALITY_VIOLATION, "more than one row returned by a subquery used as an expression"),
         count => Ok(count == Some(1)),
+    })
+}
+
+/// Checks a LIMIT or an OFFSET that is known only as the query runs.
+fn row_count(call: &Call, clause: &str, state: SqlState) -> Result<ArrayRef> {
+    let counts = call.reader::<i64>(0)?;
+    strict_rows(call, |row| match counts.get(row) {
+        ..0 => Err(Error::new(state, format!("{clause} must not be negative"))),
+        count => Ok(count),
     })
 }
 

@@ -59,7 +59,10 @@ pub(super) fn limit_by_numbering(top: &mut TopN, ids: &mut ColumnIds) -> Result<
     let over = Over { input: top.input.take(), partition: top.partition.clone(), order: top.order.clone(), calls };
     let count = |given: Option<Expr>, absent| Expr::Coalesce(given.into_iter().chain([Expr::bigint(absent)]).collect());
     let (limit, offset) = (ids.column(Type::INT8), ids.column(Type::INT8));
-    let counts = vec![(limit, count(top.limit.take(), i64::MAX)), (offset, count(top.offset.take(), 0))];
+    let counts = vec![
+        (limit, Expr::call("limit_rows", vec![count(top.limit.take(), i64::MAX)])?),
+        (offset, Expr::call("offset_rows", vec![count(top.offset.take(), 0)])?),
+    ];
     let place = Expr::call("-", vec![if top.with_ties { rank } else { number }.into(), offset.into()])?;
     let is_kept = Expr::and([
         Expr::compare(Comparison::Gt, number.into(), offset.into()),

@@ -133,6 +133,8 @@ select k from p order by k fetch first 1 row with ties
 select k from q order by k offset 1 row fetch next 2 rows only
 select k from q order by k limit 1.5
 select k from q order by k limit (select 2)
+select k from q order by k limit (select -1)
+select k from q order by k offset (select -1)
 select k from q order by k offset 1 limit 1
 select k from q limit -1
 select k from q offset -1
