@@ -4,6 +4,7 @@ import argparse
 import resource
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,6 +27,8 @@ _ALL: list[Suite] = [
     *(operations.start, operations.recovery, operations.soak, operations.demo),
 ]
 SUITES = {suite.__name__.replace("_", "-"): suite for suite in _ALL}
+
+_stopping = threading.Event()
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -59,6 +62,9 @@ def measure(name: str, options: Options, results: Results) -> bool:
     """Runs one suite. A missed target is a result; only a failure gives False."""
     started, is_sound = time.time(), True
     for entry in _entries(name, options):
+        # DuckDB turns an exit into a query's error, which a suite would report before it went on.
+        if _stopping.is_set():
+            sys.exit("stopped")
         results.add(name, options.size, started, entry)
         if isinstance(entry, Figure):
             is_sound &= entry.value is not None
@@ -77,13 +83,19 @@ def _entries(name: str, options: Options) -> Iterator[Figure | Trial]:
         yield Figure(f"the suite {name}", None, detail=describe(error))
 
 
+def _stop(signal_number: int, _frame: object) -> None:
+    """Unwinding is what stops the servers."""
+    _stopping.set()
+    sys.exit(128 + signal_number)
+
+
 def main() -> int:
     arguments = parse_arguments()
     options = Options(arguments.size, arguments.queries, arguments.engines)
     results = Results(arguments.results)
     names = arguments.suites or list(SUITES)
-    # Unwinding is what stops the servers.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    signal.signal(signal.SIGINT, _stop)
+    signal.signal(signal.SIGTERM, _stop)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
