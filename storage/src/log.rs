@@ -16,6 +16,12 @@ use crate::state::{base_options, rocks_error};
 
 const NOTE: &str = "SYNCED";
 
+/// Of RocksDB's write buffer, and so about the size of a file of its write-ahead log.
+const FILE_BYTES: usize = 1 << 20;
+
+/// How many of those files take turns.
+const FILES: usize = 2;
+
 /// How much of a commit the log keeps, and how soon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Durability {
@@ -51,12 +57,11 @@ pub struct Log {
 fn options(is_new: bool) -> Options {
     let mut options = base_options();
     options.create_if_missing(is_new);
-    // Small, because files are written over only once the first two have filled.
-    options.set_write_buffer_size(1 << 20);
+    options.set_write_buffer_size(FILE_BYTES);
     options.set_max_write_buffer_number(4);
     options.set_compression_type(DBCompressionType::None);
     // Syncing a file that is being overwritten need not update its size, which makes a commit quicker.
-    options.set_recycle_log_file_num(2);
+    options.set_recycle_log_file_num(FILES);
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     options.set_track_and_verify_wals_in_manifest(true);
     options
@@ -110,6 +115,19 @@ impl Log {
         let result = action(&db).map_err(rocks_error)?;
         self.db = Some(db);
         Ok(result)
+    }
+
+    /// Fills RocksDB's files once, so that even the first commits overwrite them.
+    pub fn prepare(&mut self) -> Result<()> {
+        let mut options = WriteOptions::new();
+        options.set_sync(true);
+        (0..FILES).try_for_each(|_| {
+            let mut batch = WriteBatch::default();
+            batch.put_log_data(vec![0xff; FILE_BYTES]);
+            // A flush moves on to the next file only if it has a key to write. No epoch has this one.
+            batch.delete(0u64.to_be_bytes());
+            self.with_db(|db| db.write_opt(batch, &options).and_then(|()| db.flush()))
+        })
     }
 
     /// With `must_sync`, this record and all before it are durable on return.

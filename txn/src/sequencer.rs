@@ -127,6 +127,10 @@ impl Sequencer {
     pub fn recover(&self) -> Result<()> {
         let mut head = self.head.lock();
         self.storage.replay(&head.log, self.world().epoch, |record, bytes| self.publish(record, bytes, 0))?;
+        // It only saves time, so a full disk must not keep the server from starting.
+        if let Err(error) = head.log.prepare() {
+            tracing::warn!("could not prepare the log's files: {error}");
+        }
         let last = self.world().time;
         self.holds.start_at(last);
         head.downtime = if last == 0 { 0 } else { (self.holds.now() - last).max(1) };
