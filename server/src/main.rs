@@ -12,9 +12,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 
 /// Memory that is freed stays resident for a while, since it is soon used again. Under a small limit, what a load frees
-/// in the allocator's usual second would outweigh all that is in use.
+/// in even a few milliseconds would outweigh all that is in use.
 fn fit_allocator(config: &Config) {
-    let milliseconds = (config.memory_limit >> 21).min(1000);
+    let milliseconds = if config.memory_limit < 512 << 20 { 0 } else { (config.memory_limit >> 21).min(1000) };
     // SAFETY: options may be set while no other thread is running.
     unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds as _) }
 }
