@@ -51,6 +51,15 @@ class Memory:
     heap_mb: int = 12 << 10
     managed_mb: int = 4 << 10
 
+    def settings(self) -> dict[str, str]:
+        settings = {"taskmanager.memory.managed.size": f"{self.managed_mb}m"}
+        if self.managed_mb < 256:
+            # With the default sizes, so little memory has RocksDB flush at every write and evict whole indexes.
+            settings["state.backend.rocksdb.writebuffer.size"] = f"{self.managed_mb // 8}m"
+            settings["state.backend.rocksdb.memory.partitioned-index-filters"] = "true"
+            settings["state.backend.rocksdb.use-bloom-filter"] = "true"
+        return settings
+
 
 def run(engine: str, queries: Sequence[Query], events: Events, memory: Memory) -> Iterator[Trial]:
     directory = scratch_directory()
@@ -93,10 +102,9 @@ def _serve(
     parent.send(jvm)
     usage = Usage(jvm)
     configuration = Configuration()
-    for key, value in SETTINGS.items():
+    for key, value in (SETTINGS | memory.settings()).items():
         configuration.set_string(key, value)
     configuration.set_string("state.backend.type", BACKENDS[engine])
-    configuration.set_string("taskmanager.memory.managed.size", f"{memory.managed_mb}m")
     configuration.set_string("execution.checkpointing.dir", (directory / "checkpoints").as_uri())
     settings = EnvironmentSettings.new_instance().in_streaming_mode().with_configuration(configuration).build()
     environment = TableEnvironment.create(settings)
