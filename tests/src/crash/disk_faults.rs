@@ -95,17 +95,19 @@ fn a_failed_commit_that_could_not_be_taken_out_of_the_log_is_whole_after_a_crash
 
 fn flip_a_middle_bit(path: &Path) {
     let mut bytes = fs::read(path).unwrap();
-    let middle = bytes.len() / 2;
+    // The log overwrites a file that was filled beforehand, and what is left of the filling is not data.
+    let middle = bytes.windows(4096).position(|run| run.iter().all(|byte| *byte == 0xff)).unwrap_or(bytes.len()) / 2;
     bytes[middle] ^= 4;
     fs::write(path, bytes).unwrap();
 }
 
-/// The largest file whose path holds both texts.
-fn largest(server: &Server, directory: &str, name: &str) -> PathBuf {
+/// Of the files whose path holds both texts, the largest, or in the log the newest.
+fn in_use(server: &Server, directory: &str, name: &str) -> PathBuf {
     let is_meant = |path: &PathBuf| {
         path.starts_with(server.data_dir().join(directory)) && path.to_str().is_some_and(|path| path.contains(name))
     };
-    server.files().into_iter().filter(is_meant).max_by_key(|path| path.metadata().unwrap().len()).unwrap()
+    let files = server.files().into_iter().filter(is_meant);
+    if directory == "log" { files.max() } else { files.max_by_key(|path| path.metadata().unwrap().len()) }.unwrap()
 }
 
 #[test]
@@ -119,7 +121,7 @@ fn a_damaged_or_missing_file_is_named_and_never_read_as_data() {
         db.run("CHECKPOINT");
         (1..50).for_each(|n| _ = db.run(&format!("INSERT INTO t SELECT generate_series({n}0001, {n}0040)")));
         server.kill();
-        let path = largest(&server, directory, name);
+        let path = in_use(&server, directory, name);
         harm(&path);
         let complaint = match server.try_launch() {
             Err(_) => server.log(),
