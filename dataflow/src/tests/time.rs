@@ -1,7 +1,11 @@
 //! What depends on when a change comes, and so has no counterpart in a pull query.
 
+use std::collections::BTreeMap;
+
 use freshet_planner::bound::ContinuousOptions;
 use freshet_types::{Micros, Value};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 use super::world::{Epoch, Row, Running, SECOND, plan};
 
@@ -43,6 +47,68 @@ fn a_row_that_belongs_to_a_freed_session_is_late() {
     let mut running = start("SELECT count(*) FROM a SESSION(t, INTERVAL '10s')");
     assert_eq!([0, 12, 5, 11, 99].map(|second| add(&mut running, second)), ["", "+1(1)", "", "", "+1(2)"]);
     assert_eq!(running.dataflow.late_count(), 1);
+}
+
+#[test]
+fn a_row_cannot_join_an_open_session_to_one_that_was_freed_long_ago() {
+    let query = "SELECT count(*) FROM a SESSION(t, INTERVAL '10s')";
+    let mut running = start(query);
+    assert_eq!([0, 12, 20, 5, 10, 13, 99].map(|second| add(&mut running, second)).concat(), "+1(1)+1(4)");
+    assert_eq!(running.dataflow.late_count(), 1);
+
+    let mut running = start(query);
+    assert_eq!([12, 20, 5, 99].map(|second| add(&mut running, second)).concat(), "+1(3)");
+    assert_eq!(running.dataflow.late_count(), 0);
+}
+
+#[test]
+fn the_oldest_rows_of_a_long_session_can_be_updated() {
+    let mut running = start("SELECT k, sum(v) FROM a GROUP BY k SESSION(t, INTERVAL '10s')");
+    let rows = |ids: std::ops::Range<i64>, v, weight| ids.map(move |id| (row(id, 0, v, Some(id)), weight));
+    let other = (row(-1, 1, 7, Some(250)), 1);
+    step(&mut running, 0, &rows(0..300, 1, 1).chain([other]).collect::<Vec<_>>(), &[]);
+    step(&mut running, 0, &rows(0..200, 1, -1).chain(rows(0..200, 2, 1)).collect::<Vec<_>>(), &[]);
+    assert_eq!((add(&mut running, 590), running.dataflow.late_count()), ("+1(0, 500)".to_owned(), 0));
+}
+
+#[test]
+fn sessions_are_those_of_the_changes_that_were_not_reported_late() {
+    for seed in 0..40 {
+        let (mut rng, lateness) = (StdRng::seed_from_u64(seed), seed % 3 * 3);
+        let mut running = start(&format!(
+            "SELECT k, min(v), count(*) FROM a GROUP BY k SESSION(t, INTERVAL '4s') \
+             ALLOWED LATENESS INTERVAL '{lateness}s'"
+        ));
+        let (mut taken, mut result) = (Vec::<(i64, i64, i64)>::new(), BTreeMap::new());
+        let mut is_taken = |change| {
+            let late = running.dataflow.late_count();
+            let mut epoch = Epoch { changes: [vec![change], Vec::new(), Vec::new()], ..Epoch::default() };
+            running.restart();
+            for (row, weight) in running.step(&mut epoch).iter() {
+                *result.entry(row.to_string()).or_insert(0) += weight;
+            }
+            running.dataflow.late_count() == late
+        };
+        let change = |(k, second, id), weight| (row(id, k, second, Some(second)), weight);
+        for id in 0..60 {
+            if !taken.is_empty() && rng.random_bool(0.2) {
+                let at = taken.len() - 1 - rng.random_range(0..taken.len().min(8));
+                if is_taken(change(taken[at], -1)) {
+                    taken.remove(at);
+                }
+            } else {
+                let back = if rng.random_bool(0.3) { rng.random_range(0..20) } else { 0 };
+                let new = (rng.random_range(0..2), id - back, id);
+                taken.extend(is_taken(change(new, 1)).then_some(new));
+            }
+        }
+        assert!(is_taken(change((0, 500, 500), 1)));
+        taken.sort();
+        let sessions = taken.chunk_by(|a, b| a.0 == b.0 && b.1 < a.1 + 4);
+        let expected = sessions.map(|rows| (format!("({}, {}, {})", rows[0].0, rows[0].1, rows.len()), 1));
+        result.retain(|_, weight| *weight != 0);
+        assert_eq!(result, expected.collect(), "seed {seed}");
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ use freshet_types::key::Packed;
 use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{Delta, Micros, Result};
 use freshet_window::{Frontier, Span, is_finite, sessions};
+use hashbrown::HashMap;
 
 use super::Windowing;
 use crate::aggregate::Groups;
@@ -72,10 +73,14 @@ pub struct SessionAggregate {
     /// The open and the closed sessions by their beginnings, if the progress of `window_begin` is needed.
     beginnings: Vec<Agenda>,
     begin_frontier: Stored<Frontier>,
+    /// The latest end of any freed session whose span is no longer kept.
+    forgotten: Stored<Option<Micros>>,
+    /// By group, the earliest of the old rows that this step has retracted. An UPDATE may yet put another in its place.
+    vacated: HashMap<Box<[u8]>, Micros>,
     buffer: Vec<u8>,
 }
 
-caches!(SessionAggregate: windowing, sessions, rows, agendas, beginnings, begin_frontier);
+caches!(SessionAggregate: windowing, sessions, rows, agendas, beginnings, begin_frontier, forgotten);
 
 impl SessionAggregate {
     pub fn open(windowing: Windowing, gap: Micros, space: &Space) -> Result<Self> {
@@ -90,6 +95,8 @@ impl SessionAggregate {
             begin_frontier: Stored::open(space.child(2))?,
             agendas: agendas(3..7)?,
             beginnings: agendas(7..if windowing.watched[0].is_some() { 9 } else { 7 })?,
+            forgotten: Stored::open(space.child(9))?,
+            vacated: HashMap::new(),
             buffer: Vec::new(),
             windowing,
         })
@@ -129,7 +136,7 @@ impl SessionAggregate {
         self.windowing.drain_if_full(step, out)
     }
 
-    /// Appends to `found` the sessions that overlap `span`.
+    /// Appends to `found` the sessions that overlap `span`, latest first.
     fn overlapping(&mut self, group: &[u8], span: Span, found: &mut Packed) -> Result<()> {
         self.sessions.scan(group, Bound::Excluded(&sortable(span.end)), Direction::Backward, |_, value| {
             let overlaps = Session::read(value)?.span.overlaps(span);
@@ -142,13 +149,16 @@ impl SessionAggregate {
 
     fn is_late(&mut self, group: &[u8], time: Micros) -> Result<bool> {
         let (own, freed) = (Span::session(time, self.gap), self.windowing.progress.frontier().freed);
-        if time >= freed {
+        if time >= freed || self.vacated.get(group).is_some_and(|&vacated| vacated <= time) {
             return Ok(false);
         }
         let mut found = Packed::default();
         self.overlapping(group, own, &mut found)?;
-        let is_freed = |bytes| Session::read(bytes).is_ok_and(|session| session.stage == Stage::Freed);
-        Ok(if found.is_empty() { own.end <= freed } else { found.iter().any(is_freed) })
+        let Some(earliest) = found.iter().next_back().map(Session::read).transpose()? else {
+            return Ok(own.end <= freed);
+        };
+        // A row that moves a session's beginning back might join it to one that has been forgotten.
+        Ok(earliest.stage == Stage::Freed || (time < earliest.span.begin && Some(time) < *self.forgotten))
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
@@ -251,6 +261,10 @@ impl SessionAggregate {
         let [previous, next] = neighbours;
         let parts =
             if next == Some(time) { [Some(old.span), None] } else { old.span.split(time, previous, next, self.gap) };
+        if time < self.windowing.progress.frontier().freed {
+            let earliest = self.vacated.entry(group.into()).or_insert(time);
+            *earliest = time.min(*earliest);
+        }
         self.remove(group, old);
         parts.into_iter().flatten().for_each(|span| self.put(group, Session::unsent(span, old.values, &[])));
         self.emit(step, old, -1, out)
@@ -313,6 +327,8 @@ impl SessionAggregate {
             let freed = Session { stage: Stage::Freed, ..Session::unsent(old.span, &[], &[]) };
             if self.due(freed) > frontier.freed {
                 self.put(group, freed);
+            } else {
+                *self.forgotten = Some(old.span.end).max(*self.forgotten);
             }
         }
         step.pause(self)
@@ -340,6 +356,7 @@ impl Operator for SessionAggregate {
             has_rows = true;
             self.take(step, &delta, out)
         })?;
+        self.vacated = HashMap::new();
         let frontier = self.windowing.progress.advance(step);
         let sent_until = if self.windowing.early_results { Micros::MAX } else { frontier.closed };
         for (stage, until) in STAGES.into_iter().zip([sent_until, frontier.closed, frontier.freed, frontier.freed]) {
