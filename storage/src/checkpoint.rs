@@ -90,6 +90,10 @@ impl Storage {
     /// Copies the latest checkpoint to `target`, which must be new or empty, as a data directory.
     pub fn backup(&self, target: &Path) -> Result<()> {
         create_directory(target)?;
+        let resolve = |path: &Path| path.canonicalize().map_err(|cause| Error::io("open directory", path, &cause));
+        if resolve(target)?.starts_with(resolve(&self.root)?) {
+            bail!(INVALID_PARAMETER_VALUE, "directory \"{}\" is inside the data directory", target.display());
+        }
         if !entries(target)?.is_empty() {
             bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "directory \"{}\" is not empty", target.display());
         }

@@ -61,6 +61,19 @@ fn an_init_script_runs_once_and_a_failing_one_stops_the_start() {
 }
 
 #[test]
+fn an_init_script_that_did_not_finish_is_not_run_over_its_own_work() {
+    let mut server = Server::prepare(&[], &[]);
+    let script = server.path("init.sql");
+    server.flags.push(format!("--init={}", script.display()));
+    fs::write(&script, "CREATE TABLE IF NOT EXISTS t (n int); INSERT INTO t VALUES (1); BEGIN; DELETE FROM t").unwrap();
+    assert!(server.try_launch().is_err() && server.log().contains("ends inside a transaction"), "{}", server.log());
+    assert!(server.try_launch().is_err() && server.log().contains("did not finish"), "{}", server.log());
+    server.flags.pop();
+    server.launch();
+    server.connect().expect("TABLE t", &["1"]);
+}
+
+#[test]
 fn databases_are_separate_and_survive_a_crash() {
     let mut server = Server::start();
     let annex = Login { database: "annex", ..Login::default() };
@@ -94,6 +107,9 @@ fn a_backup_taken_under_load_is_consistent_and_starts_as_a_server() {
         db.run(&backup);
     });
     assert!(db.try_run(&backup).is_err(), "a backup is never written over");
+    for inside in ["work/copy", "segments/../work/copy"] {
+        db.fails(&format!("BACKUP TO '{}'", server.data_dir().join(inside).display()), "22023");
+    }
     drop(server);
     restored.launch();
     let mut db = restored.connect();

@@ -1,12 +1,13 @@
 //! `--init`: SQL that runs once in the life of a data directory.
 //!
-//! The directory counts as new until every script has run to its end, so a server never serves half a schema.
+//! Scripts that were cut short are neither passed over, which would serve half a schema, nor run again over their own work.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use freshet_types::{Error, Result};
+use freshet_types::{Error, Result, error};
 
+use crate::catalog::FIRST_USER_OID;
 use crate::database::Database;
 
 /// The files in the order given, with those of a directory in order of name.
@@ -34,6 +35,10 @@ pub(super) async fn run_once(database: &Arc<Database>, scripts: Vec<PathBuf>) ->
             tracing::info!("passing over --init, because the data directory is not new");
         }
         return Ok(());
+    }
+    if !scripts.is_empty() && database.now()?.1.objects().any(|object| object.id >= FIRST_USER_OID) {
+        let error = error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "an earlier --init did not finish in this data directory");
+        return Err(error.with_hint("Start on an empty one, or without --init to keep what was done."));
     }
     for path in scripts {
         tracing::info!(script = %path.display(), "running a start-up script");

@@ -74,6 +74,9 @@ impl Session {
             self.backend.notices.take();
             outcome?;
         }
+        if self.status() != TransactionStatus::Idle {
+            bail!(ACTIVE_SQL_TRANSACTION, "the script ends inside a transaction");
+        }
         Ok(())
     }
 
