@@ -24,7 +24,7 @@ struct Summary {
     late_count: u64,
     late_rows: Vec<LateRow>,
     frontiers: Vec<(usize, Frontier)>,
-    stamped: Vec<usize>,
+    stamped: Vec<(usize, Micros)>,
 }
 
 /// After a step has failed its state is neither before nor after the step, and it must be dropped.
@@ -127,8 +127,8 @@ impl Dataflow {
         self.summary.frontiers.clone()
     }
 
-    /// The positions of the result's columns whose newest time the server stamped.
-    pub fn stamped_columns(&self) -> Vec<usize> {
+    /// The positions of the result's columns whose newest time the server stamped, as in [`crate::SourceClock`].
+    pub fn stamped_columns(&self) -> Vec<(usize, Micros)> {
         self.summary.stamped.clone()
     }
 
@@ -202,9 +202,8 @@ impl Summary {
             let frontiers = origins.iter().map(|&(column, by)| Some(step.observation(column).frontier?.shifted(by)));
             let met = frontiers.reduce(|a, b| Some(a?.meet(b?))).flatten();
             self.frontiers.extend(met.map(|frontier| (*at, frontier)));
-            if origins.iter().all(|&(column, by)| by == 0 && step.observation(column).is_stamped) {
-                self.stamped.push(*at);
-            }
+            let offsets = origins.iter().map(|&(column, by)| step.observation(column).stamp_offset.filter(|_| by == 0));
+            self.stamped.extend(offsets.min().flatten().map(|offset| (*at, offset)));
         }
     }
 }

@@ -32,8 +32,8 @@ pub trait Input {
 /// What moves a stream's time, other than its rows.
 #[derive(Clone, Debug)]
 pub struct SourceClock {
-    /// The slots whose newest time, as of this step, the server stamped.
-    pub stamped: Vec<usize>,
+    /// The slots whose newest time, as of this step, the server stamped, each with how far its stamps are ahead of UTC.
+    pub stamped: Vec<(usize, Micros)>,
     /// The earliest `now()` of an open writer.
     pub hold: Option<Micros>,
     pub advanced_to: Option<Micros>,

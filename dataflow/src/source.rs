@@ -7,7 +7,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
 use freshet_planner::plan::{Column, ColumnId, Scan, ScanColumn};
 use freshet_types::state::{Direction, Space, Table};
-use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Result, Type, batch_of};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Result, batch_of};
 use freshet_window::Observation;
 
 use crate::operator::{Node, Operator, Sink, Step};
@@ -82,10 +82,9 @@ impl Operator for Source {
         let start = |&at: &usize| {
             let (column, source): (Column, _) = self.scan.columns[at];
             let slot = if let ScanColumn::Slot(slot) = source { Some(slot) } else { None };
-            let offset = || Micros::from(step.context.zone.offset_at(step.tick.now)) * 1_000_000;
+            let stamp_offset = |slot| clock.stamped.iter().find(|(other, _)| *other == slot).map(|(_, offset)| *offset);
             let seen = Observation {
-                is_stamped: slot.is_none_or(|slot| clock.stamped.contains(&slot)),
-                zone_offset: (column.ty == Type::TIMESTAMP).then(offset),
+                stamp_offset: slot.map_or(Some(0), stamp_offset),
                 hold: clock.hold,
                 advanced_to: clock.advanced_to,
                 frontier: clock.frontiers.iter().find(|(other, _)| Some(*other) == slot).map(|(_, frontier)| *frontier),

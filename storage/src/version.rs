@@ -29,8 +29,8 @@ const UNWRITTEN_BLOCKS: usize = 32;
 pub struct NewestTime {
     pub slot: usize,
     pub time: Micros,
-    /// Whether it came from the server's clock.
-    pub is_stamped: bool,
+    /// If it came from the server's clock: how far it is ahead of UTC, as a `timestamp` is by its writer's zone.
+    pub stamp_offset: Option<Micros>,
 }
 
 /// What windows and readers need to know of a relation besides its rows.
@@ -52,7 +52,11 @@ pub struct Status {
 impl Status {
     pub fn see(&mut self, seen: NewestTime) {
         match self.newest.iter_mut().find(|newest| newest.slot == seen.slot) {
-            Some(newest) if (seen.time, seen.is_stamped) > (newest.time, newest.is_stamped) => *newest = seen,
+            Some(newest) if seen.time > newest.time => *newest = seen,
+            // A stamp that is not the newest still tells the offset, which changes when the clocks go back.
+            Some(newest) if seen.time == newest.time || newest.stamp_offset.is_some() => {
+                newest.stamp_offset = seen.stamp_offset.or(newest.stamp_offset);
+            }
             Some(_) => {}
             None => self.newest.push(seen),
         }

@@ -234,6 +234,26 @@ fn the_clock_closes_windows_over_times_that_the_server_stamped() {
 }
 
 #[test]
+fn a_timestamp_follows_the_clock_in_its_writers_zone() {
+    let server = Server::start();
+    for (number, zone) in ["America/New_York", "UTC", "Asia/Kathmandu"].into_iter().enumerate() {
+        let (mut db, mut writer) = (server.connect(), server.connect());
+        db.run(&format!("CREATE STREAM s{number} (at timestamp DEFAULT now())"));
+        db.run(&format!("CREATE STREAM copy{number} AS TABLE s{number}"));
+        writer.run(&format!("SET TIME ZONE '{zone}'"));
+        let insert = format!("INSERT INTO s{number} DEFAULT VALUES");
+        writer.run(&insert);
+        // These start in another zone, after the first stamp.
+        let follow = |name| format!("SELECT count(*) FROM {name}{number} TUMBLE(at, INTERVAL '100ms') EMIT CHANGES");
+        let mut pushes = ["s", "copy"].map(|name| server.push(&follow(name)));
+        for _ in 0..2 {
+            pushes.iter_mut().for_each(|push| push.expect(&["1"]));
+            writer.run(&insert);
+        }
+    }
+}
+
+#[test]
 fn an_open_transaction_holds_the_clock_back() {
     let mut calls = Calls::start();
     let mut push = calls.server.push("SELECT sum(second) FROM calls TUMBLE(at, INTERVAL '50ms') EMIT CHANGES");

@@ -9,9 +9,6 @@ use serde::{Deserialize, Serialize};
 /// How soon to look again when the clock has come but something else, such as an open writer, holds time back.
 const RETRY: Micros = 25_000;
 
-/// Every time zone is a whole number of these away from UTC.
-const ZONE_STEP: Micros = 15 * 60 * 1_000_000;
-
 /// Event time that moves with the clock: from `not_before` on, it is at best the clock less `lag`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pace {
@@ -66,10 +63,8 @@ pub struct Observation {
     pub has_rows: bool,
     /// Of the step's new rows, leaving out times too far in the future.
     pub newest: Option<Micros>,
-    /// Whether the server stamped the input's newest time.
-    pub is_stamped: bool,
-    /// For a `timestamp`, which is stamped in the writer's zone: the likeliest offset of that zone.
-    pub zone_offset: Option<Micros>,
+    /// If the server stamped the input's newest time: how far its stamps are ahead of the clock.
+    pub stamp_offset: Option<Micros>,
     /// The earliest `now()` of an open writer.
     pub hold: Option<Micros>,
     pub advanced_to: Option<Micros>,
@@ -99,8 +94,6 @@ struct Source {
     newest: Option<Micros>,
     /// The clock at its last row, or at the start, moved on by any downtime since.
     active_at: Micros,
-    /// How far its stamps are ahead of the clock.
-    stamp_offset: Option<Micros>,
     /// With the delay and the lateness taken off.
     frontier: Frontier,
 }
@@ -114,12 +107,7 @@ impl Source {
             return frontier;
         }
         let (mut time, mut pace) = (self.newest.unwrap_or(Micros::MIN), None);
-        if seen.is_stamped {
-            if let (Some(_), Some(stamp), false) = (seen.zone_offset, seen.newest, tick.is_first) {
-                let ahead = stamp.saturating_sub(tick.now).saturating_add(ZONE_STEP / 2);
-                self.stamp_offset = Some(ahead.div_euclid(ZONE_STEP).saturating_mul(ZONE_STEP));
-            }
-            let offset = self.stamp_offset.or(seen.zone_offset).unwrap_or(0);
+        if let Some(offset) = seen.stamp_offset {
             let hold = seen.hold.map_or(Micros::MAX, |hold| hold.saturating_add(offset));
             time = time.max(tick.now.saturating_add(offset)).min(hold);
             pace = Some(Pace { not_before: Micros::MIN, lag: offset.saturating_neg() });
@@ -164,7 +152,7 @@ impl Watermark {
             own.freed = shift(own.freed, -rules.allowed_lateness);
             source.frontier = own;
             // A stamped input keeps time by itself, and its open writers must hold the others back.
-            if !seen.is_stamped && source.idle_at(rules).is_some_and(|at| at <= tick.now) {
+            if seen.stamp_offset.is_none() && source.idle_at(rules).is_some_and(|at| at <= tick.now) {
                 idle = std::cmp::max_by_key(idle, own, |frontier| frontier.closed);
             } else {
                 active = Some(active.map_or(own, |others| others.meet(own)));
@@ -258,7 +246,7 @@ mod tests {
     #[test]
     fn stamped_time_follows_the_clock_up_to_a_hold() {
         let (mut watermark, rules) = (Watermark::default(), Rules::default());
-        let stamped = |time, hold| [Observation { is_stamped: true, hold, ..row(time) }];
+        let stamped = |time, hold| [Observation { stamp_offset: Some(0), hold, ..row(time) }];
         assert_eq!(step(&mut watermark, rules, 10, &stamped(Some(9), None)), 10);
         assert_eq!(watermark.deadline(rules, 15), Some(15));
         assert_eq!(step(&mut watermark, rules, 20, &stamped(Some(19), Some(12))), 12);

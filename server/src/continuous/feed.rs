@@ -198,7 +198,8 @@ impl Input for Step<'_> {
         clock.max_future = bases.map(|relation| relation.options.max_future).max().unwrap_or(clock.max_future);
         if let Some(version) = world.version(relation).filter(|_| self.is_current) {
             let status = &version.status;
-            clock.stamped = status.newest.iter().filter(|newest| newest.is_stamped).map(|newest| newest.slot).collect();
+            clock.stamped =
+                status.newest.iter().filter_map(|newest| Some((newest.slot, newest.stamp_offset?))).collect();
             clock.frontiers = status.frontiers.clone();
             clock.hold = holds.iter().filter(|hold| lineage.contains(&hold.0)).map(|hold| hold.1).min();
             clock.advanced_to = lineage.iter().filter_map(|id| world.version(*id)?.status.advanced_to).max();

@@ -183,8 +183,8 @@ impl Stream {
         })?;
         let dataflow = &mut feed.dataflow;
         let mut status = freshet_storage::Status::clone(&version.status);
-        status.newest =
-            dataflow.stamped_columns().into_iter().map(|slot| NewestTime { slot, time: 0, is_stamped: true }).collect();
+        let stamped = |(slot, offset)| NewestTime { slot, time: 0, stamp_offset: Some(offset) };
+        status.newest = dataflow.stamped_columns().into_iter().map(stamped).collect();
         (status.frontiers, status.watermark, status.late_rows) =
             (dataflow.frontiers(), dataflow.watermark(), dataflow.late_count());
         status.error_rows = dataflow.error_count();

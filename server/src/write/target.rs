@@ -272,10 +272,12 @@ impl Target {
                 warning = warning.or(Some(&column.name).filter(|_| self.is_windowed(work)));
             }
             if let Some(time) = newest {
-                // `now()` in a local zone's `timestamp` does not keep pace with the server's clock, which is in UTC.
-                let is_now = time == self.context.now
-                    || (self.stamped.contains(&column.slot) && time.abs_diff(self.context.now) <= ROUNDING as u64);
-                work.transaction.saw_time(self.id, NewestTime { slot: column.slot, time, is_stamped: is_now });
+                let now = self.context.now;
+                let stamp = if column.ty.ty == Type::TIMESTAMP { self.context.zone.to_local(now) } else { now };
+                let is_now =
+                    time == stamp || (self.stamped.contains(&column.slot) && time.abs_diff(stamp) <= ROUNDING as u64);
+                let stamp_offset = is_now.then_some(stamp - now);
+                work.transaction.saw_time(self.id, NewestTime { slot: column.slot, time, stamp_offset });
             }
         }
         if let (Some(column), false) = (warning, self.has_warned) {
