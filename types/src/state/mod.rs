@@ -6,6 +6,7 @@
 
 mod entries;
 mod evicted;
+mod gap;
 mod table;
 
 use std::collections::BTreeMap;

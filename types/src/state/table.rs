@@ -14,6 +14,7 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::entries::{Entries, Entry, Position};
+use super::gap::{Edge, Gap};
 use super::{Direction, Evicted, Space, prefix_end, sort_by_bytes};
 use crate::memory::Meter;
 use crate::{Result, error};
@@ -26,6 +27,9 @@ const PARTITION_BYTES: usize = size_of::<Partition>() * 3 / 2;
 
 /// What a removed key costs besides its bytes.
 const REMOVED_BYTES: usize = 64;
+
+/// About what a partition's gaps cost.
+const GAPS_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Coverage {
@@ -44,6 +48,8 @@ struct Partition {
     entries: Entries,
     /// Keys that the store may still hold. None of them is in `entries`.
     removed: BTreeSet<Box<[u8]>>,
+    /// One for each direction, once it has been scanned in the store.
+    gaps: Option<Box<[Gap; 2]>>,
     coverage: Coverage,
     /// Whether its slot is listed in `Table::dirty`.
     is_dirty: bool,
@@ -142,7 +148,8 @@ impl Table {
         let hash = self.hasher.hash_one(&*partition.name) as u32;
         if let Ok(listed) = self.index.find_entry(widen(hash), |&(_, listed)| listed as usize == slot) {
             listed.remove();
-            let freed = PARTITION_BYTES + std::mem::take(&mut partition.name).len();
+            let gaps = partition.gaps.take().map_or(0, |_| GAPS_BYTES);
+            let freed = PARTITION_BYTES + gaps + std::mem::take(&mut partition.name).len();
             self.free.push(slot as u32);
             self.resize(0, freed);
         }
@@ -259,7 +266,7 @@ impl Table {
         }
         let partition = &self.slots[slot];
         if partition.coverage == Coverage::Partial {
-            return self.scan_merged(partition, from, direction, &mut visit);
+            return self.scan_merged(slot, from, direction, &mut visit);
         }
         for entry in partition.entries.walk(from, direction) {
             if !visit(entry.key(), entry.value())? {
@@ -294,28 +301,32 @@ impl Table {
     }
 
     fn scan_merged(
-        &self,
-        partition: &Partition,
+        &mut self,
+        slot: usize,
         from: Bound<&[u8]>,
         direction: Direction,
         visit: &mut super::Visitor<'_>,
     ) -> Result<()> {
-        let name: &[u8] = &partition.name;
-        let is_forward = direction == Direction::Forward;
-        let (mut low, mut high) = (name.to_vec(), prefix_end(name));
-        if let Bound::Included(key) | Bound::Excluded(key) = from {
-            let just_after: &[u8] = if is_forward == matches!(from, Bound::Excluded(_)) { &[0] } else { &[] };
-            *(if is_forward { &mut low } else { &mut high }) = [name, key, just_after].concat();
+        if self.slots[slot].gaps.is_none() {
+            self.resize(GAPS_BYTES, 0);
         }
-        let is_open = high.is_empty() && (is_forward || from == Bound::Unbounded);
-        let cached = partition.entries.walk(from, direction).map(|entry| (entry.key(), Some(entry.value())));
+        let Partition { name, entries, removed, gaps, .. } = &mut self.slots[slot];
+        let (name, end, is_forward): (&[u8], _, _) = (name, prefix_end(name), direction == Direction::Forward);
+        let mut range = Edge::Before(name.to_vec())..if end.is_empty() { Edge::End } else { Edge::Before(end) };
+        if let Bound::Included(key) | Bound::Excluded(key) = from {
+            let (key, is_after) = ([name, key].concat(), is_forward == matches!(from, Bound::Excluded(_)));
+            let edge = if is_after { Edge::after(&key) } else { Edge::Before(key) };
+            *(if is_forward { &mut range.start } else { &mut range.end }) = edge;
+        }
+        let cached = entries.walk(from, direction).map(|entry| (entry.key(), Some(entry.value())));
+        let (gap, is_removed) =
+            (&mut gaps.get_or_insert_default()[direction as usize], |key: &[u8]| removed.contains(key));
         let stored = |visit: &mut super::Visitor<'_>| {
-            self.space.scan(&low, (!is_open).then_some(&high), direction, |key, value| {
-                let key = &key[name.len()..];
-                Ok(partition.removed.contains(key) || visit(key, value)?)
-            })
+            let mut visit = |key: &[u8], value: &[u8]| visit(&key[name.len()..], value);
+            gap.scan(&self.space, range, direction, |key| is_removed(&key[name.len()..]), &mut visit)
         };
-        direction.overlay(cached, stored, visit)
+        // Removed keys go through the overlay, so that a cached entry can end the scan before a long run of them.
+        direction.overlay(cached, stored, &mut |key, value| Ok(is_removed(key) || visit(key, value)?))
     }
 
     /// Writes every change to the store. After a failure the changes are still held, and it can be tried again.
@@ -398,6 +409,13 @@ mod tests {
             match random(100) {
                 0 if random(4) == 0 => table.evict().unwrap(),
                 1 => table.flush().unwrap(),
+                2 if random(4) == 0 => {
+                    let first = random(500) as u16;
+                    for key in (first..first + 40).map(u16::to_be_bytes) {
+                        table.remove(&[name], &key);
+                        model.remove(&(name, key.to_vec()));
+                    }
+                }
                 2..40 => {
                     let weight = random(5) as i64 - 1;
                     let count = model.remove(&(name, key.clone())).unwrap_or(0) + weight;
@@ -433,11 +451,12 @@ mod tests {
                     if direction == Direction::Backward {
                         expected.reverse();
                     }
-                    expected.truncate(100);
+                    let most = [1, 2, 100][random(3) as usize];
+                    expected.truncate(most);
                     let mut seen = Vec::new();
                     let visit = |key: &[u8], value: &[u8]| {
                         seen.push((key.to_vec(), Table::counted(value)?.0));
-                        Ok(seen.len() < 100)
+                        Ok(seen.len() < most)
                     };
                     table.scan(&[name], from, direction, visit).unwrap();
                     assert_eq!(seen, expected);
