@@ -46,7 +46,9 @@ impl View {
 
     /// At least the rows that have one of `keys` in `index`, in stored order.
     pub fn lookup<'a>(&self, index: Oid, keys: impl Iterator<Item = &'a [u8]>, parts: Vec<Part>) -> Result<Rows> {
-        let mut ids = Vec::new();
+        let (mut keys, mut ids) = (keys.collect::<Vec<_>>(), Vec::new());
+        keys.sort_unstable();
+        keys.dedup();
         for key in keys {
             for version in std::iter::once(&self.committed).chain(&self.own) {
                 // A derived stream gets a new index a little after the catalog does.
