@@ -72,6 +72,15 @@ fn the_oldest_rows_of_a_long_session_can_be_updated() {
 }
 
 #[test]
+fn an_update_can_move_all_of_a_long_session_back() {
+    let mut running = start("SELECT count(*) FROM a SESSION(t, INTERVAL '10s')");
+    let rows = |back: i64, weight| (0..300).map(move |id| (row(id, 0, 0, Some(id - back)), weight));
+    step(&mut running, 0, &rows(0, 1).collect::<Vec<_>>(), &[]);
+    step(&mut running, 0, &rows(0, -1).chain(rows(1, 1)).collect::<Vec<_>>(), &[]);
+    assert_eq!((add(&mut running, 590), running.dataflow.late_count()), ("+1(300)".to_owned(), 0));
+}
+
+#[test]
 fn sessions_are_those_of_the_changes_that_were_not_reported_late() {
     for seed in 0..40 {
         let (mut rng, lateness) = (StdRng::seed_from_u64(seed), seed % 3 * 3);

@@ -149,16 +149,21 @@ impl SessionAggregate {
 
     fn is_late(&mut self, group: &[u8], time: Micros) -> Result<bool> {
         let (own, freed) = (Span::session(time, self.gap), self.windowing.progress.frontier().freed);
-        if time >= freed || self.vacated.get(group).is_some_and(|&vacated| vacated <= time) {
+        if time >= freed {
             return Ok(false);
         }
         let mut found = Packed::default();
         self.overlapping(group, own, &mut found)?;
-        let Some(earliest) = found.iter().next_back().map(Session::read).transpose()? else {
-            return Ok(own.end <= freed);
-        };
-        // A row that moves a session's beginning back might join it to one that has been forgotten.
-        Ok(earliest.stage == Stage::Freed || (time < earliest.span.begin && Some(time) < *self.forgotten))
+        let earliest = found.iter().next_back().map(Session::read).transpose()?;
+        if earliest.is_some_and(|session| session.stage == Stage::Freed) {
+            return Ok(true);
+        }
+        let vacated = self.vacated.get(group).copied().filter(|&vacated| vacated < own.end);
+        Ok(match earliest.map(|session| session.span.begin).into_iter().chain(vacated).min() {
+            // A row that moves a session's beginning back might join it to one that has been forgotten.
+            Some(begin) => time < begin && Some(time) < *self.forgotten,
+            None => own.end <= freed,
+        })
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
