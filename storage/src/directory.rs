@@ -36,6 +36,10 @@ pub(crate) fn remove_directory(path: &Path) -> Result<()> {
     }
 }
 
+pub(crate) fn remove_file(path: &Path) -> Result<()> {
+    fs::remove_file(path).map_err(|cause| Error::io("remove file", path, &cause))
+}
+
 pub(crate) fn sync_directory(path: &Path) -> Result<()> {
     File::open(path)
         .and_then(|directory| directory.sync_all())

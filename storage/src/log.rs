@@ -12,6 +12,7 @@ use freshet_types::{Epoch, Error, Result, error};
 use rocksdb::{DB, DBCompressionType, DBRecoveryMode, Direction, IteratorMode, Options, WriteBatch, WriteOptions};
 use serde::{Deserialize, Serialize};
 
+use crate::directory::{entries, remove_file, sync_directory, write_atomically};
 use crate::state::{base_options, rocks_error};
 
 const NOTE: &str = "SYNCED";
@@ -67,16 +68,46 @@ fn options(is_new: bool) -> Options {
     options
 }
 
+fn open_db(path: &Path, is_new: bool) -> Result<DB> {
+    settle_manifest(path, is_new)?;
+    DB::open(&options(is_new), path).map_err(rocks_error)
+}
+
+/// RocksDB points `CURRENT` at a new manifest before it syncs that file's name, so a power cut can keep the pointer and
+/// lose the manifest. The one before is then still whole, and this goes back to it. Otherwise it removes the manifests
+/// that earlier crashes left, so that there is never a choice.
+fn settle_manifest(path: &Path, is_new: bool) -> Result<()> {
+    let number = |name: &str| name.strip_prefix("MANIFEST-")?.parse::<u64>().ok();
+    // RocksDB reports a pointer that is missing or damaged.
+    let pointer = std::fs::read_to_string(path.join("CURRENT")).unwrap_or_default();
+    let Some(current) = pointer.strip_suffix('\n').filter(|name| number(name).is_some()) else { return Ok(()) };
+    let (named, others): (Vec<_>, Vec<_>) =
+        entries(path)?.into_iter().filter(|name| number(name).is_some()).partition(|name| name == current);
+    match (&named[..], &others[..]) {
+        ([], []) if is_new => remove_file(&path.join("CURRENT")),
+        ([], [before]) if number(before) < number(current) => {
+            write_atomically(path, "CURRENT", format!("{before}\n").as_bytes())
+        }
+        ([], _) => Ok(()),
+        _ => {
+            // After a kill, the pointer may not be durable yet.
+            sync_directory(path)?;
+            others.iter().try_for_each(|name| remove_file(&path.join(name)))?;
+            sync_directory(path)
+        }
+    }
+}
+
 impl Log {
     pub(crate) fn open(path: &Path, is_new: bool) -> Result<Self> {
-        let db = DB::open(&options(is_new), path).map_err(rocks_error)?;
+        let db = open_db(path, is_new)?;
         let note = File::options().read(true).write(true).create(true).truncate(false).open(path.join(NOTE));
         let note = note.map_err(|cause| Error::io("open file", &path.join(NOTE), &cause))?;
         Ok(Self { path: path.to_owned(), db: Some(db), doubtful: None, last: None, is_synced: true, note })
     }
 
     fn reopen(&self) -> Result<DB> {
-        let db = DB::open(&options(false), &self.path).map_err(rocks_error)?;
+        let db = open_db(&self.path, false)?;
         // A failed sync may have dropped asynchronous commits, and a record after that gap could never be replayed.
         match self.last {
             Some(last) if db.get_pinned(last.0.to_be_bytes()).map_err(rocks_error)?.is_none() => {

@@ -104,6 +104,15 @@ impl Disk {
         self.stop(server, |node| node.lose_power(&mut || true));
     }
 
+    /// A power cut that loses only the unsynced names that begin with `prefix`. Gives whether the rule struck.
+    pub fn lose_names(&mut self, server: &mut Server, prefix: &str) -> bool {
+        self.stop(server, |node| {
+            let is_meant = |change: &Change| matches!(change, Change::Names(names) if names[0].0.starts_with(prefix));
+            node.changes.retain(|(change, safety)| *safety == Safety::Synced || !is_meant(change));
+            node.lose_power(&mut || true);
+        })
+    }
+
     fn stop(&mut self, server: &mut Server, harm: impl FnMut(&mut Node)) -> bool {
         server.kill();
         self.mend();

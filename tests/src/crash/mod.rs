@@ -186,3 +186,37 @@ fn a_power_cut_loses_nothing_while_the_log_changes_files() {
         acknowledged = stored;
     }
 }
+
+/// Each start gives the log a new manifest. A start that was killed leaves a spare one, which must not be gone back to.
+#[test]
+fn a_power_cut_loses_nothing_while_the_log_changes_manifests() {
+    for is_first_start in [true, false] {
+        for number in 1.. {
+            let mut server = Server::prepare(&[], &[]);
+            let mut disk = Disk::under(&mut server);
+            let write = |server: &mut Server| {
+                server.launch();
+                server.connect().run("CREATE TABLE t (n int); INSERT INTO t VALUES (7)");
+            };
+            if !is_first_start {
+                write(&mut server);
+                disk.crash(&mut server, None);
+                disk.strike("kill", "write", "log/MANIFEST*", 1..=1);
+                assert!(server.try_launch().is_err());
+                disk.lose_nothing(&mut server);
+            }
+            disk.strike("kill", "sync", "log", number..=number);
+            server.try_launch().ok();
+            if !disk.lose_names(&mut server, "MANIFEST") {
+                assert!(number > 1, "the log's directory was never synced");
+                break;
+            }
+            if is_first_start {
+                write(&mut server)
+            } else {
+                server.launch()
+            }
+            assert_eq!(server.connect().number("SELECT n FROM t"), 7, "at sync {number}");
+        }
+    }
+}
