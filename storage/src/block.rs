@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::blocks::Blocks;
+use crate::directory::write_again;
 use crate::segment::{self, Compression};
 
 /// The `bigint` columns that may precede a block's slots.
@@ -51,7 +52,8 @@ pub struct Block {
     columns: Mutex<Vec<Option<ArrayRef>>>,
     /// Zero until the block is written.
     file_bytes: AtomicU64,
-    writing: Mutex<()>,
+    /// Held while the file is written. Until its name is synced, how many syncs of the directory had failed before.
+    unsynced_name: Mutex<Option<u64>>,
     /// What the cache counts for it. Changed only with `columns` locked.
     cached_bytes: AtomicU64,
     pub(crate) was_read: AtomicBool,
@@ -91,7 +93,7 @@ impl Block {
             compression,
             columns: Mutex::new(columns),
             file_bytes: file_bytes.into(),
-            writing: Mutex::new(()),
+            unsynced_name: Mutex::default(),
             cached_bytes: 0.into(),
             was_read: false.into(),
         })
@@ -154,15 +156,30 @@ impl Block {
     }
 
     /// Makes sure that the block is in a synced file. The directory is synced apart, once for many blocks.
-    pub fn write(self: &Arc<Self>) -> Result<()> {
-        let _writing = self.writing.lock();
+    pub(crate) fn write(self: &Arc<Self>) -> Result<()> {
+        let mut unsynced_name = self.unsynced_name.lock();
         if self.file_bytes() == 0 {
+            *unsynced_name = Some(self.blocks.failed_syncs());
             let columns = self.columns.lock().clone();
             let size = segment::write(&self.blocks.path(self.info.id), self.info.id, &columns, self.compression)?;
             self.file_bytes.store(size, Relaxed);
             self.cache(|_| ());
         }
         Ok(())
+    }
+
+    /// Writes the file again if a sync that was to save its name has failed.
+    pub(crate) fn renew_doubtful_name(&self) -> Result<()> {
+        let (mut unsynced_name, failures) = (self.unsynced_name.lock(), self.blocks.failed_syncs());
+        if unsynced_name.is_some_and(|before| before < failures) {
+            write_again(&self.blocks.path(self.info.id))?;
+            *unsynced_name = Some(failures);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn note_name_synced(&self) {
+        *self.unsynced_name.lock() = None;
     }
 }
 

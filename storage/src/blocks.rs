@@ -2,18 +2,24 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicI64, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, Weak};
 
 use freshet_types::{BATCH_BYTES, Error, Result, error};
 use parking_lot::{Condvar, Mutex};
 
 use crate::block::{Block, BlockInfo};
-use crate::directory::{entries, sync_directory};
+use crate::directory::{entries, remove_drafts, sync_directory};
 
 pub struct Blocks {
     directory: PathBuf,
     next_id: AtomicU64,
+    /// Held while the directory is synced, so that a sync which succeeds knows of every failure before it.
+    syncing: Mutex<()>,
+    failed_syncs: AtomicU64,
     /// Off while the server recovers and once it stops, when a dropped block may still be named by a checkpoint.
     deletes_files: AtomicBool,
     /// The blocks that recovery has found in files, so that a file has one owner.
@@ -37,6 +43,7 @@ pub const QUEUED_BLOCKS: usize = 8;
 
 impl Blocks {
     pub(crate) fn open(directory: PathBuf, cache_limit: usize, workers: usize) -> Result<Arc<Self>> {
+        remove_drafts(&directory)?;
         let last = entries(&directory)?.iter().filter_map(|name| u64::from_str_radix(name, 16).ok()).max();
         let workers: Vec<Arc<Worker>> = (0..workers.max(1)).map(|_| Arc::default()).collect();
         for worker in &workers {
@@ -46,6 +53,8 @@ impl Blocks {
         Ok(Arc::new(Self {
             directory,
             next_id: last.map_or(1, |last| last + 1).into(),
+            syncing: Mutex::default(),
+            failed_syncs: 0.into(),
             deletes_files: false.into(),
             opened: Mutex::default(),
             cache_limit: cache_limit.try_into().unwrap_or(i64::MAX),
@@ -99,9 +108,18 @@ impl Blocks {
         }
     }
 
-    /// Makes the names of all the files written so far durable.
-    pub fn sync(&self) -> Result<()> {
-        sync_directory(&self.directory)
+    pub(crate) fn failed_syncs(&self) -> u64 {
+        self.failed_syncs.load(SeqCst)
+    }
+
+    /// Makes sure that these blocks are in files that outlast a power cut, names included.
+    pub fn make_durable<'a>(&self, blocks: impl Iterator<Item = &'a Arc<Block>> + Clone) -> Result<()> {
+        blocks.clone().try_for_each(Block::write)?;
+        let _syncing = self.syncing.lock();
+        blocks.clone().try_for_each(|block| block.renew_doubtful_name())?;
+        sync_directory(&self.directory).inspect_err(|_| _ = self.failed_syncs.fetch_add(1, SeqCst))?;
+        blocks.for_each(|block| block.note_name_synced());
+        Ok(())
     }
 
     /// Has a block written soon, so that it can leave memory.

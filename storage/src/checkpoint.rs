@@ -37,23 +37,27 @@ fn copy_state(from: &Path, to: &Path, may_link: bool) -> Result<()> {
     Ok(())
 }
 
-/// Copies the latest checkpoint's state to `state`, and gives its number, or 0 if there is none.
+/// Keeps only the latest checkpoint, copies its state to `state`, and gives its new number, or 0 if there is none.
 pub(crate) fn restore_state(root: &Path, state: &Path) -> Result<u64> {
     let names = entries(&root.join("checkpoints"))?;
-    let number = names.iter().filter_map(|name| name.parse().ok()).max().unwrap_or(0);
+    let mut number = names.iter().filter_map(|name| name.parse().ok()).max().unwrap_or(0);
     if number > 0 {
-        // A server may have died between renaming the checkpoint and syncing its name.
-        sync_directory(&root.join("checkpoints"))?;
         let current = path(root, number).join(STATE).join("CURRENT");
         if !current.exists() {
             bail!(DATA_CORRUPTED, "file \"{}\" is missing", current.display());
         }
+        // The last server may have died before it synced the checkpoint's name, or failed to sync it.
+        rename(&path(root, number), &path(root, number + 1))?;
+        number += 1;
+        sync_directory(&root.join("checkpoints"))?;
         copy_state(&path(root, number).join(STATE), state, true)?;
     }
-    for name in names.iter().filter(|name| **name != number.to_string()) {
-        remove_directory(&root.join("checkpoints").join(name))?;
-    }
+    names.iter().try_for_each(|name| remove_directory(&root.join("checkpoints").join(name)))?;
     Ok(number)
+}
+
+fn rename(from: &Path, to: &Path) -> Result<()> {
+    std::fs::rename(from, to).map_err(|cause| Error::io("create directory", to, &cause))
 }
 
 impl Storage {
@@ -72,13 +76,11 @@ impl Storage {
     pub fn finish_checkpoint(&self, mut image: Image) -> Result<()> {
         image.relations.iter_mut().for_each(|(_, version)| *version = version.with_merged_tail());
         let blocks: Vec<_> = image.relations.iter().flat_map(|(_, version)| version.blocks()).cloned().collect();
-        blocks.iter().try_for_each(Block::write)?;
-        self.blocks.sync()?;
+        self.blocks.make_durable(blocks.iter())?;
         let (checkpoints, mut latest) = (self.root.join("checkpoints"), self.latest.lock());
         manifest::write(&checkpoints.join(DRAFT), image)?;
-        let (previous, target) = (latest.number, path(&self.root, latest.number + 1));
-        std::fs::rename(checkpoints.join(DRAFT), &target)
-            .map_err(|cause| Error::io("create directory", &target, &cause))?;
+        let previous = latest.number;
+        rename(&checkpoints.join(DRAFT), &path(&self.root, previous + 1))?;
         // Until the new name is durable, either checkpoint may be the one that a restart finds.
         latest.number += 1;
         latest.blocks.extend(blocks.iter().cloned());

@@ -19,6 +19,8 @@ use freshet_types::{Error, Result, bail, error};
 /// Raised whenever a directory written by this code could be misread by the code before it.
 pub const FORMAT_VERSION: u32 = 1;
 
+const DRAFT_EXTENSION: &str = "new";
+
 const OURS: [&str; 6] = ["LOCK", "FORMAT.new", "log", "segments", "checkpoints", "work"];
 
 pub(crate) fn create_directory(path: &Path) -> Result<()> {
@@ -40,6 +42,7 @@ pub(crate) fn remove_file(path: &Path) -> Result<()> {
     fs::remove_file(path).map_err(|cause| Error::io("remove file", path, &cause))
 }
 
+/// If it fails, no later sync need save the names that this one was to. They must be written again.
 pub(crate) fn sync_directory(path: &Path) -> Result<()> {
     File::open(path)
         .and_then(|directory| directory.sync_all())
@@ -54,12 +57,29 @@ pub(crate) fn entries(path: &Path) -> Result<Vec<String>> {
 
 /// Writes a file so that after a crash it is either whole or absent.
 pub(crate) fn write_atomically(directory: &Path, name: &str, bytes: &[u8]) -> Result<()> {
-    let (draft, path) = (directory.join(format!("{name}.new")), directory.join(name));
+    replace(&directory.join(name), bytes)?;
+    sync_directory(directory)
+}
+
+/// Replaces a file with a copy of itself, so that the next sync of its directory is sure to save its name.
+pub(crate) fn write_again(path: &Path) -> Result<()> {
+    replace(path, &fs::read(path).map_err(|cause| Error::io("read file", path, &cause))?)
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let draft = path.with_extension(DRAFT_EXTENSION);
     File::create(&draft)
         .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
-        .and_then(|()| fs::rename(&draft, &path))
-        .map_err(|cause| Error::io("write file", &path, &cause))?;
-    sync_directory(directory)
+        .and_then(|()| fs::rename(&draft, path))
+        .map_err(|cause| Error::io("write file", path, &cause))
+}
+
+/// Removes what a crash has left of files that were being replaced.
+pub(crate) fn remove_drafts(directory: &Path) -> Result<()> {
+    let paths = entries(directory)?.into_iter().map(|name| directory.join(name));
+    paths
+        .filter(|path| path.extension().is_some_and(|end| end == DRAFT_EXTENSION))
+        .try_for_each(|path| remove_file(&path))
 }
 
 /// Gives a file that will never change a second name, or else copies it.

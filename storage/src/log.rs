@@ -12,7 +12,7 @@ use freshet_types::{Epoch, Error, Result, error};
 use rocksdb::{DB, DBCompressionType, DBRecoveryMode, Direction, IteratorMode, Options, WriteBatch, WriteOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::directory::{entries, remove_file, sync_directory, write_atomically};
+use crate::directory::{entries, remove_file, sync_directory, write_again, write_atomically};
 use crate::state::{base_options, rocks_error};
 
 const NOTE: &str = "SYNCED";
@@ -89,8 +89,12 @@ fn settle_manifest(path: &Path, is_new: bool) -> Result<()> {
             write_atomically(path, "CURRENT", format!("{before}\n").as_bytes())
         }
         ([], _) => Ok(()),
+        (_, []) => sync_directory(path),
         _ => {
-            // After a kill, the pointer may not be durable yet.
+            // The last server may have died before it synced these names, or failed to sync them.
+            write_again(&path.join(current))?;
+            sync_directory(path)?;
+            write_again(&path.join("CURRENT"))?;
             sync_directory(path)?;
             others.iter().try_for_each(|name| remove_file(&path.join(name)))?;
             sync_directory(path)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use freshet_storage::{
-    Block, Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version,
+    Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version,
 };
 use freshet_types::{BATCH_ROWS, Error, Micros, Oid, Result};
 
@@ -312,8 +312,7 @@ impl Transaction {
                 commit.unlogged.push(id);
             } else if change.blocks.iter().any(|block| block.is_large()) {
                 // Last first: the persist workers are coming from the other end.
-                change.blocks.iter().rev().filter(|block| block.is_large()).try_for_each(Block::write)?;
-                self.storage().blocks().sync()?;
+                self.storage().blocks().make_durable(change.blocks.iter().rev().filter(|block| block.is_large()))?;
             }
             changes.push((id, Op::Change(change)));
         }

@@ -93,6 +93,55 @@ fn a_failed_commit_that_could_not_be_taken_out_of_the_log_is_whole_after_a_crash
     assert!(count == 1 || count == 5001, "{count}");
 }
 
+#[test]
+fn a_checkpoint_whose_name_failed_to_sync_outlasts_a_restart_and_a_power_cut() {
+    let (mut server, mut disk) = on_a_faulty_disk();
+    let mut db = server.connect();
+    db.run("CHECKPOINT");
+    db.run("INSERT INTO t VALUES (0)");
+    disk.strike("broken", "sync", "checkpoints", 1..=u32::MAX);
+    db.fails("CHECKPOINT", "58030");
+    disk.crash(&mut server, None);
+    server.launch();
+    server.connect().run(LARGE_INSERT);
+    disk.lose_all_unsynced(&mut server);
+    server.launch();
+    server.connect().expect("SELECT count(n) FROM t UNION TABLE total", &["5002"]);
+}
+
+#[test]
+fn a_segment_whose_name_another_commit_failed_to_sync_outlasts_a_power_cut() {
+    let (mut server, mut disk) = on_a_faulty_disk();
+    let mut db = server.connect();
+    let segments = || fs::read_dir(server.data_dir().join("segments")).unwrap().count();
+    let before = segments();
+    db.run("BEGIN; INSERT INTO t SELECT generate_series(1, 100000)");
+    eventually("the open transaction has a segment", || segments() > before);
+    disk.strike("broken", "sync", "segments", 1..=u32::MAX);
+    server.connect().fails(LARGE_INSERT, "58030");
+    disk.mend();
+    db.run("COMMIT");
+    disk.lose_all_unsynced(&mut server);
+    server.launch();
+    server.connect().expect("SELECT count(n) FROM t UNION TABLE total", &["100001"]);
+}
+
+#[test]
+fn a_manifest_whose_name_failed_to_sync_outlasts_a_power_cut_in_the_next_start() {
+    for number in 1..=4 {
+        let (mut server, mut disk) = on_a_faulty_disk();
+        disk.crash(&mut server, None);
+        disk.strike("broken", "sync", "log", number..=u32::MAX);
+        server.try_launch().ok();
+        assert!(disk.crash(&mut server, None));
+        disk.strike("kill", "create", "log/MANIFEST-*[0-9]", 1..=1);
+        assert!(server.try_launch().is_err());
+        disk.lose_all_unsynced(&mut server);
+        server.launch();
+        server.connect().expect("SELECT count(n) FROM t UNION TABLE total", &["1"]);
+    }
+}
+
 fn flip_a_middle_bit(path: &Path) {
     let mut bytes = fs::read(path).unwrap();
     // The log overwrites a file that was filled beforehand, and what is left of the filling is not data.
