@@ -86,7 +86,7 @@ def cores(options: Options) -> Iterator[Figure]:
 
 def large_state(options: Options) -> Iterator[Figure]:
     """a GROUP BY and a join with state ten times the memory limit, against Flink with RocksDB"""
-    events = Events(options.rows(2_000_000))
+    events = Events(options.rows(3_200_000))
     limit_mb = max(16, round(32 * options.size))
     rates = {}
     for query in LARGE_STATE:
