@@ -12,7 +12,7 @@ use freshet_types::{BATCH_BYTES, Error, Result, error};
 use parking_lot::{Condvar, Mutex};
 
 use crate::block::{Block, BlockInfo};
-use crate::directory::{entries, remove_drafts, sync_directory};
+use crate::directory::{entries, remove_drafts, remove_file, sync_directory};
 
 pub struct Blocks {
     directory: PathBuf,
@@ -176,10 +176,9 @@ impl Blocks {
         }
         if has_file
             && self.deletes_files.load(Relaxed)
-            && let Err(cause) = std::fs::remove_file(self.path(id))
-            && cause.kind() != std::io::ErrorKind::NotFound
+            && let Err(error) = remove_file(&self.path(id))
         {
-            tracing::warn!("{}", Error::io("remove file", &self.path(id), &cause));
+            tracing::warn!("{error}");
         }
     }
 }

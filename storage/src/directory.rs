@@ -39,7 +39,10 @@ pub(crate) fn remove_directory(path: &Path) -> Result<()> {
 }
 
 pub(crate) fn remove_file(path: &Path) -> Result<()> {
-    fs::remove_file(path).map_err(|cause| Error::io("remove file", path, &cause))
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::io("remove file", path, &cause)),
+        _ => Ok(()),
+    }
 }
 
 /// If it fails, no later sync need save the names that this one was to. They must be written again.
