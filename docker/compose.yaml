@@ -1,12 +1,14 @@
 # Freshet with its demo, Prometheus, and Grafana with a dashboard over both. From the root of the repository:
 #
-#     FRESHET_PASSWORD=secret docker compose -f docker/compose.yaml up --build
+#     FRESHET_PASSWORD=secret GRAFANA_PASSWORD=another docker compose -f docker/compose.yaml up --build
 #
-# Grafana is at http://localhost:3000 (user admin, and the same password). Only this machine can reach the ports.
+# Grafana is at http://localhost:3000 (user admin, and its own password). Only this machine can reach the ports.
 
 name: freshet
 
 x-password: &password ${FRESHET_PASSWORD:?choose a password for the user postgres}
+
+x-grafana-password: &grafana-password ${GRAFANA_PASSWORD:?choose a password for Grafana}
 
 services:
   freshet:
@@ -34,16 +36,32 @@ services:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - prometheus:/prometheus
 
-  grafana:
-    image: grafana/grafana:12.1.0
+  # Runs once, so that Grafana needs neither the superuser nor its password.
+  grafana-user:
+    image: postgres:17-alpine
     depends_on:
       freshet:
         condition: service_healthy
+    entrypoint: ["sh", "-c", 'psql -X -v ON_ERROR_STOP=1 -v password="$$GRAFANA_PASSWORD" -f /user.sql']
+    environment:
+      PGHOST: freshet
+      PGPORT: "5477"
+      PGUSER: postgres
+      PGPASSWORD: *password
+      GRAFANA_PASSWORD: *grafana-password
+    volumes:
+      - ./grafana/user.sql:/user.sql:ro
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    depends_on:
+      grafana-user:
+        condition: service_completed_successfully
       prometheus:
         condition: service_started
     environment:
-      FRESHET_PASSWORD: *password
-      GF_SECURITY_ADMIN_PASSWORD: *password
+      GRAFANA_PASSWORD: *grafana-password
+      GF_SECURITY_ADMIN_PASSWORD: *grafana-password
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/freshet.json
       GF_DASHBOARDS_MIN_REFRESH_INTERVAL: 1s
     ports:

@@ -33,6 +33,8 @@ pub struct Builder<'a> {
     pub watched: Vec<ColumnId>,
     /// The columns that the result, and the operators above the one being built, read.
     pub used: Vec<Column>,
+    /// If the next node is an expansion, which columns of its input the node above selects.
+    pub carried: Option<Vec<bool>>,
     pub is_stateless: bool,
     pub nodes: u16,
     pub uses_clock: bool,
@@ -48,10 +50,11 @@ impl Builder<'_> {
         let too_many = || error!(STATEMENT_TOO_COMPLEX, "a continuous query may have at most {} operators", u16::MAX);
         self.nodes = self.nodes.checked_add(1).ok_or_else(too_many)?;
         let space = self.space.child(self.nodes);
+        let carried = std::mem::replace(&mut self.carried, rel.selected_from_expansion());
         let numbered = self.numbered_leaders(rel)?;
         let operator = match numbered {
             Some(top) => top_n::open(top, self.limits(top)?, &rel.columns(), &space)?,
-            None => self.operator(rel, space.clone())?,
+            None => self.operator(rel, space.clone(), carried)?,
         };
         let (plan, detail) = match rel {
             Rel::Over(over) if numbered.is_some() => (&over.input, self.names.detail(&over.input) + ", numbered"),
@@ -82,7 +85,7 @@ impl Builder<'_> {
         properties::append_only(rel, self.options)
     }
 
-    fn operator(&mut self, rel: &Rel, space: Space) -> Result<Box<dyn Operator>> {
+    fn operator(&mut self, rel: &Rel, space: Space, carried: Option<Vec<bool>>) -> Result<Box<dyn Operator>> {
         let context = self.context;
         Ok(match rel {
             Rel::Scan(scan) => Box::new(Source::new(scan, &self.watched, !self.is_stateless, space)),
@@ -105,7 +108,7 @@ impl Builder<'_> {
             }
             Rel::Expand { input, calls, ordinality } => {
                 let input = input.columns();
-                let expander = Expander::new(calls, ordinality.is_some(), &input, &[], context)?;
+                let expander = Expander::new(calls, ordinality.is_some(), &input, &[], context)?.carrying(carried);
                 Box::new(Expand { expander, input: types_of(&input) })
             }
             Rel::Join(join) => self.join(join, &space)?,

@@ -41,6 +41,7 @@ pub struct Dataflow {
     failures: Failures,
     summary: Stored<Summary>,
     net_space: Space,
+    is_replayed: bool,
 }
 
 fn keeps_state(rel: &Rel) -> bool {
@@ -65,6 +66,7 @@ impl Dataflow {
             space: space.child(0),
             watched,
             used: query.columns.clone(),
+            carried: None,
             is_stateless,
             nodes: 0,
             uses_clock: false,
@@ -81,13 +83,19 @@ impl Dataflow {
             failures: Failures::new(&space.child(1))?,
             summary: Stored::open(space.child(2))?,
             net_space: space.child(3),
+            is_replayed: true,
         })
+    }
+
+    /// For one whose steps are never taken twice, so that the order of its output may depend on how much memory is free.
+    pub fn transient(self) -> Self {
+        Self { is_replayed: false, ..self }
     }
 
     /// Takes one epoch. `out` gets its net effect on the result, in bounded chunks, all retractions first.
     pub fn step(&mut self, input: &mut dyn Input, out: &mut dyn FnMut(Delta) -> Result<()>) -> Result<StepReport> {
         let input = &*input;
-        let mut net = self.may_retract(input)?.then(|| Net::new(&self.output.types, &self.net_space));
+        let mut net = self.may_retract(input)?.then(|| Net::new(&self.output.types, &self.net_space, self.is_replayed));
         let mut step = Step {
             input,
             tick: Tick { now: input.time(), downtime: input.downtime(), is_first: input.is_first() },

@@ -1,8 +1,10 @@
 //! Turns a step's changes into their net effect: all retractions, then all additions in the order given.
 //!
 //! Only retractions are indexed. Additions wait in line, and each is cancelled by what is left of its row's retraction.
-//! Past a fixed size both move to the store; the size is fixed so that replay gives the same order.
+//! Past a fixed size both move to the store; the size is fixed so that replay gives the same order. Where there is no
+//! replay, they also move as soon as memory is short.
 
+use freshet_types::memory::Reservation;
 use freshet_types::state::{Space, Table};
 use freshet_types::{Delta, Result, Type};
 
@@ -12,6 +14,9 @@ use crate::state::{Cache, Cursor, KeyIndex, Reader, Then, add_held, damaged, sor
 /// How many changes, and about how many bytes of them, are netted in memory.
 const HELD_ROWS: usize = if cfg!(test) { 24 } else { 1 << 19 };
 const HELD_BYTES: usize = 48 << 20;
+
+/// This much is held without asking.
+const FREE_BYTES: usize = 256 << 10;
 
 pub type Output<'a> = dyn FnMut(Delta) -> Result<()> + 'a;
 
@@ -29,6 +34,8 @@ pub struct Net<'a> {
     held: Vec<Delta>,
     rows: usize,
     bytes: usize,
+    /// `None` if the size is fixed.
+    reserved: Option<Vec<Reservation>>,
     spill: Option<Spill>,
 }
 
@@ -42,17 +49,26 @@ fn signed(delta: &Delta, weights: &[i64], sign: i64) -> Result<Option<Delta>> {
 }
 
 impl<'a> Net<'a> {
-    pub fn new(types: &'a [Type], space: &'a Space) -> Self {
-        Self { types, space, held: Vec::new(), rows: 0, bytes: 0, spill: None }
+    pub fn new(types: &'a [Type], space: &'a Space, is_replayed: bool) -> Self {
+        Self { types, space, held: Vec::new(), rows: 0, bytes: 0, reserved: (!is_replayed).then(Vec::new), spill: None }
     }
 
     pub fn push(&mut self, delta: Delta) -> Result<()> {
         self.rows += delta.len();
-        self.bytes += crate::source::width(&delta, delta.len()) + 8 * delta.len() * self.types.len();
+        let bytes = crate::source::width(&delta, delta.len()) + 8 * delta.len() * self.types.len();
+        self.bytes += bytes;
         self.held.push(delta);
-        if self.rows <= HELD_ROWS && self.bytes <= HELD_BYTES {
+        let mut has_room = self.spill.is_none() && self.rows <= HELD_ROWS && self.bytes <= HELD_BYTES;
+        if let Some(reserved) = self.reserved.as_mut().filter(|_| has_room && self.bytes > FREE_BYTES) {
+            // The changes, their encoding, and the index of them.
+            let reservation = self.space.reserve(3 * bytes);
+            has_room = reservation.is_some();
+            reserved.extend(reservation);
+        }
+        if has_room {
             return Ok(());
         }
+        self.reserved = None;
         let spill = match &mut self.spill {
             Some(spill) => spill,
             none => {

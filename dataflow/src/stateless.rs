@@ -1,6 +1,5 @@
 //! The operators that keep nothing: each change in gives its changes out.
 
-use arrow::compute::take_arrays;
 use freshet_planner::eval::{self, Evaluator, Expander};
 use freshet_planner::plan::{Column, Expr};
 use freshet_types::{BATCH_BYTES, Context, Delta, Result, Type, Value, batch_of};
@@ -75,20 +74,32 @@ pub struct Project {
     pub columns: Vec<Evaluator>,
 }
 
+impl Project {
+    fn project(&self, step: &mut Step<'_>, delta: Delta, out: &mut Sink<'_>) -> Result<()> {
+        let evaluated = survivors(step, &self.input, delta, |batch| evaluate_all(&self.columns, batch))?;
+        let Some((delta, columns)) = evaluated else { return Ok(()) };
+        let (rows, delta) = (delta.len(), Delta { batch: batch_of(columns, delta.len())?, weights: delta.weights });
+        // An expression can make rows far wider than its input, and what follows copies and queues whole chunks.
+        match width(&delta, rows) / BATCH_BYTES {
+            0 | 1 => out(step, delta),
+            pieces => {
+                let each = rows.div_ceil(pieces);
+                (0..rows).step_by(each).try_for_each(|start| out(step, delta.slice(start, each.min(rows - start))))
+            }
+        }
+    }
+}
+
 impl Operator for Project {
     fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         inputs[0].run(step, &mut |step, delta| {
-            let evaluated = survivors(step, &self.input, delta, |batch| evaluate_all(&self.columns, batch))?;
-            let Some((delta, columns)) = evaluated else { return Ok(()) };
-            let (rows, delta) = (delta.len(), Delta { batch: batch_of(columns, delta.len())?, weights: delta.weights });
-            // An expression can make rows far wider than its input, and what follows copies and queues whole chunks.
-            match width(&delta, rows) / BATCH_BYTES {
-                0 | 1 => out(step, delta),
-                pieces => {
-                    let each = rows.div_ceil(pieces);
-                    (0..rows).step_by(each).try_for_each(|start| out(step, delta.slice(start, each.min(rows - start))))
-                }
+            let (rows, each) = (delta.len(), eval::rows_at_once(self.columns.iter(), &delta.batch));
+            if each >= rows {
+                return self.project(step, delta, out);
             }
+            (0..rows)
+                .step_by(each)
+                .try_for_each(|start| self.project(step, delta.slice(start, each.min(rows - start)), out))
         })
     }
 
@@ -142,11 +153,9 @@ impl Expand {
         let again = if only.is_some() || delta.is_empty() { None } else { Some(self.expander.expand(&delta.batch)?) };
         for chunk in only.map(Ok).into_iter().chain(again.into_iter().flatten()) {
             let chunk = chunk?;
-            let mut columns = take_arrays(delta.batch.columns(), &chunk.rows, None)?;
-            columns.extend(chunk.columns);
             let rows = chunk.rows.values();
             let weights = delta.weights.as_ref().map(|all| rows.iter().map(|&row| all[row as usize]).collect());
-            out(step, Delta { batch: batch_of(columns, rows.len())?, weights })?;
+            out(step, Delta { batch: self.expander.complete(&delta.batch, &chunk)?, weights })?;
             step.input.check()?;
         }
         Ok(())

@@ -1,19 +1,19 @@
 apiVersion: 1
 
 datasources:
-  # Grafana's own PostgreSQL source. Where others may edit dashboards, give it a user that may only SELECT.
+  # Grafana's own PostgreSQL source. Whoever may edit a dashboard can run SQL as this user, which user.sql makes.
   - name: Freshet
     uid: freshet
     type: grafana-postgresql-datasource
     url: freshet:5477
-    user: postgres
+    user: grafana
     isDefault: true
     jsonData:
       database: postgres
       sslmode: disable
       postgresVersion: 1500
     secureJsonData:
-      password: $FRESHET_PASSWORD
+      password: $GRAFANA_PASSWORD
 
   - name: Prometheus
     uid: prometheus

@@ -53,7 +53,7 @@ pub fn copy(data: &[u8]) {
         let mut reader = CopyReader::new("t".into(), fields.clone(), options.clone(), context, notices)?;
         bytes.chunks(piece).try_for_each(|piece| reader.push(piece))?;
         reader.finish()?;
-        Ok(std::iter::from_fn(|| reader.next_batch()).collect())
+        Ok(std::iter::from_fn(|| reader.next_batch()).map(|rows| (rows.batch, rows.lines)).collect())
     };
     assert_eq!(read(usize::MAX).map_err(refusal), read(piece).map_err(refusal));
 }

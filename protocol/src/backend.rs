@@ -19,7 +19,7 @@ use crate::session::TransactionStatus;
 const FLUSH_BYTES: usize = 64 << 10;
 
 /// Clients refuse longer messages.
-const MAX_ROW_BYTES: usize = 1 << 30;
+pub(crate) const MAX_ROW_BYTES: usize = 1 << 30;
 
 #[derive(Default)]
 pub(crate) struct Output {
@@ -190,6 +190,7 @@ fn report_fields(severity: &str, report: &Error) -> Vec<(u8, String)> {
         (b't', report.table.as_deref()),
         (b'c', report.column.as_deref()),
         (b'n', report.constraint.as_deref()),
+        (b'R', report.routine.as_deref()),
     ];
     fields.into_iter().filter_map(|(code, text)| Some((code, string(text?)))).collect()
 }

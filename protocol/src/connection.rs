@@ -3,7 +3,6 @@
 //! Each Query and each Sync is answered by exactly one ReadyForQuery, whatever fails or panics on the way.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::os::fd::AsFd;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -15,7 +14,6 @@ use pgwire::messages::extendedquery;
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::driver::Driver;
-use crate::extended::Statement;
 use crate::frontend::{Frame, decode};
 use crate::portal::Portals;
 use crate::session::{Database, Session, TransactionStatus};
@@ -56,7 +54,6 @@ fn tune(socket: &TcpStream) -> std::io::Result<()> {
 
 pub(crate) struct Connection<S: Session> {
     pub wire: Wire,
-    pub statements: HashMap<String, Statement<S::Prepared>>,
     pub portals: Portals<S::Prepared>,
     pub session: S,
     pub notices: Notices,
@@ -71,7 +68,6 @@ impl<S: Session> Connection<S> {
         wire.admit(session.interrupt());
         Self {
             wire,
-            statements: HashMap::new(),
             portals: Portals::new(),
             notices: session.notices(),
             session,
@@ -84,8 +80,8 @@ impl<S: Session> Connection<S> {
     pub async fn run(mut self) {
         let reason = without_panic(self.converse()).await.err();
         // The session goes first: its locks must not wait for a client that does not read.
-        let Self { wire, statements, portals, session, .. } = self;
-        drop((portals, statements, session));
+        let Self { wire, portals, session, .. } = self;
+        drop((portals, session));
         wire.close(reason.as_ref()).await;
     }
 

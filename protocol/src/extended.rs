@@ -14,14 +14,8 @@ use crate::connection::Connection;
 use crate::deliver::{Demand, Sink};
 use crate::frontend::{Formats, utf8};
 use crate::portal::{Cursor, Portal, State, cannot_run, missing};
-use crate::session::{Description, Flow, ResultShape, Session, TransactionStatus};
+use crate::session::{Description, Flow, Named, ResultShape, Session, TransactionStatus};
 use crate::statement::Started;
-
-pub(crate) struct Statement<P> {
-    /// `None` if the text held no statement.
-    prepared: Option<Rc<P>>,
-    description: Description,
-}
 
 impl<S: Session> Connection<S> {
     pub fn parse(&mut self, message: Parse) -> Result<()> {
@@ -29,26 +23,27 @@ impl<S: Session> Connection<S> {
         let types = message.type_oids.iter().map(|&oid| parameter_type(oid)).collect::<Result<Vec<_>>>()?;
         self.driver.observe_statement_name(name);
         if name.is_empty() {
-            self.statements.remove(name);
+            self.session.named().remove(name);
         }
         let mut statements = self.session.parse(sql)?;
-        if statements.len() > 1 {
+        let first = statements.next().transpose()?;
+        if statements.next().is_some() {
             bail!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement");
         }
-        let statement = match statements.pop() {
+        let statement = match first {
             Some(statement) => {
                 let (prepared, description) = self.session.prepare(statement, &types)?;
-                Statement { prepared: Some(Rc::new(prepared)), description }
+                Named { prepared: Some(Rc::new(prepared)), description }
             }
             None => {
                 let parameters = types.iter().map(|ty| ty.unwrap_or(Type::TEXT)).collect();
-                Statement { prepared: None, description: Description { parameters, result: ResultShape::NoRows } }
+                Named { prepared: None, description: Description { parameters, result: ResultShape::NoRows } }
             }
         };
-        if self.statements.contains_key(name) {
+        if self.session.named().contains_key(name) {
             bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
         }
-        self.statements.insert(name.to_owned(), statement);
+        self.session.named().insert(name.to_owned(), statement);
         self.wire.out.send(ParseComplete::new());
         Ok(())
     }
@@ -56,8 +51,9 @@ impl<S: Session> Connection<S> {
     pub fn bind(&mut self, message: Bind) -> Result<()> {
         let portal_name = message.portal_name.as_deref().unwrap_or_default();
         let name = message.statement_name.as_deref().unwrap_or_default();
-        let statement = self.statements.get(name).ok_or_else(|| missing_statement(name))?;
-        let types = &statement.description.parameters;
+        let statement = self.session.named().get(name).ok_or_else(|| missing_statement(name))?;
+        let (prepared, description) = (statement.prepared.clone(), statement.description.clone());
+        let types = &description.parameters;
         let parameter_formats = Formats::from_codes(&message.parameter_format_codes)?;
         let count = message.parameters.len();
         if let Some(formats) = parameter_formats.mismatch(count) {
@@ -78,13 +74,13 @@ impl<S: Session> Connection<S> {
         }
         let formats = Formats::from_codes(&message.result_column_format_codes)?;
 
-        let fields = self.fields_of(&statement.description.result);
+        let fields = self.fields_of(&description.result);
         if let Some(columns) = fields.as_deref().map(<[Field]>::len)
             && let Some(formats) = formats.mismatch(columns)
         {
             bail!(PROTOCOL_VIOLATION, "bind message has {formats} result formats but query has {columns} columns");
         }
-        let state = statement.prepared.clone().map_or(State::Empty, |prepared| State::Bound(prepared, values));
+        let state = prepared.map_or(State::Empty, |prepared| State::Bound(prepared, values));
         let transaction = Some(self.session.transaction_number());
         self.portals.insert(portal_name, Portal { state, fields, formats, transaction, with_hold: false })?;
         self.wire.out.send(BindComplete::new());
@@ -103,7 +99,8 @@ impl<S: Session> Connection<S> {
         let (kind, name) = (message.target_type, message.name.as_deref().unwrap_or_default());
         match kind {
             b'S' => {
-                let description = &self.statements.get(name).ok_or_else(|| missing_statement(name))?.description;
+                let description =
+                    self.session.named().get(name).ok_or_else(|| missing_statement(name))?.description.clone();
                 let fields = self.fields_of(&description.result);
                 self.wire.out.parameter_description(&description.parameters);
                 self.wire.out.describe(fields.as_deref(), &Formats::TEXT);
@@ -120,7 +117,7 @@ impl<S: Session> Connection<S> {
     pub fn close(&mut self, message: Close) -> Result<()> {
         let (kind, name) = (message.target_type, message.name.as_deref().unwrap_or_default());
         match kind {
-            b'S' => drop(self.statements.remove(name)),
+            b'S' => drop(self.session.named().remove(name)),
             b'P' => _ = self.portals.remove(name),
             _ => bail!(PROTOCOL_VIOLATION, "invalid CLOSE message subtype {kind}"),
         }
@@ -222,12 +219,12 @@ fn in_parameter(error: Error, portal: &str, position: usize) -> Error {
 fn check_unchanged(described: Option<&[Field]>, actual: &[Field]) -> Result<()> {
     let types = |field: &Field| field.ty.ty;
     if described.is_some_and(|described| !described.iter().map(types).eq(actual.iter().map(types))) {
-        bail!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+        return Err(Error::stale_statement());
     }
     Ok(())
 }
 
-pub(crate) fn missing_statement(name: &str) -> Error {
+fn missing_statement(name: &str) -> Error {
     match name {
         "" => error!(INVALID_SQL_STATEMENT_NAME, "unnamed prepared statement does not exist"),
         _ => error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist"),

@@ -25,6 +25,6 @@ mod tls;
 mod wire;
 
 pub use connection::serve;
-pub use copy::CopyReader;
+pub use copy::{CopiedRows, CopyReader};
 pub use session::*;
-pub use tls::{Tls, crypto_provider};
+pub use tls::{Tls, crypto_provider, end_point};

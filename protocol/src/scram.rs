@@ -1,4 +1,4 @@
-//! The server's side of SCRAM-SHA-256 (RFC 5802 and 7677), from a stored verifier and without channel binding.
+//! The server's side of SCRAM-SHA-256 (RFC 5802 and 7677), from a stored verifier.
 //!
 //! pgwire's SCRAM needs the salted password, which is enough to log in with and cannot be had from a verifier.
 //!
@@ -9,9 +9,14 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use freshet_types::{Error, Result, bail, error};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
 
 pub(crate) const MECHANISM: &str = "SCRAM-SHA-256";
+
+/// The same, bound to the TLS connection, so that whoever stands in the middle cannot pass a proof on.
+pub(crate) const BOUND_MECHANISM: &str = "SCRAM-SHA-256-PLUS";
 
 type Key = [u8; 32];
 
@@ -44,22 +49,40 @@ impl Verifier {
 /// An exchange that waits for the client's proof.
 pub(crate) struct Exchange {
     verifier: Verifier,
-    /// What the client said about channel binding, which it must repeat under its proof.
-    header: String,
+    /// What the client said about channel binding, and the binding's data, which it must repeat under its proof.
+    header: Vec<u8>,
     client_first: String,
     nonce: String,
 }
 
 impl Exchange {
-    pub fn start(verifier: Verifier, message: &str, server_nonce: &str) -> Result<Self> {
-        let Some((header @ ("n,," | "y,,"), client_first)) = message.split_at_checked(3) else {
-            return Err(malformed().with_detail("Channel binding and authorization identities are not supported."));
+    /// `binding` is the connection's, if the bound mechanism was offered.
+    pub fn start(
+        verifier: Verifier,
+        mechanism: &str,
+        binding: Option<&[u8]>,
+        message: &str,
+        server_nonce: &str,
+    ) -> Result<Self> {
+        let Some((flag, client_first)) = message.split_once(",,") else {
+            return Err(malformed().with_detail("Authorization identities are not supported."));
         };
+        let data = match (mechanism, flag, binding) {
+            (MECHANISM, "n", _) | (MECHANISM, "y", None) => &[],
+            (BOUND_MECHANISM, "p=tls-server-end-point", Some(data)) => data,
+            // The client would have bound the channel, had the offer reached it.
+            (MECHANISM, "y", Some(_)) => bail!(INVALID_AUTHORIZATION, "SCRAM channel binding negotiation error"),
+            (MECHANISM | BOUND_MECHANISM, ..) => {
+                return Err(malformed().with_detail("Its channel binding was not offered."));
+            }
+            _ => bail!(PROTOCOL_VIOLATION, "client selected an invalid SASL authentication mechanism"),
+        };
+        let header = [flag.as_bytes(), b",,", data].concat();
         let mut attributes = client_first.split(',');
         attributes.next().filter(|user| user.starts_with("n=")).ok_or_else(malformed)?;
         let nonce = attributes.next().and_then(|nonce| nonce.strip_prefix("r=")).ok_or_else(malformed)?;
         let nonce = format!("{nonce}{server_nonce}");
-        Ok(Self { verifier, header: header.to_owned(), client_first: client_first.to_owned(), nonce })
+        Ok(Self { verifier, header, client_first: client_first.to_owned(), nonce })
     }
 
     pub fn challenge(&self) -> String {
@@ -80,10 +103,8 @@ impl Exchange {
         let transcript = format!("{},{},{signed}", self.client_first, self.challenge());
         let signature = hmac(&self.verifier.stored_key, &transcript);
         let client_key: Key = std::array::from_fn(|at| proof[at] ^ signature[at]);
-        // Every byte is compared, so that the time taken says nothing.
-        let difference =
-            Sha256::digest(client_key).iter().zip(self.verifier.stored_key).fold(0, |all, (a, b)| all | (a ^ b));
-        Ok((difference == 0).then(|| format!("v={}", STANDARD.encode(hmac(&self.verifier.server_key, &transcript)))))
+        let is_right = bool::from(Sha256::digest(client_key).as_slice().ct_eq(&self.verifier.stored_key));
+        Ok(is_right.then(|| format!("v={}", STANDARD.encode(hmac(&self.verifier.server_key, &transcript)))))
     }
 }
 
@@ -96,9 +117,8 @@ fn decode_key(text: &str) -> Option<Key> {
 }
 
 fn hmac(key: &Key, message: &str) -> Key {
-    let padded = |pad: u8| -> [u8; 64] { std::array::from_fn(|at| key.get(at).map_or(pad, |byte| byte ^ pad)) };
-    let inner = Sha256::new().chain_update(padded(0x36)).chain_update(message).finalize();
-    Sha256::new().chain_update(padded(0x5c)).chain_update(inner).finalize().into()
+    let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    mac.chain_update(message).finalize().into_bytes().into()
 }
 
 fn malformed() -> Error {
@@ -110,11 +130,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_binding_that_was_hidden_from_the_client_or_is_another_connections_fails() {
+        let start = |mechanism, message| Exchange::start(Verifier::made_up("u"), mechanism, Some(b"ours"), message, "");
+        assert!(start(MECHANISM, "y,,n=,r=x").is_err() && start(BOUND_MECHANISM, "n,,n=,r=x").is_err());
+        let exchange = start(BOUND_MECHANISM, "p=tls-server-end-point,,n=,r=x").unwrap();
+        let last = |data: &str| {
+            format!(
+                "c={},r=x,p={}",
+                STANDARD.encode(format!("p=tls-server-end-point,,{data}")),
+                STANDARD.encode([0; 32])
+            )
+        };
+        assert!(exchange.finish(&last("ours")).is_ok() && exchange.finish(&last("theirs")).is_err());
+    }
+
+    #[test]
     fn follows_the_example_of_rfc_7677() {
         let pencil = "SCRAM-SHA-256$4096:W22ZaJ0SNY7soEsUEjb6gQ==$WG5d8oPm3OtcPnkdi4Uo7BkeZkBFzpcXkuLmtbsT4qY=:\
                       wfPLwcE6nTWhTAmQ7tl2KeoiWGPlZqQxSrmfPwDl2dU=";
         let server_nonce = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
-        let start = |verifier| Exchange::start(verifier, "n,,n=user,r=rOprNGfwEbeRWgbNEkqO", server_nonce).unwrap();
+        let start = |verifier| {
+            Exchange::start(verifier, MECHANISM, None, "n,,n=user,r=rOprNGfwEbeRWgbNEkqO", server_nonce).unwrap()
+        };
         let last =
             format!("c=biws,r=rOprNGfwEbeRWgbNEkqO{server_nonce},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
 

@@ -1,6 +1,7 @@
 //! The seam between the wire and the database. A connection has a thread to itself, so nothing here need be `Send`,
 //! and an implementation may compute or touch the disk without yielding.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,6 +11,8 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use freshet_types::copy::CopyOptions;
 use freshet_types::{Context, Error, Field, Interrupt, Notices, Result, Type, Value};
+
+use crate::CopiedRows;
 
 /// What a client says when it connects.
 #[derive(Clone, Debug)]
@@ -78,6 +81,16 @@ pub enum ResultShape {
     Cursor(String),
 }
 
+/// A statement that Parse or PREPARE has named.
+pub struct Named<P> {
+    /// `None` if the text held no statement.
+    pub prepared: Option<Rc<P>>,
+    pub description: Description,
+}
+
+/// The statements of a text, each parsed when it is asked for.
+pub type Statements<'a, S> = Box<dyn Iterator<Item = Result<S>> + 'a>;
+
 /// The protocol never drops a future of this trait: if the client leaves, it raises the interrupt and waits.
 #[async_trait(?Send)]
 pub trait Session {
@@ -106,7 +119,11 @@ pub trait Session {
     /// Changes whenever a transaction ends. Portals that were opened under another number are dropped.
     fn transaction_number(&self) -> u64;
 
-    fn parse(&mut self, sql: &str) -> Result<Vec<Self::Statement>>;
+    /// Fails if any of the statements has a mistake of syntax.
+    fn parse<'a>(&mut self, sql: &'a str) -> Result<Statements<'a, Self::Statement>>;
+
+    /// The prepared statements, which the protocol and SQL share. The unnamed one has the empty name.
+    fn named(&mut self) -> &mut HashMap<String, Named<Self::Prepared>>;
 
     /// A type of `None` is inferred.
     fn prepare(&mut self, statement: Self::Statement, types: &[Option<Type>]) -> Result<(Self::Prepared, Description)>;
@@ -114,8 +131,8 @@ pub trait Session {
     /// `is_alone` is false if other statements came in the same Query message.
     async fn execute(&mut self, prepared: &Rc<Self::Prepared>, values: Vec<Value>, is_alone: bool) -> Result<Response>;
 
-    /// Takes rows of the running COPY FROM. `lines` gives the line of each, for error messages.
-    async fn copy_rows(&mut self, rows: RecordBatch, lines: Vec<u64>) -> Result<()>;
+    /// Takes rows of the running COPY FROM.
+    async fn copy_rows(&mut self, rows: CopiedRows) -> Result<()>;
 
     /// Ends the running COPY FROM, and gives the number of rows stored.
     async fn copy_done(&mut self) -> Result<u64>;
@@ -161,9 +178,7 @@ pub enum Response {
     },
     /// `None` is ALL.
     Close(Option<String>),
-    /// Forgets a statement that a Parse message named, or all of them.
-    Deallocate(Option<String>),
-    /// DISCARD ALL: forgets every statement and portal.
+    /// DISCARD ALL: forgets every portal.
     DiscardAll,
 }
 

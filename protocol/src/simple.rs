@@ -17,18 +17,18 @@ use crate::statement::Started;
 
 impl<S: Session> Connection<S> {
     pub async fn query(&mut self, message: Query) -> Result<()> {
-        self.statements.remove("");
+        self.session.named().remove("");
         self.portals.remove("");
-        let statements = self.session.parse(&message.query)?;
-        let count = statements.len();
-        if count == 0 {
+        let (mut statements, mut is_first) = (self.session.parse(&message.query)?.peekable(), true);
+        if statements.peek().is_none() {
             self.finish().await?;
             self.wire.out.send(EmptyQueryResponse::new());
         }
-        for (position, statement) in statements.into_iter().enumerate() {
+        while let Some(statement) = statements.next() {
             self.set_busy(true);
-            let tag = self.run_statement(statement, count == 1).await?;
-            if position + 1 == count {
+            let is_last = statements.peek().is_none();
+            let tag = self.run_statement(statement?, std::mem::take(&mut is_first) && is_last).await?;
+            if is_last {
                 self.finish().await?;
             }
             self.complete(&tag);

@@ -25,7 +25,7 @@ pub(crate) async fn greet(
     tls: Option<&Tls>,
     peer: Peer,
 ) -> Result<Option<Startup>> {
-    let (mut has_asked_ssl, mut has_asked_gss) = (false, false);
+    let (mut has_asked_ssl, mut has_asked_gss, mut binding) = (false, false, None);
     loop {
         let mut packet = wire.receive_packet().await?;
         if CancelRequest::is_cancel_request_packet(&packet) {
@@ -36,8 +36,11 @@ pub(crate) async fn greet(
             return Ok(None);
         } else if SslRequest::is_ssl_request_packet(&packet) && !has_asked_ssl {
             has_asked_ssl = true;
-            match tls {
-                Some(tls) => wire.start_tls(tls).await?,
+            match tls.map(Tls::identity) {
+                Some(identity) => {
+                    wire.start_tls(&identity.acceptor).await?;
+                    binding = identity.binding;
+                }
                 None => wire.out.send(SslResponse::Refuse),
             }
         } else if GssEncRequest::is_gss_enc_request_packet(&packet) && !has_asked_gss {
@@ -53,12 +56,16 @@ pub(crate) async fn greet(
                     "unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.0"
                 );
             }
+            if tls.is_some_and(|tls| tls.is_required) && !has_asked_ssl {
+                return Err(error!(INVALID_AUTHORIZATION, "this server takes only encrypted connections")
+                    .with_hint("Connect with sslmode=require, or start the server with --allow-plaintext."));
+            }
             let (startup, extensions) = read_startup(&decode(body)?, peer)?;
             if version != VERSION || !extensions.is_empty() {
                 wire.out.send(NegotiateProtocolVersion::new(VERSION, extensions));
             }
             if let Credential::Scram(verifier) = database.credential(&startup.user) {
-                authenticate(wire, &startup.user, verifier.as_deref()).await?;
+                authenticate(wire, &startup.user, verifier.as_deref(), binding.as_deref()).await?;
             }
             wire.out.send(Authentication::Ok);
             return Ok(Some(startup));
@@ -119,15 +126,14 @@ fn unpack_options(options: &str) -> Result<Vec<(String, String)>> {
     Ok(settings)
 }
 
-async fn authenticate(wire: &mut Wire, user: &str, verifier: Option<&str>) -> Result<()> {
+async fn authenticate(wire: &mut Wire, user: &str, verifier: Option<&str>, binding: Option<&[u8]>) -> Result<()> {
     let verifier = verifier.and_then(Verifier::parse).unwrap_or_else(|| Verifier::made_up(user));
-    wire.out.send(Authentication::SASL(vec![scram::MECHANISM.to_owned()]));
+    let offered = binding.map(|_| scram::BOUND_MECHANISM).into_iter().chain([scram::MECHANISM]);
+    wire.out.send(Authentication::SASL(offered.map(str::to_owned).collect()));
 
     let first: SASLInitialResponse = decode(sasl_response(wire).await?)?;
-    if first.auth_method != scram::MECHANISM {
-        bail!(PROTOCOL_VIOLATION, "client selected an invalid SASL authentication mechanism");
-    }
-    let exchange = Exchange::start(verifier, utf8(&first.data.unwrap_or_default())?, &scram::random_nonce())?;
+    let message = first.data.unwrap_or_default();
+    let exchange = Exchange::start(verifier, &first.auth_method, binding, utf8(&message)?, &scram::random_nonce())?;
     wire.out.send(Authentication::SASLContinue(exchange.challenge().into()));
 
     let last: SASLResponse = decode(sasl_response(wire).await?)?;

@@ -1,4 +1,4 @@
-//! Runs one statement, for either protocol, and carries out those that act on the connection's cursors and statements.
+//! Runs one statement, for either protocol, and carries out those that act on the connection's cursors.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,7 +10,6 @@ use tokio::time::Instant;
 use crate::connection::Connection;
 use crate::copy::CopyWriter;
 use crate::deliver::{Demand, Sink};
-use crate::extended::missing_statement;
 use crate::frontend::Formats;
 use crate::portal::{Cursor, Portal, State, cannot_run, missing};
 use crate::session::{Flow, Response, Session};
@@ -75,16 +74,7 @@ impl<S: Session> Connection<S> {
                 self.portals.clear();
                 "CLOSE CURSOR ALL".to_owned()
             }
-            Response::Deallocate(Some(name)) => {
-                self.statements.remove(&name).ok_or_else(|| missing_statement(&name))?;
-                "DEALLOCATE".to_owned()
-            }
-            Response::Deallocate(None) => {
-                self.statements.retain(|name, _| name.is_empty());
-                "DEALLOCATE ALL".to_owned()
-            }
             Response::DiscardAll => {
-                self.statements.retain(|name, _| name.is_empty());
                 self.portals.clear();
                 "DISCARD ALL".to_owned()
             }

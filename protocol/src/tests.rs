@@ -53,6 +53,7 @@ struct StandIn {
     is_in_block: bool,
     transaction: u64,
     copied: u64,
+    named: std::collections::HashMap<String, crate::Named<String>>,
 }
 
 fn fields() -> Arc<[Field]> {
@@ -100,8 +101,12 @@ impl Session for StandIn {
         self.transaction
     }
 
-    fn parse(&mut self, sql: &str) -> Result<Vec<String>> {
-        Ok(sql.split_whitespace().map(str::to_owned).collect())
+    fn parse<'a>(&mut self, sql: &'a str) -> Result<crate::Statements<'a, String>> {
+        Ok(Box::new(sql.split_whitespace().map(|word| Ok(word.to_owned()))))
+    }
+
+    fn named(&mut self) -> &mut std::collections::HashMap<String, crate::Named<String>> {
+        &mut self.named
     }
 
     fn prepare(&mut self, statement: String, _: &[Option<Type>]) -> Result<(String, Description)> {
@@ -140,8 +145,8 @@ impl Session for StandIn {
         })
     }
 
-    async fn copy_rows(&mut self, rows: RecordBatch, _: Vec<u64>) -> Result<()> {
-        self.copied += rows.num_rows() as u64;
+    async fn copy_rows(&mut self, rows: crate::CopiedRows) -> Result<()> {
+        self.copied += rows.batch.num_rows() as u64;
         Ok(())
     }
 

@@ -10,10 +10,10 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, BytesMut};
 use freshet_types::{Error, Interrupt, Result, bail, error};
 use pgwire::messages::response::SslResponse;
+use pgwire::tokio::TlsAcceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::Tls;
 use crate::backend::Output;
 use crate::frontend::Frame;
 
@@ -64,7 +64,7 @@ impl Wire {
         self.max_message_bytes = MAX_MESSAGE_BYTES;
     }
 
-    pub async fn start_tls(&mut self, tls: &Tls) -> Result<()> {
+    pub async fn start_tls(&mut self, acceptor: &TlsAcceptor) -> Result<()> {
         // Bytes that came before the handshake could be anyone's, and must not pass for encrypted ones.
         if !self.input.is_empty() {
             bail!(PROTOCOL_VIOLATION, "received unencrypted data after SSL request");
@@ -72,7 +72,7 @@ impl Wire {
         self.out.send(SslResponse::Accept);
         self.flush().await?;
         let plain = std::mem::replace(&mut self.socket, Box::new(tokio::io::empty()));
-        let accepted = tls.0.accept(plain).await;
+        let accepted = acceptor.accept(plain).await;
         let refused = |cause| error!(PROTOCOL_VIOLATION, "could not accept SSL connection: {cause}");
         self.socket = Box::new(accepted.map_err(refused)?);
         Ok(())

@@ -49,7 +49,7 @@ pub struct Activity {
 /// A running push query or SUBSCRIBE.
 pub struct Reader {
     pub streams: Vec<Oid>,
-    /// The sum of its offsets in them.
+    /// The sum of its offsets in them, or the highest number while it has had all their changes and waits for more.
     pub position: AtomicU64,
 }
 
@@ -115,6 +115,13 @@ impl Backend {
         if unsafe { libc::poll(&mut watched, 1, 0) } > 0 {
             self.interrupt.terminate(error!(CONNECTION_FAILURE, "connection to client lost"));
         }
+    }
+
+    /// Whether one of its readers has yet to take some of the changes to a relation.
+    pub fn is_reading(&self, relation: Oid) -> bool {
+        let is_behind =
+            |reader: Arc<Reader>| reader.streams.contains(&relation) && reader.position.load(Relaxed) != u64::MAX;
+        self.readers.lock().iter().filter_map(std::sync::Weak::upgrade).any(is_behind)
     }
 
     /// Lists a reader for as long as it lives.

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::parser::ValueSource;
-use clap::{ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
+use clap::{
+    ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
+};
 use freshet_types::{Error, Result, bail, error};
 use tracing::level_filters::LevelFilter;
 
@@ -21,13 +23,16 @@ const MORE_HELP: &str = "\
 Each flag is also a variable (--data-dir is FRESHET_DATA_DIR) and a key in the --config file (data_dir).
 A flag wins over a variable, and a variable over the file.
 
-FRESHET_PASSWORD gives the user postgres that password, and makes every user log in with SCRAM-SHA-256.
+FRESHET_PASSWORD gives the user postgres that password, if it has none or the variable has changed.
+Once postgres has a password, every user logs in with SCRAM-SHA-256.
 With no password, only a loopback --host is allowed, and any user name is accepted as a superuser.";
 
 /// A streaming SQL database that speaks the PostgreSQL protocol
 #[derive(Clone, Parser)]
-#[command(name = "freshet", version, after_help = MORE_HELP, args_override_self = true)]
+#[command(name = "freshet", version, after_help = MORE_HELP, args_override_self = true, disable_help_subcommand = true)]
 pub struct Config {
+    #[command(subcommand)]
+    pub task: Option<Task>,
     /// Where the data is kept; made if it is missing
     #[arg(long, value_name = "DIR", default_value = "./freshet-data")]
     pub data_dir: PathBuf,
@@ -64,15 +69,20 @@ pub struct Config {
     password_file: Option<PathBuf>,
     /// How clients log in [default: scram-sha-256 if there is a password, else trust]
     #[arg(long, value_name = "METHOD", help_heading = "Security")]
-    auth: Option<Auth>,
+    pub auth: Option<Auth>,
     /// The server's certificate chain, in PEM
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     tls_key: Option<PathBuf>,
+    /// Take clients without TLS although there is a certificate and --host is not loopback
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    #[arg(hide_default_value = true, hide_possible_values = true, help_heading = "Security")]
+    pub allow_plaintext: bool,
 
-    /// Sessions at one time
+    /// Sessions at one time, of which 3 are kept for superusers
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = up_to(100_000), help_heading = "Limits")]
     pub max_connections: usize,
     /// Subscriptions in all databases
@@ -106,16 +116,23 @@ pub struct Config {
     /// The password of the user postgres. It has no flag, because other users of the machine can read a command line.
     #[arg(skip)]
     pub password: Option<String>,
-    /// Whether everyone logs in with SCRAM. If not, any user name is a superuser.
-    #[arg(skip)]
-    pub requires_password: bool,
     /// The certificate and its key.
     #[arg(skip)]
     pub tls: Option<(PathBuf, PathBuf)>,
 }
 
+/// What to do in place of serving.
+#[derive(Clone, Subcommand)]
+pub enum Task {
+    /// Verify a backup, or the data directory of a stopped server, and change nothing
+    Check {
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Auth {
+pub enum Auth {
     Trust,
     #[value(name = "scram-sha-256")]
     Scram,
@@ -132,7 +149,9 @@ impl Config {
     pub fn load() -> Result<Self> {
         let command = Self::command().mut_args(|flag| {
             let variable = format!("FRESHET_{}", flag.get_id().as_str().to_uppercase());
-            flag.env(variable).hide_env(true)
+            // Kubernetes, and Docker's links, set FRESHET_PORT to a URL wherever a service is called freshet.
+            let is_foreign = std::env::var(&variable).is_ok_and(|value| value.starts_with("tcp://"));
+            if is_foreign { flag } else { flag.env(variable).hide_env(true) }
         });
         Self::read(command, &std::env::args_os().collect::<Vec<_>>(), std::env::var_os("FRESHET_PASSWORD"))
     }
@@ -144,14 +163,19 @@ impl Config {
         }
         let mut config = Self::from_arg_matches(&matches).map_err(|cause| one_line(&cause))?;
 
-        let password = password.filter(|password| !password.is_empty()).map(OsString::into_string).transpose();
+        if config.task.is_some() {
+            return Ok(config);
+        }
+        if password.as_ref().is_some_and(|password| password.is_empty()) {
+            bail!(INVALID_PARAMETER_VALUE, "FRESHET_PASSWORD is empty: give it a password, or unset it");
+        }
+        let password = password.map(OsString::into_string).transpose();
         config.password = password.map_err(|_| error!(INVALID_PARAMETER_VALUE, "FRESHET_PASSWORD is not UTF-8"))?;
         if let Some(path) = &config.password_file
             && (config.password.is_none() || matches.value_source("password_file") != Some(ValueSource::DefaultValue))
         {
             config.password = Some(read_password(path)?);
         }
-        config.requires_password = config.must_authenticate()?;
         config.tls = match (&config.tls_cert, &config.tls_key) {
             (Some(cert), Some(key)) => Some((cert.clone(), key.clone())),
             (None, None) => None,
@@ -163,21 +187,6 @@ impl Config {
     /// Whether only this machine can connect.
     pub fn is_loopback(&self) -> bool {
         self.host.to_canonical().is_loopback()
-    }
-
-    fn must_authenticate(&self) -> Result<bool> {
-        const REMEDY: &str = "set FRESHET_PASSWORD or give --password-file";
-        match self.auth {
-            Some(Auth::Trust) => Ok(false),
-            _ if self.password.is_some() => Ok(true),
-            Some(Auth::Scram) => bail!(INVALID_PARAMETER_VALUE, "--auth scram-sha-256 needs a password: {REMEDY}"),
-            None if self.is_loopback() => Ok(false),
-            None => bail!(
-                INVALID_PARAMETER_VALUE,
-                "refusing to listen on {} without a password: {REMEDY} (or --auth trust, to let anyone in)",
-                self.host
-            ),
-        }
     }
 }
 
@@ -328,11 +337,14 @@ mod tests {
 
     #[test]
     fn only_loopback_goes_without_a_password() {
-        let requires = |flags, password| read(flags, password).ok().map(|config| config.requires_password);
+        let requires = |flags, password| {
+            let config = read(flags, password).ok().filter(|config| crate::password::check(config, false).is_ok())?;
+            Some(crate::password::is_required(&config, &crate::catalog::Catalog::default()))
+        };
         assert_eq!(requires(&[], None), Some(false));
+        assert_eq!(requires(&[], Some("")), None);
         assert_eq!(requires(&[], Some("secret")), Some(true));
         assert_eq!(requires(&["--host", "0.0.0.0"], None), None);
-        assert_eq!(requires(&["--host", "0.0.0.0"], Some("")), None);
         assert_eq!(requires(&["--host", "0.0.0.0"], Some("secret")), Some(true));
         assert_eq!(requires(&["--host", "0.0.0.0", "--auth", "trust"], None), Some(false));
     }

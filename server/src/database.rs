@@ -8,11 +8,12 @@ use freshet_planner::pull;
 use freshet_protocol::{Credential, Startup};
 use freshet_storage::{Durability, Op, Options, Version};
 use freshet_txn::{Key, Mode, Sequencer, Transaction, World};
+use freshet_types::memory::Budget;
 use freshet_types::{Micros, Oid, Result, bail, error, time};
 
 use crate::alarms::Alarms;
 use crate::backend::Backends;
-use crate::catalog::{self, Catalog, Kind, Object, POSTGRES_ROLE, Privilege, Role, Secret};
+use crate::catalog::{self, Catalog, Kind, Object, POSTGRES_ROLE, Privilege, Role};
 use crate::catalogs::{self, Catalogs};
 use crate::config::Config;
 use crate::derived::Engine;
@@ -20,14 +21,18 @@ use crate::functions::{AdvisoryLocks, FUNCTIONS};
 use crate::sequences::Sequences;
 use crate::session::Session;
 use crate::settings::Settings;
+use crate::snapshot::lineage;
 use crate::subscription::Subscriptions;
-use crate::{housekeeping, system};
+use crate::{housekeeping, password, system};
 
 /// A random number, made with the data directory, that tells its streams from those of any other.
 pub const IDENTITY: Oid = Oid(2);
 
 /// Set once the start-up scripts have run.
 const INITIALISED: Oid = Oid(3);
+
+/// The epoch at which the server last stopped cleanly.
+const STOPPED_AT: Oid = Oid(4);
 
 pub struct Database {
     pub config: Config,
@@ -40,6 +45,10 @@ pub struct Database {
     pub backends: Backends,
     pub alarms: Arc<Alarms>,
     pub advisory_locks: AdvisoryLocks,
+    /// For the syntax trees and plans of long statements.
+    pub statement_memory: Arc<Budget>,
+    /// Taken by a push query to net a large commit, so that its readers do not all need the memory for that at once.
+    pub large_commits: tokio::sync::Semaphore,
     catalogs: Catalogs,
     is_stopping: AtomicBool,
 }
@@ -65,6 +74,9 @@ impl Database {
             backends: Backends::default(),
             alarms: Alarms::start()?,
             advisory_locks: AdvisoryLocks::default(),
+            // Half of a budget can be reserved.
+            statement_memory: Budget::new(config.memory_limit + (128 << 20)),
+            large_commits: tokio::sync::Semaphore::new(1),
             catalogs: Catalogs::default(),
             is_stopping: false.into(),
             config,
@@ -78,7 +90,8 @@ impl Database {
         Ok(database)
     }
 
-    /// Fills a new directory, empties what was kept in memory, drops what uncommitted DDL left, and sets the password.
+    /// Fills a new directory, empties what was kept in memory, passes over the offsets that a crash may have lost, drops
+    /// what uncommitted DDL left, and sets the password.
     fn settle_after_start(&self) -> Result<()> {
         if self.sequencer.world().documents.is_empty() {
             let mut ops = Catalog::bootstrap().iter().map(catalogs::op).collect::<Result<Vec<_>>>()?;
@@ -86,6 +99,7 @@ impl Database {
             self.sequencer.submit(ops, Durability::Sync)?;
         }
         let (world, catalog) = self.now()?;
+        password::check(&self.config, password::is_stored(&catalog))?;
         let orphans = world.followers.keys().rev().filter(|id| catalog.get(**id).is_none());
         let mut ops: Vec<_> = orphans.map(|id| (*id, Op::Drop)).collect();
         let is_in_memory =
@@ -96,12 +110,18 @@ impl Database {
                 .filter(|object| object.relation().is_some_and(is_in_memory))
                 .map(|object| (object.id, Op::Reset)),
         );
-        if let (Some(password), Some(object)) = (&self.config.password, catalog.get(POSTGRES_ROLE))
-            && let Kind::Role(role) = &object.kind
-        {
-            let verifier = Some(Secret(postgres_protocol::password::scram_sha_256(password.as_bytes())));
-            let kind = Kind::Role(Role { verifier, ..role.clone() });
-            ops.push(catalogs::op(&(POSTGRES_ROLE, Some(Object { kind, ..Object::clone(object) })))?);
+        let is_async = |id: &Oid| {
+            catalog.relation(*id).is_ok_and(|found| found.is_base() && found.options.durability == Durability::Async)
+        };
+        let mut exposed =
+            catalog.objects().map(|object| object.id).filter(|id| lineage(&world, *id).iter().any(is_async));
+        if world.registers.get(&STOPPED_AT) != Some(&(world.epoch.0 as i64)) {
+            ops.extend(exposed.map(|id| (id, Op::Gap)));
+        } else if exposed.next().is_some() {
+            ops.push((STOPPED_AT, Op::Register(None)));
+        }
+        if let Some(role) = self.config.password.as_ref().and_then(|given| password::apply(&catalog, given)) {
+            ops.push(catalogs::op(&(POSTGRES_ROLE, Some(role)))?);
         }
         // Even with nothing to do, this epoch tells windows how long the server was down. On a full disk it can wait.
         let is_needed = !ops.is_empty();
@@ -141,7 +161,7 @@ impl Database {
         if self.is_stopping() {
             bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
         }
-        self.derived.health()
+        self.sequencer.health().and(self.derived.health())
     }
 
     /// Ends every session and takes a checkpoint.
@@ -153,7 +173,13 @@ impl Database {
             std::thread::sleep(Duration::from_millis(5));
         }
         self.sequences.settle()?;
+        let next = self.sequencer.world().epoch.next();
+        self.sequencer.submit(vec![(STOPPED_AT, Op::Register(Some(next.0 as i64)))], Durability::Sync)?;
         self.derived.checkpoint_and_wait()
+    }
+
+    pub fn requires_password(&self) -> bool {
+        self.now().map_or(true, |(_, catalog)| password::is_required(&self.config, &catalog))
     }
 
     /// Without passwords any name may connect. One that is new becomes a superuser's, so that it can own things.
@@ -184,7 +210,7 @@ impl freshet_protocol::Database for Connector {
     type Session = Session;
 
     fn credential(&self, user: &str) -> Credential {
-        if !self.0.config.requires_password {
+        if !self.0.requires_password() {
             return Credential::Trust;
         }
         let verifier = |(_, catalog): (_, Arc<Catalog>)| catalog.role(user).ok()?.role()?.verifier.clone();
@@ -198,7 +224,7 @@ impl freshet_protocol::Database for Connector {
             bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
         }
         database.now()?.1.database(&name)?;
-        if !database.config.requires_password {
+        if !database.requires_password() {
             database.admit(&user)?;
         }
         let (_, catalog) = database.now()?;

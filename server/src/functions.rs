@@ -75,12 +75,12 @@ fn void() -> Value {
 fn sequence<'a>(host: &'a SessionHost, id: &Value, privileges: &[Privilege]) -> Result<(Oid, &'a str, &'a Sequence)> {
     let object = host.catalog.object(Oid(id.as_int().unwrap_or(0) as u32))?;
     let Some(sequence) = object.sequence() else { bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", object.name) };
-    // As in PostgreSQL, whoever may insert into an identity column may draw from its sequence.
+    // As in PostgreSQL, filling an identity column takes no privilege on its sequence.
     let is_for_identity = sequence.owned_by.is_some_and(|(table, slot)| {
         let column = host.catalog.relation(table).ok().and_then(|relation| relation.column_at(slot));
         column.is_some_and(|column| column.identity.is_some())
             && privileges.contains(&Privilege::Usage)
-            && host.catalog.check_privilege(host.scope.role, table, Privilege::Insert).is_ok()
+            && host.written.get() == Some(&table)
     });
     if !is_for_identity
         && !privileges.iter().any(|privilege| host.catalog.has_privilege(host.scope.role, object, *privilege))

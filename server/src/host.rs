@@ -22,6 +22,8 @@ pub struct SessionHost {
     pub session_role: Oid,
     pub backend: Arc<Backend>,
     pub transaction: u64,
+    /// The relation that the statement gives rows, and whose identity columns it may therefore fill.
+    pub written: std::sync::OnceLock<Oid>,
 }
 
 impl SessionHost {
@@ -39,7 +41,16 @@ impl SessionHost {
             search_path: profile.settings.search_path().clone(),
         };
         let (database, backend, session_role) = (database.clone(), backend.clone(), profile.session_role);
-        Arc::new(Self { database, catalog, world, scope, session_role, backend, transaction })
+        Arc::new(Self {
+            database,
+            catalog,
+            world,
+            scope,
+            session_role,
+            backend,
+            transaction,
+            written: Default::default(),
+        })
     }
 
     pub fn of(context: &Context) -> Result<&Self> {

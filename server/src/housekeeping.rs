@@ -7,7 +7,7 @@ use freshet_storage::{Durability, Op, Version};
 use freshet_txn::{Key, Mode, Progress, Transaction, World};
 use freshet_types::{Micros, Offset, Oid, Result, time};
 
-use crate::catalog::{Catalog, Object, Source, StreamOptions};
+use crate::catalog::{Catalog, Object, Relation, RelationKind, Source, StreamOptions};
 use crate::database::Database;
 use crate::subscription::position;
 
@@ -15,6 +15,14 @@ use crate::subscription::position;
 const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Unless a table's `history` is set, it keeps about this much of its old rows, or as much as its current rows take.
+const TABLE_HISTORY_BYTES: usize = 32 << 20;
+
+/// Changes are kept this long whatever their size, which gives their readers time to wake.
+const LEAST_HISTORY: Micros = 2_000_000;
+
+const CARE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A checkpoint is due when replaying the log would take a few seconds, by any of these measures.
 const REPLAYED_EPOCHS: u64 = 100_000;
@@ -35,6 +43,13 @@ pub fn start(database: Arc<Database>) -> Result<()> {
             sequencer.sync().unwrap_or_else(|error| tracing::error!("could not sync the log: {error}"));
         }
     })?;
+    let cared_for = database.clone();
+    crate::threads::spawn_blocking("disk", move || {
+        while !cared_for.is_stopping() {
+            std::thread::sleep(CARE_INTERVAL);
+            care_for_disk(&cared_for).unwrap_or_else(|error| tracing::debug!("the disk refuses a write: {error}"));
+        }
+    })?;
     crate::threads::spawn_blocking("housekeeping", move || {
         let mut checkpoints = Checkpoints { at: Progress::default(), clean_at: Instant::now() };
         while !database.is_stopping() {
@@ -44,6 +59,27 @@ pub fn start(database: Arc<Database>) -> Result<()> {
             end_abandoned_sessions(&database);
         }
     })
+}
+
+/// Frees the space of dropped state, and after a failed commit finds out whether the disk takes commits again. Nobody
+/// else may, since a load balancer keeps writers from a server that is not healthy.
+fn care_for_disk(database: &Database) -> Result<()> {
+    let has_reclaimed = database.sequencer.storage.reclaim();
+    if has_reclaimed || database.sequencer.health().is_err() {
+        database.sequencer.submit(Vec::new(), Durability::Sync)?;
+    }
+    if has_reclaimed { database.derived.checkpoint_and_wait() } else { Ok(()) }
+}
+
+/// The time up to which a relation's old rows may be forgotten.
+fn history_end(database: &Database, relation: &Relation, version: &Version, now: Micros) -> Micros {
+    let by_age = now.saturating_sub(relation.options.history);
+    if relation.kind != RelationKind::Table || relation.options.written.iter().any(|(name, _)| name == "history") {
+        return by_age;
+    }
+    let is_being_read = || database.backends.all().iter().any(|backend| backend.is_reading(version.layout.relation));
+    let by_size = version.excess_history_time(TABLE_HISTORY_BYTES).filter(|_| !is_being_read());
+    by_size.map_or(by_age, |time| by_age.max(time.min(now - LEAST_HISTORY)))
 }
 
 fn end_abandoned_sessions(database: &Database) {
@@ -90,7 +126,7 @@ fn trim(database: &Database) -> Result<()> {
         relation.options.cache_rows.into_iter().for_each(|rows| version.evict_all_but(rows));
         let (floor, dead_history) = (
             retention_floor(&version, &relation.options, now)?,
-            version.dead_history_end(now.saturating_sub(relation.options.history))?,
+            version.dead_history_end(history_end(database, relation, &version, now))?,
         );
         let is_forgetting = floor > version.extent().floor;
         let needed_from = if is_forgetting || dead_history.is_some() {

@@ -17,7 +17,9 @@ mod derived;
 mod functions;
 mod host;
 mod housekeeping;
+mod link;
 mod monitor;
+mod password;
 mod push;
 mod sequences;
 mod serve;
@@ -31,5 +33,5 @@ mod threads;
 mod work;
 mod write;
 
-pub use config::Config;
+pub use config::{Config, Task};
 pub use serve::run;

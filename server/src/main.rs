@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use freshet::Config;
+use freshet::{Config, Task};
+use freshet_types::Result;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -19,8 +20,21 @@ fn fit_allocator(config: &Config) {
     unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds as _) }
 }
 
+fn run(config: Config) -> Result<()> {
+    let Some(Task::Check { directory }) = &config.task else { return freshet::run(config) };
+    let found = freshet_storage::check(directory)?;
+    let (segments, state, records) = (found.segments, found.state_files, found.records);
+    // The exit status says it too.
+    let _ = writeln!(
+        std::io::stdout(),
+        "{} is sound: {segments} segments, {state} files of state, {records} records in the log",
+        directory.display()
+    );
+    Ok(())
+}
+
 fn main() -> ExitCode {
-    let Err(error) = Config::load().inspect(fit_allocator).and_then(freshet::run) else { return ExitCode::SUCCESS };
+    let Err(error) = Config::load().inspect(fit_allocator).and_then(run) else { return ExitCode::SUCCESS };
     let mut line = error.message.clone();
     if let Some(context) = &error.context {
         line = format!("{context}: {line}");
@@ -30,6 +44,6 @@ fn main() -> ExitCode {
         line = format!("{}. {}", line.trim_end_matches('.'), more.join(" "));
     }
     // With standard error closed, the exit status is all that can be said.
-    let _ = writeln!(std::io::stderr(), "freshet: {}", line.replace('\n', " "));
+    let _ = writeln!(std::io::stderr(), "freshet: {}", line.replace(char::is_control, " "));
     ExitCode::FAILURE
 }

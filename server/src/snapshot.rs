@@ -53,7 +53,8 @@ pub fn lineage(world: &World, relation: Oid) -> Vec<Oid> {
 }
 
 /// Fails if a derived stream, or one that it derives from, has stopped or has failing rows that it does not skip.
-pub fn check_health(world: &World, catalog: &Catalog, relation: Oid) -> Result<()> {
+/// The error quotes a row only if `role` may read all that the row comes from.
+pub fn check_health(world: &World, catalog: &Catalog, relation: Oid, role: Oid) -> Result<()> {
     if !world.followers.contains_key(&relation) {
         return Ok(());
     }
@@ -61,6 +62,11 @@ pub fn check_health(world: &World, catalog: &Catalog, relation: Oid) -> Result<(
         let name = catalog.name_of(id);
         let skips = || catalog.relation(id).is_ok_and(|relation| relation.options.on_error == OnError::Skip);
         let named = |mut error: Error| {
+            let may_read = |id: &Oid| catalog.check_readable(role, *id).is_ok();
+            if !world.followers.get(&id).is_some_and(|follower| follower.inputs.iter().all(may_read)) {
+                error = Error::new(error.state, "a row fails")
+                    .with_detail("The cause is shown to those who may read that stream's inputs.");
+            }
             error.message = format!("{} in stream \"{name}\"", error.message);
             error
         };
@@ -99,7 +105,7 @@ impl Snapshot {
             let view = match source.followers.contains_key(&id) {
                 true => {
                     host.backend.catch_up(source, [id]).await?;
-                    check_health(source, &host.catalog, id)?;
+                    check_health(source, &host.catalog, id, host.scope.role)?;
                     View::of(source.version(id).cloned().ok_or_else(|| Error::internal("a world lacks a stream"))?)
                 }
                 false => transaction.view(world, id)?,

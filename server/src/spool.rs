@@ -7,16 +7,20 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use freshet_protocol::RowSource;
 use freshet_storage::{Scan, Stamp, Storage, Version};
+use freshet_types::memory::Reservation;
 use freshet_types::{BATCH_BYTES, Oid, Result, Type};
 
 /// Beyond this, rows go into blocks, which the block cache bounds.
 const MEMORY_BYTES: usize = 4 * BATCH_BYTES;
 
+/// It holds this much without asking. Many readers of one large commit would otherwise each hold the most.
+const FREE_BYTES: usize = 256 << 10;
+
 /// Rows leave from `memory`, then `draining`, then `overflow`.
 pub struct Spool {
     storage: Arc<Storage>,
     types: Vec<Type>,
-    memory: VecDeque<RecordBatch>,
+    memory: VecDeque<(RecordBatch, Option<Reservation>)>,
     memory_bytes: usize,
     draining: Option<Scan>,
     overflow: Option<Version>,
@@ -40,9 +44,14 @@ impl Spool {
             return Ok(());
         }
         if self.memory_bytes < MEMORY_BYTES && self.draining.is_none() && self.overflow.is_none() {
-            self.memory_bytes += batch.get_array_memory_size();
-            self.memory.push_back(batch);
-            return Ok(());
+            let bytes = batch.get_array_memory_size();
+            let is_free = self.memory.is_empty() || self.memory_bytes + bytes <= FREE_BYTES;
+            let reservation = if is_free { None } else { self.storage.reserve(bytes) };
+            if is_free || reservation.is_some() {
+                self.memory_bytes += bytes;
+                self.memory.push_back((batch, reservation));
+                return Ok(());
+            }
         }
         let empty = || self.storage.relation(Oid(0), self.types.iter().map(|&ty| ty.into()).collect());
         let overflow = self.overflow.get_or_insert_with(empty);
@@ -51,7 +60,11 @@ impl Spool {
     }
 
     pub fn pop(&mut self) -> Result<Option<RecordBatch>> {
-        let mut next = self.memory.pop_front().inspect(|batch| self.memory_bytes -= batch.get_array_memory_size());
+        let mut next = self
+            .memory
+            .pop_front()
+            .map(|held| held.0)
+            .inspect(|batch| self.memory_bytes -= batch.get_array_memory_size());
         while next.is_none() && (self.draining.is_some() || self.overflow.is_some()) {
             next = self.draining.as_mut().and_then(Scan::next).transpose()?;
             if next.is_none() {

@@ -8,7 +8,7 @@ use std::sync::atomic::{
 };
 use std::sync::{Arc, Weak};
 
-use freshet_types::{BATCH_BYTES, Error, Result, error};
+use freshet_types::{BATCH_BYTES, Error, Result};
 use parking_lot::{Condvar, Mutex};
 
 use crate::block::{Block, BlockInfo};
@@ -69,7 +69,7 @@ impl Blocks {
     }
 
     pub(crate) fn path(&self, id: u64) -> PathBuf {
-        self.directory.join(format!("{id:016x}"))
+        crate::segment::path(&self.directory, id)
     }
 
     /// The block that a checkpoint or the log names.
@@ -80,9 +80,6 @@ impl Blocks {
         }
         let path = self.path(info.id);
         let size = path.metadata().map_err(|cause| Error::io("open file", &path, &cause))?.len();
-        if size == 0 {
-            return Err(error!(DATA_CORRUPTED, "file \"{}\" is damaged", path.display()));
-        }
         Ok(opened.entry(info.id).or_insert(Block::in_file(self, info, size)).clone())
     }
 

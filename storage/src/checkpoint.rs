@@ -1,26 +1,29 @@
-//! Checkpoints: taking one, finding the latest, and copying it out as a backup.
+//! Checkpoints: taking one, and finding and verifying the latest.
 //!
-//! A checkpoint is built under a draft name and exists from the moment that it is renamed to its number.
+//! A checkpoint is built under a draft name and exists from the moment that it is renamed to its number. Its manifest
+//! has the size and checksum of each of its other files.
 
+use std::io::BufRead;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use freshet_types::{Error, Result, bail};
+use freshet_types::{Error, Result, bail, error};
 
-use crate::Storage;
 use crate::block::Block;
 use crate::directory::{self, create_directory, entries, remove_directory, sync_directory};
-use crate::log::Log;
-use crate::manifest::{self, Image, MANIFEST};
+use crate::manifest::{self, Files, Fingerprint, Image, Manifest};
+use crate::{Storage, migration};
 
 const DRAFT: &str = "draft";
-const STATE: &str = "state";
+pub(crate) const STATE: &str = "state";
 
 /// The latest checkpoint, with the blocks whose files it needs.
 #[derive(Default)]
 pub(crate) struct Latest {
     pub number: u64,
     pub blocks: Vec<Arc<Block>>,
+    pub files: Files,
 }
 
 pub(crate) fn path(root: &Path, number: u64) -> PathBuf {
@@ -28,7 +31,7 @@ pub(crate) fn path(root: &Path, number: u64) -> PathBuf {
 }
 
 /// Copies a checkpoint's state store. Only its table files never change, and so may be shared.
-fn copy_state(from: &Path, to: &Path, may_link: bool) -> Result<()> {
+pub(crate) fn copy_state(from: &Path, to: &Path, may_link: bool) -> Result<()> {
     create_directory(to)?;
     for name in entries(from)? {
         let transfer = if may_link && name.ends_with(".sst") { directory::link_or_copy } else { directory::copy };
@@ -37,15 +40,56 @@ fn copy_state(from: &Path, to: &Path, may_link: bool) -> Result<()> {
     Ok(())
 }
 
-/// Keeps only the latest checkpoint, copies its state to `state`, and gives its new number, or 0 if there is none.
-pub(crate) fn restore_state(root: &Path, state: &Path) -> Result<u64> {
-    let names = entries(&root.join("checkpoints"))?;
-    let mut number = names.iter().filter_map(|name| name.parse().ok()).max().unwrap_or(0);
-    if number > 0 {
-        let current = path(root, number).join(STATE).join("CURRENT");
-        if !current.exists() {
-            bail!(DATA_CORRUPTED, "file \"{}\" is missing", current.display());
+/// The number of the latest checkpoint, or 0 if there is none.
+pub(crate) fn latest_number(root: &Path) -> Result<u64> {
+    Ok(entries(&root.join("checkpoints"))?.iter().filter_map(|name| name.parse().ok()).max().unwrap_or(0))
+}
+
+fn fingerprint(path: &Path) -> Result<Fingerprint> {
+    let read = || {
+        let mut file = std::io::BufReader::with_capacity(256 << 10, std::fs::File::open(path)?);
+        let (mut bytes, mut checksum) = (0, crc32fast::Hasher::new());
+        while let piece @ [_, ..] = file.fill_buf()? {
+            checksum.update(piece);
+            let len = piece.len();
+            bytes += len as u64;
+            file.consume(len);
         }
+        Ok(Fingerprint { bytes, checksum: checksum.finalize() })
+    };
+    read().map_err(|cause| Error::io("read file", path, &cause))
+}
+
+pub(crate) fn verify_state(checkpoint: &Path, manifest: &Manifest) -> Result<()> {
+    let Some(files) = &manifest.files else { return migration::verify_state(&checkpoint.join(STATE)) };
+    for (name, expected) in files {
+        let path = checkpoint.join(STATE).join(name);
+        if !path.exists() {
+            bail!(DATA_CORRUPTED, "file \"{}\" is missing", path.display());
+        }
+        if fingerprint(&path)? != *expected {
+            return Err(error!(DATA_CORRUPTED, "file \"{}\" is damaged", path.display()).with_hint("Restore a backup."));
+        }
+    }
+    Ok(())
+}
+
+/// The fingerprints of a draft's state. A table file that the latest checkpoint shares is not read again.
+fn fingerprints(root: &Path, draft: &Path, latest: &Latest) -> Result<Files> {
+    let inode = |path: &Path| path.metadata().map(|found| found.ino()).ok();
+    let mut files = Files::new();
+    for name in entries(&draft.join(STATE))? {
+        let (new, old) = (draft.join(STATE).join(&name), path(root, latest.number).join(STATE).join(&name));
+        let known = latest.files.get(&name).filter(|_| inode(&new) == inode(&old));
+        files.insert(name, known.map_or_else(|| fingerprint(&new), |known| Ok(*known))?);
+    }
+    Ok(files)
+}
+
+/// Keeps only the checkpoint with this number, copies its state to `state`, and gives its new number.
+pub(crate) fn restore_state(root: &Path, mut number: u64, state: &Path) -> Result<u64> {
+    let names = entries(&root.join("checkpoints"))?;
+    if number > 0 {
         // The last server may have died before it synced the checkpoint's name, or failed to sync it.
         rename(&path(root, number), &path(root, number + 1))?;
         number += 1;
@@ -78,55 +122,15 @@ impl Storage {
         let blocks: Vec<_> = image.relations.iter().flat_map(|(_, version)| version.blocks()).cloned().collect();
         self.blocks.make_durable(blocks.iter())?;
         let (checkpoints, mut latest) = (self.root.join("checkpoints"), self.latest.lock());
-        manifest::write(&checkpoints.join(DRAFT), image)?;
+        let files = fingerprints(&self.root, &checkpoints.join(DRAFT), &latest)?;
+        manifest::write(&checkpoints.join(DRAFT), image, &files)?;
         let previous = latest.number;
         rename(&checkpoints.join(DRAFT), &path(&self.root, previous + 1))?;
         // Until the new name is durable, either checkpoint may be the one that a restart finds.
-        latest.number += 1;
+        (latest.number, latest.files) = (previous + 1, files);
         latest.blocks.extend(blocks.iter().cloned());
         sync_directory(&checkpoints)?;
         latest.blocks = blocks;
         remove_directory(&path(&self.root, previous))
-    }
-
-    /// Copies the latest checkpoint to `target`, which must be new or empty, as a data directory.
-    pub fn backup(&self, target: &Path) -> Result<()> {
-        create_directory(target)?;
-        let resolve = |path: &Path| path.canonicalize().map_err(|cause| Error::io("open directory", path, &cause));
-        if resolve(target)?.starts_with(resolve(&self.root)?) {
-            bail!(INVALID_PARAMETER_VALUE, "directory \"{}\" is inside the data directory", target.display());
-        }
-        if !entries(target)?.is_empty() {
-            bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "directory \"{}\" is not empty", target.display());
-        }
-        // The checkpoint is linked aside first, so that the next one need not wait for the copy.
-        let aside = self.work_directory().join(format!("backup-{}", self.next_temporary()));
-        let copied = self.link_latest(&aside).and_then(|blocks| self.copy_out(&aside, &blocks, target));
-        remove_directory(&aside).and(copied)
-    }
-
-    fn link_latest(&self, aside: &Path) -> Result<Vec<Arc<Block>>> {
-        let latest = self.latest.lock();
-        let source = path(&self.root, latest.number);
-        copy_state(&source.join(STATE), &aside.join(STATE), true)?;
-        directory::link_or_copy(&source.join(MANIFEST), &aside.join(MANIFEST))?;
-        Ok(latest.blocks.clone())
-    }
-
-    fn copy_out(&self, aside: &Path, blocks: &[Arc<Block>], target: &Path) -> Result<()> {
-        let (checkpoint, segments) = (path(target, 1), target.join("segments"));
-        copy_state(&aside.join(STATE), &checkpoint.join(STATE), false)?;
-        directory::copy(&aside.join(MANIFEST), &checkpoint.join(MANIFEST))?;
-        create_directory(&segments)?;
-        for file in blocks.iter().map(|block| self.blocks.path(block.info.id)) {
-            let copy = segments.join(file.file_name().unwrap_or_default());
-            if !copy.exists() {
-                directory::copy(&file, &copy)?;
-            }
-        }
-        drop(Log::open(&target.join("log"), true)?);
-        let made = [checkpoint.join(STATE), checkpoint, target.join("checkpoints"), segments, target.to_owned()];
-        made.iter().try_for_each(|directory| sync_directory(directory))?;
-        directory::write_format(target)
     }
 }

@@ -3,7 +3,7 @@
 //! ```text
 //! FORMAT             the format version; its presence marks a complete directory
 //! LOCK               locked while a server runs
-//! log/               RocksDB: every epoch since the checkpoint
+//! log/               every epoch since the checkpoint
 //! segments/          blocks of rows, one in each file
 //! checkpoints/N/     `manifest` and a copy of the state store
 //! work/              the live state store and spilled queries; emptied at start
@@ -11,15 +11,15 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use freshet_types::{Error, Result, bail, error};
 
 /// Raised whenever a directory written by this code could be misread by the code before it.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
-const DRAFT_EXTENSION: &str = "new";
+pub(crate) const DRAFT_EXTENSION: &str = "new";
 
 const OURS: [&str; 6] = ["LOCK", "FORMAT.new", "log", "segments", "checkpoints", "work"];
 
@@ -94,41 +94,81 @@ pub(crate) fn copy(from: &Path, to: &Path) -> Result<()> {
     fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()).map_err(|cause| Error::io("copy file", from, &cause))
 }
 
-/// Checks the format and takes the lock, which lasts as long as the file. Also gives whether the directory is new.
-pub(crate) fn claim(root: &Path) -> Result<(File, bool)> {
-    create_directory(root)?;
-    let format = root.join("FORMAT");
-    let is_new = !format.exists();
-    if is_new {
-        let names = entries(root)?;
-        let is_foreign = |name: &&String| !OURS.contains(&name.as_str()) && name.as_str() != "lost+found";
-        if let Some(name) = names.iter().find(is_foreign) {
+/// The directory's format version, or `None` if it is new.
+pub(crate) fn format_of(root: &Path) -> Result<Option<u32>> {
+    let path = root.join("FORMAT");
+    if !path.exists() {
+        let is_foreign = |name: &String| !OURS.contains(&name.as_str()) && name != "lost+found";
+        if let Some(name) = entries(root)?.into_iter().find(is_foreign) {
             bail!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "\"{}\" holds \"{name}\" and is not a Freshet data directory",
                 root.display()
             );
         }
-        if entries(&root.join("checkpoints")).is_ok_and(|checkpoints| !checkpoints.is_empty()) {
-            bail!(DATA_CORRUPTED, "file \"{}\" is missing", format.display());
+        let has_files = |name: &str| entries(&root.join(name)).is_ok_and(|files| !files.is_empty());
+        let has_commits = crate::log::note::read(&root.join("log")).is_some_and(|synced| synced.0 > 0);
+        if has_files("checkpoints") || has_files("segments") || has_commits {
+            bail!(DATA_CORRUPTED, "file \"{}\" is missing", path.display());
         }
-    } else {
-        let text = fs::read_to_string(&format).map_err(|cause| Error::io("read file", &format, &cause))?;
-        match text.trim().strip_prefix("freshet ").and_then(|version| version.parse::<u32>().ok()) {
-            Some(FORMAT_VERSION) => {}
-            Some(other) => bail!(
-                OBJECT_NOT_IN_PREREQUISITE_STATE,
-                "data directory \"{}\" has format version {other}, and this server reads version {FORMAT_VERSION}",
-                root.display()
-            ),
-            None => bail!(DATA_CORRUPTED, "file \"{}\" is damaged", format.display()),
-        }
+        return Ok(None);
     }
+    let bytes = fs::read(&path).map_err(|cause| Error::io("read file", &path, &cause))?;
+    match String::from_utf8_lossy(&bytes).trim().strip_prefix("freshet ").and_then(|version| version.parse().ok()) {
+        Some(version @ 1..=FORMAT_VERSION) => Ok(Some(version)),
+        Some(other) => bail!(
+            OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "file \"{}\" says format version {other}, and this server reads up to version {FORMAT_VERSION}",
+            path.display()
+        ),
+        None => bail!(DATA_CORRUPTED, "file \"{}\" is damaged", path.display()),
+    }
+}
+
+fn lock_with(root: &Path, options: &fs::OpenOptions) -> Result<File> {
     let path = root.join("LOCK");
-    let lock = File::create(&path).map_err(|cause| Error::io("create file", &path, &cause))?;
+    let lock = options.open(&path).map_err(|cause| Error::io("open file", &path, &cause))?;
     lock.try_lock()
         .map_err(|_| error!(OBJECT_IN_USE, "data directory \"{}\" is in use by another server", root.display()))?;
-    Ok((lock, is_new))
+    Ok(lock)
+}
+
+/// Takes the lock, which lasts as long as the file.
+pub(crate) fn lock(root: &Path) -> Result<File> {
+    lock_with(root, File::options().write(true).create(true).truncate(false))
+}
+
+/// Takes the lock without writing. A directory with no such file has no server.
+pub(crate) fn lock_if_used(root: &Path) -> Result<Option<File>> {
+    root.join("LOCK").exists().then(|| lock_with(root, File::options().read(true))).transpose()
+}
+
+/// Takes the lock of a directory that must be empty, and closes it to other users.
+pub(crate) fn claim_empty(root: &Path) -> Result<File> {
+    if entries(root)?.iter().any(|name| name != "lost+found") {
+        bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "directory \"{}\" is not empty", root.display());
+    }
+    let lock = lock_with(root, File::options().write(true).create_new(true))?;
+    close_to_others(root)?;
+    Ok(lock)
+}
+
+/// The data includes password verifiers and the passwords of publishers. A mounted volume may belong to another user,
+/// and then it is enough that the directories inside are closed.
+pub(crate) fn close_to_others(root: &Path) -> Result<()> {
+    let close = |path: &Path| match path.metadata() {
+        Ok(found) if found.permissions().mode() & 0o077 != 0 => {
+            fs::set_permissions(path, fs::Permissions::from_mode(0o700))
+        }
+        _ => Ok(()),
+    };
+    if let Err(cause) = close(root) {
+        tracing::warn!("could not close \"{}\" to other users: {cause}", root.display());
+    }
+    for path in ["log", "segments", "checkpoints", "work"].map(|name| root.join(name)) {
+        close(&path).map_err(|cause| Error::io("keep other users out of directory", &path, &cause))?;
+    }
+    Ok(())
 }
 
 /// Marks a directory as complete.

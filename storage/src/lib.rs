@@ -4,6 +4,7 @@
 //! between memory and segment files. The [`Log`] makes each epoch durable; a checkpoint writes an [`Image`] of every
 //! version beside a copy of the state store, after which the log before it can go.
 
+mod backup;
 mod block;
 mod blocks;
 mod checkpoint;
@@ -13,12 +14,14 @@ mod index;
 mod layout;
 mod log;
 mod manifest;
+mod migration;
 mod overflow;
 mod read;
 mod record;
 mod run;
 pub mod segment;
 mod state;
+mod survey;
 mod version;
 
 use std::fs::File;
@@ -28,7 +31,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use block::Block;
 pub use blocks::{Blocks, QUEUED_BLOCKS};
-use freshet_types::memory::Budget;
+use freshet_types::memory::{Budget, Reservation};
 use freshet_types::state::{Space, Store};
 use freshet_types::{Epoch, Error, Offset, Oid, Result};
 pub use index::{Index, IndexSpec, Keys};
@@ -41,10 +44,11 @@ pub use record::{Change, Follower, Op, Record};
 pub use run::{Part, RowId, Stamp};
 pub use segment::Compression;
 pub use state::Owner;
+pub use survey::{Findings, check};
 pub use version::{Extent, NewestTime, Status, Version};
 
-/// How far the offsets of an emptied stream jump: past any that a power cut can have taken from the log.
-const RESET_GAP: u64 = 1 << 32;
+/// How far a stream's offsets jump when a restart may have lost some: past any that a crash can have taken from the log.
+const GAP: u64 = 1 << 32;
 
 /// On a full disk, memory holds all the state that was cached, and this much more for the commits under way.
 const OVERFLOW_BYTES: usize = 64 << 20;
@@ -73,18 +77,36 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Opens or makes a data directory, and gives its last checkpoint and its log, which must be
-    /// [replayed](Self::replay) next.
-    pub fn open(root: &Path, options: &Options) -> Result<(Self, Image, Log)> {
-        let (lock, is_new) = directory::claim(root)?;
+    /// Opens or makes a data directory, and gives its last checkpoint. Its log must be [replayed](Self::replay) next.
+    pub fn open(root: &Path, options: &Options) -> Result<(Self, Image)> {
+        directory::create_directory(root)?;
+        let early_lock = directory::lock_if_used(root)?;
+        if directory::format_of(root)? == Some(1) {
+            migration::log::settle_manifest(&root.join("log"))?;
+        }
+        let survey = survey::survey(root, survey::Depth::Headers)?;
+
+        // The directory is sound. Nothing was written before this.
+        let lock = early_lock.map_or_else(|| directory::lock(root), Ok)?;
+        directory::close_to_others(root)?;
         directory::remove_directory(&root.join("work"))?;
-        ["segments", "checkpoints", "work"]
-            .iter()
-            .try_for_each(|name| directory::create_directory(&root.join(name)))?;
-        let log = Log::open(&root.join("log"), is_new)?;
+        for name in ["log", "segments", "checkpoints", "work"] {
+            directory::create_directory(&root.join(name))?;
+        }
+        match &survey {
+            None => Log::create(&root.join("log"), Epoch::default()).map(drop)?,
+            Some(old) if old.format == 1 => migration::rewrite_log(&root.join("log"), old.manifest.image.epoch)?,
+            Some(_) => {}
+        }
         // The last server may have died between writing the format and syncing its name.
-        if is_new { directory::write_format(root) } else { directory::sync_directory(root) }?;
-        let number = checkpoint::restore_state(root, &root.join("work/state"))?;
+        directory::sync_directory(root)?;
+        if survey.as_ref().is_none_or(|survey| survey.format != directory::FORMAT_VERSION) {
+            directory::write_format(root)?;
+        }
+        migration::remove_old_log(&root.join("log"))?;
+        let (number, manifest) = survey.map(|survey| (survey.checkpoint, survey.manifest)).unwrap_or_default();
+        let number = checkpoint::restore_state(root, number, &root.join("work/state"))?;
+        let files = manifest.files.clone().unwrap_or_default();
         let blocks = Blocks::open(root.join("segments"), options.block_cache_bytes, options.persist_workers)?;
         let state = Arc::new(state::StateStore::open(&root.join("work/state"), options.state_store_bytes)?);
         let storage = Self {
@@ -94,24 +116,40 @@ impl Storage {
             overflow: Arc::new(overflow::Overflow::new(state.clone(), options.state_cache_bytes + OVERFLOW_BYTES)),
             state,
             budget: Budget::new(options.state_cache_bytes),
-            latest: Mutex::new(checkpoint::Latest { number, blocks: Vec::new() }),
+            latest: Mutex::new(checkpoint::Latest { number, blocks: Vec::new(), files }),
             temporaries: 0.into(),
             _lock: lock,
         };
-        let image =
-            if number > 0 { manifest::read(&storage, &checkpoint::path(root, number))? } else { Image::empty() };
+        let image = manifest.restore(&storage)?;
         let indexes = image.relations.iter().flat_map(|(_, version)| &version.layout.indexes);
         let owners =
             indexes.map(|index| Owner::Index(index.id())).chain(image.dataflows.keys().map(|id| Owner::Dataflow(*id)));
         storage.state.keep_only(&owners.collect::<Vec<_>>())?;
-        Ok((storage, image, log))
+        Ok((storage, image))
     }
 
     /// Visits the log's records after `epoch`, and then deletes the files that neither they nor the checkpoint name.
-    pub fn replay(&self, log: &Log, epoch: Epoch, mut visit: impl FnMut(Record, usize) -> Result<()>) -> Result<()> {
-        log.replay(epoch, |bytes| visit(Record::decode(bytes, &self.blocks)?, bytes.len()))?;
-        self.latest.lock().blocks = self.blocks.recovered(self.first_new_block)?;
-        Ok(())
+    /// Gives the log, to go on with.
+    pub fn replay(&self, epoch: Epoch, mut visit: impl FnMut(Record, usize) -> Result<()>) -> Result<Log> {
+        let directory = self.root.join("log");
+        let ending =
+            log::read(&directory, epoch, &mut |bytes| visit(Record::decode(bytes, &self.blocks)?, bytes.len()))?;
+        let mut log = Log::open(&directory, epoch, ending)?;
+        // Until it is settled, a power cut could bring back a torn record, and that may name any of the files.
+        match log.settle() {
+            Ok(()) => self.latest.lock().blocks = self.blocks.recovered(self.first_new_block)?,
+            Err(error) => {
+                tracing::warn!("could not start a new file of the log: {error}");
+                self.latest.lock().blocks = self.blocks.recovered(0)?;
+            }
+        }
+        Ok(log)
+    }
+
+    /// Rewrites the state store if much of it belongs to what has been dropped, and says whether it did. The next
+    /// checkpoint then frees the space.
+    pub fn reclaim(&self) -> bool {
+        self.state.reclaim()
     }
 
     pub fn blocks(&self) -> &Arc<Blocks> {
@@ -137,6 +175,11 @@ impl Storage {
     /// Fails if derived streams have so much state waiting for room on the disk that no more should be written.
     pub fn check_room(&self) -> Result<()> {
         self.overflow.check_room()
+    }
+
+    /// Takes memory from the caches of state, unless much has been taken.
+    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
+        self.budget.account().reserve(bytes)
     }
 
     pub fn temporary_space(&self) -> Space {
@@ -204,11 +247,12 @@ impl Storage {
             Op::Drop => version.layout.indexes.iter().for_each(|index| index.set_discarded(true)),
             Op::Compress(compression) => version.layout_mut().compression = *compression,
             Op::Skip(changes) => version.skip(*changes),
-            Op::Reset => version.reset(RESET_GAP)?,
+            Op::Reset => version.reset(GAP)?,
+            Op::Gap => version.leave_gap(GAP),
             Op::Forget(offset) => version.forget(*offset, record.epoch)?,
             Op::Trim(offset) => version.trim(*offset, record.epoch),
             Op::Advance(time) => version.status_mut().advanced_to = version.status.advanced_to.max(Some(*time)),
-            Op::Create(_) | Op::Follow(_) | Op::Document(_) | Op::Register(_) => {}
+            Op::Create(_) | Op::Follow(_) | Op::Document(_) | Op::Register(_) | Op::Mark => {}
         }
         Ok(())
     }

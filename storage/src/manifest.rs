@@ -19,7 +19,7 @@ use crate::state::Owner;
 use crate::version::{Extent, Runs, Status, Version};
 
 /// The whole database at one epoch, but for the state store.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Image<V = Version> {
     pub epoch: Epoch,
     pub time: Micros,
@@ -31,11 +31,52 @@ pub struct Image<V = Version> {
     pub registers: BTreeMap<Oid, i64>,
 }
 
-impl<V> Image<V> {
-    pub(crate) fn empty() -> Self {
-        Image::<()>::default().with(Vec::new())
+impl<V> Default for Image<V> {
+    fn default() -> Self {
+        Self {
+            epoch: Epoch::default(),
+            time: 0,
+            relations: Vec::new(),
+            followers: BTreeMap::new(),
+            dataflows: BTreeMap::new(),
+            documents: BTreeMap::new(),
+            registers: BTreeMap::new(),
+        }
+    }
+}
+
+/// What a file must be like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Fingerprint {
+    pub bytes: u64,
+    pub checksum: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Manifest {
+    pub image: Image<StoredVersion>,
+    /// The files of the state store, by name. Format 1 did not list them.
+    pub files: Option<Files>,
+}
+
+/// The list of files, which is on the line after the image.
+pub(crate) type Files = BTreeMap<String, Fingerprint>;
+
+impl Manifest {
+    /// The segments that it names, each once.
+    pub fn blocks(&self) -> Vec<BlockInfo> {
+        let runs = self.image.relations.iter().flat_map(|(_, version)| version.runs.iter().flatten());
+        runs.map(|run| (run.block.id, run.block)).collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
+    pub fn restore(mut self, storage: &Storage) -> Result<Image> {
+        let stored = std::mem::take(&mut self.image.relations);
+        let relations = stored.into_iter().map(|(id, stored)| Ok((id, restore(storage, id, stored)?)));
+        Ok(self.image.with(relations.collect::<Result<_>>()?))
+    }
+}
+
+impl<V> Image<V> {
     fn with<W>(self, relations: Vec<(Oid, W)>) -> Image<W> {
         let Self { epoch, time, relations: _, followers, dataflows, documents, registers } = self;
         Image { epoch, time, relations, followers, dataflows, documents, registers }
@@ -43,7 +84,7 @@ impl<V> Image<V> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredVersion {
+pub(crate) struct StoredVersion {
     slots: Vec<Slot>,
     indexes: Vec<IndexSpec>,
     compression: Compression,
@@ -100,21 +141,23 @@ fn restore(storage: &Storage, relation: Oid, stored: StoredVersion) -> Result<Ve
 
 pub(crate) const MANIFEST: &str = "manifest";
 
-pub(crate) fn write(directory: &Path, image: Image) -> Result<()> {
+pub(crate) fn write(directory: &Path, image: Image, files: &Files) -> Result<()> {
     let relations = image.relations.iter().map(|(id, version)| (*id, store(version))).collect();
-    let json = serde_json::to_vec(&image.with(relations)).map_err(Error::internal)?;
+    let mut json = serde_json::to_vec(&image.with(relations)).map_err(Error::internal)?;
+    json.push(b'\n');
+    serde_json::to_writer(&mut json, files).map_err(Error::internal)?;
     write_atomically(directory, MANIFEST, &[format!("{:08x}\n", crc32fast::hash(&json)).as_bytes(), &json].concat())
 }
 
-pub(crate) fn read(storage: &Storage, directory: &Path) -> Result<Image> {
+pub(crate) fn read(directory: &Path) -> Result<Manifest> {
     let path = directory.join(MANIFEST);
     let bytes = std::fs::read(&path).map_err(|cause| Error::io("read file", &path, &cause))?;
-    let is_intact =
-        |(checksum, json): &(&[u8], &[u8])| *checksum == format!("{:08x}\n", crc32fast::hash(json)).as_bytes();
-    let json = bytes.split_at_checked(9).filter(is_intact).and_then(|(_, json)| serde_json::from_slice(json).ok());
-    let mut image: Image<StoredVersion> =
-        json.ok_or_else(|| error!(DATA_CORRUPTED, "file \"{}\" is damaged", path.display()))?;
-    let relations =
-        std::mem::take(&mut image.relations).into_iter().map(|(id, stored)| Ok((id, restore(storage, id, stored)?)));
-    Ok(image.with(relations.collect::<Result<_>>()?))
+    let damaged = || error!(DATA_CORRUPTED, "file \"{}\" is damaged", path.display()).with_hint("Restore a backup.");
+    let (checksum, json) = bytes.split_at_checked(9).ok_or_else(damaged)?;
+    if checksum != format!("{:08x}\n", crc32fast::hash(json)).as_bytes() {
+        return Err(damaged());
+    }
+    let mut lines = json.split(|byte| *byte == b'\n');
+    let image = serde_json::from_slice(lines.next().unwrap_or_default()).map_err(|_| damaged())?;
+    Ok(Manifest { image, files: lines.next().map(serde_json::from_slice).transpose().map_err(|_| damaged())? })
 }

@@ -1,4 +1,4 @@
-//! Keeps derived streams running on a full disk.
+//! Keeps derived streams running on a disk that is full, or fails for a while.
 //!
 //! A step cannot be taken back, so a write of state that fails would stop its stream. What the store has no room for is
 //! held in memory instead, and read from there, until the store takes it. Once much is held, writers are refused.
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use freshet_types::key::Packed;
 use freshet_types::state::{Direction, Store, Visitor, Writer};
-use freshet_types::{Result, SqlState};
+use freshet_types::{Error, Result, SqlState};
 use parking_lot::Mutex;
 
 /// What a held change costs besides its bytes.
@@ -26,6 +26,10 @@ pub(crate) struct Overflow {
     held: Mutex<BTreeMap<Vec<u8>, Option<Vec<u8>>>>,
     /// Changed only with `held` locked.
     bytes: AtomicUsize,
+}
+
+fn may_pass(error: &Error) -> bool {
+    [SqlState::DISK_FULL, SqlState::IO_ERROR].contains(&error.state)
 }
 
 fn size(key: &[u8], value: Option<&[u8]>) -> usize {
@@ -83,7 +87,7 @@ impl Store for Overflow {
 
     fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
         match self.drain().and_then(|()| self.store.write(fill)) {
-            Err(error) if error.state == SqlState::DISK_FULL && self.bytes.load(Relaxed) < self.most_bytes => {
+            Err(error) if may_pass(&error) && self.bytes.load(Relaxed) < self.most_bytes => {
                 let mut held = self.held.lock();
                 fill(&mut |key, value| {
                     let old = held.insert(key.to_vec(), value.map(<[u8]>::to_vec));
@@ -101,7 +105,7 @@ impl Store for Overflow {
             self.bytes.fetch_sub(size(&key, value.as_deref()), Relaxed);
         }
         match self.store.delete_range(from, to) {
-            Err(error) if error.state == SqlState::DISK_FULL => {
+            Err(error) if may_pass(&error) => {
                 let mut keys = Packed::default();
                 self.store.scan(from, to, Direction::Forward, &mut |key, _| {
                     keys.push(key);

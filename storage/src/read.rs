@@ -274,6 +274,18 @@ impl Version {
         Ok(None)
     }
 
+    /// The time of the newest commit that lies beyond the history's allowance, if one does. The allowance is for the
+    /// blocks that hold retractions: `least_bytes`, or the size of the current rows if that is more.
+    pub fn excess_history_time(&self, least_bytes: usize) -> Option<Micros> {
+        let live: usize = self.rows.iter().map(|run| run.block.info.bytes / run.rows() * run.live).sum();
+        let mut left = least_bytes.max(live);
+        for run in self.history.iter().rev().filter(|run| run.block.has(System::Retracts)) {
+            let Some(rest) = left.checked_sub(run.block.info.bytes) else { return Some(run.stamp.time) };
+            left = rest;
+        }
+        None
+    }
+
     /// Whether [`trim`](Self::trim) would free a block.
     pub fn has_garbage(&self) -> bool {
         let oldest = self.history.first().or(self.tail.last());

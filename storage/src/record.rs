@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +62,8 @@ pub enum Op {
     Skip(u64),
     /// Empties a stream that was kept in memory.
     Reset,
+    /// Passes over the offsets that a crash may have taken from the log, so that none is used twice.
+    Gap,
     /// Retention: forgets the rows and changes below an offset.
     Forget(Offset),
     /// History: forgets the changes below an offset, and keeps the rows.
@@ -70,6 +73,8 @@ pub enum Op {
     Document(Option<Arc<str>>),
     /// Sets or removes a counter: a sequence's value or a subscription's position.
     Register(Option<i64>),
+    /// Sets a counter to the time of this commit.
+    Mark,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,6 +96,12 @@ impl Change {
     pub fn rows(&self) -> u64 {
         self.blocks.iter().map(|block| block.rows() as u64).sum()
     }
+}
+
+/// A block as the log has it.
+enum Logged {
+    Named(BlockInfo),
+    Inline { columns: Vec<Option<ArrayRef>>, rows: usize },
 }
 
 impl Record {
@@ -127,6 +138,25 @@ impl Record {
     }
 
     pub(crate) fn decode(bytes: &[u8], blocks: &Arc<Blocks>) -> Result<Self> {
+        Self::decode_with(bytes, |logged| match logged {
+            Logged::Named(info) => blocks.reopen(info).map(Some),
+            Logged::Inline { columns, rows } => Ok(Some(Block::new(blocks, columns, rows, Compression::default()))),
+        })
+    }
+
+    /// The segments that an encoded record names.
+    pub(crate) fn files_named(bytes: &[u8]) -> Result<Vec<BlockInfo>> {
+        let mut named = Vec::new();
+        Self::decode_with(bytes, |logged| {
+            if let Logged::Named(info) = logged {
+                named.push(info);
+            }
+            Ok(None)
+        })?;
+        Ok(named)
+    }
+
+    fn decode_with(bytes: &[u8], mut block: impl FnMut(Logged) -> Result<Option<Arc<Block>>>) -> Result<Self> {
         let mut bytes = Bytes(bytes);
         let json_len = bytes.u32()? as usize;
         let mut record: Self = serde_json::from_slice(bytes.take(json_len)?).map_err(|_| damaged())?;
@@ -135,16 +165,16 @@ impl Record {
             for _ in 0..bytes.u32()? {
                 let (is_file, system) = (bytes.u8()? != 0, bytes.u8()?);
                 let (rows, slots) = (bytes.u32()? as usize, bytes.u32()? as usize);
-                change.blocks.push(if is_file {
+                change.blocks.extend(block(if is_file {
                     let (size, id) = (bytes.u32()? as usize, u64::from(bytes.u32()?) | u64::from(bytes.u32()?) << 32);
-                    blocks.reopen(BlockInfo { id, rows, slots, system, bytes: size })?
+                    Logged::Named(BlockInfo { id, rows, slots, system, bytes: size })
                 } else {
                     let mut columns = vec![None; SYSTEM_COLUMNS + slots];
                     for place in present(system, slots) {
                         columns[place] = Some(column::read(&mut bytes)?);
                     }
-                    Block::new(blocks, columns, rows, Compression::default())
-                });
+                    Logged::Inline { columns, rows }
+                })?);
             }
         }
         Ok(record)

@@ -4,14 +4,16 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arrow::array::ArrayRef;
 use arrow::buffer::Buffer;
 use freshet_types::{Error, Result, error};
 use serde::{Deserialize, Serialize};
 
+use crate::block::{BlockInfo, SYSTEM_COLUMNS};
 use crate::column::{self, Bytes, damaged};
+use crate::survey::Depth;
 
 const MAGIC: &[u8; 8] = b"freshet1";
 
@@ -28,6 +30,27 @@ pub enum Compression {
     #[default]
     Lz4 = 1,
     Zstd = 2,
+}
+
+/// Where a column is in the file.
+struct Entry {
+    start: u64,
+    compression: u8,
+    stored_len: usize,
+    bare_len: usize,
+    plain_len: usize,
+    checksum: u32,
+}
+
+impl Entry {
+    fn stored(&self, read_at: impl Fn(u64, usize) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+        let stored = read_at(self.start, self.stored_len)?;
+        if crc32fast::hash(&stored) == self.checksum { Ok(stored) } else { Err(damaged()) }
+    }
+}
+
+pub(crate) fn path(directory: &Path, id: u64) -> PathBuf {
+    directory.join(format!("{id:016x}"))
 }
 
 fn header_bytes(columns: usize) -> usize {
@@ -94,9 +117,14 @@ fn write_synced(path: &Path, pieces: &[Buffer]) -> std::io::Result<()> {
     file.get_ref().sync_data()
 }
 
-/// Reads the columns in `wanted` from a segment of `columns` columns and `rows` rows.
-pub(crate) fn read(path: &Path, id: u64, columns: usize, rows: usize, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
-    let file = File::open(path).map_err(|cause| Error::io("open file", path, &cause))?;
+type ReadAt<'a> = &'a dyn Fn(u64, usize) -> Result<Vec<u8>>;
+
+/// Opens the file for `work`, and names it if that finds damage.
+fn with_file<T>(path: &Path, work: impl FnOnce(&File, ReadAt<'_>) -> Result<T>) -> Result<T> {
+    let file = File::open(path).map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::NotFound => error!(DATA_CORRUPTED, "file \"{}\" is missing", path.display()),
+        _ => Error::io("open file", path, &cause),
+    })?;
     let read_at = |start: u64, len: usize| {
         let mut bytes = vec![0; len];
         file.read_exact_at(&mut bytes, start).map(|()| bytes).map_err(|cause| match cause.kind() {
@@ -104,13 +132,49 @@ pub(crate) fn read(path: &Path, id: u64, columns: usize, rows: usize, wanted: &[
             _ => Error::io("read file", path, &cause),
         })
     };
-    let arrays = decode(read_at, id, columns, wanted);
-    let arrays =
-        arrays.and_then(|all| if all.iter().all(|array| array.len() == rows) { Ok(all) } else { Err(damaged()) });
-    arrays.map_err(|cause| match cause == damaged() {
+    work(&file, &read_at).map_err(|cause| match cause == damaged() {
         true => error!(DATA_CORRUPTED, "file \"{}\" is damaged", path.display()).with_hint("Restore a backup."),
         false => cause,
     })
+}
+
+/// Reads the columns in `wanted` from a segment of `columns` columns and `rows` rows.
+pub(crate) fn read(path: &Path, id: u64, columns: usize, rows: usize, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
+    with_file(path, |_, read_at| {
+        let arrays = decode(read_at, id, columns, wanted)?;
+        if arrays.iter().all(|array| array.len() == rows) { Ok(arrays) } else { Err(damaged()) }
+    })
+}
+
+pub(crate) fn verify(path: &Path, block: &BlockInfo, depth: Depth) -> Result<()> {
+    with_file(path, |file, read_at| {
+        let entries = read_header(read_at, block.id, SYSTEM_COLUMNS + block.slots)?;
+        let size = file.metadata().map_err(|cause| Error::io("read file", path, &cause))?.len();
+        if entries.last().is_none_or(|last| last.start + last.stored_len as u64 != size) {
+            return Err(damaged());
+        }
+        if depth == Depth::Everything {
+            entries.iter().try_for_each(|entry| entry.stored(read_at).map(drop))?;
+        }
+        Ok(())
+    })
+}
+
+fn read_header(read_at: impl Fn(u64, usize) -> Result<Vec<u8>>, id: u64, columns: usize) -> Result<Vec<Entry>> {
+    let header = read_at(0, header_bytes(columns))?;
+    let (body, checksum) = header.split_at(header.len() - 4);
+    let mut fields = Bytes(body);
+    if checksum != crc32fast::hash(body).to_le_bytes() || fields.take(16)? != [MAGIC, &id.to_le_bytes()[..]].concat() {
+        return Err(damaged());
+    }
+    let (mut entries, mut start) = (Vec::with_capacity(columns), header.len() as u64);
+    for _ in 0..columns {
+        let compression = fields.u8()?;
+        let [stored_len, bare_len, plain_len] = [fields.u32()?, fields.u32()?, fields.u32()?].map(|size| size as usize);
+        entries.push(Entry { start, compression, stored_len, bare_len, plain_len, checksum: fields.u32()? });
+        start += stored_len as u64;
+    }
+    Ok(entries)
 }
 
 /// The columns in `wanted`. `read_at` gives so many bytes of the file from a position.
@@ -120,35 +184,18 @@ pub fn decode(
     columns: usize,
     wanted: &[usize],
 ) -> Result<Vec<ArrayRef>> {
-    let header = read_at(0, header_bytes(columns))?;
-    let (body, checksum) = header.split_at(header.len() - 4);
-    let mut body_bytes = Bytes(body);
-    if checksum != crc32fast::hash(body).to_le_bytes()
-        || body_bytes.take(16)? != [MAGIC, &id.to_le_bytes()[..]].concat()
-    {
-        return Err(damaged());
-    }
-    let (mut entries, mut start) = (Vec::with_capacity(columns), header.len() as u64);
-    for _ in 0..columns {
-        let compression = body_bytes.u8()?;
-        let sizes = [body_bytes.u32()?, body_bytes.u32()?, body_bytes.u32()?].map(|size| size as usize);
-        entries.push((start, compression, sizes, body_bytes.u32()?));
-        start += sizes[0] as u64;
-    }
+    let entries = read_header(&read_at, id, columns)?;
     let read_column = |&column: &usize| {
-        let &(start, compression, [stored_len, bare_len, plain_len], checksum) =
-            entries.get(column).ok_or_else(damaged)?;
-        let stored = read_at(start, stored_len)?;
-        if crc32fast::hash(&stored) != checksum {
-            return Err(damaged());
-        }
-        if compression == Compression::None as u8 {
+        let entry = entries.get(column).ok_or_else(damaged)?;
+        let stored = entry.stored(&read_at)?;
+        if entry.compression == Compression::None as u8 {
             return column::decode(&stored);
         }
-        let ((bare, packed), mut plain) = (stored.split_at_checked(bare_len).ok_or_else(damaged)?, vec![0; plain_len]);
-        let (head, body) = plain.split_at_mut_checked(bare_len).ok_or_else(damaged)?;
+        let (bare, packed) = stored.split_at_checked(entry.bare_len).ok_or_else(damaged)?;
+        let mut plain = vec![0; entry.plain_len];
+        let (head, body) = plain.split_at_mut_checked(entry.bare_len).ok_or_else(damaged)?;
         head.copy_from_slice(bare);
-        let unpacked = match compression {
+        let unpacked = match entry.compression {
             1 => lz4_flex::decompress_into(packed, body).ok(),
             2 => zstd::bulk::decompress_to_buffer(packed, body).ok(),
             _ => None,

@@ -7,6 +7,7 @@
 //!
 //! A version is immutable once shared. A writer changes a clone, which copies only what it touches.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Epoch, Error, Micros, Offset, Result};
@@ -38,6 +39,9 @@ pub struct NewestTime {
 pub struct Status {
     pub newest: Vec<NewestTime>,
     pub advanced_to: Option<Micros>,
+    /// The offsets that were passed over after crashes, oldest first. A reader may have seen some of them before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Range<Offset>>,
     /// The rest is for derived streams. The progress of each slot that is a window bound.
     pub frontiers: Vec<(usize, Frontier)>,
     pub watermark: Option<Micros>,
@@ -252,6 +256,21 @@ impl Version {
     pub fn skip(&mut self, changes: u64) {
         self.seal_tail();
         self.extent.next_offset += changes;
+    }
+
+    /// Goes on `len` offsets later, and remembers where.
+    pub fn leave_gap(&mut self, len: u64) {
+        let (start, first) = (self.extent.next_offset, self.extent.first_offset);
+        self.skip(len);
+        let gaps = &mut self.status_mut().gaps;
+        gaps.retain(|gap| gap.end > first);
+        gaps.push(start..start + len);
+    }
+
+    /// How many changes there are from `offset` on.
+    pub fn changes_from(&self, offset: Offset) -> u64 {
+        let passed_over: u64 = self.status.gaps.iter().map(|gap| gap.end.saturating_sub(offset.max(gap.start))).sum();
+        self.extent.next_offset.saturating_sub(offset) - passed_over
     }
 
     /// Empties the relation with no retractions, and goes on `gap` offsets later.

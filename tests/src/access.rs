@@ -35,6 +35,43 @@ fn with_no_password_any_user_is_a_superuser() {
 }
 
 #[test]
+fn a_stored_password_holds_until_the_variable_changes() {
+    let (mut server, mut admin, _) = start();
+    admin.run("ALTER USER postgres PASSWORD 'fresh'");
+    let mut passwords_after_start = |variable: Option<&str>, flags: &[&str]| {
+        server.env = variable.iter().map(|value| ("FRESHET_PASSWORD".to_owned(), value.to_string())).collect();
+        server.flags = flags.iter().map(|flag| flag.to_string()).collect();
+        server.kill();
+        server.try_launch().ok()?;
+        let is_right = |password: &&str| server.login(Login { password, ..Login::default() }).is_ok();
+        Some(["damson", "fresh", "other"].into_iter().filter(is_right).collect::<Vec<_>>().join(" "))
+    };
+    assert_eq!(passwords_after_start(Some("damson"), &[]).unwrap(), "fresh");
+    assert_eq!(passwords_after_start(None, &[]).unwrap(), "fresh");
+    assert_eq!(passwords_after_start(None, &["--host", "0.0.0.0"]).unwrap(), "fresh");
+    assert_eq!(passwords_after_start(Some(""), &[]), None);
+    assert_eq!(passwords_after_start(Some("other"), &[]).unwrap(), "other");
+    assert_eq!(passwords_after_start(None, &["--auth", "trust"]).unwrap(), "damson fresh other");
+}
+
+#[test]
+fn a_users_text_stays_on_its_line_of_the_log() {
+    let (server, ..) = start();
+    assert!(server.login(Login { user: "x\nFORGED\u{1b}[2J", ..ANN }).is_err());
+    crate::harness::eventually("the refusal is logged", || server.log().contains("FORGED"));
+    assert!(!server.log().contains("\nFORGED") && !server.log().contains('\u{1b}'));
+}
+
+#[test]
+fn a_data_directory_that_is_open_to_all_is_closed() {
+    let mut server = Server::start();
+    server.kill();
+    succeed(Command::new("chmod").args(["-R", "a+rwX"]).arg(server.data_dir()));
+    server.launch();
+    assert_eq!(server.data_dir().metadata().unwrap().permissions().mode() & 0o077, 0);
+}
+
+#[test]
 fn a_wrong_password_and_an_unknown_user_look_alike() {
     let (mut server, mut admin, _) = start();
     admin.run("CREATE ROLE staff PASSWORD 'quince'; ALTER USER ann PASSWORD 'medlar'");

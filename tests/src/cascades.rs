@@ -19,6 +19,27 @@ fn subscriber(conninfo: &str, rest: &str) -> (Server, Client) {
 }
 
 #[test]
+fn from_now_is_refused_unless_the_publisher_can_say_when_that_is() {
+    let ((origin, mut db), (_server, mut copy)) = (publisher(), publisher());
+    db.run("CREATE USER follower NOLOGIN");
+    let connection = format!("{} user=follower", origin.conninfo());
+    copy.fails(
+        &format!("CREATE SUBSCRIPTION s CONNECTION '{connection}' INTO news AS TABLE news EMIT CHANGES"),
+        "28000",
+    );
+}
+
+#[test]
+fn the_query_has_its_creators_settings_and_rows_of_any_size() {
+    let ((origin, mut db), (_server, mut copy)) = (publisher(), publisher());
+    db.run("CREATE STREAM s (at timestamptz, body text); INSERT INTO s VALUES ('2024-01-01 20:00Z', repeat('x', 70000000))");
+    copy.run("CREATE TABLE t (shown text, day date, body text); SET TimeZone = 'Asia/Tokyo'; SET DateStyle = German");
+    let query = "SELECT at::date::text, at, body FROM s EMIT CHANGES FROM OFFSET 0";
+    copy.run(&format!("CREATE SUBSCRIPTION s CONNECTION '{}' INTO t AS {query}", origin.conninfo()));
+    copy.wait_for("SELECT shown, day, octet_length(body) FROM t", &["02.01.2024|02.01.2024|70000000"]);
+}
+
+#[test]
 fn a_snapshot_is_followed_by_the_changes_that_pass_the_filter() {
     let (origin, mut db) = publisher();
     db.run("INSERT INTO news VALUES (1, 'rain'), (2, NULL), (30, 'hidden')");

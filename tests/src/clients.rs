@@ -167,6 +167,34 @@ async fn tokio_postgres() -> Result<(), tokio_postgres::Error> {
     db.batch_execute("DROP STREAM sales").await
 }
 
+#[tokio::test]
+async fn prepared_statements_are_shared_with_sql_and_say_when_they_are_stale() -> Result<(), tokio_postgres::Error> {
+    let server = Server::start();
+    let (db, connection) = tokio_postgres::connect(&server.conninfo(), NoTls).await?;
+    tokio::spawn(connection);
+    db.batch_execute("CREATE TABLE t (a int)").await?;
+    let all = db.prepare("TABLE t").await?;
+    db.batch_execute("ALTER TABLE t ADD b int").await?;
+    let stale = db.query(&all, &[]).await.unwrap_err();
+    assert_eq!(stale.as_db_error().and_then(|error| error.routine()), Some("RevalidateCachedQuery"));
+
+    let mut raw = server.connect();
+    raw.run("PREPARE one AS SELECT 1");
+    let messages: [(u8, &[u8]); 4] =
+        [(b'P', b"two\0SELECT 2\0\0\0"), (b'B', b"\0one\0\0\0\0\0\0\0"), (b'E', b"\0\0\0\0\0"), (b'S', b"")];
+    messages.iter().for_each(|(tag, body)| raw.send_message(*tag, body));
+    assert_eq!(raw.succeeds().rows(), ["1"]);
+    raw.expect("EXECUTE two", &["2"]);
+    raw.fails("PREPARE two AS SELECT 3", "42P05");
+
+    let from_zero = [1, 0, 23, 1, 0, 4, 10].map(i32::to_be_bytes).concat();
+    raw.send_message(b'P', b"\0SELECT $1::int[]\0\0\0");
+    raw.send_message(b'B', &[b"\0\0\0\x01\0\x01\0\x01\0\0\0\x1c", &from_zero[..], b"\0\0"].concat());
+    raw.send_message(b'S', b"");
+    raw.ends_with("0A000");
+    Ok(())
+}
+
 /// Grafana is too large to install for a test, so this sends queries of the kinds that its data source does.
 #[test]
 fn grafanas_queries_get_postgres_answers() {

@@ -12,6 +12,24 @@ fn start() -> (Server, Client) {
 }
 
 #[test]
+fn json_lines_take_defaults_fill_a_lone_json_column_and_name_what_they_drop() {
+    let (_server, mut db) = start();
+    db.run(
+        "CREATE TABLE events (id serial, user_id int, kind text DEFAULT 'view', at time); CREATE TABLE raw (doc jsonb)",
+    );
+    let others: String = (0..30).map(|n| format!(", \"extra{n}\": 0")).collect();
+    let lines = format!("{{\"userId\": 7{others}}}\n{{\"id\": 9, \"kind\": null}}\n{{\"kind\": \"buy\"}}\n");
+    db.copy_in("COPY events FROM STDIN (FORMAT jsonl)", lines).unwrap();
+    db.expect("SELECT id, user_id, kind FROM events", &["1|7|view", "9|NULL|NULL", "2|NULL|buy"]);
+    assert!(["extra0", "extra29", "a key for \"at\""].iter().all(|part| db.notices[0].message.contains(part)));
+    db.copy_in("COPY events FROM STDIN (FORMAT jsonl)", "{\"at\": \"10:30:00,5\"}")
+        .unwrap_err()
+        .mentions("decimal comma");
+    db.copy_in("COPY raw FROM STDIN (FORMAT jsonl)", "{\"a\": 1}\n{\"doc\": [2]}\n{\"doc\": 3, \"b\": 4}\n").unwrap();
+    db.expect("TABLE raw", &["{\"a\": 1}", "[2]", "{\"b\": 4, \"doc\": 3}"]);
+}
+
+#[test]
 fn untidy_files_give_the_clean_files_rows() {
     let (_server, mut db) = start();
     let mut check = |options: &str, data: &[u8]| {
@@ -65,7 +83,7 @@ fn a_failure_stores_nothing_and_names_the_line_and_the_likely_cause() {
 fn the_hint_knows_headers_that_do_not_fit_and_what_spreadsheets_write() {
     let (_server, mut db) = start();
     for (data, cause) in [
-        ("name,id,came\nAl,1,\n", "another order"),
+        ("name,id,day\nAl,1,\n", "another order"),
         ("id,name,came,notes\n1,Al,,late\n", "names 4 columns"),
         ("id,came\n1,2020-03-04\n", "only 2 of the 3"),
         ("id,name,came\n1.0,Al,\n", "decimal point"),
@@ -141,11 +159,12 @@ fn every_type_goes_in_and_out_as_in_postgres() {
     db.run(SCHEMA);
     postgres.run(&format!("{SCHEMA}; {ROWS}"));
     let expected = postgres.rows("TABLE kinds");
-    for options in ["text", "csv, HEADER", "csv, DELIMITER '|', NULL '-', ESCAPE '\\'", "binary"] {
-        let file = postgres.run(&format!("COPY kinds TO STDOUT (FORMAT {options})")).copied;
+    for options in ["text", "csv, HEADER match", "csv, DELIMITER '|', NULL '-', ESCAPE '\\'", "binary"] {
+        let export = format!("COPY kinds TO STDOUT (FORMAT {})", options.trim_end_matches(" match"));
+        let file = postgres.run(&export).copied;
         db.copy_in(&format!("TRUNCATE kinds; COPY kinds FROM STDIN (FORMAT {options})"), &file).unwrap();
         assert_eq!(db.rows("TABLE kinds"), expected, "{options}");
-        assert_eq!(db.run(&format!("COPY kinds TO STDOUT (FORMAT {options})")).copied, file, "{options}");
+        assert_eq!(db.run(&export).copied, file, "{options}");
     }
     let file = db.run("COPY kinds TO STDOUT (FORMAT jsonl)").copied;
     db.copy_in("TRUNCATE kinds; COPY kinds FROM STDIN (FORMAT jsonl)", file).unwrap();

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::process::{Child, Command, Stdio};
 
-use crate::harness::{Port, Server, cache_dir, eventually, output_of, repository};
+use crate::harness::{Login, Port, Server, cache_dir, eventually, output_of, repository, succeed};
 use crate::monitoring::http_get;
 
 fn tool(name: &str) -> Command {
@@ -47,6 +47,12 @@ fn the_demo_feeds_every_panel_of_the_dashboard() {
     server.crash_and_restart();
     let prometheus = Prometheus::scraping(&server, &port);
     server.push("TABLE demo_sales EMIT CHANGES").take(1);
+    for _ in 0..2 {
+        let script = repository().join("docker/grafana/user.sql");
+        succeed(server.client("psql").args(["-X", "-v", "ON_ERROR_STOP=1", "-v", "password=it's", "-f"]).arg(script));
+    }
+    let mut grafana = server.login(Login { user: "grafana", ..Login::default() }).unwrap();
+    grafana.fails("DELETE FROM demo_shops", "42501");
     let dashboard = fs::read_to_string(repository().join("docker/grafana/dashboard.json")).unwrap();
     let dashboard: serde_json::Value = serde_json::from_str(&dashboard).unwrap();
     let panels = dashboard["panels"].as_array().unwrap();
@@ -55,7 +61,7 @@ fn the_demo_feeds_every_panel_of_the_dashboard() {
     for target in targets {
         if let Some(sql) = target["rawSql"].as_str() {
             let range = "window_end BETWEEN '2000-01-01T00:00:00Z' AND '3000-01-01T00:00:00Z'";
-            assert!(!server.connect().rows(&sql.replace("$__timeFilter(window_end)", range)).is_empty(), "{sql}");
+            assert!(!grafana.rows(&sql.replace("$__timeFilter(window_end)", range)).is_empty(), "{sql}");
         } else {
             let query = target["expr"].as_str().unwrap();
             eventually(&format!("Prometheus answers {query}"), || prometheus.has_answer(query));

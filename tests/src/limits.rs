@@ -1,6 +1,6 @@
 //! Past a limit there is a clear refusal, and the server stays up.
 
-use crate::harness::{Server, eventually};
+use crate::harness::{Login, Server, eventually};
 
 #[test]
 fn absurd_statements_are_refused_and_merely_large_ones_are_not() {
@@ -68,15 +68,22 @@ fn max_connections_refuses_the_next_one_but_not_a_cancel() {
 }
 
 #[test]
-fn a_query_that_needs_more_than_the_memory_limit_spills_or_is_refused() {
+fn a_window_partition_that_does_not_fit_in_memory_fails_alone() {
     let server = Server::with(&["--memory-limit", "32MB"]);
-    let mut db = server.connect();
     let rows = "SELECT n || repeat('.', 4000) AS pad FROM generate_series(1, 100000) AS n";
-    for query in [format!("{rows} ORDER BY 1 OFFSET 1"), format!("SELECT max(pad) OVER () AS pad FROM ({rows}) AS r")] {
-        match db.try_run(&format!("SELECT count(pad) >= 99999 FROM ({query}) AS q")) {
-            Ok(answer) => assert_eq!(answer.rows(), ["t"]),
-            Err(error) => assert_eq!(error.code, "53200", "{error}"),
-        }
-        assert!(server.peak_memory() < 300 << 20, "{} MB: {query}", server.peak_memory() >> 20);
-    }
+    server
+        .connect()
+        .fails(&format!("SELECT count(pad) FROM (SELECT max(pad) OVER () AS pad FROM ({rows}) AS r) AS q"), "53200");
+    assert!(server.peak_memory() < 300 << 20, "{} MB", server.peak_memory() >> 20);
+}
+
+#[test]
+fn connections_are_kept_for_superusers() {
+    let server = Server::with(&["--max-connections", "8"]);
+    let mut admin = server.connect();
+    admin.run("CREATE USER app");
+    admin.wait_for("SELECT count(*) FROM pg_stat_activity", &["1"]);
+    let pool: Vec<_> = std::iter::from_fn(|| server.login(Login { user: "app", ..Login::default() }).ok()).collect();
+    assert_eq!(pool.len(), 4);
+    server.connect().expect("SELECT count(*) FROM pg_stat_activity", &["6"]);
 }

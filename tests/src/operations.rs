@@ -61,6 +61,38 @@ fn an_init_script_runs_once_and_a_failing_one_stops_the_start() {
 }
 
 #[test]
+fn init_names_the_line_at_fault_and_the_files_that_it_passes_over_but_no_password() {
+    let faults = [
+        ("INSERT INTO t VALUES (1 / 0);", "line 3, column 1"),
+        ("CREATE USER app PASSWORD 'hunter2;", "line 3, column 26"),
+    ];
+    for (statement, place) in faults {
+        let mut server = Server::prepare(&[], &[("FRESHET_PORT", "tcp://10.0.0.7:5477")]);
+        fs::create_dir(server.path("init")).unwrap();
+        fs::write(
+            server.path("init/SCHEMA.SQL"),
+            format!("\u{feff}CREATE TABLE t (n int);\r\n-- a remark\r\n{statement}"),
+        )
+        .unwrap();
+        fs::write(server.path("init/users.sh"), "").unwrap();
+        server.flags.push(format!("--init={}", server.path("init").display()));
+        assert!(server.try_launch().is_err());
+        let log = server.log();
+        assert!(
+            log.contains(&format!("SCHEMA.SQL, {place}")) && log.contains("users.sh") && !log.contains("hunter2"),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn a_variable_that_kubernetes_sets_for_a_service_is_passed_over() {
+    let mut server = Server::prepare(&[], &[("FRESHET_HTTP_PORT", "tcp://10.0.0.7:9477")]);
+    server.launch();
+    server.connect().expect("SELECT 1", &["1"]);
+}
+
+#[test]
 fn an_init_script_that_did_not_finish_is_not_run_over_its_own_work() {
     let mut server = Server::prepare(&[], &[]);
     let script = server.path("init.sql");

@@ -285,3 +285,14 @@ fn explain_shows_the_state_that_is_kept() {
     let plan = db.rows("EXPLAIN SELECT lane, count(*) FROM cars GROUP BY lane EMIT CHANGES").join("\n").to_lowercase();
     assert!(plan.contains("aggregate") && plan.contains("cars") && plan.contains("bound"), "{plan}");
 }
+
+#[test]
+fn a_large_commit_arrives_net_with_its_retractions_first() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE STREAM t (n int, unread int); INSERT INTO t SELECT n % 9000 FROM generate_series(1, 18000) n");
+    let mut push = server.push("SELECT pg_state(xmax), n FROM t EMIT CHANGES FROM NOW");
+    db.run("UPDATE t SET unread = 1, n = CASE n WHEN 7 THEN 8 WHEN 8 THEN -1 ELSE n END");
+    db.run("INSERT INTO t VALUES (-2)");
+    push.expect(&["-|7", "-|7", "+|-1", "+|-1", "+|-2"]);
+}

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use freshet_storage::{Block, Durability, Image, Log, Op, Options, Record, Storage, Version};
-use freshet_types::{Epoch, Micros, Offset, Oid, Result};
+use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
 use parking_lot::{Mutex, RwLock};
 
 use crate::holds::Holds;
@@ -69,7 +69,8 @@ struct Queue {
 
 /// What only the leader touches.
 struct Head {
-    log: Log,
+    /// `None` until it has been replayed.
+    log: Option<Log>,
     buffer: Vec<u8>,
     /// The blocks whose files the log names.
     files: Vec<(Epoch, Arc<Block>)>,
@@ -77,6 +78,12 @@ struct Head {
     doubtful_files: Vec<Arc<Block>>,
     /// How long the server was down, until an epoch has recorded it.
     downtime: Micros,
+}
+
+impl Head {
+    fn log(&mut self) -> Result<&mut Log> {
+        self.log.as_mut().ok_or_else(|| Error::internal("the log has not been replayed"))
+    }
 }
 
 type Consumer = Box<dyn Fn(Step) + Send + Sync>;
@@ -93,6 +100,8 @@ pub struct Sequencer {
     queue: Mutex<Queue>,
     head: Mutex<Head>,
     progress: Mutex<Progress>,
+    /// Why the last commit failed, if it did.
+    trouble: Mutex<Option<Error>>,
     consumer: Consumer,
 }
 
@@ -100,7 +109,7 @@ impl Sequencer {
     /// Opens a data directory at its last checkpoint, which it also gives. [`recover`](Self::recover) must come next.
     /// `consumer` is given every [`Step`], in order, and must not wait.
     pub fn open(root: &Path, options: &Options, consumer: Consumer) -> Result<(Arc<Self>, Image)> {
-        let (storage, image, log) = Storage::open(root, options)?;
+        let (storage, image) = Storage::open(root, options)?;
         let sequencer = Self {
             storage: Arc::new(storage),
             locks: Arc::default(),
@@ -111,13 +120,14 @@ impl Sequencer {
             world: RwLock::new(Arc::new(World::restore(image.clone()))),
             queue: Mutex::default(),
             head: Mutex::new(Head {
-                log,
+                log: None,
                 buffer: Vec::new(),
                 files: Vec::new(),
                 doubtful_files: Vec::new(),
                 downtime: 0,
             }),
             progress: Mutex::default(),
+            trouble: Mutex::default(),
             consumer,
         };
         Ok((Arc::new(sequencer), image))
@@ -126,11 +136,7 @@ impl Sequencer {
     /// Replays the log.
     pub fn recover(&self) -> Result<()> {
         let mut head = self.head.lock();
-        self.storage.replay(&head.log, self.world().epoch, |record, bytes| self.publish(record, bytes, 0))?;
-        // It only saves time, so a full disk must not keep the server from starting.
-        if let Err(error) = head.log.prepare() {
-            tracing::warn!("could not prepare the log's files: {error}");
-        }
+        head.log = Some(self.storage.replay(self.world().epoch, |record, bytes| self.publish(record, bytes, 0))?);
         let last = self.world().time;
         self.holds.start_at(last);
         head.downtime = if last == 0 { 0 } else { (self.holds.now() - last).max(1) };
@@ -168,14 +174,24 @@ impl Sequencer {
 
     /// Makes every epoch so far durable.
     pub fn sync(&self) -> Result<()> {
-        self.head.lock().log.sync()
+        self.head.lock().log()?.sync().inspect_err(|error| self.report(error))
+    }
+
+    /// Notes that a commit has failed for want of a disk that takes it.
+    pub(crate) fn report(&self, error: &Error) {
+        *self.trouble.lock() = Some(error.clone());
+    }
+
+    /// Fails from a commit that the disk refused until one that it takes.
+    pub fn health(&self) -> Result<()> {
+        self.trouble.lock().clone().map_or(Ok(()), Err)
     }
 
     /// Frees the log up to a checkpoint's epoch.
     pub fn checkpointed(&self, epoch: Epoch) -> Result<()> {
         let mut head = self.head.lock();
         let freed: Vec<_> = head.files.extract_if(.., |(named_in, _)| *named_in <= epoch).collect();
-        let truncated = head.log.truncate(epoch);
+        let truncated = head.log()?.truncate(epoch);
         // Deleting their files need not hold up commits.
         drop((head, freed));
         truncated
@@ -214,6 +230,7 @@ impl Sequencer {
         let (commits, tickets): (Vec<_>, Vec<_>) = std::mem::take(&mut self.queue.lock().commits).into_iter().unzip();
         let written = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.write(&mut head, commits)));
         let outcome = written.unwrap_or_else(|_| stop("a commit panicked"));
+        *self.trouble.lock() = outcome.clone().err();
         drop(head);
         let mut queue = self.queue.lock();
         let next = queue.commits.first().map(|(_, ticket)| ticket.clone());
@@ -242,19 +259,21 @@ impl Sequencer {
         }
         let logged = (!unlogged.is_empty()).then(|| without_changes(&record, &unlogged));
         let logged = logged.as_ref().unwrap_or(&record);
-        logged.encode(&mut head.buffer)?;
-        head.log.settle()?;
-        let appended = head.log.append(epoch, &head.buffer, must_sync);
+        let mut buffer = std::mem::take(&mut head.buffer);
+        logged.encode(&mut buffer)?;
+        head.log()?.settle()?;
+        let appended = head.log()?.append(epoch, &buffer, must_sync);
         head.doubtful_files.clear();
-        if appended.is_err() && head.log.settle().is_err() {
+        if appended.is_err() && head.log()?.settle().is_err() {
             head.doubtful_files.extend(logged.files().cloned());
         }
         appended?;
         head.files.extend(logged.files().map(|block| (epoch, block.clone())));
         head.downtime = 0;
-        let bytes = head.buffer.len();
-        head.buffer.clear();
-        head.buffer.shrink_to(1 << 20);
+        let bytes = buffer.len();
+        buffer.clear();
+        buffer.shrink_to(1 << 20);
+        head.buffer = buffer;
         self.publish(record, bytes, count).or_else(|error| stop(&error.message))
     }
 

@@ -312,7 +312,8 @@ impl Transaction {
                 commit.unlogged.push(id);
             } else if change.blocks.iter().any(|block| block.is_large()) {
                 // Last first: the persist workers are coming from the other end.
-                self.storage().blocks().make_durable(change.blocks.iter().rev().filter(|block| block.is_large()))?;
+                let large = change.blocks.iter().rev().filter(|block| block.is_large());
+                self.storage().blocks().make_durable(large).inspect_err(|error| self.sequencer.report(error))?;
             }
             changes.push((id, Op::Change(change)));
         }

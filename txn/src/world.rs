@@ -114,6 +114,7 @@ impl World {
             match op {
                 Op::Document(document) => set_or_remove(&mut next.documents, *id, document.clone()),
                 Op::Register(value) => set_or_remove(&mut next.registers, *id, *value),
+                Op::Mark => set_or_remove(&mut next.registers, *id, Some(record.time)),
                 Op::Create(slots) => _ = changed.insert(*id, storage.relation(*id, slots.clone())),
                 Op::Follow(follower) => {
                     set_or_remove(&mut next.followers, *id, Some(follower.clone()));

@@ -26,6 +26,8 @@ pub struct CopyOptions {
     pub delimiter: u8,
     pub null: String,
     pub header: CopyHeader,
+    /// Whether the COPY lists its columns, which then say how the file is laid out, whatever its header does.
+    pub has_column_list: bool,
     pub quote: u8,
     pub escape: u8,
     pub force_quote: Vec<usize>,
@@ -47,6 +49,7 @@ impl CopyOptions {
             delimiter: if is_csv { b',' } else { b'\t' },
             null: if is_csv { "" } else { "\\N" }.to_owned(),
             header: CopyHeader::Absent,
+            has_column_list: false,
             quote: b'"',
             escape: b'"',
             force_quote: Vec::new(),

@@ -172,6 +172,9 @@ pub struct Report {
     pub table: Option<String>,
     pub column: Option<String>,
     pub constraint: Option<String>,
+    /// The function of PostgreSQL's that would report it, where drivers go by that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routine: Option<String>,
 }
 
 impl Error {
@@ -187,12 +190,20 @@ impl Error {
             table: None,
             column: None,
             constraint: None,
+            routine: None,
         }))
     }
 
     /// 0A000: "`what` is not supported".
     pub fn unsupported(what: impl fmt::Display) -> Self {
         error!(FEATURE_NOT_SUPPORTED, "{what} is not supported")
+    }
+
+    /// A prepared statement's columns have changed. pgjdbc and asyncpg prepare it again only for this routine.
+    pub fn stale_statement() -> Self {
+        let mut error = error!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+        error.routine = Some("RevalidateCachedQuery".to_owned());
+        error
     }
 
     /// A state that the code should have made impossible.
@@ -202,7 +213,8 @@ impl Error {
 
     /// "could not `action` `path`", as 53100 if the disk is full.
     pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
-        let full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let full = matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge);
         let state = if full { SqlState::DISK_FULL } else { SqlState::IO_ERROR };
         Self::new(state, format!("could not {action} \"{}\": {cause}", path.display()))
     }

@@ -22,6 +22,7 @@ pub mod text;
 pub mod time;
 mod value;
 mod view;
+mod widths;
 
 pub use builder::ColumnBuilder;
 pub use context::{Context, DateOrder, DateOutput, DateStyle, Host};
@@ -33,3 +34,4 @@ pub use numeric::Numeric;
 pub use sql_type::{Base, ColumnType, Field, Type};
 pub use time::Interval;
 pub use value::Value;
+pub use widths::Widths;

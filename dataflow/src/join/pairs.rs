@@ -8,7 +8,7 @@ use arrow::compute::take_arrays;
 use freshet_planner::eval::Evaluator;
 use freshet_planner::plan::{Column, Join, JoinKind};
 use freshet_types::key::{self, Packed};
-use freshet_types::{Context, Delta, Result, Type, batch_of};
+use freshet_types::{Context, Delta, Result, Type, Widths, batch_of};
 
 use crate::failures::{self, evaluate_all, survivors};
 use crate::operator::Step;
@@ -17,6 +17,9 @@ use crate::rows::{RowBuffer, types_of};
 /// Sides are numbered, so that one piece of code serves both.
 pub const LEFT: usize = 0;
 pub const RIGHT: usize = 1;
+
+/// A row of more than this is counted at its own size.
+const WIDE_BYTES: usize = 1 << 10;
 
 /// The parts of a join that never change.
 pub struct Shape {
@@ -50,18 +53,21 @@ pub struct Pairs {
     pub others: RowBuffer,
     /// The mean size of the chunk's rows, each of which is copied for every pair.
     own_width: usize,
+    /// For those that are far wider than the mean.
+    widths: Widths,
 }
 
 impl Pairs {
     pub fn new(other: &[Type], chunk: &Delta) -> Self {
         let own_width = crate::source::width(chunk, chunk.len()) / chunk.len().max(1);
-        Self { own: Vec::new(), others: RowBuffer::new(other), own_width }
+        Self { own: Vec::new(), others: RowBuffer::new(other), own_width, widths: Widths::of(chunk.batch.columns()) }
     }
 
     #[inline]
     pub fn push(&mut self, own: usize, other: &[u8], weight: i64) -> Result<()> {
         self.own.push(own as u32);
-        self.others.widen(self.own_width);
+        let width = if self.own_width > 0 { self.widths.get(own) } else { 0 };
+        self.others.widen(if width > WIDE_BYTES { width } else { self.own_width });
         self.others.push(other, weight)
     }
 }

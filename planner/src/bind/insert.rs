@@ -11,8 +11,9 @@ use super::query::{has_modifiers, value_rows};
 use super::scope::{Clause, Item};
 use super::{Binder, refuse_syntax};
 use crate::bound::{Access, Action, ConflictUpdate, Insert, OnConflict};
-use crate::catalog::{Relation, RelationColumn};
+use crate::catalog::{Catalog, Relation, RelationColumn};
 use crate::plan::{Column, Expr, Rel};
+use crate::sql::{self, StatementKind};
 
 /// Whether the server's clock gives the value.
 pub(super) fn is_now(expr: &Expr) -> bool {
@@ -52,6 +53,27 @@ fn places(target: &Relation, names: &[ast::ObjectName], width: usize) -> Result<
         bail!(SYNTAX_ERROR, "INSERT has more target columns than expressions");
     }
     Ok(places)
+}
+
+fn values_of(action: &mut Action) -> Result<(&mut Vec<Vec<Expr>>, &mut Vec<usize>)> {
+    if let Action::Insert(insert) = action
+        && let Rel::Values { rows, .. } = &mut insert.source.rel
+    {
+        return Ok((rows, &mut insert.stamped));
+    }
+    bail!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in VALUES")
+}
+
+/// Adds to an INSERT the rows of another, whose text is a piece of its own.
+pub(super) fn add_rows(action: &mut Action, text: &str, catalog: &dyn Catalog) -> Result<()> {
+    for statement in sql::parse(text)? {
+        let StatementKind::Data(data) = statement.kind else { continue };
+        let mut more = super::bind(&data, catalog, &[], false)?.action;
+        let ((rows, stamped), (more_rows, also_stamped)) = (values_of(action)?, values_of(&mut more)?);
+        rows.append(more_rows);
+        stamped.retain(|slot| also_stamped.contains(slot));
+    }
+    Ok(())
 }
 
 impl<'a> Binder<'a> {
@@ -158,6 +180,9 @@ impl<'a> Binder<'a> {
             bail!(SYNTAX_ERROR, "syntax error at or near \"DUPLICATE\"");
         };
         let indexes = arbiters(target, conflict_target.as_ref())?;
+        if conflict_target.is_some() {
+            self.record_use(target.id, Access::Select, None);
+        }
         let OnConflictAction::DoUpdate(ast::DoUpdate { assignments, selection }) = action else {
             return Ok(OnConflict { indexes, update: None });
         };

@@ -45,7 +45,16 @@ use scope::{Clause, Item, Level};
 
 /// Binds a query or a write. `parameters` has the types that the client gave.
 pub fn statement(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>]) -> Result<Bound> {
-    bind(data, catalog, parameters, data.emit().is_some())
+    let mut bound = bind(data, catalog, parameters, data.emit().is_some())?;
+    for text in data.1.iter() {
+        catalog.context().interrupt.check()?;
+        // A position would be one in a text that the client never saw.
+        insert::add_rows(&mut bound.action, text, catalog).map_err(|mut error| {
+            error.position = None;
+            error
+        })?;
+    }
+    Ok(bound)
 }
 
 /// Binds the query of a derived stream or a subscription, in which `EMIT CHANGES` is optional.

@@ -125,6 +125,12 @@ impl<'a> Binder<'a> {
         if let ast::Expr::Subquery(query) = right {
             return self.quantified_query(left, op, is_all, query);
         }
+        // The same answer as from the array, which would be copied for each row and searched from its start.
+        if let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::Subquery(query), .. }) = right
+            && name.to_string() == "array"
+        {
+            return self.quantified_query(left, op, is_all, query);
+        }
         let (left, array) = (self.expr(left)?, self.expr(right)?);
         let Some(element) = array.ty().element().or((array.ty() == Type::UNKNOWN).then_some(Type::UNKNOWN)) else {
             bail!(WRONG_OBJECT_TYPE, "op ANY/ALL (array) requires array on right side");

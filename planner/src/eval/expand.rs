@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::take;
 use freshet_functions::SetFunctionRef;
-use freshet_types::{BATCH_BYTES, BATCH_ROWS, ColumnBuilder, Context, Result, Type, Value};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, ColumnBuilder, Context, Result, Type, Value, Widths, batch_of};
 
 use super::Evaluator;
 use crate::plan::{Column, SetCall};
@@ -23,6 +24,8 @@ struct Source {
 pub struct Expander {
     sources: Arc<[Source]>,
     has_ordinality: bool,
+    /// For each column of the input, whether it is passed on. The others are NULL.
+    is_carried: Arc<[bool]>,
     context: Context,
 }
 
@@ -49,19 +52,51 @@ impl Expander {
             let column_types = call.columns.iter().map(|column| column.ty).collect();
             Ok(Source { function: call.function, args, arg_types, column_types })
         };
-        Ok(Self { sources: calls.iter().map(source).collect::<Result<_>>()?, has_ordinality, context: context.clone() })
+        Ok(Self {
+            sources: calls.iter().map(source).collect::<Result<_>>()?,
+            has_ordinality,
+            is_carried: vec![true; input.len()].into(),
+            context: context.clone(),
+        })
+    }
+
+    pub fn carrying(self, is_carried: Option<Vec<bool>>) -> Self {
+        Self { is_carried: is_carried.map_or(self.is_carried, Arc::from), ..self }
+    }
+
+    /// The chunk's rows, with the columns of the `batch` that they come from.
+    pub fn complete(&self, batch: &RecordBatch, chunk: &Chunk) -> Result<RecordBatch> {
+        let rows = chunk.rows.len();
+        let carry = |(array, is_carried): (&ArrayRef, &bool)| match is_carried {
+            true => take(array, &chunk.rows, None),
+            false => Ok(new_null_array(array.data_type(), rows)),
+        };
+        let carried = batch.columns().iter().zip(self.is_carried.iter()).map(carry).collect::<Result<Vec<_>, _>>()?;
+        batch_of([carried, chunk.columns.clone()].concat(), rows)
     }
 
     pub fn expand(&self, batch: &RecordBatch) -> Result<Expansion> {
         let args = self.sources.iter().map(|source| source.args.iter().map(|arg| arg.evaluate(batch)).collect());
         let args = args.collect::<Result<_>>()?;
-        Ok(Expansion { expander: self.clone(), args, rows: batch.num_rows(), row: 0, running: Vec::new(), ordinal: 0 })
+        let carried = batch.columns().iter().zip(self.is_carried.iter()).filter(|(_, is_carried)| **is_carried);
+        let widths = Widths::of(&carried.map(|(array, _)| array.clone()).collect::<Vec<_>>());
+        Ok(Expansion {
+            expander: self.clone(),
+            widths,
+            args,
+            rows: batch.num_rows(),
+            row: 0,
+            running: Vec::new(),
+            ordinal: 0,
+        })
     }
 }
 
 /// The chunks of one batch. It ends at the first error.
 pub struct Expansion {
     expander: Expander,
+    /// Of what is copied from an input row to each of its rows.
+    widths: Widths,
     /// For each call.
     args: Vec<Vec<ArrayRef>>,
     rows: usize,
@@ -107,6 +142,7 @@ impl Expansion {
                     builder.push(value)?;
                 }
             }
+            bytes += self.widths.get(self.row);
             self.ordinal += 1;
             ordinals.push(self.ordinal);
             rows.push(self.row as u32);

@@ -13,10 +13,11 @@ mod node;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use datafusion::physical_expr::PhysicalExpr;
-use freshet_types::{Context, Error, Result, SqlState, Type, Value, batch_of, error};
+use freshet_types::{BATCH_BYTES, Context, Error, Result, SqlState, Type, Value, Widths, batch_of, error};
 
 pub use expand::{Chunk, Expander, Expansion};
 
@@ -27,12 +28,16 @@ use crate::plan::{Column, Expr};
 pub struct Evaluator {
     root: Arc<dyn PhysicalExpr>,
     ty: Type,
+    /// Whether it computes values of varying length, and may be evaluated twice for a row.
+    may_widen: bool,
 }
 
 impl Evaluator {
     /// `input` says which column is at each position of the batches to come.
     pub fn new(expr: &Expr, input: &[Column], parameters: &[Value], context: &Context) -> Result<Self> {
-        Ok(Self { root: lower::physical(expr, input, parameters, context)?, ty: expr.ty() })
+        let is_varying = matches!(expr.ty().arrow(), DataType::Utf8 | DataType::Binary | DataType::List(_));
+        let may_widen = is_varying && expr.as_column().is_none() && !expr.is_volatile();
+        Ok(Self { root: lower::physical(expr, input, parameters, context)?, ty: expr.ty(), may_widen })
     }
 
     pub fn ty(&self) -> Type {
@@ -56,6 +61,20 @@ impl Evaluator {
             None => values.clone(),
         })
     }
+}
+
+/// How many rows of `batch` to evaluate at once, judging by its first few. A constant, or `repeat()`, can give each of
+/// many narrow rows a wide value.
+pub fn rows_at_once<'a>(exprs: impl Iterator<Item = &'a Evaluator>, batch: &RecordBatch) -> usize {
+    const SAMPLE: usize = 2;
+    let rows = batch.num_rows();
+    if rows <= 8 * SAMPLE {
+        return rows.max(1);
+    }
+    // A row that fails is reported when its turn comes.
+    let sample = exprs.filter(|expr| expr.may_widen).filter_map(|expr| expr.evaluate(&batch.slice(0, SAMPLE)).ok());
+    let each = Widths::of(&sample.collect::<Vec<_>>()).sum(0..SAMPLE) / SAMPLE;
+    if each * rows <= 4 * BATCH_BYTES { rows } else { (BATCH_BYTES / each).max(1) }
 }
 
 fn booleans(array: &ArrayRef) -> Result<&BooleanArray> {

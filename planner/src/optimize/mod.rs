@@ -11,6 +11,7 @@ mod implied;
 mod index;
 mod join_order;
 mod lateral;
+mod narrow;
 mod ordering;
 mod prune;
 mod pushdown;
@@ -54,6 +55,7 @@ fn run(query: Query, target: Target) -> Result<Query> {
     }
     join_order::plan_joins(&mut rel);
     extremes::summarise(&mut rel, target, &mut ids);
+    narrow::narrow_before_expanding(&mut rel, &mut ids);
     prune::prune(&mut rel, columns.iter().copied().collect(), &mut ids)?;
     match target {
         Target::Pull => index::choose_lookups(&mut rel),

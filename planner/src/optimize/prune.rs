@@ -20,6 +20,7 @@ pub(super) fn prune(rel: &mut Rel, mut needed: Needed, ids: &mut ColumnIds) -> R
         *rel = over.input.take();
         return prune(rel, needed, ids);
     }
+    let asked = needed.clone();
     if matches!(rel, Rel::Project { .. } | Rel::Aggregate(_) | Rel::Union { .. } | Rel::Recursive(_)) {
         needed.clear();
     }
@@ -37,6 +38,12 @@ pub(super) fn prune(rel: &mut Rel, mut needed: Needed, ids: &mut ColumnIds) -> R
         }
     }
     merge(rel);
+    if let Rel::Expand { input, .. } = rel
+        && input.columns().iter().any(|column| column.ty.arrow().primitive_width().is_none() && !asked.contains(column))
+    {
+        let kept: Vec<_> = rel.columns().into_iter().filter(|column| asked.contains(column)).collect();
+        *rel = rel.take().select(kept);
+    }
     Ok(())
 }
 
@@ -66,7 +73,8 @@ fn drop_outputs(rel: &mut Rel, needed: &Needed, ids: &mut ColumnIds) -> Result<(
 /// Folds a projection into the one below it, unless that would repeat work, and drops one that changes nothing.
 fn merge(rel: &mut Rel) {
     let Rel::Project { input, columns } = rel else { return };
-    if let Rel::Project { input: source, columns: below } = &mut **input
+    if input.selected_from_expansion().is_none()
+        && let Rel::Project { input: source, columns: below } = &mut **input
         && below.iter().all(|(column, expr)| may_inline(*column, expr, columns))
     {
         columns.iter_mut().for_each(|(_, expr)| substitute(expr, below));

@@ -271,6 +271,15 @@ fn sorted_by(order: &[SortKey]) -> impl Iterator<Item = Column> {
 }
 
 impl Rel {
+    /// If it only selects among the columns of an [`Expand`](Self::Expand), for each column of that node's input,
+    /// whether it is one of them. The others need not be copied for every row of the expansion.
+    pub fn selected_from_expansion(&self) -> Option<Vec<bool>> {
+        let Self::Project { input, columns } = self else { return None };
+        let Self::Expand { input, .. } = &**input else { return None };
+        let selected: Vec<_> = columns.iter().map(|(_, expr)| expr.as_column()).collect::<Option<_>>()?;
+        Some(input.columns().iter().map(|column| selected.contains(column)).collect())
+    }
+
     /// The columns that it gives, in order.
     pub fn columns(&self) -> Vec<Column> {
         let mut columns = match self {

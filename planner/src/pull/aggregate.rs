@@ -59,7 +59,7 @@ impl Run {
     }
 
     fn group(&self, input: Rows, groups: &[Column], calls: &[(Column, AggregateCall)]) -> Result<Rows> {
-        let (mut feed, mut calls) = (Feed::new(input, 'c'), calls.to_vec());
+        let (mut feed, mut calls) = (Feed::new(input), calls.to_vec());
         let (mut keys, mut columns, mut positions) = (Vec::new(), Vec::new(), Vec::new());
         for (position, &column) in groups.iter().enumerate() {
             keys.push(feed.comparable(column)?.alias(format!("key{position}")));
@@ -88,7 +88,7 @@ impl Run {
             let function = AggregateFunction::new_udf(function, args, false, filter, Vec::new(), None);
             functions.push(logical_expr::Expr::AggregateFunction(function).alias(format!("call{index}")));
         }
-        let plan = logical_expr::Aggregate::try_new(feed.into_plan(false)?, keys, functions);
+        let plan = logical_expr::Aggregate::try_new(feed.into_plan()?, keys, functions);
         Ok(rows_of(LogicalPlan::Aggregate(plan.map_err(from_datafusion)?), columns, positions))
     }
 }

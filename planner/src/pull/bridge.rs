@@ -20,22 +20,19 @@ type Derive = Box<dyn FnMut(&RecordBatch) -> Result<ArrayRef> + Send>;
 
 /// The input of an operator: a stream's columns, and then some that only the operator needs.
 pub(super) struct Feed {
-    pub rows: Rows,
-    pub estimated_rows: Option<usize>,
-    /// Starts the name of each column. The two sides of a join need different ones.
-    prefix: char,
+    rows: Rows,
     types: Vec<DataType>,
     derived: Vec<Derive>,
 }
 
 impl Feed {
-    pub fn new(rows: Rows, prefix: char) -> Self {
+    pub fn new(rows: Rows) -> Self {
         let types = rows.columns.iter().map(|column| column.ty.arrow()).collect();
-        Self { rows, estimated_rows: None, prefix, types, derived: Vec::new() }
+        Self { rows, types, derived: Vec::new() }
     }
 
     fn name_at(&self, position: usize) -> String {
-        format!("{}{position}", self.prefix)
+        format!("c{position}")
     }
 
     pub fn column_at(&self, position: usize) -> FusionExpr {
@@ -46,11 +43,7 @@ impl Feed {
         Ok(self.column_at(self.rows.position(column)?))
     }
 
-    pub fn width(&self) -> usize {
-        self.types.len()
-    }
-
-    pub fn derive(
+    fn derive(
         &mut self,
         ty: DataType,
         derive: impl FnMut(&RecordBatch) -> Result<ArrayRef> + Send + 'static,
@@ -69,23 +62,19 @@ impl Feed {
         Ok(self.derive(key::array_type(ty), move |batch| key::to_array(ty, batch.column(position))))
     }
 
-    /// `is_kept` says that the operator holds on to the batches.
-    pub fn into_plan(self, is_kept: bool) -> Result<Arc<LogicalPlan>> {
+    pub fn into_plan(self) -> Result<Arc<LogicalPlan>> {
         let field = |(position, ty): (usize, &DataType)| Field::new(self.name_at(position), ty.clone(), true);
         let schema = Schema::new(self.types.iter().enumerate().map(field).collect::<Vec<_>>());
-        let Self { rows, estimated_rows, mut derived, .. } = self;
+        let Self { rows, mut derived, .. } = self;
         let batches = rows.batches.map(move |batch| {
-            let mut batch = batch?;
-            if is_kept {
-                batch = compacted_batch(&batch)?;
-            }
+            let batch = batch?;
             appended(&batch, derived.iter_mut().map(|derive| derive(&batch)).collect::<Result<Vec<_>>>()?)
         });
-        plan_of(batches.boxed(), rows.inputs, schema, estimated_rows).map(Arc::new)
+        plan_of(batches.boxed(), rows.inputs, schema).map(Arc::new)
     }
 }
 
-fn compacted_batch(batch: &RecordBatch) -> Result<RecordBatch> {
+pub(super) fn compacted_batch(batch: &RecordBatch) -> Result<RecordBatch> {
     batch_of(batch.columns().iter().map(compacted).collect::<Result<_>>()?, batch.num_rows())
 }
 
@@ -103,9 +92,17 @@ impl Run {
     pub fn memory(&self) -> Memory {
         Memory(MemoryConsumer::new("rows").register(self.planner.memory_pool()))
     }
+
+    /// For an operator that can put its rows in files, and so shares the pool evenly with others that can.
+    pub fn spillable_memory(&self) -> Memory {
+        Memory(MemoryConsumer::new("spillable rows").with_can_spill(true).register(self.planner.memory_pool()))
+    }
 }
 
-/// A share of the pool, for rows that cannot spill. Dropping it gives the share back.
+/// An operator spills beyond this much, which keeps its arrays within what 32-bit offsets reach.
+const MOST_BYTES: usize = 2 << 30;
+
+/// A share of the pool. Dropping it gives the share back.
 pub(super) struct Memory(MemoryReservation);
 
 impl Memory {
@@ -116,6 +113,15 @@ impl Memory {
 
     pub fn add(&mut self, bytes: usize) -> Result<()> {
         self.0.try_grow(bytes).map_err(from_datafusion)
+    }
+
+    /// Charges for what is held already, and gives whether more may be.
+    pub fn take(&mut self, bytes: usize) -> bool {
+        let is_granted = self.0.try_grow(bytes).is_ok();
+        if !is_granted {
+            self.0.grow(bytes);
+        }
+        is_granted && self.0.size() < MOST_BYTES
     }
 
     /// Charges for a batch, and gives the form of it to keep.

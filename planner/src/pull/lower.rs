@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{filter_record_batch, take_arrays};
+use arrow::compute::filter_record_batch;
 use freshet_types::{ColumnBuilder, Context, Error, Result, Value, batch_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -34,7 +34,15 @@ impl Run {
     pub fn lower(&self, rel: &Rel) -> Result<Rows> {
         let rows = match rel {
             Rel::Filter { input, predicate } => return self.filter(self.lower(input)?, predicate),
-            Rel::Project { input, columns } => return self.project(self.lower(input)?, columns),
+            Rel::Project { input, columns } => {
+                let input = match &**input {
+                    Rel::Expand { input, calls, ordinality } => {
+                        self.expand(input, calls, *ordinality, rel.selected_from_expansion())?
+                    }
+                    other => self.lower(other)?,
+                };
+                return self.project(input, columns);
+            }
             Rel::Scan(scan) => self.scan(scan),
             Rel::Values { columns, rows } => self.values(columns, rows),
             Rel::Join(join) => self.join(join),
@@ -42,7 +50,7 @@ impl Run {
             Rel::Over(over) => self.over(over),
             Rel::TopN(top) => self.top(top),
             Rel::Union { columns, inputs } => self.union(columns, inputs),
-            Rel::Expand { input, calls, ordinality } => self.expand(self.lower(input)?, calls, *ordinality),
+            Rel::Expand { input, calls, ordinality } => self.expand(input, calls, *ordinality, None),
             Rel::Recursive(recursive) => self.recursive(recursive),
             Rel::WorkTable { id, columns } => self.work_table(*id, columns),
             Rel::SlidingFilter(_) => Err(Error::internal("a pull query has a sliding filter")),
@@ -53,7 +61,9 @@ impl Run {
     /// The first rows of `rel`. Its projections see no others, since they may fail or have effects.
     pub fn head(&self, rel: &Rel, count: usize) -> Result<Rows> {
         match rel {
-            Rel::Project { input, columns } => self.project(self.head(input, count)?, columns),
+            Rel::Project { input, columns } if rel.selected_from_expansion().is_none() => {
+                self.project(self.head(input, count)?, columns)
+            }
             _ => Ok(self.lower(rel)?.limit(0, count)),
         }
     }
@@ -96,14 +106,24 @@ impl Run {
             Some(column) => input.position(column).map(Source::Position),
             None => self.evaluator(expr, &input.columns).map(Source::Computed),
         };
-        let sources = columns.iter().map(source).collect::<Result<Vec<_>>>()?;
-        Ok(input.map(columns.iter().map(|&(column, _)| column).collect(), move |batch| {
-            let arrays = sources.iter().map(|source| match source {
-                Source::Position(position) => Ok(batch.column(*position).clone()),
-                Source::Computed(evaluator) => evaluator.evaluate(&batch),
+        let sources: Arc<[Source]> = columns.iter().map(source).collect::<Result<_>>()?;
+        let project = move |batch: RecordBatch| {
+            let computed = sources.iter().filter_map(|source| match source {
+                Source::Position(_) => None,
+                Source::Computed(evaluator) => Some(evaluator),
             });
-            batch_of(arrays.collect::<Result<_>>()?, batch.num_rows())
-        }))
+            let (rows, each, sources) = (batch.num_rows(), eval::rows_at_once(computed, &batch), sources.clone());
+            stream::iter((0..rows).step_by(each).map(move |start| {
+                let piece = if each >= rows { batch.clone() } else { batch.slice(start, each.min(rows - start)) };
+                let arrays = sources.iter().map(|source| match source {
+                    Source::Position(position) => Ok(piece.column(*position).clone()),
+                    Source::Computed(evaluator) => evaluator.evaluate(&piece),
+                });
+                batch_of(arrays.collect::<Result<_>>()?, piece.num_rows())
+            }))
+        };
+        let columns = columns.iter().map(|&(column, _)| column).collect();
+        Ok(input.pipe(columns, |batches| batches.map_ok(project).try_flatten()))
     }
 
     fn union(&self, columns: &[Column], inputs: &[(Rel, Vec<Column>)]) -> Result<Rows> {
@@ -116,19 +136,22 @@ impl Run {
         Ok(Rows { inputs: plans, ..Rows::new(columns.to_vec(), stream::iter(streams).flatten()) })
     }
 
-    fn expand(&self, input: Rows, calls: &[SetCall], ordinality: Option<Column>) -> Result<Rows> {
+    fn expand(
+        &self,
+        input: &Rel,
+        calls: &[SetCall],
+        ordinality: Option<Column>,
+        is_carried: Option<Vec<bool>>,
+    ) -> Result<Rows> {
+        let input = self.lower(input)?.select(&input.columns())?;
         let mut columns = input.columns.clone();
         let expander = Expander::new(calls, ordinality.is_some(), &columns, &self.parameters, &self.context)?;
+        let expander = expander.carrying(is_carried);
         columns.extend(calls.iter().flat_map(|call| &call.columns).chain(&ordinality));
         let expand = move |batch: Result<RecordBatch>| -> Result<_> {
-            let batch = batch?;
-            Ok(stream::iter(expander.expand(&batch)?.map(move |chunk| {
-                let chunk = chunk?;
-                let mut arrays = take_arrays(batch.columns(), &chunk.rows, None)?;
-                arrays.extend(chunk.columns);
-                batch_of(arrays, chunk.rows.len())
-            })))
+            let (batch, expander) = (batch?, expander.clone());
+            Ok(stream::iter(expander.expand(&batch)?.map(move |chunk| expander.complete(&batch, &chunk?))))
         };
-        Ok(input.pipe(columns, |batches| batches.map(expand).try_flatten()))
+        Ok(input.pipe(columns, |batches| batches.map(expand).try_flatten()).interruptible(&self.context.interrupt))
     }
 }

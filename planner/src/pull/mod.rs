@@ -1,10 +1,11 @@
 //! Runs an optimised one-off query, on the caller's thread, as a lazy stream of batches.
 //!
-//! The query is lowered to a DataFusion logical plan. Joins, groupings and sorts are DataFusion's own nodes: its
-//! physical `planner` chooses their operators, which account for their memory and spill. Every value that they compare
-//! or compute comes from our keys, expressions and accumulators. Everything between them is a `stage` of our own
-//! streams, filters and projections too: DataFusion's filter waits for a full batch, and so would evaluate rows that a
-//! LIMIT does not need. A query with no join, grouping or sort is not planned again, and starts in microseconds.
+//! The query is lowered to streams of batches. Groupings are DataFusion's: its physical `planner` chooses their
+//! operators, which account for their memory and spill. Every value that they compare or compute comes from our keys,
+//! expressions and accumulators. Everything between them is a `stage` of our own. That includes sorts and joins, which
+//! must cut their batches by bytes and go on in however little memory is left, and filters: DataFusion's waits for a
+//! full batch, and so would evaluate rows that a LIMIT does not need. A query with no grouping is not planned again, and
+//! starts in microseconds.
 
 mod accumulate;
 mod aggregate;
@@ -14,9 +15,12 @@ mod join;
 mod lower;
 mod over;
 mod planner;
+mod pool;
 mod recursive;
 mod rows;
 mod sort;
+mod sorter;
+mod spill;
 mod stage;
 #[cfg(test)]
 mod tests;

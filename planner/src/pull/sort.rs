@@ -2,21 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, UInt64Array};
+use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Limit, LogicalPlan, Sort, lit};
 use freshet_types::{Error, Result, SqlState, key};
-use futures::{TryStreamExt, stream};
+use futures::{TryFutureExt, TryStreamExt, stream};
 
-use super::bridge::Feed;
 use super::lower::Run;
-use super::rows::Rows;
-use super::stage::rows_of;
+use super::rows::{BatchStream, Rows};
+use super::sorter::{Held, Ordering, Sorter};
 use crate::plan::{Column, Expr, SortKey, TopN};
-
-/// Up to this many first rows are found with a heap, which cannot spill.
-const MAX_HEAP_ROWS: usize = 50_000;
 
 pub(super) fn ascending(column: Column) -> SortKey {
     SortKey { column, descending: false, nulls_first: false }
@@ -32,25 +26,27 @@ impl Run {
         if partition.is_empty() && order.is_empty() {
             return Ok(input);
         }
+        let keys: Vec<_> = partition.iter().copied().map(ascending).chain(order.iter().cloned()).collect();
+        let ordering = Ordering {
+            columns: input.pick(keys.iter().map(|key| key.column))?,
+            orders: keys.iter().map(order_of).collect(),
+        };
+        let mut sorter = Sorter {
+            ordering: Arc::new(ordering),
+            needed,
+            memory: self.spillable_memory(),
+            directory: self.planner.spill_dir().to_owned(),
+            interrupt: self.context.interrupt.clone(),
+            held: Held::default(),
+        };
+        let sort = |mut batches: BatchStream| async move {
+            while let Some(batch) = batches.try_next().await? {
+                sorter.push(&batch)?;
+            }
+            sorter.finish().map(stream::iter)
+        };
         let columns = input.columns.clone();
-        let (mut feed, mut keys) = (Feed::new(input, 'c'), Vec::new());
-        for key in partition.iter().copied().map(ascending).chain(order.iter().cloned()) {
-            keys.push(feed.comparable(key.column)?.sort(!key.descending, key.nulls_first));
-        }
-        let mut count = 0;
-        let arrival = feed.derive(DataType::UInt64, move |batch| {
-            let first = count;
-            count += batch.num_rows() as u64;
-            Ok(Arc::new(UInt64Array::from_iter_values(first..count)))
-        });
-        keys.push(arrival.sort(true, true));
-        let mut plan = LogicalPlan::Sort(Sort { expr: keys, input: feed.into_plan(true)?, fetch: None });
-        if (1..=MAX_HEAP_ROWS).contains(&needed) {
-            let fetch = Some(Box::new(lit(needed as i64)));
-            plan = LogicalPlan::Limit(Limit { skip: None, fetch, input: Arc::new(plan) });
-        }
-        let positions = (0..columns.len()).collect();
-        Ok(rows_of(plan, columns, positions).interruptible(&self.context.interrupt))
+        Ok(input.pipe(columns, |batches| sort(batches).try_flatten_stream()).interruptible(&self.context.interrupt))
     }
 
     pub fn top(&self, top: &TopN) -> Result<Rows> {

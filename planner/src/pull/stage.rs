@@ -12,22 +12,20 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DFSchema, DFSchemaRef, Statistics};
-use datafusion::error::{DataFusionError, Result as FusionResult};
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::error::Result as FusionResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use freshet_types::{Error, Result, batch_of};
 use futures::channel::oneshot;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
 use super::rows::{BatchStream, Rows};
 use crate::eval::{from_datafusion, to_datafusion};
@@ -64,22 +62,16 @@ pub(super) fn rows_of(plan: LogicalPlan, columns: Vec<Column>, positions: Vec<us
 }
 
 /// The plan that gives `batches`, which read from `inputs`.
-pub(super) fn plan_of(
-    batches: BatchStream,
-    inputs: Vec<Input>,
-    schema: Schema,
-    estimated_rows: Option<usize>,
-) -> Result<LogicalPlan> {
+pub(super) fn plan_of(batches: BatchStream, inputs: Vec<Input>, schema: Schema) -> Result<LogicalPlan> {
     let schema = Arc::new(DFSchema::try_from(schema).map_err(from_datafusion)?);
     let (inputs, ports) = inputs.into_iter().map(|input| (input.plan, input.port)).unzip();
-    let work = Arc::new(Work { stream: Mutex::new(Some((batches, ports))), estimated_rows });
+    let work = Arc::new(Work { stream: Mutex::new(Some((batches, ports))) });
     Ok(LogicalPlan::Extension(Extension { node: Arc::new(Stage { work, inputs, schema }) }))
 }
 
 /// What all copies of a stage share, logical and physical. It is equal only to itself.
 struct Work {
     stream: Mutex<Option<(BatchStream, Vec<Port>)>>,
-    estimated_rows: Option<usize>,
 }
 
 impl fmt::Debug for Work {
@@ -202,17 +194,10 @@ impl ExecutionPlan for StageExec {
         Ok(Arc::new(Self { work: Arc::clone(&self.work), inputs, properties: Arc::clone(&self.properties) }))
     }
 
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> FusionResult<Arc<Statistics>> {
-        let num_rows = self.work.estimated_rows.map_or(Precision::Absent, Precision::Inexact);
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(num_rows)))
-    }
-
     fn execute(&self, _: usize, task: Arc<TaskContext>) -> FusionResult<SendableRecordBatchStream> {
         let schema = self.schema();
         let Some((batches, ports)) = self.work.stream.lock().unwrap_or_else(PoisonError::into_inner).take() else {
-            // Only a nested loop reads an input again, and only after it has run out of memory.
-            let failure = stream::iter([Err(DataFusionError::ResourcesExhausted(String::new()))]);
-            return Ok(Box::pin(RecordBatchStreamAdapter::new(schema, failure)));
+            return Err(to_datafusion(Error::internal("a stage was run twice")));
         };
         for (port, input) in ports.into_iter().zip(&self.inputs) {
             port.connect(input.as_ref(), &task)?;

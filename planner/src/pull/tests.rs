@@ -106,18 +106,20 @@ async fn operators(rel: Rel) -> String {
 }
 
 #[tokio::test]
-async fn datafusion_chooses_the_operators() {
-    assert_eq!(operators(table(5, &[(0, 2)]).filter(Expr::boolean(true))).await, "");
-    for (right_rows, held_first) in [(900, "on=[(r0@0, l0@0)]"), (5000, "on=[(l0@0, r0@0)]")] {
-        let mut rel = table(5, &[(0, 2)]).join(JoinKind::Inner, table(right_rows, &[(1, 2)]), None);
-        if let Rel::Join(join) = &mut rel {
-            join.keys.push(JoinKey { left: Expr::Column(int(0)), right: Expr::Column(int(1)), nulls_equal: false });
-        }
-        let grouped = rel.aggregate(vec![int(0)], vec![call(2, "count", &[])]);
-        let plan = operators(top(grouped, &[], int(2), Some(3), false)).await;
-        for expected in ["TopK(fetch=3)", "AggregateExec: mode=Single", "HashJoinExec", held_first] {
-            assert!(plan.contains(expected), "no {expected} in\n{plan}");
-        }
+async fn only_a_grouping_is_planned_by_datafusion() {
+    assert_eq!(operators(top(table(5, &[(0, 2)]), &[], int(0), None, false)).await, "");
+    let plan = operators(table(5, &[(0, 2)]).aggregate(vec![int(0)], vec![call(2, "count", &[])])).await;
+    assert!(plan.contains("AggregateExec: mode=Single"), "{plan}");
+}
+
+#[tokio::test]
+async fn a_sort_is_stable_in_any_amount_of_memory() {
+    let mut expected: Vec<_> = (0..70_000).map(|n| [n % 101, n]).collect();
+    expected.sort();
+    for (memory, limit) in [(PLENTY, 70_000), (1, 70_000), (PLENTY, 700), (100 << 10, 700), (1, 3)] {
+        let rel = top(table(70_000, &[(0, 101), (1, 1 << 30)]), &[], int(0), Some(limit), false);
+        let rows = run_in(rel, memory, &Context::default()).await.unwrap();
+        assert!(rows == ints(expected[..limit as usize].iter().copied()), "{memory} bytes, {limit} rows");
     }
 }
 
@@ -173,9 +175,52 @@ async fn joins_take_sides_that_have_no_columns_or_no_rows() {
 }
 
 #[tokio::test]
-async fn a_join_that_does_not_fit_fails_with_out_of_memory() {
-    let rel = table(200_000, &[(0, 7)]).join(JoinKind::Inner, table(200_000, &[(1, 7)]), None);
-    assert_eq!(run_in(rel, 1 << 20, &Context::default()).await.unwrap_err().state, SqlState::OUT_OF_MEMORY);
+async fn a_join_gives_what_two_loops_would_in_any_amount_of_memory() {
+    use JoinKind::{Anti, Full, Inner, Left, Mark, Right, Semi};
+    // Keys that are all different, that repeat, and that are all the same. The smaller side is held.
+    for (sizes, modulus) in [([1100, 1200], 2300), ([1200, 1100], 700), ([1010, 1020], 1), ([1020, 1010], 1)] {
+        let [lefts, rights] = sizes.map(|rows| (0..rows).map(|n| [n % modulus, n]).collect::<Vec<_>>());
+        let matches = |left: &[i64; 2], right: &[i64; 2]| {
+            left[0] == right[0] && left[1] >= right[1] + 1000 * i64::from(modulus < 2300)
+        };
+        for kind in [Inner, Left, Right, Full, Semi, Anti, Mark(column(9, Type::BOOL))] {
+            let (mut expected, mut right_matched) = (Vec::new(), vec![false; rights.len()]);
+            let (values, nulls) = (|row: &[i64; 2]| row.map(Value::Int).to_vec(), vec![Value::Null; 2]);
+            for left in &lefts {
+                let partners: Vec<_> = rights.iter().filter(|right| matches(left, right)).collect();
+                partners.iter().for_each(|right| right_matched[right[1] as usize] = true);
+                match kind {
+                    Semi | Anti => expected.extend((partners.is_empty() == (kind == Anti)).then(|| values(left))),
+                    Mark(_) => expected.push([values(left), vec![Value::Bool(!partners.is_empty())]].concat()),
+                    Left | Full if partners.is_empty() => expected.push([values(left), nulls.clone()].concat()),
+                    _ => expected.extend(partners.iter().map(|right| [values(left), values(right)].concat())),
+                }
+            }
+            let alone = rights.iter().filter(|right| matches!(kind, Right | Full) && !right_matched[right[1] as usize]);
+            expected.extend(alone.map(|right| [nulls.clone(), values(right)].concat()));
+            let sorted = |mut rows: Vec<Vec<Value>>| {
+                rows.sort_by_cached_key(|row| row.iter().map(Value::as_int).collect::<Vec<_>>());
+                rows
+            };
+            let expected = sorted(expected);
+            for memory in [PLENTY, 1] {
+                let side = |rows: i64, id: u32| table(rows as u64, &[(id, modulus as usize), (id + 1, 1 << 30)]);
+                let least = Expr::call("+", vec![Expr::Column(int(3)), Expr::bigint(1000 * i64::from(modulus < 2300))])
+                    .unwrap();
+                let condition = Expr::compare(Comparison::GtEq, Expr::Column(int(1)), least);
+                let mut rel = side(sizes[0], 0).join(kind, side(sizes[1], 2), Some(condition));
+                if let Rel::Join(join) = &mut rel {
+                    join.keys.push(JoinKey {
+                        left: Expr::Column(int(0)),
+                        right: Expr::Column(int(2)),
+                        nulls_equal: false,
+                    });
+                }
+                let rows = sorted(run_in(rel, memory, &Context::default()).await.unwrap());
+                assert!(rows == expected, "{kind:?} of {sizes:?} in {memory} bytes");
+            }
+        }
+    }
 }
 
 #[tokio::test]

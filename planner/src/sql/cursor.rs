@@ -276,7 +276,7 @@ impl<'a> Cursor<'a> {
             return Err(token::syntax_error(self.source, rest));
         }
         self.skip(length);
-        Ok(Data(Arc::new(Parsed { tree, clauses, text: self.text_since(start).to_owned() })))
+        Ok(Data(Arc::new(Parsed { tree, clauses, text: self.text_since(start).to_owned() }), Arc::default()))
     }
 
     /// How many tokens there are before an unmatched `)`, or before one outside all brackets at which `is_end` holds.

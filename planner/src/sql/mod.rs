@@ -9,6 +9,7 @@ mod cursor;
 mod dialect;
 mod keyword;
 mod rewrite;
+mod script;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -26,6 +27,7 @@ pub use clause::{EmitClause, EmitFrom};
 pub(crate) use cursor::Cursor;
 pub(crate) use keyword::is_reserved;
 pub(crate) use rewrite::{ALL_FIELDS, NO_COLUMNS};
+pub use script::Script;
 pub(crate) use token::{position, too_complex};
 pub(crate) use type_name::{IntervalField, TypeName, named_type};
 
@@ -34,6 +36,8 @@ use crate::command::{self, Command};
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub text: String,
+    /// The character of the whole text at which it starts, counted from 1.
+    pub position: usize,
     pub kind: StatementKind,
 }
 
@@ -53,7 +57,11 @@ pub(crate) struct Parsed<T> {
 
 /// SELECT, VALUES, TABLE, INSERT, UPDATE or DELETE. Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Data(pub(crate) Arc<Parsed<Box<ast::Query>>>);
+pub struct Data(
+    pub(crate) Arc<Parsed<Box<ast::Query>>>,
+    /// Of a long INSERT, the rows after the first few, as the texts of more INSERTs.
+    pub(crate) Arc<[String]>,
+);
 
 impl Data {
     /// As it was written, with its `EMIT CHANGES`.
@@ -105,7 +113,12 @@ impl Expression {
 
 /// The statements of `text`, leaving out empty ones. A mistake in any of them fails them all.
 pub fn parse(text: &str) -> Result<Vec<Statement>> {
-    let tokens = token::tokenize(text)?;
+    parse_within(text, 0..text.len(), 0)
+}
+
+/// The statements of a piece of `text` that has `before` characters before it.
+fn parse_within(text: &str, piece: std::ops::Range<usize>, before: usize) -> Result<Vec<Statement>> {
+    let tokens = token::tokenize(text, piece, before)?;
     let mut statements = Vec::new();
     for piece in tokens.split_inclusive(|token| token.token == Token::SemiColon) {
         let mut cursor = match piece.split_last() {
@@ -123,7 +136,7 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
             StatementKind::Command(command::parse(&mut cursor)?)
         };
         cursor.expect_end()?;
-        statements.push(Statement { text: cursor.text_since(0).to_owned(), kind });
+        statements.push(Statement { text: cursor.text_since(0).to_owned(), position: position(piece[0].span), kind });
     }
     Ok(statements)
 }
@@ -168,7 +181,7 @@ pub fn parse_type(text: &str) -> Result<freshet_types::ColumnType> {
 }
 
 fn parse_all<T>(text: &str, parse: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
-    let tokens = token::tokenize(text)?;
+    let tokens = token::tokenize(text, 0..text.len(), 0)?;
     let mut cursor = Cursor::new(text, &tokens, None);
     let parsed = parse(&mut cursor)?;
     cursor.expect_end()?;

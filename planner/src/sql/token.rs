@@ -86,10 +86,12 @@ impl Locator<'_> {
     }
 }
 
-pub(super) fn tokenize(source: &str) -> Result<Vec<TokenWithSpan>> {
+/// The tokens of a piece of `source` that has `before` characters before it.
+pub(super) fn tokenize(source: &str, piece: std::ops::Range<usize>, before: usize) -> Result<Vec<TokenWithSpan>> {
+    let (start, piece) = (Location::new(piece.start as u64 + 1, before as u64 + 1), &source[piece]);
     let mut raw = Vec::new();
-    let outcome = Tokenizer::new(&PostgreSqlDialect {}, source).tokenize_with_location_into_buf(&mut raw);
-    let mut locator = Locator { rest: source.chars(), from: Location::new(1, 1), to: Location::new(1, 1) };
+    let outcome = Tokenizer::new(&PostgreSqlDialect {}, piece).tokenize_with_location_into_buf(&mut raw);
+    let mut locator = Locator { rest: piece.chars(), from: Location::new(1, 1), to: start };
     let mut tokens: Vec<TokenWithSpan> = Vec::with_capacity(raw.len() / 2 + 1);
     // Operator characters are gathered, then cut again by PostgreSQL's rule.
     let mut operators: Option<Span> = None;

@@ -21,9 +21,13 @@ pub(super) struct Binary {
     /// Where in its row each value is; `None` is NULL.
     values: Vec<Option<(usize, usize)>>,
     rows: u64,
+    max_row_bytes: usize,
 }
 
 impl Binary {
+    pub fn new(max_row_bytes: usize) -> Self {
+        Self { max_row_bytes, ..Self::default() }
+    }
     pub fn read(&mut self, bytes: &[u8], is_last: bool, loader: &mut Loader) -> Result<()> {
         let mut pending = std::mem::take(&mut self.pending);
         if pending.is_empty() {
@@ -99,8 +103,8 @@ impl Binary {
             let Ok(length) = usize::try_from(length) else { bail!(BAD_COPY_FILE_FORMAT, "invalid field size") };
             self.values.push(Some((at, at + length)));
             at += length;
-            if at > MAX_ROW_BYTES {
-                bail!(PROGRAM_LIMIT_EXCEEDED, "a row of COPY data is longer than 64 MB");
+            if at > self.max_row_bytes {
+                bail!(PROGRAM_LIMIT_EXCEEDED, "a row of COPY data is longer than {} MB", self.max_row_bytes >> 20);
             }
         }
         Ok((at <= bytes.len()).then_some(at))

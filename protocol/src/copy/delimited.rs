@@ -1,10 +1,12 @@
 //! Loads records of text and CSV: the header, what is passed over, NULLs, and the values.
 //!
-//! Whatever PostgreSQL loads is loaded alike. Where that is probably a misreading, the client is warned.
+//! A header that the COPY leaves to speak for the file is followed. Otherwise what PostgreSQL loads is loaded alike,
+//! and where that is probably a misreading, the client is warned.
 
 use freshet_types::copy::{CopyFormat, CopyHeader, CopyOptions};
 use freshet_types::{ColumnBuilder, Context, Error, Field, Result, Severity, bail, error, text};
 
+use super::header::{self, Repeats};
 use super::hints::{self, Evidence, Place};
 use super::lines::{Extent, Records};
 use super::loader::Loader;
@@ -21,10 +23,29 @@ struct Rules {
     /// For each column, whether a bare cell and whether a quoted one can stand for NULL.
     nullable: Vec<(bool, bool)>,
     stage: Stage,
-    /// Rows in which every cell is empty, and the line of the first.
-    empty_rows: (u64, u64),
+    /// For each column, the position of its cell.
+    order: Vec<usize>,
+    repeats: Option<Repeats>,
+    empty_rows: Tally,
+    repeated_headers: Tally,
     /// How the header differs from the columns, which explains a refused row better than anything in that row.
     header_hint: Option<String>,
+}
+
+/// Lines of one kind.
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    first: u64,
+}
+
+impl Tally {
+    fn add(&mut self, line: u64) {
+        if self.count == 0 {
+            self.first = line;
+        }
+        self.count += 1;
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +68,16 @@ impl Delimited {
         let nullable = |column| (!options.force_not_null.contains(&column), options.force_null.contains(&column));
         let nullable = (0..columns).map(nullable).collect();
         let splitter = Splitter::new(&options, columns)?;
-        let rules = Rules { options, nullable, stage: Stage::Start, empty_rows: (0, 0), header_hint: None };
+        let rules = Rules {
+            options,
+            nullable,
+            stage: Stage::Start,
+            order: (0..columns).collect(),
+            repeats: None,
+            empty_rows: Tally::default(),
+            repeated_headers: Tally::default(),
+            header_hint: None,
+        };
         Ok(Self { splitter, rules })
     }
 }
@@ -72,16 +102,60 @@ impl Records for Delimited {
     }
 
     fn finish(&mut self, loader: &Loader) {
-        if let (count @ 1.., line) = self.rules.empty_rows {
+        let notice = |message: String, hint: &str| {
+            loader.notices.push(Severity::Notice, error!(SUCCESSFUL_COMPLETION, "{message}").with_hint(hint));
+        };
+        if let Tally { count: count @ 1.., first } = self.rules.empty_rows {
             let rows = if count == 1 { "row has" } else { "rows have" };
-            let report = error!(SUCCESSFUL_COMPLETION, "{count} {rows} only separators, starting on line {line}")
-                .with_hint("Such rows are loaded, with empty values. Spreadsheets save empty rows that way.");
-            loader.notices.push(Severity::Notice, report);
+            let message = format!("{count} {rows} only separators, starting on line {first}");
+            match self.rules.follows_header() {
+                true => notice(format!("{message}: passed over"), "To load them as rows, list the columns."),
+                false => {
+                    notice(message, "Such rows are loaded, with empty values. Spreadsheets save empty rows that way.")
+                }
+            }
+        }
+        if let Tally { count: count @ 1.., first } = self.rules.repeated_headers {
+            let lines = if count == 1 { "line repeats" } else { "lines repeat" };
+            let message = format!("{count} {lines} the header, starting on line {first}: passed over");
+            notice(message, "To load them as rows, use HEADER match.");
+        }
+        if self.splitter.has_dropped_a_backslash() {
+            loader.warn("a backslash that starts no escape was dropped".to_owned(), hints::BACKSLASH);
         }
     }
 }
 
 impl Rules {
+    fn follows_header(&self) -> bool {
+        self.options.header == CopyHeader::Present && !self.options.has_column_list
+    }
+
+    fn follow(&mut self, header: Record<'_>, line: u64, loader: &Loader) -> bool {
+        let Some(order) = header::order(header, &loader.fields).filter(|_| self.follows_header()) else { return false };
+        let is_plain = header.texts().zip(loader.fields.iter()).all(|(text, field)| text == field.name);
+        if order != self.order || (!is_plain && self.stage == Stage::Start) {
+            loader.notices.notice(format!("the columns were matched by name to the header on line {line}"));
+        }
+        self.order = order;
+        true
+    }
+
+    /// Gives whether the record is passed over.
+    #[cold]
+    fn read_second_header(&mut self, record: Record<'_>, line: u64, loader: &Loader) -> bool {
+        // In a file of one column, a word that is also the header may well be a value.
+        let is_header = loader.fields.len() > 1 || record.raw.starts_with('\u{feff}');
+        if is_header && self.options.header == CopyHeader::Present {
+            self.follow(record, line, loader);
+            self.repeated_headers.add(line);
+            return true;
+        }
+        self.repeats = None;
+        let hint = "If two files have been joined, remove the second header.";
+        loader.warn(format!("line {line} repeats the header, and was taken for a row"), hint);
+        false
+    }
     #[inline]
     fn load(&mut self, record: Record<'_>, line: u64, loader: &mut Loader) -> Result<()> {
         let columns = self.nullable.len();
@@ -94,6 +168,18 @@ impl Rules {
             if columns > 1 && record.raw.bytes().all(|byte| matches!(byte, b' ' | b'\t' | 0x1a)) {
                 return Ok(());
             }
+        }
+        if record.len() > 1 && record.raw.len() == record.len() - 1 {
+            self.empty_rows.add(line);
+            if self.follows_header() {
+                return Ok(());
+            }
+        }
+        if self.repeats.as_ref().is_some_and(|repeats| repeats.finds(record, &loader.fields))
+            && !matches!(self.stage, Stage::AfterHeader { named_columns: false })
+            && self.read_second_header(record, line, loader)
+        {
+            return Ok(());
         }
         let mut place = Place::Later;
         if self.stage != Stage::Rows {
@@ -111,7 +197,7 @@ impl Rules {
             return Err(loader.locate(error, line, None, Some(record.raw)));
         }
         let push = |column: usize, field: &Field, builder: &mut ColumnBuilder, context: &Context| {
-            match record.cell(column) {
+            match record.cell(self.order[column]) {
                 None => bail!(BAD_COPY_FILE_FORMAT, "missing data for column \"{}\"", field.name),
                 Some(cell) if self.is_null(column, cell) => builder.push_null(),
                 Some(cell) => text::parse_into(builder, field.ty, cell.text, context)?,
@@ -119,18 +205,21 @@ impl Rules {
             Ok(())
         };
         let explain = |loader: &Loader, column: usize, mut error: Error| {
-            let guess = || evidence.bad_cell(&loader.fields, column, loader.context());
+            let guess = || evidence.bad_cell(&loader.fields, column, self.order[column], loader.context());
             error.hint = self.header_hint.clone().or_else(guess).or(error.hint.take());
-            match record.cell(column) {
+            match record.cell(self.order[column]) {
                 Some(cell) => loader.locate(error, line, Some(column), Some(cell.text)),
                 None => loader.locate(error, line, None, Some(record.raw)),
             }
         };
         loader.row(line, record.raw.len(), push, explain)?;
 
-        if columns > 1 && record.raw.len() == columns - 1 {
-            let (count, first) = self.empty_rows;
-            self.empty_rows = (count + 1, if count == 0 { line } else { first });
+        if place == Place::First
+            && evidence.has_only_decimal_commas()
+            && let Some(separator) = evidence.other_separator(&loader.fields)
+        {
+            let hint = format!("If the commas are decimal commas, use {}.", hints::delimiter_option(separator));
+            loader.warn(format!("line {line} was cut at commas between digits, and has another separator"), &hint);
         }
         if place != Place::Later && columns > 1 && hints::names_columns(record, &loader.fields) {
             loader
@@ -152,7 +241,7 @@ impl Rules {
     fn read_opening(&mut self, record: Record<'_>, line: u64, loader: &Loader) -> Result<Option<Place>> {
         let fields = &loader.fields;
         if let Stage::AfterHeader { named_columns } = self.stage {
-            if !named_columns && fields.len() > 1 && hints::names_columns(record, fields) {
+            if !named_columns && fields.len() > 1 && header::order(record, fields).is_some() {
                 let error = error!(BAD_COPY_FILE_FORMAT, "the header is not the first line");
                 return Err(error.with_hint(hints::TITLE_ABOVE_HEADER));
             }
@@ -175,27 +264,48 @@ impl Rules {
                 self.stage = Stage::Rows;
                 return Ok(Some(Place::First));
             }
-            CopyHeader::Present => self.doubt_header(record, line, loader),
+            CopyHeader::Present => {
+                if self.follow(record, line, loader) {
+                    self.repeats = Some(Repeats::of(record, fields));
+                    self.stage = Stage::AfterHeader { named_columns: true };
+                    return Ok(None);
+                }
+                self.doubt_header(record, line, loader)?
+            }
             CopyHeader::Match => match_header(record, fields).map_err(|mut error| {
                 error.hint = Evidence { record, place: Place::First, options: &self.options }.layout(fields);
                 error
             })?,
         }
+        self.repeats = Some(Repeats::of(record, fields));
         self.header_hint = hints::other_columns(record, fields);
         self.stage = Stage::AfterHeader { named_columns: hints::names_columns(record, fields) };
         Ok(None)
     }
 
     /// HEADER passes over a line unread, which can hide a lost row or swapped columns.
-    fn doubt_header(&self, record: Record<'_>, line: u64, loader: &Loader) {
+    fn doubt_header(&self, record: Record<'_>, line: u64, loader: &Loader) -> Result<()> {
         let fields = &loader.fields;
+        let evidence = Evidence { record, place: Place::First, options: &self.options };
+        if record.len() == 1
+            && let Some(separator) = evidence.other_separator(fields)
+        {
+            let option = hints::delimiter_option(separator);
+            let format = if self.options.format == CopyFormat::Csv { "" } else { "FORMAT csv and " };
+            return Err(error!(BAD_COPY_FILE_FORMAT, "the header is not separated by the DELIMITER")
+                .with_hint(format!("The values seem to have another separator: use {format}{option}.")));
+        }
         if record.len() != fields.len() || hints::names_columns(record, fields) {
-            return;
+            return Ok(());
         }
         let cells = || record.texts().zip(fields.iter());
         let parses = |text: &str, field: &Field| text::parse(field.ty, text, loader.context()).is_ok();
         if hints::is_reordered(record, fields) {
             let hint = "Values are taken by position. List the columns in the file's order: COPY name (a, b) FROM ...";
+            if self.follows_header() {
+                let error = error!(BAD_COPY_FILE_FORMAT, "the header names only some of the columns, in another order");
+                return Err(error.with_hint(hint));
+            }
             loader.warn(format!("the header on line {line} has the columns in another order"), hint);
         } else if cells().all(|(text, field)| text == self.options.null || parses(text, field))
             && cells().any(|(text, field)| parses(text, field) && !parses("?", field))
@@ -203,6 +313,7 @@ impl Rules {
             let hint = "If the file has no header, leave out HEADER.";
             loader.warn(format!("line {line} looks like a row, and was passed over as the header"), hint);
         }
+        Ok(())
     }
 }
 

@@ -11,6 +11,9 @@ pub(super) const ADD_HEADER: &str = "If the first line names the columns, add th
 pub(super) const TITLE_ABOVE_HEADER: &str =
     "The file seems to have a title above the header, and HEADER passes over one line only. Remove the title.";
 
+pub(super) const BACKSLASH: &str =
+    "In FORMAT text a backslash starts an escape. Write it twice, or use FORMAT csv, in which it is not special.";
+
 const SEPARATORS: &[u8] = b",;\t|";
 
 const NULL_SPELLINGS: &[&str] =
@@ -80,6 +83,25 @@ impl Evidence<'_> {
         }
     }
 
+    /// Another separator that cuts the record into just as many values as there are columns.
+    pub fn other_separator(self, fields: &[Field]) -> Option<u8> {
+        let unquoted = || self.record.raw.split(char::from(self.options.quote)).step_by(2).flat_map(str::bytes);
+        let fits = |separator: &u8| 1 + unquoted().filter(|byte| byte == separator).count() == fields.len();
+        SEPARATORS
+            .iter()
+            .copied()
+            .filter(|separator| *separator != self.options.delimiter && fields.len() > 1)
+            .find(fits)
+    }
+
+    /// Whether every delimiter in the record is a comma between two digits.
+    pub fn has_only_decimal_commas(self) -> bool {
+        let is_digit = |end: Option<char>| end.is_some_and(|character| character.is_ascii_digit());
+        let mut pairs = self.record.texts().zip(self.record.texts().skip(1));
+        self.options.delimiter == b','
+            && pairs.all(|(left, right)| is_digit(left.chars().next_back()) && is_digit(right.chars().next()))
+    }
+
     /// Whether it starts with a word and has no number, as titles and headers do.
     fn is_wordy(self) -> bool {
         let is_word = |text: &str| text.chars().any(char::is_alphabetic);
@@ -114,13 +136,17 @@ impl Evidence<'_> {
         format!("The line has more than {} values. {cause}", fields.len())
     }
 
-    /// For a cell that is missing, or that its column's type refuses.
-    pub fn bad_cell(self, fields: &[Field], column: usize, context: &Context) -> Option<String> {
+    /// For a column whose cell, at `position`, is missing or is one that its type refuses.
+    pub fn bad_cell(self, fields: &[Field], column: usize, position: usize, context: &Context) -> Option<String> {
         let named = self.record.texts().filter(|text| fields.iter().any(|field| is_name(text, field))).count();
         if 2 * named > fields.len() {
             return Some(self.header());
         }
-        let cell = self.record.cell(column);
+        let cell = self.record.cell(position);
+        let has_escapes = |position: usize| self.record.cell(position).is_some_and(|cell| !cell.is_bare);
+        if !self.is_csv() && cell.map_or_else(|| (0..position).any(has_escapes), |cell| !cell.is_bare) {
+            return Some(BACKSLASH.to_owned());
+        }
         let is_null_word = cell.is_some_and(|cell| !cell.text.is_empty() && is_null_spelling(cell.text));
         if !(is_null_word && self.record.len() == fields.len())
             && let Some(hint) = self.layout(fields)
@@ -149,7 +175,7 @@ impl Evidence<'_> {
         if self.place == Place::AfterHeader && !self.record.raw.bytes().any(|byte| byte.is_ascii_digit()) {
             return Some("If this line is a second row of the header, such as one of units, remove it.".to_owned());
         }
-        self.spelling(cell.text.trim(), fields.get(column)?, context)
+        spelling(cell.text.trim(), fields.get(column)?, context)
     }
 
     fn header(self) -> String {
@@ -173,45 +199,69 @@ impl Evidence<'_> {
         }
         format!("If this stands for a missing value, add NULL '{}'.", cell.text)
     }
+}
 
-    fn spelling(self, value: &str, field: &Field, context: &Context) -> Option<String> {
-        let is_within = |quote: char| value.len() > 1 && value.starts_with(quote) && value.ends_with(quote);
-        if is_within('\'') {
-            return Some("If values are in single quotes, use FORMAT csv with QUOTE ''''.".to_owned());
+/// For a value that its column's type refuses.
+pub(super) fn spelling(value: &str, field: &Field, context: &Context) -> Option<String> {
+    let is_within = |quote: char| value.len() > 1 && value.starts_with(quote) && value.ends_with(quote);
+    if is_within('\'') {
+        return Some("If values are in single quotes, use FORMAT csv with QUOTE ''''.".to_owned());
+    }
+    if is_within('"') {
+        return Some("If values are in double quotes, use FORMAT csv with its usual QUOTE.".to_owned());
+    }
+    if value.starts_with('\u{feff}') {
+        return Some("The value starts with a byte-order mark, as if two files had been joined.".to_owned());
+    }
+    if value.starts_with('#') && value.ends_with(['!', '?']) {
+        return Some(
+            "This is a spreadsheet's error in place of a value. Mend the cell, or add ON_ERROR ignore.".into(),
+        );
+    }
+    if value.contains(|character: char| character.is_numeric() && !character.is_ascii()) {
+        return Some("Only the ASCII digits 0 to 9 are read as digits.".to_owned());
+    }
+    match field.ty.ty {
+        Type::INT2 | Type::INT4 | Type::INT8 if value.contains('.') && value.parse::<f64>().is_ok() => Some(
+            "An integer column takes no decimal point. Save whole numbers without one, or make the column numeric."
+                .to_owned(),
+        ),
+        Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ if is_serial_date(value) => Some(
+            "This looks like a spreadsheet's count of days. Format the cells as dates, like 2024-12-31.".to_owned(),
+        ),
+        Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ if let Some((unit, divisor)) = unix_unit(value) => {
+            Some(format!(
+                "This looks like a Unix time, in {unit} since 1970. Load the column as bigint or numeric, and convert it \
+                 with to_timestamp({}{divisor}).",
+                text::quote_ident(&field.name)
+            ))
         }
-        if is_within('"') {
-            return Some("If values are in double quotes, use FORMAT csv with its usual QUOTE.".to_owned());
+        Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ | Type::INTERVAL
+            if value.contains(',') && text::parse(field.ty, &value.replace(',', "."), context).is_ok() =>
+        {
+            Some("A fraction of a second takes a decimal point, not a decimal comma.".to_owned())
         }
-        if value.starts_with('\u{feff}') {
-            return Some("The value starts with a byte-order mark, as if two files had been joined.".to_owned());
-        }
-        if value.starts_with('#') && value.ends_with(['!', '?']) {
-            return Some(
-                "This is a spreadsheet's error in place of a value. Mend the cell, or add ON_ERROR ignore.".into(),
-            );
-        }
-        if value.contains(|character: char| character.is_numeric() && !character.is_ascii()) {
-            return Some("Only the ASCII digits 0 to 9 are read as digits.".to_owned());
-        }
-        match field.ty.ty {
-            Type::INT2 | Type::INT4 | Type::INT8 if value.contains('.') && value.parse::<f64>().is_ok() => Some(
-                "An integer column takes no decimal point. Save whole numbers without one, or make the column numeric."
-                    .to_owned(),
-            ),
-            Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ if is_serial_date(value) => Some(
-                "This looks like a spreadsheet's count of days. Format the cells as dates, like 2024-12-31.".to_owned(),
-            ),
-            Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ => Some(date_style(value, field, context)),
-            Type::INT2 | Type::INT4 | Type::INT8 | Type::FLOAT4 | Type::FLOAT8 | Type::NUMERIC => {
-                let is_decorated = |character: char| ", '\u{a0}\u{202f}$€£¥%".contains(character);
-                (value.contains(is_decorated) && value.contains(|character: char| character.is_ascii_digit())).then(|| {
-                    "Numbers take a decimal point, and no decimal comma, thousands separator or unit. Save the file that \
+        Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ => Some(date_style(value, field, context)),
+        Type::INT2 | Type::INT4 | Type::INT8 | Type::FLOAT4 | Type::FLOAT8 | Type::NUMERIC => {
+            let is_decorated = |character: char| ", '\u{a0}\u{202f}$€£¥%".contains(character);
+            (value.contains(is_decorated) && value.contains(|character: char| character.is_ascii_digit())).then(|| {
+                "Numbers take a decimal point, and no decimal comma, thousands separator or unit. Save the file that \
                      way, or load the column as text and convert it with replace()."
-                        .to_owned()
-                })
-            }
-            _ => None,
+                    .to_owned()
+            })
         }
+        _ => None,
+    }
+}
+
+/// The unit of a number that, counted from 1970, is a time between 1973 and 2286, and what makes it seconds.
+fn unix_unit(value: &str) -> Option<(&'static str, &'static str)> {
+    match value.parse::<f64>().ok()? {
+        1e8..1e10 => Some(("seconds", "")),
+        1e11..1e13 => Some(("milliseconds", " / 1e3")),
+        1e14..1e16 => Some(("microseconds", " / 1e6")),
+        1e17..1e19 => Some(("nanoseconds", " / 1e9")),
+        _ => None,
     }
 }
 

@@ -11,6 +11,14 @@ use freshet_types::{
 /// How much of a value or a line an error shows, in characters.
 const SHOWN: usize = 100;
 
+pub struct CopiedRows {
+    pub batch: RecordBatch,
+    /// The line on which each row starts.
+    pub lines: Vec<u64>,
+    /// For each column, the rows that gave it no value, not even NULL.
+    pub absent: Vec<Vec<usize>>,
+}
+
 pub(super) struct Loader {
     relation: String,
     pub fields: Arc<[Field]>,
@@ -21,7 +29,8 @@ pub(super) struct Loader {
     lines: Vec<u64>,
     /// The input that those rows took.
     bytes: usize,
-    pub batches: VecDeque<(RecordBatch, Vec<u64>)>,
+    absent: Vec<Vec<usize>>,
+    pub batches: VecDeque<CopiedRows>,
     ignores_errors: bool,
     skipped: u64,
     first_skipped: Option<Error>,
@@ -38,6 +47,7 @@ impl Loader {
         Self {
             relation,
             builders: fields.iter().map(|field| ColumnBuilder::new(field.ty.ty, 0)).collect(),
+            absent: vec![Vec::new(); fields.len()],
             fields,
             context,
             notices,
@@ -52,6 +62,11 @@ impl Loader {
 
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// Says that the next row has no value for a column.
+    pub fn leave_out(&mut self, column: usize) {
+        self.absent[column].push(self.lines.len());
     }
 
     /// Adds a row that took `bytes` of input. `push` adds its value in one column, and if that fails, `explain` says
@@ -81,6 +96,7 @@ impl Loader {
     fn refuse(&mut self, error: Error, explain: impl FnOnce(&Self, Error) -> Error) -> Result<()> {
         let rows = self.lines.len();
         self.builders.iter_mut().for_each(|builder| builder.truncate(rows));
+        self.absent.iter_mut().for_each(|absent| _ = absent.pop_if(|row| *row == rows));
         let is_bad_value = error.state.as_str().starts_with("22") && error.state != SqlState::BAD_COPY_FILE_FORMAT;
         if !(self.ignores_errors && is_bad_value) {
             return Err(explain(self, error));
@@ -95,7 +111,8 @@ impl Loader {
     /// Ends the batch. `finish` ends each of its columns.
     fn seal(&mut self, finish: fn(&mut ColumnBuilder) -> ArrayRef) -> Result<()> {
         let (columns, lines) = (self.builders.iter_mut().map(finish).collect(), std::mem::take(&mut self.lines));
-        self.batches.push_back((batch_of(columns, lines.len())?, lines));
+        let absent = self.absent.iter_mut().map(std::mem::take).collect();
+        self.batches.push_back(CopiedRows { batch: batch_of(columns, lines.len())?, lines, absent });
         self.bytes = 0;
         Ok(())
     }

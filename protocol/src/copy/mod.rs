@@ -7,6 +7,7 @@
 mod binary;
 mod delimited;
 mod encoding;
+mod header;
 mod hints;
 mod json;
 mod lines;
@@ -18,6 +19,7 @@ mod split;
 mod tests;
 mod writer;
 
+pub use loader::CopiedRows;
 pub use reader::CopyReader;
 pub(crate) use writer::CopyWriter;
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use freshet_types::copy::{CopyFormat, CopyOptions};
 use freshet_types::{Context, Field, Notices, Result};
 
@@ -10,7 +9,7 @@ use super::binary::Binary;
 use super::delimited::Delimited;
 use super::json::JsonLines;
 use super::lines::Lines;
-use super::loader::Loader;
+use super::loader::{CopiedRows, Loader};
 
 enum Format {
     Delimited(Box<Lines<Delimited>>),
@@ -37,7 +36,7 @@ impl CopyReader {
         let encoding = options.encoding.clone();
         let loader = Loader::new(relation, fields, options.ignore_errors, context, notices);
         let format = match options.format {
-            CopyFormat::Binary => Format::Binary(Binary::default()),
+            CopyFormat::Binary => Format::Binary(Binary::new(super::MAX_ROW_BYTES)),
             CopyFormat::JsonLines => {
                 Format::JsonLines(Box::new(Lines::new(JsonLines::new(&loader.fields), encoding.as_deref())?))
             }
@@ -47,6 +46,12 @@ impl CopyReader {
             }
         };
         Ok(Self { format, loader })
+    }
+
+    /// Reads binary data from another Freshet, whose rows may be as long as any that it can send.
+    pub fn of_publisher(fields: Arc<[Field]>) -> Self {
+        let loader = Loader::new("publisher".to_owned(), fields, false, Context::default(), Notices::default());
+        Self { format: Format::Binary(Binary::new(crate::backend::MAX_ROW_BYTES)), loader }
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
@@ -64,8 +69,7 @@ impl CopyReader {
         self.loader.flush()
     }
 
-    /// A batch, and the line on which each of its rows starts.
-    pub fn next_batch(&mut self) -> Option<(RecordBatch, Vec<u64>)> {
+    pub fn next_batch(&mut self) -> Option<CopiedRows> {
         self.loader.batches.pop_front()
     }
 

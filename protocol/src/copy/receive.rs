@@ -65,8 +65,8 @@ impl<S: Session> Connection<S> {
     }
 
     async fn store(&mut self, reader: &mut CopyReader) -> Result<()> {
-        while let Some((rows, lines)) = reader.next_batch() {
-            self.wire.attend(self.session.copy_rows(rows, lines)).await?;
+        while let Some(rows) = reader.next_batch() {
+            self.wire.attend(self.session.copy_rows(rows)).await?;
         }
         Ok(())
     }

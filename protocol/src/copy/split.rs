@@ -9,6 +9,7 @@ use freshet_types::{Error, Result, bail, error};
 use memchr::{memchr, memchr2};
 use wide::u8x64;
 
+use super::hints::BACKSLASH;
 use super::lines::{Extent, count_line_endings};
 use crate::frontend::utf8;
 
@@ -74,6 +75,7 @@ pub(super) struct Splitter {
     max_cells: usize,
     rewritten: String,
     unescaped: Vec<u8>,
+    has_dropped_a_backslash: bool,
 }
 
 impl Splitter {
@@ -92,11 +94,17 @@ impl Splitter {
             max_cells: columns + 1000,
             rewritten: String::new(),
             unescaped: Vec::new(),
+            has_dropped_a_backslash: false,
         })
     }
 
     pub fn record<'a>(&'a self, raw: &'a str) -> Record<'a> {
         Record { raw, spans: &self.spans, rewritten: &self.rewritten }
+    }
+
+    /// Whether the text format has dropped a backslash that stood before a character which needs none.
+    pub fn has_dropped_a_backslash(&self) -> bool {
+        self.has_dropped_a_backslash
     }
 
     /// The column in which the last split failed.
@@ -254,9 +262,9 @@ impl Splitter {
             if !has_escapes || raw == self.null || (is_final && &text[..end] == END_MARKER) {
                 self.push(start, end, Kind::Bare);
             } else {
-                unescape(raw.as_bytes(), &mut self.unescaped)?;
+                self.has_dropped_a_backslash |= unescape(raw.as_bytes(), &mut self.unescaped)?;
                 let mark = self.rewritten.len();
-                self.rewritten.push_str(utf8(&self.unescaped)?);
+                self.rewritten.push_str(utf8(&self.unescaped).map_err(|error| error.with_hint(BACKSLASH))?);
                 self.push(mark, self.rewritten.len(), Kind::Rewritten);
             }
             if is_final {
@@ -267,13 +275,15 @@ impl Splitter {
     }
 }
 
-fn unescape(mut raw: &[u8], out: &mut Vec<u8>) -> Result<()> {
+/// Gives whether a backslash stood before a letter that means nothing after one, as in `C:\Users`.
+fn unescape(mut raw: &[u8], out: &mut Vec<u8>) -> Result<bool> {
+    let mut is_doubtful = false;
     out.clear();
     while let Some(at) = memchr(b'\\', raw) {
         out.extend_from_slice(&raw[..at]);
         raw = &raw[at + 1..];
         let (byte, length) = match *raw {
-            [] => return Ok(()),
+            [] => return Ok(true),
             [b'0'..=b'7', ..] => number(raw, 8, 3),
             [b'x', digit, ..] if digit.is_ascii_hexdigit() => {
                 let (byte, digits) = number(&raw[1..], 16, 2);
@@ -281,7 +291,7 @@ fn unescape(mut raw: &[u8], out: &mut Vec<u8>) -> Result<()> {
             }
             [b'.', ..] => {
                 let error = error!(BAD_COPY_FILE_FORMAT, "end-of-copy marker corrupt");
-                return Err(error.with_hint("Write a backslash twice, or use FORMAT csv, in which it is not special."));
+                return Err(error.with_hint(BACKSLASH));
             }
             [b'b', ..] => (8, 1),
             [b'f', ..] => (12, 1),
@@ -289,13 +299,16 @@ fn unescape(mut raw: &[u8], out: &mut Vec<u8>) -> Result<()> {
             [b'r', ..] => (b'\r', 1),
             [b't', ..] => (b'\t', 1),
             [b'v', ..] => (11, 1),
-            [other, ..] => (other, 1),
+            [other, ..] => {
+                is_doubtful |= other.is_ascii_alphanumeric() && other != b'N';
+                (other, 1)
+            }
         };
         out.push(byte);
         raw = &raw[length..];
     }
     out.extend_from_slice(raw);
-    Ok(())
+    Ok(is_doubtful)
 }
 
 /// The low byte of the number that `bytes` start with, and how many digits it has.

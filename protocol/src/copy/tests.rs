@@ -35,7 +35,7 @@ fn read_in(size: usize, types: &[Type], options: &CopyOptions, data: &[u8]) -> R
     data.chunks(size).try_for_each(|piece| reader.push(piece))?;
     reader.finish()?;
     let mut rows = Vec::new();
-    while let Some((batch, _)) = reader.next_batch() {
+    while let Some(super::CopiedRows { batch, .. }) = reader.next_batch() {
         let row = |row| batch.columns().iter().map(|column| Value::at(column, row)).collect();
         rows.extend((0..batch.num_rows()).map(row));
     }
@@ -72,7 +72,14 @@ fn plain_meanings_are_read() {
         (csv(), b"1,\n\\.\n", "1|∅"),
         (CopyOptions { escape: b'\\', ..csv() }, br#"1,"a\"b\\c\d""#, r#"1|a"b\c\d"#),
         (CopyOptions { force_null: vec![0], force_not_null: vec![1], ..csv() }, b"\"\",\n", "∅|"),
-        (with_header(), b"sep=,\n\nN,T\n1,a\n", "1|a"),
+        (with_header(), b"sep=,\n\nn,t\n1,a\n", "1|a"),
+        (with_header(), b"T,N\na,1\n", "1|a / the columns were matched by name to the header on line 1"),
+        (with_header(), b"n,t\n,\n1,a\n", "1|a / 1 row has only separators, starting on line 2: passed over"),
+        (
+            with_header(),
+            b"n,t\n1,a\n\xef\xbb\xbfn,t\n2,b",
+            "1|a / 2|b / 1 line repeats the header, starting on line 3: passed over",
+        ),
         (encoded("latin1"), b"1,\xe9\x80", "1|é\u{80}"),
         (encoded("Windows-1252"), b"1,\xe9\x80", "1|é€"),
         (encoded("SJIS"), b"1,\x83\x5c", "1|ソ"),
@@ -98,7 +105,15 @@ fn doubts_and_errors_name_the_line_and_the_cause() {
         (csv(), b"Sales of 2024\nn,t,u\n", &["line 1", "title"]),
         (with_header(), b"Sales\nn,t,u\n", &["line 2", "title"]),
         (with_header(), b"1,a,\n2,b,\n", &["line 1 looks like a row"]),
-        (with_header(), b"u,t,n\n", &["another order"]),
+        (CopyOptions { has_column_list: true, ..with_header() }, b"u,t,n\n", &["another order"]),
+        (with_header(), b"t,n,day\n", &["22P04", "another order"]),
+        (with_header(), b"n,t,u\n1,a,\nt,n,u\nb,2,\n", &["1|a|∅ / 2|b|∅"]),
+        (with_header(), b"n;t;u\n1,5;a,b;\n", &["22P04", "line 1", "DELIMITER ';'"]),
+        (csv(), b"1,a,1712345678\n", &["Unix time, in seconds"]),
+        (CopyOptions::new(CopyFormat::Text), b"1\tC:\\Users\t\\N\n", &["backslash"]),
+        (CopyOptions::new(CopyFormat::Text), b"1\tC:\\\t\\N\n", &["22P04", "backslash"]),
+        (json.clone(), b"{\"u\":1712345678901}", &["milliseconds", "to_timestamp"]),
+        (json.clone(), b"{\"n\":12.0}", &["no decimal point"]),
         (csv(), b"NA,a,\n", &["NULL 'NA'"]),
         (csv(), b"1,a,31/12/2024\n", &["column u", "DateStyle = 'ISO, DMY'"]),
         (csv(), b"\"1,5\",a,\n", &["decimal comma"]),

@@ -1,7 +1,7 @@
 //! Who may do what.
 //!
 //! A role holds what was granted to it, to PUBLIC and to the roles that it inherits from. A superuser holds
-//! everything. A view is read with its owner's privileges, and a derived stream needs none on its inputs.
+//! everything. A view or a derived stream is read with its owner's privileges, and only while its owner has them.
 
 use std::borrow::Cow;
 
@@ -15,7 +15,13 @@ impl Object {
     pub fn public_schema(id: Oid, database: Oid, owner: Oid) -> Self {
         let mut schema = Self::new(id, "public", database, owner, Kind::Schema);
         let mut grants = schema.effective_grants().into_owned();
-        grants.push(Grant { grantee: PUBLIC, grantor: owner, privilege: Privilege::Usage, is_grantable: false });
+        grants.push(Grant {
+            grantee: PUBLIC,
+            grantor: owner,
+            privilege: Privilege::Usage,
+            is_grantable: false,
+            since: None,
+        });
         schema.grants = Some(grants);
         schema.comment = Some("standard public schema".to_owned());
         schema
@@ -29,7 +35,7 @@ impl Object {
             Kind::Schema => &[Usage, Create],
             Kind::Relation(_) => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
             Kind::Sequence(_) => &[Select, Update, Usage],
-            Kind::Subscription(_) => &[Select],
+            Kind::Subscription(_) => &[Select, Update],
             Kind::Role(_) | Kind::Index(_) => &[],
         }
     }
@@ -39,7 +45,8 @@ impl Object {
         if let Some(grants) = &self.grants {
             return Cow::Borrowed(grants);
         }
-        let grant = |grantee, privilege| Grant { grantee, grantor: self.owner, privilege, is_grantable: false };
+        let grant =
+            |grantee, privilege| Grant { grantee, grantor: self.owner, privilege, is_grantable: false, since: None };
         let public: &[_] = if self.kind == Kind::Database { &[Privilege::Temporary, Privilege::Connect] } else { &[] };
         let public = public.iter().map(|privilege| grant(PUBLIC, *privilege));
         public.chain(self.privileges().iter().map(|privilege| grant(self.owner, *privilege))).collect()
@@ -96,6 +103,20 @@ impl Catalog {
         if self.has_privilege(role, object, privilege) { Ok(()) } else { Err(object.permission_denied()) }
     }
 
+    /// Checks that `role` may SELECT from a relation.
+    pub fn check_readable(&self, role: Oid, id: Oid) -> Result<()> {
+        self.check_uses(role, &[Use { relation: id, access: Access::Select, slots: Vec::new() }])
+    }
+
+    /// Checks that the owner of a subscription may make the writers of what it follows wait.
+    pub fn check_may_hold(&self, owner: Oid, stream: Oid) -> Result<()> {
+        let object = self.object(stream)?;
+        match object.derived() {
+            Some(derived) => derived.plan.inputs.iter().try_for_each(|input| self.check_may_hold(owner, *input)),
+            None => self.check_privilege(owner, stream, Privilege::Update),
+        }
+    }
+
     pub fn check_owner(&self, role: Oid, object: &Object) -> Result<()> {
         if !self.acts_as(role, object.owner) {
             bail!(INSUFFICIENT_PRIVILEGE, "must be owner of {} {}", object.noun(), object.name);
@@ -139,9 +160,10 @@ impl Catalog {
         Ok(())
     }
 
-    /// If `object` is a view, checks that its owner may read what it names, and so on down.
+    /// If `object` is a view or a derived stream, checks that its owner may read what it names, and so on down.
     fn check_views_below(&self, object: &Object) -> Result<()> {
-        if object.view().is_none() {
+        let has_query = |object: &Object| object.view().is_some() || object.derived().is_some();
+        if !has_query(object) {
             return Ok(());
         }
         let mut views = vec![object];
@@ -149,7 +171,7 @@ impl Catalog {
         while let Some(&view) = views.get(next) {
             for source in self.named_relations(view) {
                 self.check_privilege(view.owner, source.id, Privilege::Select)?;
-                if source.view().is_some() && views.iter().all(|seen| seen.id != source.id) {
+                if has_query(source) && views.iter().all(|seen| seen.id != source.id) {
                     views.push(source);
                 }
             }
@@ -158,7 +180,7 @@ impl Catalog {
         Ok(())
     }
 
-    fn named_relations<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Object> {
+    pub(super) fn named_relations<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Object> {
         let named = object.dependencies.iter().filter_map(|dependency| self.get(dependency.object));
         named.map(|named| &**named).filter(|named| named.relation().is_some())
     }

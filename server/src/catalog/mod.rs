@@ -8,6 +8,7 @@ mod binding;
 mod lookup;
 mod object;
 mod options;
+mod past;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

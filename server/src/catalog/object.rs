@@ -58,6 +58,9 @@ pub struct Grant {
     pub grantor: Oid,
     pub privilege: Privilege,
     pub is_grantable: bool,
+    /// The counter that holds the time of the grant, where that limits what of a table's past it shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Oid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +79,9 @@ pub struct Role {
     pub inherits: bool,
     /// `SCRAM-SHA-256$...`
     pub verifier: Option<Secret>,
+    /// A hash of the password that the operator last gave at start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_given: Option<Secret>,
     pub member_of: Vec<Membership>,
 }
 
@@ -83,6 +89,9 @@ pub struct Role {
 pub struct Membership {
     pub role: Oid,
     pub is_admin: bool,
+    /// As in a [`Grant`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Oid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -209,7 +218,25 @@ pub enum Source {
     /// `plan` filters and projects `stream`. With a target, its columns are cast for assignment to the target's.
     Local { stream: Oid, plan: ContinuousQuery },
     /// `select` is the query without `EMIT CHANGES` and what follows. Only the publisher can bind it.
-    Remote { connection: Secret, select: String },
+    Remote {
+        connection: Secret,
+        select: String,
+        #[serde(default)]
+        locale: Locale,
+    },
+}
+
+/// The settings of a subscription's creator, by which its query reads and prints times.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Locale {
+    pub zone: String,
+    pub date_style: DateStyle,
+}
+
+impl Default for Locale {
+    fn default() -> Self {
+        Self { zone: "UTC".to_owned(), date_style: DateStyle::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -78,6 +78,12 @@ impl Feed {
         self.step(moment, Portion::Changes(&ends), moment.time, true, out)
     }
 
+    /// For a dataflow that keeps no state and has one input: takes these changes, whether or not it has had them.
+    pub fn between(&mut self, moment: &Moment, offsets: Range<Offset>, out: &mut Sink) -> Result<StepReport> {
+        self.cursors.iter_mut().for_each(|cursor| cursor.1 = offsets.start);
+        self.step(moment, Portion::Changes(&[offsets.end]), moment.time, false, out)
+    }
+
     /// Takes the earliest epoch that the dataflow has not had, if there is one.
     pub fn next_epoch(&mut self, moment: &Moment, out: &mut Sink) -> Result<Option<StepReport>> {
         let versions = self.resume(moment)?;

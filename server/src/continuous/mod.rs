@@ -24,6 +24,19 @@ fn not_kept(name: &str, offset: Offset, earliest: Offset) -> Error {
     )
 }
 
+/// Fails if a reader at `offset` has read changes that a crash took back.
+fn check_not_lost(version: &Version, name: &str, offset: Offset) -> Result<()> {
+    let Some(gap) = version.status.gaps.iter().find(|gap| gap.start < offset && offset < gap.end) else {
+        return Ok(());
+    };
+    Err(error!(
+        INVALID_PARAMETER_VALUE,
+        "the changes of stream \"{name}\" from offset {} on were lost in a crash", gap.start
+    )
+    .with_detail(format!("They had not been synced, as durability = 'async' allows. Offsets go on at {}.", gap.end))
+    .with_hint("Read the current rows again. A subscription goes on after ALTER SUBSCRIPTION ... RESTART FROM."))
+}
+
 /// Where a reader that asks for `offset` starts.
 pub fn start_offset(version: Option<&Version>, name: &str, offset: i64, notices: &Notices) -> Result<Offset> {
     let (first, next) = version.map_or((0, 0), |version| (version.extent().first_offset, version.next_offset()));
@@ -34,13 +47,17 @@ pub fn start_offset(version: Option<&Version>, name: &str, offset: i64, notices:
                 .notice(format!("offset {offset} is past the end of stream \"{name}\": starting from now, at {next}"));
             Ok(next)
         }
-        found => Ok(found.unwrap_or(next)),
+        Ok(offset) => version.map_or(Ok(()), |version| check_not_lost(version, name, offset)).map(|()| offset),
+        Err(_) => Ok(next),
     }
 }
 
 /// Where a reader that has got to `offset` goes on. It steps over the gap that a restart leaves in a stream that is
 /// kept in memory, if it had read everything before.
 pub fn resume_offset(version: &Version, name: &str, offset: Offset) -> Result<Offset> {
+    check_not_lost(version, name, offset)?;
+    let offset =
+        version.status.gaps.iter().fold(offset, |offset, gap| if offset == gap.start { gap.end } else { offset });
     let extent = version.extent();
     match offset {
         _ if offset >= version.kept_from() => Ok(offset),

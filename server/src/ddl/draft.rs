@@ -45,6 +45,7 @@ impl<'a> Draft<'a> {
         plan.locks.extend(
             existing.map(|(id, is_exclusive)| if is_exclusive { Lock::Exclusive(id) } else { Lock::Shared(id) }),
         );
+        plan.locks.extend(edited.iter().filter(|id| env.catalog.get(**id).is_some()).map(|id| Lock::Definition(*id)));
         plan.locks.sort();
         plan.locks.dedup();
         let edits = edited.into_iter().map(|id| (id, catalog.get(id).map(|object| Object::clone(object))));
@@ -139,6 +140,25 @@ impl<'a> Draft<'a> {
         }
         self.store(object);
         Ok(result)
+    }
+
+    /// Changes who may use an object, or what a role may do. That waits for no transaction that is using it.
+    pub fn edit_access(&mut self, id: Oid, change: impl FnOnce(&mut Object) -> Result<()>) -> Result<()> {
+        let mut object = Object::clone(self.catalog.object(id)?);
+        change(&mut object)?;
+        self.edited.insert(id);
+        self.catalog.put(id, Some(object));
+        Ok(())
+    }
+
+    /// A counter that will hold the time of this statement's commit.
+    pub fn mark(&mut self) -> Result<Oid> {
+        if let Some(Effect::Mark(mark)) = self.plan.effects.last() {
+            return Ok(*mark);
+        }
+        let mark = self.new_oid()?;
+        self.effect(Effect::Mark(mark));
+        Ok(mark)
     }
 
     pub fn edit_relation<T>(&mut self, id: Oid, change: impl FnOnce(&mut Relation) -> Result<T>) -> Result<T> {

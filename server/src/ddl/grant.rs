@@ -89,9 +89,11 @@ impl Draft<'_> {
         let mut grants = object.effective_grants().into_owned();
         for &grantee in grantees {
             for &(privilege, grantor) in &allowed {
+                let is_dated = privilege == Privilege::Select && object.relation().is_some() && !statement.is_revoke;
+                let since = is_dated.then(|| self.mark()).transpose()?;
                 change(
                     &mut grants,
-                    Grant { grantee, grantor, privilege, is_grantable: statement.grant_option },
+                    Grant { grantee, grantor, privilege, is_grantable: statement.grant_option, since },
                     statement.is_revoke,
                 );
             }
@@ -101,7 +103,7 @@ impl Draft<'_> {
             return Err(error!(DEPENDENT_OBJECTS_STILL_EXIST, "dependent privileges exist")
                 .with_hint("Use CASCADE to revoke them too."));
         }
-        self.edit(object.id, |object| {
+        self.edit_access(object.id, |object| {
             object.grants = Some(supported);
             Ok(())
         })
@@ -110,7 +112,7 @@ impl Draft<'_> {
 
 /// To revoke a grant that `is_grantable` is to revoke only the option.
 fn change(grants: &mut Vec<Grant>, grant: Grant, is_revoke: bool) {
-    let is_same = |other: &Grant| Grant { is_grantable: grant.is_grantable, ..*other } == grant;
+    let is_same = |other: &Grant| Grant { is_grantable: grant.is_grantable, since: grant.since, ..*other } == grant;
     match (is_revoke, grant.is_grantable) {
         (true, false) => grants.retain(|other| !is_same(other)),
         (false, _) if !grants.iter().any(is_same) => grants.push(grant),

@@ -63,6 +63,8 @@ pub enum Lock {
     Exclusive(Oid),
     /// Exclusive, on a name that is about to be used.
     Name(Namespace, String),
+    /// Exclusive, and taken by every edit of an object. Alone it keeps out other edits, and waits for no user.
+    Definition(Oid),
 }
 
 /// Work on data. In an expression over a row, the column in slot `n` has the id `n`.
@@ -113,6 +115,8 @@ pub enum Effect {
         next: i64,
     },
     DropSequence(Oid),
+    /// Sets a counter to the time of the commit.
+    Mark(Oid),
     /// Inserts the rows of an optimised pull query, which gives every slot of the new table.
     FillFrom {
         relation: Oid,

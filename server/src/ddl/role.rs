@@ -73,7 +73,7 @@ impl Draft<'_> {
     }
 
     fn edit_role(&mut self, id: Oid, change: impl FnOnce(&mut Role)) -> Result<()> {
-        self.edit(id, |object| {
+        self.edit_access(id, |object| {
             let Kind::Role(role) = &mut object.kind else { return Err(not_a(object, ObjectKind::Role)) };
             change(role);
             Ok(())
@@ -129,22 +129,23 @@ impl Draft<'_> {
             return Ok(());
         }
         self.lock_shared(role);
+        let since = self.membership(role, member).map_or_else(|| self.mark().map(Some), |old| Ok(old.since))?;
         self.edit_role(member, |member| {
             member.member_of.retain(|membership| membership.role != role);
-            member.member_of.push(Membership { role, is_admin });
+            member.member_of.push(Membership { role, is_admin, since });
         })
     }
 
     fn remove_member(&mut self, role: Oid, member: Oid, admin_only: bool) -> Result<()> {
         self.check_admin(role)?;
-        if self.membership(role, member).is_none() {
+        let Some(old) = self.membership(role, member) else {
             let (role, member) = (self.catalog.name_of(role), self.catalog.name_of(member));
             self.report(Severity::Warning, error!(WARNING, "role \"{member}\" is not a member of role \"{role}\""));
             return Ok(());
-        }
+        };
         self.edit_role(member, |member| {
             member.member_of.retain(|membership| membership.role != role);
-            member.member_of.extend(admin_only.then_some(Membership { role, is_admin: false }));
+            member.member_of.extend(admin_only.then_some(Membership { is_admin: false, ..old }));
         })
     }
 

@@ -8,17 +8,28 @@ use freshet_planner::plan::{Expr, Query};
 use freshet_planner::sql::EmitFrom;
 use freshet_planner::{bind, eval, properties};
 use freshet_types::{Error, Oid, Result, Type, bail, error};
-use tokio_postgres::config::Host;
 
 use super::draft::{Draft, not_a};
 use super::table::base_relation;
 use super::{Effect, Lock};
 use crate::catalog::{
-    Column, Dependency, Kind, Namespace, Object, ObjectKind, Privilege, Secret, Source, Subscription,
+    Column, Dependency, Kind, Locale, Namespace, Object, ObjectKind, Privilege, Secret, Source, Subscription,
     SubscriptionOptions, Target,
 };
 
+use crate::link::Address;
+
 impl Draft<'_> {
+    fn check_max_lag(&self, id: Oid) -> Result<()> {
+        match self.catalog.object(id)?.subscription() {
+            Some(Subscription { source: Source::Local { stream, .. }, options, .. }) if options.max_lag.is_some() => {
+                self.catalog.check_may_hold(self.role(), *stream).map_err(|error| {
+                    error.with_hint("max_lag makes a stream's writers wait, so it needs UPDATE on that stream.")
+                })
+            }
+            _ => Ok(()),
+        }
+    }
     pub fn create_subscription(&mut self, create: &CreateSubscription) -> Result<String> {
         let database = self.env.scope.database;
         create.connection.iter().try_for_each(|connection| self.check_connection(connection))?;
@@ -40,7 +51,9 @@ impl Draft<'_> {
             }
             Some(connection) => {
                 let select = create.query.text_before_emit().trim_end().to_owned();
-                (Source::Remote { connection: connection.clone(), select }, Vec::new())
+                let locale =
+                    Locale { zone: self.context().zone.name().to_owned(), date_style: self.context().date_style };
+                (Source::Remote { connection: connection.clone(), select, locale }, Vec::new())
             }
         };
         dependencies
@@ -49,6 +62,7 @@ impl Draft<'_> {
         let kind = Kind::Subscription(Subscription { source, target, options, is_enabled: true, generation: 0, sql });
         let id = self.new_oid()?;
         self.create(Object { dependencies, ..Object::new(id, &create.name, database, self.role(), kind) })?;
+        self.check_max_lag(id)?;
         self.effect(Effect::StartSubscription { subscription: id, start });
         Ok("CREATE SUBSCRIPTION".to_owned())
     }
@@ -57,11 +71,7 @@ impl Draft<'_> {
         if !self.is_superuser() {
             bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to create a subscription with CONNECTION");
         }
-        if !connection.0.parse::<tokio_postgres::Config>().is_ok_and(|config| keeps_password_apart(&config)) {
-            return Err(error!(SYNTAX_ERROR, "invalid connection string syntax")
-                .with_hint("Write it as 'host=... port=... dbname=... user=... password=...'."));
-        }
-        Ok(())
+        Address::parse(&connection.0).map(drop)
     }
 
     fn start(&self, from: Option<&EmitFrom>) -> Result<Start> {
@@ -172,16 +182,9 @@ impl Draft<'_> {
                 _ => bail!(WRONG_OBJECT_TYPE, "subscription \"{}\" has no CONNECTION", object.name),
             }
             Ok(())
-        })
+        })?;
+        if matches!(action, Alteration::SetOptions(_)) { self.check_max_lag(id) } else { Ok(()) }
     }
-}
-
-/// Views and errors show the host, user and database. An empty value, as in `host= password=...`, takes the next pair
-/// for its own, and in a URL whatever follows an `@` in the password is taken for the host.
-fn keeps_password_apart(config: &tokio_postgres::Config) -> bool {
-    let is_bad_host = |host: &Host| matches!(host, Host::Tcp(name) if name.contains(['=', '@']));
-    let is_bad_name = |name: Option<&str>| name.is_some_and(|name| name.starts_with("password="));
-    !(config.get_hosts().iter().any(is_bad_host) || is_bad_name(config.get_user()) || is_bad_name(config.get_dbname()))
 }
 
 /// Casts the query's columns to the target's, by position, as INSERT ... SELECT would.

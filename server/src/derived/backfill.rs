@@ -26,6 +26,8 @@ pub async fn backfill(host: &SessionHost, id: Oid, derived: &Derived) -> Result<
     let key = key.map(|(object, index)| IndexSpec { id: object.id, slots: index.slots.clone(), is_hashed: false });
     let key_index = key.as_ref().map(|key| key.id);
     let definition = Definition { derived: derived.clone(), key_index, append_only: relation.append_only };
+    // This keeps a table's history until the backfill has read it.
+    let _reader = host.backend.add_reader(derived.plan.inputs.clone());
     let mut started = Instant::now();
     let mut stream = at_latest(host, derived, |now| Stream::backfill(storage, version, definition, key, now)).await?;
     for _ in 1..MOST_ROUNDS {

@@ -11,6 +11,7 @@ use freshet_types::{Micros, Offset, Oid, Result};
 use crate::backend::{Backend, Reader};
 use crate::catalog::{Catalog, Object, RelationKind, Source};
 use crate::database::Database;
+use crate::link::Address;
 use crate::snapshot::check_health;
 use crate::subscription::{self, State};
 
@@ -85,13 +86,7 @@ fn remote_stream(select: &str) -> &str {
 }
 
 fn publisher(connection: &str) -> Option<String> {
-    let config: tokio_postgres::Config = connection.parse().ok()?;
-    let host = match config.get_hosts().first() {
-        Some(tokio_postgres::config::Host::Tcp(name)) => name.clone(),
-        Some(tokio_postgres::config::Host::Unix(path)) => path.display().to_string(),
-        None => config.get_hostaddrs().first()?.to_string(),
-    };
-    Some(format!("{host}:{}", config.get_ports().first().unwrap_or(&5432)))
+    Address::parse(connection).ok()?.shown()
 }
 
 impl Database {
@@ -114,7 +109,7 @@ impl Database {
             };
             let (version, (taken, cached_bytes)) =
                 (self.recent_version(world, object.id)?, self.derived.load(object.id));
-            let is_failing = || check_health(world, catalog, object.id).is_err();
+            let is_failing = || check_health(world, catalog, object.id, object.owner).is_err();
             Some(StreamFigures {
                 object: object.clone(),
                 database: catalog.database_of(object).map_or("", |id| catalog.name_of(id)).to_owned(),
@@ -162,14 +157,16 @@ impl Database {
                     let pending = position
                         .map(|position| self.subscriptions.first_pending(object, &version, position))
                         .transpose();
-                    state.error =
-                        check_health(&world, &catalog, *stream).and(pending.clone()).err().or(state.error.take());
+                    state.error = check_health(&world, &catalog, *stream, object.owner)
+                        .and(pending.clone())
+                        .err()
+                        .or(state.error.take());
                     let lag = pending
                         .unwrap_or(position.map(|position| position.max(version.extent().first_offset)))
-                        .map_or(version.extent().rows, |next| version.next_offset().saturating_sub(next));
+                        .map_or(version.extent().rows, |next| version.changes_from(next));
                     (self.config.node_name.clone(), catalog.name_of(*stream), None, Some(lag))
                 }
-                Source::Remote { connection, select } => {
+                Source::Remote { connection, select, .. } => {
                     let lag = state.publisher_offset.zip(position).map(|(end, next)| end.saturating_sub(next));
                     (
                         publisher(&connection.0).unwrap_or_default(),

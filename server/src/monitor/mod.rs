@@ -119,12 +119,18 @@ fn streams(host: &SessionHost) -> Rows {
 
 fn readable_subscriptions(host: &SessionHost) -> Result<Vec<SubscriptionFigures>> {
     catch_up(host)?;
-    Ok(host
-        .database
-        .subscriptions()?
-        .into_iter()
-        .filter(|subscription| is_readable(host, &subscription.object))
-        .collect())
+    let mut all = host.database.subscriptions()?;
+    all.retain(|subscription| is_readable(host, &subscription.object));
+    // An error may quote any row that the owner can read or write.
+    for other in all.iter_mut().filter(|subscription| !host.catalog.acts_as(host.scope.role, subscription.object.owner))
+    {
+        const HIDDEN: &str = "its cause is shown to the subscription's owner";
+        if other.status.starts_with("error") {
+            other.status = format!("error: {HIDDEN}");
+        }
+        other.state.last_error = other.state.last_error.as_ref().map(|_| HIDDEN.to_owned());
+    }
+    Ok(all)
 }
 
 fn subscriptions(host: &SessionHost) -> Rows {
@@ -193,7 +199,10 @@ fn persist_workers(host: &SessionHost) -> Rows {
 /// The derived streams whose late and failing rows the reader may see. Those rows come from the streams' inputs.
 fn inspectable(host: &SessionHost) -> Result<impl Iterator<Item = &Object>> {
     catch_up(host)?;
-    let may_read = |id: &Oid| host.catalog.get(*id).is_some_and(|object| is_readable(host, object));
+    let may_read = |id: &Oid| {
+        host.catalog.get(*id).is_some_and(|object| is_readable(host, object))
+            && host.catalog.check_readable(host.scope.role, *id).is_ok()
+    };
     let objects = host.catalog.objects().map(|object| &**object);
     Ok(objects.filter(move |object| {
         object.derived().is_some_and(|derived| may_read(&object.id) && derived.plan.inputs.iter().all(may_read))

@@ -21,7 +21,7 @@ pub struct Licence {
     pub catalog: Arc<Catalog>,
     /// The tables and streams that the query scans, each once.
     pub inputs: Vec<Oid>,
-    role: Oid,
+    pub role: Oid,
     /// The slots that it reads, with their types.
     slots: Vec<(Oid, usize, Type)>,
 }
@@ -63,10 +63,12 @@ impl Licence {
             Basis::Uses(uses) => uses.iter().map(|used| used.relation).collect(),
             Basis::Subscription(object) => vec![object.id],
         };
+        // What the query's own transaction has made is known only to the catalog that the query started with.
+        let own = backend.uncommitted.lock().clone();
+        let unborn: Vec<_> = own.into_iter().filter(|id| catalog.get(*id).is_none()).collect();
+        let edits: Vec<_> = unborn.iter().map(|&id| (id, self.catalog.get(id).map(|own| Object::clone(own)))).collect();
+        let catalog = if edits.is_empty() { catalog } else { Arc::new(catalog.apply(&edits)) };
         if let Some(&id) = self.inputs.iter().chain(&named).find(|id| catalog.get(**id).is_none()) {
-            if backend.uncommitted.lock().contains(&id) {
-                return Ok(());
-            }
             let (noun, name) = self.catalog.get(id).map_or(("stream", ""), |object| (object.noun(), &object.name));
             bail!(UNDEFINED_TABLE, "{noun} \"{name}\" has been dropped");
         }

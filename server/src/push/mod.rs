@@ -4,6 +4,7 @@
 //! changes from storage at that pace, so a slow client neither holds up writers nor piles up rows.
 
 mod envelope;
+mod large_commit;
 mod licence;
 mod options;
 mod origin;
@@ -47,9 +48,8 @@ pub async fn start(
     let context = Context { zone: context.zone.clone(), date_style: context.date_style, ..Context::default() };
     let (query, sequencer) = (&push.query, &host.database.sequencer);
     let licence = Licence::new(host, query, Basis::Uses(uses.to_vec()))?;
-    let reads_offsets =
-        query.rel.scans().iter().flat_map(|scan| &scan.columns).any(|column| column.1 == ScanColumn::Offset);
-    let needs_offsets = reads_offsets || options.envelope || matches!(from, Start::Offset(0..));
+    let reads = |source| query.rel.scans().iter().flat_map(|scan| &scan.columns).any(|column| column.1 == source);
+    let needs_offsets = reads(ScanColumn::Offset) || options.envelope || matches!(from, Start::Offset(0..));
     let is_simple = filter_and_project(&query.rel).is_some();
     let key = (is_simple && !needs_offsets).then(|| key_interest(&query.rel, &context)).flatten();
     // The watch comes before the world, so that nothing happens unseen between them.
@@ -69,19 +69,21 @@ pub async fn start(
             (Start::Offset(offset), ..) => start_offset(version, name, offset, &host.backend.notices)?,
             _ => version.map_or(0, |version| version.next_offset()),
         };
+        if let Some(version) = version {
+            let named = uses.iter().map(|used| used.relation);
+            host.catalog
+                .check_past(host.scope.role, named, version, next, &|mark| world.registers.get(&mark).copied())?;
+        }
         let snapshot = version.filter(|_| from == Start::Snapshot).map(|version| replay.rows(version));
         let form = if options.envelope { Form::Envelope } else { Form::Query };
         Origin::Replayed(Box::new(Replayed { replay, form, snapshot, next, last_marker: None }))
     } else {
         let space = sequencer.storage.temporary_space();
-        let feed = Feed::new(
-            Dataflow::new(query, options.continuous, &context, space.clone())?,
-            space,
-            &licence.inputs,
-            &world,
-        );
+        let dataflow = Dataflow::new(query, options.continuous, &context, space.clone())?;
+        let can_repeat = is_simple && !reads(ScanColumn::ProcTime);
+        let feed = Feed::new(if can_repeat { dataflow } else { dataflow.transient() }, space, &licence.inputs, &world);
         let snapshot = Some(Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot });
-        Origin::Computed(Box::new(Computed { feed, is_simple, snapshot }))
+        Origin::Computed(Box::new(Computed { feed, is_simple, can_repeat, snapshot, large_commit: None }))
     };
     let state_columns = push.state_columns.iter().map(|column| column.0).collect();
     Ok(PushQuery::rows(host, (options.fields(push)?, state_columns), licence, watching, origin, &options))
@@ -191,13 +193,21 @@ impl PushQuery {
         self.licence.renew(catalog, &self.backend)?;
         let (catalog, inputs) = (&self.licence.catalog, &self.licence.inputs);
         world.catch_up(inputs.iter().flat_map(|&input| lineage(&world, input))).await;
-        match (inputs.iter().try_for_each(|&input| check_health(&world, catalog, input)), &self.origin) {
+        match (
+            inputs.iter().try_for_each(|&input| check_health(&world, catalog, input, self.licence.role)),
+            &self.origin,
+        ) {
             // A subscription pauses until its stream has healed.
             (Err(_), Origin::Replayed(replayed)) if replayed.form == Form::Subscription => return Ok(false),
             (health, _) => health?,
         }
+        let large = self.origin.large_commit(&world)?;
+        let _turn = if large.is_some() { self.database.large_commits.acquire().await.ok() } else { None };
         let moment =
             Moment { world: &world, catalog, time, holds: &holds, downtime: 0, interrupt: &self.backend.interrupt };
+        if let Some(offsets) = large {
+            self.origin.survey(&moment, &world, offsets)?;
+        }
         let quiet_from = self.watching.is_keyed.then(|| self.watching.watch.quiet_from());
         let is_busy = self.origin.work(&moment, quiet_from, &mut self.outbox)?;
         self.outbox.make_ready();
@@ -231,8 +241,8 @@ impl RowSource for PushQuery {
             if let Some(ending) = &self.ending {
                 return ending.clone().map(|()| None);
             }
-            // The current result is sent whole, however short the timeout is.
-            if !self.origin.is_starting() && self.ends_at.is_some_and(|end| end <= Instant::now()) {
+            // The current result is sent whole, as is a commit, however short the timeout is.
+            if !self.origin.is_partway() && self.ends_at.is_some_and(|end| end <= Instant::now()) {
                 self.end(Ok(()));
                 continue;
             }

@@ -1,5 +1,6 @@
 //! Where a push query's rows come from: a dataflow of its own, or one stream's changes with their offsets.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,10 +8,11 @@ use freshet_planner::eval;
 use freshet_planner::plan::{Comparison, Expr, Rel, ScanColumn};
 use freshet_storage::Scan;
 use freshet_txn::{Interest, World};
-use freshet_types::{Context, Delta, Micros, Offset, Result, key, time};
+use freshet_types::{BATCH_ROWS, Context, Delta, Micros, Offset, Result, key, time};
 use tokio::time::Instant;
 
 use super::envelope;
+use super::large_commit::{BYTES_PER_CHANGE, LargeCommit};
 use super::outbox::Outbox;
 use crate::continuous::{Feed, Moment, Replay, resume_offset};
 
@@ -29,6 +31,9 @@ pub struct Computed {
     pub feed: Feed,
     /// Whether it only filters and projects one stream.
     pub is_simple: bool,
+    /// Whether it gives the same rows each time that it is given the same changes.
+    pub can_repeat: bool,
+    pub large_commit: Option<LargeCommit>,
     /// The world whose rows have yet to be read, the clock then, and the next piece of them.
     pub snapshot: Option<Snapshot>,
 }
@@ -66,12 +71,39 @@ impl Origin {
         }
     }
 
-    /// Whether it has yet to give the whole of the current result.
-    pub fn is_starting(&self) -> bool {
+    /// Whether it has yet to give the whole of the current result, or of a commit.
+    pub fn is_partway(&self) -> bool {
         match self {
-            Self::Computed(computed) => computed.snapshot.is_some(),
+            Self::Computed(computed) => computed.snapshot.is_some() || computed.large_commit.is_some(),
             Self::Replayed(replayed) => replayed.snapshot.is_some(),
         }
+    }
+
+    /// The offsets of the next commit, if it is one of more than a batch that it must net and can read twice.
+    pub fn large_commit(&self, world: &World) -> Result<Option<Range<Offset>>> {
+        let Self::Computed(computed) = self else { return Ok(None) };
+        let cursor = computed.feed.cursors().first().filter(|_| computed.can_repeat && !self.is_partway());
+        let Some((version, start)) = cursor.and_then(|cursor| Some((world.version(cursor.0)?, cursor.1))) else {
+            return Ok(None);
+        };
+        let batch = BATCH_ROWS as u64;
+        if version.changes_from(start) <= batch {
+            return Ok(None);
+        }
+        let first = version.changes(start..start + 1, &[])?;
+        let offsets = start..version.commit_end(start)?;
+        Ok(Some(offsets).filter(|all| all.end > start + batch && first.is_some_and(|first| first.delta.weight(0) < 0)))
+    }
+
+    /// Begins that commit, unless there is no memory even for its hashes. It is then netted on disk.
+    pub fn survey(&mut self, moment: &Moment, world: &Arc<World>, offsets: Range<Offset>) -> Result<()> {
+        if let Self::Computed(computed) = self
+            && let Some(_memory) =
+                computed.feed.space().reserve((offsets.end - offsets.start) as usize * BYTES_PER_CHANGE)
+        {
+            computed.large_commit = Some(LargeCommit::survey(&mut computed.feed, moment, world.clone(), offsets)?);
+        }
+        Ok(())
     }
 
     /// The sum of its offsets in its inputs.
@@ -121,6 +153,11 @@ impl Computed {
                 self.snapshot = None;
             }
             Some(report)
+        } else if let Some(commit) = &mut self.large_commit {
+            if !commit.give(feed, moment, out)? {
+                self.large_commit = None;
+            }
+            Some(Default::default())
         } else if self.is_simple {
             // Retention may have overtaken the query while it slept, taking only changes that it had no use for.
             if let Some(&(stream, _)) =

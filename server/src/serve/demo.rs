@@ -18,7 +18,7 @@ const TICKS_PER_SECOND: u32 = 4;
 const QUERY: &str = "SELECT pg_state(xmax), * FROM demo_totals EMIT CHANGES;";
 
 pub(super) async fn start(database: &Arc<Database>, rate: u32, stopping: CancellationToken) -> Result<()> {
-    let created = super::run_sql(database, include_str!("demo.sql").to_owned()).await;
+    let created = super::run_sql(database, include_str!("demo.sql").into()).await;
     created.map_err(|error| error.with_context("--demo"))?;
     let database = database.clone();
     threads::spawn("demo", move || async move {

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use freshet_types::{Error, Result, error};
+use freshet_types::{Error, Result, SqlState, error};
 
 use crate::catalog::FIRST_USER_OID;
 use crate::database::Database;
@@ -23,10 +23,34 @@ fn scripts_at(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     if !path.metadata()?.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let mut scripts = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
-    scripts.retain(|script| script.extension().is_some_and(|extension| extension == "sql"));
-    scripts.sort();
+    let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    // Editors, macOS and Kubernetes leave hidden files beside the real ones.
+    files.retain(|file| file.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
+    files.sort();
+    let is_sql = |file: &PathBuf| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"));
+    let (scripts, others): (Vec<_>, Vec<_>) = files.into_iter().partition(is_sql);
+    for other in others {
+        tracing::warn!(file = %other.display(), "--init passes over a file whose name does not end in .sql");
+    }
     Ok(scripts)
+}
+
+/// Puts the script's name and line on an error, and takes out whatever it quotes that could be a password.
+fn locate(mut error: Error, path: &Path, sql: &str) -> Error {
+    let lower = sql.to_ascii_lowercase();
+    let may_quote_secret = (lower.contains("password") || lower.contains("connection"))
+        && (error.state == SqlState::SYNTAX_ERROR || error.state.as_str().starts_with("22"));
+    if may_quote_secret && let Some(quote) = error.message.find('"') {
+        error.message = error.message[..quote].trim_end_matches(" at or near ").trim_end_matches([':', ' ']).to_owned();
+        error.detail = None;
+    }
+    let place = error.position.map(|position| {
+        let before: String = sql.chars().take(position.saturating_sub(1)).collect();
+        let before = before.replace("\r\n", "\n");
+        let lines: Vec<_> = before.split(['\n', '\r']).collect();
+        format!(", line {}, column {}", lines.len(), lines.last().map_or(0, |line| line.chars().count()) + 1)
+    });
+    error.with_context(format!("{}{}", path.display(), place.unwrap_or_default()))
 }
 
 pub(super) async fn run_once(database: &Arc<Database>, scripts: Vec<PathBuf>) -> Result<()> {
@@ -43,9 +67,10 @@ pub(super) async fn run_once(database: &Arc<Database>, scripts: Vec<PathBuf>) ->
     for path in scripts {
         tracing::info!(script = %path.display(), "running a start-up script");
         let sql = std::fs::read_to_string(&path).map_err(|cause| Error::io("read", &path, &cause))?;
-        super::run_sql(database, sql.trim_start_matches('\u{feff}').to_owned()).await.map_err(|error| {
-            let hint = "The statements before it were committed: mend it, and start on an empty data directory.";
-            error.with_context(path.display().to_string()).with_hint(hint)
+        let sql: Arc<str> = sql.trim_start_matches('\u{feff}').into();
+        super::run_sql(database, sql.clone()).await.map_err(|error| {
+            let hint = "What ran before it was committed: mend it, and start on an empty data directory.";
+            locate(error, &path, &sql).with_hint(hint)
         })?;
     }
     database.mark_initialised()

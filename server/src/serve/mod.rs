@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use freshet_protocol::Tls;
 use freshet_types::{Error, Result, error};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -30,12 +30,17 @@ pub fn run(config: Config) -> Result<()> {
     process::start_logging(&config);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
 
-    let (sql, http, stop_signal) = {
+    let (sql, http, stop_signal, hang_up) = {
         let _inside = runtime.enter();
         let http = config.http_port.map(|port| Listener::bind(config.host, port, "--http-port"));
-        (Listener::bind(config.host, config.port, "--port")?, http.transpose()?, stop_signal()?)
+        let hang_up = signal(SignalKind::hangup()).map_err(cannot_start)?;
+        (Listener::bind(config.host, config.port, "--port")?, http.transpose()?, stop_signal()?, hang_up)
     };
-    let tls = config.tls.as_ref().map(|(cert, key)| Tls::load(cert, key)).transpose()?;
+    let insists_on_tls = !config.is_loopback() && !config.allow_plaintext;
+    let tls = config.tls.as_ref().map(|(cert, key)| Tls::load(cert, key, insists_on_tls)).transpose()?;
+    runtime.spawn(reload_on(hang_up, tls.clone()));
+    // A directory that is in use may hold a password.
+    crate::password::check(&config, config.data_dir.join("FORMAT").exists())?;
     let scripts = init::find_scripts(&config.init)?;
     process::make_data_dir(&config.data_dir)?;
     let database = Database::open(config.clone())?;
@@ -50,7 +55,7 @@ pub fn run(config: Config) -> Result<()> {
             tracing::info!(address = %http.address, "serving /health and /metrics");
             tokio::spawn(http::serve(http, database.clone()));
         }
-        announce(&config, &sql);
+        announce(&database, &sql);
         clients::serve(sql, &database, tls).await;
         Ok(())
     };
@@ -82,7 +87,18 @@ fn stop_signal() -> Result<impl Future<Output = &'static str>> {
     })
 }
 
-fn announce(config: &Config, sql: &Listener) {
+async fn reload_on(mut hang_up: Signal, tls: Option<Tls>) {
+    while hang_up.recv().await.is_some() {
+        match tls.as_ref().map(Tls::reload) {
+            Some(Ok(())) => tracing::info!("reloaded the certificate"),
+            Some(Err(error)) => tracing::error!(%error, "kept the certificate that was loaded before"),
+            None => tracing::info!("SIGHUP: there is no certificate to reload"),
+        }
+    }
+}
+
+fn announce(database: &Database, sql: &Listener) {
+    let config = &database.config;
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         address = %sql.address,
@@ -91,7 +107,7 @@ fn announce(config: &Config, sql: &Listener) {
         tls = config.tls.is_some(),
         "ready to accept connections"
     );
-    if !config.requires_password && !config.is_loopback() {
+    if !database.requires_password() && !config.is_loopback() {
         tracing::warn!("--auth trust: anyone who can reach this port is a superuser");
     }
     if config.demo {
@@ -100,7 +116,7 @@ fn announce(config: &Config, sql: &Listener) {
 }
 
 /// Runs statements in the database `postgres`, on a thread such as a client would get.
-async fn run_sql(database: &Arc<Database>, sql: String) -> Result<()> {
+async fn run_sql(database: &Arc<Database>, sql: Arc<str>) -> Result<()> {
     let (sender, outcome) = oneshot::channel();
     let database = database.clone();
     threads::spawn("start-up", move || async move {

@@ -1,6 +1,7 @@
 //! What the server asks of the operating system for its own process, and where its log goes.
 
 use std::ffi::CString;
+use std::fmt;
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use freshet_types::{Error, Result};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::config::{Config, LogFormat};
@@ -58,13 +60,31 @@ pub(super) fn cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// Names, values and errors hold users' text, which must neither start a line nor command a terminal.
+fn write_field(out: &mut Writer<'_>, field: &tracing::field::Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(out, "{field}=")?;
+    }
+    for character in format!("{value:?}").chars() {
+        match character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
+            true => write!(out, "{}", character.escape_default())?,
+            false => out.write_char(character)?,
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn start_logging(config: &Config) {
     // Libraries are heard only when they warn: their debug lines quote statements, which may hold passwords.
     let filter =
         Targets::new().with_default(config.log_level.min(LevelFilter::WARN)).with_target("freshet", config.log_level);
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match config.log_format {
-        LogFormat::Text => lines.with_target(false).with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Text => lines
+            .fmt_fields(debug_fn(write_field).delimited(" "))
+            .with_target(false)
+            .with_ansi(io::stderr().is_terminal())
+            .boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     // A program that embeds the server keeps its own log.

@@ -7,13 +7,13 @@ use freshet_planner::catalog::{Catalog as _, Name};
 use freshet_planner::command::{Command, CopyCommand, CopySource};
 use freshet_planner::sql::Expression;
 use freshet_planner::{bind, eval};
-use freshet_protocol::{Flow, Response, Rows};
+use freshet_protocol::{Flow, Named, Response, Rows};
 use freshet_txn::{Key, Mode};
 use freshet_types::text::quote_ident;
 use freshet_types::{Error, Field, Result, Type, Value, bail, batch_of, error};
 
 use super::Session;
-use super::prepared::{Prepared, parse_data};
+use super::prepared::{Prepared, missing_statement, parse_data};
 use crate::catalog::Privilege;
 use crate::host::Binding;
 use crate::push::{self, PushOptions};
@@ -76,18 +76,20 @@ impl Session {
                     bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
                 }
                 let prepared = Prepared::of_data(data, &types.iter().copied().map(Some).collect::<Vec<_>>());
-                prepared.plan(&self.host()?)?;
-                self.named.insert(name.clone(), Rc::new(prepared));
+                let description = self.describe(&prepared)?;
+                self.named.insert(name.clone(), Named { prepared: Some(Rc::new(prepared)), description });
                 Ok(done("PREPARE"))
             }
             Command::Execute { name, args } => {
                 let (prepared, values) = self.arguments(name, args)?;
                 self.execute_data(&prepared, &values).await
             }
-            Command::Deallocate(Some(name)) if self.named.remove(name).is_some() => Ok(done("DEALLOCATE")),
-            Command::Deallocate(name) => {
-                self.named.retain(|_, _| name.is_some());
-                Ok(Response::Deallocate(name.clone()))
+            Command::Deallocate(Some(name)) => {
+                self.named.remove(name).map(|_| done("DEALLOCATE")).ok_or_else(|| missing_statement(name))
+            }
+            Command::Deallocate(None) => {
+                self.named.retain(|name, _| name.is_empty());
+                Ok(done("DEALLOCATE ALL"))
             }
             Command::Declare { name, is_binary, with_hold, .. } => {
                 if is_alone && !with_hold {
@@ -118,7 +120,8 @@ impl Session {
             Command::Refresh(name) => self.flush(Some(name)).await.map(|()| done("REFRESH MATERIALIZED VIEW")),
             Command::Backup(directory) => {
                 self.checkpoint("take a backup").await?;
-                self.database.sequencer.storage.backup(directory.as_ref()).map(|()| done("BACKUP"))
+                let check = || self.backend.interrupt.check();
+                self.database.sequencer.storage.backup(directory.as_ref(), &check).map(|()| done("BACKUP"))
             }
             Command::Nothing(tag) => Ok(done(tag)),
             Command::FetchSubscription { name, count, timeout, whole_commits } => {
@@ -137,7 +140,7 @@ impl Session {
                 options.limit = *limit;
                 options.batch_size = options.batch_size.or(subscription.options.batch_size);
                 options.throttle = options.throttle.or(subscription.options.throttle);
-                let next = subscription::start(&self.open().work, object)?;
+                let next = subscription::start(&self.open().work, &host.catalog, host.scope.role, object)?;
                 push::subscribe(&host, object, plan, next, &options).map(Response::Rows)
             }
             Command::Ack { name, .. } => {
@@ -181,7 +184,7 @@ impl Session {
 
     /// A statement that PREPARE named, and the values of EXECUTE's arguments.
     pub(super) fn arguments(&mut self, name: &str, args: &[Expression]) -> Result<(Rc<Prepared>, Vec<Value>)> {
-        let (prepared, host) = (self.named(name)?, self.host()?);
+        let (prepared, host) = (self.executable(name)?, self.host()?);
         let types = prepared.plan(&host)?.bound.parameters.clone();
         if types.len() != args.len() {
             let detail = format!("Expected {} parameters but got {}.", types.len(), args.len());
@@ -258,8 +261,9 @@ impl Session {
             );
         }
         let fields: Arc<[Field]> = columns.iter().map(|column| Field::new(&column.name, column.ty)).collect();
-        let (options, slots) =
-            (copy.options(&field_names(&fields))?, columns.iter().map(|column| column.slot).collect::<Vec<_>>());
+        let mut options = copy.options(&field_names(&fields))?;
+        options.has_column_list = !names.is_empty();
+        let slots: Vec<_> = columns.iter().map(|column| column.slot).collect();
         let context = host.context(Some(self.start_query()));
         self.copy = Some(Copy::new(&host.catalog, id, &slots, options.ignore_conflicts, &context)?);
         Ok(Response::CopyIn { relation: table.to_owned(), fields, options })
@@ -304,6 +308,7 @@ impl Session {
         if let Some(object) = named.filter(|object| object.derived().is_none()) {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a materialized view", object.name);
         }
+        named.map_or(Ok(()), |object| host.catalog.check_owner(host.scope.role, object))?;
         let streams = host.world.followers.keys().copied().filter(|id| named.is_none_or(|object| object.id == *id));
         self.backend.catch_up(&host.world, streams).await
     }

@@ -146,6 +146,9 @@ impl Session {
             })
         };
         let action = &planned.bound.action;
+        if let (Action::Insert(_) | Action::Update(_), [written]) = (action, &targets(action).0[..]) {
+            host.written.get_or_init(|| *written);
+        }
         let query = match action {
             Action::Push(push) => {
                 let rows = start_push(host, push, &planned.bound.uses, inputs.parameters, inputs.context).await?;

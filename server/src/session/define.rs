@@ -73,6 +73,7 @@ impl Session {
                 let (key, mode) = match lock {
                     Lock::Shared(id) => (Key::object(*id), Mode::Shared),
                     Lock::Exclusive(id) => (Key::object(*id), Mode::Exclusive),
+                    Lock::Definition(id) => (Key::value(*id, b"\0definition"), Mode::Exclusive),
                     Lock::Name(namespace, name) => (name_key(*namespace, name), Mode::Exclusive),
                 };
                 self.open().work.lock(&[key], mode, "object").await?;

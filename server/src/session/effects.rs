@@ -89,10 +89,17 @@ impl Definer<'_> {
                     .push(before.map_or(Undo::ForgetSequence(*sequence), |next| Undo::SetSequence(*sequence, next)));
             }
             Effect::DropSequence(id) => self.push(*id, Op::Register(None)),
+            Effect::Mark(id) => self.push(*id, Op::Mark),
             Effect::FillFrom { relation, query } => self.fill(*relation, query).await?,
             Effect::StartDerived(id) => self.start_derived(*id).await?,
             Effect::StartSubscription { subscription, start } => {
-                subscription::set_start(&mut self.session.open().work, catalog.object(*subscription)?, *start).await?;
+                subscription::set_start(
+                    &mut self.session.open().work,
+                    &catalog,
+                    catalog.object(*subscription)?,
+                    *start,
+                )
+                .await?;
             }
             Effect::DropSubscription(id) => {
                 subscription::registers(*id).into_iter().for_each(|id| self.push(id, Op::Register(None)))

@@ -16,11 +16,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use freshet_planner::command::Command;
-use freshet_planner::sql::{self, Statement, StatementKind};
-use freshet_protocol::{Description, PushFormat, Response, Session as _, TransactionStatus};
+use freshet_planner::sql::{Script, Statement, StatementKind};
+use freshet_protocol::{
+    CopiedRows, Description, Named, PushFormat, Response, Session as _, Statements, TransactionStatus,
+};
+use freshet_types::memory::Reservation;
 use freshet_types::{Context, Error, Interrupt, Notices, Result, Type, Value, bail, error, time};
 
 use self::control::Open;
@@ -33,13 +35,17 @@ use crate::host::SessionHost;
 use crate::settings::Settings;
 use crate::write::Copy;
 
+/// Of `--max-connections`, so that an operator can get in when an application has taken all that it can.
+const SUPERUSER_CONNECTIONS: usize = 3;
+
 pub struct Session {
     database: Arc<Database>,
     backend: Arc<Backend>,
     open: Option<Open>,
     transaction_number: u64,
-    /// The statements that PREPARE has named.
-    named: HashMap<String, Rc<Prepared>>,
+    named: HashMap<String, Named<Prepared>>,
+    /// For the last text that was parsed, if it was long.
+    parse_memory: Option<Reservation>,
     copy: Option<Copy>,
     /// The settings that the client was last told of.
     reported: Option<Settings>,
@@ -48,7 +54,12 @@ pub struct Session {
 
 impl Session {
     pub fn new(database: &Arc<Database>, backend: Arc<Backend>) -> Result<Self> {
-        let limit = if backend.peer.is_some() { database.config.max_connections } else { usize::MAX };
+        let most = database.config.max_connections;
+        let limit = match backend.peer {
+            None => usize::MAX,
+            Some(_) if database.now()?.1.is_superuser(backend.user) => most,
+            Some(_) => most - SUPERUSER_CONNECTIONS.min(most / 2),
+        };
         database.backends.list(&backend, limit)?;
         let (database, named) = (database.clone(), HashMap::new());
         let session = Self {
@@ -57,6 +68,7 @@ impl Session {
             open: None,
             transaction_number: 0,
             named,
+            parse_memory: None,
             copy: None,
             reported: None,
             timeout: None,
@@ -65,14 +77,16 @@ impl Session {
         Ok(session)
     }
 
-    /// Runs statements one by one, as psql would, and discards their rows.
+    /// Runs statements one by one, as psql would, and discards their rows. An error has the position of its cause.
     pub async fn run(&mut self, sql: &str) -> Result<()> {
-        for statement in sql::parse(sql)? {
+        for statement in self.parse(sql)? {
+            let statement = statement?;
+            let start = statement.position;
             self.set_busy(true);
             let outcome = self.run_one(statement).await.inspect_err(|error| self.fail(error));
             self.set_busy(false);
             self.backend.notices.take();
-            outcome?;
+            outcome.map_err(|error| error.clone().at(error.position.unwrap_or(0).max(start)))?;
         }
         if self.status() != TransactionStatus::Idle {
             bail!(ACTIVE_SQL_TRANSACTION, "the script ends inside a transaction");
@@ -178,8 +192,29 @@ impl freshet_protocol::Session for Session {
         self.transaction_number
     }
 
-    fn parse(&mut self, sql: &str) -> Result<Vec<Statement>> {
-        sql::parse(sql)
+    fn parse<'a>(&mut self, sql: &'a str) -> Result<Statements<'a, Statement>> {
+        let script = Script::new(sql);
+        self.parse_memory = None;
+        if script.is_short() {
+            return Ok(Box::new(script.collect::<Result<Vec<_>>>()?.into_iter().map(Ok)));
+        }
+        self.parse_memory = Some(self.database.statement_memory.account().reserve(script.cost()).ok_or_else(|| {
+            error!(OUT_OF_MEMORY, "out of memory")
+                .with_detail("The statement is too long to plan within --memory-limit.")
+                .with_hint("Send the rows with COPY, a list as an array parameter, or the work as several statements.")
+        })?);
+        let mut checked = script.peekable();
+        let first = checked.next().transpose()?;
+        if checked.peek().is_none() {
+            return Ok(Box::new(first.into_iter().map(Ok)));
+        }
+        // Nothing runs unless all of it parses, and only one statement's tree is held at a time.
+        checked.try_for_each(|statement| statement.map(drop))?;
+        Ok(Box::new(Script::new(sql)))
+    }
+
+    fn named(&mut self) -> &mut HashMap<String, Named<Prepared>> {
+        &mut self.named
     }
 
     fn prepare(&mut self, statement: Statement, types: &[Option<Type>]) -> Result<(Prepared, Description)> {
@@ -200,9 +235,9 @@ impl freshet_protocol::Session for Session {
         response
     }
 
-    async fn copy_rows(&mut self, rows: RecordBatch, lines: Vec<u64>) -> Result<()> {
+    async fn copy_rows(&mut self, rows: CopiedRows) -> Result<()> {
         let (copy, open) = self.running_copy()?;
-        copy.write(&mut open.work, &rows, &lines).await
+        copy.write(&mut open.work, &rows).await
     }
 
     async fn copy_done(&mut self) -> Result<u64> {
@@ -211,11 +246,12 @@ impl freshet_protocol::Session for Session {
     }
 
     fn fail(&mut self, _: &Error) {
-        self.copy = None;
+        (self.copy, self.parse_memory) = (None, None);
         self.abort();
     }
 
     async fn finish(&mut self) -> Result<()> {
+        self.parse_memory = None;
         if self.status() == TransactionStatus::Idle { self.commit().await } else { Ok(()) }
     }
 

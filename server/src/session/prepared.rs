@@ -10,7 +10,7 @@ use freshet_planner::plan::{Expr, Query};
 use freshet_planner::sql::{self, Data, Statement, StatementKind};
 use freshet_planner::{bind, optimize};
 use freshet_protocol::{Description, ResultShape};
-use freshet_types::{DateStyle, Error, Field, Oid, Result, Type, bail, error};
+use freshet_types::{DateStyle, Error, Field, Oid, Result, Type, error};
 
 use super::Session;
 use crate::catalog::Catalog;
@@ -122,7 +122,10 @@ impl Prepared {
     }
 
     pub(super) fn of_data(data: &Data, types: &[Option<Type>]) -> Self {
-        Self::new(Statement { text: data.text().to_owned(), kind: StatementKind::Data(data.clone()) }, types)
+        Self::new(
+            Statement { text: data.text().to_owned(), position: 1, kind: StatementKind::Data(data.clone()) },
+            types,
+        )
     }
 
     /// The query or write that the statement is, or holds.
@@ -168,7 +171,7 @@ impl Prepared {
             fields.iter().flat_map(|all| all.iter()).map(|field| field.ty).collect::<Vec<_>>()
         };
         if last.is_some_and(|last| shape(&last.fields) != shape(&fields)) {
-            bail!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+            return Err(Error::stale_statement());
         }
         // A dataflow needs its parameters as constants, and an index can serve `= ANY ($1)` only once the list is known.
         let has_list = |rel: &freshet_planner::plan::Rel| {
@@ -190,12 +193,16 @@ pub(super) fn parse_data(text: &str) -> Result<Data> {
     }
 }
 
+pub(super) fn missing_statement(name: &str) -> Error {
+    error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist")
+}
+
 impl Session {
-    pub(super) fn named(&self, name: &str) -> Result<Rc<Prepared>> {
-        self.named
-            .get(name)
-            .cloned()
-            .ok_or_else(|| error!(INVALID_SQL_STATEMENT_NAME, "prepared statement \"{name}\" does not exist"))
+    /// The query or write that EXECUTE names.
+    pub(super) fn executable(&self, name: &str) -> Result<Rc<Prepared>> {
+        let named = self.named.get(name).ok_or_else(|| missing_statement(name))?.prepared.clone();
+        let data = named.filter(|prepared| matches!(prepared.statement.kind, StatementKind::Data(_)));
+        data.ok_or_else(|| Error::unsupported("EXECUTE of a statement that is neither a query nor a write"))
     }
 
     pub(super) fn describe(&self, prepared: &Prepared) -> Result<Description> {
@@ -211,7 +218,7 @@ impl Session {
                 }
                 Command::Show(name) => Some(self.shown(name.as_deref())?.0),
                 Command::Explain { .. } => Some(super::explain::fields()),
-                Command::Execute { name, .. } => self.named(name)?.plan(&host)?.fields.clone(),
+                Command::Execute { name, .. } => self.executable(name)?.plan(&host)?.fields.clone(),
                 Command::FetchSubscription { name, .. } | Command::Subscribe { name, .. } => {
                     Some(subscription::fields(subscription::readable(&host, name)?.1))
                 }

@@ -81,7 +81,7 @@ impl Session {
         self.refuse_in_block("DISCARD ALL", is_alone)?;
         self.set_session_authorization(None, false)?;
         self.reset_all()?;
-        self.named.clear();
+        self.named.retain(|name, _| name.is_empty());
         self.backend.cursors.lock().clear();
         self.backend.sequence_values.lock().clear();
         self.database.advisory_locks.end_session(self.backend.pid);

@@ -6,9 +6,9 @@
 use freshet_types::Result;
 use freshet_types::text::quote_ident;
 
-use super::link::{Link, remote_error};
 use crate::catalog::{Object, Source};
 use crate::database::{Database, IDENTITY};
+use crate::link::{Link, remote_error};
 
 pub(super) struct Anchor {
     link: Link,
@@ -18,7 +18,7 @@ pub(super) struct Anchor {
 /// The connection string, query and limit of a subscription that needs an anchor.
 pub(super) fn terms(object: &Object) -> Option<(&str, &str, u64)> {
     let subscription = object.subscription()?;
-    let Source::Remote { connection, select } = &subscription.source else { return None };
+    let Source::Remote { connection, select, .. } = &subscription.source else { return None };
     Some((&connection.0, select, subscription.options.max_lag?))
 }
 
@@ -31,9 +31,12 @@ fn name(database: &Database, object: &Object) -> String {
 impl Anchor {
     /// Sets the anchor at `position`, or at the stream's end, if the subscription needs one.
     pub async fn set(database: &Database, object: &Object, position: Option<i64>) -> Result<Option<Self>> {
-        let Some((connection, select, max_lag)) = terms(object) else { return Ok(None) };
-        let (link, name, offset) =
-            (Link::open(connection).await?, name(database, object), position.unwrap_or(-1).max(-1));
+        let Some((_, select, max_lag)) = terms(object) else { return Ok(None) };
+        let (link, name, offset) = (
+            super::remote::connect(super::definition(object)?).await?.0,
+            name(database, object),
+            position.unwrap_or(-1).max(-1),
+        );
         let create = format!(
             "CREATE SUBSCRIPTION {name} AS {select}\nEMIT CHANGES FROM OFFSET {offset} WITH (max_lag = {max_lag})"
         );

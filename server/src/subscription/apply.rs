@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use freshet_storage::{Op, Part, RowId, as_ids};
 use freshet_txn::{Key, Mode};
-use freshet_types::{Context, Delta, Error, Micros, Result, Type, bail, batch_of, error, key, time};
+use freshet_types::{Delta, Error, Micros, Result, Type, bail, batch_of, error, key, time};
 
 use super::{definition, registers};
 use crate::backend::Backend;
@@ -23,7 +23,6 @@ pub(super) struct Applier {
     defaults: Defaults,
     /// The slot that each of the query's columns fills.
     slots: Vec<usize>,
-    pub context: Context,
     skips_errors: bool,
     /// Whether the owner may delete from the target, which matters only once there is a retraction.
     may_delete: Result<()>,
@@ -69,7 +68,6 @@ impl Applier {
             skipped: (0, None),
             work,
             slots,
-            context,
             start,
         })
     }
@@ -149,7 +147,7 @@ impl Applier {
     }
 
     async fn insert(&mut self, rows: &RecordBatch) -> Result<()> {
-        let rows = self.defaults.complete(rows)?;
+        let rows = self.defaults.complete(rows, &[])?;
         self.target.add(&mut self.work, &rows).await
     }
 

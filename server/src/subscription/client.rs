@@ -6,11 +6,11 @@ use std::time::Duration;
 use freshet_protocol::{Flow, Rows};
 use freshet_storage::Op;
 use freshet_txn::{Interest, Key, Mode};
-use freshet_types::{Offset, Result, bail, error};
+use freshet_types::{Offset, Oid, Result, bail, error};
 use tokio::time::Instant;
 
 use super::{definition, fields};
-use crate::catalog::{ContinuousQuery, Object, Source, Subscription};
+use crate::catalog::{Catalog, ContinuousQuery, Object, Privilege, Source, Subscription};
 use crate::continuous::{Replay, resume_offset};
 use crate::host::SessionHost;
 use crate::snapshot::{check_health, lineage};
@@ -43,24 +43,35 @@ pub fn readable<'a>(
     }
 }
 
+fn check_may_acknowledge(host: &SessionHost, object: &Object) -> Result<()> {
+    if host.catalog.acts_as(host.scope.role, object.owner) {
+        return Ok(());
+    }
+    let hint = "ACK discards changes for all its readers, so it needs UPDATE on the subscription.";
+    host.catalog.check_privilege(host.scope.role, object.id, Privilege::Update).map_err(|error| error.with_hint(hint))
+}
+
 fn position(work: &Work, object: &Object) -> Result<Offset> {
     let position = work.transaction.register(object.id).and_then(|position| position.try_into().ok());
     position.ok_or_else(|| error!(UNDEFINED_OBJECT, "subscription \"{}\" has been dropped", object.name))
 }
 
 /// Where reading starts.
-pub fn start(work: &Work, object: &Object) -> Result<Offset> {
+pub fn start(work: &Work, catalog: &Catalog, role: Oid, object: &Object) -> Result<Offset> {
     if !definition(object)?.is_enabled {
         bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "subscription \"{}\" is disabled", object.name);
     }
     let (position, database) = (position(work, object)?, &work.database);
     let known = database.subscriptions.state(object.id).filtered;
-    Ok(if known.contains(&position) { known.end } else { position })
+    let first = if known.contains(&position) { known.end } else { position };
+    super::check_past(&database.sequencer.world(), catalog, role, object, first)?;
+    Ok(first)
 }
 
 pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch) -> Result<Rows> {
     let (object, plan, subscription) = readable(host, name)?;
-    if fetch.takes_lock {
+    // One who cannot acknowledge takes no turn, and so cannot keep the others waiting.
+    if fetch.takes_lock && check_may_acknowledge(host, object).is_ok() {
         work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
         work.is_consumer = true;
     }
@@ -78,12 +89,12 @@ pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch
         let rules = if has_own_edits { &host.catalog } else { &catalog };
         let current = rules.get(object.id).unwrap_or(object);
         rules.check_subscription(host.scope.role, current)?;
-        let first = start(work, current)?;
+        let first = start(work, rules, host.scope.role, current)?;
         if started.replace(first) != Some(first) {
             next = first;
         }
         host.backend.catch_up(&world, lineage(&world, replay.stream)).await?;
-        check_health(&world, &catalog, replay.stream)?;
+        check_health(&world, &catalog, replay.stream, host.scope.role)?;
         if let Some(version) = world.version(replay.stream) {
             next = resume_offset(version, catalog.name_of(replay.stream), next)?;
             let mut end = Offset::MAX;
@@ -118,6 +129,7 @@ pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch
 
 pub async fn acknowledge(work: &mut Work, host: &SessionHost, name: &str, offset: i64) -> Result<()> {
     let (object, plan, _) = readable(host, name)?;
+    check_may_acknowledge(host, object)?;
     work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
     work.is_consumer = true;
     let world = host.database.sequencer.world();

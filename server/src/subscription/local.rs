@@ -99,11 +99,15 @@ impl Member {
     /// The stream, and the position in it; `None` before the snapshot.
     fn place<'a>(&self, database: &Database, world: &'a World) -> Result<(&'a Version, Option<Offset>)> {
         let catalog = database.now()?.1;
-        check_health(world, &catalog, self.replay.stream)?;
+        check_health(world, &catalog, self.replay.stream, self.object.owner)?;
         let version =
             world.version(self.replay.stream).ok_or_else(|| Error::internal("a subscription has no stream"))?;
         let resume = |position| resume_offset(version, catalog.name_of(self.replay.stream), position);
-        Ok((version, super::position(world, self.object.id).map(resume).transpose()?))
+        let position = super::position(world, self.object.id).map(resume).transpose()?;
+        if let Some(position) = position {
+            super::check_past(world, &catalog, self.object.owner, &self.object, position)?;
+        }
+        Ok((version, position))
     }
 
     /// The epoch of the next change, if there are changes and their batch is ready.
@@ -128,7 +132,7 @@ impl Member {
         // Writers that wait for the subscription would never fill its batch.
         let lag_limit = definition(&self.object)?.options.max_lag.unwrap_or(database.config.max_queue_depth);
         let is_due = self.throttled_until().is_none_or(|until| until <= Instant::now());
-        Ok((self.batch.1 >= size || is_due || version.next_offset() - position >= lag_limit).then_some(stamp.epoch))
+        Ok((self.batch.1 >= size || is_due || version.changes_from(position) >= lag_limit).then_some(stamp.epoch))
     }
 
     /// Applies whole commits in one transaction, stopping before the epoch in which another member has work.

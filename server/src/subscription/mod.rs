@@ -7,11 +7,9 @@
 mod anchor;
 mod apply;
 mod client;
-mod link;
 mod local;
 mod pressure;
 mod remote;
-mod tls;
 mod worker;
 
 use std::collections::HashMap;
@@ -26,7 +24,7 @@ use parking_lot::Mutex;
 pub use self::client::{Fetch, acknowledge, fetch, readable, start};
 pub use self::pressure::wait_for_room;
 pub use self::worker::worker_of;
-use crate::catalog::{ContinuousQuery, Object, Source, Subscription};
+use crate::catalog::{Catalog, ContinuousQuery, Object, Source, Subscription};
 use crate::continuous::{Replay, resume_offset, start_offset};
 use crate::database::Database;
 use crate::sequences::OBJECT_ID_LIMIT;
@@ -128,8 +126,16 @@ fn definition(object: &Object) -> Result<&Subscription> {
     object.subscription().ok_or_else(|| Error::internal("a subscription is not one"))
 }
 
+/// Checks that `role` may read, through a local subscription, the changes from `offset` on.
+fn check_past(world: &World, catalog: &Catalog, role: Oid, object: &Object, offset: Offset) -> Result<()> {
+    let Source::Local { stream, .. } = definition(object)?.source else { return Ok(()) };
+    let Some(version) = world.version(stream) else { return Ok(()) };
+    let named = object.dependencies.iter().map(|dependency| dependency.object);
+    catalog.check_past(role, named, version, offset, &|mark| world.registers.get(&mark).copied())
+}
+
 /// Sets the position of a subscription that is being made or restarted.
-pub async fn set_start(work: &mut Work, object: &Object, start: Start) -> Result<()> {
+pub async fn set_start(work: &mut Work, catalog: &Catalog, object: &Object, start: Start) -> Result<()> {
     let subscription = definition(object)?;
     let mut values = [None; 3];
     match (&subscription.source, start) {
@@ -141,19 +147,25 @@ pub async fn set_start(work: &mut Work, object: &Object, start: Start) -> Result
         (Source::Remote { .. }, Start::Offset(offset @ 0..)) => values[0] = Some(offset),
         (Source::Remote { .. }, _) => values[0] = Some(AT_NOW),
         (Source::Local { stream, .. }, _) => {
-            let (world, catalog) = work.database.now()?;
+            let world = work.database.sequencer.world();
             work.backend.catch_up(&world, [*stream]).await?;
             let (version, offset) = (
                 world.version(*stream).map(|version| &**version),
                 if let Start::Offset(offset) = start { offset } else { -1 },
             );
-            values[0] = Some(start_offset(version, catalog.name_of(*stream), offset, &work.backend.notices)? as i64);
+            let first = start_offset(version, catalog.name_of(*stream), offset, &work.backend.notices)?;
+            check_past(&world, catalog, object.owner, object, first)?;
+            values[0] = Some(first as i64);
         }
     }
     if let (Source::Remote { .. }, Some(position @ (AT_NOW | 0..))) = (&subscription.source, values[0]) {
         // NOW should mean this moment, and not whenever a worker first gets through.
         match work.backend.wait(("Client", "Publisher"), remote::first_marker(subscription, position)).await? {
             Ok(marker) => values = marker,
+            Err(error) if position == AT_NOW => {
+                let hint = "FROM NOW needs the publisher at once. FROM SNAPSHOT and FROM OFFSET keep trying.";
+                return Err(error.with_hint(hint));
+            }
             Err(error) => work
                 .backend
                 .notices

@@ -38,6 +38,7 @@ impl Gates {
                 if let Source::Local { stream, .. } = subscription.source
                     && (subscription.options.max_lag.is_some()
                         || subscription.is_enabled && subscription.target.is_some())
+                    && catalog.check_may_hold(object.owner, stream).is_ok()
                 {
                     lineage(world, stream)
                         .into_iter()
@@ -57,7 +58,7 @@ fn is_too_far_behind(database: &Database, world: &World, object: &Object) -> boo
         return false;
     };
     let limit = subscription.options.max_lag.unwrap_or(database.config.max_queue_depth);
-    let is_over = |position| version.next_offset().saturating_sub(position) >= limit;
+    let is_over = |position| version.changes_from(position) >= limit;
     // One that has stopped holds writers only if it asked to, and one that retention has overtaken never can catch up.
     is_over(position)
         && (subscription.options.max_lag.is_some() || database.subscriptions.state(object.id).error.is_none())

@@ -9,19 +9,20 @@ use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use freshet_protocol::CopyReader;
-use freshet_types::copy::{CopyFormat, CopyOptions};
-use freshet_types::{ColumnType, Context, Delta, Error, Field, Notices, Result, Type, Value, bail, batch_of, error};
+use freshet_types::text::quote_literal;
+use freshet_types::time::Zone;
+use freshet_types::{ColumnType, Context, Delta, Error, Field, Result, Type, Value, bail, batch_of, error};
 use futures::{FutureExt, StreamExt};
 use tokio_postgres::CopyOutStream;
 
 use super::anchor::Anchor;
 use super::apply::Applier;
-use super::link::{CONNECT_TIMEOUT, Link, remote_error, timed_out};
 use super::worker::{Retry, backend_for};
 use super::{AT_NOW, AT_SNAPSHOT, definition, registers};
-use crate::catalog::{Object, Source, Subscription};
+use crate::catalog::{Locale, Object, Source, Subscription};
 use crate::database::Database;
 use crate::ddl::is_assignable;
+use crate::link::{CONNECT_TIMEOUT, Link, remote_error, timed_out};
 use crate::push::{DEFAULT_THROTTLE, ENVELOPE_COLUMNS, MARKER, envelope_fields};
 
 /// A publisher sends a marker every few seconds, so this long a silence means that it is gone.
@@ -39,15 +40,30 @@ struct Connection {
     reader: CopyReader,
     /// Of the query's own columns.
     types: Vec<Type>,
+    /// In which those are cast to the target's.
+    context: Context,
     silence: Duration,
+}
+
+/// A session on the publisher with the settings of the subscription's creator, and the query to run there.
+pub(super) async fn connect(subscription: &Subscription) -> Result<(Link, &str, &Locale)> {
+    let Source::Remote { connection, select, locale } = &subscription.source else {
+        return Err(Error::internal("a remote subscription is not one"));
+    };
+    let link = Link::open(&connection.0).await?;
+    let (zone, style) =
+        (quote_literal(&locale.zone), quote_literal(&crate::settings::date_style_name(locale.date_style)));
+    link.client
+        .batch_execute(&format!("SET TimeZone = {zone}; SET DateStyle = {style}"))
+        .await
+        .map_err(remote_error)?;
+    Ok((link, select, locale))
 }
 
 impl Connection {
     async fn open(subscription: &Subscription, [position, identity, time]: Marker, is_batched: bool) -> Result<Self> {
-        let Source::Remote { connection, select } = &subscription.source else {
-            return Err(Error::internal("a remote subscription is not one"));
-        };
-        let link = Link::open(&connection.0).await?;
+        let (link, select, locale) = connect(subscription).await?;
+        let context = Context { zone: Zone::parse(&locale.zone)?, date_style: locale.date_style, ..Context::default() };
         let client = &link.client;
         let start = match position.unwrap_or(AT_NOW) {
             AT_SNAPSHOT => String::new(),
@@ -84,21 +100,15 @@ impl Connection {
         let data = Box::pin(
             client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await.map_err(remote_error)?,
         );
-        let reader = CopyReader::new(
-            "publisher".to_owned(),
-            fields,
-            CopyOptions::new(CopyFormat::Binary),
-            Context::default(),
-            Notices::default(),
-        )?;
-        Ok(Self { _link: link, data, reader, types, silence: SILENCE.saturating_add(throttle) })
+        let reader = CopyReader::of_publisher(fields);
+        Ok(Self { _link: link, data, reader, context, types, silence: SILENCE.saturating_add(throttle) })
     }
 
     /// The next rows, and whether more data had arrived behind them.
     async fn next(&mut self) -> Result<(RecordBatch, bool)> {
         loop {
-            if let Some((rows, _)) = self.reader.next_batch() {
-                return Ok((rows, true));
+            if let Some(rows) = self.reader.next_batch() {
+                return Ok((rows.batch, true));
             }
             let data = match self.data.next().now_or_never() {
                 Some(data) => data,
@@ -108,7 +118,7 @@ impl Connection {
                     match self.data.next().now_or_never() {
                         Some(data) => data,
                         None => match self.reader.flush().map(|()| self.reader.next_batch())? {
-                            Some((rows, _)) => return Ok((rows, false)),
+                            Some(rows) => return Ok((rows.batch, false)),
                             None => tokio::time::timeout(self.silence, self.data.next()).await.map_err(timed_out)?,
                         },
                     }
@@ -193,7 +203,7 @@ async fn follow(database: &Arc<Database>, object: &Arc<Object>, retry: &mut Retr
                 Some(applier) => applier,
                 None => Applier::begin(database, &backend, object, types.len(), stored[0]).await?,
             };
-            let (to, context) = (applier.types()?, applier.context.clone());
+            let (to, context) = (applier.types()?, connection.context.clone());
             let cast = |(array, (from, to)): (&ArrayRef, (&Type, &ColumnType))| {
                 freshet_functions::cast(array, *from, *to, false, &context)
             };

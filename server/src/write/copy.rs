@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use freshet_protocol::CopiedRows;
 use freshet_types::{Context, Notices, Oid, Result};
 
 use super::conflict::Conflicts;
@@ -27,25 +27,25 @@ impl Copy {
         context: &Context,
     ) -> Result<Self> {
         let relation = catalog.relation(id)?;
-        let target = Target::new(catalog, id, &Defaults::stamped(relation, slots), context)?;
+        let target = Target::new(catalog, id, &Defaults::stamped(relation, &[]), context)?;
         let conflicts = ignores_conflicts.then(|| Conflicts::ignore_all(&target));
         Ok(Self { target, defaults: Defaults::new(relation, slots, context)?, conflicts, stored: 0, duplicates: 0 })
     }
 
-    pub async fn write(&mut self, work: &mut Work, rows: &RecordBatch, lines: &[u64]) -> Result<()> {
+    pub async fn write(&mut self, work: &mut Work, rows: &CopiedRows) -> Result<()> {
         self.store(work, rows).await.map_err(|mut error| {
-            let Some(line) = self.target.culprit.and_then(|row| lines.get(row)) else { return error };
+            let Some(line) = self.target.culprit.and_then(|row| rows.lines.get(row)) else { return error };
             error.message = format!("{} (line {line})", error.message);
             error.with_context(format!("COPY {}, line {line}", self.target.relation.name))
         })
     }
 
-    async fn store(&mut self, work: &mut Work, given: &RecordBatch) -> Result<()> {
-        let mut rows = self.defaults.complete(given)?;
+    async fn store(&mut self, work: &mut Work, given: &CopiedRows) -> Result<()> {
+        let mut rows = self.defaults.complete(&given.batch, &given.absent)?;
         if let Some(conflicts) = &mut self.conflicts {
             rows = conflicts.resolve(work, &mut self.target, rows).await?;
         }
-        self.duplicates += (given.num_rows() - rows.num_rows()) as u64;
+        self.duplicates += (given.batch.num_rows() - rows.num_rows()) as u64;
         self.stored += rows.num_rows() as u64;
         self.target.add(work, &rows).await
     }

@@ -9,7 +9,8 @@ use freshet_types::{Context, Result, batch_of};
 use crate::catalog::{Column, Relation};
 
 enum Origin {
-    Given(usize),
+    /// With the column's default, for the rows that leave it out.
+    Given(usize, Option<Evaluator>),
     Default(Evaluator),
 }
 
@@ -20,7 +21,10 @@ impl Defaults {
     /// `given` is the slot of each column that the rows have.
     pub fn new(relation: &Relation, given: &[usize], context: &Context) -> Result<Self> {
         let origin = |column: &Column| match given.iter().position(|slot| *slot == column.slot) {
-            Some(at) => Ok(Origin::Given(at)),
+            Some(at) => {
+                let default = column.default.as_ref().map(|default| Evaluator::new(&default.expr, &[], &[], context));
+                Ok(Origin::Given(at, default.transpose()?))
+            }
             None => {
                 let null = Expr::null(column.ty.ty);
                 Evaluator::new(column.default.as_ref().map_or(&null, |default| &default.expr), &[], &[], context)
@@ -41,9 +45,18 @@ impl Defaults {
             .collect()
     }
 
-    pub fn complete(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+    /// `absent` has, for each given column, the rows that leave it out.
+    pub fn complete(&self, rows: &RecordBatch, absent: &[Vec<usize>]) -> Result<RecordBatch> {
         let column = |origin: &Origin| match origin {
-            Origin::Given(at) => Ok(rows.column(*at).clone()),
+            Origin::Given(at, Some(default)) if let Some(absent @ [_, ..]) = absent.get(*at).map(Vec::as_slice) => {
+                let mut places: Vec<_> = (0..rows.num_rows()).map(|row| (0, row)).collect();
+                for (number, &row) in absent.iter().enumerate() {
+                    places[row] = (1, number);
+                }
+                let defaults = default.evaluate(&batch_of(Vec::new(), absent.len())?)?;
+                Ok(arrow::compute::interleave(&[rows.column(*at), &defaults], &places)?)
+            }
+            Origin::Given(at, _) => Ok(rows.column(*at).clone()),
             Origin::Default(default) => default.evaluate(rows),
         };
         batch_of(self.0.iter().map(column).collect::<Result<_>>()?, rows.num_rows())

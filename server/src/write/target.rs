@@ -95,6 +95,9 @@ pub fn duplicate_key(
 impl Target {
     pub fn new(catalog: &Arc<Catalog>, id: Oid, stamped: &[usize], context: &Context) -> Result<Self> {
         let relation = catalog.relation(id)?;
+        if let Ok(host) = SessionHost::of(context) {
+            host.written.get_or_init(|| id);
+        }
         let by_slot = |column: &catalog::Column| plan::Column { id: ColumnId(column.slot as u32), ty: column.ty.ty };
         let check = |check: &catalog::Check| {
             Evaluator::new(

@@ -2,13 +2,16 @@
 //!
 //! A key starts with its [`Owner`]: a byte for the kind, then the owner's number.
 
+mod renewal;
 mod writing;
 
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use freshet_types::state::{Direction, Store, Visitor, Writer, prefix_end};
 use freshet_types::{Error, Oid, Result, SqlState};
+use parking_lot::RwLock;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions,
@@ -57,8 +60,25 @@ pub(crate) fn base_options() -> Options {
     options
 }
 
+/// Less than this is not worth a compaction.
+const LEAST_RECLAIMED_BYTES: u64 = 256 << 10;
+
+fn apply(db: &DB, batch: WriteBatch) -> Result<()> {
+    let mut options = WriteOptions::new();
+    options.disable_wal(true);
+    // Caches write in key order, so each insertion starts where the last one ended.
+    options.set_memtable_insert_hint_per_batch(true);
+    db.write_opt(batch, &options).map_err(rocks_error)
+}
+
 pub(crate) struct StateStore {
-    db: DB,
+    db: RwLock<Arc<DB>>,
+    options: Options,
+    /// Shared by writers, so that [`renewal`] can shut them out.
+    writers: RwLock<()>,
+    has_failed: AtomicBool,
+    /// About how much of the store's files belongs to owners that are gone.
+    dead_bytes: AtomicU64,
     /// For the table files that are written beside the store, as is their count.
     file_options: Options,
     files: AtomicU64,
@@ -87,25 +107,43 @@ impl StateStore {
         let file_options = options.clone();
         options.set_bottommost_compression_type(DBCompressionType::Lz4);
         options.set_avoid_unnecessary_blocking_io(true);
-        Ok(Self { db: DB::open(&options, path).map_err(rocks_error)?, file_options, files: 0.into() })
+        Ok(Self {
+            db: RwLock::new(Arc::new(DB::open(&options, path).map_err(rocks_error)?)),
+            options,
+            writers: RwLock::default(),
+            has_failed: false.into(),
+            dead_bytes: 0.into(),
+            file_options,
+            files: 0.into(),
+        })
     }
 
-    fn apply(&self, batch: WriteBatch) -> Result<()> {
-        let mut options = WriteOptions::new();
-        options.disable_wal(true);
-        // Caches write in key order, so each insertion starts where the last one ended.
-        options.set_memtable_insert_hint_per_batch(true);
-        self.db.write_opt(batch, &options).map_err(rocks_error)
+    fn db(&self) -> Arc<DB> {
+        self.db.read().clone()
     }
 
     /// Makes `target` a copy of the store, by hard links.
     pub fn checkpoint(&self, target: &Path) -> Result<()> {
-        self.db.flush().and_then(|()| Checkpoint::new(&self.db)?.create_checkpoint(target)).map_err(rocks_error)
+        self.change(|db| db.flush().and_then(|()| Checkpoint::new(db)?.create_checkpoint(target)).map_err(rocks_error))
+    }
+
+    fn size_between(&self, from: &[u8], to: &[u8]) -> u64 {
+        self.db().get_approximate_sizes(&[rocksdb::Range::new(from, to)]).iter().sum()
     }
 
     pub fn size_of(&self, owner: Owner) -> u64 {
-        let prefix = owner.prefix();
-        self.db.get_approximate_sizes(&[rocksdb::Range::new(&prefix, &prefix_end(&prefix))]).iter().sum()
+        self.size_between(&owner.prefix(), &prefix_end(&owner.prefix()))
+    }
+
+    /// Compacts the store if an eighth of it is dead. A deleted range would otherwise stay until new keys push it out.
+    pub fn reclaim(&self) -> bool {
+        let dead = self.dead_bytes.load(Relaxed);
+        if dead < LEAST_RECLAIMED_BYTES || dead < self.size_between(&[], &[0xff]) / 8 {
+            return false;
+        }
+        self.dead_bytes.fetch_sub(dead, Relaxed);
+        self.db().compact_range::<&[u8], &[u8]>(None, None);
+        true
     }
 
     /// Deletes the keys of every owner but these.
@@ -133,8 +171,8 @@ impl StateStore {
 impl Store for StateStore {
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
         match keys {
-            [key] => Ok(vec![self.db.get(key).map_err(rocks_error)?]),
-            _ => self.db.multi_get(keys).into_iter().collect::<Result<_, _>>().map_err(rocks_error),
+            [key] => Ok(vec![self.db().get(key).map_err(rocks_error)?]),
+            _ => self.db().multi_get(keys).into_iter().collect::<Result<_, _>>().map_err(rocks_error),
         }
     }
 
@@ -142,7 +180,8 @@ impl Store for StateStore {
         let mut options = ReadOptions::default();
         options.set_iterate_lower_bound(from);
         options.set_iterate_upper_bound(to);
-        let mut cursor = self.db.raw_iterator_opt(options);
+        let db = self.db();
+        let mut cursor = db.raw_iterator_opt(options);
         let is_forward = direction == Direction::Forward;
         if is_forward {
             cursor.seek(from)
@@ -159,14 +198,21 @@ impl Store for StateStore {
     }
 
     fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
-        let mut writing = Writing::new(self);
-        fill(&mut |key, value| writing.push(key, value))?;
-        writing.finish()
+        self.change(|db| {
+            let mut writing = Writing::new(self, db);
+            fill(&mut |key, value| writing.push(key, value))?;
+            writing.finish()
+        })
     }
 
     fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
         let mut batch = WriteBatch::default();
         batch.delete_range(from, to);
-        self.apply(batch)
+        self.change(|db| apply(db, batch))?;
+        // An owner that goes on writes new keys, which push out those that it has deleted.
+        if from.len() <= Owner::Temporary(0).prefix().len() {
+            self.dead_bytes.fetch_add(self.size_between(from, to), Relaxed);
+        }
+        Ok(())
     }
 }

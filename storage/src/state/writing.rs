@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use freshet_types::Result;
 use freshet_types::key::Packed;
 use rocksdb::properties::{ACTUAL_DELAYED_WRITE_RATE, IS_WRITE_STOPPED};
-use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch};
+use rocksdb::{DB, IngestExternalFileOptions, SstFileWriter, WriteBatch};
 
 use super::{StateStore, rocks_error};
 
@@ -24,6 +24,7 @@ const FILE_BYTES: usize = 256 << 20;
 
 pub(super) struct Writing<'a> {
     store: &'a StateStore,
+    db: &'a DB,
     keys: Packed,
     values: Packed,
     are_deleted: Vec<bool>,
@@ -57,8 +58,8 @@ impl Drop for File<'_> {
 }
 
 impl<'a> Writing<'a> {
-    pub fn new(store: &'a StateStore) -> Self {
-        Self { store, keys: Packed::default(), values: Packed::default(), are_deleted: Vec::new(), file: None }
+    pub fn new(store: &'a StateStore, db: &'a DB) -> Self {
+        Self { store, db, keys: Packed::default(), values: Packed::default(), are_deleted: Vec::new(), file: None }
     }
 
     pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
@@ -73,7 +74,7 @@ impl<'a> Writing<'a> {
             return Ok(());
         }
         if self.keys.len() >= FILE_KEYS && self.keys.iter().is_sorted_by(|a, b| a < b) && !self.is_compaction_behind() {
-            let path = self.store.db.path().join(format!("incoming-{}", self.store.files.fetch_add(1, Relaxed)));
+            let path = self.db.path().join(format!("incoming-{}", self.store.files.fetch_add(1, Relaxed)));
             let writer = SstFileWriter::create(&self.store.file_options);
             let mut file = File { writer, path, last_key: Vec::new(), bytes: 0 };
             file.writer.open(&file.path).map_err(rocks_error)?;
@@ -91,7 +92,7 @@ impl<'a> Writing<'a> {
 
     /// RocksDB then holds back writes to its memory table, but would go on taking files.
     fn is_compaction_behind(&self) -> bool {
-        let is_set = |property| self.store.db.property_int_value(property).is_ok_and(|value| value > Some(0));
+        let is_set = |property| self.db.property_int_value(property).is_ok_and(|value| value > Some(0));
         is_set(IS_WRITE_STOPPED) || is_set(ACTUAL_DELAYED_WRITE_RATE)
     }
 
@@ -110,7 +111,7 @@ impl<'a> Writing<'a> {
             }
             Ok(())
         })?;
-        self.store.apply(batch)
+        super::apply(self.db, batch)
     }
 
     fn hand_over(&mut self) -> Result<()> {
@@ -118,6 +119,6 @@ impl<'a> Writing<'a> {
         file.writer.finish().map_err(rocks_error)?;
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
-        self.store.db.ingest_external_file_opts(&options, vec![&file.path]).map_err(rocks_error)
+        self.db.ingest_external_file_opts(&options, vec![&file.path]).map_err(rocks_error)
     }
 }

@@ -58,18 +58,36 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// Puts the data directory of a server that has never run on such a disk.
+    /// Puts the data directory of a server that is not running on such a disk.
     pub fn under(server: &mut Server) -> Self {
         let (library, source) = (server.path("faults.so"), repository().join("tests/faults/faults.c"));
         succeed(Command::new("cc").args(["-shared", "-fPIC", "-Wall", "-Werror", "-o"]).arg(&library).arg(source));
         let (root, journal, rule) = (server.data_dir(), server.path("journal"), server.path("rule"));
-        fs::create_dir(&root).unwrap();
+        fs::create_dir_all(&root).unwrap();
         assert_eq!(root.canonicalize().unwrap(), root, "the temporary directory must not be behind a symbolic link");
         let variables =
             [("LD_PRELOAD", &library), ("FAULTS_ROOT", &root), ("FAULTS_JOURNAL", &journal), ("FAULTS_RULE", &rule)];
         server.env.extend(variables.map(|(name, path)| (name.to_owned(), path.display().to_string())));
         let nodes = vec![Node { is_directory: true, ..Node::default() }];
-        Self { root, journal, rule, nodes, ignores_sync: |_| false }
+        let mut disk = Self { root, journal, rule, nodes, ignores_sync: |_| false };
+        disk.adopt("");
+        disk
+    }
+
+    /// Takes what a directory holds already to be safely on disk.
+    fn adopt(&mut self, directory: &str) {
+        for entry in fs::read_dir(self.root.join(directory)).unwrap().map(Result::unwrap) {
+            let path = Path::new(directory).join(entry.file_name()).display().to_string();
+            if entry.path().is_dir() {
+                self.apply("mkdir", &path, 0, &[]);
+                self.adopt(&path);
+            } else {
+                self.apply("create", &path, 0, &[]);
+                self.apply("write", &path, 0, &fs::read(entry.path()).unwrap());
+                self.apply("sync", &path, 0, &[]);
+            }
+        }
+        self.apply("sync", directory, 0, &[]);
     }
 
     /// From now on, the changes of these kinds to paths that match, counted from 1, meet with `action`: `kill`, `full`
@@ -102,15 +120,6 @@ impl Disk {
     /// As a power cut that comes just after the system has written everything out.
     pub fn lose_nothing(&mut self, server: &mut Server) {
         self.stop(server, |node| node.lose_power(&mut || true));
-    }
-
-    /// A power cut that loses only the unsynced names that begin with `prefix`. Gives whether the rule struck.
-    pub fn lose_names(&mut self, server: &mut Server, prefix: &str) -> bool {
-        self.stop(server, |node| {
-            let is_meant = |change: &Change| matches!(change, Change::Names(names) if names[0].0.starts_with(prefix));
-            node.changes.retain(|(change, safety)| *safety == Safety::Synced || !is_meant(change));
-            node.lose_power(&mut || true);
-        })
     }
 
     fn stop(&mut self, server: &mut Server, harm: impl FnMut(&mut Node)) -> bool {

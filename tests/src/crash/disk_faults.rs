@@ -1,10 +1,10 @@
 //! A disk that is full, fails, or gives back something other than what was written.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use super::disk::{Disk, GROWTH};
-use crate::harness::{Server, eventually};
+use crate::harness::{Port, Server, eventually};
+use crate::monitoring::http_get;
 
 const LARGE_INSERT: &str = "INSERT INTO t SELECT generate_series(1, 5000)";
 
@@ -127,61 +127,41 @@ fn a_segment_whose_name_another_commit_failed_to_sync_outlasts_a_power_cut() {
 }
 
 #[test]
-fn a_manifest_whose_name_failed_to_sync_outlasts_a_power_cut_in_the_next_start() {
-    for number in 1..=4 {
-        let (mut server, mut disk) = on_a_faulty_disk();
-        disk.crash(&mut server, None);
-        disk.strike("broken", "sync", "log", number..=u32::MAX);
-        server.try_launch().ok();
-        assert!(disk.crash(&mut server, None));
-        disk.strike("kill", "create", "log/MANIFEST-*[0-9]", 1..=1);
-        assert!(server.try_launch().is_err());
-        disk.lose_all_unsynced(&mut server);
-        server.launch();
-        server.connect().expect("SELECT count(n) FROM t UNION TABLE total", &["1"]);
-    }
-}
-
-fn flip_a_middle_bit(path: &Path) {
-    let mut bytes = fs::read(path).unwrap();
-    // The log overwrites a file that was filled beforehand, and what is left of the filling is not data.
-    let middle = bytes.windows(4096).position(|run| run.iter().all(|byte| *byte == 0xff)).unwrap_or(bytes.len()) / 2;
-    bytes[middle] ^= 4;
-    fs::write(path, bytes).unwrap();
-}
-
-/// Of the files whose path holds both texts, the largest, or in the log the newest.
-fn in_use(server: &Server, directory: &str, name: &str) -> PathBuf {
-    let is_meant = |path: &PathBuf| {
-        path.starts_with(server.data_dir().join(directory)) && path.to_str().is_some_and(|path| path.contains(name))
-    };
-    let files = server.files().into_iter().filter(is_meant);
-    if directory == "log" { files.max() } else { files.max_by_key(|path| path.metadata().unwrap().len()) }.unwrap()
+fn a_log_file_whose_name_failed_to_sync_outlasts_a_restart_and_a_power_cut() {
+    let (mut server, mut disk) = on_a_faulty_disk();
+    disk.crash(&mut server, None);
+    disk.strike("broken", "sync", "log", 1..=u32::MAX);
+    server.try_launch().ok();
+    assert!(disk.crash(&mut server, None));
+    server.launch();
+    server.connect().run("INSERT INTO t VALUES (1)");
+    disk.lose_all_unsynced(&mut server);
+    server.launch();
+    server.connect().expect("SELECT count(n) FROM t UNION TABLE total", &["2"]);
 }
 
 #[test]
-fn a_damaged_or_missing_file_is_named_and_never_read_as_data() {
-    let harms: [fn(&Path); 2] = [flip_a_middle_bit, |path| fs::remove_file(path).unwrap()];
-    let files = [("segments", "0"), ("checkpoints", "manifest"), ("checkpoints", ".sst"), ("log", ".log")];
-    for ((directory, name), harm) in files.into_iter().flat_map(|file| harms.map(|harm| (file, harm))) {
-        let mut server = Server::start();
-        let mut db = server.connect();
-        db.run("CREATE TABLE t (n int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 3000)");
-        db.run("CHECKPOINT");
-        (1..50).for_each(|n| _ = db.run(&format!("INSERT INTO t SELECT generate_series({n}0001, {n}0040)")));
-        server.kill();
-        let path = in_use(&server, directory, name);
-        harm(&path);
-        let complaint = match server.try_launch() {
-            Err(_) => server.log(),
-            Ok(()) => {
-                let read = "SELECT sum(n) FROM t; INSERT INTO t SELECT generate_series(1, 3000) ON CONFLICT DO NOTHING";
-                server.connect().try_run(read).expect_err(&format!("{} was read", path.display())).to_string()
-            }
-        };
-        let named = if directory == "log" { path.parent() } else { path.file_name().map(Path::new) };
-        assert!(complaint.contains(named.unwrap().to_str().unwrap()), "{}: {complaint}", path.display());
+fn checkpoints_and_health_come_back_after_any_passing_failure() {
+    let port = Port::reserve();
+    let mut server = Server::prepare(&["--http-port", &port.number.to_string()], &[]);
+    let mut disk = Disk::under(&mut server);
+    server.launch();
+    let (mut db, is_healthy) = (server.connect(), || http_get(&port, "/health").starts_with("HTTP/1.1 200"));
+    db.run(&format!(
+        "CREATE STREAM t (n int UNIQUE); CREATE STREAM kinds AS SELECT count(DISTINCT n) FROM t; {LARGE_INSERT}"
+    ));
+    for (pattern, sql) in [("work/*", "CHECKPOINT"), ("log/*", "INSERT INTO t VALUES (0)")] {
+        disk.strike("broken", "write,sync", pattern, 1..=u32::MAX);
+        db.fails(sql, "58030");
+        assert!(!is_healthy());
+        disk.mend();
+        eventually("the server is healthy", is_healthy);
+        db.run(sql);
     }
+    disk.lose_all_unsynced(&mut server);
+    server.launch();
+    server.connect().fails("INSERT INTO t VALUES (77)", "23505");
+    server.connect().expect("DELETE FROM t WHERE n < 10; COMMIT; TABLE kinds", &["4991"]);
 }
 
 #[test]

@@ -1,23 +1,85 @@
 //! Data stored by any release opens in this one, and its windows, joins and subscriptions go on where they were.
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::disk::{ANYTHING, Disk};
 use crate::harness::{Client, Server, repository, succeed};
+
+fn archives(name: &str) -> Vec<PathBuf> {
+    let files =
+        fs::read_dir(repository().join("tests/fixtures").join(name)).unwrap().map(|entry| entry.unwrap().path());
+    let archives: Vec<_> = files.filter(|path| path.extension().is_some_and(|end| end == "gz")).collect();
+    assert!(!archives.is_empty());
+    archives
+}
+
+fn unpacked(archive: &Path) -> Server {
+    let server = Server::prepare(&[], &[]);
+    succeed(Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(server.path("")));
+    server
+}
 
 #[test]
 fn every_stored_format_opens_and_continues() {
-    let files = std::fs::read_dir(repository().join("tests/fixtures")).unwrap().map(|entry| entry.unwrap().path());
-    let archives: Vec<_> = files.filter(|path| path.extension().is_some_and(|end| end == "gz")).collect();
-    assert!(!archives.is_empty());
-    for archive in archives {
-        let mut server = Server::prepare(&[], &[]);
-        succeed(Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(server.path("")));
+    for archive in archives("basic") {
+        let mut server = unpacked(&archive);
         server.launch();
         go_on(&mut server.connect());
     }
 }
 
-/// From where `tests/fixtures/before.sql` ends.
+/// Checks the server against what the release that made the archive answered.
+fn compare_operators(server: &Server) {
+    let run = |script: &str| {
+        let script = repository().join("tests/fixtures/operators").join(script);
+        succeed(server.client("psql").args(["-X", "-q", "-At", "-v", "ON_ERROR_STOP=1", "-f"]).arg(script))
+    };
+    let compare = |name: &str, got: String, must_sort: bool| {
+        let expected = fs::read_to_string(server.path(name)).unwrap();
+        let [mut got, mut expected] = [&got, &expected].map(|text| text.lines().collect::<Vec<_>>());
+        if must_sort {
+            got.sort_unstable();
+            expected.sort_unstable();
+        }
+        assert_eq!(got.iter().zip(&expected).find(|(got, expected)| got != expected), None, "{name}");
+        assert_eq!(got.len(), expected.len(), "{name}");
+    };
+    compare("changes.out", run("changes.sql"), false);
+    run("after.sql");
+    compare("rows.out", run("rows.sql"), true);
+}
+
+#[test]
+fn every_operator_keeps_its_offsets_and_goes_on_from_its_stored_state() {
+    for archive in archives("operators") {
+        let mut server = unpacked(&archive);
+        server.launch();
+        server.restart();
+        compare_operators(&server);
+    }
+}
+
+#[test]
+fn a_power_cut_at_any_point_of_a_migration_loses_nothing() {
+    let archive = repository().join("tests/fixtures/basic/format-1.tar.gz");
+    let stride = super::setting("FRESHET_TEST_MIGRATION_STRIDE", 7) as usize;
+    for number in (1..).step_by(stride) {
+        let mut server = unpacked(&archive);
+        let mut disk = Disk::under(&mut server);
+        disk.strike("kill", ANYTHING, "*", number..=number);
+        let has_started = server.try_launch().is_ok();
+        disk.crash(&mut server, Some(&mut rand::SeedableRng::seed_from_u64(number.into())));
+        server.launch();
+        go_on(&mut server.connect());
+        if has_started {
+            return;
+        }
+    }
+}
+
+/// From where `tests/fixtures/basic/before.sql` ends.
 fn go_on(db: &mut Client) {
     let kinds = r#"t|-2|0.5|ab |\x00ff|2024-02-29|12:30:00|1 mon 2 days|a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11|{"k": [1]}|{1,NULL}"#;
     db.expect("TABLE kinds", &[kinds, kinds]);

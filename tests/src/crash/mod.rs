@@ -3,6 +3,7 @@
 //! `FRESHET_TEST_CRASHES` sets how often it does, and `FRESHET_TEST_SEED` the first seed. A seed fixes the transactions
 //! and the faults, but not how threads interleave.
 
+mod damage;
 mod disk;
 mod disk_faults;
 mod fixture;
@@ -161,7 +162,7 @@ fn a_power_cut_shows_when_a_sync_is_missing() {
     }
 }
 
-/// The log starts a new file every megabyte and soon writes over its old ones. The workload writes too little for that.
+/// The log starts a new file every 16 MB. The workload writes too little for that.
 #[test]
 fn a_power_cut_loses_nothing_while_the_log_changes_files() {
     let mut server = Server::prepare(&[], &[]);
@@ -170,10 +171,10 @@ fn a_power_cut_loses_nothing_while_the_log_changes_files() {
     server.launch();
     server.connect().run("CREATE TABLE notes (body text)");
     for (kinds, pattern, numbers) in [
-        ("sync", "log/*.sst", 1..3),
-        ("write,sync", "log/MANIFEST*", 1..6),
+        ("create,sync", "log/next.new", 1..3),
         ("rename", "log/*.log", 1..2),
-        ("write,sync", "log/*.log", 330..520),
+        ("sync", "log", 1..2),
+        ("write,sync", "log/*.log", 330..350),
     ] {
         let (mut db, first) = (server.connect(), rng.random_range(numbers));
         disk.strike("kill", kinds, pattern, first..=first);
@@ -187,36 +188,44 @@ fn a_power_cut_loses_nothing_while_the_log_changes_files() {
     }
 }
 
-/// Each start gives the log a new manifest. A start that was killed leaves a spare one, which must not be gone back to.
 #[test]
-fn a_power_cut_loses_nothing_while_the_log_changes_manifests() {
-    for is_first_start in [true, false] {
-        for number in 1.. {
-            let mut server = Server::prepare(&[], &[]);
-            let mut disk = Disk::under(&mut server);
-            let write = |server: &mut Server| {
-                server.launch();
-                server.connect().run("CREATE TABLE t (n int); INSERT INTO t VALUES (7)");
-            };
-            if !is_first_start {
-                write(&mut server);
-                disk.crash(&mut server, None);
-                disk.strike("kill", "write", "log/MANIFEST*", 1..=1);
-                assert!(server.try_launch().is_err());
-                disk.lose_nothing(&mut server);
-            }
-            disk.strike("kill", "sync", "log", number..=number);
-            server.try_launch().ok();
-            if !disk.lose_names(&mut server, "MANIFEST") {
-                assert!(number > 1, "the log's directory was never synced");
-                break;
-            }
-            if is_first_start {
-                write(&mut server)
-            } else {
-                server.launch()
-            }
-            assert_eq!(server.connect().number("SELECT n FROM t"), 7, "at sync {number}");
+fn a_power_cut_at_any_point_of_the_first_start_leaves_a_directory_that_starts() {
+    for number in (1..).step_by(3) {
+        let mut server = Server::prepare(&[], &[]);
+        let mut disk = Disk::under(&mut server);
+        disk.strike("kill", ANYTHING, "*", number..=number);
+        let has_started = server.try_launch().is_ok();
+        disk.crash(&mut server, Some(&mut StdRng::seed_from_u64(number.into())));
+        server.launch();
+        server.connect().expect("CREATE TABLE t AS SELECT 7; TABLE t", &["7"]);
+        if has_started {
+            return;
         }
     }
+}
+
+#[test]
+fn no_offset_of_an_async_stream_is_used_twice() {
+    let mut server = Server::prepare(&[], &[]);
+    let mut disk = Disk::under(&mut server);
+    server.launch();
+    let mut db = server.connect();
+    db.run("CREATE STREAM s (n int) WITH (durability = 'async'); CREATE STREAM twice AS SELECT 2 * n AS n FROM s");
+    db.run("CREATE SUBSCRIPTION slow AS TABLE s EMIT CHANGES WITH (max_lag = 9); INSERT INTO s VALUES (1)");
+    server.restart();
+    let (mut db, from) = (server.connect(), |name, offset| {
+        format!("SELECT stream_offset(), n FROM {name} EMIT CHANGES FROM OFFSET {offset} LIMIT 1")
+    });
+    disk.strike("broken", "sync", "log*", 1..=u32::MAX);
+    db.run("INSERT INTO s VALUES (2)");
+    db.expect(&from("s", 1), &["1|2"]);
+    disk.lose_all_unsynced(&mut server);
+    server.launch();
+    let mut db = server.connect();
+    db.run("INSERT INTO s VALUES (3)");
+    for (name, value) in [("s", 3), ("twice", 6)] {
+        db.fails(&from(name, 2), "22023");
+        db.expect(&from(name, 1), &[&format!("4294967297|{value}")]);
+    }
+    db.expect("SELECT lag FROM freshet.subscriptions", &["2"]);
 }

@@ -126,10 +126,14 @@ impl Server {
         self.launch();
     }
 
-    /// Sends the signal, and waits for the process to end.
-    pub fn stop(&mut self, signal: libc::c_int) -> ExitStatus {
+    pub fn signal(&self, signal: libc::c_int) {
         // SAFETY: the child has not been waited for, so its id is still its own.
         unsafe { libc::kill(self.pid() as libc::pid_t, signal) };
+    }
+
+    /// Sends the signal, and waits for the process to end.
+    pub fn stop(&mut self, signal: libc::c_int) -> ExitStatus {
+        self.signal(signal);
         let mut exit = None;
         eventually("the server exits", || {
             exit = self.exit_status();

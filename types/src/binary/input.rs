@@ -65,7 +65,9 @@ impl<'a> Reader<'a> {
 
     fn value(&mut self, builder: &mut ColumnBuilder, ty: ColumnType) -> Result<()> {
         if let Some(element) = ty.ty.element() {
-            return builder.push_array(|elements| self.array(elements, ColumnType { ty: element, ..ty }));
+            // PostgreSQL counts the elements of `int2vector` and `oidvector` from 0.
+            let first = i32::from(ty.ty.is_array);
+            return builder.push_array(|elements| self.array(elements, ColumnType { ty: element, ..ty }, first));
         }
         let round = |micros| ty.fraction_digits().map_or(micros, |digits| time::round_micros(micros, digits));
         match ty.ty.base {
@@ -140,7 +142,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn array(&mut self, elements: &mut ColumnBuilder, element: ColumnType) -> Result<()> {
+    fn array(&mut self, elements: &mut ColumnBuilder, element: ColumnType, first: i32) -> Result<()> {
         let (dimensions, _has_nulls, oid) = (self.int4()?, self.int4()?, self.int4()? as u32);
         if oid != element.ty.oid() {
             let (expected, name) = (element.ty.oid(), element.ty);
@@ -149,15 +151,15 @@ impl<'a> Reader<'a> {
                 "binary data has array element type {oid} instead of expected {expected} ({name})"
             );
         }
-        // Drivers send a lower bound of 0 or 1 for the same list.
-        let (count, 0 | 1) = (match dimensions {
-            0 => (0, 1),
+        let (count, lower_bound) = match dimensions {
+            0 => (0, first),
             1 => (self.int4()?, self.int4()?),
             2.. => return Err(Error::unsupported("a multidimensional array")),
             _ => bail!(INVALID_BINARY_REPRESENTATION, "invalid number of dimensions: {dimensions}"),
-        }) else {
-            return Err(Error::unsupported("an array with bounds other than [1:n]"));
         };
+        if lower_bound != first {
+            return Err(Error::unsupported("an array with bounds other than [1:n]"));
+        }
         for _ in 0..count as u32 {
             match self.int4()? {
                 -1 => elements.push_null(),

@@ -148,6 +148,10 @@ impl Space {
     }
 
     /// Where a cache in front of this space reports its size.
+    pub fn reserve(&self, bytes: usize) -> Option<crate::memory::Reservation> {
+        self.account.reserve(bytes)
+    }
+
     pub fn meter(&self) -> Meter {
         self.account.meter()
     }

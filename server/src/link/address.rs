@@ -1,0 +1,162 @@
+//! Reads a connection string, in either of libpq's forms. No error here repeats any part of one.
+//!
+//! tokio-postgres reads all but the options that verify the other server, which are taken out first.
+
+use std::path::PathBuf;
+
+use freshet_types::{Error, Result, error};
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode};
+
+/// What the other server's certificate must be.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Trust {
+    /// Who must have signed it. `None` accepts any certificate.
+    pub authorities: Option<Authorities>,
+    pub checks_name: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Authorities {
+    System,
+    File(PathBuf),
+}
+
+pub struct Address {
+    pub(super) config: Config,
+    pub(super) trust: Trust,
+}
+
+pub(super) struct Endpoint {
+    /// What to connect to, and what its certificate must name.
+    pub host: String,
+    pub name: String,
+    pub port: u16,
+}
+
+fn invalid() -> Error {
+    error!(SYNTAX_ERROR, "invalid connection string syntax")
+        .with_hint("Write it as 'host=... port=... dbname=... user=... password=...'.")
+}
+
+/// An option, and the text that it was read from.
+struct Pair<'a> {
+    key: String,
+    value: String,
+    written: &'a str,
+}
+
+/// Reads `key = value`, where a value may be in single quotes, and a backslash protects the next character.
+fn keyword_pair<'a>(text: &mut &'a str) -> Option<Pair<'a>> {
+    let (key, rest) = text.split_once('=')?;
+    let mut characters = rest.trim_start().chars();
+    let is_quoted = characters.as_str().starts_with('\'') && characters.next().is_some();
+    let mut value = String::new();
+    loop {
+        match characters.next() {
+            None if is_quoted => return None,
+            Some('\\') => value.extend(characters.next()),
+            Some(character) if if is_quoted { character != '\'' } else { !character.is_whitespace() } => {
+                value.push(character)
+            }
+            _ => break,
+        }
+    }
+    let written = &text[..text.len() - characters.as_str().len()];
+    *text = characters.as_str().trim_start();
+    Some(Pair { key: key.trim().to_owned(), value, written })
+}
+
+fn url_pair(written: &str) -> Option<Pair<'_>> {
+    let decode = |text| percent_decode_str(text).decode_utf8().ok().map(String::from);
+    let (key, value) = written.split_once('=')?;
+    Some(Pair { key: decode(key)?, value: decode(value)?, written })
+}
+
+impl Address {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (mut pairs, mut rest) = (Vec::new(), text.trim_start());
+        let (head, separator) = if rest.starts_with("postgres://") || rest.starts_with("postgresql://") {
+            let credentials = rest.find('@').unwrap_or(0);
+            let (url, query) =
+                rest.split_at(rest[credentials..].find('?').map_or(rest.len(), |at| credentials + at + 1));
+            pairs = query.split_terminator('&').map(url_pair).collect::<Option<_>>().ok_or_else(invalid)?;
+            (url, "&")
+        } else {
+            while !rest.is_empty() {
+                pairs.push(keyword_pair(&mut rest).ok_or_else(invalid)?);
+            }
+            ("", " ")
+        };
+        let mut take = |key: &str| pairs.extract_if(.., |pair| pair.key == key).last().map(|pair| pair.value);
+        let (mode, root) = (take("sslmode"), take("sslrootcert"));
+        if take("sslcert").or(take("sslkey")).is_some() {
+            return Err(Error::unsupported("a client certificate"));
+        }
+        let others: Vec<_> = pairs.iter().map(|pair| pair.written).collect();
+        let mut config: Config = format!("{head}{}", others.join(separator)).parse().map_err(|_| invalid())?;
+        if !keeps_password_apart(&config) {
+            return Err(invalid());
+        }
+        let named =
+            root.map(|root| if root == "system" { Authorities::System } else { Authorities::File(root.into()) });
+        let mode = mode.as_deref().unwrap_or(if named == Some(Authorities::System) { "verify-full" } else { "prefer" });
+        let (ssl_mode, authorities) = match mode {
+            "disable" => (SslMode::Disable, None),
+            "allow" | "prefer" => (SslMode::Prefer, named),
+            "require" => (SslMode::Require, named),
+            "verify-ca" | "verify-full" => (SslMode::Require, named.or(Some(Authorities::System))),
+            _ => return Err(invalid().with_detail("sslmode has a value that libpq does not know.")),
+        };
+        config.ssl_mode(ssl_mode);
+        // Anyone can get a certificate from the system's authorities, so only its name tells anything.
+        let checks_name = mode == "verify-full" || authorities == Some(Authorities::System);
+        Ok(Self { config, trust: Trust { authorities, checks_name } })
+    }
+
+    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
+        let (hosts, addresses, ports) = (self.config.get_hosts(), self.config.get_hostaddrs(), self.config.get_ports());
+        let endpoint = |at: usize| {
+            let name =
+                hosts.get(at).and_then(|host| if let Host::Tcp(name) = host { Some(name.clone()) } else { None });
+            let host = addresses.get(at).map(ToString::to_string).or(name.clone())?;
+            let port = ports.get(at).or(ports.first()).copied().unwrap_or(5432);
+            Some(Endpoint { name: name.unwrap_or_else(|| host.clone()), host, port })
+        };
+        (0..hosts.len().max(addresses.len())).filter_map(endpoint).collect()
+    }
+
+    /// The first host and its port, as views show them.
+    pub fn shown(&self) -> Option<String> {
+        self.endpoints().first().map(|endpoint| format!("{}:{}", endpoint.name, endpoint.port))
+    }
+}
+
+/// Views and errors show the host, user and database. An empty value, as in `host= password=...`, takes the next pair
+/// for its own, and in a URL whatever follows an `@` in the password is taken for the host.
+fn keeps_password_apart(config: &Config) -> bool {
+    let is_bad_host = |host: &Host| matches!(host, Host::Tcp(name) if name.contains(['=', '@']));
+    let is_bad_name = |name: Option<&str>| name.is_some_and(|name| name.starts_with("password="));
+    !(config.get_hosts().iter().any(is_bad_host) || is_bad_name(config.get_user()) || is_bad_name(config.get_dbname()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_forms_say_whom_to_trust() {
+        let file = Trust { authorities: Some(Authorities::File("/a b.pem".into())), checks_name: true };
+        for text in [
+            r"host=h sslmode = verify-full password='it\'s sslmode=disable' sslrootcert='/a b.pem' port=7",
+            "postgresql://u:it's%20sslmode=disable@h:7/d?sslrootcert=/a%20b.pem&connect_timeout=3&sslmode=verify-full",
+        ] {
+            let address = Address::parse(text).unwrap();
+            assert_eq!((&address.trust, address.shown().as_deref()), (&file, Some("h:7")));
+            assert_eq!(address.config.get_password(), Some(&b"it's sslmode=disable"[..]));
+        }
+        assert_eq!(Address::parse("host=h sslmode=require").unwrap().trust, Trust::default());
+        assert!(Address::parse("host=h sslmode=verify").is_err());
+    }
+}

@@ -1,0 +1,132 @@
+//! Ordinary statements give their answers within the documented allowance: 1.5 times `--memory-limit`, plus 100 MB.
+
+use std::fs;
+
+use crate::harness::{Server, eventually};
+
+const LIMIT: u64 = 32 << 20;
+
+fn small_server() -> Server {
+    Server::with(&["--memory-limit", "32MB"])
+}
+
+#[track_caller]
+fn assert_within_allowance(server: &Server) {
+    // The code of a debug build is resident too, and that is as much again as the fixed part.
+    let allowance = LIMIT * 3 / 2 + (200 << 20);
+    assert!(server.peak_memory() < allowance, "{} MB", server.peak_memory() >> 20);
+}
+
+fn megabytes_on_disk(server: &Server) -> u64 {
+    server.files().iter().filter_map(|path| path.metadata().ok()).map(|found| found.len()).sum::<u64>() >> 20
+}
+
+#[test]
+fn sorts_spill_however_many_run_at_once() {
+    let server = small_server();
+    let rows = "SELECT n, n % 1000 || repeat('.', 4000) AS pad FROM generate_series(1, 25000) AS n";
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            let sorted = format!("SELECT n, length(pad) FROM ({rows} ORDER BY pad DESC OFFSET 24998) AS q");
+            let mut db = server.connect();
+            scope.spawn(move || db.expect(&sorted, &["24000|4001", "25000|4001"]));
+        }
+    });
+    assert_within_allowance(&server);
+}
+
+#[test]
+fn both_sides_of_a_join_may_be_larger_than_memory() {
+    let server = small_server();
+    let mut db = server.connect();
+    db.run("CREATE TABLE t AS SELECT n, repeat(md5(n::text), 100) AS pad FROM generate_series(1, 40000) n");
+    let measure = "count(*), count(a.n), count(b.n), sum(octet_length(a.pad) + octet_length(b.pad))";
+    db.expect(&format!("SELECT {measure} FROM t a FULL JOIN t b ON a.n = b.n + 10"), &["40010|40000|40000|255936000"]);
+    db.expect("SELECT count(*) FROM t a WHERE NOT EXISTS (SELECT FROM t b WHERE b.pad = a.pad AND b.n > 7)", &["7"]);
+    assert_within_allowance(&server);
+}
+
+#[test]
+fn one_wide_value_is_not_held_once_for_each_of_its_rows() {
+    let server = small_server();
+    let mut db = server.connect();
+    let items = "SELECT doc->>'id' AS id, item FROM orders, jsonb_array_elements(doc->'items') AS item";
+    let joined = "SELECT sum(octet_length(doc::text) * (n % 2)) > 0 FROM events JOIN orders ON n > 0 AND k = 1";
+    db.run("CREATE STREAM orders (k int, doc jsonb); CREATE TABLE events AS SELECT generate_series(1, 3000) AS n");
+    db.run(&format!("CREATE STREAM items AS {items}; CREATE STREAM joined AS {joined}"));
+    db.run("INSERT INTO orders SELECT 1, jsonb_build_object('id', 7, 'items', jsonb_agg(repeat('x', 90))) FROM events");
+    db.expect(&format!("SELECT id, count(*) FROM (TABLE items UNION ALL {items}) AS twice GROUP BY id"), &["7|6000"]);
+    db.expect(&format!("TABLE joined UNION ALL {joined}"), &["t", "t"]);
+    let wide = "SELECT repeat('x', 100000) AS body";
+    let each = "count(*) FILTER (WHERE octet_length(body) > n)";
+    db.expect(&format!("SELECT {each} FROM ({wide}) AS w, generate_series(1, length(body) / 20) AS n"), &["5000"]);
+    db.expect(&format!("SELECT count(body) FROM ({wide} FROM generate_series(1, 8000)) AS w"), &["8000"]);
+    let many = "generate_series(1, 30000)";
+    db.expect(&format!("SELECT count(*) FROM {many} AS n WHERE n = ANY (ARRAY(SELECT {many}))"), &["30000"]);
+    assert_within_allowance(&server);
+}
+
+#[test]
+fn the_readers_of_one_large_update_do_not_each_hold_it() {
+    let server = small_server();
+    let mut db = server.connect();
+    db.run("CREATE STREAM t (n int, pad text); INSERT INTO t SELECT n, repeat(md5(n::text), 16) FROM generate_series(1, 20000) n");
+    let mut readers: Vec<_> =
+        (0..16).map(|_| server.push("SELECT pg_state(xmax), * FROM t EMIT CHANGES FROM NOW")).collect();
+    db.run("UPDATE t SET n = -n");
+    assert!(readers.iter_mut().all(|reader| reader.take(1)[0].starts_with("-|")));
+    assert_within_allowance(&server);
+}
+
+#[test]
+fn long_scripts_and_inserts_are_read_a_piece_at_a_time() {
+    let mut server = Server::prepare(&["--memory-limit", "32MB"], &[]);
+    let script: String = (0..20_000).map(|n| format!("INSERT INTO t VALUES ({n}, 'row; {n}');\n")).collect();
+    fs::write(server.path("seed.sql"), format!("CREATE TABLE t (n int UNIQUE, note text); BEGIN; {script} COMMIT"))
+        .unwrap();
+    server.flags.push(format!("--init={}", server.path("seed.sql").display()));
+    server.launch();
+    let mut db = server.connect();
+    let rows: Vec<_> = (0..100_000).map(|n| format!("({n}, 'row), ({n}')")).collect();
+    let insert = format!("INSERT INTO t (n, note) VALUES {}", rows.join(", "));
+    db.fails(&format!("{insert}, ('none', '')"), "22P02");
+    db.fails(&format!("DELETE FROM t; COMMIT; {script} SELEC"), "42601");
+    assert_eq!(db.run(&format!("{insert} ON CONFLICT DO NOTHING RETURNING n")).tag, "INSERT 0 80000");
+    db.expect("SELECT count(*), max(note) FILTER (WHERE n = 99999) FROM t", &["100000|row), (99999"]);
+    db.fails(&format!("SELECT 7 IN ({}7)", "0, ".repeat(1_000_000)), "53200");
+    assert_within_allowance(&server);
+}
+
+#[test]
+fn drop_gives_back_the_disk_of_indexes_and_state() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE TABLE t (word text PRIMARY KEY); CREATE STREAM words AS SELECT count(DISTINCT word) FROM t");
+    db.run("INSERT INTO t SELECT md5(n::text) || md5(n || '!') FROM generate_series(1, 60000) n");
+    db.run("CHECKPOINT");
+    assert!(megabytes_on_disk(&server) > 12);
+    db.run("DROP TABLE t CASCADE");
+    eventually("the disk is given back", || megabytes_on_disk(&server) < 3);
+}
+
+#[test]
+fn a_tables_history_is_bounded_by_size_unless_it_is_set_or_being_read() {
+    let server = Server::start();
+    let mut db = server.connect();
+    for (name, options) in [("plain", ""), ("set", "WITH (history = '1 day')"), ("read", "")] {
+        db.run(&format!(
+            "CREATE TABLE {name}_t {options} AS SELECT n, repeat('x', 10000) FROM generate_series(1, 100) n"
+        ));
+    }
+    let mut stalled = server.connect();
+    stalled.run("BEGIN; DECLARE c CURSOR FOR SELECT n FROM read_t EMIT CHANGES FROM NOW");
+    (0..50).for_each(|_| {
+        _ = db.run("UPDATE plain_t SET n = n + 1; UPDATE set_t SET n = n + 1; UPDATE read_t SET n = n + 1")
+    });
+    let first = |name: &str| format!("SELECT n FROM {name} EMIT CHANGES FROM OFFSET 0 LIMIT 1");
+    eventually("the oldest changes are gone", || {
+        db.try_run(&first("plain_t")).is_err_and(|error| error.code == "22023")
+    });
+    db.expect(&first("set_t"), &["1"]);
+    db.expect(&first("read_t"), &["1"]);
+}
