@@ -3,23 +3,24 @@
 //! Nodes are numbered from the top down, and each keeps its state in the child space of that number, so the same plan
 //! always finds its state again.
 
-use freshet_planner::bound::ContinuousOptions;
-use freshet_planner::eval::{Evaluator, Expander};
-use freshet_planner::explain::Names;
-use freshet_planner::plan::{self, Column, ColumnId, ColumnIds, Expr, Rel, ScanColumn, SortKey, WindowShape};
-use freshet_planner::properties;
-use freshet_types::state::Space;
+use freshet_plan::ContinuousOptions;
+use freshet_plan::eval::{Evaluator, Expander};
+use freshet_plan::explain::Names;
+use freshet_plan::properties;
+use freshet_plan::{self as plan, Column, ColumnId, ColumnIds, Expr, Rel, ScanColumn, SortKey, WindowShape};
+use freshet_state::Space;
 use freshet_types::{Context, Error, Result, Type, error};
 use freshet_window::Rules;
 
 use crate::aggregate::{Aggregate, Layout, is_first_or_last};
-use crate::join::{Band, Expiry, Join, LookupJoin, Shape, ThresholdJoin};
+use crate::band::Band;
+use crate::join::{Expiry, Join, LookupJoin, Shape, ThresholdJoin};
 use crate::operator::{Node, Operator};
 use crate::over::Over;
 use crate::progress::Progress;
 use crate::rows::{Selection, position, types_of};
 use crate::sliding_filter::SlidingFilter;
-use crate::source::Source;
+use crate::source::ScanOperator;
 use crate::stateless::{Expand, Filter, Project, Union, Values};
 use crate::top_n::{self, Limits};
 use crate::window::{HopAggregate, SessionAggregate, Windowing};
@@ -88,7 +89,7 @@ impl Builder<'_> {
     fn operator(&mut self, rel: &Rel, space: Space, carried: Option<Vec<bool>>) -> Result<Box<dyn Operator>> {
         let context = self.context;
         Ok(match rel {
-            Rel::Scan(scan) => Box::new(Source::new(scan, &self.watched, !self.is_stateless, space)),
+            Rel::Scan(scan) => Box::new(ScanOperator::new(scan, &self.watched, !self.is_stateless, space)),
             Rel::Values { columns, rows } => Box::new(Values { columns: columns.clone(), rows: rows.clone() }),
             Rel::Filter { input, predicate } => {
                 let input = input.columns();

@@ -1,10 +1,10 @@
 //! A continuous query: its operators, stepped one epoch at a time.
 
-use freshet_planner::bound::ContinuousOptions;
-use freshet_planner::explain::Names;
-use freshet_planner::plan::{Query, Rel, Scan};
-use freshet_planner::properties;
-use freshet_types::state::Space;
+use freshet_plan::ContinuousOptions;
+use freshet_plan::explain::Names;
+use freshet_plan::properties;
+use freshet_plan::{Query, Rel, Scan};
+use freshet_state::Space;
 use freshet_types::{Context, Delta, Error, Micros, Result};
 use freshet_window::{Frontier, Tick};
 use serde::{Deserialize, Serialize};

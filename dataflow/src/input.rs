@@ -1,6 +1,6 @@
 //! What a dataflow is given in a step, and what it reports. It knows nothing else of the world.
 
-use freshet_planner::plan::Scan;
+use freshet_plan::Scan;
 use freshet_types::{Delta, Micros, Oid, Result};
 use freshet_window::Frontier;
 use serde::{Deserialize, Serialize};

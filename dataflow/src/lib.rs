@@ -7,6 +7,7 @@
 //! Start with `dataflow.rs` and `operator.rs`. Each other module is one operator, or something that several share.
 
 mod aggregate;
+mod band;
 mod build;
 mod dataflow;
 mod failures;
@@ -19,6 +20,7 @@ mod over;
 mod parallel;
 mod progress;
 mod rows;
+mod sift;
 mod sliding_filter;
 mod source;
 mod state;

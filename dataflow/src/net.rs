@@ -4,12 +4,12 @@
 //! Past a fixed size both move to the store; the size is fixed so that replay gives the same order. Where there is no
 //! replay, they also move as soon as memory is short.
 
-use freshet_types::memory::Reservation;
-use freshet_types::state::{Space, Table};
+use freshet_state::memory::Reservation;
+use freshet_state::{Space, Table};
 use freshet_types::{Delta, Result, Type};
 
 use crate::rows::{RowBuffer, encode, has_retractions, pick};
-use crate::state::{Cache, Cursor, KeyIndex, Reader, Then, add_held, damaged, sortable, write_field};
+use crate::state::{Cache, Cursor, Fields, KeyIndex, Then, add_held, damaged, sortable, write_field};
 
 /// How many changes, and about how many bytes of them, are netted in memory.
 const HELD_ROWS: usize = if cfg!(test) { 24 } else { 1 << 19 };
@@ -156,7 +156,7 @@ impl Spill {
         if self.has_retractions {
             for number in (0..self.chunks).map(sortable) {
                 let (chunk, mut kept) = (self.additions.get(&number)?.ok_or_else(damaged)?, Vec::new());
-                let mut chunk = Reader(&chunk);
+                let mut chunk = Fields(&chunk);
                 while !chunk.0.is_empty() {
                     let (weight, row) = (chunk.number()?, chunk.field()?);
                     let left = weight + add_held(&mut self.retractions, &[], row, -weight, &[])?.0;
@@ -180,7 +180,7 @@ impl Spill {
         }
         for number in (0..self.chunks).map(sortable) {
             let chunk = self.additions.get(&number)?.ok_or_else(damaged)?;
-            let mut chunk = Reader(&chunk);
+            let mut chunk = Fields(&chunk);
             while !chunk.0.is_empty() {
                 let weight = chunk.number()?;
                 buffer.push(chunk.field()?, weight)?;

@@ -6,8 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-use freshet_planner::plan::ColumnId;
-use freshet_types::state::{Direction, Space};
+use freshet_plan::ColumnId;
+use freshet_state::{Direction, Space};
 use freshet_types::{Context, Delta, Error, Micros, Result, Type, text};
 use freshet_window::{Observation, Tick};
 

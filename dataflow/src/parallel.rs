@@ -33,7 +33,7 @@ static CORES: LazyLock<usize> =
     LazyLock::new(|| if cfg!(test) { 3 } else { std::thread::available_parallelism().map_or(1, usize::from) });
 
 fn start_pool(name: &'static str) -> Option<ThreadPool> {
-    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_planner::STACK_BYTES);
+    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_plan::STACK_BYTES);
     (*CORES > 1).then(|| builder.thread_name(move |_| name.to_owned()).build().ok()).flatten()
 }
 

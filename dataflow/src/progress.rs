@@ -4,18 +4,15 @@
 //! to scans and to other windows' bounds. Those operators publish what they saw in each step, and [`Progress`] reads it.
 
 use arrow::array::Array;
-use freshet_planner::eval;
-use freshet_planner::plan::{Column, ColumnId, Expr, Rel};
-use freshet_types::state::Space;
-use freshet_types::{Context, Delta, Micros, Oid, Result, Type, Value};
+use freshet_plan::{Column, ColumnId, Expr, Rel};
+use freshet_state::Space;
+use freshet_types::{Context, Delta, Micros, Oid, Result, Type};
 use freshet_window::{Frontier, Observation, Rules, Watermark, is_finite};
 
-use crate::join::Band;
+use crate::band::{Band, HOUR, Shifted};
 use crate::operator::Step;
 use crate::rows::integers;
 use crate::state::{Stored, caches};
-
-pub const HOUR: Micros = 3_600_000_000;
 
 /// How far ahead of UTC a `timestamp`, whose zone is unknown, may honestly be.
 const FURTHEST_ZONE: Micros = 14 * HOUR;
@@ -37,46 +34,6 @@ pub fn observe(seen: &mut Observation, delta: &Delta, column: usize, ty: Type, l
     }
     seen.newest = seen.newest.max(is_finite(newest).then_some(newest));
     Ok(())
-}
-
-/// A timestamp column plus a constant, which is between `least` and `most` since days differ in length.
-#[derive(Clone, Copy)]
-pub struct Shifted {
-    pub column: Column,
-    pub least: Micros,
-    pub most: Micros,
-}
-
-impl Shifted {
-    pub fn of(expr: &Expr, context: &Context) -> Option<Self> {
-        let is_utc = context.zone.name().eq_ignore_ascii_case("UTC");
-        match expr {
-            _ if !expr.ty().is_timestamp() => None,
-            Expr::Column(column) => Some(Self { column: *column, least: 0, most: 0 }),
-            Expr::Cast { input, to, .. } if to.fraction_digits().is_none() && (is_utc || input.ty() == to.ty) => {
-                Self::of(input, context)
-            }
-            Expr::Call { function, args, ty } => {
-                let (time, amount, sign) = match (function.name, args.as_slice()) {
-                    ("+", [amount, time]) if amount.ty() == Type::INTERVAL => (time, amount, 1),
-                    ("+", [time, amount]) => (time, amount, 1),
-                    ("-", [time, amount]) => (time, amount, -1),
-                    _ => return None,
-                };
-                let amount = amount.is_constant().then(|| eval::constant(amount, &[], context).ok())??;
-                let Value::Interval(amount) = amount else { return None };
-                let days = Micros::from(amount.days) + 30 * Micros::from(amount.months);
-                let by = days.checked_mul(24 * HOUR)?.checked_add(amount.micros)?.checked_mul(sign)?;
-                let clock_change = if days != 0 && !is_utc && *ty == Type::TIMESTAMPTZ { 2 * HOUR } else { 0 };
-                let slack =
-                    (Micros::from(amount.months).abs() * 3).checked_mul(24 * HOUR)?.checked_add(clock_change)?;
-                let inner = Self::of(time, context)?;
-                let (least, most) = (inner.least.checked_add(by)?, inner.most.checked_add(by)?);
-                Some(Self { least: least.checked_sub(slack)?, most: most.checked_add(slack)?, ..inner })
-            }
-            _ => None,
-        }
-    }
 }
 
 fn shifted(origins: Vec<Origin>, by: Micros) -> Vec<Origin> {

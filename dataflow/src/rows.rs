@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Date32Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType};
-use freshet_planner::plan::{Column, SortKey};
+use freshet_plan::{Column, SortKey};
 use freshet_types::key::{self, Order, Packed};
 use freshet_types::row::{self, Decoder};
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Error, Micros, Result, Type, batch_of};

@@ -5,14 +5,14 @@
 use std::ops::Bound;
 
 use arrow::array::Array;
-use freshet_planner::eval::Evaluator;
-use freshet_planner::plan::{self, Comparison};
-use freshet_types::state::{Direction, Space, Table};
+use freshet_plan::eval::Evaluator;
+use freshet_plan::{self as plan, Comparison};
+use freshet_state::{Direction, Space, Table};
 use freshet_types::{Context, Delta, Micros, Result, batch_of};
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, encode, integers, pick, position, timestamps, types_of};
-use crate::state::{Cursor, Reader, Stored, Then, add_held, caches, join, remove_while, sortable};
+use crate::state::{Cursor, Fields, Stored, Then, add_held, caches, join, remove_while, sortable};
 
 /// How many clock times are tried at once in looking for a deadline.
 const PROBES: i64 = 32;
@@ -67,7 +67,7 @@ impl SlidingFilter {
         let (mut cursor, mut has_more, op) = (Cursor::at(&sortable(old)), true, self.op);
         while has_more {
             has_more = cursor.scan(&mut self.rows, &[], |key, value| {
-                let mut key = Reader(key);
+                let mut key = Fields(key);
                 let time = key.number()?;
                 match i64::from(passes(op, time, new)) - i64::from(passes(op, time, old)) {
                     _ if time > new => return Ok(Then::Stop),
@@ -106,7 +106,7 @@ impl SlidingFilter {
     fn find_next(&mut self, now: Micros) -> Result<()> {
         let (Some(bound), mut first) = (*self.reached, None) else { return Ok(()) };
         self.rows.scan(&[], Bound::Included(&sortable(bound)), Direction::Forward, |key, _| {
-            first = Some(Reader(key).number()?);
+            first = Some(Fields(key).number()?);
             Ok(false)
         })?;
         let target = first.and_then(|time| self.next_change(time, bound));

@@ -5,17 +5,17 @@ use std::ops::Bound;
 use arrow::array::{Array, AsArray};
 use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
-use freshet_planner::plan::{Column, ColumnId, Scan, ScanColumn};
-use freshet_types::state::{Direction, Space, Table};
+use freshet_plan::{Column, ColumnId, Scan, ScanColumn};
+use freshet_state::{Direction, Space, Table};
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Result, batch_of};
 use freshet_window::Observation;
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::progress::observe;
 use crate::rows::{encode, pick, timestamps};
-use crate::state::{Reader, caches, sortable};
+use crate::state::{Fields, caches, sortable};
 
-pub struct Source {
+pub struct ScanOperator {
     scan: Scan,
     /// The positions of the columns whose progress some operator needs.
     watched: Vec<usize>,
@@ -26,9 +26,9 @@ pub struct Source {
     must_recut: bool,
 }
 
-caches!(Source: proc_times);
+caches!(ScanOperator: proc_times);
 
-impl Source {
+impl ScanOperator {
     pub fn new(scan: &Scan, watched: &[ColumnId], must_recut: bool, space: Space) -> Self {
         let has_proc_time = scan.columns.iter().any(|(_, source)| *source == ScanColumn::ProcTime);
         Self {
@@ -61,7 +61,7 @@ fn remember(table: &mut Table, delta: &Delta, now: Micros) -> Result<(Delta, Vec
             let mut taken = (left > 0).then_some((now, left));
             if left < 0 {
                 table.scan(bytes, Bound::Unbounded, Direction::Forward, |key, value| {
-                    taken = Some((Reader(key).number()?, left.max(-Table::counted(value)?.0)));
+                    taken = Some((Fields(key).number()?, left.max(-Table::counted(value)?.0)));
                     Ok(false)
                 })?;
             }
@@ -76,7 +76,7 @@ fn remember(table: &mut Table, delta: &Delta, now: Micros) -> Result<(Delta, Vec
     Ok((Delta::weighted(pick(delta, &rows)?.batch, weights), times))
 }
 
-impl Operator for Source {
+impl Operator for ScanOperator {
     fn step(&mut self, _: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         let clock = if self.watched.is_empty() { Default::default() } else { step.input.clock(self.scan.relation) };
         let start = |&at: &usize| {

@@ -1,12 +1,13 @@
 //! The operators that keep nothing: each change in gives its changes out.
 
-use freshet_planner::eval::{self, Evaluator, Expander};
-use freshet_planner::plan::{Column, Expr};
+use freshet_plan::eval::{self, Evaluator, Expander};
+use freshet_plan::{Column, Expr};
 use freshet_types::{BATCH_BYTES, Context, Delta, Result, Type, Value, batch_of};
 
-use crate::failures::{self, Failures, evaluate_all, sift, survivors};
+use crate::failures::Failures;
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::Selection;
+use crate::sift::{self, evaluate_all, sift, survivors};
 use crate::source::width;
 use crate::state::stateless;
 
@@ -55,7 +56,7 @@ pub struct Filter {
 impl Operator for Filter {
     fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         inputs[0].run(step, &mut |step, delta| {
-            let passes = failures::test(step, &self.input, &delta, &self.predicate)?;
+            let passes = sift::test(step, &self.input, &delta, &self.predicate)?;
             match passes.true_count() {
                 0 => Ok(()),
                 all if all == delta.len() => out(step, delta),

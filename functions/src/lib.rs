@@ -3,6 +3,7 @@
 pub mod aggregate;
 mod array;
 mod cast;
+mod characters;
 mod coercion;
 mod datetime;
 mod function;
@@ -26,7 +27,7 @@ pub use function::{Arg, Call, Function, Kernel, Param, Volatility};
 pub use kernel::map_values;
 pub use overload::{Chosen, Signature, choose};
 pub use registry::{FunctionRef, Resolved, all_functions, candidates, register, resolve};
-pub use set::{ResolvedSet, Rows, SetFunction, SetFunctionRef, is_set_function, resolve_set};
+pub use set::{ResolvedSet, SetFunction, SetFunctionRef, SetRows, is_set_function, resolve_set};
 
 /// The built-in scalar functions.
 static TABLES: &[&[&[Function]]] =

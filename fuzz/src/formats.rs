@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use freshet_protocol::CopyReader;
+use freshet_formats::CopyReader;
 use freshet_types::copy::{CopyFormat, CopyHeader, CopyOptions};
 use freshet_types::{Context, Field, Notices, Result, binary, text};
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use freshet_types::{Field, Micros, Oid, Type};
+use freshet_types::{Field, Oid, Type};
 
 use crate::catalog::Relation;
-use crate::plan::{Column, Expr, Query};
+use freshet_plan::{Column, Expr, Query};
 
 #[derive(Clone, Debug)]
 pub struct Bound {
@@ -97,14 +97,6 @@ pub enum EmitStart {
     Now,
     /// A `bigint` with no input.
     Offset(Expr),
-}
-
-/// The options that change what a continuous query computes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct ContinuousOptions {
-    pub early_results: bool,
-    /// `watermark = '5s'`: how far behind the newest time an interval join frees its state.
-    pub join_watermark: Option<Micros>,
 }
 
 /// RETURNING. Its expressions hold no subquery, and their input is `row`: one column for each of the target's, then

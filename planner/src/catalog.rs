@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_types::{ColumnType, Context, Oid, Result};
 
-use crate::plan::{Expr, Index, Query};
+use freshet_plan::{Expr, Index, Query};
 
 /// A possibly qualified name, with unquoted parts folded to lower case.
 #[derive(Clone, Debug, PartialEq, Eq)]

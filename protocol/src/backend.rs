@@ -19,7 +19,7 @@ use crate::session::TransactionStatus;
 const FLUSH_BYTES: usize = 64 << 10;
 
 /// Clients refuse longer messages.
-pub(crate) const MAX_ROW_BYTES: usize = 1 << 30;
+pub(crate) const MAX_ROW_BYTES: usize = freshet_formats::MAX_SENT_ROW_BYTES;
 
 #[derive(Default)]
 pub(crate) struct Output {

@@ -14,12 +14,12 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::backend::Output;
 use crate::connection::Connection;
-use crate::copy::CopyWriter;
+use crate::copy_out::CopyWriter;
 use crate::frontend::Formats;
 use crate::portal::Cursor;
 use crate::row::RowWriter;
 use crate::session::{Flow, Session};
-use crate::shared_rows::{Form, Reader};
+use crate::shared_rows::{Form, Sharer};
 
 /// Rows that need no waiting are still delivered this long after a deadline, so that a timeout of zero gives them.
 const OVERTIME: Duration = Duration::from_millis(100);
@@ -77,7 +77,7 @@ impl Sink<'_> {
 impl<S: Session> Connection<S> {
     /// Gives the number of rows delivered.
     pub async fn deliver(&mut self, cursor: &mut Cursor, demand: Demand, mut sink: Sink<'_>) -> Result<u64> {
-        let (context, reader) = (self.session.context(), (cursor.flow != Flow::Pull).then(Reader::join));
+        let (context, reader) = (self.session.context(), (cursor.flow != Flow::Pull).then(Sharer::join));
         let mut count = 0;
         while demand.limit != Some(count) {
             let is_whole = cursor.rest.is_none();

@@ -4,7 +4,7 @@
 //! or bytes left at the end. So a body reaches one only after it is checked against the layout of its message.
 
 use bytes::BytesMut;
-use freshet_types::{Error, Result, bail, error};
+use freshet_types::{Result, bail, error};
 use pgwire::messages::cancel::CancelRequest;
 use pgwire::messages::copy::{CopyData, CopyFail};
 use pgwire::messages::extendedquery::{self, Bind, Close, Describe, Execute, Flush, Parse};
@@ -45,6 +45,7 @@ macro_rules! layouts {
 }
 
 use Part::{Fixed, List, Pairs, Rest, Text, Value};
+pub(crate) use freshet_formats::utf8;
 
 layouts! {
     Startup: [Fixed(4), Pairs];
@@ -145,27 +146,6 @@ impl Formats {
             _ => None,
         }
     }
-}
-
-/// Checks that `bytes` are text as SQL knows it: UTF-8 without NUL.
-pub(crate) fn utf8(bytes: &[u8]) -> Result<&str> {
-    match std::str::from_utf8(bytes) {
-        Ok(_) if memchr::memchr(0, bytes).is_some() => Err(invalid_bytes("UTF8", &[0])),
-        Ok(text) => Ok(text),
-        Err(fault) => {
-            let rest = &bytes[fault.valid_up_to()..];
-            let claimed = match rest.first().map_or(0, |lead| lead.leading_ones()) {
-                length @ 2..=4 => length as usize,
-                _ => 1,
-            };
-            Err(invalid_bytes("UTF8", &rest[..claimed.min(rest.len())]))
-        }
-    }
-}
-
-pub(crate) fn invalid_bytes(encoding: &str, bytes: &[u8]) -> Error {
-    let shown: Vec<_> = bytes.iter().map(|byte| format!("0x{byte:02x}")).collect();
-    error!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"{encoding}\": {}", shown.join(" "))
 }
 
 #[cfg(test)]

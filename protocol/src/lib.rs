@@ -2,11 +2,12 @@
 //!
 //! [`serve`] takes a socket through `startup` and into the loop of `connection`, which hands each message to `simple`
 //! or `extended`. Both run a `statement` in the server's [`Session`] and `deliver` its rows. Below them, `wire` owns the
-//! socket, `frontend` decodes pgwire's messages and `backend` encodes them. `copy` has the file formats.
+//! socket, `frontend` decodes pgwire's messages and `backend` encodes them. `copy_in` and `copy_out` carry COPY.
 
 mod backend;
 mod connection;
-mod copy;
+mod copy_in;
+mod copy_out;
 mod deliver;
 mod driver;
 mod extended;
@@ -25,6 +26,5 @@ mod tls;
 mod wire;
 
 pub use connection::serve;
-pub use copy::{CopiedRows, CopyReader};
 pub use session::*;
 pub use tls::{Tls, crypto_provider, end_point};

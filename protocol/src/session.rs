@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use freshet_types::copy::CopyOptions;
 use freshet_types::{Context, Error, Field, Interrupt, Notices, Result, Type, Value};
 
-use crate::CopiedRows;
+use freshet_formats::CopiedRows;
 
 /// What a client says when it connects.
 #[derive(Clone, Debug)]

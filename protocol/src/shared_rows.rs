@@ -39,7 +39,7 @@ pub(crate) type Piece = (Output, usize);
 
 /// All that decides the bytes of a batch.
 #[derive(PartialEq)]
-struct Source {
+struct SharedBatch {
     form: Form,
     zone: String,
     date_style: DateStyle,
@@ -48,16 +48,16 @@ struct Source {
 }
 
 struct Entry {
-    source: Source,
+    source: SharedBatch,
     bytes: usize,
     /// `None` if they are too large, or a row cannot be encoded. Each reader must then come to that row itself.
     pieces: OnceLock<Option<Arc<[Piece]>>>,
 }
 
 /// A push query that is delivering rows. A lone one shares nothing, and nothing is kept once there is none.
-pub(crate) struct Reader(());
+pub(crate) struct Sharer(());
 
-impl Reader {
+impl Sharer {
     pub fn join() -> Self {
         READERS.fetch_add(1, Relaxed);
         Self(())
@@ -83,7 +83,7 @@ impl Reader {
         mut write: impl FnMut(&RecordBatch, &mut Output) -> Result<usize>,
     ) -> Option<Arc<[Piece]>> {
         let (zone, date_style) = (context.zone.name().to_owned(), context.date_style);
-        let entry = find_or_add(Source { form, zone, date_style, fields: fields.clone(), batch: batch.clone() });
+        let entry = find_or_add(SharedBatch { form, zone, date_style, fields: fields.clone(), batch: batch.clone() });
         let encode = || {
             let (mut pieces, mut done, mut room) = (Vec::new(), 0, MOST_GROWTH * entry.bytes);
             while done < batch.num_rows() {
@@ -99,7 +99,7 @@ impl Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for Sharer {
     fn drop(&mut self) {
         if READERS.fetch_sub(1, Relaxed) == 1 {
             RECENT.lock().unwrap_or_else(PoisonError::into_inner).clear();
@@ -107,7 +107,7 @@ impl Drop for Reader {
     }
 }
 
-fn find_or_add(source: Source) -> Arc<Entry> {
+fn find_or_add(source: SharedBatch) -> Arc<Entry> {
     let lock = || RECENT.lock().unwrap_or_else(PoisonError::into_inner);
     let rows = source.batch.num_rows();
     // Values are compared with the lock let go.
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn equal_rows_in_the_same_form_are_encoded_once() {
-        let (reader, fields) = (Reader::join(), [Field::new("x", Type::FLOAT8)].into());
+        let (reader, fields) = (Sharer::join(), [Field::new("x", Type::FLOAT8)].into());
         let is_encoded = |value: f64, is_binary: bool, zone: &str| {
             let batch = batch_of(vec![Value::Float(value).to_array(Type::FLOAT8, 77).unwrap()], 77).unwrap();
             let (context, mut calls) = (Context { zone: Zone::parse(zone).unwrap(), ..Context::default() }, 0);

@@ -8,7 +8,7 @@ use pgwire::messages::response::EmptyQueryResponse;
 use pgwire::messages::simplequery::Query;
 
 use crate::connection::Connection;
-use crate::copy::CopyWriter;
+use crate::copy_out::CopyWriter;
 use crate::deliver::{Demand, Sink};
 use crate::frontend::Formats;
 use crate::portal::Cursor;

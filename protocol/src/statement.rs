@@ -8,7 +8,7 @@ use freshet_types::{Field, Result, Value, bail};
 use tokio::time::Instant;
 
 use crate::connection::Connection;
-use crate::copy::CopyWriter;
+use crate::copy_out::CopyWriter;
 use crate::deliver::{Demand, Sink};
 use crate::frontend::Formats;
 use crate::portal::{Cursor, Portal, State, cannot_run, missing};

@@ -145,7 +145,7 @@ impl Session for StandIn {
         })
     }
 
-    async fn copy_rows(&mut self, rows: crate::CopiedRows) -> Result<()> {
+    async fn copy_rows(&mut self, rows: freshet_formats::CopiedRows) -> Result<()> {
         self.copied += rows.batch.num_rows() as u64;
         Ok(())
     }

@@ -47,7 +47,7 @@ pub struct Activity {
 }
 
 /// A running push query or SUBSCRIBE.
-pub struct Reader {
+pub struct ChangeReader {
     pub streams: Vec<Oid>,
     /// The sum of its offsets in them, or the highest number while it has had all their changes and waits for more.
     pub position: AtomicU64,
@@ -66,7 +66,7 @@ pub struct Backend {
     pub notices: Notices,
     pub variables: Mutex<Variables>,
     pub activity: Mutex<Activity>,
-    pub readers: Mutex<Vec<std::sync::Weak<Reader>>>,
+    pub readers: Mutex<Vec<std::sync::Weak<ChangeReader>>>,
     /// What its open transaction has made, which a push query may read although it is not committed.
     pub uncommitted: Mutex<Vec<Oid>>,
     /// The cursors that DECLARE has opened, and whether each is WITH HOLD.
@@ -120,13 +120,13 @@ impl Backend {
     /// Whether one of its readers has yet to take some of the changes to a relation.
     pub fn is_reading(&self, relation: Oid) -> bool {
         let is_behind =
-            |reader: Arc<Reader>| reader.streams.contains(&relation) && reader.position.load(Relaxed) != u64::MAX;
+            |reader: Arc<ChangeReader>| reader.streams.contains(&relation) && reader.position.load(Relaxed) != u64::MAX;
         self.readers.lock().iter().filter_map(std::sync::Weak::upgrade).any(is_behind)
     }
 
     /// Lists a reader for as long as it lives.
-    pub fn add_reader(&self, streams: Vec<Oid>) -> Arc<Reader> {
-        let reader = Arc::new(Reader { streams, position: 0.into() });
+    pub fn add_reader(&self, streams: Vec<Oid>) -> Arc<ChangeReader> {
+        let reader = Arc::new(ChangeReader { streams, position: 0.into() });
         let mut readers = self.readers.lock();
         readers.retain(|reader| reader.strong_count() > 0);
         readers.push(Arc::downgrade(&reader));

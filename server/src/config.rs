@@ -339,7 +339,7 @@ mod tests {
     fn only_loopback_goes_without_a_password() {
         let requires = |flags, password| {
             let config = read(flags, password).ok().filter(|config| crate::password::check(config, false).is_ok())?;
-            Some(crate::password::is_required(&config, &crate::catalog::Catalog::default()))
+            Some(crate::password::is_required(&config, &freshet_catalog::Catalog::default()))
         };
         assert_eq!(requires(&[], None), Some(false));
         assert_eq!(requires(&[], Some("")), None);

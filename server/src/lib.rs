@@ -1,36 +1,33 @@
 //! Freshet, a streaming SQL database that speaks the PostgreSQL protocol.
 //!
-//! To follow an INSERT: `serve` accepts the connection, `session` plans and runs the statement, `write` checks and
-//! stores its rows, the sequencer commits them, `derived` keeps derived streams current, and `push` and `subscription`
-//! hand the changes on.
+//! Imports go one way, and an INSERT goes the same way:
+//!
+//! 1. `serve` builds the database and accepts connections.
+//! 2. `session` plans each statement, and runs it in a transaction.
+//! 3. `push`, `subscription` and `system` serve the statements that read changes or the server's own views.
+//! 4. `write` admits a writer, and checks and stores its rows.
+//! 5. `database` holds the parts below: the sequencer that commits the rows, and the engine that derives from them.
 
+mod advisory;
 mod alarms;
 mod backend;
-mod catalog;
-mod catalogs;
+mod caller;
 mod config;
+mod consumers;
 mod container;
-mod continuous;
 mod database;
-mod ddl;
-mod derived;
-mod functions;
-mod host;
-mod housekeeping;
 mod link;
-mod monitor;
 mod password;
 mod push;
 mod sequences;
 mod serve;
 mod session;
 mod settings;
-mod snapshot;
 mod spool;
 mod subscription;
 mod system;
 mod threads;
-mod work;
+mod transaction;
 mod write;
 
 pub use config::{Config, Task};

@@ -6,8 +6,8 @@
 use freshet_types::{Error, Result, error};
 use sha2::Sha256;
 
-use crate::catalog::{Catalog, Kind, Object, POSTGRES_ROLE, Role, Secret};
 use crate::config::{Auth, Config};
+use freshet_catalog::{Catalog, Kind, Object, POSTGRES_ROLE, Role, Secret};
 
 /// As many as a SCRAM verifier has, so that this hash is no easier a target.
 const ROUNDS: u32 = 4096;

@@ -11,7 +11,7 @@ use freshet_txn::Sequencer;
 use freshet_types::{Oid, Result, Type, bail};
 use parking_lot::Mutex;
 
-use crate::catalog::{FIRST_USER_OID, Sequence};
+use freshet_catalog::{FIRST_USER_OID, Sequence};
 
 /// How many values beyond those asked for each write to the log covers.
 const LOGGED_AHEAD: i128 = 32;

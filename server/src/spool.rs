@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use freshet_protocol::RowSource;
+use freshet_state::memory::Reservation;
 use freshet_storage::{Scan, Stamp, Storage, Version};
-use freshet_types::memory::Reservation;
 use freshet_types::{BATCH_BYTES, Oid, Result, Type};
 
 /// Beyond this, rows go into blocks, which the block cache bounds.

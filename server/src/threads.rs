@@ -3,14 +3,8 @@
 //! Each connection and worker has a thread and a single-threaded runtime of its own. It may then compute, sync or read
 //! the disk without yielding, and holds up nobody else.
 
-use freshet_planner::STACK_BYTES;
+pub use freshet_engine::spawn_blocking;
 use freshet_types::{Result, error};
-
-/// Runs `work` on a new thread.
-pub fn spawn_blocking(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let spawned = std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES).spawn(work);
-    spawned.map(drop).map_err(|cause| error!(TOO_MANY_CONNECTIONS, "could not start a thread: {cause}"))
-}
 
 /// Runs a future, which may spawn local tasks, on a new thread.
 pub fn spawn<F: Future>(name: &str, make_future: impl FnOnce() -> F + Send + 'static) -> Result<()> {

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use freshet_types::{Error, Result, bail};
 
+use crate::Storage;
 use crate::block::Block;
+use crate::block::segment;
+use crate::block::segment::Depth;
 use crate::checkpoint::{self, STATE, copy_state};
 use crate::directory::{self, create_directory, remove_directory, remove_file, sync_directory};
 use crate::log::Log;
 use crate::manifest::{self, MANIFEST};
-use crate::survey::{Depth, survey};
-use crate::{Storage, segment};
+use crate::survey::survey;
 
 /// Where a backup goes, with no link or `..` left in it.
 struct Destination {

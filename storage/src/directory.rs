@@ -107,8 +107,7 @@ pub(crate) fn format_of(root: &Path) -> Result<Option<u32>> {
             );
         }
         let has_files = |name: &str| entries(&root.join(name)).is_ok_and(|files| !files.is_empty());
-        let has_commits = crate::log::note::read(&root.join("log")).is_some_and(|synced| synced.0 > 0);
-        if has_files("checkpoints") || has_files("segments") || has_commits {
+        if has_files("checkpoints") || has_files("segments") {
             bail!(DATA_CORRUPTED, "file \"{}\" is missing", path.display());
         }
         return Ok(None);

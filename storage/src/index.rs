@@ -10,15 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::ArrayRef;
+use freshet_state::{Direction, Space, Table};
 use freshet_types::key::{self, Packed};
-use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{Offset, Oid, Result, Type, row};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::column::damaged;
-use crate::run::{Part, RowId};
+use crate::part::{Part, RowId};
 
 /// How many removed entries are remembered. A version that is further behind scans instead.
 const REMEMBERED: usize = 4096;

@@ -6,11 +6,11 @@ use arrow::array::{Array, ArrayRef, Int64Array, UInt32Array};
 use freshet_types::{Error, Oid, Result, Type, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::block::cache::Blocks;
+use crate::block::segment::Compression;
 use crate::block::{Block, SYSTEM_COLUMNS, System};
-use crate::blocks::Blocks;
 use crate::index::Index;
-use crate::run::Part;
-use crate::segment::Compression;
+use crate::part::Part;
 
 /// The place of one column in every row. Slots are only ever added, so stored rows never need rewriting.
 #[derive(Clone, Debug, Serialize, Deserialize)]

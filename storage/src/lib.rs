@@ -6,7 +6,6 @@
 
 mod backup;
 mod block;
-mod blocks;
 mod checkpoint;
 pub mod column;
 mod directory;
@@ -16,10 +15,10 @@ mod log;
 mod manifest;
 mod migration;
 mod overflow;
+mod part;
 mod read;
 mod record;
 mod run;
-pub mod segment;
 mod state;
 mod survey;
 mod version;
@@ -30,18 +29,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use block::Block;
-pub use blocks::{Blocks, QUEUED_BLOCKS};
-use freshet_types::memory::{Budget, Reservation};
-use freshet_types::state::{Space, Store};
+pub use block::cache::{Blocks, QUEUED_BLOCKS};
+pub use block::segment;
+use freshet_state::memory::{Budget, Reservation};
+use freshet_state::{Space, Store};
 use freshet_types::{Epoch, Error, Offset, Oid, Result};
 pub use index::{Index, IndexSpec, Keys};
 pub use layout::{Layout, Slot};
 pub use log::{Durability, Log};
 pub use manifest::Image;
 use parking_lot::Mutex;
-pub use read::{Changes, Scan, as_ids};
-pub use record::{Change, Follower, Op, Record};
-pub use run::{Part, RowId, Stamp};
+pub use part::{Part, RowId, as_ids};
+pub use read::{Changes, Scan};
+pub use record::{Change, Derivation, Op, Record};
+pub use run::Stamp;
 pub use segment::Compression;
 pub use state::Owner;
 pub use survey::{Findings, check};
@@ -84,7 +85,7 @@ impl Storage {
         if directory::format_of(root)? == Some(1) {
             migration::log::settle_manifest(&root.join("log"))?;
         }
-        let survey = survey::survey(root, survey::Depth::Headers)?;
+        let survey = survey::survey(root, segment::Depth::Headers)?;
 
         // The directory is sound. Nothing was written before this.
         let lock = early_lock.map_or_else(|| directory::lock(root), Ok)?;

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::Storage;
 use crate::block::BlockInfo;
+use crate::block::segment::Compression;
 use crate::directory::write_atomically;
 use crate::index::IndexSpec;
 use crate::layout::Slot;
-use crate::record::Follower;
+use crate::record::Derivation;
 use crate::run::{Run, Stamp};
-use crate::segment::Compression;
 use crate::state::Owner;
 use crate::version::{Extent, Runs, Status, Version};
 
@@ -24,7 +24,7 @@ pub struct Image<V = Version> {
     pub epoch: Epoch,
     pub time: Micros,
     pub relations: Vec<(Oid, V)>,
-    pub followers: BTreeMap<Oid, Follower>,
+    pub followers: BTreeMap<Oid, Derivation>,
     /// For each derived stream, what the server needs to set its dataflow going again.
     pub dataflows: BTreeMap<Oid, Arc<str>>,
     pub documents: BTreeMap<Oid, Arc<str>>,

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use freshet_state::{Direction, Store, Visitor, Writer};
 use freshet_types::key::Packed;
-use freshet_types::state::{Direction, Store, Visitor, Writer};
 use freshet_types::{Error, Result, SqlState};
 use parking_lot::Mutex;
 

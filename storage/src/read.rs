@@ -5,18 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, interleave, take};
-use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::TimestampMicrosecondType;
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Offset, Result, batch_of};
 
 use crate::block::{Block, System};
 use crate::index::Index;
-use crate::run::{Part, RowId, Run, Stamp};
+use crate::part::as_ids;
+use crate::part::{Part, RowId};
+use crate::run::{Run, Stamp};
 use crate::version::{Runs, Version};
-
-/// The column that [`Part::Offset`] gave.
-pub fn as_ids(array: &ArrayRef) -> &Int64Array {
-    array.as_primitive::<Int64Type>()
-}
 
 /// The run at `at` of a sealed list followed by the tail.
 fn nth<'a>(sealed: &'a Runs, tail: &'a Runs, at: usize) -> Option<&'a Arc<Run>> {

@@ -9,12 +9,12 @@ use arrow::array::ArrayRef;
 use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
 
+use crate::block::cache::Blocks;
+use crate::block::segment::Compression;
 use crate::block::{Block, BlockInfo, SYSTEM_COLUMNS};
-use crate::blocks::Blocks;
 use crate::column::{self, Bytes, damaged};
 use crate::index::{Index, IndexSpec};
 use crate::layout::Slot;
-use crate::segment::Compression;
 use crate::version::NewestTime;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub enum Op {
     Create(Vec<Slot>),
     /// Makes it a derived stream, which takes a step whenever one of its inputs does.
-    Follow(Follower),
+    Follow(Derivation),
     Drop,
     AddSlot(Slot),
     /// Changes a slot's type. The same commit replaces every row.
@@ -78,7 +78,7 @@ pub enum Op {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Follower {
+pub struct Derivation {
     pub inputs: Vec<Oid>,
     pub uses_clock: bool,
 }

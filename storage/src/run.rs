@@ -11,9 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::block::{Block, SYSTEM_COLUMNS, System};
 use crate::layout::Layout;
-
-/// A row is named for ever by the offset of the change that added it.
-pub type RowId = u64;
+use crate::part::{Part, RowId};
 
 /// The commit that a change belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,17 +20,6 @@ pub struct Stamp {
     pub commit: Offset,
     pub epoch: Epoch,
     pub time: Micros,
-}
-
-/// What a reader can ask for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Slot(usize),
-    /// Of a row, this is also its id.
-    Offset,
-    /// The id of the row that a change adds or retracts.
-    RowId,
-    IngestTime,
 }
 
 #[derive(Clone)]

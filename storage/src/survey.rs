@@ -7,18 +7,12 @@ use std::path::Path;
 use freshet_types::{Epoch, Result, bail};
 
 use crate::block::BlockInfo;
+use crate::block::segment;
+use crate::block::segment::Depth;
 use crate::directory::{self, FORMAT_VERSION, entries};
 use crate::manifest::{self, Manifest};
 use crate::record::Record;
-use crate::{checkpoint, log, migration, segment};
-
-/// How much of each segment is read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Depth {
-    /// Its header and its size. A column's checksum is tested whenever the column is read.
-    Headers,
-    Everything,
-}
+use crate::{checkpoint, log, migration};
 
 pub(crate) struct Survey {
     pub format: u32,
@@ -48,7 +42,12 @@ pub fn check(root: &Path) -> Result<Findings> {
 
 /// `None` if the directory is new.
 pub(crate) fn survey(root: &Path, depth: Depth) -> Result<Option<Survey>> {
-    let Some(format) = directory::format_of(root)? else { return Ok(None) };
+    let Some(format) = directory::format_of(root)? else {
+        if log::note::read(&root.join("log")).is_some_and(|synced| synced.0 > 0) {
+            bail!(DATA_CORRUPTED, "file \"{}\" is missing", root.join("FORMAT").display());
+        }
+        return Ok(None);
+    };
     for name in ["log", "checkpoints", "segments"] {
         if !root.join(name).is_dir() {
             bail!(DATA_CORRUPTED, "directory \"{}\" is missing", root.join(name).display());

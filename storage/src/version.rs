@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::block::{Block, System};
 use crate::index::Index;
 use crate::layout::Layout;
-use crate::run::{Part, RowId, Run, Stamp};
+use crate::part::{Part, RowId};
+use crate::run::{Run, Stamp};
 
 /// This many runs of the tail are merged at a time. Each row is copied once for every such factor.
 const MERGED_RUNS: usize = 8;
@@ -329,7 +330,7 @@ impl Version {
         for batch in self.scan(parts) {
             let batch = batch?;
             let (columns, ids) = batch.columns().split_at(batch.num_columns() - 1);
-            let ids = crate::read::as_ids(&ids[0]);
+            let ids = crate::part::as_ids(&ids[0]);
             index.insert(&index.keys(columns, ids.len())?, ids.values().iter().map(|&id| id as RowId));
             check()?;
         }

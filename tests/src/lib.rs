@@ -26,6 +26,7 @@ mod push_queries;
 mod semantics;
 mod sql_files;
 mod storage_options;
+mod structure;
 mod subscriptions;
 mod tls;
 mod transactions;

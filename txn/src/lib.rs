@@ -17,5 +17,5 @@ pub use locks::{Key, Mode, Wait};
 pub use sequencer::{Progress, Sequencer, Step};
 pub use signals::{Interest, Watch};
 pub use transaction::{Savepoint, Transaction};
-pub use view::{Rows, View};
+pub use view::{RowScan, View};
 pub use world::{Cell, World};

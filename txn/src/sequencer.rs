@@ -247,7 +247,7 @@ impl Sequencer {
     fn write(&self, head: &mut Head, commits: Vec<Commit>) -> Result<()> {
         let (world, count) = (self.world(), commits.len() as u64);
         let (time, mut holds) = self.holds.read();
-        holds.retain(|_| world.followers.values().any(|follower| follower.uses_clock));
+        holds.retain(|_| world.derivations.values().any(|follower| follower.uses_clock));
         let (epoch, downtime) = (world.epoch.next(), head.downtime);
         let mut record = Record { epoch, time, downtime, is_tick: downtime > 0, holds, ops: Vec::new() };
         let (mut must_sync, mut unlogged) = (false, Vec::new());
@@ -302,7 +302,7 @@ impl Sequencer {
             }
             progress.discards +=
                 u64::from(matches!(op, Op::Drop | Op::DropIndex(_) | Op::Forget(_) | Op::Trim(_) | Op::Reset));
-            drops_follower |= matches!(op, Op::Drop) && before.followers.contains_key(id);
+            drops_follower |= matches!(op, Op::Drop) && before.derivations.contains_key(id);
         }
         drop(progress);
         if !Arc::ptr_eq(&before.documents, &world.documents) {

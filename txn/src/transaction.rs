@@ -209,7 +209,7 @@ impl Transaction {
             Op::Compress(compression) => layout.compression = *compression,
             _ => {}
         };
-        let is_base = || !self.sequencer.world().followers.contains_key(&id);
+        let is_base = || !self.sequencer.world().derivations.contains_key(&id);
         if matches!(op, Op::AddSlot(_) | Op::Retype(..) | Op::DropIndex(_) | Op::Compress(_))
             && is_base()
             && let Ok(pending) = self.pending(id, Durability::Memory)

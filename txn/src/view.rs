@@ -21,7 +21,7 @@ pub struct View {
 }
 
 /// Batches of a view's rows.
-pub type Rows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type RowScan = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 impl View {
     pub fn of(committed: Arc<Version>) -> Self {
@@ -36,7 +36,7 @@ impl View {
         id >= FIRST_OWN_ROW
     }
 
-    pub fn scan(&self, parts: Vec<Part>) -> Rows {
+    pub fn scan(&self, parts: Vec<Part>) -> RowScan {
         let own = self.own.as_ref().map(|own| own.scan(parts.clone())).into_iter().flatten();
         if self.deleted.is_empty() {
             return Box::new(self.committed.scan(parts).chain(own));
@@ -45,7 +45,7 @@ impl View {
     }
 
     /// At least the rows that have one of `keys` in `index`, in stored order.
-    pub fn lookup<'a>(&self, index: Oid, keys: impl Iterator<Item = &'a [u8]>, parts: Vec<Part>) -> Result<Rows> {
+    pub fn lookup<'a>(&self, index: Oid, keys: impl Iterator<Item = &'a [u8]>, parts: Vec<Part>) -> Result<RowScan> {
         let (mut keys, mut ids) = (keys.collect::<Vec<_>>(), Vec::new());
         keys.sort_unstable();
         keys.dedup();

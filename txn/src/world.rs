@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use freshet_storage::{Follower, Image, Op, Record, Storage, Version};
+use freshet_storage::{Derivation, Image, Op, Record, Storage, Version};
 use freshet_types::{Epoch, Error, Micros, Oid, Result};
 use tokio::sync::Notify;
 
@@ -46,7 +46,7 @@ pub struct World {
     /// Sorted by id. An epoch that leaves a relation alone shares its cell with the epoch before.
     relations: Vec<(Oid, Arc<Cell>)>,
     /// The derived streams. Each has a higher id than the derived streams among its inputs.
-    pub followers: Arc<BTreeMap<Oid, Follower>>,
+    pub derivations: Arc<BTreeMap<Oid, Derivation>>,
     pub documents: Arc<BTreeMap<Oid, Arc<str>>>,
     pub registers: Arc<BTreeMap<Oid, i64>>,
 }
@@ -57,7 +57,7 @@ impl World {
             epoch: image.epoch,
             time: image.time,
             relations: image.relations.into_iter().map(|(id, version)| (id, Cell::of(version))).collect(),
-            followers: Arc::new(image.followers),
+            derivations: Arc::new(image.followers),
             documents: Arc::new(image.documents),
             registers: Arc::new(image.registers),
         }
@@ -71,7 +71,7 @@ impl World {
             epoch: self.epoch,
             time: self.time,
             relations: relations.ok_or_else(|| Error::internal("a checkpoint overtook a derived stream"))?,
-            followers: BTreeMap::clone(&self.followers),
+            followers: BTreeMap::clone(&self.derivations),
             dataflows,
             documents: BTreeMap::clone(&self.documents),
             registers: BTreeMap::clone(&self.registers),
@@ -117,10 +117,10 @@ impl World {
                 Op::Mark => set_or_remove(&mut next.registers, *id, Some(record.time)),
                 Op::Create(slots) => _ = changed.insert(*id, storage.relation(*id, slots.clone())),
                 Op::Follow(follower) => {
-                    set_or_remove(&mut next.followers, *id, Some(follower.clone()));
+                    set_or_remove(&mut next.derivations, *id, Some(follower.clone()));
                     touched.push(*id);
                 }
-                _ if next.followers.contains_key(id) => touched.push(*id),
+                _ if next.derivations.contains_key(id) => touched.push(*id),
                 _ => {
                     if let (false, Some(version)) = (changed.contains_key(id), next.version(*id)) {
                         changed.insert(*id, Version::clone(version));
@@ -131,7 +131,7 @@ impl World {
             }
             if matches!(op, Op::Drop) {
                 changed.remove(id);
-                set_or_remove(&mut next.followers, *id, None);
+                set_or_remove(&mut next.derivations, *id, None);
                 next.relations.retain(|(kept, _)| kept != id);
             }
         }
@@ -140,7 +140,7 @@ impl World {
             touched.push(id);
         }
         let mut due = Vec::new();
-        for (id, follower) in next.followers.iter() {
+        for (id, follower) in next.derivations.iter() {
             let has_news = touched.contains(id) || follower.inputs.iter().any(|input| touched.contains(input));
             if has_news || (record.is_tick && follower.uses_clock) {
                 due.push(*id);

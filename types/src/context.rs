@@ -4,34 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::time::Zone;
+use crate::time::{DateStyle, Zone};
 use crate::{Interrupt, Micros, Result, Type};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DateOutput {
-    #[default]
-    Iso,
-    Sql,
-    Postgres,
-    German,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DateOrder {
-    #[default]
-    Mdy,
-    Dmy,
-    Ymd,
-}
-
-/// PostgreSQL's `DateStyle` setting.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DateStyle {
-    pub output: DateOutput,
-    pub order: DateOrder,
-}
 
 /// The session that a statement runs in. The server's own functions downcast it to reach the catalog.
 pub trait Host: Any + Send + Sync {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt::{self, Write};
 
-use crate::{Error, Result, bail, error, key};
+use crate::{Error, Result, bail, error, key_string};
 
 /// Parsing, printing and dropping all recurse.
 const MAX_DEPTH: usize = 500;
@@ -81,7 +81,7 @@ impl Json {
             Self::Null => out.push(1),
             Self::String(text) => {
                 out.push(2);
-                key::write_string(text.as_bytes(), out);
+                key_string::write_string(text.as_bytes(), out);
             }
             Self::Number(text) => {
                 out.push(3);
@@ -97,7 +97,7 @@ impl Json {
                 out.push(7);
                 out.extend_from_slice(&(members.len() as u32).to_be_bytes());
                 for (key, value) in members {
-                    key::write_string(key.as_bytes(), out);
+                    key_string::write_string(key.as_bytes(), out);
                     value.write_nested_key(out);
                 }
             }
@@ -113,7 +113,7 @@ fn write_number_key(text: &str, out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(&(whole.len() as u32).to_be_bytes());
     out.extend_from_slice(whole.as_bytes());
-    key::write_string(fraction.trim_end_matches('0').as_bytes(), out);
+    key_string::write_string(fraction.trim_end_matches('0').as_bytes(), out);
     if is_negative {
         out[start..].iter_mut().for_each(|byte| *byte = !*byte);
     }

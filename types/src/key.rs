@@ -12,7 +12,8 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use serde::{Deserialize, Serialize};
 
 use crate::json::Json;
-use crate::view::{Cells, View, span};
+use crate::key_string::write_string;
+use crate::value::view::{Cells, View, span};
 use crate::{Base, Error, Interval, Numeric, Result, Type, error};
 
 const NULL_FIRST: u8 = 0;
@@ -139,14 +140,6 @@ fn float_rank(value: f64) -> i64 {
         ..0.0 => -magnitude,
         _ => magnitude,
     }
-}
-
-/// Appends a string and its end mark. The bytes 0 and 1 become pairs that start with 1.
-pub(crate) fn write_string(bytes: &[u8], out: &mut Vec<u8>) {
-    for &byte in bytes {
-        if byte <= 1 { out.extend_from_slice(&[1, byte + 1]) } else { out.push(byte) }
-    }
-    out.push(END);
 }
 
 struct Encoder<'a> {

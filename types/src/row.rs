@@ -10,9 +10,9 @@
 
 use arrow::array::ArrayRef;
 
-use crate::builder::Store;
 use crate::key::Packed;
-use crate::view::{Cells, View, span};
+use crate::value::builder::Store;
+use crate::value::view::{Cells, View, span};
 use crate::{ColumnBuilder, Error, Interval, Numeric, Result, Type, error};
 
 pub fn encode(columns: &[ArrayRef], rows: usize) -> Packed {
@@ -122,7 +122,7 @@ impl Decoder {
 
     /// As [`Self::push`], and returns the bytes that follow the row.
     pub fn push_prefix<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8]> {
-        let mut reader = Reader(bytes);
+        let mut reader = RowReader(bytes);
         if let Err(error) = self.columns.iter_mut().try_for_each(|column| reader.value(column)) {
             self.columns.iter_mut().for_each(|column| column.truncate(self.rows));
             return Err(error);
@@ -163,9 +163,9 @@ fn damaged() -> Error {
     error!(DATA_CORRUPTED, "a stored row is damaged")
 }
 
-struct Reader<'a>(&'a [u8]);
+struct RowReader<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> RowReader<'a> {
     #[inline]
     fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
         self.0.split_off(..count).ok_or_else(damaged)

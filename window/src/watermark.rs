@@ -90,7 +90,7 @@ pub struct Rules {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Source {
+struct Track {
     newest: Option<Micros>,
     /// The clock at its last row, or at the start, moved on by any downtime since.
     active_at: Micros,
@@ -98,7 +98,7 @@ struct Source {
     frontier: Frontier,
 }
 
-impl Source {
+impl Track {
     fn observe(&mut self, seen: &Observation, tick: Tick, idle_timeout: Option<Micros>) -> Frontier {
         let is_active = seen.has_rows || tick.is_first;
         self.active_at = if is_active { tick.now } else { self.active_at.saturating_add(tick.downtime).min(tick.now) };
@@ -130,7 +130,7 @@ impl Source {
 /// The watermark of one window clause, or of one side of an interval join. Its serialised form is stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Watermark {
-    sources: Vec<Source>,
+    sources: Vec<Track>,
     frontier: Frontier,
     now: Micros,
 }
@@ -145,7 +145,7 @@ impl Watermark {
         let (mut active, mut idle, mut advanced_to) = (None::<Frontier>, Frontier::default(), Micros::MIN);
         for (number, (seen, by)) in inputs.enumerate() {
             if number == self.sources.len() {
-                self.sources.push(Source { active_at: tick.now, ..Source::default() });
+                self.sources.push(Track { active_at: tick.now, ..Track::default() });
             }
             let source = &mut self.sources[number];
             let mut own = source.observe(&seen, tick, rules.idle_timeout).shifted(by.saturating_sub(rules.delay));
@@ -177,7 +177,7 @@ impl Watermark {
 
     /// When, with no more rows, the clock may bring `closed` to `target`. Always after the last step.
     pub fn deadline(&self, rules: Rules, target: Micros) -> Option<Micros> {
-        let reaches = |source: &Source| match source.frontier.closed >= target {
+        let reaches = |source: &Track| match source.frontier.closed >= target {
             true => Some(Micros::MIN),
             false => source.frontier.pace.map(|pace| pace.reaches(target)),
         };

@@ -4,9 +4,9 @@ use std::ops::Bound;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use freshet_functions::aggregate::{Accumulator, AggregateFunction, Extreme};
-use freshet_planner::plan::{AggregateCall, Column, SortKey};
+use freshet_plan::{AggregateCall, Column, SortKey};
+use freshet_state::{Direction, Space, Table};
 use freshet_types::key::{self, Packed};
-use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{Context, Delta, Result};
 
 use super::distinct::Distinct;

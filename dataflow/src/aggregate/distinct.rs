@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
+use freshet_state::Space;
+use freshet_state::memory::Meter;
 use freshet_types::key::Packed;
-use freshet_types::memory::Meter;
-use freshet_types::state::Space;
 use freshet_types::{Delta, Result};
 use freshet_window::End;
 
-use crate::state::{Cache, Reader, Slots, sortable};
+use crate::state::{Cache, Fields, Slots, sortable};
 
 pub struct Distinct {
     /// Keyed by the group's key and the value's.
@@ -43,7 +43,7 @@ impl Distinct {
         let (slots, misses) = self.slots.resolve(&keys)?;
         self.counts.resize(self.slots.capacity(), 0);
         for miss in misses {
-            self.counts[miss.slot as usize] = miss.stored.map_or(Ok(0), |stored| Reader(&stored).number())?;
+            self.counts[miss.slot as usize] = miss.stored.map_or(Ok(0), |stored| Fields(&stored).number())?;
         }
         let (mut rows, mut weights, mut emptied) = (Vec::new(), Vec::new(), Vec::new());
         for (row, &slot) in slots.iter().enumerate() {

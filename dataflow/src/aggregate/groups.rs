@@ -6,21 +6,22 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use freshet_planner::plan::{Aggregate, AggregateCall, Column};
+use freshet_plan::{Aggregate, AggregateCall, Column};
+use freshet_state::Space;
+use freshet_state::memory::Meter;
 use freshet_types::key::Packed;
-use freshet_types::memory::Meter;
-use freshet_types::state::Space;
 use freshet_types::{BATCH_ROWS, Context, Delta, Result, row};
 use freshet_window::End;
 use smallvec::SmallVec;
 
 use super::calls::{Call, Method};
-use crate::failures::{Failures, bisect};
+use crate::failures::Failures;
 use crate::operator::Step;
 use crate::outcome::Outcome;
 use crate::parallel::{for_all, fork};
 use crate::rows::{Selection, has_retractions, pick};
-use crate::state::{Cache, Reader, Slots, sortable, write_field};
+use crate::sift::bisect;
+use crate::state::{Cache, Fields, Slots, sortable, write_field};
 
 /// Changes are emitted once this many groups have been touched, so that a step's memory is bounded.
 const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
@@ -179,7 +180,7 @@ impl Groups {
     }
 
     fn absorb(&mut self, slot: u32, saved: &[u8]) -> Result<()> {
-        let mut saved = Reader(saved);
+        let mut saved = Fields(saved);
         self.groups[slot as usize].rows += saved.number()?;
         let values = saved.field()?;
         if self.values(slot).is_empty() {

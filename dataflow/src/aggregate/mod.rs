@@ -8,9 +8,9 @@ mod percentile;
 use std::sync::Arc;
 
 pub use calls::is_first_or_last;
+use freshet_state::Space;
 use freshet_types::Result;
 use freshet_types::key::Packed;
-use freshet_types::state::Space;
 pub use groups::{Groups, Layout, Role};
 
 use crate::operator::{Node, Operator, Sink, Step};

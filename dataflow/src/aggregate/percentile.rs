@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::datatypes::Float64Type;
-use freshet_planner::plan::AggregateCall;
+use freshet_plan::AggregateCall;
+use freshet_state::{Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::state::{Space, Table};
 use freshet_types::{Delta, Result, Type, row};
 
-use crate::state::{Cut, Reader, Slots, add_held, caches, damaged, remove_while, sortable, write_field};
+use crate::state::{Cut, Fields, Slots, add_held, caches, damaged, remove_while, sortable, write_field};
 
 pub struct Percentile {
     ty: Type,
@@ -51,7 +51,7 @@ impl Percentile {
     }
 
     fn load(&mut self, group: &[u8]) -> Result<()> {
-        let (mut saved, summary) = (Reader(self.summaries.get(group, &[])?.unwrap_or_default()), &mut self.summary);
+        let (mut saved, summary) = (Fields(self.summaries.get(group, &[])?.unwrap_or_default()), &mut self.summary);
         (summary.total, summary.fraction) = match saved.0 {
             [] => (0, None),
             _ => (saved.number()?, saved.field()?.try_into().ok().map(f64::from_le_bytes)),

@@ -4,10 +4,10 @@
 //! is late: it is reported, and not joined.
 
 use arrow::array::{Array, BooleanArray};
-use freshet_types::state::{Space, Table};
+use freshet_state::{Space, Table};
 use freshet_types::{Delta, Micros, Result, Type};
 
-use super::Band;
+use crate::band::Band;
 use crate::operator::Step;
 use crate::parallel::Shards;
 use crate::progress::Progress;

@@ -3,13 +3,13 @@
 
 use std::ops::Bound;
 
-use freshet_types::state::{Direction, Space, Table};
+use freshet_state::{Direction, Space, Table};
 use freshet_types::{Delta, Result};
 
 use super::pairs::{Keyed, LEFT, Pairs, RIGHT, Shape};
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{encode, pick};
-use crate::state::{Cursor, Reader, Stored, Then, caches, join, remove_while, sortable};
+use crate::state::{Cursor, Fields, Stored, Then, caches, join, remove_while, sortable};
 
 pub struct LookupJoin {
     shape: Shape,
@@ -67,7 +67,7 @@ impl LookupJoin {
                     // A spent lookup keeps what it found until the chunk has been joined.
                     seen.scan(bytes, Bound::Unbounded, Direction::Forward, |key, value| {
                         if key.len() == 8 {
-                            lookup = Some((sortable(Reader(key).number()?), remaining.max(-Table::counted(value)?.0)));
+                            lookup = Some((sortable(Fields(key).number()?), remaining.max(-Table::counted(value)?.0)));
                         }
                         Ok(lookup.is_none())
                     })?;

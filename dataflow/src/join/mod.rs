@@ -7,7 +7,6 @@
 //! the key, so the other side keeps a total for each key and no rows are read until it passes through zero. With any
 //! other condition each entry counts its own matches.
 
-mod band;
 mod expiry;
 mod lookup;
 mod pairs;
@@ -16,10 +15,9 @@ mod threshold;
 
 use arrow::array::Array;
 use arrow::buffer::NullBuffer;
-pub use band::Band;
 pub use expiry::Expiry;
+use freshet_state::{Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::state::{Space, Table};
 use freshet_types::{Delta, Micros, Result, Type};
 pub use lookup::LookupJoin;
 pub use pairs::Shape;
@@ -27,9 +25,10 @@ use pairs::{LEFT, Pairs, RIGHT};
 use side::{Chunk, Form, Side};
 pub use threshold::ThresholdJoin;
 
+use crate::band::Band;
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
-use crate::state::{Cursor, Reader, Then, add_held, caches, damaged, sortable};
+use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, sortable};
 
 pub struct Join {
     shape: Shape,
@@ -258,7 +257,7 @@ fn set_matches(side: &mut Side, key: &[u8], entry: &[u8], change: impl Fn(i64) -
     let rows = side.rows.of(key);
     let Some(value) = rows.get(key, entry)? else { return Ok(None) };
     let (count, payload) = Table::counted(value)?;
-    let before = Reader(payload).number()?;
+    let before = Fields(payload).number()?;
     rows.put(key, entry, [count.to_le_bytes(), sortable(change(before))].as_flattened());
     Ok(Some(before))
 }

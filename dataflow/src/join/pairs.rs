@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take_arrays;
-use freshet_planner::eval::Evaluator;
-use freshet_planner::plan::{Column, Join, JoinKind};
+use freshet_plan::eval::Evaluator;
+use freshet_plan::{Column, Join, JoinKind};
 use freshet_types::key::{self, Packed};
 use freshet_types::{Context, Delta, Result, Type, Widths, batch_of};
 
-use crate::failures::{self, evaluate_all, survivors};
 use crate::operator::Step;
 use crate::rows::{RowBuffer, types_of};
+use crate::sift::{self, evaluate_all, survivors};
 
 /// Sides are numbered, so that one piece of code serves both.
 pub const LEFT: usize = 0;
@@ -159,8 +159,7 @@ impl Shape {
             None => others.weights.clone(),
         };
         let joined = Delta { batch: batch_of(columns.concat(), own.len())?, weights };
-        let passes =
-            self.condition.as_ref().map(|condition| failures::test(step, &self.pair_types, &joined, condition));
+        let passes = self.condition.as_ref().map(|condition| sift::test(step, &self.pair_types, &joined, condition));
         Ok(Tested { own, others, passes: passes.transpose()?, joined })
     }
 

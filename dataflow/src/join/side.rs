@@ -5,14 +5,14 @@
 //! and the rows that came with it. Logging never reads the store, and makes far fewer entries.
 
 use arrow::buffer::ScalarBuffer;
+use freshet_state::{Space, Table};
 use freshet_types::Result;
 use freshet_types::key::Packed;
-use freshet_types::state::{Space, Table};
 
 use super::pairs::Keyed;
 use crate::parallel::Shards;
 use crate::rows::cluster;
-use crate::state::{Reader, Stored, add_held, caches, damaged, join, sortable, write_field};
+use crate::state::{Fields, Stored, add_held, caches, damaged, join, sortable, write_field};
 
 /// A scan pauses only between entries, so a logged one ends at this many rows or bytes.
 const ENTRY_ROWS: usize = if cfg!(test) { 2 } else { 32 };
@@ -64,7 +64,7 @@ impl Form {
         if !self.is_logged {
             return visit(key.get(self.time_bytes..).ok_or_else(damaged)?, Table::counted(value)?.0);
         }
-        let mut value = Reader(value);
+        let mut value = Fields(value);
         while !value.0.is_empty() {
             let count = value.number()?;
             visit(value.field()?, count)?;

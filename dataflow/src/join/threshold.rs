@@ -6,17 +6,17 @@
 use std::ops::Bound;
 
 use arrow::array::Array;
-use freshet_planner::eval::Evaluator;
-use freshet_planner::plan::{Column, Comparison, Expr, Join, JoinKind};
+use freshet_plan::eval::Evaluator;
+use freshet_plan::{Column, Comparison, Expr, Join, JoinKind};
+use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::key::{self, Order, Packed};
-use freshet_types::state::{Direction, Space, Table, prefix_end};
 use freshet_types::{Context, Delta, Result, Type};
 
 use super::pairs::{Keyed, LEFT, RIGHT, Shape};
-use crate::failures::survivors;
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, pick};
-use crate::state::{Cursor, Reader, Then, add_held, caches, damaged, join, sortable};
+use crate::sift::survivors;
+use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, join, sortable};
 
 pub struct ThresholdJoin {
     shape: Shape,
@@ -132,7 +132,7 @@ impl ThresholdJoin {
                             return Ok(Then::Stop);
                         }
                         let (count, length) = Table::counted(value)?;
-                        let row = entry.get(Reader(length).number()? as usize..).ok_or_else(damaged)?;
+                        let row = entry.get(Fields(length).number()? as usize..).ok_or_else(damaged)?;
                         output.push(row, count.saturating_mul(change)).map(|()| Then::pause_if(output.is_full()))
                     })?
                 {

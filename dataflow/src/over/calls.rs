@@ -6,16 +6,17 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use freshet_functions::aggregate::Accumulator;
 use freshet_functions::over::{self, Exclude, Frame, FrameBound, OverFunction, Units};
-use freshet_planner::eval;
-use freshet_planner::plan::{Column, Over, OverCall, Rel};
+use freshet_plan::eval;
+use freshet_plan::{Column, Over, OverCall, Rel};
 use freshet_types::key::Packed;
 use freshet_types::{Context, Delta, Result, Type, Value, row};
 
-use crate::failures::{Failures, bisect};
+use crate::band::HOUR;
+use crate::failures::Failures;
 use crate::outcome::Outcome;
-use crate::progress::HOUR;
 use crate::rows::{Selection, pick, position};
-use crate::state::{Reader, sortable, write_field};
+use crate::sift::bisect;
+use crate::state::{Fields, sortable, write_field};
 
 /// What a row's results depend on. The default is the row alone.
 #[derive(Clone, Copy, Default)]
@@ -239,7 +240,7 @@ impl Calls {
             for row in affected.clone() {
                 let mut own = [1; 3];
                 if !previous.is_empty() {
-                    let mut from = Reader(&previous);
+                    let mut from = Fields(&previous);
                     let [number, rank, dense] = [from.number()?, from.number()?, from.number()?];
                     let is_peer = loaded.sort_keys[row] == loaded.sort_keys[row - 1];
                     own = if is_peer { [number + 1, rank, dense] } else { [number + 1, number + 1, dense + 1] };

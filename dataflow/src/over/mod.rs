@@ -10,15 +10,15 @@ use std::ops::Bound;
 
 use arrow::array::Array;
 use calls::{Calls, Loaded, Reach, Stretch};
-use freshet_planner::plan;
+use freshet_plan as plan;
+use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::key::Packed;
-use freshet_types::state::{Direction, Space, Table, prefix_end};
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Context, Delta, Result, Type, batch_of, error, row};
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::outcome::{Outcome, Outcomes};
 use crate::rows::{Selection, encode, integers, types_of};
-use crate::state::{KeyIndex, Reader, Stored, caches, damaged, join, sortable, write_field};
+use crate::state::{Fields, KeyIndex, Stored, caches, damaged, join, sortable, write_field};
 
 /// Marks are worked off once there are this many, so that a step's memory is bounded.
 const MOST_MARKS: usize = if cfg!(test) { 6 } else { 16 * BATCH_ROWS };
@@ -40,7 +40,7 @@ struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     fn read(bytes: &'a [u8]) -> Result<Self> {
-        let mut bytes = Reader(bytes);
+        let mut bytes = Fields(bytes);
         let (sort_key_bytes, place) = (bytes.number()? as usize, bytes.number()?);
         Ok(Self { sort_key_bytes, place, row: bytes.field()?, carried: bytes.field()?, outcome: bytes.0 })
     }
@@ -55,7 +55,7 @@ impl<'a> Entry<'a> {
 
 /// Stretches of stored entries, gathered to be computed together.
 #[derive(Default)]
-struct Work {
+struct Stretches {
     keys: Packed,
     values: Packed,
     stretches: Vec<Stretch>,
@@ -194,7 +194,7 @@ impl Over {
             return Ok(());
         }
         self.mark_count = 0;
-        let (changed, mut work) = (std::mem::take(&mut self.changed), Work::default());
+        let (changed, mut work) = (std::mem::take(&mut self.changed), Stretches::default());
         for (number, mut marks) in (0..).zip(std::mem::take(&mut self.marks)) {
             let (partition, mut reach) = (changed.key(number), self.calls.reach);
             if self.failed.get(&[], partition)?.is_some() {
@@ -217,7 +217,7 @@ impl Over {
 
     /// Adds to `work` the stretch around the first of `marks`, and takes off the marks that it covers. It ends only
     /// after more unchanged rows than a result can depend on, so no row is affected in two stretches.
-    fn load(&mut self, partition: &[u8], reach: Reach, marks: &mut &[Vec<u8>], work: &mut Work) -> Result<()> {
+    fn load(&mut self, partition: &[u8], reach: Reach, marks: &mut &[Vec<u8>], work: &mut Stretches) -> Result<()> {
         let (Reach { behind, ahead, distance, has_suffix, .. }, from, start) = (reach, &marks[0][..], work.keys.len());
         let (mut keys, mut values, mut horizon) = (Packed::default(), Packed::default(), None);
         if !from.is_empty() {
@@ -274,7 +274,13 @@ impl Over {
         Ok(())
     }
 
-    fn recompute(&mut self, step: &mut Step<'_>, changed: &KeyIndex, work: &Work, out: &mut Sink<'_>) -> Result<()> {
+    fn recompute(
+        &mut self,
+        step: &mut Step<'_>,
+        changed: &KeyIndex,
+        work: &Stretches,
+        out: &mut Sink<'_>,
+    ) -> Result<()> {
         if work.stretches.is_empty() {
             return Ok(());
         }

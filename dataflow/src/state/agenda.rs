@@ -2,11 +2,11 @@
 
 use std::ops::Bound;
 
+use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{BATCH_ROWS, Micros, Result};
 
-use super::{Reader, caches, join, sortable};
+use super::{Fields, caches, join, sortable};
 
 /// A set of byte strings, each due at some time.
 pub struct Agenda {
@@ -34,7 +34,7 @@ impl Agenda {
     pub fn first_from(&mut self, time: Micros) -> Result<Option<Micros>> {
         let mut first = None;
         self.items.scan(&[], Bound::Included(&sortable(time)), Direction::Forward, |key, _| {
-            first = Some(Reader(key).number()?);
+            first = Some(Fields(key).number()?);
             Ok(false)
         })?;
         Ok(first)
@@ -54,7 +54,7 @@ impl Agenda {
         let Some(earliest) = self.earliest.filter(|&earliest| earliest <= time) else { return Ok(None) };
         let (mut keys, mut next) = (Packed::default(), None);
         self.items.scan(&[], Bound::Included(&sortable(earliest)), Direction::Forward, |key, _| {
-            let due = Reader(key).number()?;
+            let due = Fields(key).number()?;
             if due > time || keys.len() == BATCH_ROWS {
                 next = Some(due);
             } else {

@@ -2,8 +2,8 @@
 
 use std::ops::Bound;
 
+use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{BATCH_ROWS, Result};
 
 use super::{Cursor, Stored, Then, caches, join, sortable};

@@ -3,10 +3,10 @@
 
 use std::ops::Bound;
 
+use freshet_state::{Direction, Table};
 use freshet_types::Result;
-use freshet_types::state::{Direction, Table};
 
-use super::{Reader, sortable, write_field};
+use super::{Fields, sortable, write_field};
 
 /// Before it are all entries below `key`, and `taken` copies of that one: `count` rows in all.
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub struct Cut {
 }
 
 impl Cut {
-    pub fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
+    pub fn read(&mut self, from: &mut Fields<'_>) -> Result<()> {
         if from.0.is_empty() {
             self.key.clear();
             (self.taken, self.count) = (0, 0);

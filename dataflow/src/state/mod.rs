@@ -12,8 +12,8 @@ use std::ops::{Bound, Deref, DerefMut};
 pub use agenda::Agenda;
 pub use arrivals::Arrivals;
 pub use cut::Cut;
+use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{BATCH_ROWS, Error, Result, error};
 pub use key_index::KeyIndex;
 use serde::Serialize;
@@ -194,9 +194,9 @@ pub fn write_field(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 }
 
 /// Reads [`sortable`] numbers and [`write_field`] fields. It holds what is left.
-pub struct Reader<'a>(pub &'a [u8]);
+pub struct Fields<'a>(pub &'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> Fields<'a> {
     #[inline]
     pub fn number(&mut self) -> Result<i64> {
         let (number, rest) = self.0.split_first_chunk().ok_or_else(damaged)?;

@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use freshet_state::{Direction, Evicted, Space, sort_by_bytes};
 use freshet_types::key::Packed;
-use freshet_types::state::{Direction, Evicted, Space, sort_by_bytes};
 use freshet_types::{BATCH_ROWS, Result};
 use freshet_window::End;
 
-use super::{KeyIndex, Reader, sortable};
+use super::{Fields, KeyIndex, sortable};
 
 #[derive(Clone, Copy, Default)]
 struct Status {
@@ -46,7 +46,7 @@ impl Slots {
         let mut last = None;
         if !space.is_fresh() {
             space.scan(&[], None, Direction::Backward, |key, _| {
-                last = Some(if is_windowed { Reader(key).number()? } else { 0 });
+                last = Some(if is_windowed { Fields(key).number()? } else { 0 });
                 Ok(false)
             })?;
         }
@@ -75,7 +75,7 @@ impl Slots {
 
     #[inline]
     pub fn end(&self, slot: u32) -> End {
-        if self.is_windowed { Reader(self.key(slot)).number().unwrap_or(0) } else { 0 }
+        if self.is_windowed { Fields(self.key(slot)).number().unwrap_or(0) } else { 0 }
     }
 
     /// The slot of each key, and the slots that the owner must fill.
@@ -154,7 +154,7 @@ impl Slots {
         let mut stored = None;
         if self.is_cold(from) {
             self.space.scan(&sortable(from), None, Direction::Forward, |key, _| {
-                stored = Some(Reader(key).number()?);
+                stored = Some(Fields(key).number()?);
                 Ok(false)
             })?;
         }

@@ -4,8 +4,8 @@
 mod time;
 mod world;
 
-use freshet_planner::bound::ContinuousOptions;
-use freshet_planner::pull::Engine;
+use freshet_plan::ContinuousOptions;
+use freshet_pull::Executor;
 use freshet_types::{Micros, Value};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -34,7 +34,7 @@ fn random_epoch(rng: &mut StdRng, stored: &mut Stored, step: i64, append_only: b
     epoch
 }
 
-async fn check(engine: &Engine, text: &str, append_only: bool, options: ContinuousOptions, seed: u64) {
+async fn check(engine: &Executor, text: &str, append_only: bool, options: ContinuousOptions, seed: u64) {
     let (mut rng, mut stored) = (StdRng::seed_from_u64(seed), Stored::default());
     let [pulled, pushed] = [false, true].map(|is_continuous| plan(text, append_only, is_continuous).unwrap());
     let [mut calm, mut harassed] = [(); 2].map(|()| Running::new(pushed.clone(), options));
@@ -67,7 +67,7 @@ async fn check(engine: &Engine, text: &str, append_only: bool, options: Continuo
             entries += 1;
             Ok(true)
         };
-        harassed.space.scan(&[], None, freshet_types::state::Direction::Forward, count).unwrap();
+        harassed.space.scan(&[], None, freshet_state::Direction::Forward, count).unwrap();
         assert!(entries < 8, "{entries} entries are left after every window is freed");
     }
 }
@@ -75,7 +75,7 @@ async fn check(engine: &Engine, text: &str, append_only: bool, options: Continuo
 /// Tries every query, so that one failure does not hide the others.
 fn check_all(queries: &'static str, variants: &[ContinuousOptions]) {
     let directory = tempfile::tempdir().unwrap();
-    let engine = Engine::new(1 << 28, directory.path()).unwrap();
+    let engine = Executor::new(1 << 28, directory.path()).unwrap();
     let mut failed = Vec::new();
     for (seed, text) in (0..).zip(queries.lines().filter(|line| !line.starts_with("--"))) {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use freshet_planner::bound::ContinuousOptions;
+use freshet_plan::ContinuousOptions;
 use freshet_types::{Micros, Value};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};

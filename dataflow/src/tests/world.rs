@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use freshet_planner::bound::{Action, ContinuousOptions};
+use freshet_plan::ContinuousOptions;
+use freshet_plan::{Query, Scan, ScanColumn};
+use freshet_planner::bound::Action;
 use freshet_planner::catalog::{Catalog, Name, Relation, RelationColumn, RelationKind};
-use freshet_planner::plan::{Query, Scan, ScanColumn};
-use freshet_planner::sql::StatementKind;
-use freshet_planner::{bind, optimize, pull, sql};
-use freshet_types::state::Space;
+use freshet_planner::statement::StatementKind;
+use freshet_planner::{bind, optimize};
+use freshet_pull as pull;
+use freshet_state::Space;
 use freshet_types::{Context, Delta, Micros, Oid, Result, Type, Value, batch_of, text};
 
 use crate::{Dataflow, Input, SourceClock};
@@ -58,7 +60,9 @@ impl Catalog for Streams {
 }
 
 pub fn plan(text: &str, append_only: bool, is_continuous: bool) -> Result<Query> {
-    let StatementKind::Data(data) = sql::parse(text)?.remove(0).kind else { panic!("not a query") };
+    let StatementKind::Data(data) = freshet_planner::statement::parse(text)?.remove(0).kind else {
+        panic!("not a query")
+    };
     let streams = Streams { context: Context::default(), append_only };
     match (if is_continuous { bind::continuous(&data, &streams) } else { bind::statement(&data, &streams, &[]) })?
         .action
@@ -187,7 +191,7 @@ impl pull::Tables for Stored {
 }
 
 impl Stored {
-    pub async fn pull(&self, engine: &pull::Engine, query: &Query) -> Result<Bag> {
+    pub async fn pull(&self, engine: &pull::Executor, query: &Query) -> Result<Bag> {
         let (mut output, mut bag) =
             (engine.run(query, &[], &Context::default(), Arc::new(self.clone())).await?, Bag::new());
         while let Some(batch) = output.next().await? {

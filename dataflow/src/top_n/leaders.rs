@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
+use freshet_state::{Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::state::{Space, Table};
 use freshet_types::{Result, row};
 use smallvec::SmallVec;
 
 use super::{Changes, Ranking};
-use crate::state::{Reader, caches, write_field};
+use crate::state::{Fields, caches, write_field};
 
 /// Every change to a partition rewrites its entry, so this bounds what one costs.
 pub const MOST_LEADERS: i64 = 32;
@@ -31,7 +31,7 @@ pub struct Leaders {
 caches!(Leaders: partitions);
 
 fn read(entry: Option<&[u8]>) -> Result<SmallVec<[Leader<'_>; 16]>> {
-    let (mut entry, mut leaders) = (Reader(entry.unwrap_or_default()), SmallVec::new());
+    let (mut entry, mut leaders) = (Fields(entry.unwrap_or_default()), SmallVec::new());
     while !entry.0.is_empty() {
         leaders.push((entry.field()?, entry.field()?));
     }

@@ -6,10 +6,10 @@ mod ordered;
 use std::ops::Range;
 
 use freshet_functions::over::OverFunction;
-use freshet_planner::eval;
-use freshet_planner::plan::{self, Column, Expr, Rel};
+use freshet_plan::eval;
+use freshet_plan::{self as plan, Column, Expr, Rel};
+use freshet_state::Space;
 use freshet_types::key::Packed;
-use freshet_types::state::Space;
 use freshet_types::{BATCH_ROWS, Context, Delta, Result, error};
 use leaders::{Leaders, MOST_LEADERS};
 use ordered::Ordered;

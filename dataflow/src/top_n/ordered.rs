@@ -6,11 +6,11 @@
 
 use std::ops::Bound;
 
+use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::Result;
-use freshet_types::state::{Direction, Space, Table, prefix_end};
 
 use super::{Changes, Limits, Ranking};
-use crate::state::{Cut, Reader, add_held, caches, damaged, join, remove_while};
+use crate::state::{Cut, Fields, add_held, caches, damaged, join, remove_while};
 
 /// An entry's key is its sort key, its row, and the length of the sort key. Gives the first two.
 fn split(key: &[u8]) -> Result<(&[u8], &[u8])> {
@@ -73,7 +73,7 @@ impl Ordered {
     }
 
     fn load_cuts(&mut self, partition: &[u8]) -> Result<()> {
-        let mut saved = Reader(self.cuts.get(partition, &[])?.unwrap_or_default());
+        let mut saved = Fields(self.cuts.get(partition, &[])?.unwrap_or_default());
         self.current.iter_mut().try_for_each(|cut| cut.read(&mut saved))
     }
 }

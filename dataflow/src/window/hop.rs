@@ -5,8 +5,8 @@
 //! [split](Hop::split), and its sums are merged into the parts.
 
 use arrow::array::Array;
+use freshet_state::Space;
 use freshet_types::key::Packed;
-use freshet_types::state::Space;
 use freshet_types::{BATCH_ROWS, Delta, Micros, Result};
 use freshet_window::{End, Frontier, Hop, Pane};
 
@@ -14,7 +14,7 @@ use super::Windowing;
 use crate::aggregate::{Groups, Role};
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{integers, pick};
-use crate::state::{Reader, caches, sortable};
+use crate::state::{Fields, caches, sortable};
 
 pub struct HopAggregate {
     windowing: Windowing,
@@ -166,7 +166,7 @@ impl HopAggregate {
             ranges.visit_windows(step, first..from, |ranges, step, keys| {
                 let (mut to_windows, mut to_ranges, mut saved) = <(Routed, Routed, Packed)>::default();
                 for (row, (slot, key)) in ranges.resolve(keys, None)?.into_iter().zip(keys.iter()).enumerate() {
-                    let mut key = Reader(key);
+                    let mut key = Fields(key);
                     for part in hop.split(key.number()?, key.number()?) {
                         match part {
                             (end, 1) => to_windows.push(row, &sortable(end), key.0),

@@ -9,7 +9,7 @@ mod session;
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
-use freshet_planner::plan::{Column, ColumnId, Window};
+use freshet_plan::{Column, ColumnId, Window};
 use freshet_types::{Delta, Micros, Result, Type, batch_of};
 use freshet_window::{Frontier, Observation, Span};
 pub use hop::HopAggregate;

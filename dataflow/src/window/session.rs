@@ -7,8 +7,8 @@
 use std::ops::Bound;
 
 use arrow::array::Array;
+use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::state::{Direction, Space, Table};
 use freshet_types::{Delta, Micros, Result};
 use freshet_window::{Frontier, Span, is_finite, sessions};
 use hashbrown::HashMap;
@@ -17,7 +17,7 @@ use super::Windowing;
 use crate::aggregate::Groups;
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
-use crate::state::{Agenda, Arrivals, Cursor, Reader, Stored, Then, caches, damaged, join, sortable, write_field};
+use crate::state::{Agenda, Arrivals, Cursor, Fields, Stored, Then, caches, damaged, join, sortable, write_field};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -46,7 +46,7 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     fn read(bytes: &'a [u8]) -> Result<Self> {
         let (&stage, rest) = bytes.split_first().ok_or_else(damaged)?;
-        let (stage, mut rest) = (*STAGES.get(usize::from(stage)).ok_or_else(damaged)?, Reader(rest));
+        let (stage, mut rest) = (*STAGES.get(usize::from(stage)).ok_or_else(damaged)?, Fields(rest));
         let span = Span { begin: rest.number()?, end: rest.number()? };
         Ok(Self { span, stage, values: rest.field()?, saved: rest.field()?, outcome: rest.0 })
     }
@@ -259,7 +259,7 @@ impl SessionAggregate {
         let (old, mut neighbours) = (Session::read(old)?, [None; 2]);
         for (neighbour, direction) in neighbours.iter_mut().zip([Direction::Backward, Direction::Forward]) {
             rows.rows.scan(group, Bound::Excluded(&sortable(time)), direction, |key, _| {
-                *neighbour = Some(Reader(key).number()?);
+                *neighbour = Some(Fields(key).number()?);
                 Ok(false)
             })?;
         }

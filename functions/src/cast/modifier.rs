@@ -32,7 +32,7 @@ fn fit_strings(call: &Call, to: ColumnType, length: usize, is_explicit: bool) ->
     }
     write_rows(call, true, |row, out| {
         let text = texts.get(row);
-        let (kept, excess) = text.split_at(crate::string::char_offset(text, length));
+        let (kept, excess) = text.split_at(crate::characters::char_offset(text, length));
         if !is_explicit && excess.bytes().any(|byte| byte != b' ') {
             bail!(STRING_DATA_RIGHT_TRUNCATION, "value too long for type {to}");
         }

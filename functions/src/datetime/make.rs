@@ -65,9 +65,9 @@ fn in_given_zone(call: &Call) -> Result<ArrayRef> {
 /// Here a signed offset is east of Greenwich, as it is in a literal.
 fn parse_zone(name: &str, context: &Context) -> Result<Zone> {
     match name.bytes().next() {
-        Some(b'+' | b'-') => {
-            Zone::fixed((-time::parse_timestamptz(&format!("1970-01-01 00:00 {name}"), context)? / SECOND) as i32)
-        }
+        Some(b'+' | b'-') => Zone::fixed(
+            (-freshet_types::text::parse_timestamptz(&format!("1970-01-01 00:00 {name}"), context)? / SECOND) as i32,
+        ),
         Some(b'0'..=b'9') => bail!(INVALID_PARAMETER_VALUE, "invalid input syntax for numeric time zone: \"{name}\""),
         _ => Zone::parse_in_expression(name),
     }

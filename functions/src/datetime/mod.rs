@@ -16,7 +16,7 @@ use std::borrow::Cow;
 use freshet_types::time::Zone;
 use freshet_types::{Error, Result, Type, error};
 
-use crate::kernel::Reader;
+use crate::kernel::ArgumentReader;
 use crate::{Call, Function};
 
 pub(crate) static TABLES: &[&[Function]] = &[
@@ -48,7 +48,7 @@ fn unsupported_unit(name: &str, ty: Type) -> Error {
 
 /// A text argument that names a unit, a zone or a format. A constant one is parsed once.
 struct Parsed<'a, T, F> {
-    texts: Reader<'a, &'a str>,
+    texts: ArgumentReader<'a, &'a str>,
     constant: Option<T>,
     parse: F,
 }

@@ -20,14 +20,14 @@ pub trait Input<'a>: Sized {
     fn read(source: Self::Source, index: usize) -> Self;
 }
 
-pub struct Reader<'a, T: Input<'a>> {
+pub struct ArgumentReader<'a, T: Input<'a>> {
     source: T::Source,
     /// Zero for a constant, which maps every row to its one element without a branch.
     mask: usize,
     array: &'a dyn Array,
 }
 
-impl<'a, T: Input<'a>> Reader<'a, T> {
+impl<'a, T: Input<'a>> ArgumentReader<'a, T> {
     pub(super) fn new(arg: &'a Arg) -> Option<Self> {
         let array = arg.array.as_ref();
         Some(Self { source: T::source(array)?, mask: if arg.is_constant { 0 } else { usize::MAX }, array })

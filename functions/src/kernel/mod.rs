@@ -9,7 +9,7 @@ mod output;
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
 use freshet_types::{ColumnBuilder, Error, Result, Value, bail};
-pub use input::{Input, List, Reader};
+pub use input::{ArgumentReader, Input, List};
 pub use output::Output;
 
 use crate::Call;
@@ -26,20 +26,20 @@ pub(crate) fn check_length(bytes: usize) -> Result<()> {
 }
 
 impl<'a> Call<'a> {
-    pub fn reader<T: Input<'a>>(&self, position: usize) -> Result<Reader<'a, T>> {
-        let reader = self.args.get(position).and_then(Reader::new);
+    pub fn reader<T: Input<'a>>(&self, position: usize) -> Result<ArgumentReader<'a, T>> {
+        let reader = self.args.get(position).and_then(ArgumentReader::new);
         reader.ok_or_else(|| Error::internal(format_args!("argument {position} is not of the declared type")))
     }
 
     /// For an argument that some overloads lack.
-    pub fn optional<T: Input<'a>>(&self, position: usize) -> Result<Option<Reader<'a, T>>> {
+    pub fn optional<T: Input<'a>>(&self, position: usize) -> Result<Option<ArgumentReader<'a, T>>> {
         (position < self.args.len()).then(|| self.reader(position)).transpose()
     }
 
     /// An argument's value, if it is the same for every row and not NULL.
     pub fn constant<T: Input<'a>>(&self, position: usize) -> Option<T> {
         let arg = self.args.get(position).filter(|arg| arg.is_constant && !arg.is_null(0))?;
-        Some(Reader::<T>::new(arg)?.get(0))
+        Some(ArgumentReader::<T>::new(arg)?.get(0))
     }
 
     /// The rows in which some argument is NULL.

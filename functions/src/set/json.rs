@@ -2,7 +2,7 @@
 
 use freshet_types::{Error, Result, Value, error};
 
-use super::{Rows, SetFunction, column, mistyped};
+use super::{SetFunction, SetRows, column, mistyped};
 use crate::json::scan::{as_text, elements, is_scalar, members};
 use crate::params::*;
 
@@ -33,20 +33,20 @@ fn wrong_kind(action: &str, json: &str) -> Error {
     error!(INVALID_PARAMETER_VALUE, "cannot {action} {}", if is_scalar(json) { "a scalar" } else { kind })
 }
 
-fn items(args: &[Value], convert: fn(&str) -> Result<Value>) -> Result<Rows> {
+fn items(args: &[Value], convert: fn(&str) -> Result<Value>) -> Result<SetRows> {
     let json = args[0].as_str().ok_or_else(mistyped)?;
     let items = elements(json).ok_or_else(|| wrong_kind("extract elements from", json))?;
     Ok(column(items.map(convert).collect::<Result<Vec<_>>>()?))
 }
 
-fn each(args: &[Value], convert: fn(&str) -> Result<Value>) -> Result<Rows> {
+fn each(args: &[Value], convert: fn(&str) -> Result<Value>) -> Result<SetRows> {
     let json = args[0].as_str().ok_or_else(mistyped)?;
     let members = members(json).ok_or_else(|| wrong_kind("deconstruct", json))?;
     let rows: Vec<_> = members.map(|(key, value)| Ok(vec![text(key)?, convert(value)?])).collect();
     Ok(Box::new(rows.into_iter()))
 }
 
-fn keys(args: &[Value], name: &str) -> Result<Rows> {
+fn keys(args: &[Value], name: &str) -> Result<SetRows> {
     let json = args[0].as_str().ok_or_else(mistyped)?;
     let members = members(json).ok_or_else(|| wrong_kind(&format!("call {name} on"), json))?;
     Ok(column(members.map(|(key, _)| text(key)).collect::<Result<Vec<_>>>()?))

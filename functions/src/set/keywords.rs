@@ -3,7 +3,7 @@
 use freshet_types::text::{COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS};
 use freshet_types::{Context, Result, Type, Value};
 
-use super::{Rows, SetFunction};
+use super::{SetFunction, SetRows};
 use crate::Param;
 use crate::params::*;
 
@@ -20,7 +20,7 @@ pub(super) static FUNCTIONS: &[SetFunction] = &[SetFunction::new(
     keywords,
 )];
 
-fn keywords(_: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
+fn keywords(_: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     let categories = [
         (UNRESERVED, "U", "unreserved"),
         (COLUMN_NAME_WORDS, "C", "unreserved (cannot be function or type name)"),

@@ -14,9 +14,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::{Param, Signature, choose};
 
 /// Lazy wherever there may be more rows than the arguments have bytes.
-pub type Rows = Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>;
+pub type SetRows = Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>;
 
-type Generator = fn(&[Value], &[Type], &Context) -> Result<Rows>;
+type Generator = fn(&[Value], &[Type], &Context) -> Result<SetRows>;
 
 pub struct SetFunction {
     pub name: &'static str,
@@ -42,7 +42,7 @@ impl SetFunction {
         Self { is_strict: false, ..self }
     }
 
-    pub fn rows(&self, args: &[Value], types: &[Type], context: &Context) -> Result<Rows> {
+    pub fn rows(&self, args: &[Value], types: &[Type], context: &Context) -> Result<SetRows> {
         if args.len() != self.params.len() || types.len() != args.len() {
             return Err(mistyped());
         }
@@ -53,7 +53,7 @@ impl SetFunction {
     }
 }
 
-fn column(values: impl IntoIterator<Item = Value, IntoIter: Send + 'static>) -> Rows {
+fn column(values: impl IntoIterator<Item = Value, IntoIter: Send + 'static>) -> SetRows {
     Box::new(values.into_iter().map(|value| Ok(vec![value])))
 }
 

@@ -5,7 +5,7 @@ use std::iter::successors;
 
 use freshet_types::{Context, Interval, Numeric, Result, Type, Value, bail};
 
-use super::{Rows, SetFunction, column, mistyped};
+use super::{SetFunction, SetRows, column, mistyped};
 use crate::params::*;
 use crate::{Arg, Call, resolve};
 
@@ -28,7 +28,7 @@ fn beyond<T: Ord>(step: T, zero: T) -> Result<Ordering> {
     Ok(step.cmp(&zero))
 }
 
-fn integers(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
+fn integers(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     let [Value::Int(start), Value::Int(stop), ..] = *args else { return Err(mistyped()) };
     let step = args.get(2).and_then(Value::as_int).unwrap_or(1);
     let beyond = beyond(step, 0)?;
@@ -36,7 +36,7 @@ fn integers(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
     Ok(column(values.take_while(move |at| at.cmp(&stop) != beyond).map(Value::Int)))
 }
 
-fn numerics(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
+fn numerics(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     let [Value::Numeric(start), Value::Numeric(stop), ..] = *args else { return Err(mistyped()) };
     let step = args.get(2).and_then(Value::as_numeric).unwrap_or(Numeric::ONE);
     for (value, noun) in [(start, "start value"), (stop, "stop value"), (step, "step size")] {
@@ -49,7 +49,7 @@ fn numerics(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
     Ok(column(values.take_while(move |at| at.cmp(&stop) != beyond).map(Value::Numeric)))
 }
 
-fn timestamps(args: &[Value], types: &[Type], context: &Context) -> Result<Rows> {
+fn timestamps(args: &[Value], types: &[Type], context: &Context) -> Result<SetRows> {
     let [Value::Int(start), Value::Int(stop), Value::Interval(step)] = *args else { return Err(mistyped()) };
     let beyond = beyond(step.span(), 0)?;
     let add = adder(types[0], step, context.clone())?;

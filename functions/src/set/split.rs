@@ -2,7 +2,7 @@
 
 use freshet_types::{Context, Result, Type, Value};
 
-use super::{Rows, SetFunction, column, mistyped};
+use super::{SetFunction, SetRows, column, mistyped};
 use crate::array::{first_subscript, split_string};
 use crate::params::*;
 use crate::string::pattern::Pattern;
@@ -35,23 +35,23 @@ fn text(args: &[Value], position: usize) -> &str {
     args.get(position).and_then(Value::as_str).unwrap_or_default()
 }
 
-fn numbered(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
+fn numbered(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     let elements = elements(args)?.to_vec();
     Ok(Box::new(elements.into_iter().zip(1..).map(|(element, n)| Ok(vec![element, Value::Int(n)]))))
 }
 
-fn subscripts(args: &[Value], types: &[Type], _: &Context) -> Result<Rows> {
+fn subscripts(args: &[Value], types: &[Type], _: &Context) -> Result<SetRows> {
     let first = i64::from(first_subscript(types[0]));
     let count = if args[1] == Value::Int(1) { elements(args)?.len() as i64 } else { 0 };
     let all = (first..first + count).map(Value::Int);
     Ok(if args.get(2) == Some(&Value::Bool(true)) { column(all.rev()) } else { column(all) })
 }
 
-fn fields(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
+fn fields(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     Ok(column(split_string(args)?.unwrap_or_default()))
 }
 
-fn matches(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
+fn matches(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     let pattern = Pattern::get(text(args, 1), text(args, 2))?;
     let found = pattern.matches(text(args, 0), 0).take(if pattern.is_global { usize::MAX } else { 1 });
     let mut bytes = 0;
@@ -63,13 +63,13 @@ fn matches(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
     Ok(column(rows.collect::<Result<Vec<_>>>()?))
 }
 
-fn pieces(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
+fn pieces(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     let pattern = Pattern::get(text(args, 1), text(args, 2))?;
     pattern.refuse_global("regexp_split_to_table")?;
     Ok(column(split(&pattern, text(args, 0))?))
 }
 
-fn options(args: &[Value], _: &[Type], _: &Context) -> Result<Rows> {
+fn options(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     let row = |option: &str| match option.split_once('=') {
         Some((name, value)) => Ok(vec![name.into(), value.into()]),
         None => Ok(vec![option.into(), Value::Null]),

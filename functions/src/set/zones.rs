@@ -3,7 +3,7 @@
 use freshet_types::{Context, Error, Interval, Result, Type, Value};
 use jiff::{Timestamp, tz};
 
-use super::{Rows, SetFunction};
+use super::{SetFunction, SetRows};
 use crate::params::*;
 
 const COLUMNS: &[(&str, crate::Param)] =
@@ -12,7 +12,7 @@ const COLUMNS: &[(&str, crate::Param)] =
 pub(super) static FUNCTIONS: &[SetFunction] = &[SetFunction::new("pg_timezone_names", &[], COLUMNS, zones)];
 
 /// Each as it is at the start of the transaction.
-fn zones(_: &[Value], _: &[Type], context: &Context) -> Result<Rows> {
+fn zones(_: &[Value], _: &[Type], context: &Context) -> Result<SetRows> {
     let now = Timestamp::from_microsecond(context.now).map_err(Error::internal)?;
     Ok(Box::new(tz::db().available().filter_map(move |name| {
         let zone = tz::db().get(name.as_str()).ok()?;

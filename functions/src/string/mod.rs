@@ -13,19 +13,10 @@ use std::ops::Range;
 use freshet_types::{Result, bail};
 
 use crate::Function;
+use crate::characters::char_offset;
 
 pub(crate) static TABLES: &[&[Function]] =
     &[text::FUNCTIONS, bytes::FUNCTIONS, format::FUNCTIONS, like::FUNCTIONS, regexp::FUNCTIONS, size::FUNCTIONS];
-
-/// How many bytes the first `count` characters take.
-#[inline]
-pub(crate) fn char_offset(text: &str, count: usize) -> usize {
-    match text.as_bytes().get(..count) {
-        None => text.len(),
-        Some(prefix) if prefix.is_ascii() => count,
-        Some(_) => text.char_indices().nth(count).map_or(text.len(), |(offset, _)| offset),
-    }
-}
 
 /// The position of the character that starts at a byte offset.
 fn char_position(text: &str, offset: usize) -> i32 {

@@ -9,7 +9,7 @@ use super::call::Call;
 use super::coerce::{require_operator, types_of};
 use super::order::Sort;
 use super::scope::{Clause, Level};
-use crate::plan::{AggregateCall, Column, Expr};
+use freshet_plan::{AggregateCall, Column, Expr};
 
 /// An [`AggregateCall`] whose arguments are still expressions.
 #[derive(PartialEq)]

@@ -9,8 +9,8 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
 use super::constant::{as_number, integer};
 use super::row::{Row, idents, unsupported_row};
 use super::{Binder, at, qualified, refuse_syntax};
-use crate::plan::{Comparison, Expr};
 use crate::sql::named_type;
+use freshet_plan::{Comparison, Expr};
 
 const MAX_ARGUMENTS: usize = 100;
 

@@ -8,11 +8,11 @@ use sqlparser::ast::{self, AssignmentTarget, FromTable, TableFactor, UpdateTable
 use super::call::Call;
 use super::constant::{is_placeholder, point_at_value};
 use super::insert::is_now;
-use super::scope::{Clause, Source};
+use super::scope::{Clause, FromItem};
 use super::{Binder, at, qualified, refuse_syntax, relation_name};
 use crate::bound::{Access, Action, Delete, Returning, Update};
 use crate::catalog::{Relation, RelationColumn, RelationKind};
-use crate::plan::{Column, Expr, Query, Rel};
+use freshet_plan::{Column, Expr, Query, Rel};
 
 pub(super) fn default_of(column: &RelationColumn) -> Expr {
     column.default.clone().unwrap_or(Expr::null(column.ty.ty))
@@ -109,7 +109,7 @@ impl<'a> Binder<'a> {
         table: &ast::TableWithJoins,
         access: Access,
         others: &'a [ast::TableWithJoins],
-    ) -> Result<(Rel, Source)> {
+    ) -> Result<(Rel, FromItem)> {
         let (TableFactor::Table { name, alias, args: None, with_hints, with_ordinality: false, .. }, []) =
             (&table.relation, &table.joins[..])
         else {
@@ -145,7 +145,7 @@ impl<'a> Binder<'a> {
             Some(UpdateTableFromKind::AfterSet(others)) => others,
             Some(UpdateTableFromKind::BeforeSet(_)) => bail!(SYNTAX_ERROR, "syntax error at or near \"FROM\""),
         };
-        let (rel, Source { relation: target, columns: old, row_id }) =
+        let (rel, FromItem { relation: target, columns: old, row_id }) =
             self.changed_rows(table, Access::Update, others)?;
         let predicate = self.where_clause(selection.as_ref())?;
         let values = self.in_clause(Clause::Set, |this| this.assignments(&target, &old, assignments))?;

@@ -5,7 +5,7 @@ use freshet_types::{Base, ColumnType, Error, Numeric, Result, Type, Value, bail,
 
 use super::Binder;
 use super::constant::as_extreme_number;
-use crate::plan::Expr;
+use freshet_plan::Expr;
 
 /// Whether `value` is within the range of the integer type `ty`.
 pub(super) fn fits(value: i64, ty: Type) -> bool {

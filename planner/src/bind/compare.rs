@@ -11,7 +11,7 @@ use super::Binder;
 use super::coerce::{fits, has_order};
 use super::constant::point_at_value;
 use super::expr::not_if;
-use crate::plan::{Comparison, Expr};
+use freshet_plan::{Comparison, Expr};
 
 const OPERATORS: [(&str, Comparison); 8] = [
     ("=", Comparison::Eq),

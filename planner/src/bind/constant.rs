@@ -5,8 +5,8 @@ use sqlparser::ast;
 
 use super::Binder;
 use super::coerce::fits;
-use crate::plan::Expr;
 use crate::sql::{self, IntervalField, TypeName};
+use freshet_plan::Expr;
 
 /// The protocol counts parameters in 16 bits.
 const MAX_PARAMETERS: usize = 65_535;
@@ -191,7 +191,7 @@ impl<'a> Binder<'a> {
         if !expr.is_constant() || expr.any(|part| matches!(part, Expr::Parameter(..))) {
             bail!(FEATURE_NOT_SUPPORTED, "{what} must be a constant");
         }
-        crate::eval::constant(expr, &[], self.catalog.context())
+        freshet_plan::eval::constant(expr, &[], self.catalog.context())
     }
 }
 

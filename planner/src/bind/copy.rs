@@ -3,8 +3,8 @@
 use freshet_types::Result;
 
 use super::Binder;
-use crate::plan::{ColumnIds, Expr, Rel, Renaming, Subquery};
 use crate::sql;
+use freshet_plan::{ColumnIds, Expr, Rel, Renaming, Subquery};
 
 /// How many plan nodes one statement may copy. Views, CTEs and BETWEEN can each double a plan at every level.
 const COPY_BUDGET: usize = 1_000_000;

@@ -10,7 +10,7 @@ use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use super::Binder;
 use super::coerce::require_operator;
 use super::query::{Output, Table, Target, has_modifiers};
-use crate::plan::{Recursive, Rel};
+use freshet_plan::{Recursive, Rel};
 
 pub(super) struct Cte {
     name: String,
@@ -101,7 +101,12 @@ impl<'a> Binder<'a> {
         self.copy_table(&table.rel, &table.columns, &table.fields).map(Some)
     }
 
-    pub(super) fn copy_table(&mut self, rel: &Rel, columns: &[crate::plan::Column], fields: &[Field]) -> Result<Table> {
+    pub(super) fn copy_table(
+        &mut self,
+        rel: &Rel,
+        columns: &[freshet_plan::Column],
+        fields: &[Field],
+    ) -> Result<Table> {
         let (rel, renaming) = self.copy_rel(rel)?;
         for &column in columns {
             if let Some(mut fields) = self.records.get(&column.id).cloned() {

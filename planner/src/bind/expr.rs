@@ -8,7 +8,7 @@ use sqlparser::ast::{self, AccessExpr, BinaryOperator, Subscript};
 use super::constant::{as_number, as_string, integer, number, text, without_parentheses};
 use super::scope::Clause;
 use super::{Binder, at, coerce::types_of, compare::comparison, row};
-use crate::plan::{Comparison, Expr};
+use freshet_plan::{Comparison, Expr};
 
 pub(super) fn not_if(is_negated: bool, expr: Expr) -> Expr {
     if is_negated { !expr } else { expr }

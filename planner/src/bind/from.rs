@@ -6,12 +6,12 @@ use freshet_types::{Error, Field, Result, Type, bail, error};
 use sqlparser::ast::{self, TableFactor};
 
 use super::call::Call;
-use super::scope::{Item, Source, unqualified};
+use super::scope::{FromItem, Item, unqualified};
 use super::{Binder, at, refuse_syntax, relation_name};
 use crate::bound::Access;
 use crate::catalog::{Relation, RelationKind};
-use crate::plan::{Column, JoinKind, Rel, Scan, ScanColumn};
 use crate::sql;
+use freshet_plan::{Column, JoinKind, Rel, Scan, ScanColumn};
 
 /// Each makes the plan one level deeper.
 const MAX_ITEMS: usize = 1_000;
@@ -154,6 +154,6 @@ impl<'a> Binder<'a> {
             lookup: None,
         };
         let item = Item::of_relation(&relation, &columns);
-        (Rel::Scan(scan), Item { source: Some(Source { relation, columns, row_id }), ..item })
+        (Rel::Scan(scan), Item { source: Some(FromItem { relation, columns, row_id }), ..item })
     }
 }

@@ -9,7 +9,7 @@ use super::coerce::require_operator;
 use super::constant::{integer, without_parentheses};
 use super::query::Target;
 use super::scope::{Clause, unqualified};
-use crate::plan::{Aggregate, Column, Expr, Rel, Window};
+use freshet_plan::{Aggregate, Column, Expr, Rel, Window};
 
 const MAX_GROUPING_SETS: usize = 4096;
 const MAX_CUBE_ELEMENTS: usize = 12;

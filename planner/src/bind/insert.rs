@@ -12,8 +12,8 @@ use super::scope::{Clause, Item};
 use super::{Binder, refuse_syntax};
 use crate::bound::{Access, Action, ConflictUpdate, Insert, OnConflict};
 use crate::catalog::{Catalog, Relation, RelationColumn};
-use crate::plan::{Column, Expr, Rel};
-use crate::sql::{self, StatementKind};
+use crate::statement::StatementKind;
+use freshet_plan::{Column, Expr, Rel};
 
 /// Whether the server's clock gives the value.
 pub(super) fn is_now(expr: &Expr) -> bool {
@@ -28,7 +28,7 @@ pub(super) fn is_now(expr: &Expr) -> bool {
 }
 
 /// The rows to insert, and for each column whether [`is_now`] holds in all of them.
-struct Rows {
+struct ValuesRows {
     rel: Rel,
     columns: Vec<Column>,
     is_stamped: Vec<bool>,
@@ -66,7 +66,7 @@ fn values_of(action: &mut Action) -> Result<(&mut Vec<Vec<Expr>>, &mut Vec<usize
 
 /// Adds to an INSERT the rows of another, whose text is a piece of its own.
 pub(super) fn add_rows(action: &mut Action, text: &str, catalog: &dyn Catalog) -> Result<()> {
-    for statement in sql::parse(text)? {
+    for statement in crate::statement::parse(text)? {
         let StatementKind::Data(data) = statement.kind else { continue };
         let mut more = super::bind(&data, catalog, &[], false)?.action;
         let ((rows, stamped), (more_rows, also_stamped)) = (values_of(action)?, values_of(&mut more)?);
@@ -95,7 +95,7 @@ impl<'a> Binder<'a> {
             refuse_syntax(!alias.explicit, &alias.alias.value)?;
         }
         let target = self.write_target(name, Access::Insert)?;
-        let Rows { rel, columns, is_stamped } = match source.as_deref() {
+        let ValuesRows { rel, columns, is_stamped } = match source.as_deref() {
             None => self.inserted_values(&target, columns, [&[][..]].into_iter())?,
             Some(query) => match &*query.body {
                 SetExpr::Values(values) if query.with.is_none() && !has_modifiers(query) => {
@@ -139,7 +139,7 @@ impl<'a> Binder<'a> {
         target: &Relation,
         names: &[ast::ObjectName],
         written: impl ExactSizeIterator<Item = &'a [ast::Expr]>,
-    ) -> Result<Rows> {
+    ) -> Result<ValuesRows> {
         self.level.clause = if written.len() == 1 { Clause::Row } else { Clause::Plain("VALUES") };
         let mut written = written.peekable();
         let places = places(target, names, written.peek().map_or(0, |row| row.len()))?;
@@ -159,10 +159,15 @@ impl<'a> Binder<'a> {
         }
         let is_stamped = (0..target.columns.len()).map(|place| rows.iter().all(|row| is_now(&row[place]))).collect();
         let columns: Vec<_> = target.columns.iter().map(|column| self.ids.column(column.ty.ty)).collect();
-        Ok(Rows { rel: self.rows(columns.clone(), rows), columns, is_stamped })
+        Ok(ValuesRows { rel: self.rows(columns.clone(), rows), columns, is_stamped })
     }
 
-    fn inserted_query(&mut self, target: &Relation, names: &[ast::ObjectName], query: &'a ast::Query) -> Result<Rows> {
+    fn inserted_query(
+        &mut self,
+        target: &Relation,
+        names: &[ast::ObjectName],
+        query: &'a ast::Query,
+    ) -> Result<ValuesRows> {
         let output = self.query(query)?;
         let places = places(target, names, output.targets.len())?;
         let mut values: Vec<_> = target.columns.iter().map(default_of).collect();
@@ -172,7 +177,7 @@ impl<'a> Binder<'a> {
             is_stamped[place] = given.is_now && values[place].ty().is_timestamp();
         }
         let columns: Vec<_> = values.iter().map(|value| self.ids.column(value.ty())).collect();
-        Ok(Rows { rel: output.rel.project(columns.iter().copied().zip(values).collect()), columns, is_stamped })
+        Ok(ValuesRows { rel: output.rel.project(columns.iter().copied().zip(values).collect()), columns, is_stamped })
     }
 
     fn on_conflict(&mut self, target: &Arc<Relation>, stored: &[Column], on: &'a OnInsert) -> Result<OnConflict> {

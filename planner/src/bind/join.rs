@@ -6,7 +6,7 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator};
 
 use super::scope::{Attribute, Clause, Item, unqualified};
 use super::{Binder, qualified};
-use crate::plan::{Comparison, Expr, JoinKind, Rel};
+use freshet_plan::{Comparison, Expr, JoinKind, Rel};
 
 /// Takes from one side the attribute that USING names.
 fn take_named(attributes: &mut Vec<Attribute>, name: &str, side: &str) -> Result<Attribute> {

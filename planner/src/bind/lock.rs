@@ -6,7 +6,7 @@ use sqlparser::ast::{self, SetExpr};
 use super::Binder;
 use super::order::{Limits, order_by};
 use super::query::Target;
-use super::scope::Source;
+use super::scope::FromItem;
 use crate::bound::{Access, Action, Lock};
 use crate::catalog::RelationKind;
 
@@ -55,7 +55,7 @@ impl<'a> Binder<'a> {
         self.with(query, |this| this.in_level(bind))
     }
 
-    fn locked_sources(&self, clause: &str) -> Result<Vec<Source>> {
+    fn locked_sources(&self, clause: &str) -> Result<Vec<FromItem>> {
         let (locks, items) = (&self.clauses.locks, &self.level.items);
         let named = || locks.iter().flat_map(|lock| &lock.of);
         if let Some(missing) = named().find(|&name| !items.iter().any(|item| item.name.as_ref() == Some(name))) {

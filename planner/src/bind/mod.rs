@@ -39,8 +39,8 @@ use sqlparser::ast::{self, SetExpr, Statement};
 
 use crate::bound::{Access, Action, Bound, Use};
 use crate::catalog::{Catalog, Name, Relation};
-use crate::plan::{Column, ColumnId, ColumnIds, Expr};
 use crate::sql::{self, Clauses, Data, Expression};
+use freshet_plan::{Column, ColumnId, ColumnIds, Expr};
 use scope::{Clause, Item, Level};
 
 /// Binds a query or a write. `parameters` has the types that the client gave.

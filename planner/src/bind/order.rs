@@ -8,7 +8,7 @@ use super::constant::{as_number, as_value, without_parentheses};
 use super::query::{Output, Target};
 use super::scope::{Attribute, Clause, Item};
 use super::{Binder, refuse_syntax};
-use crate::plan::{Column, Expr, Rel, SortKey, TopN};
+use freshet_plan::{Column, Expr, Rel, SortKey, TopN};
 
 /// A [`SortKey`] that still holds an expression.
 #[derive(Clone, PartialEq)]

@@ -9,8 +9,8 @@ use super::call::Call;
 use super::coerce::{require_operator, types_of};
 use super::order::Sort;
 use super::scope::Clause;
-use crate::plan::{Column, Expr, Over, OverCall, Rel};
 use crate::sql;
+use freshet_plan::{Column, Expr, Over, OverCall, Rel};
 
 /// An [`OverCall`] and its window, while they still hold expressions.
 #[derive(PartialEq)]

@@ -5,7 +5,7 @@ use sqlparser::ast::{self, SetExpr};
 
 use super::scope::{Clause, Item};
 use super::{Binder, select};
-use crate::plan::{Column, Expr, Query, Rel, SortKey};
+use freshet_plan::{Column, Expr, Query, Rel, SortKey};
 
 /// One column of a result.
 #[derive(Clone)]

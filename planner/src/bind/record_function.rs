@@ -7,8 +7,8 @@ use super::call::Call;
 use super::constant::text;
 use super::scope::{Clause, Item};
 use super::{Binder, at};
-use crate::plan::{Column, Expr, Rel};
 use crate::sql;
+use freshet_plan::{Column, Expr, Rel};
 
 impl<'a> Binder<'a> {
     pub(super) fn record_table(&mut self, call: &Call<'a>, alias: Option<&ast::TableAlias>) -> Result<Rel> {

@@ -11,7 +11,7 @@ use super::call::Call;
 use super::constant::{text, without_parentheses};
 use super::query::Target;
 use super::scope::{Attribute, Item};
-use crate::plan::{Comparison, Expr};
+use freshet_plan::{Comparison, Expr};
 
 pub(super) type Fields = Vec<(String, Expr)>;
 

@@ -10,7 +10,7 @@ use super::over::PendingOver;
 use super::{Binder, Provenance, at};
 use crate::bound::Access;
 use crate::catalog::Relation;
-use crate::plan::{Column, Expr, ScanColumn, SetCall, Window};
+use freshet_plan::{Column, Expr, ScanColumn, SetCall, Window};
 
 /// Where an expression stands, which decides what it may hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub(super) struct Attribute {
 
 /// A stored relation in FROM.
 #[derive(Clone)]
-pub(super) struct Source {
+pub(super) struct FromItem {
     pub(super) relation: Arc<Relation>,
     pub(super) columns: Vec<Column>,
     /// Only where rows are to be locked or changed.
@@ -83,7 +83,7 @@ pub(super) struct Item {
     /// Of a relation that has no alias.
     pub(super) schema: Option<String>,
     pub(super) attributes: Vec<Attribute>,
-    pub(super) source: Option<Source>,
+    pub(super) source: Option<FromItem>,
     /// Its columns are found only with its name, because a join shows them.
     pub(super) needs_qualifier: bool,
     /// An outer join may fill it with NULLs.
@@ -331,7 +331,7 @@ impl<'a> Binder<'a> {
                 self.common_modifier(branches.iter().map(|branch| &branch.1).chain([&**otherwise]))
             }
             Expr::Subquery(subquery) => match &**subquery {
-                crate::plan::Subquery::Scalar { column, .. } => self.modifier(&Expr::Column(*column)),
+                freshet_plan::Subquery::Scalar { column, .. } => self.modifier(&Expr::Column(*column)),
                 _ => -1,
             },
             _ => -1,

@@ -10,8 +10,8 @@ use super::order::{Limits, Sort, order_by};
 use super::query::{Output, Target};
 use super::scope::{Clause, unqualified};
 use super::{Binder, refuse_syntax, row, streaming};
-use crate::plan::{Column, Expr, Rel, SortKey, TopN};
 use crate::sql;
+use freshet_plan::{Column, Expr, Rel, SortKey, TopN};
 
 pub(super) const MAX_COLUMNS: usize = 1664;
 

@@ -9,7 +9,7 @@ use super::coerce::types_of;
 use super::row::{Fields, unsupported_row};
 use super::scope::{Clause, Item};
 use super::{Binder, at};
-use crate::plan::{Column, Expr, Rel, SetCall};
+use freshet_plan::{Column, Expr, Rel, SetCall};
 
 fn reads(expr: &Expr, call: &SetCall) -> bool {
     expr.columns().iter().any(|column| call.columns.contains(column))

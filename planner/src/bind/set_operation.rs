@@ -7,7 +7,7 @@ use sqlparser::ast::{SetOperator, SetQuantifier};
 use super::Binder;
 use super::coerce::require_operator;
 use super::query::{Output, Target};
-use crate::plan::{AggregateCall, Column, Comparison, Expr, Rel};
+use freshet_plan::{AggregateCall, Column, Comparison, Expr, Rel};
 
 impl Binder<'_> {
     pub(super) fn set_operation(

@@ -9,8 +9,8 @@ use super::constant::{as_string, text, without_parentheses};
 use super::scope::Clause;
 use super::{Binder, query::Target};
 use crate::bound::{Action, Emit, EmitStart, Push};
-use crate::plan::{Column, Expr, JoinKind, Rel, ScanColumn, Window, WindowShape};
 use crate::sql::{EmitClause, EmitFrom, Expression, WindowClause, WindowKind};
+use freshet_plan::{Column, Expr, JoinKind, Rel, ScanColumn, Window, WindowShape};
 
 const WINDOW_CLAUSE: &str = "a window clause";
 

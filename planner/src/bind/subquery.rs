@@ -9,7 +9,7 @@ use super::compare::{comparison, comparison_type};
 use super::expr::not_if;
 use super::query::Table;
 use super::scope::Clause;
-use crate::plan::{AggregateCall, Column, Comparison, Expr, Rel, Subquery};
+use freshet_plan::{AggregateCall, Column, Comparison, Expr, Rel, Subquery};
 
 fn wrap(subquery: Subquery) -> Expr {
     Expr::Subquery(Box::new(subquery))

@@ -6,8 +6,8 @@ use freshet_types::Context;
 
 use super::*;
 use crate::catalog::{RelationColumn, RelationIndex, RelationKind};
-use crate::plan::Index;
-use crate::sql::StatementKind;
+use crate::statement::StatementKind;
+use freshet_plan::Index;
 
 /// Has `t`, a table, and `s`, an APPEND ONLY stream, with the same columns.
 struct TwoRelations(Context);
@@ -49,7 +49,7 @@ impl Catalog for TwoRelations {
 
 /// The result's columns and then the parameters' types, or else the SQLSTATE. Also checks that the plan is closed.
 fn outcome(text: &str) -> String {
-    let bound = sql::parse(text).and_then(|mut statements| match statements.remove(0).kind {
+    let bound = crate::statement::parse(text).and_then(|mut statements| match statements.remove(0).kind {
         StatementKind::Data(data) => statement(&data, &TwoRelations(Context::default()), &[]),
         StatementKind::Command(_) => panic!("{text} is a command"),
     });
@@ -196,7 +196,7 @@ fn the_deepest_statements_fit_the_stack_of_a_session() {
         nest("(", "select 1", ")", 1_000),
     ];
     let run = move || accepted.iter().for_each(|text| assert!(outcome(text).starts_with('('), "{}", &text[..40]));
-    std::thread::Builder::new().stack_size(crate::STACK_BYTES).spawn(run).unwrap().join().unwrap();
+    std::thread::Builder::new().stack_size(freshet_plan::STACK_BYTES).spawn(run).unwrap().join().unwrap();
 }
 
 #[test]

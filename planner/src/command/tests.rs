@@ -1,10 +1,10 @@
 //! Statements as clients send them, and what is refused with which code.
 
 use super::*;
-use crate::sql::{self, StatementKind};
+use crate::statement::StatementKind;
 
 fn command(text: &str) -> freshet_types::Result<Command> {
-    match sql::parse(text)?.remove(0).kind {
+    match crate::statement::parse(text)?.remove(0).kind {
         StatementKind::Command(command) => Ok(command),
         StatementKind::Data(_) => panic!("{text} is not a command"),
     }

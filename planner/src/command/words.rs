@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use freshet_types::time::parse_interval;
+use freshet_types::text::parse_interval;
 use freshet_types::{Error, Result, bail, error};
 
 use super::{ObjectKind, RoleName};

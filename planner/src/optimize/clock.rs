@@ -5,7 +5,7 @@ use freshet_functions::Volatility;
 use freshet_types::{Error, Interval, Result, Type, Value};
 
 use super::simplify::reads_clock;
-use crate::plan::{Column, ColumnIds, Comparison, Expr, JoinKind, Rel, SlidingFilter};
+use freshet_plan::{Column, ColumnIds, Comparison, Expr, JoinKind, Rel, SlidingFilter};
 
 pub(super) fn make_sliding_filters(rel: &mut Rel, ids: &mut ColumnIds) {
     rel.inputs_mut().into_iter().for_each(|input| make_sliding_filters(input, ids));

@@ -9,7 +9,7 @@ use freshet_types::{Error, Result};
 use super::lateral::{Lateral, fill_empty_groups};
 use super::subquery::union_of_rows;
 use super::{pass_on, reads_only};
-use crate::plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Renaming};
+use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Renaming};
 
 /// Joins `left` to `right`, which reads its columns `outer`.
 pub(super) fn join(

@@ -6,7 +6,7 @@ use freshet_functions::over::{Exclude, Frame, FrameBound, OverFunction, Units};
 use super::ranking::upper_bound;
 use super::simplify::{can_fail, conjuncts};
 use super::{Target, aggregate_call, reads_any, reads_only};
-use crate::plan::{
+use freshet_plan::{
     AggregateCall, Column, ColumnIds, Comparison, Expr, Join, JoinKey, JoinKind, Over, OverCall, Rel, SortKey, TopN,
 };
 

@@ -2,7 +2,7 @@
 
 use super::reads_only;
 use super::simplify::{can_fail, conjuncts, is_integer_widening, reads_clock};
-use crate::plan::{Column, Comparison, Expr, JoinKind, Rel};
+use freshet_plan::{Column, Comparison, Expr, JoinKind, Rel};
 
 /// `(a AND x) OR (b AND y)` implies `a OR b`, if those are the terms that read only `side`.
 pub(super) fn part_of_disjunction(predicate: &Expr, side: &[Column]) -> Option<Expr> {

@@ -4,7 +4,7 @@ use freshet_types::{Type, Value};
 
 use super::implied::underlying_column;
 use super::simplify::conjuncts;
-use crate::plan::{Column, Comparison, Expr, Index, IndexLookup, Rel, Scan, ScanColumn};
+use freshet_plan::{Column, Comparison, Expr, Index, IndexLookup, Rel, Scan, ScanColumn};
 
 /// Lists on several slots multiply; beyond this many keys the lookup is not worth writing out.
 const MOST_KEYS: usize = 100_000;

@@ -3,10 +3,10 @@
 //! The order is greedy: of the pairs of parts that some predicate connects, the one with the smallest result is joined
 //! next. Columns that equalities connect form a class, any two of whose members can be a key.
 
-use super::estimate::{self, is_equality, selectivity};
 use super::{reads_any, reads_only};
-use crate::plan::{Column, ColumnId, Comparison, Expr, Join, JoinKey, JoinKind, Rel};
-use crate::properties;
+use freshet_plan::estimate::{self, is_equality, selectivity};
+use freshet_plan::properties;
+use freshet_plan::{Column, ColumnId, Comparison, Expr, Join, JoinKey, JoinKind, Rel};
 
 /// The search is cubic, so larger trees are joined as they were written.
 const MOST_PARTS: usize = 32;

@@ -9,7 +9,7 @@ use super::domain;
 use super::simplify::can_fail;
 use super::subquery::union_of_rows;
 use super::{pass_on, reads_any, reads_only, substitute};
-use crate::plan::{AggregateCall, Column, ColumnIds, Comparison, Expr, JoinKind, Rel};
+use freshet_plan::{AggregateCall, Column, ColumnIds, Comparison, Expr, JoinKind, Rel};
 
 pub(super) struct Lateral<'a> {
     pub ids: &'a mut ColumnIds,

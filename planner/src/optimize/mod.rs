@@ -5,7 +5,6 @@
 
 mod clock;
 mod domain;
-mod estimate;
 mod extremes;
 mod implied;
 mod index;
@@ -24,9 +23,7 @@ mod tests;
 use freshet_functions::aggregate;
 use freshet_types::Result;
 
-pub(crate) use estimate::rows as estimated_rows;
-
-use crate::plan::{AggregateCall, Column, ColumnIds, Expr, Query};
+use freshet_plan::{AggregateCall, Column, ColumnIds, Expr, Query};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Target {

@@ -6,7 +6,7 @@
 use freshet_types::Type;
 
 use super::reads_only;
-use crate::plan::{Column, ColumnIds, Expr, Rel};
+use freshet_plan::{Column, ColumnIds, Expr, Rel};
 
 /// Whether it is a call that never fails, and gives a part or a measure of its first argument. One that could fail
 /// must not see the rows that expand to nothing.

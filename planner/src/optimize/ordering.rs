@@ -2,7 +2,7 @@
 //! by the node that depends on it.
 
 use super::{Target, pass_on};
-use crate::plan::{Aggregate, Rel, SortKey, TopN};
+use freshet_plan::{Aggregate, Rel, SortKey, TopN};
 
 /// The order in which `rel` gives its rows, if it has one. Makes `rel` give the columns of that order too.
 pub(super) fn expose(rel: &mut Rel) -> Vec<SortKey> {

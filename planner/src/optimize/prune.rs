@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use freshet_types::Result;
 
 use super::{aggregate_call, substitute};
-use crate::plan::{Column, ColumnIds, Expr, Rel};
+use freshet_plan::{Column, ColumnIds, Expr, Rel};
 
 type Needed = BTreeSet<Column>;
 

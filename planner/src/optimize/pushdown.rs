@@ -3,8 +3,9 @@
 //! A predicate that arrives at a filter goes after that filter's own, so what guarded it against errors still does.
 
 use super::simplify::{reads_clock, rejects_nulls};
-use super::{estimate, implied, ranking, reads_any, reads_only, subquery, substitute};
-use crate::plan::{Column, Expr, Join, JoinKind, Rel};
+use super::{implied, ranking, reads_any, reads_only, subquery, substitute};
+use freshet_plan::estimate;
+use freshet_plan::{Column, Expr, Join, JoinKind, Rel};
 
 /// `rel`, filtered by `predicates`, none of which is volatile.
 pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {

@@ -4,8 +4,8 @@ use freshet_functions::over::{Frame, OverFunction};
 use freshet_types::{Result, Type};
 
 use super::ordering;
-use crate::plan::{Column, ColumnIds, Comparison, Expr, Over, OverCall, Rel, TopN};
-use crate::properties::integer;
+use freshet_plan::properties::integer;
+use freshet_plan::{Column, ColumnIds, Comparison, Expr, Over, OverCall, Rel, TopN};
 
 /// Turns one of `predicates` that bounds a row number or a rank of the [`Over`] `rel` into a limit below it.
 pub(super) fn limit_partitions(rel: Rel, predicates: &mut Vec<Expr>) -> Rel {

@@ -3,7 +3,8 @@
 use freshet_functions::Volatility;
 use freshet_types::{Type, Value};
 
-use crate::plan::{Column, Expr};
+pub(super) use freshet_plan::conjuncts;
+use freshet_plan::{Column, Expr};
 
 /// Simplifies an expression whose operands are already simple: AND and OR are flat, NOT is pushed inwards, and what
 /// every arm of an OR demands stands outside it.
@@ -31,11 +32,6 @@ fn negate(expr: Expr) -> Expr {
         Expr::Or(terms) => Expr::and(terms.into_iter().map(negate)),
         other => !other,
     }
-}
-
-/// The terms of an AND that is already flat.
-pub(super) fn conjuncts(expr: &Expr) -> &[Expr] {
-    if let Expr::And(terms) = expr { terms } else { std::slice::from_ref(expr) }
 }
 
 /// `(a AND b) OR (a AND c)` is `a AND (b OR c)`.

@@ -9,8 +9,8 @@ use freshet_types::{Error, Result, Type};
 use super::lateral::Lateral;
 use super::simplify::{conjuncts, is_null_when};
 use super::{aggregate_call, ordering, ranking, reads_any, reads_only, substitute};
-use crate::plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Subquery};
-use crate::properties;
+use freshet_plan::properties;
+use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Subquery};
 
 /// The function that says whether a count is 1, and fails if it is more.
 const HAS_ONE_ROW: &str = "scalar_subquery_rows";

@@ -23,7 +23,7 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub(super) fn new(source: &'a str, tokens: &'a [TokenWithSpan], terminator: Option<&'a TokenWithSpan>) -> Self {
+    pub(crate) fn new(source: &'a str, tokens: &'a [TokenWithSpan], terminator: Option<&'a TokenWithSpan>) -> Self {
         Self { source, tokens, terminator, next: 0 }
     }
 
@@ -52,7 +52,7 @@ impl<'a> Cursor<'a> {
         self.skip(1);
     }
 
-    pub(super) fn skip(&mut self, tokens: usize) {
+    pub(crate) fn skip(&mut self, tokens: usize) {
         self.next = self.tokens.len().min(self.next + tokens);
     }
 
@@ -280,7 +280,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// How many tokens there are before an unmatched `)`, or before one outside all brackets at which `is_end` holds.
-    pub(super) fn extent(&self, is_end: impl Fn(&Self) -> bool) -> usize {
+    pub(crate) fn extent(&self, is_end: impl Fn(&Self) -> bool) -> usize {
         let (mut at, mut depth) = (*self, 0_usize);
         while !at.is_at_end() {
             match at.kind(0) {

@@ -4,6 +4,7 @@ use freshet_types::SqlState;
 use sqlparser::ast::Expr;
 
 use super::*;
+use crate::statement::{StatementKind, parse};
 
 fn data(text: &str) -> Data {
     match parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).remove(0).kind {

@@ -87,7 +87,7 @@ impl Locator<'_> {
 }
 
 /// The tokens of a piece of `source` that has `before` characters before it.
-pub(super) fn tokenize(source: &str, piece: std::ops::Range<usize>, before: usize) -> Result<Vec<TokenWithSpan>> {
+pub(crate) fn tokenize(source: &str, piece: std::ops::Range<usize>, before: usize) -> Result<Vec<TokenWithSpan>> {
     let (start, piece) = (Location::new(piece.start as u64 + 1, before as u64 + 1), &source[piece]);
     let mut raw = Vec::new();
     let outcome = Tokenizer::new(&PostgreSqlDialect {}, piece).tokenize_with_location_into_buf(&mut raw);

@@ -10,8 +10,8 @@ use freshet_storage::Version;
 use freshet_txn::World;
 use freshet_types::{Field, Offset, Oid, Result, Type, Value, batch_of, error};
 
-use crate::continuous::Piece;
 use crate::database::IDENTITY;
+use freshet_engine::Piece;
 
 pub const MARKER: &str = ".";
 pub const ENVELOPE_COLUMNS: usize = 5;

@@ -11,7 +11,7 @@ use freshet_txn::World;
 use freshet_types::{Delta, Error, Offset, Result, row};
 use hashbrown::HashMap;
 
-use crate::continuous::{Feed, Moment, for_each_copy};
+use freshet_engine::{Feed, Moment, for_each_copy};
 
 /// About what the first reading takes for each change.
 pub const BYTES_PER_CHANGE: usize = 32;

@@ -5,10 +5,10 @@
 
 mod envelope;
 mod large_commit;
-mod licence;
 mod options;
 mod origin;
 mod outbox;
+mod rights;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,29 +16,29 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use freshet_dataflow::Dataflow;
+use freshet_plan::ScanColumn;
+use freshet_plan::properties::filter_and_project;
 use freshet_planner::bound::{Push, Start, Use};
-use freshet_planner::plan::ScanColumn;
-use freshet_planner::properties::filter_and_project;
 use freshet_protocol::{Flow, RowSource, Rows};
 use freshet_txn::{Interest, Watch};
 use freshet_types::{Context, Field, Offset, Result};
 use tokio::time::Instant;
 
 pub use self::envelope::{ENVELOPE_COLUMNS, MARKER, fields as envelope_fields};
-use self::licence::{Basis, Licence};
 pub use self::options::{DEFAULT_THROTTLE, PushOptions};
 use self::origin::{Computed, Form, Origin, Replayed, Snapshot, key_interest};
 use self::outbox::Outbox;
-use crate::backend::{Backend, Reader};
-use crate::catalog::{ContinuousQuery, Object};
-use crate::continuous::{Feed, Moment, Replay, resume_offset, start_offset};
+use self::rights::{Basis, ReadRights};
+use crate::backend::{Backend, ChangeReader};
+use crate::caller::Caller;
 use crate::database::Database;
-use crate::host::SessionHost;
-use crate::snapshot::{check_health, lineage};
+use freshet_catalog::{ContinuousQuery, Object};
+use freshet_engine::{Feed, Moment, Replay, resume_offset, start_offset};
+use freshet_engine::{check_health, lineage};
 
 /// Starts a push query whose plan is optimised and has its parameters bound.
 pub async fn start(
-    host: &SessionHost,
+    caller: &Caller,
     context: &Context,
     push: &Push,
     uses: &[Use],
@@ -46,33 +46,34 @@ pub async fn start(
     options: PushOptions,
 ) -> Result<Rows> {
     let context = Context { zone: context.zone.clone(), date_style: context.date_style, ..Context::default() };
-    let (query, sequencer) = (&push.query, &host.database.sequencer);
-    let licence = Licence::new(host, query, Basis::Uses(uses.to_vec()))?;
+    let (query, sequencer) = (&push.query, &caller.database.sequencer);
+    let rights = ReadRights::new(caller, query, Basis::Uses(uses.to_vec()))?;
     let reads = |source| query.rel.scans().iter().flat_map(|scan| &scan.columns).any(|column| column.1 == source);
     let needs_offsets = reads(ScanColumn::Offset) || options.envelope || matches!(from, Start::Offset(0..));
     let is_simple = filter_and_project(&query.rel).is_some();
     let key = (is_simple && !needs_offsets).then(|| key_interest(&query.rel, &context)).flatten();
     // The watch comes before the world, so that nothing happens unseen between them.
-    let watching = Watching::new(host, &licence, key);
+    let watching = Watching::new(caller, &rights, key);
     let (clock, world) = (sequencer.clock(), sequencer.world());
-    let upstream = licence.inputs.iter().flat_map(|&input| lineage(&world, input));
-    host.backend.catch_up(&world, upstream).await?;
+    let upstream = rights.inputs.iter().flat_map(|&input| lineage(&world, input));
+    caller.backend.catch_up(&world, upstream).await?;
     let origin = if needs_offsets {
         let replay = Replay::new(query, &context)?;
         let (version, name) =
-            (world.version(replay.stream).map(|version| &**version), host.catalog.name_of(replay.stream));
+            (world.version(replay.stream).map(|version| &**version), caller.catalog.name_of(replay.stream));
         let next = match (from, version, options.resume_identity) {
             (Start::Offset(offset @ 0..), Some(version), Some(identity)) => {
                 envelope::check_resume(&world, version, name, offset as Offset, (identity, options.resume_time))?;
                 resume_offset(version, name, offset as Offset)?
             }
-            (Start::Offset(offset), ..) => start_offset(version, name, offset, &host.backend.notices)?,
+            (Start::Offset(offset), ..) => start_offset(version, name, offset, &caller.backend.notices)?,
             _ => version.map_or(0, |version| version.next_offset()),
         };
         if let Some(version) = version {
             let named = uses.iter().map(|used| used.relation);
-            host.catalog
-                .check_past(host.scope.role, named, version, next, &|mark| world.registers.get(&mark).copied())?;
+            caller
+                .catalog
+                .check_past(caller.scope.role, named, version, next, &|mark| world.registers.get(&mark).copied())?;
         }
         let snapshot = version.filter(|_| from == Start::Snapshot).map(|version| replay.rows(version));
         let form = if options.envelope { Form::Envelope } else { Form::Query };
@@ -81,24 +82,24 @@ pub async fn start(
         let space = sequencer.storage.temporary_space();
         let dataflow = Dataflow::new(query, options.continuous, &context, space.clone())?;
         let can_repeat = is_simple && !reads(ScanColumn::ProcTime);
-        let feed = Feed::new(if can_repeat { dataflow } else { dataflow.transient() }, space, &licence.inputs, &world);
+        let feed = Feed::new(if can_repeat { dataflow } else { dataflow.transient() }, space, &rights.inputs, &world);
         let snapshot = Some(Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot });
         Origin::Computed(Box::new(Computed { feed, is_simple, can_repeat, snapshot, large_commit: None }))
     };
     let state_columns = push.state_columns.iter().map(|column| column.0).collect();
-    Ok(PushQuery::rows(host, (options.fields(push)?, state_columns), licence, watching, origin, &options))
+    Ok(PushQuery::rows(caller, (options.fields(push)?, state_columns), rights, watching, origin, &options))
 }
 
 /// Starts reading a subscription's changes at `next`.
 pub fn subscribe(
-    host: &SessionHost,
+    caller: &Caller,
     object: &Arc<Object>,
     plan: &ContinuousQuery,
     next: Offset,
     options: &PushOptions,
 ) -> Result<Rows> {
-    let licence = Licence::new(host, &plan.query, Basis::Subscription(object.clone()))?;
-    let (watching, replay) = (Watching::new(host, &licence, None), Replay::new(&plan.query, &plan.context()?)?);
+    let rights = ReadRights::new(caller, &plan.query, Basis::Subscription(object.clone()))?;
+    let (watching, replay) = (Watching::new(caller, &rights, None), Replay::new(&plan.query, &plan.context()?)?);
     let origin = Origin::Replayed(Box::new(Replayed {
         replay,
         form: Form::Subscription,
@@ -106,7 +107,7 @@ pub fn subscribe(
         next,
         last_marker: None,
     }));
-    Ok(PushQuery::rows(host, (crate::subscription::fields(plan), Vec::new()), licence, watching, origin, options))
+    Ok(PushQuery::rows(caller, (subscription_fields(plan), Vec::new()), rights, watching, origin, options))
 }
 
 struct Watching {
@@ -115,16 +116,15 @@ struct Watching {
 }
 
 impl Watching {
-    fn new(host: &SessionHost, licence: &Licence, key: Option<Interest>) -> Self {
+    fn new(caller: &Caller, rights: &ReadRights, key: Option<Interest>) -> Self {
         let is_keyed = key.is_some();
-        let inputs =
-            key.map_or_else(|| licence.inputs.iter().copied().map(Interest::Object).collect(), |key| vec![key]);
-        Self { watch: host.database.sequencer.watch([inputs, vec![Interest::Documents]].concat()), is_keyed }
+        let inputs = key.map_or_else(|| rights.inputs.iter().copied().map(Interest::Object).collect(), |key| vec![key]);
+        Self { watch: caller.database.sequencer.watch([inputs, vec![Interest::Documents]].concat()), is_keyed }
     }
 }
 
 /// Puts a reader's position back after a sleep, during which it is not behind: changes to other keys do not wake it.
-struct Waiting<'a>(&'a Reader, u64);
+struct Waiting<'a>(&'a ChangeReader, u64);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
@@ -135,8 +135,8 @@ impl Drop for Waiting<'_> {
 struct PushQuery {
     database: Arc<Database>,
     backend: Arc<Backend>,
-    reader: Arc<Reader>,
-    licence: Licence,
+    reader: Arc<ChangeReader>,
+    rights: ReadRights,
     watching: Watching,
     origin: Origin,
     outbox: Outbox,
@@ -149,14 +149,14 @@ struct PushQuery {
 
 impl PushQuery {
     fn rows(
-        host: &SessionHost,
+        caller: &Caller,
         (fields, state_columns): (Arc<[Field]>, Vec<usize>),
-        licence: Licence,
+        rights: ReadRights,
         watching: Watching,
         origin: Origin,
         options: &PushOptions,
     ) -> Rows {
-        let (database, backend) = (host.database.clone(), host.backend.clone());
+        let (database, backend) = (caller.database.clone(), caller.backend.clone());
         let (storage, types) = (&database.sequencer.storage, fields.iter().map(|field| field.ty.ty).collect());
         let outbox = Outbox::new(
             storage,
@@ -167,13 +167,13 @@ impl PushQuery {
             backend.notices.clone(),
         );
         let (reader, ends_at) =
-            (backend.add_reader(licence.inputs.clone()), options.timeout.and_then(|t| Instant::now().checked_add(t)));
+            (backend.add_reader(rights.inputs.clone()), options.timeout.and_then(|t| Instant::now().checked_add(t)));
         reader.position.store(origin.position(), Relaxed);
         let query = Self {
             database,
             backend,
             reader,
-            licence,
+            rights,
             watching,
             origin,
             outbox,
@@ -190,11 +190,11 @@ impl PushQuery {
         self.backend.interrupt.check()?;
         let (time, holds) = self.database.sequencer.clock();
         let (world, catalog) = self.database.now()?;
-        self.licence.renew(catalog, &self.backend)?;
-        let (catalog, inputs) = (&self.licence.catalog, &self.licence.inputs);
+        self.rights.renew(catalog, &self.backend)?;
+        let (catalog, inputs) = (&self.rights.catalog, &self.rights.inputs);
         world.catch_up(inputs.iter().flat_map(|&input| lineage(&world, input))).await;
         match (
-            inputs.iter().try_for_each(|&input| check_health(&world, catalog, input, self.licence.role)),
+            inputs.iter().try_for_each(|&input| check_health(&world, catalog, input, self.rights.role)),
             &self.origin,
         ) {
             // A subscription pauses until its stream has healed.
@@ -257,4 +257,12 @@ impl RowSource for PushQuery {
         }
         Ok(None)
     }
+}
+
+/// The columns that a subscription's client gets.
+pub fn subscription_fields(plan: &freshet_catalog::ContinuousQuery) -> Arc<[Field]> {
+    [Field::new("stream_offset", freshet_types::Type::INT8), Field::new("pg_state", freshet_types::Type::TEXT)]
+        .into_iter()
+        .chain(plan.query.fields.iter().cloned())
+        .collect()
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshet_planner::bound::{ContinuousOptions, Push};
+use freshet_plan::ContinuousOptions;
+use freshet_planner::bound::Push;
 use freshet_planner::command::{parse_bool, parse_duration};
 use freshet_types::{Field, Result, Type, bail, error};
 
 use super::envelope;
-use crate::catalog::set_continuous_option;
+use freshet_catalog::set_continuous_option;
 
 /// How long rows wait for their batch to fill, unless `throttle` says otherwise.
 pub const DEFAULT_THROTTLE: Duration = Duration::from_secs(1);

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshet_planner::eval;
-use freshet_planner::plan::{Comparison, Expr, Rel, ScanColumn};
+use freshet_plan::eval;
+use freshet_plan::{Comparison, Expr, Rel, ScanColumn};
 use freshet_storage::Scan;
 use freshet_txn::{Interest, World};
 use freshet_types::{BATCH_ROWS, Context, Delta, Micros, Offset, Result, key, time};
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::envelope;
 use super::large_commit::{BYTES_PER_CHANGE, LargeCommit};
 use super::outbox::Outbox;
-use crate::continuous::{Feed, Moment, Replay, resume_offset};
+use freshet_engine::{Feed, Moment, Replay, resume_offset};
 
 /// How long a follower may go without a marker, by which it knows that we are alive.
 const HEARTBEAT: Duration = Duration::from_secs(5);

@@ -13,8 +13,8 @@ use freshet_types::{Delta, Notices, Result, Type, batch_of};
 use tokio::time::Instant;
 
 use super::options::{DEFAULT_THROTTLE, PushOptions};
-use crate::continuous::{for_each_copy, states};
 use crate::spool::Spool;
+use freshet_engine::{for_each_copy, states};
 
 /// The least time between two notices of late rows.
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);

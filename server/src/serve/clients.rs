@@ -9,7 +9,8 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::listener::Listener;
-use crate::database::{Connector, Database};
+use crate::database::Database;
+use crate::session::Connector;
 use crate::threads;
 
 /// Clients that have yet to log in. Each has a minute to do so.

@@ -31,7 +31,7 @@ pub(super) async fn start(database: &Arc<Database>, rate: u32, stopping: Cancell
 }
 
 async fn generate(database: &Arc<Database>, rate: u32, stopping: &CancellationToken) -> Result<()> {
-    let mut session = database.local_session("postgres")?;
+    let mut session = crate::session::local_session(database, "postgres")?;
     let mut ticks = tokio::time::interval(Duration::from_secs(1) / TICKS_PER_SECOND);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut remainder = 0;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use freshet_types::{Error, Result, SqlState, error};
 
-use crate::catalog::FIRST_USER_OID;
 use crate::database::Database;
+use freshet_catalog::FIRST_USER_OID;
 
 /// The files in the order given, with those of a directory in order of name.
 pub(super) fn find_scripts(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -54,7 +54,7 @@ fn locate(mut error: Error, path: &Path, sql: &str) -> Error {
 }
 
 pub(super) async fn run_once(database: &Arc<Database>, scripts: Vec<PathBuf>) -> Result<()> {
-    if !database.needs_init() {
+    if !super::lifecycle::needs_init(database) {
         if !scripts.is_empty() {
             tracing::info!("passing over --init, because the data directory is not new");
         }
@@ -73,5 +73,5 @@ pub(super) async fn run_once(database: &Arc<Database>, scripts: Vec<PathBuf>) ->
             locate(error, &path, &sql).with_hint(hint)
         })?;
     }
-    database.mark_initialised()
+    super::lifecycle::mark_initialised(database)
 }

@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 
 use super::process;
 use crate::database::Database;
-use crate::monitor::figures::{StreamFigures, SubscriptionFigures};
+use crate::system::figures::{StreamFigures, SubscriptionFigures};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -5,8 +5,10 @@
 
 mod clients;
 mod demo;
+mod housekeeping;
 mod http;
 mod init;
+mod lifecycle;
 mod listener;
 mod metrics;
 mod process;
@@ -43,7 +45,7 @@ pub fn run(config: Config) -> Result<()> {
     crate::password::check(&config, config.data_dir.join("FORMAT").exists())?;
     let scripts = init::find_scripts(&config.init)?;
     process::make_data_dir(&config.data_dir)?;
-    let database = Database::open(config.clone())?;
+    let database = lifecycle::open(config.clone())?;
 
     let stopping = CancellationToken::new();
     let serving = async {
@@ -72,7 +74,7 @@ pub fn run(config: Config) -> Result<()> {
     // This closes the ports, so that new clients are refused at once instead of waiting through the checkpoint.
     runtime.shutdown_background();
     stopping.cancel();
-    served.and(database.shut_down()).inspect(|()| tracing::info!("stopped"))
+    served.and(lifecycle::shut_down(&database)).inspect(|()| tracing::info!("stopped"))
 }
 
 /// The handlers are in place when this returns, so a signal that comes during recovery waits for it to end.
@@ -120,7 +122,7 @@ async fn run_sql(database: &Arc<Database>, sql: Arc<str>) -> Result<()> {
     let (sender, outcome) = oneshot::channel();
     let database = database.clone();
     threads::spawn("start-up", move || async move {
-        let ran = async { database.local_session("postgres")?.run(&sql).await };
+        let ran = async { crate::session::local_session(&database, "postgres")?.run(&sql).await };
         // Nobody waits if a signal has come meanwhile.
         let _ = sender.send(ran.await);
     })?;

@@ -3,23 +3,24 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use freshet_plan::eval;
+use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog as _, Name};
 use freshet_planner::command::{Command, CopyCommand, CopySource};
 use freshet_planner::sql::Expression;
-use freshet_planner::{bind, eval};
 use freshet_protocol::{Flow, Named, Response, Rows};
 use freshet_txn::{Key, Mode};
 use freshet_types::text::quote_ident;
 use freshet_types::{Error, Field, Result, Type, Value, bail, batch_of, error};
 
 use super::Session;
+use super::binding::Binding;
 use super::prepared::{Prepared, missing_statement, parse_data};
-use crate::catalog::Privilege;
-use crate::host::Binding;
 use crate::push::{self, PushOptions};
 use crate::spool::Spool;
 use crate::subscription;
 use crate::write::Copy;
+use freshet_catalog::Privilege;
 
 fn field_names(fields: &[Field]) -> Vec<&str> {
     fields.iter().map(|field| field.name.as_str()).collect()
@@ -125,23 +126,23 @@ impl Session {
             }
             Command::Nothing(tag) => Ok(done(tag)),
             Command::FetchSubscription { name, count, timeout, whole_commits } => {
-                let (host, open) = (self.host()?, self.open());
+                let (caller, open) = (self.caller()?, self.open());
                 let fetch = subscription::Fetch {
                     count: *count,
                     timeout: *timeout,
                     whole_commits: *whole_commits,
                     takes_lock: open.is_block() || !is_alone,
                 };
-                subscription::fetch(&mut open.work, &host, name, fetch).await.map(Response::Rows)
+                subscription::fetch(&mut open.work, &caller, name, fetch).await.map(Response::Rows)
             }
             Command::Subscribe { name, options, limit } => {
-                let (host, mut options) = (self.host()?, PushOptions::parse(options)?);
-                let (object, plan, subscription) = subscription::readable(&host, name)?;
+                let (caller, mut options) = (self.caller()?, PushOptions::parse(options)?);
+                let (object, plan, subscription) = subscription::readable(&caller, name)?;
                 options.limit = *limit;
                 options.batch_size = options.batch_size.or(subscription.options.batch_size);
                 options.throttle = options.throttle.or(subscription.options.throttle);
-                let next = subscription::start(&self.open().work, &host.catalog, host.scope.role, object)?;
-                push::subscribe(&host, object, plan, next, &options).map(Response::Rows)
+                let next = subscription::start(&self.open().work, &caller.catalog, caller.scope.role, object)?;
+                push::subscribe(&caller, object, plan, next, &options).map(Response::Rows)
             }
             Command::Ack { name, .. } => {
                 self.refuse_if_read_only("ACK")?;
@@ -155,8 +156,8 @@ impl Session {
                     .and_then(|row| Value::at(row.column(0), 0).as_int());
                 let offset =
                     offset.ok_or_else(|| error!(NULL_VALUE_NOT_ALLOWED, "the offset of ACK must not be null"))?;
-                let host = self.host()?;
-                subscription::acknowledge(&mut self.open().work, &host, name, offset).await.map(|()| done("ACK"))
+                let caller = self.caller()?;
+                subscription::acknowledge(&mut self.open().work, &caller, name, offset).await.map(|()| done("ACK"))
             }
             Command::Ddl(ddl) => self.define(ddl, is_alone).await,
         }
@@ -173,7 +174,7 @@ impl Session {
 
     /// Runs the query that a command holds.
     async fn rows(&mut self, prepared: &Prepared, values: &[Value]) -> Result<Rows> {
-        if prepared.plan(&self.host()?)?.fields.is_none() {
+        if prepared.plan(&self.caller()?)?.fields.is_none() {
             bail!(FEATURE_NOT_SUPPORTED, "COPY query must have a RETURNING clause");
         }
         match self.execute_data(prepared, values).await? {
@@ -184,18 +185,18 @@ impl Session {
 
     /// A statement that PREPARE named, and the values of EXECUTE's arguments.
     pub(super) fn arguments(&mut self, name: &str, args: &[Expression]) -> Result<(Rc<Prepared>, Vec<Value>)> {
-        let (prepared, host) = (self.executable(name)?, self.host()?);
-        let types = prepared.plan(&host)?.bound.parameters.clone();
+        let (prepared, caller) = (self.executable(name)?, self.caller()?);
+        let types = prepared.plan(&caller)?.bound.parameters.clone();
         if types.len() != args.len() {
             let detail = format!("Expected {} parameters but got {}.", types.len(), args.len());
             return Err(error!(SYNTAX_ERROR, "wrong number of parameters for prepared statement \"{name}\"")
                 .with_detail(detail));
         }
-        let context = host.context(Some(self.open().work.transaction.start()));
+        let context = caller.context(Some(self.open().work.transaction.start()));
         let value = |(arg, ty): (&Expression, Type)| {
             let expr = bind::expression(
                 arg,
-                &Binding { host: &host, context: &context },
+                &Binding { caller: &caller, context: &context },
                 None,
                 Some(ty.into()),
                 "EXECUTE parameters",
@@ -227,7 +228,7 @@ impl Session {
     }
 
     async fn copy_to(&mut self, copy: &CopyCommand, query: &Prepared, values: &[Value]) -> Result<Response> {
-        let planned = query.plan(&self.host()?)?;
+        let planned = query.plan(&self.caller()?)?;
         let options = copy.options(&field_names(planned.fields.as_deref().unwrap_or_default()))?;
         Ok(Response::CopyOut { rows: self.rows(query, values).await?, options })
     }
@@ -236,19 +237,19 @@ impl Session {
         self.refuse_if_read_only("COPY FROM")?;
         self.open();
         let mut entered = None;
-        let (host, id) = loop {
-            let host = self.host()?;
-            let id = Binding { host: &host, context: &host.context(None) }.relation(name)?.id;
-            if !host.catalog.relation(id).is_ok_and(|relation| relation.is_base()) {
+        let (caller, id) = loop {
+            let caller = self.caller()?;
+            let id = Binding { caller: &caller, context: &caller.context(None) }.relation(name)?.id;
+            if !caller.catalog.relation(id).is_ok_and(|relation| relation.is_base()) {
                 bail!(WRONG_OBJECT_TYPE, "cannot copy to \"{name}\", which is not a table or base stream");
             }
-            host.catalog.check_privilege(host.scope.role, id, Privilege::Insert)?;
+            caller.catalog.check_privilege(caller.scope.role, id, Privilege::Insert)?;
             if entered.replace(id) == Some(id) {
-                break (host, id);
+                break (caller, id);
             }
             self.enter(id).await?;
         };
-        let (relation, table) = (host.catalog.relation(id)?, host.catalog.name_of(id));
+        let (relation, table) = (caller.catalog.relation(id)?, caller.catalog.name_of(id));
         let mut columns: Vec<_> = relation.columns.iter().filter(|_| names.is_empty()).collect();
         for (at, name) in names.iter().enumerate() {
             if names[..at].contains(name) {
@@ -264,8 +265,8 @@ impl Session {
         let mut options = copy.options(&field_names(&fields))?;
         options.has_column_list = !names.is_empty();
         let slots: Vec<_> = columns.iter().map(|column| column.slot).collect();
-        let context = host.context(Some(self.start_query()));
-        self.copy = Some(Copy::new(&host.catalog, id, &slots, options.ignore_conflicts, &context)?);
+        let context = caller.context(Some(self.start_query()));
+        self.copy = Some(Copy::new(&caller.catalog, id, &slots, options.ignore_conflicts, &context)?);
         Ok(Response::CopyIn { relation: table.to_owned(), fields, options })
     }
 
@@ -276,9 +277,12 @@ impl Session {
         let (mode, privilege) =
             if is_exclusive { (Mode::Exclusive, Privilege::Update) } else { (Mode::Shared, Privilege::Select) };
         for name in names {
-            let host = self.host()?;
-            let id = host.catalog.resolve(&host.scope, name)?.id;
-            host.catalog.relation(id).and_then(|_| host.catalog.check_privilege(host.scope.role, id, privilege))?;
+            let caller = self.caller()?;
+            let id = caller.catalog.resolve(&caller.scope, name)?.id;
+            caller
+                .catalog
+                .relation(id)
+                .and_then(|_| caller.catalog.check_privilege(caller.scope.role, id, privilege))?;
             let work = &mut self.open().work;
             if no_wait && work.transaction.try_lock(&[Key::object(id)], mode) == 0 {
                 bail!(LOCK_NOT_AVAILABLE, "could not obtain lock on relation \"{name}\"");
@@ -289,13 +293,15 @@ impl Session {
     }
 
     fn check_exist(&self, names: &[Name]) -> Result<()> {
-        let host = self.host()?;
-        names.iter().try_for_each(|name| Binding { host: &host, context: &host.context(None) }.relation(name).map(drop))
+        let caller = self.caller()?;
+        names
+            .iter()
+            .try_for_each(|name| Binding { caller: &caller, context: &caller.context(None) }.relation(name).map(drop))
     }
 
     async fn checkpoint(&self, purpose: &str) -> Result<()> {
-        let host = self.host()?;
-        if !host.catalog.is_superuser(host.scope.role) {
+        let caller = self.caller()?;
+        if !caller.catalog.is_superuser(caller.scope.role) {
             bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to {purpose}");
         }
         self.backend.wait(("IO", "Checkpoint"), self.database.derived.checkpoint()).await?
@@ -303,13 +309,13 @@ impl Session {
 
     /// Waits until a derived stream, or every one, has caught up.
     async fn flush(&self, name: Option<&Name>) -> Result<()> {
-        let host = self.host()?;
-        let named = name.map(|name| host.catalog.resolve(&host.scope, name)).transpose()?;
+        let caller = self.caller()?;
+        let named = name.map(|name| caller.catalog.resolve(&caller.scope, name)).transpose()?;
         if let Some(object) = named.filter(|object| object.derived().is_none()) {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a materialized view", object.name);
         }
-        named.map_or(Ok(()), |object| host.catalog.check_owner(host.scope.role, object))?;
-        let streams = host.world.followers.keys().copied().filter(|id| named.is_none_or(|object| object.id == *id));
-        self.backend.catch_up(&host.world, streams).await
+        named.map_or(Ok(()), |object| caller.catalog.check_owner(caller.scope.role, object))?;
+        let streams = caller.world.derivations.keys().copied().filter(|id| named.is_none_or(|object| object.id == *id));
+        self.backend.catch_up(&caller.world, streams).await
     }
 }

@@ -10,8 +10,8 @@ use freshet_types::{Error, Oid, Result, Severity, bail, error};
 
 use super::Session;
 use crate::backend::Variables;
-use crate::catalog::{Catalog, Edit};
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
+use freshet_catalog::{Catalog, Edit};
 
 /// What a rollback must take back, of the things that a transaction does outside its own writes.
 pub(super) enum Undo {
@@ -22,7 +22,7 @@ pub(super) enum Undo {
 }
 
 pub(super) struct Open {
-    pub work: Work,
+    pub work: SessionTransaction,
     /// Whether BEGIN opened it.
     is_block: bool,
     is_failed: bool,
@@ -70,7 +70,7 @@ impl Open {
 
     pub fn edit(&mut self, edits: Vec<Edit>) -> Result<()> {
         for edit in &edits {
-            let (id, op) = crate::catalogs::op(edit)?;
+            let (id, op) = freshet_catalog::documents::op(edit)?;
             self.work.transaction.push(id, op);
         }
         if let Some((_, catalog)) = self.edited.get_mut() {
@@ -127,7 +127,7 @@ impl Session {
     /// The running transaction, which is an implicit one if there was none.
     pub(super) fn open(&mut self) -> &mut Open {
         self.open.get_or_insert_with(|| Open {
-            work: Work::begin(&self.database, &self.backend),
+            work: SessionTransaction::begin(&self.database, &self.backend),
             is_block: false,
             is_failed: false,
             has_queried: false,
@@ -253,7 +253,7 @@ impl Session {
         if open.savepoints.len().checked_sub(1).is_none_or(|last| open.roll_back_to(last).is_err()) {
             open.savepoints.clear();
             open.undo_to(0);
-            open.work = Work::begin(&self.database, &self.backend);
+            open.work = SessionTransaction::begin(&self.database, &self.backend);
             self.database.advisory_locks.end_transaction(self.backend.pid);
         }
     }

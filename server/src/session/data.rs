@@ -5,22 +5,21 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use freshet_plan::Query;
+use freshet_plan::eval;
 use freshet_planner::bound::{Action, EmitStart, Push, Start, Use};
-use freshet_planner::eval;
-use freshet_planner::plan::Query;
-use freshet_planner::pull::Output;
 use freshet_protocol::{Flow, Response, RowSource, Rows};
+use freshet_pull::Output;
 use freshet_txn::{Key, Mode, World};
 use freshet_types::{Context, Error, Oid, Result, Value, bail, error};
 
 use super::Session;
 use super::prepared::{Planned, Prepared};
-use crate::catalog::Catalog;
-use crate::host::SessionHost;
+use super::snapshot::Snapshot;
+use crate::caller::Caller;
 use crate::push::{self, PushOptions};
-use crate::snapshot::Snapshot;
-use crate::subscription;
 use crate::write::{self, Inputs, Modification, Target};
+use freshet_catalog::Catalog;
 
 struct Pulled(Output);
 
@@ -58,7 +57,7 @@ impl Session {
     pub(super) async fn enter(&mut self, relation: Oid) -> Result<()> {
         let work = &mut self.open().work;
         if !work.transaction.has_written(relation) {
-            subscription::wait_for_room(work, relation, false).await?;
+            crate::write::wait_for_room(work, relation, false).await?;
             work.lock(&[Key::object(relation)], Mode::Shared, "relation").await?;
         }
         work.transaction.hold(relation);
@@ -66,19 +65,15 @@ impl Session {
     }
 
     /// The plan under the latest catalog, which cannot change for its targets any more.
-    pub(super) async fn plan(
-        &mut self,
-        prepared: &Prepared,
-        values: &[Value],
-    ) -> Result<(Arc<SessionHost>, Rc<Planned>)> {
+    pub(super) async fn plan(&mut self, prepared: &Prepared, values: &[Value]) -> Result<(Arc<Caller>, Rc<Planned>)> {
         self.open();
-        let mut host = self.host()?;
+        let mut caller = self.caller()?;
         loop {
-            let planned = prepared.plan(&host)?;
+            let planned = prepared.plan(&caller)?;
             if values.len() < planned.bound.parameters.len() {
                 bail!(UNDEFINED_PARAMETER, "there is no parameter ${}", planned.bound.parameters.len());
             }
-            host.catalog.check_uses(host.scope.role, &planned.bound.uses)?;
+            caller.catalog.check_uses(caller.scope.role, &planned.bound.uses)?;
             let (targets, name) = targets(&planned.bound.action);
             if !targets.is_empty() {
                 self.refuse_if_read_only(name)?;
@@ -90,12 +85,12 @@ impl Session {
                         _ => self.enter(target).await?,
                     }
                 }
-                let planned_under = std::mem::replace(&mut host, self.host()?);
-                if !Arc::ptr_eq(&planned_under.catalog, &host.catalog) {
+                let planned_under = std::mem::replace(&mut caller, self.caller()?);
+                if !Arc::ptr_eq(&planned_under.catalog, &caller.catalog) {
                     continue;
                 }
             }
-            return Ok((host, if planned.is_generic { planned } else { Rc::new(planned.specialize(values)?) }));
+            return Ok((caller, if planned.is_generic { planned } else { Rc::new(planned.specialize(values)?) }));
         }
     }
 
@@ -103,26 +98,30 @@ impl Session {
     /// another run, because one of them has been rewritten since.
     pub(super) async fn pull(
         &mut self,
-        host: &Arc<SessionHost>,
+        caller: &Arc<Caller>,
         query: &Query,
         reads: &[Oid],
         inputs: Inputs<'_>,
     ) -> Result<Option<Output>> {
         let work = &mut self.open().work;
-        let world = work.snapshot.as_ref().unwrap_or(&host.world);
-        let snapshot = Snapshot::take(host, world, &mut work.transaction, reads).await?;
-        let latest = host.database.sequencer.world();
-        if let Some(&id) = reads.iter().find(|&&id| is_rewritten(&host.catalog, id, world, &latest)) {
-            return if work.snapshot.is_some() { Err(concurrent_rewrite(host.catalog.name_of(id))) } else { Ok(None) };
+        let world = work.snapshot.as_ref().unwrap_or(&caller.world);
+        let snapshot = Snapshot::take(caller, world, &mut work.transaction, reads).await?;
+        let latest = caller.database.sequencer.world();
+        if let Some(&id) = reads.iter().find(|&&id| is_rewritten(&caller.catalog, id, world, &latest)) {
+            return if work.snapshot.is_some() {
+                Err(concurrent_rewrite(caller.catalog.name_of(id)))
+            } else {
+                Ok(None)
+            };
         }
         self.database.pull.run(query, inputs.parameters, inputs.context, snapshot).await.map(Some)
     }
 
     pub(super) async fn execute_data(&mut self, prepared: &Prepared, parameters: &[Value]) -> Result<Response> {
         loop {
-            let (host, planned) = self.plan(prepared, parameters).await?;
-            let context = host.context(Some(self.start_query()));
-            if let Some(response) = self.attempt(&host, &planned, Inputs { parameters, context: &context }).await? {
+            let (caller, planned) = self.plan(prepared, parameters).await?;
+            let context = caller.context(Some(self.start_query()));
+            if let Some(response) = self.attempt(&caller, &planned, Inputs { parameters, context: &context }).await? {
                 return Ok(response);
             }
             self.backend.interrupt.check()?;
@@ -132,11 +131,11 @@ impl Session {
     /// `None` if a row that the statement found has been replaced since its snapshot.
     async fn attempt(
         &mut self,
-        host: &Arc<SessionHost>,
+        caller: &Arc<Caller>,
         planned: &Planned,
         inputs: Inputs<'_>,
     ) -> Result<Option<Response>> {
-        let target = |id, stamped| Target::new(&host.catalog, id, stamped, inputs.context);
+        let target = |id, stamped| Target::new(&caller.catalog, id, stamped, inputs.context);
         let rows = |source: Box<dyn RowSource>| {
             Response::Rows(Rows {
                 fields: planned.fields.clone().unwrap_or_default(),
@@ -147,11 +146,11 @@ impl Session {
         };
         let action = &planned.bound.action;
         if let (Action::Insert(_) | Action::Update(_), [written]) = (action, &targets(action).0[..]) {
-            host.written.get_or_init(|| *written);
+            caller.written.get_or_init(|| *written);
         }
         let query = match action {
             Action::Push(push) => {
-                let rows = start_push(host, push, &planned.bound.uses, inputs.parameters, inputs.context).await?;
+                let rows = start_push(caller, push, &planned.bound.uses, inputs.parameters, inputs.context).await?;
                 return Ok(Some(Response::Rows(rows)));
             }
             Action::Pull(query) => query,
@@ -160,7 +159,7 @@ impl Session {
             Action::Update(update) => &update.source,
             Action::Delete(delete) => &delete.source,
         };
-        let Some(source) = self.pull(host, query, &planned.reads, inputs).await? else { return Ok(None) };
+        let Some(source) = self.pull(caller, query, &planned.reads, inputs).await? else { return Ok(None) };
         let work = &mut self.open().work;
         Ok(match action {
             Action::Pull(_) | Action::Push(_) => Some(rows(Box::new(Pulled(source)))),
@@ -202,7 +201,7 @@ fn is_rewritten(catalog: &Catalog, relation: Oid, then: &World, now: &World) -> 
 }
 
 async fn start_push(
-    host: &SessionHost,
+    caller: &Caller,
     push: &Push,
     uses: &[Use],
     parameters: &[Value],
@@ -222,5 +221,5 @@ async fn start_push(
             None => bail!(NULL_VALUE_NOT_ALLOWED, "FROM OFFSET must not be null"),
         },
     };
-    push::start(host, context, push, uses, start, options).await
+    push::start(caller, context, push, uses, start, options).await
 }

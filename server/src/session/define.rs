@@ -9,9 +9,9 @@ use freshet_txn::{Key, Mode};
 use freshet_types::{Oid, Result, error};
 
 use super::Session;
-use crate::catalog::{self, Catalog, Kind, Namespace};
-use crate::ddl::{self, Env, Lock, Plan};
-use crate::host::Binding;
+use super::binding::Binding;
+use freshet_catalog::ddl::{self, Env, Lock, Plan};
+use freshet_catalog::{self as catalog, Catalog, Kind, Namespace};
 
 pub fn name_key(namespace: Namespace, name: &str) -> Key {
     let (within, kind) = match namespace {
@@ -54,17 +54,18 @@ impl Session {
     async fn plan_definition(&mut self, ddl: &Ddl, is_alone: bool) -> Result<(Arc<Catalog>, Plan)> {
         let now = self.open().work.transaction.start();
         loop {
-            let host = self.host()?;
-            let (context, new_oid) = (host.context(Some(now)), || host.database.sequences.new_object_id());
-            let binder = Binding { host: &host, context: &context };
+            let caller = self.caller()?;
+            let (context, new_oid) = (caller.context(Some(now)), || caller.database.sequences.new_object_id());
+            let binder = Binding { caller: &caller, context: &context };
             let plan = ddl::plan(
                 ddl,
                 &Env {
-                    catalog: &host.catalog,
-                    scope: &host.scope,
-                    session_role: host.session_role,
+                    catalog: &caller.catalog,
+                    scope: &caller.scope,
+                    session_role: caller.session_role,
                     binder: &binder,
                     new_oid: &new_oid,
+                    check_connection: &|text| crate::link::Address::parse(text).map(drop),
                 },
             )?;
             self.refuse_if_read_only(&plan.tag)?;
@@ -78,8 +79,8 @@ impl Session {
                 };
                 self.open().work.lock(&[key], mode, "object").await?;
             }
-            if Arc::ptr_eq(&host.catalog, &self.host()?.catalog) {
-                return Ok((host.catalog.clone(), plan));
+            if Arc::ptr_eq(&caller.catalog, &self.caller()?.catalog) {
+                return Ok((caller.catalog.clone(), plan));
             }
             self.backend.interrupt.check()?;
         }

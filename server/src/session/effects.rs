@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::{AsArray, RecordBatch};
-use freshet_planner::eval::Evaluator;
-use freshet_planner::plan::{Column, ColumnId, Expr, Query};
+use freshet_plan::eval::Evaluator;
+use freshet_plan::{Column, ColumnId, Expr, Query};
 use freshet_storage::{IndexSpec, Op, Part, RowId, Slot, as_ids};
 use freshet_txn::{Key, Mode, View};
 use freshet_types::{Context, Error, Oid, Result, Type, bail, batch_of, error};
 
 use super::Session;
 use super::control::Undo;
-use crate::ddl::Effect;
-use crate::host::SessionHost;
+use crate::caller::Caller;
+use crate::subscription;
 use crate::write::{Inputs, Target, duplicate_key};
-use crate::{derived, subscription};
+use freshet_catalog::ddl::Effect;
 
 /// How long DROP DATABASE gives other sessions to leave.
 const VACATE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ fn row_ids(batch: &RecordBatch) -> Vec<RowId> {
 /// One statement's effects on data, under the catalog as the statement leaves it.
 struct Definer<'a> {
     session: &'a mut Session,
-    host: Arc<SessionHost>,
+    caller: Arc<Caller>,
     context: Context,
     rows_written: u64,
 }
@@ -41,9 +41,9 @@ struct Definer<'a> {
 impl Session {
     /// Gives the number of rows written.
     pub(super) async fn carry_out(&mut self, effects: &[Effect]) -> Result<u64> {
-        let host = self.host()?;
-        let context = host.context(Some(self.start_query()));
-        let mut definer = Definer { session: self, host, context, rows_written: 0 };
+        let caller = self.caller()?;
+        let context = caller.context(Some(self.start_query()));
+        let mut definer = Definer { session: self, caller, context, rows_written: 0 };
         for effect in effects {
             definer.apply(effect).await?;
         }
@@ -61,7 +61,7 @@ impl Definer<'_> {
     }
 
     async fn apply(&mut self, effect: &Effect) -> Result<()> {
-        let (catalog, database) = (self.host.catalog.clone(), self.host.database.clone());
+        let (catalog, database) = (self.caller.catalog.clone(), self.caller.database.clone());
         match effect {
             Effect::CreateRelation(id) if catalog.object(*id)?.derived().is_some() => {}
             Effect::CreateRelation(id) => {
@@ -110,12 +110,12 @@ impl Definer<'_> {
     }
 
     fn truncate(&mut self, id: Oid) -> Result<()> {
-        let relation = self.host.catalog.relation(id)?;
+        let relation = self.caller.catalog.relation(id)?;
         let (transaction, durability) = (&mut self.session.open().work.transaction, relation.options.durability);
         if relation.append_only {
             return transaction.forget_all(id);
         }
-        for ids in transaction.view(&self.host.database.sequencer.world(), id)?.scan(vec![Part::Offset]) {
+        for ids in transaction.view(&self.caller.database.sequencer.world(), id)?.scan(vec![Part::Offset]) {
             self.context.interrupt.check()?;
             transaction.delete(id, &row_ids(&ids?), durability)?;
         }
@@ -123,7 +123,7 @@ impl Definer<'_> {
     }
 
     fn rewrite(&mut self, id: Oid, from: &[Type], values: &[Expr]) -> Result<()> {
-        let (catalog, old) = (self.host.catalog.clone(), self.view(id)?);
+        let (catalog, old) = (self.caller.catalog.clone(), self.view(id)?);
         let relation = catalog.relation(id)?;
         if relation.append_only && catalog.dependents(id).any(|user| user.view().is_none()) {
             bail!(FEATURE_NOT_SUPPORTED, "cannot rewrite the rows of an APPEND ONLY stream that others follow");
@@ -156,7 +156,7 @@ impl Definer<'_> {
     }
 
     fn build_index(&mut self, relation: Oid, id: Oid) -> Result<()> {
-        let (catalog, interrupt) = (self.host.catalog.clone(), self.context.interrupt.clone());
+        let (catalog, interrupt) = (self.caller.catalog.clone(), self.context.interrupt.clone());
         let index = catalog.object(id)?.index().ok_or_else(|| Error::internal("an index is not one"))?;
         let spec = IndexSpec { id, slots: index.slots.clone(), is_hashed: false };
         if catalog.object(relation)?.derived().is_some() {
@@ -187,10 +187,10 @@ impl Definer<'_> {
     async fn fill(&mut self, id: Oid, query: &Query) -> Result<()> {
         let reads: Vec<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
         let source =
-            self.session.pull(&self.host, query, &reads, Inputs { parameters: &[], context: &self.context }).await?;
+            self.session.pull(&self.caller, query, &reads, Inputs { parameters: &[], context: &self.context }).await?;
         let mut source =
             source.ok_or_else(|| error!(SERIALIZATION_FAILURE, "a table was rewritten while the query started"))?;
-        let mut target = Target::new(&self.host.catalog, id, &[], &self.context)?;
+        let mut target = Target::new(&self.caller.catalog, id, &[], &self.context)?;
         while let Some(rows) = source.next().await? {
             self.rows_written += rows.num_rows() as u64;
             target.add(&mut self.session.open().work, &batch_of(rows.columns().to_vec(), rows.num_rows())?).await?;
@@ -199,11 +199,11 @@ impl Definer<'_> {
     }
 
     async fn start_derived(&mut self, id: Oid) -> Result<()> {
-        let object = self.host.catalog.object(id)?;
+        let object = self.caller.catalog.object(id)?;
         let derived = object.derived().ok_or_else(|| Error::internal("a derived stream is not one"))?;
         let open = self.session.open();
         open.work.transaction.check_settled(&derived.plan.inputs)?;
-        self.host.database.derived.attach(derived::backfill(&self.host, id, derived).await?)?;
+        self.caller.database.derived.attach(super::backfill::backfill(&self.caller, id, derived).await?)?;
         open.undo.push(Undo::Detach(id));
         open.needs_checkpoint = true;
         Ok(())
@@ -211,7 +211,8 @@ impl Definer<'_> {
 
     async fn vacate(&mut self, id: Oid, force: bool) -> Result<()> {
         self.session.open().work.lock(&[Key::value(id, b"")], Mode::Exclusive, "object").await?;
-        let (database, backend, deadline) = (&self.host.database, &self.host.backend, Instant::now() + VACATE_TIMEOUT);
+        let (database, backend, deadline) =
+            (&self.caller.database, &self.caller.backend, Instant::now() + VACATE_TIMEOUT);
         loop {
             let mut others = database.backends.all();
             others.retain(|other| other.database == id && other.pid != backend.pid);
@@ -219,7 +220,9 @@ impl Definer<'_> {
                 return Ok(());
             }
             if force {
-                others.iter().try_for_each(|other| self.host.catalog.check_signal(self.host.scope.role, other.user))?;
+                others
+                    .iter()
+                    .try_for_each(|other| self.caller.catalog.check_signal(self.caller.scope.role, other.user))?;
                 others.iter().for_each(|other| other.terminate());
             }
             if Instant::now() > deadline {

@@ -4,18 +4,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use freshet_dataflow::Dataflow;
+use freshet_plan::explain;
 use freshet_planner::bound::{Action, Push};
 use freshet_planner::command::ExplainTarget;
-use freshet_planner::{bind, explain, optimize};
+use freshet_planner::{bind, optimize};
 use freshet_protocol::Response;
-use freshet_types::state::Space;
+use freshet_state::Space;
 use freshet_types::{Context, Error, Field, Result, Type, Value, bail, error};
 
 use super::Session;
+use super::binding::Binding;
 use super::prepared::Prepared;
-use crate::catalog::Privilege;
-use crate::host::Binding;
 use crate::push::PushOptions;
+use freshet_catalog::Privilege;
 
 pub(super) fn fields() -> Arc<[Field]> {
     [Field::new("QUERY PLAN", Type::TEXT)].into()
@@ -35,7 +36,7 @@ impl Session {
         prepared: &Prepared,
         values: &[Value],
     ) -> Result<Response> {
-        let host = self.host()?;
+        let caller = self.caller()?;
         let lines = match target {
             ExplainTarget::Data(_) => self.explain_data(prepared, values, analyze).await?,
             ExplainTarget::Prepared { name, args } => {
@@ -43,20 +44,20 @@ impl Session {
                 self.explain_data(&prepared, &values, analyze).await?
             }
             ExplainTarget::Continuous(data) => {
-                let bound = bind::continuous(data, &Binding { host: &host, context: &host.context(None) })?;
-                host.catalog.check_uses(host.scope.role, &bound.uses)?;
+                let bound = bind::continuous(data, &Binding { caller: &caller, context: &caller.context(None) })?;
+                caller.catalog.check_uses(caller.scope.role, &bound.uses)?;
                 let Action::Push(push) = bound.action else {
                     return Err(Error::internal("a continuous query is not one"));
                 };
                 continuous(&Push { query: optimize::continuous(push.query)?, ..*push })?
             }
             ExplainTarget::Stream(name) => {
-                let object = host.catalog.resolve(&host.scope, name)?;
-                host.catalog.check_privilege(host.scope.role, object.id, Privilege::Select)?;
+                let object = caller.catalog.resolve(&caller.scope, name)?;
+                caller.catalog.check_privilege(caller.scope.role, object.id, Privilege::Select)?;
                 if object.derived().is_none() {
                     bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a derived stream");
                 }
-                self.backend.catch_up(&host.world, [object.id]).await?;
+                self.backend.catch_up(&caller.world, [object.id]).await?;
                 let lines = self.database.derived.inspect(object.id, |dataflow| dataflow.explain(analyze));
                 lines.ok_or_else(|| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "stream \"{name}\" has stopped"))?
             }

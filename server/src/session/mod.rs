@@ -3,13 +3,17 @@
 //! Every statement runs in a transaction. Outside a block it is implicit, and commits when the protocol says that the
 //! client's batch of statements has ended.
 
+mod backfill;
+mod binding;
 mod command;
+mod connect;
 mod control;
 mod data;
 mod define;
 mod effects;
 mod explain;
 mod prepared;
+mod snapshot;
 mod variables;
 
 use std::collections::HashMap;
@@ -17,21 +21,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use freshet_formats::CopiedRows;
 use freshet_planner::command::Command;
-use freshet_planner::sql::{Script, Statement, StatementKind};
-use freshet_protocol::{
-    CopiedRows, Description, Named, PushFormat, Response, Session as _, Statements, TransactionStatus,
-};
-use freshet_types::memory::Reservation;
+use freshet_planner::statement::{Script, Statement, StatementKind};
+use freshet_protocol::{Description, Named, PushFormat, Response, Session as _, Statements, TransactionStatus};
+use freshet_state::memory::Reservation;
 use freshet_types::{Context, Error, Interrupt, Notices, Result, Type, Value, bail, error, time};
 
+pub use self::connect::{Connector, local_session};
 use self::control::Open;
-pub use self::define::name_key;
 use self::prepared::Prepared;
 use crate::alarms::Alarm;
 use crate::backend::Backend;
+use crate::caller::Caller;
 use crate::database::Database;
-use crate::host::SessionHost;
 use crate::settings::Settings;
 use crate::write::Copy;
 
@@ -108,13 +111,13 @@ impl Session {
     }
 
     /// The latest world and catalog, as this session sees them.
-    fn host(&self) -> Result<Arc<SessionHost>> {
+    fn caller(&self) -> Result<Arc<Caller>> {
         let (world, mut catalog) = self.database.now()?;
         if let Some(open) = &self.open {
             catalog = open.catalog(catalog);
         }
         let transaction = self.open.as_ref().map_or(0, |open| open.work.transaction.id());
-        Ok(SessionHost::new(&self.database, &self.backend, world, catalog, transaction))
+        Ok(Caller::new(&self.database, &self.backend, world, catalog, transaction))
     }
 
     fn settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {
@@ -166,7 +169,7 @@ impl freshet_protocol::Session for Session {
 
     fn context(&self) -> Context {
         let now = self.backend.activity.lock().transaction_start;
-        self.host().map(|host| host.context(now)).unwrap_or_default()
+        self.caller().map(|caller| caller.context(now)).unwrap_or_default()
     }
 
     fn changed_parameters(&mut self) -> Vec<(String, String)> {

@@ -4,19 +4,21 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use freshet_plan::{Expr, Query};
 use freshet_planner::bound::{Action, Bound};
 use freshet_planner::command::{Command, CopySource, ExplainTarget};
-use freshet_planner::plan::{Expr, Query};
-use freshet_planner::sql::{self, Data, Statement, StatementKind};
+use freshet_planner::sql::Data;
+use freshet_planner::statement::{Statement, StatementKind};
 use freshet_planner::{bind, optimize};
 use freshet_protocol::{Description, ResultShape};
 use freshet_types::{DateStyle, Error, Field, Oid, Result, Type, error};
 
 use super::Session;
-use crate::catalog::Catalog;
-use crate::host::{Binding, SessionHost};
+use super::binding::Binding;
+use crate::caller::Caller;
 use crate::push::PushOptions;
 use crate::subscription;
+use freshet_catalog::Catalog;
 
 /// How much of a statement `pg_stat_activity` shows.
 const SHOWN_BYTES: usize = 1024;
@@ -147,25 +149,26 @@ impl Prepared {
         })
     }
 
-    pub(super) fn plan(&self, host: &Arc<SessionHost>) -> Result<Rc<Planned>> {
+    pub(super) fn plan(&self, caller: &Arc<Caller>) -> Result<Rc<Planned>> {
         let (zone, date_style) = {
-            let settings = &host.backend.variables.lock().current.settings;
+            let settings = &caller.backend.variables.lock().current.settings;
             (settings.zone().name().to_owned(), settings.date_style())
         };
-        let setting = Setting { role: host.scope.role, search_path: host.scope.search_path.clone(), zone, date_style };
+        let setting =
+            Setting { role: caller.scope.role, search_path: caller.scope.search_path.clone(), zone, date_style };
         let last = self.planned.borrow().clone();
         if let Some(last) =
-            last.as_ref().filter(|last| Arc::ptr_eq(&last.catalog, &host.catalog) && last.setting == setting)
+            last.as_ref().filter(|last| Arc::ptr_eq(&last.catalog, &caller.catalog) && last.setting == setting)
         {
             return Ok(last.clone());
         }
         let data = self.data()?.ok_or_else(|| Error::internal("the statement has no query"))?;
-        let start = host.backend.activity.lock().transaction_start;
-        let context = host.context(start.or(Some(freshet_types::time::now())));
+        let start = caller.backend.activity.lock().transaction_start;
+        let context = caller.context(start.or(Some(freshet_types::time::now())));
         let types = last
             .as_ref()
             .map_or_else(|| self.types.clone(), |last| last.bound.parameters.iter().copied().map(Some).collect());
-        let mut bound = bind::statement(&data, &Binding { host, context: &context }, &types)?;
+        let mut bound = bind::statement(&data, &Binding { caller, context: &context }, &types)?;
         let fields = fields_of(&bound.action)?;
         let shape = |fields: &Option<Arc<[Field]>>| {
             fields.iter().flat_map(|all| all.iter()).map(|field| field.ty).collect::<Vec<_>>()
@@ -174,20 +177,20 @@ impl Prepared {
             return Err(Error::stale_statement());
         }
         // A dataflow needs its parameters as constants, and an index can serve `= ANY ($1)` only once the list is known.
-        let has_list = |rel: &freshet_planner::plan::Rel| {
+        let has_list = |rel: &freshet_plan::Rel| {
             rel.exprs().iter().any(|expr| expr.any(|part| matches!(part, Expr::CompareArray { .. })))
         };
         let is_push = matches!(bound.action, Action::Push(_));
         let is_generic = bound.parameters.is_empty() || !(is_push || query_of(&mut bound.action).rel.any(has_list));
         let reads = if is_generic { optimise(&mut bound.action)? } else { Vec::new() };
-        let planned = Rc::new(Planned { bound, is_generic, reads, fields, catalog: host.catalog.clone(), setting });
+        let planned = Rc::new(Planned { bound, is_generic, reads, fields, catalog: caller.catalog.clone(), setting });
         self.planned.replace(Some(planned.clone()));
         Ok(planned)
     }
 }
 
 pub(super) fn parse_data(text: &str) -> Result<Data> {
-    match sql::parse(text)?.pop().map(|statement| statement.kind) {
+    match freshet_planner::statement::parse(text)?.pop().map(|statement| statement.kind) {
         Some(StatementKind::Data(data)) => Ok(data),
         _ => Err(Error::internal("a generated query is not one")),
     }
@@ -206,8 +209,8 @@ impl Session {
     }
 
     pub(super) fn describe(&self, prepared: &Prepared) -> Result<Description> {
-        let host = self.host()?;
-        let planned = prepared.data()?.map(|_| prepared.plan(&host)).transpose()?;
+        let caller = self.caller()?;
+        let planned = prepared.data()?.map(|_| prepared.plan(&caller)).transpose()?;
         let given = || prepared.types.iter().map(|ty| ty.unwrap_or(Type::TEXT)).collect();
         let parameters = planned.as_ref().map_or_else(given, |planned| planned.bound.parameters.clone());
         let fields = match &prepared.statement.kind {
@@ -218,9 +221,9 @@ impl Session {
                 }
                 Command::Show(name) => Some(self.shown(name.as_deref())?.0),
                 Command::Explain { .. } => Some(super::explain::fields()),
-                Command::Execute { name, .. } => self.executable(name)?.plan(&host)?.fields.clone(),
+                Command::Execute { name, .. } => self.executable(name)?.plan(&caller)?.fields.clone(),
                 Command::FetchSubscription { name, .. } | Command::Subscribe { name, .. } => {
-                    Some(subscription::fields(subscription::readable(&host, name)?.1))
+                    Some(crate::push::subscription_fields(subscription::readable(&caller, name)?.1))
                 }
                 _ => None,
             },

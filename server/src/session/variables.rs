@@ -22,7 +22,7 @@ impl Session {
 
     /// Makes `user` both the session's role and the current one.
     pub(super) fn become_user(&self, user: Oid, is_local: bool) -> Result<()> {
-        let catalog = self.host()?.catalog.clone();
+        let catalog = self.caller()?.catalog.clone();
         self.backend.variables.lock().change(is_local, |profile| {
             (profile.session_role, profile.role) = (user, user);
             profile.settings.set_fixed("session_authorization", catalog.name_of(user));
@@ -33,7 +33,7 @@ impl Session {
     }
 
     fn find_role(&self, name: &str) -> Result<Oid> {
-        self.host()?
+        self.caller()?
             .catalog
             .role(name)
             .map(|role| role.id)
@@ -42,7 +42,7 @@ impl Session {
 
     pub(super) fn set_session_authorization(&mut self, name: Option<&str>, is_local: bool) -> Result<()> {
         let user = name.map_or(Ok(self.backend.user), |name| self.find_role(name))?;
-        if user != self.backend.user && !self.host()?.catalog.is_superuser(self.backend.user) {
+        if user != self.backend.user && !self.caller()?.catalog.is_superuser(self.backend.user) {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied to set session authorization");
         }
         self.open();
@@ -50,15 +50,15 @@ impl Session {
     }
 
     pub(super) fn set_role(&mut self, name: Option<&str>, is_local: bool) -> Result<()> {
-        let host = self.host()?;
-        let role = name.map_or(Ok(host.session_role), |name| self.find_role(name))?;
-        if !host.catalog.is_member(host.session_role, role) {
-            bail!(INSUFFICIENT_PRIVILEGE, "permission denied to set role \"{}\"", host.catalog.name_of(role));
+        let caller = self.caller()?;
+        let role = name.map_or(Ok(caller.session_role), |name| self.find_role(name))?;
+        if !caller.catalog.is_member(caller.session_role, role) {
+            bail!(INSUFFICIENT_PRIVILEGE, "permission denied to set role \"{}\"", caller.catalog.name_of(role));
         }
         self.set(is_local, |profile| {
             profile.role = role;
             profile.settings.set_fixed("role", name.unwrap_or("none"));
-            profile.settings.set_fixed("is_superuser", if host.catalog.is_superuser(role) { "on" } else { "off" });
+            profile.settings.set_fixed("is_superuser", if caller.catalog.is_superuser(role) { "on" } else { "off" });
             Ok(())
         })
     }

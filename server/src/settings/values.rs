@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use freshet_planner::command::Isolation;
-use freshet_types::time::{Zone, parse_interval};
+use freshet_types::text::parse_interval;
+use freshet_types::time::Zone;
 use freshet_types::{DateOrder, DateOutput, DateStyle};
 
 /// Largest first, each with its size in the parameter's own unit.

@@ -6,9 +6,9 @@
 use freshet_types::Result;
 use freshet_types::text::quote_ident;
 
-use crate::catalog::{Object, Source};
 use crate::database::{Database, IDENTITY};
 use crate::link::{Link, remote_error};
+use freshet_catalog::{Object, Publisher};
 
 pub(super) struct Anchor {
     link: Link,
@@ -18,7 +18,7 @@ pub(super) struct Anchor {
 /// The connection string, query and limit of a subscription that needs an anchor.
 pub(super) fn terms(object: &Object) -> Option<(&str, &str, u64)> {
     let subscription = object.subscription()?;
-    let Source::Remote { connection, select, .. } = &subscription.source else { return None };
+    let Publisher::Remote { connection, select, .. } = &subscription.source else { return None };
     Some((&connection.0, select, subscription.options.max_lag?))
 }
 

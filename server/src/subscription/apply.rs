@@ -10,14 +10,14 @@ use freshet_types::{Delta, Error, Micros, Result, Type, bail, batch_of, error, k
 
 use super::{definition, registers};
 use crate::backend::Backend;
-use crate::catalog::{Object, OnError, Privilege};
+use crate::caller::Caller;
 use crate::database::Database;
-use crate::host::SessionHost;
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
 use crate::write::{Defaults, Target};
+use freshet_catalog::{Object, OnError, Privilege};
 
 pub(super) struct Applier {
-    work: Work,
+    work: SessionTransaction,
     object: Arc<Object>,
     target: Target,
     defaults: Defaults,
@@ -43,8 +43,8 @@ impl Applier {
     ) -> Result<Self> {
         let subscription = definition(object)?;
         let into = subscription.target.as_ref().ok_or_else(|| Error::internal("a subscription has no target"))?;
-        let mut work = Work::begin(database, backend);
-        super::wait_for_room(&work, into.relation, subscription.is_pinned()).await?;
+        let mut work = SessionTransaction::begin(database, backend);
+        crate::write::wait_for_room(&work, into.relation, subscription.is_pinned()).await?;
         work.lock(&[Key::object(into.relation)], Mode::Shared, "relation").await?;
         work.transaction.hold(into.relation);
         let (world, catalog) = database.now()?;
@@ -56,7 +56,7 @@ impl Applier {
             .get(..columns)
             .ok_or_else(|| error!(DATATYPE_MISMATCH, "the query has more columns than \"{name}\""))?
             .to_vec();
-        let context = SessionHost::new(database, backend, world, catalog.clone(), work.transaction.id())
+        let context = Caller::new(database, backend, world, catalog.clone(), work.transaction.id())
             .context(Some(work.transaction.start()));
         Ok(Self {
             target: Target::new(&catalog, into.relation, &Defaults::stamped(relation, &slots), &context)?,
@@ -193,7 +193,7 @@ impl Applier {
     }
 
     /// At least the stored rows that equal one of `rows`: through an index on the query's columns, or else all.
-    fn candidates(&self, rows: &RecordBatch, parts: Vec<Part>) -> Result<freshet_txn::Rows> {
+    fn candidates(&self, rows: &RecordBatch, parts: Vec<Part>) -> Result<freshet_txn::RowScan> {
         let view = self.work.latest(self.target.id)?;
         let column =
             |slot: &usize| self.slots.iter().position(|filled| filled == slot).map(|at| rows.column(at).clone());
@@ -222,7 +222,7 @@ impl Applier {
         self.work.transaction.commit()?;
         self.work.backend.notices.take();
         let now = time::now();
-        database.subscriptions.update(id, |state| {
+        database.consumers.update(id, |state| {
             state.error = None;
             state.processed += self.applied;
             state.failed += self.skipped.0;

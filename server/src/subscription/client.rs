@@ -9,13 +9,13 @@ use freshet_txn::{Interest, Key, Mode};
 use freshet_types::{Offset, Oid, Result, bail, error};
 use tokio::time::Instant;
 
-use super::{definition, fields};
-use crate::catalog::{Catalog, ContinuousQuery, Object, Privilege, Source, Subscription};
-use crate::continuous::{Replay, resume_offset};
-use crate::host::SessionHost;
-use crate::snapshot::{check_health, lineage};
+use super::{definition, subscription_fields};
+use crate::caller::Caller;
 use crate::spool::Spool;
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
+use freshet_catalog::{Catalog, ContinuousQuery, Object, Privilege, Publisher, Subscription};
+use freshet_engine::{Replay, resume_offset};
+use freshet_engine::{check_health, lineage};
 
 pub struct Fetch {
     /// `None` is ALL.
@@ -28,13 +28,13 @@ pub struct Fetch {
 
 /// The subscription of this name, if the session may read it.
 pub fn readable<'a>(
-    host: &'a SessionHost,
+    caller: &'a Caller,
     name: &str,
 ) -> Result<(&'a Arc<Object>, &'a ContinuousQuery, &'a Subscription)> {
-    let object = host.catalog.subscription(host.scope.database, name)?;
-    host.catalog.check_subscription(host.scope.role, object)?;
+    let object = caller.catalog.subscription(caller.scope.database, name)?;
+    caller.catalog.check_subscription(caller.scope.role, object)?;
     match definition(object)? {
-        subscription @ Subscription { source: Source::Local { plan, .. }, target: None, .. } => {
+        subscription @ Subscription { source: Publisher::Local { plan, .. }, target: None, .. } => {
             Ok((object, plan, subscription))
         }
         _ => {
@@ -43,63 +43,66 @@ pub fn readable<'a>(
     }
 }
 
-fn check_may_acknowledge(host: &SessionHost, object: &Object) -> Result<()> {
-    if host.catalog.acts_as(host.scope.role, object.owner) {
+fn check_may_acknowledge(caller: &Caller, object: &Object) -> Result<()> {
+    if caller.catalog.acts_as(caller.scope.role, object.owner) {
         return Ok(());
     }
     let hint = "ACK discards changes for all its readers, so it needs UPDATE on the subscription.";
-    host.catalog.check_privilege(host.scope.role, object.id, Privilege::Update).map_err(|error| error.with_hint(hint))
+    caller
+        .catalog
+        .check_privilege(caller.scope.role, object.id, Privilege::Update)
+        .map_err(|error| error.with_hint(hint))
 }
 
-fn position(work: &Work, object: &Object) -> Result<Offset> {
+fn position(work: &SessionTransaction, object: &Object) -> Result<Offset> {
     let position = work.transaction.register(object.id).and_then(|position| position.try_into().ok());
     position.ok_or_else(|| error!(UNDEFINED_OBJECT, "subscription \"{}\" has been dropped", object.name))
 }
 
 /// Where reading starts.
-pub fn start(work: &Work, catalog: &Catalog, role: Oid, object: &Object) -> Result<Offset> {
+pub fn start(work: &SessionTransaction, catalog: &Catalog, role: Oid, object: &Object) -> Result<Offset> {
     if !definition(object)?.is_enabled {
         bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "subscription \"{}\" is disabled", object.name);
     }
     let (position, database) = (position(work, object)?, &work.database);
-    let known = database.subscriptions.state(object.id).filtered;
+    let known = database.consumers.state(object.id).filtered;
     let first = if known.contains(&position) { known.end } else { position };
     super::check_past(&database.sequencer.world(), catalog, role, object, first)?;
     Ok(first)
 }
 
-pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch) -> Result<Rows> {
-    let (object, plan, subscription) = readable(host, name)?;
+pub async fn fetch(work: &mut SessionTransaction, caller: &Caller, name: &str, fetch: Fetch) -> Result<Rows> {
+    let (object, plan, subscription) = readable(caller, name)?;
     // One who cannot acknowledge takes no turn, and so cannot keep the others waiting.
-    if fetch.takes_lock && check_may_acknowledge(host, object).is_ok() {
+    if fetch.takes_lock && check_may_acknowledge(caller, object).is_ok() {
         work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
         work.is_consumer = true;
     }
     let (replay, fields, sequencer) =
-        (Replay::new(&plan.query, &plan.context()?)?, fields(plan), &host.database.sequencer);
+        (Replay::new(&plan.query, &plan.context()?)?, subscription_fields(plan), &caller.database.sequencer);
     let mut spool = Spool::new(&sequencer.storage, fields.iter().map(|field| field.ty.ty).collect());
     let (wanted, whole_commits) =
         (fetch.count.unwrap_or(u64::MAX), fetch.whole_commits || subscription.options.whole_commits);
     let watch = sequencer.watch(vec![Interest::Object(replay.stream), Interest::Documents]);
     let (mut started, mut next, deadline) = (None, 0, Instant::now().checked_add(fetch.timeout));
     loop {
-        let (world, catalog) = host.database.now()?;
+        let (world, catalog) = caller.database.now()?;
         // While it waited, for the lock or for changes, others may have altered the subscription or acknowledged.
-        let has_own_edits = !host.backend.uncommitted.lock().is_empty();
-        let rules = if has_own_edits { &host.catalog } else { &catalog };
+        let has_own_edits = !caller.backend.uncommitted.lock().is_empty();
+        let rules = if has_own_edits { &caller.catalog } else { &catalog };
         let current = rules.get(object.id).unwrap_or(object);
-        rules.check_subscription(host.scope.role, current)?;
-        let first = start(work, rules, host.scope.role, current)?;
+        rules.check_subscription(caller.scope.role, current)?;
+        let first = start(work, rules, caller.scope.role, current)?;
         if started.replace(first) != Some(first) {
             next = first;
         }
-        host.backend.catch_up(&world, lineage(&world, replay.stream)).await?;
-        check_health(&world, &catalog, replay.stream, host.scope.role)?;
+        caller.backend.catch_up(&world, lineage(&world, replay.stream)).await?;
+        check_health(&world, &catalog, replay.stream, caller.scope.role)?;
         if let Some(version) = world.version(replay.stream) {
             next = resume_offset(version, catalog.name_of(replay.stream), next)?;
             let mut end = Offset::MAX;
             while spool.rows() < wanted || next < end && end != Offset::MAX {
-                host.backend.interrupt.check()?;
+                caller.backend.interrupt.check()?;
                 let mut piece = match replay.read(version, next..end) {
                     Ok(Some(piece)) => piece,
                     // The changes before one that fails are given first, so that they can be acknowledged.
@@ -123,17 +126,17 @@ pub async fn fetch(work: &mut Work, host: &SessionHost, name: &str, fetch: Fetch
             deadline.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600)),
             watch.changed(),
         );
-        host.backend.wait(("Activity", "StreamChanges"), changed).await?.ok();
+        caller.backend.wait(("Activity", "StreamChanges"), changed).await?.ok();
     }
 }
 
-pub async fn acknowledge(work: &mut Work, host: &SessionHost, name: &str, offset: i64) -> Result<()> {
-    let (object, plan, _) = readable(host, name)?;
-    check_may_acknowledge(host, object)?;
+pub async fn acknowledge(work: &mut SessionTransaction, caller: &Caller, name: &str, offset: i64) -> Result<()> {
+    let (object, plan, _) = readable(caller, name)?;
+    check_may_acknowledge(caller, object)?;
     work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
     work.is_consumer = true;
-    let world = host.database.sequencer.world();
-    host.backend.catch_up(&world, plan.inputs.iter().copied()).await?;
+    let world = caller.database.sequencer.world();
+    caller.backend.catch_up(&world, plan.inputs.iter().copied()).await?;
     let end = plan.inputs.first().and_then(|stream| world.version(*stream)).map_or(0, |version| version.next_offset());
     if !(0..end as i64).contains(&offset) {
         let error = error!(INVALID_PARAMETER_VALUE, "cannot acknowledge offset {offset} of subscription \"{name}\"");

@@ -14,11 +14,11 @@ use super::apply::Applier;
 use super::worker::{Retry, backend_for};
 use super::{AT_SNAPSHOT, definition};
 use crate::backend::Backend;
-use crate::catalog::{Object, Source};
-use crate::continuous::{Replay, resume_offset};
 use crate::database::Database;
 use crate::push::DEFAULT_THROTTLE;
-use crate::snapshot::{check_health, lineage};
+use freshet_catalog::{Object, Publisher};
+use freshet_engine::{Replay, resume_offset};
+use freshet_engine::{check_health, lineage};
 
 /// A transaction takes about this many batches of changes, so that catching up does not pay a sync for each.
 const BATCHES_PER_COMMIT: u64 = 8;
@@ -74,7 +74,7 @@ pub(super) async fn run(database: Arc<Database>, objects: Vec<Arc<Object>>) {
 
 impl Member {
     fn new(database: &Database, object: &Arc<Object>) -> Result<Self> {
-        let Source::Local { plan, .. } = &definition(object)?.source else {
+        let Publisher::Local { plan, .. } = &definition(object)?.source else {
             return Err(Error::internal("a local subscription is not one"));
         };
         let (replay, backend) = (Replay::new(&plan.query, &plan.context()?)?, backend_for(database, object));
@@ -115,7 +115,7 @@ impl Member {
         let (version, Some(position)) = self.place(database, world)? else { return Ok(Some(Epoch::default())) };
         let Some(stamp) = version.stamp(position)? else {
             if std::mem::take(&mut self.retry).at().is_some() {
-                database.subscriptions.update(self.object.id, |state| state.error = None);
+                database.consumers.update(self.object.id, |state| state.error = None);
             }
             return Ok(None);
         };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use freshet_protocol::CopyReader;
+use freshet_formats::CopyReader;
 use freshet_types::text::quote_literal;
 use freshet_types::time::Zone;
 use freshet_types::{ColumnType, Context, Delta, Error, Field, Result, Type, Value, bail, batch_of, error};
@@ -19,11 +19,11 @@ use super::anchor::Anchor;
 use super::apply::Applier;
 use super::worker::{Retry, backend_for};
 use super::{AT_NOW, AT_SNAPSHOT, definition, registers};
-use crate::catalog::{Locale, Object, Source, Subscription};
 use crate::database::Database;
-use crate::ddl::is_assignable;
 use crate::link::{CONNECT_TIMEOUT, Link, remote_error, timed_out};
 use crate::push::{DEFAULT_THROTTLE, ENVELOPE_COLUMNS, MARKER, envelope_fields};
+use freshet_catalog::ddl::is_assignable;
+use freshet_catalog::{Locale, Object, Publisher, Subscription};
 
 /// A publisher sends a marker every few seconds, so this long a silence means that it is gone.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -47,7 +47,7 @@ struct Connection {
 
 /// A session on the publisher with the settings of the subscription's creator, and the query to run there.
 pub(super) async fn connect(subscription: &Subscription) -> Result<(Link, &str, &Locale)> {
-    let Source::Remote { connection, select, locale } = &subscription.source else {
+    let Publisher::Remote { connection, select, locale } = &subscription.source else {
         return Err(Error::internal("a remote subscription is not one"));
     };
     let link = Link::open(&connection.0).await?;
@@ -154,7 +154,7 @@ pub(super) async fn run(database: Arc<Database>, object: Arc<Object>) {
     let mut retry = Retry::default();
     while !database.is_stopping() {
         let Err(error) = follow(&database, &object, &mut retry).await;
-        database.subscriptions.update(object.id, |state| state.is_connected = false);
+        database.consumers.update(object.id, |state| state.is_connected = false);
         retry.failed(&database, &object, error);
         if let Some(at) = retry.at() {
             tokio::time::sleep_until(at).await;
@@ -172,12 +172,12 @@ async fn follow(database: &Arc<Database>, object: &Arc<Object>, retry: &mut Retr
     let types = connection.types.clone();
     let anchor = Anchor::set(database, object, stored[0]).await?;
     check_fit(&Applier::begin(database, &backend, object, types.len(), stored[0]).await?, &types)?;
-    database.subscriptions.update(object.id, |state| state.is_connected = true);
+    database.consumers.update(object.id, |state| state.is_connected = true);
     let (mut open, mut pending) = (None, 0);
     loop {
         let (mut rows, has_more) = connection.next().await?;
         if let Some(end) = last_marker(&rows).and_then(|(row, _)| Value::at(rows.column(4), row).as_int()) {
-            database.subscriptions.update(object.id, |state| state.publisher_offset = Some(end as u64));
+            database.consumers.update(object.id, |state| state.publisher_offset = Some(end as u64));
         }
         while rows.num_rows() > 0 {
             pending += rows.num_rows();
@@ -195,7 +195,7 @@ async fn follow(database: &Arc<Database>, object: &Arc<Object>, retry: &mut Retr
             rows = rows.slice(end, rows.num_rows() - end);
             if open.is_none() && changes.is_empty() && marker.is_none_or(|(_, marker)| marker == stored) {
                 database
-                    .subscriptions
+                    .consumers
                     .update(object.id, |state| state.error = state.error.take().filter(|error| !is_transient(error)));
                 continue;
             }

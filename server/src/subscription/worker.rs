@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use super::anchor::{self, Anchor};
 use super::{local, remote};
 use crate::backend::Backend;
-use crate::catalog::{Catalog, Object, Source, Subscription};
 use crate::config::Config;
 use crate::database::Database;
 use crate::settings::Settings;
+use freshet_catalog::{Catalog, Object, Publisher, Subscription};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ impl Retry {
     pub fn failed(&mut self, database: &Database, object: &Object, error: Error) {
         let pause = self.0.map_or(FIRST_RETRY, |(_, last)| (last * 2).min(LONGEST_RETRY));
         self.0 = Some((Instant::now() + pause, pause));
-        database.subscriptions.update(object.id, |state| {
+        database.consumers.update(object.id, |state| {
             if state.error.as_ref() != Some(&error) {
                 tracing::warn!(subscription = ?object.name, error = ?error.message, "a subscription has stopped, and will retry");
                 state.failed += u64::from(!error.state.as_str().starts_with("08"));
@@ -74,7 +74,7 @@ pub(super) async fn manage(database: Arc<Database>) {
                     tokio::task::spawn_local(async move { Anchor::lift(&database, &old).await });
                 }
             }
-            database.subscriptions.states.lock().retain(|id, _| catalog.get(*id).is_some());
+            database.consumers.retain(|id| catalog.get(id).is_some());
             let mut wanted: HashMap<_, _> = enabled(&catalog)
                 .filter_map(|object| worker_of(&database.config, object))
                 .map(|id| (id, None))
@@ -112,13 +112,13 @@ async fn work(database: Arc<Database>, worker: u64) {
         tasks.extract_if(.., |id, (members, _)| groups.get(id) != Some(members)).for_each(|(_, (members, task))| {
             task.abort();
             members.iter().for_each(|member| {
-                database.subscriptions.update(member.id, |state| (state.is_connected, state.error) = (false, None))
+                database.consumers.update(member.id, |state| (state.is_connected, state.error) = (false, None))
             });
         });
         for (id, members) in groups {
             tasks.entry(id).or_insert_with(|| {
                 let task = match members[0].subscription().map(|subscription| &subscription.source) {
-                    Some(Source::Remote { .. }) => {
+                    Some(Publisher::Remote { .. }) => {
                         tokio::task::spawn_local(remote::run(database.clone(), members[0].clone()))
                     }
                     _ => tokio::task::spawn_local(local::run(database.clone(), members.clone())),

@@ -16,11 +16,11 @@ macro_rules! view {
             rows: |_| Ok(Vec::new()),
         }
     };
-    ($schema:ident.$name:ident = $oid:literal, |$host:pat_param| for $row:pat in $rows:expr => {
+    ($schema:ident.$name:ident = $oid:literal, |$caller:pat_param| for $row:pat in $rows:expr => {
         $($column:ident: $ty:ident $([$($array:tt)?])? $(= $value:expr)?),+ $(,)?
     }) => {
         $crate::system::SystemView {
-            rows: |$host| Ok(IntoIterator::into_iter($rows).map(|$row| vec![$(view!(@value $($value)?)),+]).collect()),
+            rows: |$caller| Ok(IntoIterator::into_iter($rows).map(|$row| vec![$(view!(@value $($value)?)),+]).collect()),
             ..view!($schema.$name = $oid { $($column: $ty $([$($array)?])?),+ })
         }
     };
@@ -32,9 +32,9 @@ macro_rules! view {
 
 /// Declares a function of the session that gives NULL if any argument is NULL. The body may use `?`.
 macro_rules! function {
-    ($name:literal($($param:expr),*) -> $result:expr, |$host:pat_param, $args:pat_param| $body:expr) => {
+    ($name:literal($($param:expr),*) -> $result:expr, |$caller:pat_param, $args:pat_param| $body:expr) => {
         freshet_functions::Function::new($name, &[$($param),*], $result, |call| {
-            let $host = $crate::host::SessionHost::of(call.context)?;
+            let $caller = $crate::caller::Caller::of(call.context)?;
             freshet_functions::map_values(call, true, |values| {
                 let $args = $crate::system::declare::Args(values);
                 Ok(freshet_types::Value::from($body))

@@ -11,8 +11,8 @@ use super::model::{Class, Rule, class, constraints};
 use super::names::{display_name, object_oid};
 use super::pretty::pretty;
 use super::routines::type_name;
-use crate::catalog::RelationKind;
-use crate::host::SessionHost;
+use crate::caller::Caller;
+use freshet_catalog::RelationKind;
 
 const NOTHING: Option<&str> = None;
 
@@ -21,22 +21,22 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function!("oidvectortypes"(Param::Exact(Type::OIDVECTOR)) -> TEXT, |_, args| type_names(args)),
     function!("pg_get_expr"(TEXT, OID) -> TEXT, |_, args| args.text(0)),
     function!("pg_get_expr"(TEXT, OID, BOOL) -> TEXT, |_, args| expression(args.text(0), args.flag(2))),
-    function!("pg_get_indexdef"(OID) -> TEXT, |host, args| index_definition(host, args.oid(0), 0, false)),
-    function!("pg_get_indexdef"(OID, INT4, BOOL) -> TEXT, |host, args| {
-        index_definition(host, args.oid(0), args.int(1), args.flag(2))
+    function!("pg_get_indexdef"(OID) -> TEXT, |caller, args| index_definition(caller, args.oid(0), 0, false)),
+    function!("pg_get_indexdef"(OID, INT4, BOOL) -> TEXT, |caller, args| {
+        index_definition(caller, args.oid(0), args.int(1), args.flag(2))
     }),
-    function!("pg_get_constraintdef"(OID) -> TEXT, |host, args| constraint_definition(host, args)),
-    function!("pg_get_constraintdef"(OID, BOOL) -> TEXT, |host, args| constraint_definition(host, args)),
-    function!("pg_get_viewdef"(OID) -> TEXT, |host, args| class(host, args.oid(0)).and_then(view_definition)),
-    function!("pg_get_viewdef"(OID, BOOL) -> TEXT, |host, args| class(host, args.oid(0)).and_then(view_definition)),
-    function!("pg_get_viewdef"(OID, INT4) -> TEXT, |host, args| class(host, args.oid(0)).and_then(view_definition)),
-    function!("pg_get_viewdef"(TEXT) -> TEXT, |host, args| named_class(host, args.text(0))?.and_then(view_definition)),
-    function!("pg_get_viewdef"(TEXT, BOOL) -> TEXT, |host, args| {
-        named_class(host, args.text(0))?.and_then(view_definition)
+    function!("pg_get_constraintdef"(OID) -> TEXT, |caller, args| constraint_definition(caller, args)),
+    function!("pg_get_constraintdef"(OID, BOOL) -> TEXT, |caller, args| constraint_definition(caller, args)),
+    function!("pg_get_viewdef"(OID) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(view_definition)),
+    function!("pg_get_viewdef"(OID, BOOL) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(view_definition)),
+    function!("pg_get_viewdef"(OID, INT4) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(view_definition)),
+    function!("pg_get_viewdef"(TEXT) -> TEXT, |caller, args| named_class(caller, args.text(0))?.and_then(view_definition)),
+    function!("pg_get_viewdef"(TEXT, BOOL) -> TEXT, |caller, args| {
+        named_class(caller, args.text(0))?.and_then(view_definition)
     }),
-    function!("pg_get_serial_sequence"(TEXT, TEXT) -> TEXT, |host, args| serial_sequence(host, args)?),
-    function!("pg_get_userbyid"(OID) -> NAME, |host, args| role_name(host, args.oid(0))),
-    function!("freshet_relation_kind"(OID) -> TEXT, |host, args| class(host, args.oid(0)).map(relation_kind)),
+    function!("pg_get_serial_sequence"(TEXT, TEXT) -> TEXT, |caller, args| serial_sequence(caller, args)?),
+    function!("pg_get_userbyid"(OID) -> NAME, |caller, args| role_name(caller, args.oid(0))),
+    function!("freshet_relation_kind"(OID) -> TEXT, |caller, args| class(caller, args.oid(0)).map(relation_kind)),
     // Freshet has none of the things that these would print.
     function!("pg_get_functiondef"(OID) -> TEXT, |_, _| NOTHING),
     function!("pg_get_function_sqlbody"(OID) -> TEXT, |_, _| NOTHING),
@@ -76,10 +76,10 @@ fn expression(text: &str, is_pretty: bool) -> String {
 }
 
 /// The whole statement if `column` is 0, and otherwise that column, counted from 1.
-pub(super) fn index_definition(host: &SessionHost, id: Oid, column: i64, is_pretty: bool) -> Option<String> {
-    let own = class(host, id)?;
+pub(super) fn index_definition(caller: &Caller, id: Oid, column: i64, is_pretty: bool) -> Option<String> {
+    let own = class(caller, id)?;
     let index = own.index()?;
-    let table = class(host, index.relation)?;
+    let table = class(caller, index.relation)?;
     let mut columns = index.slots.iter().map(|slot| quote_ident(table.column_name(*slot)));
     if column != 0 {
         return Some(usize::try_from(column - 1).ok().and_then(|place| columns.nth(place)).unwrap_or_default());
@@ -87,12 +87,12 @@ pub(super) fn index_definition(host: &SessionHost, id: Oid, column: i64, is_pret
     let direction = |place| if index.descending.get(place) == Some(&true) { " DESC" } else { "" };
     let columns: Vec<_> = columns.enumerate().map(|(place, name)| name + direction(place)).collect();
     let unique = if index.is_unique { "UNIQUE " } else { "" };
-    let table = if is_pretty { display_name(host, table) } else { table.qualified_name() };
+    let table = if is_pretty { display_name(caller, table) } else { table.qualified_name() };
     Some(format!("CREATE {unique}INDEX {} ON {table} USING btree ({})", quote_ident(own.name), columns.join(", ")))
 }
 
-fn constraint_definition(host: &SessionHost, args: Args) -> Option<String> {
-    let own = constraints(host).find(|constraint| constraint.id == args.oid(0))?;
+fn constraint_definition(caller: &Caller, args: Args) -> Option<String> {
+    let own = constraints(caller).find(|constraint| constraint.id == args.oid(0))?;
     let inside = match own.rule {
         Rule::Check(check) => expression(&check.condition.text, args.flag(1)),
         Rule::Key(..) => {
@@ -107,20 +107,20 @@ pub(super) fn view_definition(class: Class) -> Option<String> {
     class.query().map(|query| format!(" {query};"))
 }
 
-fn named_class<'a>(host: &'a SessionHost, name: &str) -> Result<Option<Class<'a>>> {
-    Ok(class(host, Oid(object_oid(host, Type::REGCLASS, name)?)))
+fn named_class<'a>(caller: &'a Caller, name: &str) -> Result<Option<Class<'a>>> {
+    Ok(class(caller, Oid(object_oid(caller, Type::REGCLASS, name)?)))
 }
 
-fn serial_sequence(host: &SessionHost, args: Args) -> Result<Option<String>> {
-    let Some(table) = named_class(host, args.text(0))? else { return Ok(None) };
+fn serial_sequence(caller: &Caller, args: Args) -> Result<Option<String>> {
+    let Some(table) = named_class(caller, args.text(0))? else { return Ok(None) };
     let name = args.text(1);
-    let attribute = (table.attributes(host).into_iter().find(|attribute| attribute.name == name))
+    let attribute = (table.attributes(caller).into_iter().find(|attribute| attribute.name == name))
         .ok_or_else(|| error!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", table.name))?;
-    Ok(attribute.sequence(host).and_then(|sequence| class(host, sequence.id)).map(Class::qualified_name))
+    Ok(attribute.sequence(caller).and_then(|sequence| class(caller, sequence.id)).map(Class::qualified_name))
 }
 
-fn role_name(host: &SessionHost, id: Oid) -> String {
-    let role = host.catalog.get(id).filter(|object| object.role().is_some());
+fn role_name(caller: &Caller, id: Oid) -> String {
+    let role = caller.catalog.get(id).filter(|object| object.role().is_some());
     role.map_or_else(|| format!("unknown (OID={id})"), |role| role.name.clone())
 }
 

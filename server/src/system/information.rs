@@ -13,9 +13,9 @@ use super::information_schema::{
 use super::model::{Class, class, database_name};
 use super::relations::{bytes, comment};
 use super::summaries::may_read_sequence;
-use crate::catalog::{Kind, Privilege, Relation};
-use crate::host::SessionHost;
+use crate::caller::Caller;
 use crate::settings::SERVER_VERSION;
+use freshet_catalog::{Kind, Privilege, Relation};
 
 /// The bits of `pg_relation_is_updatable` for UPDATE, INSERT and DELETE.
 const ALL_WRITES: i32 = 28;
@@ -23,13 +23,13 @@ const ENCODINGS: [(i32, &str); 3] = [(0, "SQL_ASCII"), (UTF8, "UTF8"), (8, "LATI
 
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("version", &[], TEXT, |call| Value::from(version()).to_array(Type::TEXT, call.rows)).stable(),
-    function!("current_user"() -> NAME, |host, _| host.catalog.name_of(host.scope.role)),
-    function!("session_user"() -> NAME, |host, _| host.catalog.name_of(host.session_role)),
-    function!("current_database"() -> NAME, |host, _| database_name(host)),
-    function!("current_setting"(TEXT) -> TEXT, |host, args| setting(host, args)?),
-    function!("current_setting"(TEXT, BOOL) -> TEXT, |host, args| setting(host, args)?),
+    function!("current_user"() -> NAME, |caller, _| caller.catalog.name_of(caller.scope.role)),
+    function!("session_user"() -> NAME, |caller, _| caller.catalog.name_of(caller.session_role)),
+    function!("current_database"() -> NAME, |caller, _| database_name(caller)),
+    function!("current_setting"(TEXT) -> TEXT, |caller, args| setting(caller, args)?),
+    function!("current_setting"(TEXT, BOOL) -> TEXT, |caller, args| setting(caller, args)?),
     function!("getdatabaseencoding"() -> NAME, |_, _| "UTF8"),
-    function!("pg_client_encoding"() -> NAME, |host, _| host.settings().show("client_encoding")?.1),
+    function!("pg_client_encoding"() -> NAME, |caller, _| caller.settings().show("client_encoding")?.1),
     function!("pg_encoding_to_char"(INT4) -> NAME, |_, args| {
         ENCODINGS.iter().find(|encoding| i64::from(encoding.0) == args.int(0)).map_or("", |encoding| encoding.1)
     }),
@@ -41,29 +41,29 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function!("pg_my_temp_schema"() -> OID, |_, _| 0),
     function!("pg_is_other_temp_schema"(OID) -> BOOL, |_, _| false),
     function!("pg_tablespace_location"(OID) -> TEXT, |_, _| ""),
-    function!("pg_relation_is_publishable"(REGCLASS) -> BOOL, |host, args| class(host, args.oid(0)).map(|_| false)),
+    function!("pg_relation_is_publishable"(REGCLASS) -> BOOL, |caller, args| class(caller, args.oid(0)).map(|_| false)),
     function!("row_security_active"(REGCLASS) -> BOOL, |_, _| false),
-    function!("pg_relation_is_updatable"(REGCLASS, BOOL) -> INT4, |host, args| {
-        if class(host, args.oid(0)).is_some_and(Class::takes_writes) { ALL_WRITES } else { 0 }
+    function!("pg_relation_is_updatable"(REGCLASS, BOOL) -> INT4, |caller, args| {
+        if class(caller, args.oid(0)).is_some_and(Class::takes_writes) { ALL_WRITES } else { 0 }
     }),
-    function!("pg_sequence_last_value"(REGCLASS) -> INT8, |host, args| last_value(host, args.oid(0))?),
-    function!("obj_description"(OID) -> TEXT, |host, args| comment(host, args.oid(0), "")),
-    function!("obj_description"(OID, NAME) -> TEXT, |host, args| comment(host, args.oid(0), args.text(1))),
-    function!("col_description"(OID, INT4) -> TEXT, |host, args| column_comment(host, args.oid(0), args.int(1))),
-    function!("shobj_description"(OID, NAME) -> TEXT, |host, args| shared_comment(host, args.oid(0), args.text(1))),
+    function!("pg_sequence_last_value"(REGCLASS) -> INT8, |caller, args| last_value(caller, args.oid(0))?),
+    function!("obj_description"(OID) -> TEXT, |caller, args| comment(caller, args.oid(0), "")),
+    function!("obj_description"(OID, NAME) -> TEXT, |caller, args| comment(caller, args.oid(0), args.text(1))),
+    function!("col_description"(OID, INT4) -> TEXT, |caller, args| column_comment(caller, args.oid(0), args.int(1))),
+    function!("shobj_description"(OID, NAME) -> TEXT, |caller, args| shared_comment(caller, args.oid(0), args.text(1))),
     // Indexes are kept in the state store, and are not counted.
-    function!("pg_relation_size"(REGCLASS) -> INT8, |host, args| size(host, args.oid(0))),
-    function!("pg_relation_size"(REGCLASS, TEXT) -> INT8, |host, args| {
-        size(host, args.oid(0)).map(|size| if args.text(1) == "main" { size } else { 0 })
+    function!("pg_relation_size"(REGCLASS) -> INT8, |caller, args| size(caller, args.oid(0))),
+    function!("pg_relation_size"(REGCLASS, TEXT) -> INT8, |caller, args| {
+        size(caller, args.oid(0)).map(|size| if args.text(1) == "main" { size } else { 0 })
     }),
-    function!("pg_table_size"(REGCLASS) -> INT8, |host, args| size(host, args.oid(0))),
-    function!("pg_total_relation_size"(REGCLASS) -> INT8, |host, args| size(host, args.oid(0))),
-    function!("pg_indexes_size"(REGCLASS) -> INT8, |host, args| class(host, args.oid(0)).map(|_| 0)),
-    function!("pg_database_size"(OID) -> INT8, |host, args| database_size(host, args.oid(0))?),
-    function!("pg_database_size"(NAME) -> INT8, |host, args| {
-        database_size(host, host.catalog.database(args.text(0))?.id)?
+    function!("pg_table_size"(REGCLASS) -> INT8, |caller, args| size(caller, args.oid(0))),
+    function!("pg_total_relation_size"(REGCLASS) -> INT8, |caller, args| size(caller, args.oid(0))),
+    function!("pg_indexes_size"(REGCLASS) -> INT8, |caller, args| class(caller, args.oid(0)).map(|_| 0)),
+    function!("pg_database_size"(OID) -> INT8, |caller, args| database_size(caller, args.oid(0))?),
+    function!("pg_database_size"(NAME) -> INT8, |caller, args| {
+        database_size(caller, caller.catalog.database(args.text(0))?.id)?
     }),
-    function!("pg_tablespace_size"(OID) -> INT8, |host, args| tablespace_size(host, args.oid(0))?),
+    function!("pg_tablespace_size"(OID) -> INT8, |caller, args| tablespace_size(caller, args.oid(0))?),
     Function::new("_pg_char_max_length", &[OID, INT4], INT4, |call| of_type(call, character_length)),
     Function::new("_pg_char_octet_length", &[OID, INT4], INT4, |call| of_type(call, octet_length)),
     Function::new("_pg_numeric_precision", &[OID, INT4], INT4, |call| of_type(call, numeric_precision)),
@@ -79,60 +79,60 @@ fn version() -> String {
     format!("PostgreSQL {SERVER_VERSION} (Freshet {}) on {ARCH}-{OS}, {}-bit", env!("CARGO_PKG_VERSION"), usize::BITS)
 }
 
-fn setting(host: &SessionHost, args: Args) -> Result<Option<String>> {
-    match host.settings().show(args.text(0)) {
+fn setting(caller: &Caller, args: Args) -> Result<Option<String>> {
+    match caller.settings().show(args.text(0)) {
         Err(_) if args.flag(1) => Ok(None),
         shown => Ok(Some(shown?.1)),
     }
 }
 
-fn last_value(host: &SessionHost, id: Oid) -> Result<Option<i64>> {
-    let Some(class) = class(host, id) else { return Ok(None) };
+fn last_value(caller: &Caller, id: Oid) -> Result<Option<i64>> {
+    let Some(class) = class(caller, id) else { return Ok(None) };
     if class.kind != "S" {
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sequence", class.name);
-    } else if !may_read_sequence(host, class) {
+    } else if !may_read_sequence(caller, class) {
         bail!(INSUFFICIENT_PRIVILEGE, "permission denied for sequence {}", class.name);
     }
-    Ok(host.sequence_value(id))
+    Ok(caller.sequence_value(id))
 }
 
-fn column_comment(host: &SessionHost, id: Oid, number: i64) -> Option<&String> {
+fn column_comment(caller: &Caller, id: Oid, number: i64) -> Option<&String> {
     if number == 0 {
-        return comment(host, id, "pg_class");
+        return comment(caller, id, "pg_class");
     }
-    class(host, id)?.relation()?.column_at(usize::try_from(number - 1).ok()?)?.comment.as_ref()
+    class(caller, id)?.relation()?.column_at(usize::try_from(number - 1).ok()?)?.comment.as_ref()
 }
 
-fn shared_comment<'a>(host: &'a SessionHost, id: Oid, catalog: &str) -> Option<&'a String> {
-    let object = commented(host).find(|object| object.id == id)?;
+fn shared_comment<'a>(caller: &'a Caller, id: Oid, catalog: &str) -> Option<&'a String> {
+    let object = commented(caller).find(|object| object.id == id)?;
     object.comment.as_ref().filter(|_| catalog == if object.role().is_some() { "pg_authid" } else { "pg_database" })
 }
 
-fn size(host: &SessionHost, id: Oid) -> Option<i64> {
-    class(host, id).map(|class| bytes(host, class) as i64)
+fn size(caller: &Caller, id: Oid) -> Option<i64> {
+    class(caller, id).map(|class| bytes(caller, class) as i64)
 }
 
 /// Of one database, or of all.
-fn stored_bytes(host: &SessionHost, database: Option<Oid>) -> i64 {
-    let stored = host.catalog.objects().filter(|object| object.relation().is_some_and(Relation::is_stored));
-    let own = stored.filter(|object| database.is_none() || host.catalog.database_of(object) == database);
-    own.map(|object| host.disk_bytes(object.id) as i64).sum()
+fn stored_bytes(caller: &Caller, database: Option<Oid>) -> i64 {
+    let stored = caller.catalog.objects().filter(|object| object.relation().is_some_and(Relation::is_stored));
+    let own = stored.filter(|object| database.is_none() || caller.catalog.database_of(object) == database);
+    own.map(|object| caller.disk_bytes(object.id) as i64).sum()
 }
 
-fn database_size(host: &SessionHost, id: Oid) -> Result<Option<i64>> {
-    if !host.catalog.get(id).is_some_and(|object| object.kind == Kind::Database) {
+fn database_size(caller: &Caller, id: Oid) -> Result<Option<i64>> {
+    if !caller.catalog.get(id).is_some_and(|object| object.kind == Kind::Database) {
         return Ok(None);
     }
-    host.catalog.check_privilege(host.scope.role, id, Privilege::Connect)?;
-    Ok(Some(stored_bytes(host, Some(id))))
+    caller.catalog.check_privilege(caller.scope.role, id, Privilege::Connect)?;
+    Ok(Some(stored_bytes(caller, Some(id))))
 }
 
-fn tablespace_size(host: &SessionHost, id: Oid) -> Result<Option<i64>> {
+fn tablespace_size(caller: &Caller, id: Oid) -> Result<Option<i64>> {
     let Some((oid, name)) = TABLESPACES.into_iter().find(|own| own.0 == id.0) else { return Ok(None) };
-    if !host.catalog.is_superuser(host.scope.role) {
+    if !caller.catalog.is_superuser(caller.scope.role) {
         bail!(INSUFFICIENT_PRIVILEGE, "permission denied for tablespace {name}");
     }
-    Ok(Some(if oid == DEFAULT_TABLESPACE { stored_bytes(host, None) } else { 0 }))
+    Ok(Some(if oid == DEFAULT_TABLESPACE { stored_bytes(caller, None) } else { 0 }))
 }
 
 fn of_type(call: &Call, fact: fn(ColumnType) -> Option<i64>) -> Result<ArrayRef> {

@@ -10,60 +10,60 @@ use super::model::{
 };
 use super::types::{self, COLLATIONS};
 use super::{PG_CATALOG, SystemView};
-use crate::catalog::{Grant, Identity, Object, PUBLIC, Privilege, Sequence};
-use crate::host::SessionHost;
+use crate::caller::Caller;
+use freshet_catalog::{Grant, Identity, Object, PUBLIC, Privilege, Sequence};
 
 const MAX_TEXT_BYTES: i64 = 1 << 30;
 const MAX_CHARACTER_BYTES: i64 = 4;
 
 const TABLE_PRIVILEGES: SystemView = view! { INFORMATION_SCHEMA.table_privileges = 13416,
-    |host| for (table, grant) in grants(host).filter(|own| own.0.has_rows()) => {
-    grantor: NAME = role_name(host, grant.grantor), grantee: NAME = role_name(host, grant.grantee),
-    table_catalog: NAME = database_name(host), table_schema: NAME = table.schema, table_name: NAME = table.name,
-    privilege_type: VARCHAR = grant.privilege.keyword(), is_grantable: VARCHAR = is_grantable(host, table, grant),
+    |caller| for (table, grant) in grants(caller).filter(|own| own.0.has_rows()) => {
+    grantor: NAME = role_name(caller, grant.grantor), grantee: NAME = role_name(caller, grant.grantee),
+    table_catalog: NAME = database_name(caller), table_schema: NAME = table.schema, table_name: NAME = table.name,
+    privilege_type: VARCHAR = grant.privilege.keyword(), is_grantable: VARCHAR = is_grantable(caller, table, grant),
     with_hierarchy: VARCHAR = yes(grant.privilege == Privilege::Select),
 }};
 
 const COLUMN_PRIVILEGES: SystemView = view! { INFORMATION_SCHEMA.column_privileges = 13285,
-    |host| for (own, grant) in column_grants(host) => {
-    grantor: NAME = role_name(host, grant.grantor), grantee: NAME = role_name(host, grant.grantee),
-    table_catalog: NAME = database_name(host), table_schema: NAME = own.class.schema, table_name: NAME = own.class.name,
+    |caller| for (own, grant) in column_grants(caller) => {
+    grantor: NAME = role_name(caller, grant.grantor), grantee: NAME = role_name(caller, grant.grantee),
+    table_catalog: NAME = database_name(caller), table_schema: NAME = own.class.schema, table_name: NAME = own.class.name,
     column_name: NAME = own.name, privilege_type: VARCHAR = grant.privilege.keyword(),
-    is_grantable: VARCHAR = is_grantable(host, own.class, grant),
+    is_grantable: VARCHAR = is_grantable(caller, own.class, grant),
 }};
 
 const USAGE_PRIVILEGES: SystemView = view! { INFORMATION_SCHEMA.usage_privileges = 13454,
-    |host| for (class, grant) in grants(host).filter(|own| own.1.privilege == Privilege::Usage) => {
-    grantor: NAME = role_name(host, grant.grantor), grantee: NAME = role_name(host, grant.grantee),
-    object_catalog: NAME = database_name(host), object_schema: NAME = class.schema, object_name: NAME = class.name,
+    |caller| for (class, grant) in grants(caller).filter(|own| own.1.privilege == Privilege::Usage) => {
+    grantor: NAME = role_name(caller, grant.grantor), grantee: NAME = role_name(caller, grant.grantee),
+    object_catalog: NAME = database_name(caller), object_schema: NAME = class.schema, object_name: NAME = class.name,
     object_type: VARCHAR = "SEQUENCE", privilege_type: VARCHAR = "USAGE",
-    is_grantable: VARCHAR = is_grantable(host, class, grant),
+    is_grantable: VARCHAR = is_grantable(caller, class, grant),
 }};
 
 pub(super) static VIEWS: &[SystemView] = &[
-    view! { INFORMATION_SCHEMA.information_schema_catalog_name = 13227, |host| for name in [database_name(host)] => {
+    view! { INFORMATION_SCHEMA.information_schema_catalog_name = 13227, |caller| for name in [database_name(caller)] => {
         catalog_name: NAME = name,
     }},
-    view! { INFORMATION_SCHEMA.schemata = 13382, |host| for own in schemas(host).filter(|own| may_use(host, own)) => {
-        catalog_name: NAME = database_name(host), schema_name: NAME = own.name,
-        schema_owner: NAME = role_name(host, own.owner), default_character_set_catalog: NAME,
+    view! { INFORMATION_SCHEMA.schemata = 13382, |caller| for own in schemas(caller).filter(|own| may_use(caller, own)) => {
+        catalog_name: NAME = database_name(caller), schema_name: NAME = own.name,
+        schema_owner: NAME = role_name(caller, own.owner), default_character_set_catalog: NAME,
         default_character_set_schema: NAME, default_character_set_name: NAME, sql_path: VARCHAR,
     }},
-    view! { INFORMATION_SCHEMA.tables = 13425, |host| for table in tables(host) => {
-        table_catalog: NAME = database_name(host), table_schema: NAME = table.schema, table_name: NAME = table.name,
+    view! { INFORMATION_SCHEMA.tables = 13425, |caller| for table in tables(caller) => {
+        table_catalog: NAME = database_name(caller), table_schema: NAME = table.schema, table_name: NAME = table.name,
         table_type: VARCHAR = if table.kind == "v" { "VIEW" } else { "BASE TABLE" }, self_referencing_column_name: NAME,
         reference_generation: VARCHAR, user_defined_type_catalog: NAME, user_defined_type_schema: NAME,
         user_defined_type_name: NAME, is_insertable_into: VARCHAR = yes(table.takes_writes()), is_typed: VARCHAR = "NO",
         commit_action: VARCHAR,
     }},
-    view! { INFORMATION_SCHEMA.views = 13483, |host| for view in tables(host).filter(|class| class.kind == "v") => {
-        table_catalog: NAME = database_name(host), table_schema: NAME = view.schema, table_name: NAME = view.name,
-        view_definition: VARCHAR = view_definition(view).filter(|_| owns(host, view)), check_option: VARCHAR = "NONE",
+    view! { INFORMATION_SCHEMA.views = 13483, |caller| for view in tables(caller).filter(|class| class.kind == "v") => {
+        table_catalog: NAME = database_name(caller), table_schema: NAME = view.schema, table_name: NAME = view.name,
+        view_definition: VARCHAR = view_definition(view).filter(|_| owns(caller, view)), check_option: VARCHAR = "NONE",
         is_updatable: VARCHAR = "NO", is_insertable_into: VARCHAR = "NO", is_trigger_updatable: VARCHAR = "NO",
         is_trigger_deletable: VARCHAR = "NO", is_trigger_insertable_into: VARCHAR = "NO",
     }},
-    view! { INFORMATION_SCHEMA.columns = 13295, |host| for (own, identity) in columns(host) => {
-        table_catalog: NAME = database_name(host), table_schema: NAME = own.class.schema,
+    view! { INFORMATION_SCHEMA.columns = 13295, |caller| for (own, identity) in columns(caller) => {
+        table_catalog: NAME = database_name(caller), table_schema: NAME = own.class.schema,
         table_name: NAME = own.class.name, column_name: NAME = own.name, ordinal_position: INT4 = own.number,
         column_default: VARCHAR = own.default(), is_nullable: VARCHAR = yes(!own.is_not_null()),
         data_type: VARCHAR = if own.ty.ty.element().is_some() { "ARRAY".to_owned() } else { own.ty.ty.to_string() },
@@ -72,7 +72,7 @@ pub(super) static VIEWS: &[SystemView] = &[
         numeric_scale: INT4 = numeric_scale(own.ty), datetime_precision: INT4 = datetime_precision(own.ty),
         interval_type: VARCHAR, interval_precision: INT4, character_set_catalog: NAME, character_set_schema: NAME,
         character_set_name: NAME, collation_catalog: NAME, collation_schema: NAME, collation_name: NAME,
-        domain_catalog: NAME, domain_schema: NAME, domain_name: NAME, udt_catalog: NAME = database_name(host),
+        domain_catalog: NAME, domain_schema: NAME, domain_name: NAME, udt_catalog: NAME = database_name(caller),
         udt_schema: NAME = PG_CATALOG, udt_name: NAME = types::name(own.ty.ty), scope_catalog: NAME, scope_schema: NAME,
         scope_name: NAME, maximum_cardinality: INT4, dtd_identifier: NAME = own.number.to_string(),
         is_self_referencing: VARCHAR = "NO", is_identity: VARCHAR = yes(identity.is_some()),
@@ -87,21 +87,21 @@ pub(super) static VIEWS: &[SystemView] = &[
         is_updatable: VARCHAR = yes(own.class.takes_writes()),
     }},
     view! { INFORMATION_SCHEMA.element_types = 13493,
-        |host| for (own, element) in columns(host).filter_map(|(own, _)| Some((own, own.ty.ty.element()?))) => {
-        object_catalog: NAME = database_name(host), object_schema: NAME = own.class.schema,
+        |caller| for (own, element) in columns(caller).filter_map(|(own, _)| Some((own, own.ty.ty.element()?))) => {
+        object_catalog: NAME = database_name(caller), object_schema: NAME = own.class.schema,
         object_name: NAME = own.class.name, object_type: VARCHAR = "TABLE",
         collection_type_identifier: NAME = own.number.to_string(), data_type: VARCHAR = element.to_string(),
         character_maximum_length: INT4, character_octet_length: INT4, character_set_catalog: NAME,
         character_set_schema: NAME, character_set_name: NAME, collation_catalog: NAME, collation_schema: NAME,
         collation_name: NAME, numeric_precision: INT4, numeric_precision_radix: INT4, numeric_scale: INT4,
         datetime_precision: INT4, interval_type: VARCHAR, interval_precision: INT4, domain_default: VARCHAR,
-        udt_catalog: NAME = database_name(host), udt_schema: NAME = PG_CATALOG, udt_name: NAME = types::name(element),
+        udt_catalog: NAME = database_name(caller), udt_schema: NAME = PG_CATALOG, udt_name: NAME = types::name(element),
         scope_catalog: NAME, scope_schema: NAME, scope_name: NAME, maximum_cardinality: INT4,
         dtd_identifier: NAME = format!("a{}", own.number),
     }},
     view! { INFORMATION_SCHEMA.sequences = 13386,
-        |host| for (class, own) in sequences(host).filter(|own| may_see(host, own.0) && !is_identity(host, own.1)) => {
-        sequence_catalog: NAME = database_name(host), sequence_schema: NAME = class.schema,
+        |caller| for (class, own) in sequences(caller).filter(|own| may_see(caller, own.0) && !is_identity(caller, own.1)) => {
+        sequence_catalog: NAME = database_name(caller), sequence_schema: NAME = class.schema,
         sequence_name: NAME = class.name, data_type: VARCHAR = own.ty.to_string(),
         numeric_precision: INT4 = numeric_precision(own.ty.into()), numeric_precision_radix: INT4 = 2,
         numeric_scale: INT4 = 0, start_value: VARCHAR = own.start.to_string(),
@@ -109,64 +109,64 @@ pub(super) static VIEWS: &[SystemView] = &[
         increment: VARCHAR = own.increment.to_string(), cycle_option: VARCHAR = yes(own.cycles),
     }},
     view! { INFORMATION_SCHEMA.table_constraints = 13411,
-        |host| for own in standard_constraints(host).filter(|own| may_change(host, own.table)) => {
-        constraint_catalog: NAME = database_name(host), constraint_schema: NAME = own.table.schema,
-        constraint_name: NAME = own.name, table_catalog: NAME = database_name(host),
+        |caller| for own in standard_constraints(caller).filter(|own| may_change(caller, own.table)) => {
+        constraint_catalog: NAME = database_name(caller), constraint_schema: NAME = own.table.schema,
+        constraint_name: NAME = own.name, table_catalog: NAME = database_name(caller),
         table_schema: NAME = own.table.schema, table_name: NAME = own.table.name, constraint_type: VARCHAR = own.kind,
         is_deferrable: VARCHAR = "NO", initially_deferred: VARCHAR = "NO", enforced: VARCHAR = "YES",
         nulls_distinct: VARCHAR = (own.kind == "UNIQUE").then_some("YES"),
     }},
     view! { INFORMATION_SCHEMA.check_constraints = 13260,
-        |host| for own in standard_constraints(host).filter(|own| own.clause.is_some() && owns(host, own.table)) => {
-        constraint_catalog: NAME = database_name(host), constraint_schema: NAME = own.table.schema,
+        |caller| for own in standard_constraints(caller).filter(|own| own.clause.is_some() && owns(caller, own.table)) => {
+        constraint_catalog: NAME = database_name(caller), constraint_schema: NAME = own.table.schema,
         constraint_name: NAME = own.name, check_clause: VARCHAR = own.clause,
     }},
-    view! { INFORMATION_SCHEMA.key_column_usage = 13329, |host| for (own, place, column) in
-        constrained_columns(host).filter(|(own, ..)| own.index().is_some() && may_see(host, own.table)) => {
-        constraint_catalog: NAME = database_name(host), constraint_schema: NAME = own.table.schema,
-        constraint_name: NAME = own.name, table_catalog: NAME = database_name(host),
+    view! { INFORMATION_SCHEMA.key_column_usage = 13329, |caller| for (own, place, column) in
+        constrained_columns(caller).filter(|(own, ..)| own.index().is_some() && may_see(caller, own.table)) => {
+        constraint_catalog: NAME = database_name(caller), constraint_schema: NAME = own.table.schema,
+        constraint_name: NAME = own.name, table_catalog: NAME = database_name(caller),
         table_schema: NAME = own.table.schema, table_name: NAME = own.table.name, column_name: NAME = column,
         ordinal_position: INT4 = attribute_number(place), position_in_unique_constraint: INT4,
     }},
     view! { INFORMATION_SCHEMA.constraint_column_usage = 13300,
-        |host| for (own, _, column) in constrained_columns(host).filter(|(own, ..)| owns(host, own.table)) => {
-        table_catalog: NAME = database_name(host), table_schema: NAME = own.table.schema,
-        table_name: NAME = own.table.name, column_name: NAME = column, constraint_catalog: NAME = database_name(host),
+        |caller| for (own, _, column) in constrained_columns(caller).filter(|(own, ..)| owns(caller, own.table)) => {
+        table_catalog: NAME = database_name(caller), table_schema: NAME = own.table.schema,
+        table_name: NAME = own.table.name, column_name: NAME = column, constraint_catalog: NAME = database_name(caller),
         constraint_schema: NAME = own.table.schema, constraint_name: NAME = own.name,
     }},
     view! { INFORMATION_SCHEMA.constraint_table_usage = 13305,
-        |host| for own in constraints(host).filter(|own| own.index().is_some() && owns(host, own.table)) => {
-        table_catalog: NAME = database_name(host), table_schema: NAME = own.table.schema,
-        table_name: NAME = own.table.name, constraint_catalog: NAME = database_name(host),
+        |caller| for own in constraints(caller).filter(|own| own.index().is_some() && owns(caller, own.table)) => {
+        table_catalog: NAME = database_name(caller), table_schema: NAME = own.table.schema,
+        table_name: NAME = own.table.name, constraint_catalog: NAME = database_name(caller),
         constraint_schema: NAME = own.table.schema, constraint_name: NAME = own.name,
     }},
-    view! { INFORMATION_SCHEMA.view_table_usage = 13478, |host| for (view, table, _) in view_sources(host) => {
-        view_catalog: NAME = database_name(host), view_schema: NAME = view.schema, view_name: NAME = view.name,
-        table_catalog: NAME = database_name(host), table_schema: NAME = table.schema, table_name: NAME = table.name,
+    view! { INFORMATION_SCHEMA.view_table_usage = 13478, |caller| for (view, table, _) in view_sources(caller) => {
+        view_catalog: NAME = database_name(caller), view_schema: NAME = view.schema, view_name: NAME = view.name,
+        table_catalog: NAME = database_name(caller), table_schema: NAME = table.schema, table_name: NAME = table.name,
     }},
-    view! { INFORMATION_SCHEMA.view_column_usage = 13468, |host| for (view, table, slot) in
-        view_sources(host).flat_map(|(view, table, slots)| slots.iter().map(move |slot| (view, table, *slot))) => {
-        view_catalog: NAME = database_name(host), view_schema: NAME = view.schema, view_name: NAME = view.name,
-        table_catalog: NAME = database_name(host), table_schema: NAME = table.schema, table_name: NAME = table.name,
+    view! { INFORMATION_SCHEMA.view_column_usage = 13468, |caller| for (view, table, slot) in
+        view_sources(caller).flat_map(|(view, table, slots)| slots.iter().map(move |slot| (view, table, *slot))) => {
+        view_catalog: NAME = database_name(caller), view_schema: NAME = view.schema, view_name: NAME = view.name,
+        table_catalog: NAME = database_name(caller), table_schema: NAME = table.schema, table_name: NAME = table.name,
         column_name: NAME = table.column_name(slot),
     }},
-    view! { INFORMATION_SCHEMA.enabled_roles = 13325, |host| for role in
-        host.catalog.objects().filter(|own| own.role().is_some() && host.catalog.acts_as(host.scope.role, own.id)) => {
+    view! { INFORMATION_SCHEMA.enabled_roles = 13325, |caller| for role in
+        caller.catalog.objects().filter(|own| own.role().is_some() && caller.catalog.acts_as(caller.scope.role, own.id)) => {
         role_name: NAME = &role.name,
     }},
-    view! { INFORMATION_SCHEMA.applicable_roles = 13236, |host| for (member, of) in
-        memberships(host).filter(|(member, _)| host.catalog.acts_as(host.scope.role, member.id)) => {
-        grantee: NAME = &member.name, role_name: NAME = role_name(host, of.role),
+    view! { INFORMATION_SCHEMA.applicable_roles = 13236, |caller| for (member, of) in
+        memberships(caller).filter(|(member, _)| caller.catalog.acts_as(caller.scope.role, member.id)) => {
+        grantee: NAME = &member.name, role_name: NAME = role_name(caller, of.role),
         is_grantable: VARCHAR = yes(of.is_admin),
     }},
-    view! { INFORMATION_SCHEMA.collations = 13265, |host| for (_, name) in COLLATIONS => {
-        collation_catalog: NAME = database_name(host), collation_schema: NAME = PG_CATALOG, collation_name: NAME = name,
+    view! { INFORMATION_SCHEMA.collations = 13265, |caller| for (_, name) in COLLATIONS => {
+        collation_catalog: NAME = database_name(caller), collation_schema: NAME = PG_CATALOG, collation_name: NAME = name,
         pad_attribute: VARCHAR = "NO PAD",
     }},
-    view! { INFORMATION_SCHEMA.character_sets = 13250, |host| for name in ["UTF8"] => {
+    view! { INFORMATION_SCHEMA.character_sets = 13250, |caller| for name in ["UTF8"] => {
         character_set_catalog: NAME, character_set_schema: NAME, character_set_name: NAME = name,
         character_repertoire: NAME = "UCS", form_of_use: NAME = name,
-        default_collate_catalog: NAME = database_name(host), default_collate_schema: NAME, default_collate_name: NAME,
+        default_collate_catalog: NAME = database_name(caller), default_collate_schema: NAME, default_collate_name: NAME,
     }},
     TABLE_PRIVILEGES,
     COLUMN_PRIVILEGES,
@@ -180,63 +180,64 @@ fn yes(is_so: bool) -> &'static str {
     if is_so { "YES" } else { "NO" }
 }
 
-fn role_name(host: &SessionHost, role: Oid) -> &str {
-    if role == PUBLIC { "PUBLIC" } else { host.catalog.name_of(role) }
+fn role_name(caller: &Caller, role: Oid) -> &str {
+    if role == PUBLIC { "PUBLIC" } else { caller.catalog.name_of(role) }
 }
 
-fn owns(host: &SessionHost, class: Class) -> bool {
-    host.catalog.acts_as(host.scope.role, class.owner)
+fn owns(caller: &Caller, class: Class) -> bool {
+    caller.catalog.acts_as(caller.scope.role, class.owner)
 }
 
-fn holds_any(host: &SessionHost, object: &Object, counts: fn(Privilege) -> bool) -> bool {
-    let holds =
-        |&privilege: &Privilege| counts(privilege) && host.catalog.has_privilege(host.scope.role, object, privilege);
-    host.catalog.acts_as(host.scope.role, object.owner) || object.privileges().iter().any(holds)
+fn holds_any(caller: &Caller, object: &Object, counts: fn(Privilege) -> bool) -> bool {
+    let holds = |&privilege: &Privilege| {
+        counts(privilege) && caller.catalog.has_privilege(caller.scope.role, object, privilege)
+    };
+    caller.catalog.acts_as(caller.scope.role, object.owner) || object.privileges().iter().any(holds)
 }
 
-fn may_use(host: &SessionHost, schema: &Schema) -> bool {
-    schema.object.is_none_or(|object| holds_any(host, object, |_| true))
+fn may_use(caller: &Caller, schema: &Schema) -> bool {
+    schema.object.is_none_or(|object| holds_any(caller, object, |_| true))
 }
 
-fn may_see(host: &SessionHost, class: Class) -> bool {
-    class.object.is_none_or(|object| holds_any(host, object, |_| true))
+fn may_see(caller: &Caller, class: Class) -> bool {
+    class.object.is_none_or(|object| holds_any(caller, object, |_| true))
 }
 
-fn may_change(host: &SessionHost, class: Class) -> bool {
-    class.object.is_some_and(|object| holds_any(host, object, |privilege| privilege != Privilege::Select))
+fn may_change(caller: &Caller, class: Class) -> bool {
+    class.object.is_some_and(|object| holds_any(caller, object, |privilege| privilege != Privilege::Select))
 }
 
-fn tables(host: &SessionHost) -> impl Iterator<Item = Class<'_>> {
-    classes(host).filter(|class| class.has_rows() && may_see(host, *class))
+fn tables(caller: &Caller) -> impl Iterator<Item = Class<'_>> {
+    classes(caller).filter(|class| class.has_rows() && may_see(caller, *class))
 }
 
 /// Each with its sequence, if it is an identity column.
-fn columns(host: &SessionHost) -> impl Iterator<Item = (Attribute<'_>, Option<&Sequence>)> {
-    tables(host).flat_map(|table| table.attributes(host)).map(|own| {
+fn columns(caller: &Caller) -> impl Iterator<Item = (Attribute<'_>, Option<&Sequence>)> {
+    tables(caller).flat_map(|table| table.attributes(caller)).map(|own| {
         let identity = own.column.and_then(|column| column.identity);
-        (own, identity.and_then(|_| own.sequence(host)?.sequence()))
+        (own, identity.and_then(|_| own.sequence(caller)?.sequence()))
     })
 }
 
 /// Those given by or to a role whose privileges the current one has, or to all.
-fn grants(host: &SessionHost) -> impl Iterator<Item = (Class<'_>, Grant)> {
-    let is_enabled = |role| role == PUBLIC || host.catalog.acts_as(host.scope.role, role);
-    let all = user_classes(host).flat_map(|class| {
+fn grants(caller: &Caller) -> impl Iterator<Item = (Class<'_>, Grant)> {
+    let is_enabled = |role| role == PUBLIC || caller.catalog.acts_as(caller.scope.role, role);
+    let all = user_classes(caller).flat_map(|class| {
         let grants = class.object.map(|object| object.effective_grants().into_owned()).unwrap_or_default();
         grants.into_iter().map(move |grant| (class, grant))
     });
     all.filter(move |(_, grant)| is_enabled(grant.grantee) || is_enabled(grant.grantor))
 }
 
-fn column_grants(host: &SessionHost) -> impl Iterator<Item = (Attribute<'_>, Grant)> {
+fn column_grants(caller: &Caller) -> impl Iterator<Item = (Attribute<'_>, Grant)> {
     use Privilege::{Insert, References, Select, Update};
-    let of_columns =
-        grants(host).filter(|own| own.0.has_rows() && matches!(own.1.privilege, Insert | References | Select | Update));
-    of_columns.flat_map(|(table, grant)| table.attributes(host).into_iter().map(move |own| (own, grant)))
+    let of_columns = grants(caller)
+        .filter(|own| own.0.has_rows() && matches!(own.1.privilege, Insert | References | Select | Update));
+    of_columns.flat_map(|(table, grant)| table.attributes(caller).into_iter().map(move |own| (own, grant)))
 }
 
-fn is_grantable(host: &SessionHost, class: Class, grant: Grant) -> &'static str {
-    yes(grant.is_grantable || host.catalog.acts_as(grant.grantee, class.owner))
+fn is_grantable(caller: &Caller, class: Class, grant: Grant) -> &'static str {
+    yes(grant.is_grantable || caller.catalog.acts_as(grant.grantee, class.owner))
 }
 
 /// To the standard, NOT NULL is a check.
@@ -247,14 +248,14 @@ struct StandardConstraint<'a> {
     clause: Option<String>,
 }
 
-fn standard_constraints(host: &SessionHost) -> impl Iterator<Item = StandardConstraint<'_>> {
-    let named = constraints(host).map(|own| StandardConstraint {
+fn standard_constraints(caller: &Caller) -> impl Iterator<Item = StandardConstraint<'_>> {
+    let named = constraints(caller).map(|own| StandardConstraint {
         table: own.table,
         name: own.name.to_owned(),
         kind: own.kind().1,
         clause: own.check().map(|check| format!("({})", check.condition.text)),
     });
-    let not_null = user_classes(host).flat_map(|table| table.attributes(host)).filter(|own| own.is_not_null());
+    let not_null = user_classes(caller).flat_map(|table| table.attributes(caller)).filter(|own| own.is_not_null());
     named.chain(not_null.map(|own| StandardConstraint {
         table: own.class,
         name: format!("{}_{}_{}_not_null", own.class.schema_id, own.class.id, own.number),
@@ -264,19 +265,19 @@ fn standard_constraints(host: &SessionHost) -> impl Iterator<Item = StandardCons
 }
 
 /// Each with its place in the constraint.
-fn constrained_columns(host: &SessionHost) -> impl Iterator<Item = (Constraint<'_>, usize, &str)> {
-    constraints(host).flat_map(|own| {
+fn constrained_columns(caller: &Caller) -> impl Iterator<Item = (Constraint<'_>, usize, &str)> {
+    constraints(caller).flat_map(|own| {
         own.slots.iter().enumerate().map(move |(place, slot)| (own, place, own.table.column_name(*slot)))
     })
 }
 
 /// Each view with a relation that it reads and that the role owns, and the slots that it reads.
-fn view_sources(host: &SessionHost) -> impl Iterator<Item = (Class<'_>, Class<'_>, &[usize])> {
-    let all = user_classes(host).filter(|class| class.kind == "v").flat_map(move |view| {
+fn view_sources(caller: &Caller) -> impl Iterator<Item = (Class<'_>, Class<'_>, &[usize])> {
+    let all = user_classes(caller).filter(|class| class.kind == "v").flat_map(move |view| {
         let dependencies = view.object.into_iter().flat_map(|object| &object.dependencies);
-        dependencies.filter_map(move |on| Some((view, class(host, on.object)?, on.slots.as_slice())))
+        dependencies.filter_map(move |on| Some((view, class(caller, on.object)?, on.slots.as_slice())))
     });
-    all.filter(|(_, table, _)| table.has_rows() && owns(host, *table))
+    all.filter(|(_, table, _)| table.has_rows() && owns(caller, *table))
 }
 
 pub(super) fn character_length(ty: ColumnType) -> Option<i64> {

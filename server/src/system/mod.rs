@@ -4,17 +4,20 @@
 //! Nothing here is stored. Each view is made afresh for each scan from the session's [`Catalog`], so it shows the
 //! transaction's own DDL, and only the current database. No view or function shows a password or a connection string.
 //!
-//! [`Catalog`]: crate::catalog::Catalog
+//! [`Catalog`]: freshet_catalog::Catalog
 
 #[macro_use]
 mod declare;
 
 mod absent;
+mod actions;
 mod cluster;
 mod definitions;
+pub mod figures;
 mod information;
 mod information_schema;
 mod model;
+mod monitor;
 mod names;
 mod pretty;
 mod privileges;
@@ -30,9 +33,8 @@ use arrow::array::RecordBatch;
 use freshet_planner::catalog::{Name, Relation, RelationColumn, RelationKind};
 use freshet_types::{ColumnBuilder, Error, Oid, Result, Type, Value, batch_of};
 
-pub use self::names::{object_name, object_oid};
-use crate::catalog::Scope;
-use crate::host::SessionHost;
+use crate::caller::Caller;
+use freshet_catalog::Scope;
 
 const PG_CATALOG: &str = "pg_catalog";
 const INFORMATION_SCHEMA: &str = "information_schema";
@@ -41,13 +43,13 @@ const INFORMATION_SCHEMA: &str = "information_schema";
 const ESTIMATED_ROWS: u64 = 100;
 
 pub struct SystemView {
-    /// Below [`FIRST_USER_OID`](crate::catalog::FIRST_USER_OID). Stored views refer to it, so it must not change.
+    /// Below [`FIRST_USER_OID`](freshet_catalog::FIRST_USER_OID). Stored views refer to it, so it must not change.
     pub oid: u32,
     pub schema: &'static str,
     pub name: &'static str,
     /// Stored views refer to these by position, so new ones go last.
     pub columns: &'static [(&'static str, Type)],
-    pub rows: fn(&SessionHost) -> Result<Vec<Vec<Value>>>,
+    pub rows: fn(&Caller) -> Result<Vec<Vec<Value>>>,
 }
 
 fn views() -> impl Iterator<Item = &'static SystemView> {
@@ -59,7 +61,7 @@ fn views() -> impl Iterator<Item = &'static SystemView> {
         summaries::VIEWS,
         information_schema::VIEWS,
         absent::VIEWS,
-        crate::monitor::VIEWS,
+        monitor::VIEWS,
     ];
     tables.into_iter().flatten()
 }
@@ -99,12 +101,12 @@ impl SystemView {
 }
 
 /// The system view that a name means, unless the name is in another database or an object hides the view.
-pub fn lookup(name: &Name, host: &SessionHost) -> Option<Arc<Relation>> {
-    let (catalog, scope) = (&host.catalog, &host.scope);
-    let is_here = name.database.as_ref().is_none_or(|database| database == model::database_name(host));
+pub fn lookup(name: &Name, caller: &Caller) -> Option<Arc<Relation>> {
+    let (catalog, scope) = (&caller.catalog, &caller.scope);
+    let is_here = name.database.as_ref().is_none_or(|database| database == model::database_name(caller));
     let view = relation(name, scope).filter(|_| is_here)?;
     let Ok(Some(object)) = catalog.lookup(scope, name) else { return Some(view) };
-    let path = names::search_path(host, true);
+    let path = names::search_path(caller, true);
     let place = |schema: &str| path.iter().position(|own| *own == schema);
     (place(&view.schema) < place(catalog.name_of(object.parent))).then_some(view)
 }
@@ -119,9 +121,9 @@ fn relation(name: &Name, scope: &Scope) -> Option<Arc<Relation>> {
 }
 
 /// All the rows of a system view, with the columns in `slots`.
-pub fn scan(oid: Oid, slots: &[usize], host: &SessionHost) -> Result<RecordBatch> {
+pub fn scan(oid: Oid, slots: &[usize], caller: &Caller) -> Result<RecordBatch> {
     let view = view(oid).ok_or_else(|| Error::internal(format_args!("there is no system view {oid}")))?;
-    let rows = (view.rows)(host)?;
+    let rows = (view.rows)(caller)?;
     let column = |&slot: &usize| {
         let missing = || Error::internal(format_args!("{} has no column {slot}", view.name));
         let mut builder = ColumnBuilder::new(view.columns.get(slot).ok_or_else(missing)?.1, rows.len());
@@ -132,7 +134,8 @@ pub fn scan(oid: Oid, slots: &[usize], host: &SessionHost) -> Result<RecordBatch
 }
 
 pub fn register_functions() {
-    let tables = [definitions::FUNCTIONS, information::FUNCTIONS, names::FUNCTIONS, routines::FUNCTIONS];
+    let tables =
+        [actions::FUNCTIONS, definitions::FUNCTIONS, information::FUNCTIONS, names::FUNCTIONS, routines::FUNCTIONS];
     tables.iter().chain(privileges::FUNCTIONS).for_each(|table| freshet_functions::register(table));
 }
 
@@ -141,7 +144,7 @@ mod tests {
     use std::collections::HashSet;
 
     use super::views;
-    use crate::catalog::FIRST_USER_OID;
+    use freshet_catalog::FIRST_USER_OID;
 
     #[test]
     fn each_view_has_its_own_oid_and_name() {

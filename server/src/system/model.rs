@@ -6,8 +6,8 @@ use freshet_types::text::quote_ident;
 use freshet_types::{ColumnType, Oid, Type};
 
 use super::{INFORMATION_SCHEMA, PG_CATALOG, SystemView};
-use crate::catalog::{Check, Column, Index, Kind, Namespace, Object, POSTGRES_ROLE, Relation, Sequence};
-use crate::host::SessionHost;
+use crate::caller::Caller;
+use freshet_catalog::{Check, Column, Index, Kind, Namespace, Object, POSTGRES_ROLE, Relation, Sequence};
 
 pub(super) const PG_CATALOG_OID: Oid = Oid(11);
 const SYSTEM_SCHEMAS: [(Oid, &str); 3] =
@@ -68,49 +68,49 @@ pub(super) fn attribute_number(slot: usize) -> i16 {
     i16::try_from(slot + 1).unwrap_or(i16::MAX)
 }
 
-pub(super) fn database_name(host: &SessionHost) -> &str {
-    host.catalog.name_of(host.scope.database)
+pub(super) fn database_name(caller: &Caller) -> &str {
+    caller.catalog.name_of(caller.scope.database)
 }
 
-pub(super) fn schemas(host: &SessionHost) -> impl Iterator<Item = Schema<'_>> {
+pub(super) fn schemas(caller: &Caller) -> impl Iterator<Item = Schema<'_>> {
     let system = SYSTEM_SCHEMAS.into_iter().map(|(id, name)| Schema { id, name, owner: POSTGRES_ROLE, object: None });
-    let own = host.catalog.members(Namespace::Schemas(host.scope.database));
+    let own = caller.catalog.members(Namespace::Schemas(caller.scope.database));
     system.chain(own.map(|own| Schema { id: own.id, name: &own.name, owner: own.owner, object: Some(own) }))
 }
 
 /// The objects of the session's database, oldest first.
-pub(super) fn objects(host: &SessionHost) -> impl Iterator<Item = &Object> {
-    let all = host.catalog.objects().map(|object| &**object);
-    all.filter(|object| host.catalog.database_of(object) == Some(host.scope.database))
+pub(super) fn objects(caller: &Caller) -> impl Iterator<Item = &Object> {
+    let all = caller.catalog.objects().map(|object| &**object);
+    all.filter(|object| caller.catalog.database_of(object) == Some(caller.scope.database))
 }
 
-pub(super) fn user_classes(host: &SessionHost) -> impl Iterator<Item = Class<'_>> {
-    host.catalog.objects().filter_map(|object| Class::of_object(host, object))
+pub(super) fn user_classes(caller: &Caller) -> impl Iterator<Item = Class<'_>> {
+    caller.catalog.objects().filter_map(|object| Class::of_object(caller, object))
 }
 
-pub(super) fn classes(host: &SessionHost) -> impl Iterator<Item = Class<'_>> {
-    user_classes(host).chain(super::views().map(Class::of_view))
+pub(super) fn classes(caller: &Caller) -> impl Iterator<Item = Class<'_>> {
+    user_classes(caller).chain(super::views().map(Class::of_view))
 }
 
-pub(super) fn class(host: &SessionHost, id: Oid) -> Option<Class<'_>> {
-    match host.catalog.get(id) {
-        Some(object) => Class::of_object(host, object),
+pub(super) fn class(caller: &Caller, id: Oid) -> Option<Class<'_>> {
+    match caller.catalog.get(id) {
+        Some(object) => Class::of_object(caller, object),
         None => super::view(id).map(Class::of_view),
     }
 }
 
 /// Each with its table.
-pub(super) fn indexes(host: &SessionHost) -> impl Iterator<Item = (Class<'_>, &Index, Class<'_>)> {
-    user_classes(host).filter_map(|own| Some((own, own.index()?, class(host, own.index()?.relation)?)))
+pub(super) fn indexes(caller: &Caller) -> impl Iterator<Item = (Class<'_>, &Index, Class<'_>)> {
+    user_classes(caller).filter_map(|own| Some((own, own.index()?, class(caller, own.index()?.relation)?)))
 }
 
-pub(super) fn sequences(host: &SessionHost) -> impl Iterator<Item = (Class<'_>, &Sequence)> {
-    user_classes(host).filter_map(|class| Some((class, class.object?.sequence()?)))
+pub(super) fn sequences(caller: &Caller) -> impl Iterator<Item = (Class<'_>, &Sequence)> {
+    user_classes(caller).filter_map(|class| Some((class, class.object?.sequence()?)))
 }
 
-pub(super) fn constraints(host: &SessionHost) -> impl Iterator<Item = Constraint<'_>> {
-    user_classes(host).flat_map(move |table| {
-        let keys = host.catalog.indexes(table.id).filter_map(move |(object, index)| {
+pub(super) fn constraints(caller: &Caller) -> impl Iterator<Item = Constraint<'_>> {
+    user_classes(caller).flat_map(move |table| {
+        let keys = caller.catalog.indexes(table.id).filter_map(move |(object, index)| {
             let rule = Rule::Key(object, index);
             Some(Constraint { id: index.constraint?, name: &object.name, table, slots: &index.slots, rule })
         });
@@ -126,7 +126,7 @@ pub(super) fn constraints(host: &SessionHost) -> impl Iterator<Item = Constraint
 }
 
 impl<'a> Class<'a> {
-    fn of_object(host: &'a SessionHost, object: &'a Object) -> Option<Self> {
+    fn of_object(caller: &'a Caller, object: &'a Object) -> Option<Self> {
         let kind = match &object.kind {
             Kind::Relation(relation) if relation.is_stored() => "r",
             Kind::Relation(_) => "v",
@@ -134,7 +134,7 @@ impl<'a> Class<'a> {
             Kind::Sequence(_) => "S",
             _ => return None,
         };
-        let schema = host.catalog.get(object.parent).filter(|schema| schema.parent == host.scope.database)?;
+        let schema = caller.catalog.get(object.parent).filter(|schema| schema.parent == caller.scope.database)?;
         let Object { id, name, owner, .. } = object;
         Some(Self {
             id: *id,
@@ -191,7 +191,7 @@ impl<'a> Class<'a> {
     }
 
     /// Those that have not been dropped.
-    pub fn attributes(self, host: &'a SessionHost) -> Vec<Attribute<'a>> {
+    pub fn attributes(self, caller: &'a Caller) -> Vec<Attribute<'a>> {
         let attribute =
             |slot, name, ty, column| Attribute { class: self, number: attribute_number(slot), name, ty, column };
         let fixed = |columns: &'static [(&'static str, Type)]| {
@@ -203,7 +203,7 @@ impl<'a> Class<'a> {
                 relation.columns.iter().map(|own| attribute(own.slot, &own.name, own.ty, Some(own))).collect()
             }
             Some(Kind::Index(index)) => {
-                let table = host.catalog.relation(index.relation).ok();
+                let table = caller.catalog.relation(index.relation).ok();
                 let columns = index.slots.iter().filter_map(|slot| table?.column_at(*slot));
                 columns.enumerate().map(|(place, column)| attribute(place, &column.name, column.ty, None)).collect()
             }
@@ -223,9 +223,9 @@ impl<'a> Attribute<'a> {
     }
 
     /// The sequence of a serial or identity column.
-    pub fn sequence(self, host: &'a SessionHost) -> Option<&'a Object> {
+    pub fn sequence(self, caller: &'a Caller) -> Option<&'a Object> {
         let slot = self.column?.slot;
-        host.catalog.owned_sequences(self.class.id).find(|owned| owned.1 == slot).map(|owned| &**owned.0)
+        caller.catalog.owned_sequences(self.class.id).find(|owned| owned.1 == slot).map(|owned| &**owned.0)
     }
 }
 
@@ -249,7 +249,7 @@ impl<'a> Constraint<'a> {
 }
 
 /// Whether the sequence feeds an identity column, of which it then counts as a part.
-pub(super) fn is_identity(host: &SessionHost, sequence: &Sequence) -> bool {
-    let column = sequence.owned_by.and_then(|(table, slot)| host.catalog.relation(table).ok()?.column_at(slot));
+pub(super) fn is_identity(caller: &Caller, sequence: &Sequence) -> bool {
+    let column = sequence.owned_by.and_then(|(table, slot)| caller.catalog.relation(table).ok()?.column_at(slot));
     column.is_some_and(|column| column.identity.is_some())
 }

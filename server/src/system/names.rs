@@ -10,25 +10,25 @@ use freshet_types::{Error, Oid, Result, SqlState, Type, bail, error};
 use super::model::{Class, Schema, class, schemas};
 use super::routines::{self, PSEUDO_TYPES};
 use super::{PG_CATALOG, types};
-use crate::catalog::Privilege;
-use crate::host::SessionHost;
+use crate::caller::Caller;
+use freshet_catalog::Privilege;
 
 const NAME_BYTES: usize = 63;
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    function!("to_regclass"(TEXT) -> REGCLASS, |host, args| find(host, Type::REGCLASS, args.text(0))?),
-    function!("to_regtype"(TEXT) -> Param::Exact(Type::REGTYPE), |host, args| find(host, Type::REGTYPE, args.text(0))?),
-    function!("to_regproc"(TEXT) -> Param::Exact(Type::REGPROC), |host, args| find(host, Type::REGPROC, args.text(0))?),
-    function!("to_regrole"(TEXT) -> Param::Exact(Type::REGROLE), |host, args| find(host, Type::REGROLE, args.text(0))?),
-    function!("to_regnamespace"(TEXT) -> Param::Exact(Type::REGNAMESPACE), |host, args| {
-        find(host, Type::REGNAMESPACE, args.text(0))?
+    function!("to_regclass"(TEXT) -> REGCLASS, |caller, args| find(caller, Type::REGCLASS, args.text(0))?),
+    function!("to_regtype"(TEXT) -> Param::Exact(Type::REGTYPE), |caller, args| find(caller, Type::REGTYPE, args.text(0))?),
+    function!("to_regproc"(TEXT) -> Param::Exact(Type::REGPROC), |caller, args| find(caller, Type::REGPROC, args.text(0))?),
+    function!("to_regrole"(TEXT) -> Param::Exact(Type::REGROLE), |caller, args| find(caller, Type::REGROLE, args.text(0))?),
+    function!("to_regnamespace"(TEXT) -> Param::Exact(Type::REGNAMESPACE), |caller, args| {
+        find(caller, Type::REGNAMESPACE, args.text(0))?
     }),
-    function!("current_schema"() -> NAME, |host, _| search_path(host, false).first().copied()),
-    function!("current_schemas"(BOOL) -> Param::Exact(Type::NAME.array()), |host, args| {
-        search_path(host, args.flag(0))
+    function!("current_schema"() -> NAME, |caller, _| search_path(caller, false).first().copied()),
+    function!("current_schemas"(BOOL) -> Param::Exact(Type::NAME.array()), |caller, args| {
+        search_path(caller, args.flag(0))
     }),
-    function!("pg_table_is_visible"(OID) -> BOOL, |host, args| {
-        class(host, args.oid(0)).map(|class| is_visible(host, class))
+    function!("pg_table_is_visible"(OID) -> BOOL, |caller, args| {
+        class(caller, args.oid(0)).map(|class| is_visible(caller, class))
     }),
     function!("pg_type_is_visible"(OID) -> BOOL, |_, args| routines::type_name(args.oid(0).0).map(|_| true)),
     function!("pg_function_is_visible"(OID) -> BOOL, |_, args| routines::by_oid(args.oid(0)).map(|_| true)),
@@ -48,21 +48,21 @@ pub(super) static FUNCTIONS: &[Function] = &[
 ];
 
 /// `None` if there is no such object, which then prints as its number.
-pub fn object_name(host: &SessionHost, ty: Type, oid: u32) -> Option<String> {
+pub fn object_name(caller: &Caller, ty: Type, oid: u32) -> Option<String> {
     let id = Oid(oid);
     match ty {
-        Type::REGCLASS => class(host, id).map(|class| display_name(host, class)),
+        Type::REGCLASS => class(caller, id).map(|class| display_name(caller, class)),
         Type::REGTYPE => routines::type_name(oid),
         Type::REGPROC => routines::by_oid(id).map(|routine| quote_ident(&routine.name)),
-        Type::REGNAMESPACE => schemas(host).find(|schema| schema.id == id).map(|schema| quote_ident(schema.name)),
-        Type::REGROLE => host.catalog.get(id).filter(|own| own.role().is_some()).map(|role| quote_ident(&role.name)),
+        Type::REGNAMESPACE => schemas(caller).find(|schema| schema.id == id).map(|schema| quote_ident(schema.name)),
+        Type::REGROLE => caller.catalog.get(id).filter(|own| own.role().is_some()).map(|role| quote_ident(&role.name)),
         _ => None,
     }
 }
 
-pub fn object_oid(host: &SessionHost, ty: Type, text: &str) -> Result<u32> {
+pub fn object_oid(caller: &Caller, ty: Type, text: &str) -> Result<u32> {
     match ty {
-        Type::REGCLASS => class_oid(host, &qualified_name(text)?).map(|id| id.0),
+        Type::REGCLASS => class_oid(caller, &qualified_name(text)?).map(|id| id.0),
         Type::REGTYPE => match PSEUDO_TYPES.iter().find(|pseudo| pseudo.1 == text.trim_start_matches("pg_catalog.")) {
             Some(pseudo) => Ok(pseudo.0),
             None => parse_type(text).map(|found| found.ty.oid()).map_err(|mut error| {
@@ -76,45 +76,45 @@ pub fn object_oid(host: &SessionHost, ty: Type, text: &str) -> Result<u32> {
             let found = routines::by_name(&name.name).filter(|_| name.schema.is_none_or(|own| own == PG_CATALOG));
             found.map(|found| found.oid).ok_or_else(|| error!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist"))
         }
-        Type::REGNAMESPACE => schema(host, &bare_name(text)?).map(|schema| schema.id.0),
-        Type::REGROLE => host.catalog.role(&bare_name(text)?).map(|role| role.id.0),
+        Type::REGNAMESPACE => schema(caller, &bare_name(text)?).map(|schema| schema.id.0),
+        Type::REGROLE => caller.catalog.role(&bare_name(text)?).map(|role| role.id.0),
         _ => Err(Error::internal(format_args!("{ty} does not name an object"))),
     }
 }
 
 /// As [`object_oid`], but `None` if there is no such object.
-fn find(host: &SessionHost, ty: Type, text: &str) -> Result<Option<u32>> {
+fn find(caller: &Caller, ty: Type, text: &str) -> Result<Option<u32>> {
     let is_missing = |error: &Error| match error.state {
         SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_OBJECT | SqlState::UNDEFINED_FUNCTION => true,
         SqlState::INVALID_SCHEMA_NAME => true,
         SqlState::FEATURE_NOT_SUPPORTED => ty == Type::REGTYPE,
         _ => false,
     };
-    object_oid(host, ty, text).map(Some).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
+    object_oid(caller, ty, text).map(Some).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
 }
 
-fn class_oid(host: &SessionHost, name: &Name) -> Result<Oid> {
-    if let Some(view) = super::lookup(name, host) {
+fn class_oid(caller: &Caller, name: &Name) -> Result<Oid> {
+    if let Some(view) = super::lookup(name, caller) {
         return Ok(view.id);
     }
-    name.schema.as_deref().map(|name| schema(host, name)).transpose()?;
-    Ok(host.catalog.resolve(&host.scope, name)?.id)
+    name.schema.as_deref().map(|name| schema(caller, name)).transpose()?;
+    Ok(caller.catalog.resolve(&caller.scope, name)?.id)
 }
 
 /// Fails with 3F000.
-pub(super) fn schema<'a>(host: &'a SessionHost, name: &str) -> Result<Schema<'a>> {
-    let found = schemas(host).find(|schema| schema.name == name);
+pub(super) fn schema<'a>(caller: &'a Caller, name: &str) -> Result<Schema<'a>> {
+    let found = schemas(caller).find(|schema| schema.name == name);
     found.ok_or_else(|| error!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"))
 }
 
 /// The schemas on the search path that exist and that the role may use.
-pub(super) fn search_path(host: &SessionHost, has_implicit: bool) -> Vec<&str> {
-    let (catalog, role) = (&host.catalog, host.scope.role);
+pub(super) fn search_path(caller: &Caller, has_implicit: bool) -> Vec<&str> {
+    let (catalog, role) = (&caller.catalog, caller.scope.role);
     let mut names = Vec::new();
-    for name in host.scope.search_path.iter() {
+    for name in caller.scope.search_path.iter() {
         let name = if name == "$user" { catalog.name_of(role) } else { name };
         let may_use = |own: Schema| own.object.is_none_or(|own| catalog.has_privilege(role, own, Privilege::Usage));
-        if !names.contains(&name) && schema(host, name).is_ok_and(may_use) {
+        if !names.contains(&name) && schema(caller, name).is_ok_and(may_use) {
             names.push(name);
         }
     }
@@ -124,16 +124,16 @@ pub(super) fn search_path(host: &SessionHost, has_implicit: bool) -> Vec<&str> {
     names
 }
 
-fn is_visible(host: &SessionHost, class: Class) -> bool {
-    match super::lookup(&Name { database: None, schema: None, name: class.name.to_owned() }, host) {
+fn is_visible(caller: &Caller, class: Class) -> bool {
+    match super::lookup(&Name { database: None, schema: None, name: class.name.to_owned() }, caller) {
         Some(view) => view.id == class.id,
-        None => class.object.is_some_and(|object| host.catalog.is_visible(&host.scope, object)),
+        None => class.object.is_some_and(|object| caller.catalog.is_visible(&caller.scope, object)),
     }
 }
 
 /// Quoted, and qualified only if it has to be.
-pub(super) fn display_name(host: &SessionHost, class: Class) -> String {
-    if is_visible(host, class) { quote_ident(class.name) } else { class.qualified_name() }
+pub(super) fn display_name(caller: &Caller, class: Class) -> String {
+    if is_visible(caller, class) { quote_ident(class.name) } else { class.qualified_name() }
 }
 
 fn qualified_name(text: &str) -> Result<Name> {
@@ -175,6 +175,16 @@ fn parts(text: &str) -> Option<Vec<String>> {
             return Some(parts);
         }
         rest = rest.trim_start().strip_prefix('.')?.trim_start();
+    }
+}
+
+impl freshet_types::Host for Caller {
+    fn object_name(&self, ty: Type, oid: u32) -> Option<String> {
+        object_name(self, ty, oid)
+    }
+
+    fn object_oid(&self, ty: Type, name: &str) -> Result<u32> {
+        object_oid(self, ty, name)
     }
 }
 

@@ -9,8 +9,8 @@ use super::declare::Args;
 use super::model::{Class, class, schemas};
 use super::names::{object_oid, schema};
 use super::routines;
-use crate::catalog::{Grant, Kind, Object, PUBLIC, Privilege};
-use crate::host::SessionHost;
+use crate::caller::Caller;
+use freshet_catalog::{Grant, Kind, Object, PUBLIC, Privilege};
 
 /// In the order of an access control list.
 const OF_TABLES: &[Privilege] = {
@@ -32,7 +32,7 @@ macro_rules! inquiry {
         ]
     };
     (@one $name:literal, $answer:expr, $has_role:literal, $($param:expr),+) => {
-        function!($name($($param),+, TEXT) -> BOOL, |host, args| $answer(&Question::new(host, args, $has_role)?)?)
+        function!($name($($param),+, TEXT) -> BOOL, |caller, args| $answer(&Question::new(caller, args, $has_role)?)?)
     };
 }
 
@@ -51,10 +51,10 @@ pub(super) static FUNCTIONS: &[&[Function]] = &[
 ];
 
 /// Its `aclitem[]`, such as `{ann=r*w/postgres}`. `None` stands for the defaults.
-pub(super) fn acl(host: &SessionHost, object: &Object) -> Option<Vec<String>> {
+pub(super) fn acl(caller: &Caller, object: &Object) -> Option<Vec<String>> {
     let grants = object.grants.as_ref()?;
     let name = |role| {
-        let name = host.catalog.name_of(role);
+        let name = caller.catalog.name_of(role);
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
     };
@@ -77,7 +77,7 @@ pub(super) fn acl(host: &SessionHost, object: &Object) -> Option<Vec<String>> {
 
 /// Whether a role holds any of some privileges. The answer is NULL for an oid that names nothing.
 struct Question<'a> {
-    host: &'a SessionHost,
+    caller: &'a Caller,
     role: Oid,
     /// The object, and perhaps its column.
     subject: Args<'a>,
@@ -88,15 +88,15 @@ struct Question<'a> {
 type Answer = Result<Option<bool>>;
 
 impl<'a> Question<'a> {
-    fn new(host: &'a SessionHost, args: Args<'a>, has_role: bool) -> Result<Self> {
+    fn new(caller: &'a Caller, args: Args<'a>, has_role: bool) -> Result<Self> {
         let (role, rest) = match args.0 {
             [Value::Text(name), rest @ ..] if has_role && name == "public" => (PUBLIC, rest),
-            [Value::Text(name), rest @ ..] if has_role => (host.catalog.role(name)?.id, rest),
+            [Value::Text(name), rest @ ..] if has_role => (caller.catalog.role(name)?.id, rest),
             [_, rest @ ..] if has_role => (args.oid(0), rest),
-            all => (host.scope.role, all),
+            all => (caller.scope.role, all),
         };
         let (privileges, subject) = rest.split_last().ok_or_else(|| Error::internal("no privilege was asked about"))?;
-        Ok(Self { host, role, subject: Args(subject), privileges: privileges.as_str().unwrap_or_default() })
+        Ok(Self { caller, role, subject: Args(subject), privileges: privileges.as_str().unwrap_or_default() })
     }
 
     fn oid(&self, by_name: impl FnOnce(&str) -> Result<Oid>) -> Result<Oid> {
@@ -104,7 +104,7 @@ impl<'a> Question<'a> {
     }
 
     fn class(&self) -> Result<Option<Class<'a>>> {
-        Ok(class(self.host, self.oid(|name| object_oid(self.host, Type::REGCLASS, name).map(Oid))?))
+        Ok(class(self.caller, self.oid(|name| object_oid(self.caller, Type::REGCLASS, name).map(Oid))?))
     }
 
     /// `holds` is given each keyword and whether the right to pass it on is meant, and knows only the valid ones.
@@ -120,7 +120,7 @@ impl<'a> Question<'a> {
 
     /// `None` stands for a system view or schema, which all may read or use.
     fn on(&self, object: Option<&Object>, valid: &[Privilege]) -> Result<bool> {
-        let catalog = &self.host.catalog;
+        let catalog = &self.caller.catalog;
         self.any(|keyword, is_passed_on| {
             let keyword = if keyword == "TEMP" { "TEMPORARY" } else { keyword };
             let privilege = *valid.iter().find(|privilege| privilege.keyword() == keyword)?;
@@ -145,7 +145,7 @@ impl<'a> Question<'a> {
     }
 
     fn is_superuser(&self) -> bool {
-        self.host.catalog.is_superuser(self.role)
+        self.caller.catalog.is_superuser(self.role)
     }
 }
 
@@ -159,7 +159,7 @@ fn on_any_column(question: &Question) -> Answer {
 
 fn on_column(question: &Question) -> Answer {
     let Some(class) = question.class()? else { return Ok(None) };
-    let attributes = class.attributes(question.host);
+    let attributes = class.attributes(question.caller);
     match question.subject.0.get(1) {
         Some(Value::Text(name)) if attributes.iter().all(|attribute| attribute.name != name) => {
             bail!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", class.name)
@@ -178,24 +178,24 @@ fn on_sequence(question: &Question) -> Answer {
 }
 
 fn on_schema(question: &Question) -> Answer {
-    let id = question.oid(|name| Ok(schema(question.host, name)?.id))?;
-    let found = schemas(question.host).find(|schema| schema.id == id);
+    let id = question.oid(|name| Ok(schema(question.caller, name)?.id))?;
+    let found = schemas(question.caller).find(|schema| schema.id == id);
     found.map(|schema| question.on(schema.object, &[Privilege::Usage, Privilege::Create])).transpose()
 }
 
 fn on_database(question: &Question) -> Answer {
-    let catalog = &question.host.catalog;
+    let catalog = &question.caller.catalog;
     let found = catalog.get(question.oid(|name| Ok(catalog.database(name)?.id))?);
     found.filter(|own| own.kind == Kind::Database).map(|own| question.on(Some(own), own.privileges())).transpose()
 }
 
 fn on_function(question: &Question) -> Answer {
-    let id = question.oid(|name| object_oid(question.host, Type::REGPROC, name).map(Oid))?;
+    let id = question.oid(|name| object_oid(question.caller, Type::REGPROC, name).map(Oid))?;
     routines::by_oid(id).map(|_| question.on_built_in("EXECUTE")).transpose()
 }
 
 fn on_type(question: &Question) -> Answer {
-    let id = question.oid(|name| object_oid(question.host, Type::REGTYPE, name).map(Oid))?;
+    let id = question.oid(|name| object_oid(question.caller, Type::REGTYPE, name).map(Oid))?;
     routines::type_name(id.0).map(|_| question.on_built_in("USAGE")).transpose()
 }
 
@@ -209,14 +209,15 @@ fn on_tablespace(question: &Question) -> Answer {
 }
 
 fn on_role(question: &Question) -> Answer {
-    let Question { host, role, .. } = *question;
-    let other = question.oid(|name| Ok(host.catalog.role(name)?.id))?;
-    let is_admin =
-        || memberships(host).any(|(own, of)| of.role == other && of.is_admin && host.catalog.is_member(role, own.id));
+    let Question { caller, role, .. } = *question;
+    let other = question.oid(|name| Ok(caller.catalog.role(name)?.id))?;
+    let is_admin = || {
+        memberships(caller).any(|(own, of)| of.role == other && of.is_admin && caller.catalog.is_member(role, own.id))
+    };
     let answer = question.any(|keyword, is_passed_on| match keyword {
         "MEMBER" | "USAGE" if is_passed_on => Some(question.is_superuser() || is_admin()),
-        "MEMBER" => Some(host.catalog.is_member(role, other)),
-        "USAGE" => Some(host.catalog.acts_as(role, other)),
+        "MEMBER" => Some(caller.catalog.is_member(role, other)),
+        "USAGE" => Some(caller.catalog.acts_as(role, other)),
         _ => None,
     });
     answer.map(Some)

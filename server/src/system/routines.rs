@@ -10,7 +10,7 @@ use freshet_types::{Base, Oid, Type};
 
 use super::SystemView;
 use super::model::PG_CATALOG_OID;
-use crate::catalog::POSTGRES_ROLE;
+use freshet_catalog::POSTGRES_ROLE;
 
 pub(super) const SUBSCRIPT_HANDLER: u32 = 6179;
 const FIRST_TRANSFER_FUNCTION: u32 = 6500;

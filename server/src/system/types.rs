@@ -6,7 +6,7 @@ use freshet_types::{Base, Type};
 use super::SystemView;
 use super::model::PG_CATALOG_OID;
 use super::routines::{SUBSCRIPT_HANDLER, Transfer, transfer_function};
-use crate::catalog::POSTGRES_ROLE;
+use freshet_catalog::POSTGRES_ROLE;
 
 pub(super) const HEAP: u32 = 2;
 pub(super) const BTREE: u32 = 403;

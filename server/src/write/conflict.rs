@@ -2,8 +2,8 @@
 
 use arrow::array::{Array, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, filter_record_batch, interleave, take_arrays};
+use freshet_plan::eval::Evaluator;
 use freshet_planner::bound::OnConflict;
-use freshet_planner::eval::Evaluator;
 use freshet_storage::RowId;
 use freshet_txn::{Key, Mode, View};
 use freshet_types::{Error, Oid, Result, batch_of, error};
@@ -11,7 +11,7 @@ use hashbrown::HashSet;
 
 use super::target::concurrent_update;
 use super::{Inputs, Target};
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
 
 pub(super) struct Conflicts {
     /// The unique indexes whose conflicts it handles.
@@ -33,7 +33,7 @@ fn affected_twice() -> Error {
 }
 
 impl Conflicts {
-    pub fn new(work: &Work, target: &Target, clause: &OnConflict, inputs: Inputs) -> Result<Self> {
+    pub fn new(work: &SessionTransaction, target: &Target, clause: &OnConflict, inputs: Inputs) -> Result<Self> {
         let update = clause.update.as_ref().map(|update| {
             let compile = |expr| Evaluator::new(expr, &update.row, inputs.parameters, inputs.context);
             let values = update.values.iter().map(compile).collect::<Result<_>>()?;
@@ -52,7 +52,12 @@ impl Conflicts {
     }
 
     /// The rows to add. Those that they replace have been deleted.
-    pub async fn resolve(&mut self, work: &mut Work, target: &mut Target, rows: RecordBatch) -> Result<RecordBatch> {
+    pub async fn resolve(
+        &mut self,
+        work: &mut SessionTransaction,
+        target: &mut Target,
+        rows: RecordBatch,
+    ) -> Result<RecordBatch> {
         target.check(&rows)?;
         let is_shared = !work.transaction.is_alone_in(target.id);
         let rows = if is_shared && self.update.is_none() { self.unstored(work, target, rows).await? } else { rows };
@@ -94,7 +99,7 @@ impl Conflicts {
 
     /// Leaves out the rows whose keys are already stored. DO NOTHING waits for a writer of such a key but keeps no lock
     /// on it, or transactions that make sure of the same row would take turns, and deadlock over two.
-    async fn unstored(&self, work: &mut Work, target: &Target, rows: RecordBatch) -> Result<RecordBatch> {
+    async fn unstored(&self, work: &mut SessionTransaction, target: &Target, rows: RecordBatch) -> Result<RecordBatch> {
         let mut keys = target.keys(&rows)?;
         keys.retain(|keys| self.indexes.contains(&keys.index));
         let (view, mut holders, mut found) = (work.latest(target.id)?, Vec::new(), Vec::new());
@@ -129,7 +134,7 @@ impl Update {
     /// `conflicts` pairs proposed rows with the stored rows in their way, whose keys are locked.
     async fn apply(
         &self,
-        work: &mut Work,
+        work: &mut SessionTransaction,
         target: &Target,
         view: &View,
         rows: &RecordBatch,

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use freshet_protocol::CopiedRows;
+use freshet_formats::CopiedRows;
 use freshet_types::{Context, Notices, Oid, Result};
 
 use super::conflict::Conflicts;
 use super::{Defaults, Target};
-use crate::catalog::Catalog;
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
+use freshet_catalog::Catalog;
 
 pub struct Copy {
     target: Target,
@@ -32,7 +32,7 @@ impl Copy {
         Ok(Self { target, defaults: Defaults::new(relation, slots, context)?, conflicts, stored: 0, duplicates: 0 })
     }
 
-    pub async fn write(&mut self, work: &mut Work, rows: &CopiedRows) -> Result<()> {
+    pub async fn write(&mut self, work: &mut SessionTransaction, rows: &CopiedRows) -> Result<()> {
         self.store(work, rows).await.map_err(|mut error| {
             let Some(line) = self.target.culprit.and_then(|row| rows.lines.get(row)) else { return error };
             error.message = format!("{} (line {line})", error.message);
@@ -40,7 +40,7 @@ impl Copy {
         })
     }
 
-    async fn store(&mut self, work: &mut Work, given: &CopiedRows) -> Result<()> {
+    async fn store(&mut self, work: &mut SessionTransaction, given: &CopiedRows) -> Result<()> {
         let mut rows = self.defaults.complete(&given.batch, &given.absent)?;
         if let Some(conflicts) = &mut self.conflicts {
             rows = conflicts.resolve(work, &mut self.target, rows).await?;

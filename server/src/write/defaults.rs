@@ -2,11 +2,11 @@
 
 use arrow::array::RecordBatch;
 use freshet_functions::Volatility;
-use freshet_planner::eval::Evaluator;
-use freshet_planner::plan::Expr;
+use freshet_plan::Expr;
+use freshet_plan::eval::Evaluator;
 use freshet_types::{Context, Result, batch_of};
 
-use crate::catalog::{Column, Relation};
+use freshet_catalog::{Column, Relation};
 
 enum Origin {
     /// With the column's default, for the rows that leave it out.

@@ -1,15 +1,15 @@
 //! INSERT.
 
 use freshet_planner::bound::Insert;
-use freshet_planner::pull::Output;
+use freshet_pull::Output;
 use freshet_types::Result;
 
 use super::conflict::Conflicts;
 use super::{Inputs, Outcome, Target};
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
 
 pub async fn insert(
-    work: &mut Work,
+    work: &mut SessionTransaction,
     mut target: Target,
     insert: &Insert,
     mut source: Output,

@@ -3,6 +3,7 @@
 //! A row is locked by its unique keys, which outlast its versions, or by its id if it has none. Whoever adds or deletes
 //! a key holds its lock until the commit is visible, so with the lock in hand the index tells the truth about the key.
 
+mod admission;
 mod conflict;
 mod copy;
 mod defaults;
@@ -12,11 +13,12 @@ mod select_for_update;
 mod target;
 
 use arrow::array::RecordBatch;
+use freshet_plan::eval::Evaluator;
 use freshet_planner::bound::Returning;
-use freshet_planner::eval::Evaluator;
 use freshet_protocol::{Flow, Response, Rows};
 use freshet_types::{Context, Result, Value, batch_of};
 
+pub use self::admission::wait_for_room;
 pub use self::copy::Copy;
 pub use self::defaults::Defaults;
 pub use self::insert::insert;
@@ -24,7 +26,7 @@ pub use self::modify::{Modification, modify};
 pub use self::select_for_update::select_for_update;
 pub use self::target::{Target, duplicate_key};
 use crate::spool::Spool;
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
 
 /// What a statement's expressions are evaluated in.
 #[derive(Clone, Copy)]
@@ -40,7 +42,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn new(work: &Work, returning: Option<&Returning>, inputs: Inputs) -> Result<Self> {
+    fn new(work: &SessionTransaction, returning: Option<&Returning>, inputs: Inputs) -> Result<Self> {
         let compile = |returning: &Returning| {
             let exprs = returning
                 .exprs

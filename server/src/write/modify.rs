@@ -6,13 +6,13 @@
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use freshet_planner::bound::Returning;
-use freshet_planner::pull::Output;
+use freshet_pull::Output;
 use freshet_storage::{RowId, as_ids};
 use freshet_types::{Result, batch_of};
 use hashbrown::HashSet;
 
 use super::{Inputs, Outcome, Target};
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Modification {
@@ -22,7 +22,7 @@ pub enum Modification {
 
 /// `None` asks for another run.
 pub async fn modify(
-    work: &mut Work,
+    work: &mut SessionTransaction,
     mut target: Target,
     kind: Modification,
     returning: Option<&Returning>,
@@ -59,7 +59,7 @@ pub async fn modify(
 }
 
 /// Leaves out the rows that a join has found before.
-fn unseen(work: &Work, target: &Target, found: RecordBatch) -> Result<RecordBatch> {
+fn unseen(work: &SessionTransaction, target: &Target, found: RecordBatch) -> Result<RecordBatch> {
     let (view, ids) = (work.latest(target.id)?, as_ids(found.column(0)).values());
     let (is_ascending, mut seen) = (ids.is_sorted_by(|a, b| a < b), HashSet::new());
     let is_unseen = |&id: &i64| {

@@ -2,10 +2,10 @@
 
 use arrow::array::{Array, BooleanArray};
 use arrow::compute::filter_record_batch;
+use freshet_plan::Expr;
+use freshet_plan::eval;
 use freshet_planner::bound::{Lock, LockWait};
-use freshet_planner::eval;
-use freshet_planner::plan::Expr;
-use freshet_planner::pull::Output;
+use freshet_pull::Output;
 use freshet_storage::{RowId, as_ids};
 use freshet_txn::Mode;
 use freshet_types::{Result, bail, batch_of};
@@ -13,11 +13,11 @@ use freshet_types::{Result, bail, batch_of};
 use super::target::concurrent_update;
 use super::{Inputs, Target};
 use crate::spool::Spool;
-use crate::work::Work;
+use crate::transaction::SessionTransaction;
 
 /// The rows that were locked. `None` asks for another run, as in [`modify`](super::modify).
 pub async fn select_for_update(
-    work: &mut Work,
+    work: &mut SessionTransaction,
     targets: &[Target],
     lock: &Lock,
     mut source: Output,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::TimestampMicrosecondType;
-use freshet_planner::eval::Evaluator;
-use freshet_planner::plan::{self, ColumnId};
+use freshet_plan::eval::Evaluator;
+use freshet_plan::{self as plan, ColumnId};
 use freshet_storage::{Durability, NewestTime, RowId};
 use freshet_txn::{Key, Mode, View};
 use freshet_types::key::{self, Packed};
@@ -13,9 +13,9 @@ use freshet_types::text::{describe_row, quote_ident};
 use freshet_types::{Context, Error, Micros, Oid, Result, Severity, Type, error};
 use hashbrown::HashSet;
 
-use crate::catalog::{self, Catalog, Object, Privilege, Relation};
-use crate::host::SessionHost;
-use crate::work::Work;
+use crate::caller::Caller;
+use crate::transaction::SessionTransaction;
+use freshet_catalog::{self as catalog, Catalog, Object, Privilege, Relation};
 
 /// A `timestamp` has no zone, and local time is at most this far ahead of UTC.
 const FARTHEST_ZONE: Micros = 14 * 3600 * 1_000_000;
@@ -63,8 +63,8 @@ pub struct Target {
 
 /// Whether an error may quote a row. The row of an UPDATE holds stored values that the writer did not give.
 fn may_quote(catalog: &Catalog, relation: Oid, context: &Context) -> bool {
-    SessionHost::of(context)
-        .is_ok_and(|host| catalog.check_privilege(host.scope.role, relation, Privilege::Select).is_ok())
+    Caller::of(context)
+        .is_ok_and(|caller| catalog.check_privilege(caller.scope.role, relation, Privilege::Select).is_ok())
 }
 
 /// 23505, for a key whose values are in `row` of `columns`.
@@ -95,8 +95,8 @@ pub fn duplicate_key(
 impl Target {
     pub fn new(catalog: &Arc<Catalog>, id: Oid, stamped: &[usize], context: &Context) -> Result<Self> {
         let relation = catalog.relation(id)?;
-        if let Ok(host) = SessionHost::of(context) {
-            host.written.get_or_init(|| id);
+        if let Ok(caller) = Caller::of(context) {
+            caller.written.get_or_init(|| id);
         }
         let by_slot = |column: &catalog::Column| plan::Column { id: ColumnId(column.slot as u32), ty: column.ty.ty };
         let check = |check: &catalog::Check| {
@@ -204,7 +204,13 @@ impl Target {
     }
 
     /// Locks rows: stored ones with these ids, or without ids the keys of new ones.
-    pub(super) async fn lock(&self, work: &mut Work, keys: &[Keys], rows: usize, ids: Option<&[RowId]>) -> Result<()> {
+    pub(super) async fn lock(
+        &self,
+        work: &mut SessionTransaction,
+        keys: &[Keys],
+        rows: usize,
+        ids: Option<&[RowId]>,
+    ) -> Result<()> {
         if (keys.is_empty() && ids.is_none()) || (rows > 1 && work.transaction.is_alone_in(self.id)) {
             return Ok(());
         }
@@ -216,7 +222,7 @@ impl Target {
     }
 
     /// Checks and stores new rows.
-    pub async fn add(&mut self, work: &mut Work, rows: &RecordBatch) -> Result<()> {
+    pub async fn add(&mut self, work: &mut SessionTransaction, rows: &RecordBatch) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
@@ -237,7 +243,7 @@ impl Target {
         self.note_times(work, rows)
     }
 
-    fn check_unique(&mut self, work: &Work, keys: &[Keys], rows: &RecordBatch) -> Result<()> {
+    fn check_unique(&mut self, work: &SessionTransaction, keys: &[Keys], rows: &RecordBatch) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
@@ -261,7 +267,7 @@ impl Target {
     }
 
     /// Records the newest time of each timestamp column, and warns of times too far ahead to move a watermark.
-    fn note_times(&mut self, work: &mut Work, rows: &RecordBatch) -> Result<()> {
+    fn note_times(&mut self, work: &mut SessionTransaction, rows: &RecordBatch) -> Result<()> {
         let (relation, mut warning) = (self.definition()?, None);
         for (column, array) in
             relation.columns.iter().zip(rows.columns()).filter(|(column, _)| column.ty.ty.is_timestamp())
@@ -296,19 +302,20 @@ impl Target {
     }
 
     /// Whether a window may be following the relation. In a table, a due date or an expiry is rightly in the future.
-    fn is_windowed(&self, work: &Work) -> bool {
+    fn is_windowed(&self, work: &SessionTransaction) -> bool {
         let world = work.database.sequencer.world();
         let is_stream = self.definition().is_ok_and(|relation| relation.kind == catalog::RelationKind::Stream);
-        is_stream || world.followers.values().any(|follower| follower.uses_clock && follower.inputs.contains(&self.id))
+        is_stream
+            || world.derivations.values().any(|follower| follower.uses_clock && follower.inputs.contains(&self.id))
     }
 
     /// Deletes rows that the transaction has locked.
-    pub fn delete(&self, work: &mut Work, ids: &[RowId]) -> Result<()> {
+    pub fn delete(&self, work: &mut SessionTransaction, ids: &[RowId]) -> Result<()> {
         work.transaction.delete(self.id, ids, self.durability)
     }
 
     /// Locks stored rows, and gives whether they are all still the latest versions.
-    pub async fn claim(&self, work: &mut Work, ids: &[RowId], rows: &RecordBatch) -> Result<bool> {
+    pub async fn claim(&self, work: &mut SessionTransaction, ids: &[RowId], rows: &RecordBatch) -> Result<bool> {
         self.lock(work, &self.keys(rows)?, ids.len(), Some(ids)).await?;
         let view = work.latest(self.id)?;
         for &id in ids {

@@ -17,7 +17,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use self::disk::{ANYTHING, Disk, GROWTH, Paths};
-use self::workload::{FOLLOWED, Follower, WRITERS, Writer};
+use self::workload::{Derivation, FOLLOWED, WRITERS, Writer};
 use crate::harness::Server;
 
 /// A name, what happens, and the kinds, the paths and the most that are passed over of the changes at which it does.
@@ -49,7 +49,7 @@ struct Trial {
     disk: Disk,
     rng: StdRng,
     writers: Vec<Writer>,
-    followers: Vec<Follower>,
+    followers: Vec<Derivation>,
     /// How many crashes there were of each kind.
     tally: BTreeMap<&'static str, u64>,
 }
@@ -62,7 +62,7 @@ impl Trial {
         server.launch();
         workload::create(&mut server.connect());
         let writers = (0..WRITERS).map(|number| Writer::new(number, seed)).collect();
-        let (rng, followers) = (StdRng::seed_from_u64(seed), FOLLOWED.map(Follower::new).into());
+        let (rng, followers) = (StdRng::seed_from_u64(seed), FOLLOWED.map(Derivation::new).into());
         Self { server, disk, rng, writers, followers, tally: BTreeMap::new() }
     }
 

@@ -14,7 +14,7 @@ pub fn parse(ty: ColumnType, bytes: &[u8]) -> Result<Value> {
 
 /// Pushes the value that is all of `bytes`, or nothing if they are not one.
 pub fn parse_into(builder: &mut ColumnBuilder, ty: ColumnType, bytes: &[u8]) -> Result<()> {
-    let (mut reader, rows) = (Reader(bytes), builder.len());
+    let (mut reader, rows) = (BinaryReader(bytes), builder.len());
     reader.value(builder, ty)?;
     if !reader.0.is_empty() {
         builder.truncate(rows);
@@ -28,9 +28,9 @@ thread_local! {
     static NO_SESSION: Context = Context::default();
 }
 
-struct Reader<'a>(&'a [u8]);
+struct BinaryReader<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> BinaryReader<'a> {
     #[inline]
     fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
         let (bytes, rest) = self

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::{EPOCH_MICROS, JSONB_VERSION, sign};
 use crate::text::char_byte;
 use crate::time::{self, Interval};
-use crate::view::{Cells, View, span};
+use crate::value::view::{Cells, View, span};
 use crate::{Numeric, Type};
 
 /// Writes the values of one array.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::array;
+use super::datetime;
 use crate::json::{self, Json};
 use crate::time::{self, Interval};
 use crate::{Base, ColumnBuilder, ColumnType, Context, Error, Numeric, Result, Type, Value, bail, error};
@@ -66,12 +67,12 @@ fn parse_any(builder: &mut ColumnBuilder, ty: ColumnType, text: &str, context: &
             builder
                 .push_numeric(ty.precision_and_scale().map_or(Ok(value), |(digits, scale)| value.fit(digits, scale))?)
         }
-        Base::Date => builder.push_int(time::parse_date(text, context)?.into()),
-        Base::Time => builder.push_int(round(time::parse_time(text, context)?)),
-        Base::Timestamp => builder.push_int(round_timestamp(time::parse_timestamp(text, context)?)),
-        Base::TimestampTz => builder.push_int(round_timestamp(time::parse_timestamptz(text, context)?)),
+        Base::Date => builder.push_int(datetime::parse_date(text, context)?.into()),
+        Base::Time => builder.push_int(round(datetime::parse_time(text, context)?)),
+        Base::Timestamp => builder.push_int(round_timestamp(datetime::parse_timestamp(text, context)?)),
+        Base::TimestampTz => builder.push_int(round_timestamp(datetime::parse_timestamptz(text, context)?)),
         Base::Interval => {
-            let value = time::parse_interval(text)?;
+            let value = super::parse_interval(text)?;
             builder.push_interval(Interval { micros: round(value.micros), ..value })
         }
         Base::Bytea => builder.push_bytes(&bytea(text)?),

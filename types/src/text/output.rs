@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef};
 
 use super::array;
-use crate::view::{Cells, View, span};
+use crate::value::view::{Cells, View, span};
 use crate::{Base, Context, Numeric, Type, Value, time};
 
 /// Prints the values of one array.

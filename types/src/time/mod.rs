@@ -1,26 +1,24 @@
-//! Dates, times, intervals and time zones: their arithmetic and their text forms.
+//! Dates, times, intervals and time zones: their arithmetic, and how they are written.
 //!
 //! A date counts days, and a timestamp microseconds, from 1970 in the proleptic Gregorian calendar. The least and
 //! greatest integers are the infinities, which arithmetic leaves as they are.
 
 mod calendar;
-mod input;
 mod interval;
-mod interval_input;
 mod output;
+mod style;
 mod unit;
 mod zone;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use calendar::{Clock, Date, MONTH_NAMES, WEEKDAY_NAMES, days_in_month, iso_week, iso_week_start, weekday};
-pub use input::parse_timestamptz;
-pub(crate) use input::{parse_date, parse_time, parse_timestamp};
 pub use interval::Interval;
-pub use interval_input::parse_interval;
 pub(crate) use output::{write_date, write_interval, write_offset, write_time, write_timestamp};
+pub use style::{DateOrder, DateOutput, DateStyle};
 pub use unit::Unit;
 pub use zone::Zone;
+pub(crate) use zone::abbreviated_offset;
 
 use crate::{Error, Micros, Result, error};
 

@@ -54,7 +54,7 @@ const ABBREVIATIONS: &[(i32, &[&str])] = &[
 ];
 
 /// The seconds east of Greenwich that an abbreviation stands for.
-pub(super) fn abbreviated_offset(word: &str) -> Option<i32> {
+pub(crate) fn abbreviated_offset(word: &str) -> Option<i32> {
     let found = ABBREVIATIONS.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(word)));
     found.map(|(minutes, _)| minutes * 60)
 }

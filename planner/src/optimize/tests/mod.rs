@@ -8,11 +8,12 @@ use std::sync::Arc;
 use freshet_types::{Context, Oid, Result, SqlState, Type, Value, batch_of};
 
 use self::oracle::{Oracle, Row};
+use crate::bind;
 use crate::bound::Action;
 use crate::catalog::{Catalog, Name, Relation, RelationColumn, RelationIndex, RelationKind};
-use crate::plan::{Column, Index, Query, Rel};
-use crate::sql::StatementKind;
-use crate::{bind, eval, explain, sql};
+use crate::statement::StatementKind;
+use freshet_plan::{Column, Index, Query, Rel};
+use freshet_plan::{eval, explain};
 
 struct Tables(Context);
 
@@ -48,7 +49,9 @@ impl Catalog for Tables {
 }
 
 fn bound(text: &str) -> Query {
-    let StatementKind::Data(data) = sql::parse(text).unwrap().remove(0).kind else { panic!("not a query: {text}") };
+    let StatementKind::Data(data) = crate::statement::parse(text).unwrap().remove(0).kind else {
+        panic!("not a query: {text}")
+    };
     match bind::statement(&data, &Tables(Context::default()), &[]).map(|bound| bound.action) {
         Ok(Action::Pull(query)) => query,
         other => panic!("{text}: {other:?}"),

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use freshet_functions::over::OverFunction;
 use freshet_types::{Context, Result, Type, Value, bail, batch_of, key};
 
-use crate::eval::{self, Expander};
-use crate::plan::{Aggregate, Column, Expr, Join, JoinKind, Rel, ScanColumn, SortKey, Subquery};
+use freshet_plan::eval::{self, Expander};
+use freshet_plan::{Aggregate, Column, Expr, Join, JoinKind, Rel, ScanColumn, SortKey, Subquery};
 
 pub type Row = BTreeMap<Column, Value>;
 

@@ -1,0 +1,230 @@
+//! ALTER of whole objects: names, owners, schemas, options and constraints.
+
+use freshet_plan::eval;
+use freshet_planner::bind;
+use freshet_planner::catalog::{Catalog as _, Name};
+use freshet_planner::command::{Alteration, RoleName};
+use freshet_planner::sql::Expression;
+use freshet_types::{Error, Micros, Oid, Result, Type, bail, error};
+
+use super::Effect;
+use super::draft::{Draft, is_a, is_missing, not_a, tag};
+use super::drop::Removal;
+use super::role::check_role_name;
+use super::schema::check_schema_name;
+use super::table::{base_relation, set_options};
+use crate::model::{Kind, Object, ObjectKind, POSTGRES_ROLE, Privilege, Publisher};
+
+impl Draft<'_> {
+    pub fn alter(&mut self, kind: ObjectKind, name: &Name, if_exists: bool, actions: &[Alteration]) -> Result<String> {
+        let object = match self.find(kind, name) {
+            Ok(object) => object,
+            Err(error) => return self.skip(if_exists && is_missing(&error), error).map(|()| tag("ALTER", kind)),
+        };
+        // As in PostgreSQL, ALTER TABLE serves for anything in a schema.
+        if kind != ObjectKind::Table && !is_a(&object, kind) {
+            return Err(not_a(&object, kind));
+        }
+        self.check_control(&object)?;
+        for action in actions {
+            let object = self.catalog.object(object.id)?.clone();
+            self.apply(&object, action)?;
+        }
+        Ok(tag("ALTER", kind))
+    }
+
+    fn apply(&mut self, object: &Object, action: &Alteration) -> Result<()> {
+        let id = object.id;
+        match action {
+            Alteration::Rename(name) => self.rename(object, name),
+            Alteration::Owner(owner) => self.change_owner(object, owner),
+            Alteration::SetSchema(schema) => self.change_schema(object, schema),
+            Alteration::SetOptions(_) | Alteration::ResetOptions(_) if object.subscription().is_none() => {
+                self.change_options(object, action)
+            }
+            Alteration::SetOptions(_)
+            | Alteration::ResetOptions(_)
+            | Alteration::Enable(_)
+            | Alteration::Restart(_)
+            | Alteration::Connection(_) => self.alter_subscription(id, action),
+            Alteration::Sequence(options) => self.alter_sequence(id, options),
+            Alteration::Advance(time) => self.advance(object, time),
+            Alteration::RenameColumn { from, to } => self.rename_column(id, from, to),
+            Alteration::AddColumn { column, constraints, if_not_exists } => {
+                base_relation(object)?;
+                self.add_column(id, column, constraints, *if_not_exists)
+            }
+            Alteration::DropColumn { name, if_exists, cascade } => {
+                base_relation(object)?;
+                self.drop_column(id, name, *if_exists, *cascade)
+            }
+            Alteration::Column { name, change } => {
+                base_relation(object)?;
+                self.change_column(id, name, change)
+            }
+            Alteration::AddConstraint(constraint) => {
+                base_relation(object)?;
+                self.add_constraint(id, constraint)
+            }
+            Alteration::DropConstraint { name, if_exists, cascade } => {
+                self.drop_constraint(object, name, *if_exists, *cascade)
+            }
+            Alteration::RenameConstraint { from, to } => self.rename_constraint(object, from, to),
+        }
+    }
+
+    fn rename(&mut self, object: &Object, name: &str) -> Result<()> {
+        self.check_free(object.namespace(), name)?;
+        match &object.kind {
+            Kind::Database if object.id == self.env.scope.database => {
+                bail!(FEATURE_NOT_SUPPORTED, "current database cannot be renamed")
+            }
+            Kind::Database => {
+                self.check_can_create_database()?;
+                self.effect(Effect::VacateDatabase { database: object.id, force: false });
+            }
+            Kind::Role(_) if [self.role(), self.env.session_role, POSTGRES_ROLE].contains(&object.id) => {
+                bail!(FEATURE_NOT_SUPPORTED, "role \"{}\" cannot be renamed", object.name)
+            }
+            Kind::Role(_) => check_role_name(name)?,
+            Kind::Schema => {
+                check_schema_name(name)?;
+                self.catalog.check_privilege(self.role(), object.parent, Privilege::Create)?;
+            }
+            Kind::Subscription(_) => {}
+            _ => self.catalog.check_privilege(self.role(), object.parent, Privilege::Create)?,
+        }
+        self.edit(object.id, |object| {
+            name.clone_into(&mut object.name);
+            Ok(())
+        })?;
+        self.reprint_users(object)
+    }
+
+    /// An object with the indexes and sequences that follow it to a new owner or schema.
+    fn with_parts(&self, object: &Object) -> Result<Vec<Oid>> {
+        if object.index().is_some() || object.sequence().is_some_and(|sequence| sequence.owned_by.is_some()) {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "cannot change owner or schema of {}", self.describe(object))
+                .with_hint("It follows its table."));
+        }
+        let indexes = self.catalog.indexes(object.id).map(|(index, _)| index.id);
+        let sequences = self.catalog.owned_sequences(object.id).map(|(sequence, _)| sequence.id);
+        Ok([object.id].into_iter().chain(indexes).chain(sequences).collect())
+    }
+
+    fn change_owner(&mut self, object: &Object, owner: &RoleName) -> Result<()> {
+        if self.find_role(owner)? == object.owner {
+            return Ok(());
+        }
+        let owner = self.new_owner(Some(owner))?;
+        match &object.kind {
+            Kind::Subscription(found)
+                if matches!(found.source, Publisher::Remote { .. }) && !self.catalog.is_superuser(owner) =>
+            {
+                bail!(INSUFFICIENT_PRIVILEGE, "the owner of a subscription with CONNECTION must be a superuser")
+            }
+            Kind::Subscription(_) | Kind::Role(_) => {}
+            _ if self.is_superuser() => {}
+            Kind::Database => self.check_can_create_database()?,
+            Kind::Schema => self.catalog.check_privilege(self.role(), object.parent, Privilege::Create)?,
+            _ => self.catalog.check_privilege(owner, object.parent, Privilege::Create)?,
+        }
+        for id in self.with_parts(object)? {
+            self.edit(id, |object| {
+                let before = std::mem::replace(&mut object.owner, owner);
+                let roles =
+                    object.grants.iter_mut().flatten().flat_map(|grant| [&mut grant.grantee, &mut grant.grantor]);
+                roles.filter(|role| **role == before).for_each(|role| *role = owner);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn change_schema(&mut self, object: &Object, schema: &str) -> Result<()> {
+        let name = Name { database: None, schema: Some(schema.to_owned()), name: object.name.clone() };
+        let schema = self.catalog.creation_schema(self.env.scope, &name)?;
+        self.catalog.check_privilege(self.role(), schema, Privilege::Create)?;
+        for id in self.with_parts(object)? {
+            let part = self.edit(id, |part| {
+                part.parent = schema;
+                Ok(part.clone())
+            })?;
+            self.reprint_users(&part)?;
+        }
+        Ok(())
+    }
+
+    fn change_options(&mut self, object: &Object, action: &Alteration) -> Result<()> {
+        if !object.relation().is_some_and(|relation| relation.is_stored()) {
+            return Err(Error::unsupported(format_args!("setting options of {}", self.describe(object))));
+        }
+        let check_changeable = |name: &str| match name {
+            "early_results" | "watermark" if object.derived().is_some() => {
+                Err(Error::unsupported(format_args!("changing \"{name}\"")).with_hint("Create the stream again."))
+            }
+            _ => Ok(()),
+        };
+        self.edit_relation(object.id, |relation| match action {
+            Alteration::SetOptions(options) => {
+                options.iter().try_for_each(|(name, _)| check_changeable(name))?;
+                set_options(relation, options)
+            }
+            Alteration::ResetOptions(names) => {
+                names.iter().try_for_each(|name| check_changeable(name).and_then(|()| relation.options.set(name, None)))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    fn advance(&mut self, object: &Object, time: &Expression) -> Result<()> {
+        if !object.relation().is_some_and(|relation| relation.is_stored()) {
+            return Err(not_a(object, ObjectKind::Stream));
+        }
+        let time = bind::expression(time, self, None, Some(Type::TIMESTAMPTZ.into()), "ADVANCE TO")?;
+        let time: Option<Micros> = eval::constant(&time, &[], self.context())?.as_int();
+        let time = time.ok_or_else(|| error!(NULL_VALUE_NOT_ALLOWED, "ADVANCE TO must not be null"))?;
+        self.lock_shared(object.id);
+        self.effect(Effect::Advance { relation: object.id, time });
+        Ok(())
+    }
+
+    fn drop_constraint(&mut self, table: &Object, name: &str, if_exists: bool, cascade: bool) -> Result<()> {
+        if !self.has_constraint(table.id, name) {
+            return self.skip(if_exists, no_constraint(table, name));
+        }
+        if let Some(index) = self.key_constraint(table.id, name) {
+            let mut removal = Removal::default();
+            removal.add(index);
+            return self.carry_out(removal, &format!("constraint {name} on {}", self.describe(table)), cascade);
+        }
+        self.edit_relation(table.id, |relation| {
+            relation.checks.retain(|check| check.name != name);
+            Ok(())
+        })
+    }
+
+    fn rename_constraint(&mut self, table: &Object, from: &str, to: &str) -> Result<()> {
+        if !self.has_constraint(table.id, from) {
+            return Err(no_constraint(table, from));
+        }
+        self.check_constraint_name(table.id, to)?;
+        if let Some(index) = self.key_constraint(table.id, from) {
+            let index = self.catalog.object(index)?.clone();
+            return self.rename(&index, to);
+        }
+        self.edit_relation(table.id, |relation| {
+            relation
+                .checks
+                .iter_mut()
+                .filter(|check| check.name == from)
+                .for_each(|check| to.clone_into(&mut check.name));
+            relation.checks.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(())
+        })
+    }
+}
+
+fn no_constraint(table: &Object, name: &str) -> Error {
+    error!(UNDEFINED_OBJECT, "constraint \"{name}\" of relation \"{}\" does not exist", table.name)
+}

@@ -1,0 +1,281 @@
+//! Adds, drops and changes the columns of a table or base stream.
+//!
+//! A column keeps its slot for ever, so plans that are stored or running stay valid as long as the slots that they read
+//! are neither dropped nor given another type.
+
+use freshet_functions::Volatility;
+use freshet_plan::Expr;
+use freshet_plan::eval;
+use freshet_planner::catalog::Catalog as _;
+use freshet_planner::command::{ColumnChange, ColumnDefinition, Constraint, SequenceOption};
+use freshet_planner::sql::{self, Expression};
+use freshet_types::{ColumnType, Oid, Result, Type, bail, error};
+
+use super::Effect;
+use super::draft::Draft;
+use super::drop::Removal;
+use super::index::check_indexable;
+use super::sequence::{check_identity_type, names};
+use super::subscription::is_assignable;
+use super::table::{check_column_type, column_mut, push_column, slot_expr};
+use crate::model::{Column, Object, StoredExpr};
+
+impl Draft<'_> {
+    pub fn add_column(
+        &mut self,
+        id: Oid,
+        definition: &ColumnDefinition,
+        constraints: &[Constraint],
+        if_not_exists: bool,
+    ) -> Result<()> {
+        if let Err(error) = self.check_column_name(id, &definition.name) {
+            return self.skip(if_not_exists, error);
+        }
+        let from = self.catalog.relation(id)?.slots.clone();
+        let slot = self.edit_relation(id, |relation| {
+            push_column(relation, &definition.name, definition.ty, definition.not_null)
+        })?;
+        self.define_default(id, slot, definition)?;
+        let column = self.column(id, &definition.name)?.clone();
+        let ty = column.ty.ty;
+        let default = column.default.as_ref().map_or(Expr::null(ty), |default| default.expr.clone());
+        let mut may_be_null = true;
+        if varies_by_row(&default) {
+            let values = identity_values(&from).into_iter().chain([default]).collect();
+            self.effect(Effect::RewriteRows { relation: id, from, values });
+        } else {
+            let fill = eval::constant(&default, &[], self.context())?;
+            may_be_null = fill.is_null();
+            self.effect(Effect::AddSlot { relation: id, ty, fill });
+        }
+        if column.not_null && may_be_null {
+            self.validate_not_null(id, &column);
+        }
+        constraints.iter().try_for_each(|constraint| self.add_constraint(id, constraint))
+    }
+
+    fn check_column_name(&self, id: Oid, name: &str) -> Result<()> {
+        if self.catalog.relation(id)?.column(name).is_some() {
+            bail!(DUPLICATE_COLUMN, "column \"{name}\" of relation \"{}\" already exists", self.catalog.name_of(id));
+        }
+        Ok(())
+    }
+
+    /// The views, derived streams and subscriptions that read or fill a slot.
+    fn slot_users(&self, id: Oid, slot: usize) -> impl Iterator<Item = &Object> {
+        let uses =
+            move |object: &&Object| object.dependencies.iter().any(|on| on.object == id && on.slots.contains(&slot));
+        self.catalog.dependents(id).map(|object| &**object).filter(uses)
+    }
+
+    pub fn drop_column(&mut self, id: Oid, name: &str, if_exists: bool, cascade: bool) -> Result<()> {
+        let slot = match self.column(id, name) {
+            Ok(column) => column.slot,
+            Err(error) => return self.skip(if_exists, error),
+        };
+        let subject = format!("column {name} of {}", self.describe(self.catalog.object(id)?));
+        let mut removal = Removal::default();
+        for user in self.slot_users(id, slot) {
+            removal.add_dependent(user.id, self.describe(user), subject.clone());
+        }
+        self.indexes_on(id, slot).into_iter().for_each(|index| removal.add(index));
+        let sequences = self.catalog.owned_sequences(id).filter(|(_, owning)| *owning == slot);
+        sequences.for_each(|(sequence, _)| removal.add(sequence.id));
+        self.edit_relation(id, |relation| {
+            relation.columns.retain(|column| column.slot != slot);
+            relation.checks.retain(|check| !check.slots.contains(&slot));
+            Ok(())
+        })?;
+        self.carry_out(removal, &subject, cascade)
+    }
+
+    pub fn rename_column(&mut self, id: Oid, from: &str, to: &str) -> Result<()> {
+        let Some(slot) = self.catalog.relation(id)?.column(from).map(|column| column.slot) else {
+            bail!(UNDEFINED_COLUMN, "column \"{from}\" does not exist");
+        };
+        self.check_column_name(id, to)?;
+        self.edit_relation(id, |relation| column_mut(relation, slot).map(|column| to.clone_into(&mut column.name)))?;
+        self.reprint(id, |expr| expr.columns().iter().any(|column| column.id.0 as usize == slot))
+    }
+
+    /// If `renamed` is a sequence, brings up to date the text of the defaults that name it.
+    pub fn reprint_users(&mut self, renamed: &Object) -> Result<()> {
+        if renamed.sequence().is_none() {
+            return Ok(());
+        }
+        let is_user = |column: &Column| column.default.iter().any(|default| names(&default.expr, renamed.id));
+        let users =
+            self.catalog.objects().filter(|object| object.relation().is_some_and(|r| r.columns.iter().any(is_user)));
+        let users: Vec<_> = users.map(|object| object.id).collect();
+        users.into_iter().try_for_each(|id| self.reprint(id, |expr| names(expr, renamed.id)))
+    }
+
+    fn reprint(&mut self, id: Oid, is_stale: impl Fn(&Expr) -> bool) -> Result<()> {
+        let mut relation = self.catalog.relation(id)?.clone();
+        for check in relation.checks.iter_mut().filter(|check| is_stale(&check.condition.expr)) {
+            check.condition.text = self.deparse(&check.condition.expr, &relation.columns);
+        }
+        let defaults = relation.columns.iter_mut().filter_map(|column| column.default.as_mut());
+        for default in defaults.filter(|default| is_stale(&default.expr)) {
+            default.text = self.deparse_default(&default.expr);
+        }
+        self.edit_relation(id, |stored| {
+            *stored = relation;
+            Ok(())
+        })
+    }
+
+    pub fn clear_default(&mut self, id: Oid, slot: usize) -> Result<()> {
+        self.edit_relation(id, |relation| {
+            column_mut(relation, slot).map(|column| (column.default, column.identity) = (None, None))
+        })
+    }
+
+    pub fn change_column(&mut self, id: Oid, name: &str, change: &ColumnChange) -> Result<()> {
+        let column = self.column(id, name)?.clone();
+        let (slot, is_identity) = (column.slot, column.identity.is_some());
+        let subject = format!("column \"{name}\" of relation \"{}\"", self.catalog.name_of(id));
+        let sequence = self.column_sequence(id, slot).filter(|_| is_identity);
+        let no_identity = || error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} is not an identity column");
+        match change {
+            ColumnChange::Type { ty, using } => self.retype(id, &column, *ty, using.as_ref()),
+            ColumnChange::Default(_) | ColumnChange::NotNull(false) if is_identity => {
+                bail!(SYNTAX_ERROR, "{subject} is an identity column")
+            }
+            ColumnChange::Default(expression) => self.set_default(id, slot, column.ty, expression.as_ref()),
+            ColumnChange::NotNull(true) => self.require_not_null(id, slot),
+            ColumnChange::NotNull(false) => self.allow_null(id, &column),
+            ColumnChange::AddIdentity(..) if !column.not_null => {
+                bail!(
+                    OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    "{subject} must be declared NOT NULL before identity can be added"
+                )
+            }
+            ColumnChange::AddIdentity(..) if column.default.is_some() => {
+                let state = if is_identity { "is already an identity column" } else { "already has a default value" };
+                bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} {state}")
+            }
+            ColumnChange::AddIdentity(identity, options) => self.attach_sequence(id, slot, Some(*identity), options),
+            ColumnChange::SetIdentity(identity, options) => {
+                self.alter_sequence(sequence.ok_or_else(no_identity)?, options)?;
+                let identity = identity.or(column.identity);
+                self.edit_relation(id, |relation| column_mut(relation, slot).map(|column| column.identity = identity))
+            }
+            ColumnChange::DropIdentity { if_exists } => {
+                let Some(sequence) = sequence else { return self.skip(*if_exists, no_identity()) };
+                self.clear_default(id, slot)?;
+                let mut removal = Removal::default();
+                removal.add(sequence);
+                self.carry_out(removal, &format!("the identity of {subject}"), false)
+            }
+        }
+    }
+
+    fn allow_null(&mut self, id: Oid, column: &Column) -> Result<()> {
+        let (name, slot) = (&column.name, column.slot);
+        if self.catalog.indexes(id).any(|(_, index)| index.is_primary && index.slots.contains(&slot)) {
+            bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" is in a primary key");
+        }
+        self.check_keys_unused(id, column)?;
+        self.edit_relation(id, |relation| column_mut(relation, slot).map(|column| column.not_null = false))
+    }
+
+    fn check_keys_unused(&self, id: Oid, column: &Column) -> Result<()> {
+        let keys = self.catalog.keys(id).filter(|(_, slots)| slots.contains(&column.slot));
+        match keys.flat_map(|(index, _)| self.catalog.dependents(index)).next() {
+            Some(user) => Err(error!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot alter column \"{}\"", column.name)
+                .with_detail(format!("{} relies on a key that holds it", self.describe(user)))),
+            None => Ok(()),
+        }
+    }
+
+    fn retype(&mut self, id: Oid, column: &Column, to: ColumnType, using: Option<&Expression>) -> Result<()> {
+        let (name, slot) = (&column.name, column.slot);
+        check_column_type(name, to)?;
+        if let Some(user) = self.slot_users(id, slot).next() {
+            return Err(error!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a {}", user.noun())
+                .with_detail(format!("{} depends on column \"{name}\"", self.describe(user))));
+        }
+        let value = match using {
+            Some(using) => self.bind_over(id, using, to, "transform expressions")?,
+            None => assign(slot_expr(slot, column.ty.ty), to, &format!("column \"{name}\""))
+                .map_err(|error| error.with_hint(format!("You might need to specify \"USING {name}::{to}\".")))?,
+        };
+        let default = column.default.as_ref().map(|default| self.retype_default(default, to, name)).transpose()?;
+        if let Some(sequence) = self.column_sequence(id, slot).filter(|_| column.identity.is_some()) {
+            check_identity_type(to.ty)?;
+            self.alter_sequence(sequence, &[SequenceOption::As(to)])?;
+        }
+        let from = self.catalog.relation(id)?.slots.clone();
+        self.edit_relation(id, |relation| {
+            relation.slots[slot] = to.ty;
+            column_mut(relation, slot).map(|column| (column.ty, column.default) = (to, default))
+        })?;
+        if using.is_none() && holds_every_value(column.ty, to) {
+            return Ok(());
+        }
+        for index in self.indexes_on(id, slot) {
+            check_indexable(self.catalog.relation(id)?, &[slot])?;
+            self.unbuild_index(id, index);
+        }
+        let mut values = identity_values(&from);
+        values[slot] = value;
+        self.effect(Effect::RewriteRows { relation: id, from, values });
+        if column.not_null && using.is_some() {
+            self.validate_not_null(id, &Column { ty: to, ..column.clone() });
+        }
+        self.rebind_checks(id, slot)
+    }
+
+    fn retype_default(&self, default: &StoredExpr, to: ColumnType, name: &str) -> Result<StoredExpr> {
+        let mut expr = &default.expr;
+        while let Expr::Cast { input, is_explicit: false, .. } = expr {
+            expr = input;
+        }
+        Ok(StoredExpr {
+            expr: assign(expr.clone(), to, &format!("default for column \"{name}\""))?,
+            text: default.text.clone(),
+        })
+    }
+
+    /// The operators in a check were chosen for the old type, so it is read again from its text.
+    fn rebind_checks(&mut self, id: Oid, slot: usize) -> Result<()> {
+        let mut checks = self.catalog.relation(id)?.checks.clone();
+        for check in checks.iter_mut().filter(|check| check.slots.contains(&slot)) {
+            let expr = self.bind_check(id, &sql::parse_expression(&check.condition.text)?).map_err(|mut error| {
+                error.position = None;
+                error.with_context(format!("check constraint \"{}\"", check.name))
+            })?;
+            check.condition = StoredExpr { text: self.deparse(&expr, &self.catalog.relation(id)?.columns), expr };
+            self.validate_check(id, check);
+        }
+        self.edit_relation(id, |relation| {
+            relation.checks = checks;
+            Ok(())
+        })
+    }
+}
+
+fn assign(expr: Expr, to: ColumnType, subject: &str) -> Result<Expr> {
+    if !is_assignable(expr.ty(), to.ty) {
+        bail!(DATATYPE_MISMATCH, "{subject} cannot be cast automatically to type {}", to.ty);
+    }
+    Ok(Expr::Cast { input: Box::new(expr), to, is_explicit: false })
+}
+
+/// Whether stored values are valid under the new type just as they are.
+fn holds_every_value(from: ColumnType, to: ColumnType) -> bool {
+    let is_longer =
+        from.ty == Type::VARCHAR && to.length().is_none_or(|to| from.length().is_some_and(|from| from <= to));
+    from == to || (from.ty == to.ty && is_longer)
+}
+
+fn identity_values(slots: &[Type]) -> Vec<Expr> {
+    slots.iter().enumerate().map(|(slot, ty)| slot_expr(slot, *ty)).collect()
+}
+
+fn varies_by_row(expr: &Expr) -> bool {
+    expr.any(|part| {
+        matches!(part, Expr::Call { function, .. } if matches!(function.volatility, Volatility::Volatile | Volatility::Session))
+    })
+}

@@ -1,0 +1,166 @@
+//! Plans the statements that define objects. Nothing here does I/O or waits.
+//!
+//! A statement is checked against one catalog and becomes a [`Plan`]. Whoever runs it takes the plan's locks, plans
+//! again if the catalog has moved meanwhile, and then carries out the effects, in order, and stores the edits.
+
+mod alter;
+mod alter_column;
+mod deparse;
+mod draft;
+mod drop;
+mod grant;
+mod index;
+mod query;
+mod role;
+mod schema;
+mod sequence;
+mod subscription;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use freshet_plan::{Expr, Query};
+use freshet_planner::bound::Start;
+use freshet_planner::command::Ddl;
+use freshet_types::{Notice, Oid, Result, Type, Value};
+
+use self::draft::Draft;
+pub use self::subscription::is_assignable;
+use crate::model::{Catalog, Edit, Namespace, Scope};
+
+pub struct Env<'a> {
+    /// With the transaction's own edits.
+    pub catalog: &'a Catalog,
+    /// The database, the current role and the search path.
+    pub scope: &'a Scope,
+    /// `session_user`: the role that logged in, or the one that SET SESSION AUTHORIZATION chose.
+    pub session_role: Oid,
+    /// The same catalog as the binder sees it, system relations and the session's context included.
+    pub binder: &'a dyn freshet_planner::catalog::Catalog,
+    pub new_oid: &'a dyn Fn() -> Result<Oid>,
+    /// Fails if a connection string cannot be used.
+    pub check_connection: &'a dyn Fn(&str) -> Result<()>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// With [`Effect::FillFrom`] it is `SELECT`, which the number of rows completes.
+    pub tag: String,
+    pub notices: Vec<Notice>,
+    /// Sorted, with one for each object or name. None is on an object that the statement makes.
+    pub locks: Vec<Lock>,
+    /// One for each object, in the order of their ids.
+    pub edits: Vec<Edit>,
+    /// They refer to objects as `edits` leaves them.
+    pub effects: Vec<Effect>,
+    /// The name of the statement, if it may not run inside a transaction block (25001).
+    pub outside_transaction: Option<&'static str>,
+}
+
+/// Held until the transaction ends.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lock {
+    /// What a writer holds on a relation: it keeps the object from being changed or dropped.
+    Shared(Oid),
+    Exclusive(Oid),
+    /// Exclusive, on a name that is about to be used.
+    Name(Namespace, String),
+    /// Exclusive, and taken by every edit of an object. Alone it keeps out other edits, and waits for no user.
+    Definition(Oid),
+}
+
+/// Work on data. In an expression over a row, the column in slot `n` has the id `n`.
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// A table, stream or derived stream with no rows. Each of its indexes follows as a [`Effect::BuildIndex`].
+    CreateRelation(Oid),
+    /// Its indexes go with it, with no effect of their own.
+    DropRelation(Oid),
+    /// In the rows that exist, the new slot holds `fill`.
+    AddSlot {
+        relation: Oid,
+        ty: Type,
+        fill: Value,
+    },
+    /// Gives every row new values. `from` is the type of each slot as the rows are now, and `values` has one
+    /// expression over such a row for each slot that they will have: perhaps more, and perhaps of other types. They may
+    /// be volatile. The indexes on a slot that changes are dropped before and built again after, by their own effects.
+    RewriteRows {
+        relation: Oid,
+        from: Vec<Type>,
+        values: Vec<Expr>,
+    },
+    /// Fails with 23505 if it is unique and the rows are not.
+    BuildIndex {
+        relation: Oid,
+        index: Oid,
+    },
+    DropIndex {
+        relation: Oid,
+        index: Oid,
+    },
+    /// Fails with `error` if `condition` is false, not just NULL, for a row.
+    Validate {
+        relation: Oid,
+        condition: Expr,
+        error: freshet_types::Error,
+    },
+    Truncate(Oid),
+    /// `time` is a `timestamptz`.
+    Advance {
+        relation: Oid,
+        time: freshet_types::Micros,
+    },
+    /// `nextval` will give `next`. A new sequence gets one too.
+    SetSequence {
+        sequence: Oid,
+        next: i64,
+    },
+    DropSequence(Oid),
+    /// Sets a counter to the time of the commit.
+    Mark(Oid),
+    /// Inserts the rows of an optimised pull query, which gives every slot of the new table.
+    FillFrom {
+        relation: Oid,
+        query: Box<Query>,
+    },
+    /// Follows the derived stream's [`Effect::CreateRelation`] and its index.
+    StartDerived(Oid),
+    /// For CREATE and RESTART.
+    StartSubscription {
+        subscription: Oid,
+        start: Start,
+    },
+    DropSubscription(Oid),
+    /// Fails with 55006 if another session is connected to it, or with `force` ends that session.
+    VacateDatabase {
+        database: Oid,
+        force: bool,
+    },
+}
+
+pub fn plan(ddl: &Ddl, env: &Env<'_>) -> Result<Plan> {
+    let mut draft = Draft::new(env);
+    let tag = match ddl {
+        Ddl::CreateDatabase { name, owner } => draft.create_database(name, owner.as_ref()),
+        Ddl::CreateSchema { name, owner, if_not_exists } => {
+            draft.create_schema(name.as_deref(), owner.as_ref(), *if_not_exists)
+        }
+        Ddl::CreateTable(table) => draft.create_table(table),
+        Ddl::CreateAs(create) => draft.create_as(create),
+        Ddl::CreateIndex(index) => draft.create_index(index),
+        Ddl::CreateSequence { name, if_not_exists, options } => draft.create_sequence(name, *if_not_exists, options),
+        Ddl::CreateRole { name, options } => draft.create_role(name, options),
+        Ddl::CreateSubscription(subscription) => draft.create_subscription(subscription),
+        Ddl::Alter { kind, name, if_exists, actions } => draft.alter(*kind, name, *if_exists, actions),
+        Ddl::AlterRole { role, options } => draft.alter_role(role, options),
+        Ddl::Drop { kind, names, if_exists, cascade } => draft.drop_objects(*kind, names, *if_exists, *cascade),
+        Ddl::Truncate { names, restart_identity } => draft.truncate(names, *restart_identity),
+        Ddl::Comment { target, text } => draft.comment(target, text.as_deref()),
+        Ddl::Grant(grant) => draft.grant(grant),
+        Ddl::GrantRole { is_revoke, roles, members, admin_option } => {
+            draft.grant_roles(*is_revoke, roles, members, *admin_option)
+        }
+    }?;
+    Ok(draft.finish(tag))
+}

@@ -1,0 +1,260 @@
+//! Relations that a query defines: CREATE TABLE AS, views and derived streams.
+//!
+//! A view's stored plan holds those of the views that it names, so replacing a view binds the views above it again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use freshet_plan::ContinuousOptions;
+use freshet_plan::Query;
+use freshet_plan::properties;
+use freshet_planner::bound::{Action, Bound, EmitStart, Push, Use};
+use freshet_planner::catalog::Catalog as _;
+use freshet_planner::command::CreateAs;
+use freshet_planner::sql::Data;
+use freshet_planner::statement::StatementKind;
+use freshet_planner::{bind, optimize};
+use freshet_types::{Error, Oid, Result, bail, error};
+
+use super::Effect;
+use super::draft::{Draft, not_a, tag};
+use super::index::{check_indexable, plain_index};
+use super::table::{push_column, set_options};
+use crate::model::{
+    ContinuousQuery, Dependency, Derived, Index, Kind, Namespace, Object, ObjectKind, Relation, RelationKind, View,
+    set_continuous_option,
+};
+
+impl Draft<'_> {
+    pub fn create_as(&mut self, create: &CreateAs) -> Result<String> {
+        let has_data = create.kind == ObjectKind::Table && create.with_data;
+        let plain_tag =
+            if create.kind == ObjectKind::Table { "CREATE TABLE AS".to_owned() } else { tag("CREATE", create.kind) };
+        if create.kind == ObjectKind::View && !create.options.is_empty() {
+            return Err(Error::unsupported("a view with options"));
+        }
+        if create.or_replace {
+            let schema = self.catalog.creation_schema(self.env.scope, &create.name)?;
+            if let Some(old) = self.catalog.find(Namespace::Relations(schema), &create.name.name).cloned() {
+                return self.replace_view(&old, create).map(|()| plain_tag);
+            }
+        }
+        let Some(schema) = self.place(&create.name, create.if_not_exists)? else { return Ok(plain_tag) };
+        let object = Object::new(self.new_oid()?, &create.name.name, schema, self.role(), Kind::Schema);
+        match create.kind {
+            ObjectKind::Table => self.create_filled_table(object, create)?,
+            ObjectKind::View => {
+                let (query, uses) = self.bind_pull(&create.query, "a view")?;
+                let kind = Kind::Relation(view(query, create.query.text(), &create.columns)?);
+                self.create(Object { kind, dependencies: self.dependencies(&uses), ..object })?;
+            }
+            _ => self.create_derived(object, create)?,
+        }
+        Ok(if has_data { "SELECT".to_owned() } else { plain_tag })
+    }
+
+    fn bind_pull(&self, data: &Data, what: &str) -> Result<(Query, Vec<Use>)> {
+        let bound = without_parameters(bind::statement(data, self, &[])?, what)?;
+        match bound.action {
+            Action::Pull(query) => Ok((query, bound.uses)),
+            Action::Push(_) => Err(Error::unsupported(format_args!("EMIT CHANGES in {what}"))
+                .with_hint("CREATE STREAM ... AS keeps the result of a query current.")),
+            _ => Err(Error::unsupported(format_args!("locking or changing rows in {what}"))),
+        }
+    }
+
+    fn create_filled_table(&mut self, object: Object, create: &CreateAs) -> Result<()> {
+        let (query, uses) = self.bind_pull(&create.query, "CREATE TABLE AS")?;
+        let mut relation = with_columns(RelationKind::Table, &query, &create.columns)?;
+        set_options(&mut relation, &create.options)?;
+        let id = self.create(Object { kind: Kind::Relation(relation), ..object })?;
+        self.effect(Effect::CreateRelation(id));
+        if create.with_data {
+            self.catalog.check_uses(self.role(), &uses)?;
+            self.effect(Effect::FillFrom { relation: id, query: Box::new(optimize::pull(query)?) });
+        }
+        Ok(())
+    }
+
+    fn replace_view(&mut self, old: &Object, create: &CreateAs) -> Result<()> {
+        let (Some(_), Some(before)) = (old.view(), old.relation()) else { return Err(not_a(old, ObjectKind::View)) };
+        self.catalog.check_owner(self.role(), old)?;
+        let (query, uses) = self.bind_pull(&create.query, "a view")?;
+        let mut relation = view(query, create.query.text(), &create.columns)?;
+        if relation.columns.len() < before.columns.len() {
+            bail!(INVALID_TABLE_DEFINITION, "cannot drop columns from view");
+        }
+        for (was, column) in before.columns.iter().zip(&mut relation.columns) {
+            let (name, ty) = (&was.name, was.ty);
+            if *name != column.name {
+                bail!(INVALID_TABLE_DEFINITION, "cannot change name of view column \"{name}\" to \"{}\"", column.name);
+            }
+            if ty != column.ty {
+                bail!(
+                    INVALID_TABLE_DEFINITION,
+                    "cannot change data type of view column \"{name}\" from {ty} to {}",
+                    column.ty
+                );
+            }
+            column.comment.clone_from(&was.comment);
+        }
+        let above = self.dependents_in_order(old.id);
+        if uses.iter().any(|used| used.relation == old.id || above.contains(&used.relation)) {
+            bail!(INVALID_OBJECT_DEFINITION, "view \"{}\" would depend on itself", old.name);
+        }
+        let dependencies = self.dependencies(&uses);
+        self.edit(old.id, |object| {
+            (object.kind, object.dependencies) = (Kind::Relation(relation), dependencies);
+            Ok(())
+        })?;
+        above.into_iter().try_for_each(|id| self.rebind_view(id, old))
+    }
+
+    /// All that depends on `id`, however indirectly, each after all of them that it depends on.
+    fn dependents_in_order(&self, id: Oid) -> Vec<Oid> {
+        let mut order = vec![id];
+        let mut next = 0;
+        while let Some(&below) = order.get(next) {
+            for dependent in self.catalog.dependents(below) {
+                if let Some(position) = order.iter().position(|id| *id == dependent.id) {
+                    order.remove(position);
+                    next -= usize::from(position <= next);
+                }
+                order.push(dependent.id);
+            }
+            next += 1;
+        }
+        order.split_off(1)
+    }
+
+    /// Binds a view's text again, provided that it still means what it meant.
+    fn rebind_view(&mut self, id: Oid, replaced: &Object) -> Result<()> {
+        let object = self.catalog.object(id)?.clone();
+        let refusal =
+            Error::unsupported(format_args!("replacing view \"{}\" under {}", replaced.name, self.describe(&object)))
+                .with_hint("Drop what depends on the view, replace it, and create those again.");
+        let Some(old) = object.view() else { return Err(refusal) };
+        let Some(StatementKind::Data(data)) =
+            freshet_planner::statement::parse(&old.sql)?.pop().map(|statement| statement.kind)
+        else {
+            return Err(refusal);
+        };
+        let Ok((mut query, uses)) = self.bind_pull(&data, "a view") else { return Err(refusal) };
+        // `SELECT *` stands for the columns that there were when the view was made.
+        query.columns.truncate(old.query.columns.len());
+        query.fields.truncate(old.query.fields.len());
+        let shape = |query: &Query| query.fields.iter().map(|field| (field.name.clone(), field.ty)).collect::<Vec<_>>();
+        let named = |dependencies: &[Dependency]| dependencies.iter().map(|found| found.object).collect::<Vec<_>>();
+        if shape(&query) != shape(&old.query) || named(&self.dependencies(&uses)) != named(&object.dependencies) {
+            return Err(refusal);
+        }
+        self.edit_relation(id, |relation| {
+            relation.kind = RelationKind::View(View { query: Arc::new(query), sql: old.sql.clone() });
+            Ok(())
+        })
+    }
+
+    fn create_derived(&mut self, object: Object, create: &CreateAs) -> Result<()> {
+        let (push, uses) = self.bind_continuous(&create.query, "a derived stream")?;
+        if matches!(push.emit.start, Some(EmitStart::Now | EmitStart::Offset(_))) {
+            return Err(Error::unsupported("FROM NOW or FROM OFFSET in a derived stream")
+                .with_hint("A subscription INTO a stream can start there."));
+        }
+        if !create.with_data {
+            self.notice(format!("\"{}\" is filled and kept current even WITH NO DATA", object.name));
+        }
+        let (mut options, mut storage) = (ContinuousOptions::default(), Vec::new());
+        for option in create.options.iter().chain(&push.emit.options) {
+            if !set_continuous_option(&mut options, &option.0, &option.1)? {
+                storage.push(option.clone());
+            }
+        }
+        let plan = self.continuous_query(push.query)?;
+        let query = plan.query.clone();
+        let is_derived = |id: Oid| self.catalog.get(id).is_some_and(|input| input.derived().is_some());
+        let append_only = properties::append_only_given(&query.rel, options, &is_derived);
+        // The plan may rely on any key of its inputs.
+        let keys = plan.inputs.iter().flat_map(|input| self.catalog.keys(*input));
+        let mut dependencies = self.dependencies(&uses);
+        dependencies.extend(keys.map(|(index, _)| Dependency { object: index, slots: Vec::new() }));
+
+        let is_materialized_view = create.kind == ObjectKind::MaterializedView;
+        let derived = Derived { plan, options, sql: create.query.text().to_owned(), is_materialized_view };
+        let mut relation =
+            Relation { append_only, ..with_columns(RelationKind::Derived(derived), &query, &create.columns)? };
+        set_options(&mut relation, &storage)?;
+        let key = shortest_key(&query).filter(|slots| check_indexable(&relation, slots).is_ok());
+        let id = self.create(Object { kind: Kind::Relation(relation), dependencies, ..object })?;
+        self.effect(Effect::CreateRelation(id));
+        if let Some(slots) = key {
+            self.add_index(None, Index { is_implicit: true, ..plain_index(id, slots) })?;
+        }
+        self.build_indexes();
+        self.effect(Effect::StartDerived(id));
+        Ok(())
+    }
+
+    /// Binds the query of a derived stream or subscription, and checks that the current role may run it.
+    pub fn bind_continuous(&self, data: &Data, what: &str) -> Result<(Push, Vec<Use>)> {
+        let bound = without_parameters(bind::continuous(data, self)?, what)?;
+        let Action::Push(push) = bound.action else { return Err(Error::internal("a continuous query is not a push")) };
+        self.catalog.check_uses(self.role(), &bound.uses)?;
+        if !push.state_columns.is_empty() {
+            return Err(Error::unsupported(format_args!("pg_state in {what}")));
+        }
+        if push.emit.limit.is_some() {
+            return Err(Error::unsupported(format_args!("LIMIT after EMIT CHANGES in {what}")));
+        }
+        Ok((*push, bound.uses))
+    }
+
+    pub fn continuous_query(&mut self, query: Query) -> Result<ContinuousQuery> {
+        if let Some(scan) = query.rel.scans().into_iter().find(|scan| self.catalog.get(scan.relation).is_none()) {
+            return Err(Error::unsupported(format_args!("following the changes of system relation \"{}\"", scan.name)));
+        }
+        let query = optimize::continuous(query)?;
+        let inputs: BTreeSet<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
+        inputs.iter().for_each(|input| self.lock_shared(*input));
+        let context = self.context();
+        let (zone, date_style) = (context.zone.name().to_owned(), context.date_style);
+        Ok(ContinuousQuery { query: Arc::new(query), zone, date_style, inputs: inputs.into_iter().collect() })
+    }
+
+    /// One for each relation in the catalog, in the order of their ids.
+    pub fn dependencies(&self, uses: &[Use]) -> Vec<Dependency> {
+        let mut slots = BTreeMap::<Oid, BTreeSet<usize>>::new();
+        for used in uses.iter().filter(|used| self.catalog.get(used.relation).is_some()) {
+            slots.entry(used.relation).or_default().extend(&used.slots);
+        }
+        slots.into_iter().map(|(object, slots)| Dependency { object, slots: slots.into_iter().collect() }).collect()
+    }
+}
+
+fn without_parameters(bound: Bound, what: &str) -> Result<Bound> {
+    if bound.parameters.is_empty() { Ok(bound) } else { Err(Error::unsupported(format_args!("a parameter in {what}"))) }
+}
+
+fn view(query: Query, sql: &str, names: &[String]) -> Result<Relation> {
+    let query = Arc::new(query);
+    with_columns(RelationKind::View(View { query: query.clone(), sql: sql.to_owned() }), &query, names)
+}
+
+/// A relation with the query's columns, the first of them called `names`.
+fn with_columns(kind: RelationKind, query: &Query, names: &[String]) -> Result<Relation> {
+    if names.len() > query.fields.len() {
+        return Err(error!(SYNTAX_ERROR, "too many column names were specified"));
+    }
+    let mut relation = Relation::new(kind);
+    for (position, field) in query.fields.iter().enumerate() {
+        push_column(&mut relation, names.get(position).unwrap_or(&field.name), field.ty, false)?;
+    }
+    Ok(relation)
+}
+
+/// The positions of the fewest result columns that tell all rows apart, unless there is just one row.
+fn shortest_key(query: &Query) -> Option<Vec<usize>> {
+    let position = |id| query.columns.iter().position(|column| column.id == id);
+    let keys = properties::keys(&query.rel).into_iter();
+    let visible = keys.filter_map(|key| key.into_iter().map(position).collect::<Option<Vec<_>>>());
+    visible.min_by_key(Vec::len).filter(|slots| !slots.is_empty())
+}

@@ -1,0 +1,49 @@
+//! What a stream derives from, and whether all of that is well.
+
+use freshet_catalog::{Catalog, OnError};
+use freshet_txn::World;
+use freshet_types::{Error, Oid, Result};
+
+/// `relation` and all that it derives from.
+pub fn lineage(world: &World, relation: Oid) -> Vec<Oid> {
+    let (mut all, mut next) = (vec![relation], 0);
+    while let Some(id) = all.get(next) {
+        next += 1;
+        for input in world.derivations.get(id).into_iter().flat_map(|follower| &follower.inputs) {
+            all.extend((!all.contains(input)).then_some(*input));
+        }
+    }
+    all
+}
+
+/// Fails if a derived stream, or one that it derives from, has stopped or has failing rows that it does not skip.
+/// The error quotes a row only if `role` may read all that the row comes from.
+pub fn check_health(world: &World, catalog: &Catalog, relation: Oid, role: Oid) -> Result<()> {
+    if !world.derivations.contains_key(&relation) {
+        return Ok(());
+    }
+    for (id, version) in lineage(world, relation).into_iter().filter_map(|id| Some((id, world.version(id)?))) {
+        let name = catalog.name_of(id);
+        let skips = || catalog.relation(id).is_ok_and(|relation| relation.options.on_error == OnError::Skip);
+        let named = |mut error: Error| {
+            let may_read = |id: &Oid| catalog.check_readable(role, *id).is_ok();
+            if !world.derivations.get(&id).is_some_and(|follower| follower.inputs.iter().all(may_read)) {
+                error = Error::new(error.state, "a row fails")
+                    .with_detail("The cause is shown to those who may read that stream's inputs.");
+            }
+            error.message = format!("{} in stream \"{name}\"", error.message);
+            error
+        };
+        if let Some(failure) = &version.status.failure {
+            return Err(named(failure.clone()).with_hint("The stream has stopped. The server's log says more."));
+        }
+        if let Some(error) = version.status.row_error.as_ref().filter(|_| !skips()) {
+            let name = freshet_types::text::quote_ident(name);
+            return Err(named(error.clone()).with_hint(format!(
+                "freshet.errors lists the failing rows. Fix or delete them, or read without them: \
+                 ALTER STREAM {name} SET (on_error = 'skip')."
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Turns the bytes of a COPY FROM into batches. The rows do not depend on how the bytes are cut into pieces.
+
+use std::sync::Arc;
+
+use freshet_types::copy::{CopyFormat, CopyOptions};
+use freshet_types::{Context, Field, Notices, Result};
+
+use crate::binary::Binary;
+use crate::delimited::Delimited;
+use crate::json::JsonLines;
+use crate::lines::Lines;
+use crate::loader::{CopiedRows, Loader};
+
+enum Format {
+    Delimited(Box<Lines<Delimited>>),
+    JsonLines(Box<Lines<JsonLines>>),
+    Binary(Binary),
+}
+
+/// Call [`push`](Self::push) for each piece and then [`finish`](Self::finish), and take the batches that are ready after
+/// each call. After an error the reader is of no more use.
+pub struct CopyReader {
+    format: Format,
+    loader: Loader,
+}
+
+impl CopyReader {
+    /// `relation` is for error messages. What is skipped or looks wrong is reported to `notices`.
+    pub fn new(
+        relation: String,
+        fields: Arc<[Field]>,
+        options: CopyOptions,
+        context: Context,
+        notices: Notices,
+    ) -> Result<Self> {
+        let encoding = options.encoding.clone();
+        let loader = Loader::new(relation, fields, options.ignore_errors, context, notices);
+        let format = match options.format {
+            CopyFormat::Binary => Format::Binary(Binary::new(crate::MAX_ROW_BYTES)),
+            CopyFormat::JsonLines => {
+                Format::JsonLines(Box::new(Lines::new(JsonLines::new(&loader.fields), encoding.as_deref())?))
+            }
+            CopyFormat::Text | CopyFormat::Csv => {
+                let records = Delimited::new(options, loader.fields.len())?;
+                Format::Delimited(Box::new(Lines::new(records, encoding.as_deref())?))
+            }
+        };
+        Ok(Self { format, loader })
+    }
+
+    /// Reads binary data from another Freshet, whose rows may be as long as any that it can send.
+    pub fn of_publisher(fields: Arc<[Field]>) -> Self {
+        let loader = Loader::new("publisher".to_owned(), fields, false, Context::default(), Notices::default());
+        Self { format: Format::Binary(Binary::new(crate::MAX_SENT_ROW_BYTES)), loader }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        self.read(bytes, false)
+    }
+
+    /// There are no more bytes.
+    pub fn finish(&mut self) -> Result<()> {
+        self.read(&[], true)?;
+        self.loader.finish()
+    }
+
+    /// Makes a batch of the rows that are complete, however few.
+    pub fn flush(&mut self) -> Result<()> {
+        self.loader.flush()
+    }
+
+    pub fn next_batch(&mut self) -> Option<CopiedRows> {
+        self.loader.batches.pop_front()
+    }
+
+    fn read(&mut self, bytes: &[u8], is_last: bool) -> Result<()> {
+        match &mut self.format {
+            Format::Delimited(lines) => lines.read(bytes, is_last, &mut self.loader),
+            Format::JsonLines(lines) => lines.read(bytes, is_last, &mut self.loader),
+            Format::Binary(binary) => binary.read(bytes, is_last, &mut self.loader),
+        }
+    }
+}

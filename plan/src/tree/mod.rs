@@ -1,0 +1,13 @@
+//! The plan that the binder makes, the optimiser rewrites and both engines run.
+
+mod build;
+mod expr;
+mod rel;
+mod walk;
+
+pub use expr::{Column, ColumnId, ColumnIds, Comparison, Expr, SortKey, Subquery, conjuncts};
+pub use rel::{
+    Aggregate, AggregateCall, Index, IndexLookup, Join, JoinKey, JoinKind, Over, OverCall, Query, Recursive, Rel, Scan,
+    ScanColumn, SetCall, SlidingFilter, TopN, Window, WindowShape,
+};
+pub use walk::Renaming;

@@ -1,0 +1,103 @@
+//! Runs an optimised one-off query, on the caller's thread, as a lazy stream of batches.
+//!
+//! The query is lowered to streams of batches. Groupings are DataFusion's: its physical `planner` chooses their
+//! operators, which account for their memory and spill. Every value that they compare or compute comes from our keys,
+//! expressions and accumulators. Everything between them is a `stage` of our own. That includes sorts and joins, which
+//! must cut their batches by bytes and go on in however little memory is left, and filters: DataFusion's waits for a
+//! full batch, and so would evaluate rows that a LIMIT does not need. A query with no grouping is not planned again, and
+//! starts in microseconds.
+
+mod accumulate;
+mod aggregate;
+mod arrange;
+mod bridge;
+mod join;
+mod lower;
+mod over;
+mod planner;
+mod pool;
+mod port;
+mod recursive;
+mod rows;
+mod sort;
+mod sorter;
+mod spill;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use freshet_types::{Context, Error, Result, Value};
+use futures::TryStreamExt;
+
+use freshet_plan::{Query, Scan};
+use lower::Run;
+use planner::Planner;
+use rows::{BatchStream, Rows};
+
+/// The stored rows, as one statement sees them.
+pub trait Tables: Send + Sync {
+    /// `keys` holds the values of `scan.lookup`. The batches hold `scan.columns`, in order.
+    fn scan(&self, scan: &Scan, keys: Option<Vec<Vec<Value>>>) -> Result<Box<dyn Batches>>;
+}
+
+pub trait Batches: Send {
+    fn next(&mut self) -> Result<Option<RecordBatch>>;
+}
+
+/// What all pull queries share: one budget of memory, and a directory for what exceeds it.
+#[derive(Clone)]
+pub struct Executor {
+    planner: Arc<Planner>,
+}
+
+impl Executor {
+    pub fn new(memory_limit: usize, spill_dir: &Path) -> Result<Self> {
+        std::fs::create_dir_all(spill_dir).map_err(|cause| Error::io("create directory", spill_dir, &cause))?;
+        Ok(Self { planner: Arc::new(Planner::new(memory_limit, spill_dir)?) })
+    }
+
+    /// Opens the query's scans. Rows are read only as the output asks for them.
+    pub async fn run(
+        &self,
+        query: &Query,
+        parameters: &[Value],
+        context: &Context,
+        tables: Arc<dyn Tables>,
+    ) -> Result<Output> {
+        let rows = self.lower(query, parameters, context, tables)?;
+        Ok(Output { batches: self.planner.start(rows).await? })
+    }
+
+    fn lower(&self, query: &Query, parameters: &[Value], context: &Context, tables: Arc<dyn Tables>) -> Result<Rows> {
+        let run = Run {
+            planner: Arc::clone(&self.planner),
+            parameters: parameters.into(),
+            context: context.clone(),
+            tables,
+            work_tables: Vec::new(),
+        };
+        run.lower(&query.rel)?.select(&query.columns)
+    }
+}
+
+/// The result of a query. Dropping it frees the query's memory and files.
+pub struct Output {
+    batches: BatchStream,
+}
+
+impl Output {
+    /// The next rows, never none, with `query.columns` in order. It is cancel-safe. After the end or an error it gives
+    /// `None`.
+    pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let next = self.batches.try_next().await;
+        if !matches!(next, Ok(Some(_))) {
+            self.batches = Box::pin(futures::stream::empty());
+        }
+        next
+    }
+}

@@ -1,0 +1,102 @@
+//! A push query holds no locks. Instead it looks at each new catalog, and ends if it may no longer run.
+
+use std::sync::Arc;
+
+use freshet_plan::{Query, ScanColumn};
+use freshet_planner::bound::Use;
+use freshet_types::{Oid, Result, Type, bail};
+
+use crate::backend::Backend;
+use crate::caller::Caller;
+use freshet_catalog::{Catalog, Object};
+
+pub enum Basis {
+    Uses(Vec<Use>),
+    Subscription(Arc<Object>),
+}
+
+pub struct ReadRights {
+    pub basis: Basis,
+    /// The last catalog that allowed it.
+    pub catalog: Arc<Catalog>,
+    /// The tables and streams that the query scans, each once.
+    pub inputs: Vec<Oid>,
+    pub role: Oid,
+    /// The slots that it reads, with their types.
+    slots: Vec<(Oid, usize, Type)>,
+}
+
+impl ReadRights {
+    pub fn new(caller: &Caller, query: &Query, basis: Basis) -> Result<Self> {
+        let (mut inputs, mut slots) = (Vec::new(), Vec::new());
+        for scan in query.rel.scans() {
+            if caller.catalog.get(scan.relation).is_none() {
+                bail!(FEATURE_NOT_SUPPORTED, "the system view \"{}\" cannot be kept current", scan.name);
+            }
+            inputs.extend((!inputs.contains(&scan.relation)).then_some(scan.relation));
+            for (column, source) in &scan.columns {
+                if let ScanColumn::Slot(slot) = source {
+                    slots.push((scan.relation, *slot, column.ty));
+                }
+            }
+        }
+        let world = caller.database.sequencer.world();
+        let is_stored = |&(relation, slot, ty): &(Oid, usize, Type)| {
+            world
+                .version(relation)
+                .is_none_or(|version| version.layout.slots.get(slot).is_some_and(|stored| stored.ty == ty))
+        };
+        if !slots.iter().all(is_stored) {
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "a push query cannot read a column that has been changed but not yet committed"
+            );
+        }
+        Ok(Self { basis, catalog: caller.catalog.clone(), inputs, role: caller.scope.role, slots })
+    }
+
+    pub fn renew(&mut self, catalog: Arc<Catalog>, backend: &Backend) -> Result<()> {
+        if Arc::ptr_eq(&self.catalog, &catalog) {
+            return Ok(());
+        }
+        let named = match &self.basis {
+            Basis::Uses(uses) => uses.iter().map(|used| used.relation).collect(),
+            Basis::Subscription(object) => vec![object.id],
+        };
+        // What the query's own transaction has made is known only to the catalog that the query started with.
+        let own = backend.uncommitted.lock().clone();
+        let unborn: Vec<_> = own.into_iter().filter(|id| catalog.get(*id).is_none()).collect();
+        let edits: Vec<_> = unborn.iter().map(|&id| (id, self.catalog.get(id).map(|own| Object::clone(own)))).collect();
+        let catalog = if edits.is_empty() { catalog } else { Arc::new(catalog.apply(&edits)) };
+        if let Some(&id) = self.inputs.iter().chain(&named).find(|id| catalog.get(**id).is_none()) {
+            let (noun, name) = self.catalog.get(id).map_or(("stream", ""), |object| (object.noun(), &object.name));
+            bail!(UNDEFINED_TABLE, "{noun} \"{name}\" has been dropped");
+        }
+        match &self.basis {
+            Basis::Uses(uses) => catalog.check_uses(self.role, uses)?,
+            Basis::Subscription(before) => {
+                let object = catalog.object(before.id)?;
+                catalog.check_subscription(self.role, object)?;
+                let state = |object: &Object| object.subscription().map(|found| (found.generation, found.is_enabled));
+                if state(object) != state(before) {
+                    bail!(
+                        OBJECT_NOT_IN_PREREQUISITE_STATE,
+                        "subscription \"{}\" has been disabled or restarted",
+                        object.name
+                    );
+                }
+            }
+        }
+        for &(relation, slot, ty) in &self.slots {
+            if catalog.relation(relation)?.column_at(slot).is_none_or(|column| column.ty.ty != ty) {
+                bail!(
+                    OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    "a column of \"{}\" that the query reads has changed",
+                    catalog.name_of(relation)
+                );
+            }
+        }
+        self.catalog = catalog;
+        Ok(())
+    }
+}

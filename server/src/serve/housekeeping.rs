@@ -1,0 +1,181 @@
+//! The server's own chores: syncing asynchronous commits, retention and history, and deciding on checkpoints.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use freshet_storage::{Durability, Op, Version};
+use freshet_txn::{Key, Mode, Progress, Transaction, World};
+use freshet_types::{Micros, Offset, Oid, Result, time};
+
+use crate::consumers::position;
+use crate::database::Database;
+use freshet_catalog::{Catalog, Object, Publisher, Relation, RelationKind, StreamOptions};
+
+/// Half of the 200 ms that a stream with `durability = 'async'` may lose.
+const SYNC_INTERVAL: Duration = Duration::from_millis(100);
+
+const TRIM_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Unless a table's `history` is set, it keeps about this much of its old rows, or as much as its current rows take.
+const TABLE_HISTORY_BYTES: usize = 32 << 20;
+
+/// Changes are kept this long whatever their size, which gives their readers time to wake.
+const LEAST_HISTORY: Micros = 2_000_000;
+
+const CARE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A checkpoint is due when replaying the log would take a few seconds, by any of these measures.
+const REPLAYED_EPOCHS: u64 = 100_000;
+const REPLAYED_BYTES: u64 = 128 << 20;
+const REPLAYED_INDEX_CHANGES: u64 = 4_000_000;
+const REPLAYED_STEPS: Duration = Duration::from_secs(3);
+
+/// Files that only the last checkpoint or the log still holds are freed by the next, which is due this soon, or after
+/// this many changes, so that disk use does not grow with the rate of writing.
+const FREEING_DELAY: Duration = Duration::from_secs(2);
+const FREEING_CHANGES: u64 = 200_000;
+
+pub fn start(database: Arc<Database>) -> Result<()> {
+    let sequencer = database.sequencer.clone();
+    crate::threads::spawn_blocking("sync", move || {
+        loop {
+            std::thread::sleep(SYNC_INTERVAL);
+            sequencer.sync().unwrap_or_else(|error| tracing::error!("could not sync the log: {error}"));
+        }
+    })?;
+    let cared_for = database.clone();
+    crate::threads::spawn_blocking("disk", move || {
+        while !cared_for.is_stopping() {
+            std::thread::sleep(CARE_INTERVAL);
+            care_for_disk(&cared_for).unwrap_or_else(|error| tracing::debug!("the disk refuses a write: {error}"));
+        }
+    })?;
+    crate::threads::spawn_blocking("housekeeping", move || {
+        let mut checkpoints = Checkpoints { at: Progress::default(), clean_at: Instant::now() };
+        while !database.is_stopping() {
+            std::thread::sleep(TRIM_INTERVAL);
+            trim(&database).unwrap_or_else(|error| tracing::warn!("could not apply retention: {error}"));
+            checkpoints.consider(&database);
+            end_abandoned_sessions(&database);
+        }
+    })
+}
+
+/// Frees the space of dropped state, and after a failed commit finds out whether the disk takes commits again. Nobody
+/// else may, since a load balancer keeps writers from a server that is not healthy.
+fn care_for_disk(database: &Database) -> Result<()> {
+    let has_reclaimed = database.sequencer.storage.reclaim();
+    if has_reclaimed || database.sequencer.health().is_err() {
+        database.sequencer.submit(Vec::new(), Durability::Sync)?;
+    }
+    if has_reclaimed { database.derived.checkpoint_and_wait() } else { Ok(()) }
+}
+
+/// The time up to which a relation's old rows may be forgotten.
+fn history_end(database: &Database, relation: &Relation, version: &Version, now: Micros) -> Micros {
+    let by_age = now.saturating_sub(relation.options.history);
+    if relation.kind != RelationKind::Table || relation.options.written.iter().any(|(name, _)| name == "history") {
+        return by_age;
+    }
+    let is_being_read = || database.backends.all().iter().any(|backend| backend.is_reading(version.layout.relation));
+    let by_size = version.excess_history_time(TABLE_HISTORY_BYTES).filter(|_| !is_being_read());
+    by_size.map_or(by_age, |time| by_age.max(time.min(now - LEAST_HISTORY)))
+}
+
+fn end_abandoned_sessions(database: &Database) {
+    let since = time::now() - TRIM_INTERVAL.as_micros() as Micros;
+    for backend in database.backends.all() {
+        let activity = backend.activity.lock();
+        if activity.state == "active" && activity.state_change < since {
+            backend.end_if_abandoned();
+        }
+    }
+}
+
+struct Checkpoints {
+    /// The progress when the last one was asked for.
+    at: Progress,
+    /// When there was last nothing for a checkpoint to free.
+    clean_at: Instant,
+}
+
+impl Checkpoints {
+    fn consider(&mut self, database: &Database) {
+        let (now, then) = (database.sequencer.progress(), self.at);
+        if now.discards == then.discards {
+            self.clean_at = Instant::now();
+        }
+        let is_due = now.epochs - then.epochs >= REPLAYED_EPOCHS
+            || now.log_bytes - then.log_bytes >= REPLAYED_BYTES
+            || now.index_changes - then.index_changes >= REPLAYED_INDEX_CHANGES
+            || database.derived.busy_since_checkpoint() >= REPLAYED_STEPS
+            || self.clean_at.elapsed() >= FREEING_DELAY
+            || (now.discards > then.discards && now.changes - then.changes >= FREEING_CHANGES)
+            || database.derived.health().is_err();
+        if is_due && database.derived.checkpoint_soon() {
+            (self.at, self.clean_at) = (now, Instant::now());
+        }
+    }
+}
+
+/// Applies every relation's `retention`, `retention_rows`, `history` and `cache_rows`.
+fn trim(database: &Database) -> Result<()> {
+    let ((world, catalog), now, mut ops) = (database.now()?, time::now(), Vec::new());
+    for (object, relation) in catalog.objects().filter_map(|object| Some((object, object.relation()?))) {
+        let Some(version) = database.recent_version(&world, object.id) else { continue };
+        relation.options.cache_rows.into_iter().for_each(|rows| version.evict_all_but(rows));
+        let (floor, dead_history) = (
+            retention_floor(&version, &relation.options, now)?,
+            version.dead_history_end(history_end(database, relation, &version, now))?,
+        );
+        let is_forgetting = floor > version.extent().floor;
+        let needed_from = if is_forgetting || dead_history.is_some() {
+            settle_subscriptions(database, &world, &catalog, object.id, &version)?
+        } else {
+            Offset::MAX
+        };
+        let trimmed = dead_history.map_or(0, |end| end.min(needed_from));
+        ops.extend(is_forgetting.then_some((object.id, Op::Forget(floor))));
+        ops.extend(
+            (trimmed > version.extent().first_offset || version.has_garbage())
+                .then_some((object.id, Op::Trim(trimmed))),
+        );
+    }
+    // Synced, because derived streams act on them at once.
+    if ops.is_empty() { Ok(()) } else { database.sequencer.submit(ops, Durability::Sync) }
+}
+
+fn retention_floor(version: &Version, options: &StreamOptions, now: Micros) -> Result<Offset> {
+    let by_age = options.retention.map_or(Ok(0), |age| version.time_end(now.saturating_sub(age)))?;
+    Ok(by_age.max(options.retention_rows.map_or(Ok(0), |rows| version.floor_keeping(rows))?))
+}
+
+/// The earliest change of a stream that a subscription has yet to acknowledge. Positions are first moved past the
+/// changes that their filters drop, so that losing those harms nobody.
+fn settle_subscriptions(
+    database: &Database,
+    world: &World,
+    catalog: &Catalog,
+    stream: Oid,
+    version: &Version,
+) -> Result<Offset> {
+    let follows = |object: &&Arc<Object>| matches!(object.subscription().map(|found| &found.source), Some(Publisher::Local { stream: followed, .. }) if *followed == stream);
+    let mut earliest = Offset::MAX;
+    for object in catalog.objects().filter(follows) {
+        let Some(mut stored) = position(world, object.id) else { continue };
+        // One that retention has already overtaken needs nothing more.
+        let Ok(pending) = database.consumers.first_pending(object, version, stored) else { continue };
+        let mut transaction = Transaction::begin(&database.sequencer);
+        if pending > stored
+            && object.subscription().is_some_and(|subscription| subscription.target.is_none())
+            && transaction.try_lock(&[Key::object(object.id)], Mode::Exclusive) == 1
+            && transaction.register(object.id) == Some(stored as i64)
+        {
+            transaction.push(object.id, Op::Register(Some(pending as i64)));
+            transaction.commit()?;
+            stored = pending;
+        }
+        earliest = earliest.min(stored);
+    }
+    Ok(earliest)
+}

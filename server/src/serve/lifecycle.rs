@@ -1,0 +1,122 @@
+//! Builds the running database from a data directory, and takes it down again.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use freshet_catalog::documents::{self, CatalogCache};
+use freshet_catalog::{self as catalog, Catalog, POSTGRES_ROLE};
+use freshet_engine::{Engine, lineage};
+use freshet_state::memory::Budget;
+use freshet_storage::{Durability, Op, Options};
+use freshet_types::{Oid, Result, time};
+
+use super::housekeeping;
+use crate::advisory::AdvisoryLocks;
+use crate::alarms::Alarms;
+use crate::backend::Backends;
+use crate::config::Config;
+use crate::consumers::Consumers;
+use crate::database::{Database, IDENTITY};
+use crate::sequences::Sequences;
+use crate::{password, subscription, system};
+
+/// Set once the start-up scripts have run.
+const INITIALISED: Oid = Oid(3);
+
+/// The epoch at which the server last stopped cleanly.
+const STOPPED_AT: Oid = Oid(4);
+
+pub fn open(config: Config) -> Result<Arc<Database>> {
+    system::register_functions();
+    // The shares leave a tenth of the limit for batches in flight.
+    let share = |percent: usize| config.memory_limit / 100 * percent;
+    let options = Options {
+        block_cache_bytes: share(20),
+        state_cache_bytes: share(35),
+        state_store_bytes: share(15),
+        persist_workers: config.persist_workers,
+    };
+    let (sequencer, derived) = Engine::open(&config.data_dir, &options)?;
+    let database = Arc::new(Database {
+        started: time::now(),
+        consumers: Consumers::default(),
+        sequences: Sequences::new(sequencer.clone()),
+        pull: freshet_pull::Executor::new(share(20), &sequencer.storage.work_directory())?,
+        backends: Backends::default(),
+        alarms: Alarms::start()?,
+        advisory_locks: AdvisoryLocks::default(),
+        // Half of a budget can be reserved.
+        statement_memory: Budget::new(config.memory_limit + (128 << 20)),
+        large_commits: tokio::sync::Semaphore::new(1),
+        catalogs: CatalogCache::default(),
+        is_stopping: false.into(),
+        config,
+        sequencer,
+        derived,
+    });
+    settle_after_start(&database)?;
+    database.derived.go_live();
+    housekeeping::start(database.clone())?;
+    subscription::start_workers(database.clone())?;
+    Ok(database)
+}
+
+/// Fills a new directory, empties what was kept in memory, passes over the offsets that a crash may have lost, drops
+/// what uncommitted DDL left, and sets the password.
+fn settle_after_start(database: &Database) -> Result<()> {
+    if database.sequencer.world().documents.is_empty() {
+        let mut ops = Catalog::bootstrap().iter().map(documents::op).collect::<Result<Vec<_>>>()?;
+        ops.push((IDENTITY, Op::Register(Some(rand::random()))));
+        database.sequencer.submit(ops, Durability::Sync)?;
+    }
+    let (world, catalog) = database.now()?;
+    password::check(&database.config, password::is_stored(&catalog))?;
+    let orphans = world.derivations.keys().rev().filter(|id| catalog.get(**id).is_none());
+    let mut ops: Vec<_> = orphans.map(|id| (*id, Op::Drop)).collect();
+    let is_in_memory =
+        |relation: &catalog::Relation| relation.is_base() && relation.options.durability == Durability::Memory;
+    ops.extend(
+        catalog
+            .objects()
+            .filter(|object| object.relation().is_some_and(is_in_memory))
+            .map(|object| (object.id, Op::Reset)),
+    );
+    let is_async = |id: &Oid| {
+        catalog.relation(*id).is_ok_and(|found| found.is_base() && found.options.durability == Durability::Async)
+    };
+    let mut exposed = catalog.objects().map(|object| object.id).filter(|id| lineage(&world, *id).iter().any(is_async));
+    if world.registers.get(&STOPPED_AT) != Some(&(world.epoch.0 as i64)) {
+        ops.extend(exposed.map(|id| (id, Op::Gap)));
+    } else if exposed.next().is_some() {
+        ops.push((STOPPED_AT, Op::Register(None)));
+    }
+    if let Some(role) = database.config.password.as_ref().and_then(|given| password::apply(&catalog, given)) {
+        ops.push(documents::op(&(POSTGRES_ROLE, Some(role)))?);
+    }
+    // Even with nothing to do, this epoch tells windows how long the server was down. On a full disk it can wait.
+    let is_needed = !ops.is_empty();
+    database.sequencer.submit(ops, Durability::Sync).or_else(|error| if is_needed { Err(error) } else { Ok(()) })
+}
+
+pub fn needs_init(database: &Database) -> bool {
+    !database.sequencer.world().registers.contains_key(&INITIALISED)
+}
+
+pub fn mark_initialised(database: &Database) -> Result<()> {
+    database.sequencer.submit(vec![(INITIALISED, Op::Register(Some(1)))], Durability::Sync)
+}
+
+/// Ends every session and takes a checkpoint.
+pub fn shut_down(database: &Database) -> Result<()> {
+    database.is_stopping.store(true, Relaxed);
+    database.backends.all().iter().for_each(|backend| backend.terminate());
+    let deadline = Instant::now() + Duration::from_secs(5);
+    while !database.backends.all().is_empty() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    database.sequences.settle()?;
+    let next = database.sequencer.world().epoch.next();
+    database.sequencer.submit(vec![(STOPPED_AT, Op::Register(Some(next.0 as i64)))], Durability::Sync)?;
+    database.derived.checkpoint_and_wait()
+}

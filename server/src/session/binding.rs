@@ -1,0 +1,29 @@
+//! Finds the relations that a statement names, among the system's and the catalog's.
+
+use std::sync::Arc;
+
+use freshet_planner::catalog::{self as planner, Name};
+use freshet_types::{Context, Result};
+
+use crate::caller::Caller;
+use crate::system;
+
+/// The catalog as the binder asks for it.
+pub struct Binding<'a> {
+    pub caller: &'a Caller,
+    pub context: &'a Context,
+}
+
+impl planner::Catalog for Binding<'_> {
+    fn relation(&self, name: &Name) -> Result<Arc<planner::Relation>> {
+        let Caller { catalog, scope, .. } = self.caller;
+        if let Some(relation) = system::lookup(name, self.caller) {
+            return Ok(relation);
+        }
+        catalog.planner_relation(catalog.resolve(scope, name)?, &|id| self.caller.rows(id)).map(Arc::new)
+    }
+
+    fn context(&self) -> &Context {
+        self.context
+    }
+}

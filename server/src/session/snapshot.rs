@@ -1,0 +1,88 @@
+//! What a pull query reads: each of its relations at one commit.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use freshet_plan::{Scan, ScanColumn};
+use freshet_pull::{Batches, Tables};
+use freshet_storage::Part;
+use freshet_txn::{RowScan, Transaction, View, World};
+use freshet_types::{Error, Micros, Oid, Result, Type, Value};
+
+use crate::caller::Caller;
+use crate::system;
+use freshet_catalog::FIRST_USER_OID;
+use freshet_engine::{check_health, parts, with_proc_time};
+
+pub struct Snapshot {
+    caller: Arc<Caller>,
+    now: Micros,
+    views: Vec<(Oid, View)>,
+}
+
+impl Snapshot {
+    /// Waits for the derived streams among `relations` to reach `world`.
+    pub async fn take(
+        caller: &Arc<Caller>,
+        world: &World,
+        transaction: &mut Transaction,
+        relations: &[Oid],
+    ) -> Result<Arc<Self>> {
+        let mut views = Vec::with_capacity(relations.len());
+        for &id in relations.iter().filter(|&&id| id >= FIRST_USER_OID) {
+            // An older snapshot lacks a derived stream that was made since, perhaps by this very transaction.
+            let source = if world.cell(id).is_some() { world } else { &caller.world };
+            let view = match source.derivations.contains_key(&id) {
+                true => {
+                    caller.backend.catch_up(source, [id]).await?;
+                    check_health(source, &caller.catalog, id, caller.scope.role)?;
+                    View::of(source.version(id).cloned().ok_or_else(|| Error::internal("a world lacks a stream"))?)
+                }
+                false => transaction.view(world, id)?,
+            };
+            views.push((id, view));
+        }
+        Ok(Arc::new(Self { caller: caller.clone(), now: transaction.start(), views }))
+    }
+
+    fn rows(&self, scan: &Scan, keys: Option<Vec<Vec<Value>>>) -> Result<RowScan> {
+        let Some((_, view)) = self.views.iter().find(|(id, _)| *id == scan.relation) else {
+            let slot = |part| {
+                if let Part::Slot(slot) = part {
+                    Ok(slot)
+                } else {
+                    Err(Error::unsupported("this column of a system view"))
+                }
+            };
+            let slots = parts(scan).into_iter().map(slot).collect::<Result<Vec<_>>>()?;
+            return Ok(Box::new(std::iter::once(system::scan(scan.relation, &slots, &self.caller))));
+        };
+        let index = scan.lookup.as_ref().and_then(|lookup| view.layout().index(lookup.index));
+        let (Some(index), Some(keys)) = (index, keys) else { return Ok(view.scan(parts(scan))) };
+        let column = |(at, ty): (usize, &Type)| {
+            Value::array_of(*ty, &keys.iter().map(|key| key[at].clone()).collect::<Vec<_>>())
+        };
+        let encoded =
+            index.keys(&index.types().iter().enumerate().map(column).collect::<Result<Vec<_>>>()?, keys.len())?;
+        view.lookup(index.id(), (0..keys.len()).map(|row| encoded.get(row)), parts(scan))
+    }
+}
+
+impl Tables for Snapshot {
+    fn scan(&self, scan: &Scan, keys: Option<Vec<Vec<Value>>>) -> Result<Box<dyn Batches>> {
+        let columns = scan.columns.iter().map(|(_, column)| *column).collect();
+        Ok(Box::new(Scanning { rows: self.rows(scan, keys)?, columns, now: self.now }))
+    }
+}
+
+struct Scanning {
+    rows: RowScan,
+    columns: Vec<ScanColumn>,
+    now: Micros,
+}
+
+impl Batches for Scanning {
+    fn next(&mut self) -> Result<Option<RecordBatch>> {
+        self.rows.next().map(|batch| with_proc_time(&self.columns, batch?, self.now)).transpose()
+    }
+}

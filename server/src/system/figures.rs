@@ -1,0 +1,233 @@
+//! The figures behind the `freshet` views and `/metrics`, measured when they are asked for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use freshet_storage::Owner;
+use freshet_txn::World;
+use freshet_types::{Micros, Offset, Oid, Result};
+
+use crate::backend::{Backend, ChangeReader};
+use crate::consumers::{self, ConsumerState};
+use crate::database::Database;
+use crate::link::Address;
+use crate::subscription;
+use freshet_catalog::{Catalog, Object, Publisher, RelationKind};
+use freshet_engine::check_health;
+
+pub struct StreamFigures {
+    pub object: Arc<Object>,
+    pub database: String,
+    pub schema: String,
+    /// `stream` or `derived`.
+    pub kind: &'static str,
+    /// `running`, `failing` (it or its input has failing rows that are not skipped) or `stopped`.
+    pub status: &'static str,
+    pub rows: u64,
+    pub first_offset: Offset,
+    pub next_offset: Offset,
+    pub watermark: Option<Micros>,
+    pub late_rows: u64,
+    pub error_rows: u64,
+    /// The changes to its inputs that it has yet to take.
+    pub queue_depth: u64,
+    pub state_bytes: u64,
+    pub disk_bytes: u64,
+}
+
+pub struct SubscriptionFigures {
+    pub object: Arc<Object>,
+    pub database: String,
+    pub topic: String,
+    pub stream: String,
+    pub target: Option<String>,
+    /// The host and port of a remote one.
+    pub publisher: Option<String>,
+    pub acked_offset: Option<i64>,
+    /// Unknown for a remote one that is not connected.
+    pub lag: Option<u64>,
+    /// `active`, `disabled`, `connecting`, or `error: ` and a message.
+    pub status: String,
+    pub worker: Option<u64>,
+    pub state: ConsumerState,
+}
+
+/// A client that is reading changes.
+pub struct ReaderFigures {
+    pub backend: Arc<Backend>,
+    pub streams: Vec<Oid>,
+    pub queue_depth: u64,
+}
+
+#[derive(Default)]
+pub struct WorkerFigures {
+    pub queue_depth: u64,
+    pub processed: u64,
+    pub failed: u64,
+    pub last_error: Option<String>,
+    pub topics: Vec<String>,
+}
+
+/// The stream that a remote subscription's query names.
+fn remote_stream(select: &str) -> &str {
+    let (mut words, mut depth, mut is_quoted, mut last) = (select.split_whitespace(), 0, false, "");
+    while let Some(word) = words.next() {
+        // FROM is also a part of `extract(year FROM t)` and `IS DISTINCT FROM`.
+        if word.eq_ignore_ascii_case("from") && depth == 0 && !is_quoted && !last.eq_ignore_ascii_case("distinct") {
+            return words.next().unwrap_or("?");
+        }
+        for character in word.chars() {
+            is_quoted ^= character == '\'';
+            depth += if is_quoted { 0 } else { i32::from(character == '(') - i32::from(character == ')') };
+        }
+        last = word;
+    }
+    "?"
+}
+
+fn publisher(connection: &str) -> Option<String> {
+    Address::parse(connection).ok()?.shown()
+}
+
+impl Database {
+    fn next_offset(&self, world: &World, relation: Oid) -> Offset {
+        self.recent_version(world, relation).map_or(0, |version| version.next_offset())
+    }
+
+    /// Of every database. Derived streams are shown as far as they have got.
+    pub fn streams(&self) -> Result<Vec<StreamFigures>> {
+        let (world, catalog) = self.now()?;
+        Ok(self.streams_in(&world, &catalog))
+    }
+
+    pub fn streams_in(&self, world: &World, catalog: &Catalog) -> Vec<StreamFigures> {
+        let figures = |object: &Arc<Object>| {
+            let (kind, inputs) = match &object.relation()?.kind {
+                RelationKind::Stream => ("stream", &[][..]),
+                RelationKind::Derived(derived) => ("derived", &derived.plan.inputs[..]),
+                RelationKind::Table | RelationKind::View(_) => return None,
+            };
+            let (version, (taken, cached_bytes)) =
+                (self.recent_version(world, object.id)?, self.derived.load(object.id));
+            let is_failing = || check_health(world, catalog, object.id, object.owner).is_err();
+            Some(StreamFigures {
+                object: object.clone(),
+                database: catalog.database_of(object).map_or("", |id| catalog.name_of(id)).to_owned(),
+                schema: catalog.name_of(object.parent).to_owned(),
+                kind,
+                status: if version.status.failure.is_some() {
+                    "stopped"
+                } else if is_failing() {
+                    "failing"
+                } else {
+                    "running"
+                },
+                rows: version.extent().rows,
+                first_offset: version.extent().first_offset,
+                next_offset: version.next_offset(),
+                watermark: version.status.watermark,
+                late_rows: version.status.late_rows,
+                error_rows: version.status.error_rows,
+                queue_depth: inputs
+                    .iter()
+                    .map(|input| self.next_offset(world, *input))
+                    .sum::<u64>()
+                    .saturating_sub(taken),
+                // State that is both cached and stored is counted once.
+                state_bytes: if inputs.is_empty() {
+                    0
+                } else {
+                    self.sequencer.storage.state_bytes(Owner::Dataflow(object.id)).max(cached_bytes)
+                },
+                disk_bytes: version.disk_bytes(),
+            })
+        };
+        catalog.objects().filter_map(figures).collect()
+    }
+
+    /// Of every database.
+    pub fn subscriptions(&self) -> Result<Vec<SubscriptionFigures>> {
+        let (world, catalog) = self.now()?;
+        let figures = |object: &Arc<Object>| {
+            let (subscription, mut state) = (object.subscription()?, self.consumers.state(object.id));
+            let position = consumers::position(&world, object.id);
+            let (node, stream, publisher, lag) = match &subscription.source {
+                Publisher::Local { stream, .. } => {
+                    let version = self.recent_version(&world, *stream)?;
+                    let pending =
+                        position.map(|position| self.consumers.first_pending(object, &version, position)).transpose();
+                    state.error = check_health(&world, &catalog, *stream, object.owner)
+                        .and(pending.clone())
+                        .err()
+                        .or(state.error.take());
+                    let lag = pending
+                        .unwrap_or(position.map(|position| position.max(version.extent().first_offset)))
+                        .map_or(version.extent().rows, |next| version.changes_from(next));
+                    (self.config.node_name.clone(), catalog.name_of(*stream), None, Some(lag))
+                }
+                Publisher::Remote { connection, select, .. } => {
+                    let lag = state.publisher_offset.zip(position).map(|(end, next)| end.saturating_sub(next));
+                    (
+                        publisher(&connection.0).unwrap_or_default(),
+                        remote_stream(select),
+                        publisher(&connection.0),
+                        lag.filter(|_| state.is_connected),
+                    )
+                }
+            };
+            let status = match &state.error {
+                _ if !subscription.is_enabled => "disabled".to_owned(),
+                Some(error) => format!("error: {error}"),
+                None if publisher.is_some() && !state.is_connected => "connecting".to_owned(),
+                None => "active".to_owned(),
+            };
+            Some(SubscriptionFigures {
+                object: object.clone(),
+                database: catalog.name_of(object.parent).to_owned(),
+                topic: format!("{node}/{stream}/{}", object.name),
+                stream: stream.to_owned(),
+                target: subscription.target.as_ref().map(|target| catalog.name_of(target.relation).to_owned()),
+                acked_offset: position.map(|next| next as i64 - 1),
+                worker: subscription::worker_of(&self.config, object),
+                publisher,
+                lag,
+                status,
+                state,
+            })
+        };
+        Ok(catalog.objects().filter_map(figures).collect())
+    }
+
+    pub fn readers(&self) -> Vec<ReaderFigures> {
+        let world = self.sequencer.world();
+        let figures = |backend: Arc<Backend>| {
+            let readers: Vec<_> = backend.readers.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
+            let streams: Vec<_> = readers.iter().flat_map(|reader| &reader.streams).copied().collect();
+            let behind = |reader: &Arc<ChangeReader>| {
+                let end: u64 = reader.streams.iter().map(|id| self.next_offset(&world, *id)).sum();
+                end.saturating_sub(reader.position.load(Relaxed))
+            };
+            let queue_depth = readers.iter().map(behind).sum();
+            (!readers.is_empty()).then_some(ReaderFigures { backend, streams, queue_depth })
+        };
+        self.backends.all().into_iter().filter_map(figures).collect()
+    }
+
+    /// The pool's workers, and any others that subscriptions are pinned to.
+    pub fn subscription_workers(&self, subscriptions: &[SubscriptionFigures]) -> BTreeMap<u64, WorkerFigures> {
+        let mut workers: BTreeMap<_, _> =
+            (0..self.config.subscription_workers as u64).map(|id| (id, WorkerFigures::default())).collect();
+        for (id, subscription) in
+            subscriptions.iter().filter_map(|subscription| Some((subscription.worker?, subscription)))
+        {
+            let worker = workers.entry(id).or_default();
+            worker.queue_depth += subscription.lag.unwrap_or(0);
+            worker.processed += subscription.state.processed;
+            worker.failed += subscription.state.failed;
+            worker.last_error = subscription.state.last_error.clone().or(worker.last_error.take());
+            worker.topics.push(subscription.topic.clone());
+        }
+        workers
+    }
+}

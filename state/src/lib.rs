@@ -1,0 +1,20 @@
+//! State that may outgrow memory: operators' groups and rows, and key indexes.
+//!
+//! A [`Store`] is an ordered map of bytes, RocksDB in the server. Each owner has a [`Space`], a range of its keys, and
+//! works on it through a write-back cache, usually a [`Table`]. The store is consistent only after every owner has
+//! flushed, which is when a checkpoint copies it.
+
+mod entries;
+mod evicted;
+mod gap;
+pub mod memory;
+mod sort;
+mod space;
+mod store;
+mod table;
+
+pub use evicted::Evicted;
+pub use sort::sort_by_bytes;
+pub use space::Space;
+pub use store::{Direction, Store, Visitor, Writer, prefix_end};
+pub use table::Table;

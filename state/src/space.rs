@@ -1,0 +1,116 @@
+//! One owner's part of a store.
+
+use std::sync::Arc;
+
+use freshet_types::Result;
+
+use crate::memory::{Account, Budget, Meter};
+use crate::store::{Direction, MemoryStore, Store, Writer, prefix_end};
+
+/// The keys of a store that start with one prefix. Its methods take and give keys without it.
+#[derive(Clone)]
+pub struct Space {
+    store: Arc<dyn Store>,
+    prefix: Vec<u8>,
+    is_fresh: bool,
+    pub(crate) account: Arc<Account>,
+}
+
+impl Space {
+    pub fn new(store: Arc<dyn Store>, prefix: Vec<u8>, is_fresh: bool, account: Arc<Account>) -> Self {
+        Self { store, prefix, is_fresh, account }
+    }
+
+    pub fn in_memory() -> Self {
+        Self::new(Arc::new(MemoryStore::default()), vec![0], true, Budget::new(usize::MAX).account())
+    }
+
+    /// The same keys, as the next run of the server would find them.
+    pub fn reopened(&self) -> Self {
+        Self { is_fresh: false, ..self.clone() }
+    }
+
+    /// A part of this space. A space that has children holds no keys of its own.
+    pub fn child(&self, number: u16) -> Self {
+        Self { prefix: self.key(&number.to_be_bytes()), ..self.clone() }
+    }
+
+    /// Whether it was empty when it was handed out, so that a cache that has never evicted need not ask it.
+    pub fn is_fresh(&self) -> bool {
+        self.is_fresh
+    }
+
+    /// Where a cache in front of this space reports its size.
+    pub fn reserve(&self, bytes: usize) -> Option<crate::memory::Reservation> {
+        self.account.reserve(bytes)
+    }
+
+    pub fn meter(&self) -> Meter {
+        self.account.meter()
+    }
+
+    /// Whether the caches in front of this space, its parent and its children should be emptied.
+    pub fn must_evict(&self) -> bool {
+        self.account.must_evict()
+    }
+
+    fn key(&self, key: &[u8]) -> Vec<u8> {
+        [&self.prefix, key].concat()
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.get_many(&[key])?.pop().flatten())
+    }
+
+    pub fn get_many(&self, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.store.get_many(&keys.iter().map(|key| self.key(key)).collect::<Vec<_>>())
+    }
+
+    /// Visits the keys in `from..to`; with no `to`, up to the last.
+    pub fn scan(
+        &self,
+        from: &[u8],
+        to: Option<&[u8]>,
+        direction: Direction,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        let (from, to) = (self.key(from), to.map_or_else(|| prefix_end(&self.prefix), |to| self.key(to)));
+        if from >= to {
+            return Ok(());
+        }
+        self.store.scan(&from, &to, direction, &mut |key, value| visit(&key[self.prefix.len()..], value))
+    }
+
+    /// Stores each value under its key, or deletes the key if there is none. Ascending keys are the quickest.
+    pub fn write<K: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &self,
+        changes: impl IntoIterator<Item = (K, Option<V>), IntoIter: Clone>,
+    ) -> Result<()> {
+        let changes = changes.into_iter();
+        self.write_with(|write| {
+            changes.clone().try_for_each(|(key, value)| write(key.as_ref(), value.as_ref().map(V::as_ref)))
+        })
+    }
+
+    /// As [`write`](Self::write), for a caller that encodes into a buffer of its own. `fill` may be run twice.
+    pub fn write_with(&self, mut fill: impl FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+        let mut whole = self.prefix.clone();
+        self.store.write(&mut |write| {
+            fill(&mut |key, value| {
+                whole.truncate(self.prefix.len());
+                whole.extend_from_slice(key);
+                write(&whole, value)
+            })
+        })
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        let mut is_empty = true;
+        self.scan(&[], None, Direction::Forward, |_, _| {
+            is_empty = false;
+            Ok(false)
+        })?;
+        // Range deletions slow every later read, so none is spent on an empty range.
+        if is_empty { Ok(()) } else { self.store.delete_range(&self.prefix, &prefix_end(&self.prefix)) }
+    }
+}

@@ -1,0 +1,122 @@
+//! An ordered map of bytes.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::{Mutex, PoisonError};
+
+use freshet_types::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+impl Direction {
+    /// Shows `visit` the entries that `scan` gives, as changed by `newer`. Both run in this direction. A newer key with
+    /// no value is deleted.
+    pub fn overlay<'a>(
+        self,
+        newer: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+        scan: impl FnOnce(&mut Visitor<'_>) -> Result<()>,
+        visit: &mut Visitor<'_>,
+    ) -> Result<()> {
+        let (mut newer, mut goes_on) = (newer.peekable(), true);
+        scan(&mut |key, value| {
+            let is_due = |(other, _): &(&[u8], _)| if self == Self::Forward { *other <= key } else { *other >= key };
+            let mut is_replaced = false;
+            while goes_on && let Some((other, value)) = newer.next_if(is_due) {
+                is_replaced = other == key;
+                goes_on = value.map_or(Ok(true), |value| visit(other, value))?;
+            }
+            if goes_on && !is_replaced {
+                goes_on = visit(key, value)?;
+            }
+            Ok(goes_on)
+        })?;
+        while goes_on && let Some((key, value)) = newer.next() {
+            goes_on = value.map_or(Ok(true), |value| visit(key, value))?;
+        }
+        Ok(())
+    }
+}
+
+/// Sees a key and its value, and says whether to go on.
+pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<bool> + 'a;
+
+/// Takes a key and its new value, or `None` to delete it.
+pub type Writer<'a> = dyn FnMut(&[u8], Option<&[u8]>) -> Result<()> + 'a;
+
+/// Writes are visible at once, and durable only through a checkpoint.
+pub trait Store: Send + Sync {
+    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>>;
+
+    /// Visits the keys in `from..to`.
+    fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()>;
+
+    /// Applies all that `fill` gives to its writer. After a failure any part of it may have been applied. `fill` may be
+    /// run again, and must give the same.
+    fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()>;
+
+    fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()>;
+}
+
+/// The least byte string above all that start with `prefix`, which must not be all 0xff.
+pub fn prefix_end(prefix: &[u8]) -> Vec<u8> {
+    let mut end = prefix.to_vec();
+    while let Some(last) = end.pop() {
+        if last < u8::MAX {
+            end.push(last + 1);
+            break;
+        }
+    }
+    end
+}
+
+#[derive(Default)]
+pub(crate) struct MemoryStore(Mutex<BTreeMap<Vec<u8>, Vec<u8>>>);
+
+impl MemoryStore {
+    fn map(&self) -> std::sync::MutexGuard<'_, BTreeMap<Vec<u8>, Vec<u8>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Store for MemoryStore {
+    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
+        Ok(keys.iter().map(|key| self.map().get(key).cloned()).collect())
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()> {
+        let mut range = (Bound::Included(from.to_vec()), Bound::Excluded(to.to_vec()));
+        loop {
+            // The lock is not held during a visit, which may use the store too.
+            let next = {
+                let map = self.map();
+                let mut rest = map.range(range.clone());
+                let next = if direction == Direction::Forward { rest.next() } else { rest.next_back() };
+                next.map(|(key, value)| (key.clone(), value.clone()))
+            };
+            let Some((key, value)) = next else { return Ok(()) };
+            if !visit(&key, &value)? {
+                return Ok(());
+            }
+            *(if direction == Direction::Forward { &mut range.0 } else { &mut range.1 }) = Bound::Excluded(key);
+        }
+    }
+
+    fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+        fill(&mut |key, value| {
+            match value {
+                Some(value) => self.map().insert(key.to_vec(), value.to_vec()),
+                None => self.map().remove(key),
+            };
+            Ok(())
+        })
+    }
+
+    fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
+        self.map().retain(|key, _| !(from..to).contains(&key.as_slice()));
+        Ok(())
+    }
+}

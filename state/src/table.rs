@@ -1,0 +1,467 @@
+//! An ordered multimap behind a write-back cache.
+//!
+//! Entries are grouped into partitions (a join key, a group) and sorted by key within each. While nothing has been
+//! evicted the cache is the whole truth and the store is never read. After that, a small partition is loaded whole
+//! when it is first scanned, and a large one is read by merging the store with its cached changes, so that one
+//! operation never costs in proportion to the size of its partition.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::ops::Bound;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use smallvec::SmallVec;
+
+use crate::entries::{Entries, Entry, Position};
+use crate::gap::{Edge, Gap};
+use crate::memory::Meter;
+use crate::{Direction, Evicted, Space, prefix_end, sort_by_bytes};
+use freshet_types::{Result, error};
+
+/// A partition with more stored entries than this is not loaded whole.
+const LOADED_ENTRIES: usize = 128;
+
+/// A partition's share of memory, with the slack of the list and the hash table that hold it.
+const PARTITION_BYTES: usize = size_of::<Partition>() * 3 / 2;
+
+/// What a removed key costs besides its bytes.
+const REMOVED_BYTES: usize = 64;
+
+/// About what a partition's gaps cost.
+const GAPS_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Coverage {
+    /// The store has no entry that the cache does not know of.
+    #[default]
+    Complete,
+    /// The store has not been asked.
+    Unknown,
+    /// The store has too many to load.
+    Partial,
+}
+
+#[derive(Default)]
+struct Partition {
+    name: SmallVec<[u8; 24]>,
+    entries: Entries,
+    /// Keys that the store may still hold. None of them is in `entries`.
+    removed: BTreeSet<Box<[u8]>>,
+    /// One for each direction, once it has been scanned in the store.
+    gaps: Option<Box<[Gap; 2]>>,
+    coverage: Coverage,
+    /// Whether its slot is listed in `Table::dirty`.
+    is_dirty: bool,
+}
+
+/// Maps `(partition, key)` to a value. No partition's name may be a prefix of another's.
+pub struct Table {
+    space: Space,
+    hasher: RandomState,
+    /// The hash and the slot of each cached partition.
+    index: HashTable<(u32, u32)>,
+    slots: Vec<Partition>,
+    free: Vec<u32>,
+    dirty: Vec<u32>,
+    /// The partitions that the store may hold though the cache does not.
+    evicted: Evicted,
+    has_written: bool,
+    bytes: usize,
+    meter: Meter,
+}
+
+/// Spreads 32 bits over 64, since the hash table takes its tag from the top and its bucket from the bottom.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl Table {
+    pub fn new(space: Space) -> Self {
+        Self {
+            hasher: RandomState::default(),
+            index: HashTable::new(),
+            slots: Vec::new(),
+            free: Vec::new(),
+            dirty: Vec::new(),
+            evicted: Evicted::new(space.is_fresh()),
+            has_written: !space.is_fresh(),
+            bytes: 0,
+            meter: space.meter(),
+            space,
+        }
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether the store may hold any of its entries.
+    pub fn has_written(&self) -> bool {
+        self.has_written
+    }
+
+    pub fn must_evict(&self) -> bool {
+        self.space.must_evict()
+    }
+
+    fn resize(&mut self, added: usize, freed: usize) {
+        self.bytes = (self.bytes + added).saturating_sub(freed);
+        self.meter.set(self.bytes);
+    }
+
+    #[inline]
+    fn find(&self, name: &[u8]) -> Result<usize, u32> {
+        let hash = self.hasher.hash_one(name) as u32;
+        let found = self.index.find(widen(hash), |&(h, slot)| h == hash && *self.slots[slot as usize].name == *name);
+        found.map(|&(_, slot)| slot as usize).ok_or(hash)
+    }
+
+    /// The slot of a partition, unless it is known to be empty.
+    #[inline]
+    fn existing(&mut self, name: &[u8]) -> Option<usize> {
+        self.find(name).ok().or_else(|| self.evicted.may_have(name).then(|| self.slot(name)))
+    }
+
+    #[inline]
+    fn slot(&mut self, name: &[u8]) -> usize {
+        self.find(name).unwrap_or_else(|hash| {
+            let slot = self.free.pop().map_or(self.slots.len(), |slot| slot as usize);
+            if slot == self.slots.len() {
+                self.slots.push(Partition::default());
+            }
+            self.slots[slot].name = SmallVec::from_slice(name);
+            self.slots[slot].coverage =
+                if self.evicted.may_have(name) { Coverage::Unknown } else { Coverage::Complete };
+            self.index.insert_unique(widen(hash), (hash, slot as u32), |&(hash, _)| widen(hash));
+            self.resize(PARTITION_BYTES + name.len(), 0);
+            slot
+        })
+    }
+
+    /// Frees the slot of a partition that has nothing to remember.
+    fn release_if_empty(&mut self, slot: usize) {
+        let partition = &mut self.slots[slot];
+        if !partition.entries.is_empty() || !partition.removed.is_empty() {
+            return;
+        }
+        let hash = self.hasher.hash_one(&*partition.name) as u32;
+        if let Ok(listed) = self.index.find_entry(widen(hash), |&(_, listed)| listed as usize == slot) {
+            listed.remove();
+            let gaps = partition.gaps.take().map_or(0, |_| GAPS_BYTES);
+            let freed = PARTITION_BYTES + gaps + std::mem::take(&mut partition.name).len();
+            self.free.push(slot as u32);
+            self.resize(0, freed);
+        }
+    }
+
+    fn touch(&mut self, slot: usize) -> &mut Partition {
+        if !std::mem::replace(&mut self.slots[slot].is_dirty, true) {
+            self.dirty.push(slot as u32);
+        }
+        &mut self.slots[slot]
+    }
+
+    /// Where `key` is or belongs, having fetched it if the store may hold it.
+    fn locate(&mut self, slot: usize, key: &[u8]) -> Result<Result<Position, Position>> {
+        let partition = &mut self.slots[slot];
+        let found = partition.entries.find(key);
+        if let Err(position) = found
+            && partition.coverage != Coverage::Complete
+            && !partition.removed.contains(key)
+            && let Some(value) = self.space.get(&[&partition.name, key].concat())?
+        {
+            let entry = Entry::clean(key, &value);
+            let added = entry.footprint();
+            partition.entries.insert(position, entry);
+            self.resize(added, 0);
+            return Ok(self.slots[slot].entries.find(key));
+        }
+        Ok(found)
+    }
+
+    fn insert_at(&mut self, slot: usize, position: Position, key: &[u8], value: [&[u8]; 2], may_be_stored: bool) {
+        let partition = self.touch(slot);
+        let was_removed = !partition.removed.is_empty() && partition.removed.remove(key);
+        let entry = Entry::new(key, value, may_be_stored || was_removed);
+        let added = entry.footprint();
+        partition.entries.insert(position, entry);
+        self.resize(added, if was_removed { REMOVED_BYTES + key.len() } else { 0 });
+    }
+
+    fn remove_at(&mut self, slot: usize, found: Result<Position, Position>, key: &[u8]) {
+        let partition = self.touch(slot);
+        let entry = found.ok().map(|position| partition.entries.remove(position));
+        let is_stored = entry.as_ref().map_or(partition.coverage != Coverage::Complete, |entry| entry.is_stored);
+        let added = if is_stored && partition.removed.insert(key.into()) { REMOVED_BYTES + key.len() } else { 0 };
+        self.resize(added, entry.map_or(0, |entry| entry.footprint()));
+        self.release_if_empty(slot);
+    }
+
+    pub fn get(&mut self, partition: &[u8], key: &[u8]) -> Result<Option<&[u8]>> {
+        let Some(slot) = self.existing(partition) else { return Ok(None) };
+        Ok(self.locate(slot, key)?.ok().map(|position| self.slots[slot].entries.at(position).value()))
+    }
+
+    /// Never reads the store.
+    pub fn put(&mut self, partition: &[u8], key: &[u8], value: &[u8]) {
+        let slot = self.slot(partition);
+        match self.slots[slot].entries.find(key) {
+            Ok(position) => {
+                let entry = self.touch(slot).entries.at(position);
+                if entry.value().len() == value.len() {
+                    return entry.value_mut().copy_from_slice(value);
+                }
+                let old = std::mem::replace(entry, Entry::new(key, [value, &[]], entry.is_stored));
+                let added = entry.footprint();
+                self.resize(added, old.footprint());
+            }
+            Err(position) => {
+                let may_be_stored = self.slots[slot].coverage != Coverage::Complete;
+                self.insert_at(slot, position, key, [value, &[]], may_be_stored);
+            }
+        }
+    }
+
+    /// Never reads the store.
+    pub fn remove(&mut self, partition: &[u8], key: &[u8]) {
+        if let Some(slot) = self.existing(partition) {
+            self.remove_at(slot, self.slots[slot].entries.find(key), key);
+        }
+    }
+
+    /// Adds `weight` to a counted entry and gives the new count. The entry is made with `payload` and removed when its
+    /// count falls to zero or below. Its value is read by [`counted`](Self::counted).
+    pub fn add(&mut self, partition: &[u8], key: &[u8], weight: i64, payload: &[u8]) -> Result<i64> {
+        let slot = self.slot(partition);
+        let found = self.locate(slot, key)?;
+        let before = found.map_or(Ok(0), |at| Self::counted(self.slots[slot].entries.at(at).value()).map(|v| v.0))?;
+        let count = before.saturating_add(weight);
+        match found {
+            _ if count <= 0 => self.remove_at(slot, found, key),
+            Ok(at) => self.touch(slot).entries.at(at).value_mut()[..8].copy_from_slice(&count.to_le_bytes()),
+            Err(at) => self.insert_at(slot, at, key, [&count.to_le_bytes(), payload], false),
+        }
+        Ok(count)
+    }
+
+    /// The count and the payload of an entry that [`add`](Self::add) made.
+    #[inline]
+    pub fn counted(value: &[u8]) -> Result<(i64, &[u8])> {
+        let (count, payload) = value.split_first_chunk().ok_or_else(|| error!(DATA_CORRUPTED, "state is damaged"))?;
+        Ok((i64::from_le_bytes(*count), payload))
+    }
+
+    /// Visits a partition's keys and values, from `from` onwards in `direction`, while `visit` gives true.
+    pub fn scan(
+        &mut self,
+        partition: &[u8],
+        from: Bound<&[u8]>,
+        direction: Direction,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        let Some(slot) = self.existing(partition) else { return Ok(()) };
+        if self.slots[slot].coverage == Coverage::Unknown {
+            self.load(slot)?;
+        }
+        let partition = &self.slots[slot];
+        if partition.coverage == Coverage::Partial {
+            return self.scan_merged(slot, from, direction, &mut visit);
+        }
+        for entry in partition.entries.walk(from, direction) {
+            if !visit(entry.key(), entry.value())? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, slot: usize) -> Result<()> {
+        let partition = &mut self.slots[slot];
+        let (name, end) = (&partition.name, prefix_end(&partition.name));
+        let mut stored = Vec::new();
+        self.space.scan(name, (!end.is_empty()).then_some(&end), Direction::Forward, |key, value| {
+            stored.push(Entry::clean(&key[name.len()..], value));
+            Ok(stored.len() <= LOADED_ENTRIES)
+        })?;
+        if stored.len() > LOADED_ENTRIES {
+            partition.coverage = Coverage::Partial;
+            return Ok(());
+        }
+        partition.coverage = Coverage::Complete;
+        let mut added = 0;
+        for entry in stored.into_iter().filter(|entry| !partition.removed.contains(entry.key())) {
+            if let Err(position) = partition.entries.find(entry.key()) {
+                added += entry.footprint();
+                partition.entries.insert(position, entry);
+            }
+        }
+        self.resize(added, 0);
+        Ok(())
+    }
+
+    fn scan_merged(
+        &mut self,
+        slot: usize,
+        from: Bound<&[u8]>,
+        direction: Direction,
+        visit: &mut super::Visitor<'_>,
+    ) -> Result<()> {
+        if self.slots[slot].gaps.is_none() {
+            self.resize(GAPS_BYTES, 0);
+        }
+        let Partition { name, entries, removed, gaps, .. } = &mut self.slots[slot];
+        let (name, end, is_forward): (&[u8], _, _) = (name, prefix_end(name), direction == Direction::Forward);
+        let mut range = Edge::Before(name.to_vec())..if end.is_empty() { Edge::End } else { Edge::Before(end) };
+        if let Bound::Included(key) | Bound::Excluded(key) = from {
+            let (key, is_after) = ([name, key].concat(), is_forward == matches!(from, Bound::Excluded(_)));
+            let edge = if is_after { Edge::after(&key) } else { Edge::Before(key) };
+            *(if is_forward { &mut range.start } else { &mut range.end }) = edge;
+        }
+        let cached = entries.walk(from, direction).map(|entry| (entry.key(), Some(entry.value())));
+        let (gap, is_removed) =
+            (&mut gaps.get_or_insert_default()[direction as usize], |key: &[u8]| removed.contains(key));
+        let stored = |visit: &mut super::Visitor<'_>| {
+            let mut visit = |key: &[u8], value: &[u8]| visit(&key[name.len()..], value);
+            gap.scan(&self.space, range, direction, |key| is_removed(&key[name.len()..]), &mut visit)
+        };
+        // Removed keys go through the overlay, so that a cached entry can end the scan before a long run of them.
+        direction.overlay(cached, stored, &mut |key, value| Ok(is_removed(key) || visit(key, value)?))
+    }
+
+    /// Writes every change to the store. After a failure the changes are still held, and it can be tried again.
+    pub fn flush(&mut self) -> Result<()> {
+        if self.dirty.is_empty() {
+            return Ok(());
+        }
+        self.has_written = true;
+        sort_by_bytes(&mut self.dirty, |slot| &self.slots[slot as usize].name);
+        let mut whole = Vec::new();
+        self.space.write_with(|write| {
+            for &slot in &self.dirty {
+                let Partition { name, entries, removed, .. } = &mut self.slots[slot as usize];
+                let mut write = |key: &[u8], value: Option<&[u8]>| {
+                    whole.clear();
+                    whole.extend_from_slice(name);
+                    whole.extend_from_slice(key);
+                    write(&whole, value)
+                };
+                let mut removed = removed.iter().peekable();
+                for entry in entries.iter_mut().filter(|entry| entry.is_dirty) {
+                    entry.is_stored = true;
+                    while let Some(key) = removed.next_if(|key| ***key < *entry.key()) {
+                        write(key, None)?;
+                    }
+                    write(entry.key(), Some(entry.value()))?;
+                }
+                removed.try_for_each(|key| write(key, None))?;
+            }
+            Ok(())
+        })?;
+        for slot in std::mem::take(&mut self.dirty) {
+            let partition = &mut self.slots[slot as usize];
+            partition.is_dirty = false;
+            partition.entries.iter_mut().for_each(|entry| entry.is_dirty = false);
+            let freed = std::mem::take(&mut partition.removed).iter().map(|key| REMOVED_BYTES + key.len()).sum();
+            self.resize(0, freed);
+            self.release_if_empty(slot as usize);
+        }
+        Ok(())
+    }
+
+    /// Flushes, and empties the cache.
+    pub fn evict(&mut self) -> Result<()> {
+        self.flush()?;
+        if !self.slots.is_empty() {
+            let held = self.slots.iter().filter(|partition| !partition.entries.is_empty());
+            self.evicted.add(held.map(|partition| &partition.name[..]), &self.space);
+            (self.index, self.slots, self.free) = Default::default();
+            self.resize(0, self.bytes);
+        }
+        Ok(())
+    }
+
+    /// Removes every entry.
+    pub fn clear(&mut self) -> Result<()> {
+        self.space.clear()?;
+        *self = Self { evicted: Evicted::new(true), ..Self::new(self.space.clone()) };
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_plain_map_through_flushes_and_evictions() {
+        let mut seed = 7u64;
+        let mut random = move |below: u64| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            (seed >> 33) % below
+        };
+        let (mut table, mut model) = (Table::new(Space::in_memory()), BTreeMap::<(u8, Vec<u8>), i64>::new());
+        for _ in 0..30_000 {
+            let name = [0, 1, 255][random(3) as usize];
+            let key = (random(if name == 1 { 6 } else { 500 }) as u16).to_be_bytes().to_vec();
+            match random(100) {
+                0 if random(4) == 0 => table.evict().unwrap(),
+                1 => table.flush().unwrap(),
+                2 if random(4) == 0 => {
+                    let first = random(500) as u16;
+                    for key in (first..first + 40).map(u16::to_be_bytes) {
+                        table.remove(&[name], &key);
+                        model.remove(&(name, key.to_vec()));
+                    }
+                }
+                2..40 => {
+                    let weight = random(5) as i64 - 1;
+                    let count = model.remove(&(name, key.clone())).unwrap_or(0) + weight;
+                    assert_eq!(table.add(&[name], &key, weight, b"").unwrap(), count);
+                    model.extend((count > 0).then_some(((name, key), count)));
+                }
+                40..55 => {
+                    table.put(&[name], &key, &9i64.to_le_bytes());
+                    model.insert((name, key), 9);
+                }
+                55..75 => {
+                    table.remove(&[name], &key);
+                    model.remove(&(name, key));
+                }
+                75..95 => {
+                    let found = table.get(&[name], &key).unwrap().map(|value| Table::counted(value).unwrap().0);
+                    assert_eq!(found, model.get(&(name, key)).copied());
+                }
+                _ => {
+                    let from =
+                        [Bound::Unbounded, Bound::Included(&key[..]), Bound::Excluded(&key[..])][random(3) as usize];
+                    let direction = [Direction::Forward, Direction::Backward][random(2) as usize];
+                    let range = if direction == Direction::Forward {
+                        (from, Bound::Unbounded)
+                    } else {
+                        (Bound::Unbounded, from)
+                    };
+                    let mut expected: Vec<_> = model
+                        .iter()
+                        .filter(|((n, k), _)| *n == name && std::ops::RangeBounds::<[u8]>::contains(&range, &k[..]))
+                        .map(|((_, k), count)| (k.clone(), *count))
+                        .collect();
+                    if direction == Direction::Backward {
+                        expected.reverse();
+                    }
+                    let most = [1, 2, 100][random(3) as usize];
+                    expected.truncate(most);
+                    let mut seen = Vec::new();
+                    let visit = |key: &[u8], value: &[u8]| {
+                        seen.push((key.to_vec(), Table::counted(value)?.0));
+                        Ok(seen.len() < most)
+                    };
+                    table.scan(&[name], from, direction, visit).unwrap();
+                    assert_eq!(seen, expected);
+                }
+            }
+        }
+    }
+}

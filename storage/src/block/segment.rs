@@ -1,0 +1,242 @@
+//! The file that holds one block: a header, then each column compressed on its own so that a scan reads only the
+//! columns that it needs. The header and every column carry a checksum. A segment is written once and never changed.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use arrow::array::ArrayRef;
+use arrow::buffer::Buffer;
+use freshet_types::{Error, Result, error};
+use serde::{Deserialize, Serialize};
+
+use crate::block::{BlockInfo, SYSTEM_COLUMNS};
+use crate::column::{self, Bytes, damaged};
+
+const MAGIC: &[u8; 8] = b"freshet1";
+
+/// For each column: its compression, its stored size, how much of that is not compressed, its plain size, and its
+/// checksum.
+const ENTRY_BYTES: usize = 17;
+
+/// How much of a column is compressed to see whether the rest is worth it.
+const SAMPLE_BYTES: usize = 8 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Compression {
+    None = 0,
+    #[default]
+    Lz4 = 1,
+    Zstd = 2,
+}
+
+/// Where a column is in the file.
+struct Entry {
+    start: u64,
+    compression: u8,
+    stored_len: usize,
+    bare_len: usize,
+    plain_len: usize,
+    checksum: u32,
+}
+
+impl Entry {
+    fn stored(&self, read_at: impl Fn(u64, usize) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+        let stored = read_at(self.start, self.stored_len)?;
+        if crc32fast::hash(&stored) == self.checksum { Ok(stored) } else { Err(damaged()) }
+    }
+}
+
+pub(crate) fn path(directory: &Path, id: u64) -> PathBuf {
+    directory.join(format!("{id:016x}"))
+}
+
+fn header_bytes(columns: usize) -> usize {
+    MAGIC.len() + 8 + columns * ENTRY_BYTES + 4
+}
+
+/// `None` unless compression saves an eighth or more.
+fn compress(plain: &[u8], compression: Compression) -> Option<Vec<u8>> {
+    let saves = |packed: &Vec<u8>, len: usize| packed.len() < len - len / 8;
+    let packed = match compression {
+        Compression::None => None,
+        Compression::Lz4 => {
+            // Random text costs as much to try as any other.
+            let sample = plain.get(..SAMPLE_BYTES).filter(|_| plain.len() > 4 * SAMPLE_BYTES);
+            let is_promising = sample.is_none_or(|sample| saves(&lz4_flex::compress(sample), SAMPLE_BYTES));
+            is_promising.then(|| lz4_flex::compress(plain))
+        }
+        Compression::Zstd => zstd::bulk::compress(plain, 1).ok(),
+    };
+    packed.filter(|packed| saves(packed, plain.len()))
+}
+
+/// The bytes of the file, in pieces. An absent column takes none.
+pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<Vec<Buffer>> {
+    let (mut header, mut pieces) = ([MAGIC, &id.to_le_bytes()[..]].concat(), vec![Buffer::default()]);
+    for array in columns {
+        let mut head = Vec::new();
+        let mut body =
+            array.as_ref().map(|array| column::encode_head(array, &mut head)).transpose()?.unwrap_or_default();
+        if compression == Compression::Zstd {
+            // It is chosen for size, and finds more to save in narrowed integers.
+            body = Buffer::from_vec([&std::mem::take(&mut head)[..], &body].concat());
+        }
+        let (plain_len, packed) = (head.len() + body.len(), compress(&body, compression));
+        header.push(if packed.is_some() { compression } else { Compression::None } as u8);
+        let (body, mut checksum) = (packed.map_or(body, Buffer::from_vec), crc32fast::Hasher::new());
+        checksum.update(&head);
+        checksum.update(&body);
+        let numbers = [(head.len() + body.len()) as u32, head.len() as u32, plain_len as u32, checksum.finalize()];
+        header.extend(numbers.into_iter().flat_map(u32::to_le_bytes));
+        pieces.extend([Buffer::from_vec(head), body]);
+    }
+    header.extend(crc32fast::hash(&header).to_le_bytes());
+    pieces[0] = Buffer::from_vec(header);
+    pieces.retain(|piece| !piece.is_empty());
+    Ok(pieces)
+}
+
+/// Writes and syncs the file, but not its directory, and gives its size.
+pub(crate) fn write(path: &Path, id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<u64> {
+    let pieces = encode(id, columns, compression)?;
+    if let Err(cause) = write_synced(path, &pieces) {
+        // A part of a file would only hold space that a full disk needs. Start-up removes it if this fails too.
+        std::fs::remove_file(path).ok();
+        return Err(Error::io("write file", path, &cause));
+    }
+    Ok(pieces.iter().map(|piece| piece.len() as u64).sum())
+}
+
+fn write_synced(path: &Path, pieces: &[Buffer]) -> std::io::Result<()> {
+    let mut file = BufWriter::with_capacity(64 << 10, File::create(path)?);
+    pieces.iter().try_for_each(|piece| file.write_all(piece))?;
+    file.flush()?;
+    file.get_ref().sync_data()
+}
+
+type ReadAt<'a> = &'a dyn Fn(u64, usize) -> Result<Vec<u8>>;
+
+/// Opens the file for `work`, and names it if that finds damage.
+fn with_file<T>(path: &Path, work: impl FnOnce(&File, ReadAt<'_>) -> Result<T>) -> Result<T> {
+    let file = File::open(path).map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::NotFound => error!(DATA_CORRUPTED, "file \"{}\" is missing", path.display()),
+        _ => Error::io("open file", path, &cause),
+    })?;
+    let read_at = |start: u64, len: usize| {
+        let mut bytes = vec![0; len];
+        file.read_exact_at(&mut bytes, start).map(|()| bytes).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::UnexpectedEof => damaged(),
+            _ => Error::io("read file", path, &cause),
+        })
+    };
+    work(&file, &read_at).map_err(|cause| match cause == damaged() {
+        true => error!(DATA_CORRUPTED, "file \"{}\" is damaged", path.display()).with_hint("Restore a backup."),
+        false => cause,
+    })
+}
+
+/// Reads the columns in `wanted` from a segment of `columns` columns and `rows` rows.
+pub(crate) fn read(path: &Path, id: u64, columns: usize, rows: usize, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
+    with_file(path, |_, read_at| {
+        let arrays = decode(read_at, id, columns, wanted)?;
+        if arrays.iter().all(|array| array.len() == rows) { Ok(arrays) } else { Err(damaged()) }
+    })
+}
+
+pub(crate) fn verify(path: &Path, block: &BlockInfo, depth: Depth) -> Result<()> {
+    with_file(path, |file, read_at| {
+        let entries = read_header(read_at, block.id, SYSTEM_COLUMNS + block.slots)?;
+        let size = file.metadata().map_err(|cause| Error::io("read file", path, &cause))?.len();
+        if entries.last().is_none_or(|last| last.start + last.stored_len as u64 != size) {
+            return Err(damaged());
+        }
+        if depth == Depth::Everything {
+            entries.iter().try_for_each(|entry| entry.stored(read_at).map(drop))?;
+        }
+        Ok(())
+    })
+}
+
+fn read_header(read_at: impl Fn(u64, usize) -> Result<Vec<u8>>, id: u64, columns: usize) -> Result<Vec<Entry>> {
+    let header = read_at(0, header_bytes(columns))?;
+    let (body, checksum) = header.split_at(header.len() - 4);
+    let mut fields = Bytes(body);
+    if checksum != crc32fast::hash(body).to_le_bytes() || fields.take(16)? != [MAGIC, &id.to_le_bytes()[..]].concat() {
+        return Err(damaged());
+    }
+    let (mut entries, mut start) = (Vec::with_capacity(columns), header.len() as u64);
+    for _ in 0..columns {
+        let compression = fields.u8()?;
+        let [stored_len, bare_len, plain_len] = [fields.u32()?, fields.u32()?, fields.u32()?].map(|size| size as usize);
+        entries.push(Entry { start, compression, stored_len, bare_len, plain_len, checksum: fields.u32()? });
+        start += stored_len as u64;
+    }
+    Ok(entries)
+}
+
+/// The columns in `wanted`. `read_at` gives so many bytes of the file from a position.
+pub fn decode(
+    read_at: impl Fn(u64, usize) -> Result<Vec<u8>>,
+    id: u64,
+    columns: usize,
+    wanted: &[usize],
+) -> Result<Vec<ArrayRef>> {
+    let entries = read_header(&read_at, id, columns)?;
+    let read_column = |&column: &usize| {
+        let entry = entries.get(column).ok_or_else(damaged)?;
+        let stored = entry.stored(&read_at)?;
+        if entry.compression == Compression::None as u8 {
+            return column::decode(&stored);
+        }
+        let (bare, packed) = stored.split_at_checked(entry.bare_len).ok_or_else(damaged)?;
+        let mut plain = vec![0; entry.plain_len];
+        let (head, body) = plain.split_at_mut_checked(entry.bare_len).ok_or_else(damaged)?;
+        head.copy_from_slice(bare);
+        let unpacked = match entry.compression {
+            1 => lz4_flex::decompress_into(packed, body).ok(),
+            2 => zstd::bulk::decompress_to_buffer(packed, body).ok(),
+            _ => None,
+        };
+        if unpacked == Some(body.len()) { column::decode(&plain) } else { Err(damaged()) }
+    };
+    wanted.iter().map(read_column).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::StringArray;
+    use freshet_types::SqlState;
+
+    use super::*;
+
+    #[test]
+    fn any_damaged_byte_is_reported_with_the_name_of_the_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("segment");
+        let array: ArrayRef = Arc::new(StringArray::from_iter_values((0..100).map(|n| "ab".repeat(n % 3))));
+        for compression in [Compression::None, Compression::Lz4, Compression::Zstd] {
+            write(&path, 5, &[None, Some(array.clone())], compression).unwrap();
+            assert_eq!(&read(&path, 5, 2, 100, &[1]).unwrap()[0], &array);
+            let good = std::fs::read(&path).unwrap();
+            for at in 0..good.len() {
+                let mut bad = good.clone();
+                bad[at] ^= 0x10;
+                std::fs::write(&path, bad).unwrap();
+                let error = read(&path, 5, 2, 100, &[1]).unwrap_err();
+                assert!(error.state == SqlState::DATA_CORRUPTED && error.message.contains("segment"));
+            }
+        }
+    }
+}
+
+/// How much of each segment is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Depth {
+    /// Its header and its size. A column's checksum is tested whenever the column is read.
+    Headers,
+    Everything,
+}
