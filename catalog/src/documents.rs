@@ -1,10 +1,11 @@
 //! The catalog of a world. Storage keeps each object as a JSON document; this parses the ones that changed.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshet_storage::Op;
 use freshet_types::{Error, Oid, Result, error};
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -12,19 +13,21 @@ use crate::model::{Catalog, Edit};
 
 /// Remembers the last catalog that it gave, so that asking again costs a comparison of pointers.
 #[derive(Default)]
-pub struct CatalogCache(Mutex<(Arc<Documents>, Arc<Catalog>)>);
+pub struct CatalogCache(Mutex<(Documents, Arc<Catalog>)>);
 
-type Documents = BTreeMap<Oid, Arc<str>>;
+type Documents = OrdMap<Oid, Arc<str>>;
 
 impl CatalogCache {
-    pub fn at(&self, documents: &Arc<Documents>) -> Result<Arc<Catalog>> {
+    pub fn at(&self, documents: &Documents) -> Result<Arc<Catalog>> {
         let mut last = self.0.lock();
-        if !Arc::ptr_eq(&last.0, documents) {
+        if !last.0.ptr_eq(documents) {
             let mut catalog = Catalog::clone(&last.1);
-            last.0.keys().filter(|id| !documents.contains_key(id)).for_each(|id| catalog.put(*id, None));
-            for (id, document) in documents.iter() {
-                if last.0.get(id).is_none_or(|known| !Arc::ptr_eq(known, document)) {
-                    catalog.put(*id, Some(parse(document)?));
+            for change in last.0.diff(documents) {
+                match change {
+                    DiffItem::Remove(id, _) => catalog.put(*id, None),
+                    DiffItem::Add(id, document) | DiffItem::Update { new: (id, document), .. } => {
+                        catalog.put(*id, Some(parse(document)?));
+                    }
                 }
             }
             *last = (documents.clone(), Arc::new(catalog));

@@ -6,6 +6,7 @@ use freshet_plan::properties;
 use freshet_plan::{Column, Comparison, Expr, Join};
 use freshet_types::{Context, Micros, Type, Value};
 use freshet_window::is_finite;
+use serde::{Deserialize, Serialize};
 
 pub const HOUR: Micros = 3_600_000_000;
 
@@ -50,7 +51,7 @@ impl Shifted {
 }
 
 /// In every pair that matches, the right time less the left is at least `least` and at most `most`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Band {
     pub columns: [Column; 2],
     least: Option<Micros>,

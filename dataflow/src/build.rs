@@ -1,228 +1,148 @@
-//! From a plan to a tree of operators, as a rule one for each node.
-//!
-//! Nodes are numbered from the top down, and each keeps its state in the child space of that number, so the same plan
-//! always finds its state again.
+//! From a physical plan to a tree of operators, one for each node. It follows the plan, and decides nothing.
 
-use freshet_plan::ContinuousOptions;
 use freshet_plan::eval::{Evaluator, Expander};
 use freshet_plan::explain::Names;
-use freshet_plan::properties;
-use freshet_plan::{self as plan, Column, ColumnId, ColumnIds, Expr, Rel, ScanColumn, SortKey, WindowShape};
+use freshet_plan::{self as plan, Rel, WindowShape};
 use freshet_state::Space;
-use freshet_types::{Context, Error, Result, Type, error};
-use freshet_window::Rules;
+use freshet_types::{Context, Error, Result};
 
-use crate::aggregate::{Aggregate, Layout, is_first_or_last};
-use crate::band::Band;
+use crate::aggregate::{Aggregate, Grouping, Layout};
 use crate::join::{Expiry, Join, LookupJoin, Shape, ThresholdJoin};
 use crate::operator::{Node, Operator};
-use crate::over::Over;
+use crate::over::{Over, Ranks};
+use crate::physical::{Form, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::progress::Progress;
-use crate::rows::{Selection, position, types_of};
+use crate::rows::{Selection, types_of};
 use crate::sliding_filter::SlidingFilter;
 use crate::source::ScanOperator;
-use crate::stateless::{Expand, Filter, Project, Union, Values};
-use crate::top_n::{self, Limits};
+use crate::stateless::{Expand, Filter, Project, Repeat, Union, Values};
+use crate::top_n;
 use crate::window::{HopAggregate, SessionAggregate, Windowing};
 
 pub struct Builder<'a> {
-    pub options: ContinuousOptions,
+    pub plan: &'a PhysicalPlan,
     pub context: &'a Context,
     pub names: Names,
     pub space: Space,
-    /// The columns whose progress is needed. An operator adds to them before its inputs are built.
-    pub watched: Vec<ColumnId>,
-    /// The columns that the result, and the operators above the one being built, read.
-    pub used: Vec<Column>,
-    /// If the next node is an expansion, which columns of its input the node above selects.
-    pub carried: Option<Vec<bool>>,
-    pub is_stateless: bool,
-    pub nodes: u16,
-    pub uses_clock: bool,
+}
+
+fn misfit() -> Error {
+    Error::internal("a physical plan does not fit its query")
 }
 
 impl Builder<'_> {
-    pub fn build(&mut self, rel: &Rel) -> Result<Node> {
-        if let Rel::TopN(top) = rel
-            && top_n::bounds(top, self.context)? == (0, None)
-        {
-            return self.build(&top.input);
-        }
-        let too_many = || error!(STATEMENT_TOO_COMPLEX, "a continuous query may have at most {} operators", u16::MAX);
-        self.nodes = self.nodes.checked_add(1).ok_or_else(too_many)?;
-        let space = self.space.child(self.nodes);
-        let carried = std::mem::replace(&mut self.carried, rel.selected_from_expansion());
-        let numbered = self.numbered_leaders(rel)?;
-        let operator = match numbered {
-            Some(top) => top_n::open(top, self.limits(top)?, &rel.columns(), &space)?,
-            None => self.operator(rel, space.clone(), carried)?,
+    pub fn build(&self, rel: &Rel, node: &PhysicalNode) -> Result<Node> {
+        let inputs = inputs_of(rel, &node.form).into_iter().zip(&node.inputs);
+        let mut inputs = inputs.map(|(rel, node)| self.build(rel, node)).collect::<Result<Vec<_>>>()?;
+        let detail = match (rel, &node.form) {
+            (_, Form::Passed) => return inputs.pop().ok_or_else(misfit),
+            (Rel::Over(over), Form::Leaders { .. }) => self.names.detail(&over.input) + ", numbered",
+            _ => self.names.detail(rel),
         };
-        let (plan, detail) = match rel {
-            Rel::Over(over) if numbered.is_some() => (&over.input, self.names.detail(&over.input) + ", numbered"),
-            _ => (rel, self.names.detail(rel)),
-        };
-        let inputs = match plan {
-            Rel::Join(join) => vec![&join.left, &join.right],
-            _ => plan.inputs(),
-        };
-        let used_above = self.used.len();
-        self.used.extend(rel.read_columns());
-        let inputs = inputs.into_iter().map(|input| self.build(input)).collect::<Result<_>>()?;
-        self.used.truncate(used_above);
-        Ok(Node::new(operator, inputs, detail, space))
+        let space = self.space.child(node.id);
+        Ok(Node::new(self.operator(rel, &node.form, &space)?, inputs, detail, space, node.cancels))
     }
 
-    fn limits(&self, top: &plan::TopN) -> Result<Limits> {
-        Limits::new(top, self.is_append_only(&top.input), self.context)
-    }
-
-    /// The limit below `rel`, if its operator can number its rows and so do the work of both.
-    fn numbered_leaders<'r>(&self, rel: &'r Rel) -> Result<Option<&'r plan::TopN>> {
-        let Some(top) = top_n::numbered_by(rel) else { return Ok(None) };
-        Ok(self.limits(top)?.leaders().map(|_| top))
-    }
-
-    fn is_append_only(&self, rel: &Rel) -> bool {
-        properties::append_only(rel, self.options)
-    }
-
-    fn operator(&mut self, rel: &Rel, space: Space, carried: Option<Vec<bool>>) -> Result<Box<dyn Operator>> {
+    fn operator(&self, rel: &Rel, form: &Form, space: &Space) -> Result<Box<dyn Operator>> {
         let context = self.context;
+        Ok(match (rel, form) {
+            (Rel::Scan(scan), Form::Scan { remembers_proc_times }) => {
+                let proc_times = remembers_proc_times.then(|| space.clone());
+                Box::new(ScanOperator::new(scan, &self.plan.watched, !self.plan.is_stateless, proc_times))
+            }
+            (_, Form::Stateless) => self.stateless(rel)?,
+            (Rel::Expand { input, calls, ordinality }, Form::Expand { carried }) => {
+                let input = input.columns();
+                let expander =
+                    Expander::new(calls, ordinality.is_some(), &input, &[], context)?.carrying(carried.clone());
+                Box::new(Expand { expander, input: types_of(&input) })
+            }
+            (Rel::Expand { input, calls, .. }, Form::Repeat) => {
+                let (input, copies) =
+                    (input.columns(), calls.first().and_then(|call| call.args.last()).ok_or_else(misfit)?);
+                Box::new(Repeat { copies: Evaluator::new(copies, &input, &[], context)?, input: types_of(&input) })
+            }
+            (Rel::SlidingFilter(filter), Form::SlidingFilter) => Box::new(SlidingFilter::open(filter, context, space)?),
+            (Rel::Join(join), _) => self.join(join, form, space)?,
+            (Rel::Aggregate(aggregate), _) => self.aggregate(aggregate, form, space)?,
+            (Rel::Over(over), Form::Over(form)) => Box::new(Over::open(over, form, context, space)?),
+            (Rel::Over(over), Form::Ranks) => Box::new(Ranks::new(over, space)?),
+            (Rel::Over(_), Form::Leaders { limits, .. }) => {
+                top_n::leaders(top_n::numbered_by(rel).ok_or_else(misfit)?, *limits, &rel.columns(), space)?
+            }
+            (Rel::TopN(top), Form::Leaders { limits, .. }) => top_n::leaders(top, *limits, &rel.columns(), space)?,
+            (Rel::TopN(top), Form::Ordered(limits)) => top_n::ordered(top, *limits, &rel.columns(), space)?,
+            _ => return Err(misfit()),
+        })
+    }
+
+    fn stateless(&self, rel: &Rel) -> Result<Box<dyn Operator>> {
         Ok(match rel {
-            Rel::Scan(scan) => Box::new(ScanOperator::new(scan, &self.watched, !self.is_stateless, space)),
             Rel::Values { columns, rows } => Box::new(Values { columns: columns.clone(), rows: rows.clone() }),
             Rel::Filter { input, predicate } => {
                 let input = input.columns();
                 Box::new(Filter {
-                    predicate: Evaluator::new(predicate, &input, &[], context)?,
+                    predicate: Evaluator::new(predicate, &input, &[], self.context)?,
                     input: types_of(&input),
                 })
             }
             Rel::Project { input, columns } => {
                 let input = input.columns();
-                let columns = columns.iter().map(|(_, expr)| Evaluator::new(expr, &input, &[], context));
+                let columns = columns.iter().map(|(_, expr)| Evaluator::new(expr, &input, &[], self.context));
                 Box::new(Project { columns: columns.collect::<Result<_>>()?, input: types_of(&input) })
             }
             Rel::Union { inputs, .. } => {
                 let inputs = inputs.iter().map(|(input, columns)| Selection::new(&input.columns(), columns));
                 Box::new(Union { inputs: inputs.collect::<Result<_>>()? })
             }
-            Rel::Expand { input, calls, ordinality } => {
-                let input = input.columns();
-                let expander = Expander::new(calls, ordinality.is_some(), &input, &[], context)?.carrying(carried);
-                Box::new(Expand { expander, input: types_of(&input) })
-            }
-            Rel::Join(join) => self.join(join, &space)?,
-            Rel::Aggregate(aggregate) => self.aggregate(aggregate, &space)?,
-            Rel::Over(over) => Box::new(Over::open(over, self.is_append_only(&over.input), context, &space)?),
-            Rel::TopN(top) => top_n::open(top, self.limits(top)?, &rel.columns(), &space)?,
-            Rel::SlidingFilter(filter) => {
-                self.uses_clock = true;
-                Box::new(SlidingFilter::open(filter, context, &space)?)
-            }
-            Rel::Recursive(_) | Rel::WorkTable { .. } => {
-                return Err(Error::unsupported("WITH RECURSIVE in a continuous query"));
-            }
+            _ => return Err(misfit()),
         })
     }
 
-    fn progress(&mut self, input: &Rel, time: Column, rules: Rules, space: Space) -> Result<Progress> {
-        let progress = Progress::open(input, time, rules, self.context, space)?;
-        self.watched.extend(progress.watched());
-        self.uses_clock = true;
-        Ok(progress)
+    fn progress(&self, input: &Rel, pace: &Pace, space: Space) -> Result<Progress> {
+        Progress::open(input, pace.time, pace.rules, pace.origins.clone(), space)
     }
 
-    fn aggregate(&mut self, plan: &plan::Aggregate, space: &Space) -> Result<Box<dyn Operator>> {
-        let layout = Layout::new(plan, self.is_append_only(&plan.input), self.context)?;
-        let Some(window) = &plan.window else { return Ok(Box::new(Aggregate::open(layout, space)?)) };
-        let rules =
-            Rules { delay: window.delay, allowed_lateness: window.allowed_lateness, idle_timeout: window.idle_timeout };
-        let (progress, space) = (self.progress(&plan.input, window.time, rules, space.child(0))?, space.child(1));
-        let windowing = Windowing::new(layout, window, progress, self.options.early_results, &self.watched)?;
-        Ok(match window.shape {
-            WindowShape::Hop { size, slide } => {
-                Box::new(HopAggregate::open(windowing, size, slide, window.zone.as_deref(), &space)?)
+    fn windowing(&self, plan: &plan::Aggregate, grouping: &Grouping, pace: &Pace, space: &Space) -> Result<Windowing> {
+        let (layout, window) = (Layout::new(plan, grouping, self.context)?, plan.window.as_ref().ok_or_else(misfit)?);
+        let progress = self.progress(&plan.input, pace, space.child(0))?;
+        Windowing::new(layout, window, progress, self.plan.early_results, &self.plan.watched)
+    }
+
+    fn aggregate(&self, plan: &plan::Aggregate, form: &Form, space: &Space) -> Result<Box<dyn Operator>> {
+        Ok(match (form, plan.window.as_ref().map(|window| (window.shape, window.zone.as_deref()))) {
+            (Form::Aggregate(grouping), None) => {
+                Box::new(Aggregate::open(Layout::new(plan, grouping, self.context)?, space)?)
             }
-            WindowShape::Session { gap } => Box::new(SessionAggregate::open(windowing, gap, &space)?),
+            (Form::Hop { grouping, pace, uses_ranges }, Some((WindowShape::Hop { size, slide }, zone))) => {
+                let windowing = self.windowing(plan, grouping, pace, space)?;
+                Box::new(HopAggregate::open(windowing, [size, slide], zone, *uses_ranges, &space.child(1))?)
+            }
+            (Form::Session { grouping, pace, keeps_rows }, Some((WindowShape::Session { gap }, _))) => {
+                let windowing = self.windowing(plan, grouping, pace, space)?;
+                Box::new(SessionAggregate::open(windowing, gap, *keeps_rows, &space.child(1))?)
+            }
+            _ => return Err(misfit()),
         })
     }
 
-    fn join(&mut self, plan: &plan::Join, space: &Space) -> Result<Box<dyn Operator>> {
+    fn join(&self, plan: &plan::Join, form: &Form, space: &Space) -> Result<Box<dyn Operator>> {
         let shape = Shape::new(plan, self.context)?;
-        if plan.is_lookup {
-            return Ok(Box::new(LookupJoin::open(shape, self.is_append_only(&plan.left), space)?));
-        }
-        let mut bands = Band::all(plan, self.context);
-        let append_only = [self.is_append_only(&plan.left), self.is_append_only(&plan.right)];
-        let may_expire = append_only == [true; 2] && bands.iter().any(Band::is_of_time);
-        let delay = self.options.join_watermark.filter(|_| may_expire);
-        bands.retain(|band| delay.is_none() || band.is_of_time());
-        if delay.is_none()
-            && let Some(join) = ThresholdJoin::new(plan, &self.used, self.context, space)?
-        {
-            return Ok(Box::new(join));
-        }
-        // Ordering rows by time pays if it frees them, or narrows what a row must be tested against.
-        let is_useful =
-            |band: &Band| delay.is_some() || (plan.condition.is_some() && (band.is_closed() || plan.keys.is_empty()));
-        let Some(band) = bands.into_iter().next().filter(is_useful) else {
-            return Ok(Box::new(Join::open(shape, append_only, None, None, &space.child(0))?));
-        };
-        let ([left, right], mut expiry) = (band.columns, None);
-        if let Some(delay) = delay {
-            let rules = Rules { delay, ..Rules::default() };
-            let progress = [
-                self.progress(&plan.left, left, rules, space.child(1))?,
-                self.progress(&plan.right, right, rules, space.child(2))?,
-            ];
-            expiry = Some(Expiry::open(band, progress, &space.child(3))?);
-        }
-        let positions = [position(&plan.left.columns(), left)?, position(&plan.right.columns(), right)?];
-        Ok(Box::new(Join::open(shape, append_only, Some((band, positions)), expiry, &space.child(0))?))
-    }
-}
-
-/// Adds row ids where an operator must give a retraction what it gave that very row, and not an equal one.
-pub fn identify_rows(rel: &mut Rel, ids: &mut ColumnIds) {
-    rel.inputs_mut().into_iter().for_each(|input| identify_rows(input, ids));
-    match rel {
-        Rel::Scan(scan) if scan.columns.iter().any(|(_, source)| *source == ScanColumn::ProcTime) => row_id(rel, ids),
-        Rel::Join(join) if join.is_lookup => row_id(&mut join.left, ids),
-        Rel::Aggregate(aggregate) => {
-            // The id joins the order of `first` and `last`, which break ties by it.
-            for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| is_first_or_last(call)) {
-                call.order.extend(row_id(&mut aggregate.input, ids).map(|column| SortKey {
-                    column,
-                    descending: false,
-                    nulls_first: false,
-                }));
+        Ok(match form {
+            Form::LookupJoin { remembers } => Box::new(LookupJoin::open(shape, *remembers, space)?),
+            Form::ThresholdJoin(comparand) => {
+                Box::new(ThresholdJoin::new(plan, shape, comparand, self.context, space)?)
             }
-            None
-        }
-        _ => None,
-    };
-}
-
-/// Makes `rel` give the id of the stored row that each of its rows comes from, if there is one that can be retracted.
-fn row_id(rel: &mut Rel, ids: &mut ColumnIds) -> Option<Column> {
-    match rel {
-        Rel::Scan(scan) if !scan.append_only => {
-            if !scan.columns.iter().any(|(_, source)| *source == ScanColumn::RowId) {
-                scan.columns.push((ids.column(Type::INT8), ScanColumn::RowId));
+            Form::Join { form, paces } => {
+                let mut expiry = None;
+                if let (Some((band, _)), Some(paces)) = (form.band, paces) {
+                    let left = self.progress(&plan.left, &paces[0], space.child(1))?;
+                    let right = self.progress(&plan.right, &paces[1], space.child(2))?;
+                    expiry = Some(Expiry::open(band, [left, right], &space.child(3))?);
+                }
+                Box::new(Join::open(shape, form, expiry, &space.child(0))?)
             }
-            scan.columns.iter().find(|(_, source)| *source == ScanColumn::RowId).map(|(id, _)| *id)
-        }
-        Rel::Project { input, columns } => {
-            let id = row_id(input, ids)?;
-            if columns.iter().all(|(column, _)| *column != id) {
-                columns.push((id, Expr::Column(id)));
-            }
-            Some(id)
-        }
-        Rel::Filter { input, .. } | Rel::Expand { input, .. } => row_id(input, ids),
-        Rel::SlidingFilter(filter) => row_id(&mut filter.input, ids),
-        Rel::Join(join) => row_id(&mut join.left, ids),
-        _ => None,
+            _ => return Err(misfit()),
+        })
     }
 }

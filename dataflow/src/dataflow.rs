@@ -1,20 +1,19 @@
 //! A continuous query: its operators, stepped one epoch at a time.
 
-use freshet_plan::ContinuousOptions;
+use freshet_plan::Scan;
 use freshet_plan::explain::Names;
-use freshet_plan::properties;
-use freshet_plan::{Query, Rel, Scan};
 use freshet_state::Space;
 use freshet_types::{Context, Delta, Error, Micros, Result};
 use freshet_window::{Frontier, Tick};
 use serde::{Deserialize, Serialize};
 
-use crate::build::{Builder, identify_rows};
+use crate::build::Builder;
 use crate::failures::Failures;
 use crate::input::{Input, LateRow, StepReport};
 use crate::net::Net;
 use crate::operator::{LATE_SAMPLE, Node, Step};
-use crate::progress::{Origin, trace};
+use crate::physical::{Form, PhysicalPlan};
+use crate::progress::Origin;
 use crate::rows::{Selection, has_retractions};
 use crate::state::{Cache, Stored};
 
@@ -44,41 +43,24 @@ pub struct Dataflow {
     is_replayed: bool,
 }
 
-fn keeps_state(rel: &Rel) -> bool {
-    use Rel::{Expand, Filter, Project, Scan, Union, Values};
-    !matches!(rel, Scan(_) | Values { .. } | Filter { .. } | Project { .. } | Union { .. } | Expand { .. })
-}
-
 impl Dataflow {
-    /// `query` is optimised and has its parameters bound. It goes on from whatever the same query left in `space`.
-    pub fn new(query: &Query, options: ContinuousOptions, context: &Context, space: Space) -> Result<Self> {
-        let mut rel = query.rel.clone();
-        identify_rows(&mut rel, &mut query.ids.clone());
-        let times = query.columns.iter().enumerate().filter(|(_, column)| column.ty.is_timestamp());
-        let times = times.filter_map(|(at, &column)| Some((at, trace(&rel, column, context)?)));
-        let times: Vec<_> = times.filter(|(_, origins)| !origins.is_empty()).collect();
-        let watched = times.iter().flat_map(|(_, origins)| origins).map(|(column, _)| *column).collect();
-        let is_stateless = !rel.any(keeps_state);
-        let mut builder = Builder {
-            options,
-            context,
-            names: Names::of(&rel),
-            space: space.child(0),
-            watched,
-            used: query.columns.clone(),
-            carried: None,
-            is_stateless,
-            nodes: 0,
-            uses_clock: false,
+    /// It goes on from whatever the same plan left in `space`.
+    pub fn open(plan: &PhysicalPlan, context: &Context, space: Space) -> Result<Self> {
+        let builder = Builder { plan, context, names: Names::of(&plan.rel), space: space.child(0) };
+        let uses_clock = |form: &Form| {
+            matches!(
+                form,
+                Form::SlidingFilter | Form::Hop { .. } | Form::Session { .. } | Form::Join { paces: Some(_), .. }
+            )
         };
+        let retracting_scans = || plan.rel.scans().into_iter().filter(|scan| !scan.append_only).cloned().collect();
         Ok(Self {
-            root: builder.build(&rel)?,
-            output: Selection::new(&rel.columns(), &query.columns)?,
-            times,
-            is_append_only: properties::append_only(&rel, options),
-            stateless_scans: is_stateless
-                .then(|| rel.scans().into_iter().filter(|scan| !scan.append_only).cloned().collect()),
-            uses_clock: builder.uses_clock,
+            root: builder.build(&plan.rel, &plan.root)?,
+            output: Selection::new(&plan.rel.columns(), &plan.columns)?,
+            times: plan.times.clone(),
+            is_append_only: plan.is_append_only,
+            stateless_scans: plan.is_stateless.then(retracting_scans),
+            uses_clock: plan.root.any(&uses_clock),
             context: context.clone(),
             failures: Failures::new(&space.child(1))?,
             summary: Stored::open(space.child(2))?,
@@ -103,6 +85,7 @@ impl Dataflow {
             failures: &mut self.failures,
             report: StepReport::default(),
             observations: Vec::new(),
+            space: &self.net_space,
         };
         self.root.run(&mut step, &mut |_, delta| match (self.output.project(delta)?, &mut net) {
             (delta, Some(net)) => net.push(delta),
@@ -110,7 +93,7 @@ impl Dataflow {
         })?;
         net.map_or(Ok(()), |net| net.finish(&|| input.check(), out))?;
         self.summary.note(&step, &self.times);
-        Ok(step.report)
+        Ok(StepReport { has_unmatched: self.net_space.take_unmatched(), ..step.report })
     }
 
     fn may_retract(&self, input: &dyn Input) -> Result<bool> {
@@ -179,6 +162,12 @@ impl Dataflow {
         self.root.flush()?;
         self.failures.flush()?;
         self.summary.flush()
+    }
+
+    /// Writes about as many changes as `allowance` says, and takes them off it. If any is left, little is left to flush.
+    pub fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        self.root.flush_some(allowance)?;
+        self.failures.flush_some(allowance)
     }
 
     /// Empties its caches into its space. Only [`flush`](Self::flush) leaves the space whole.

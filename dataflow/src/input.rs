@@ -62,4 +62,6 @@ pub struct StepReport {
     /// A sample.
     pub late: Vec<LateRow>,
     pub late_count: u64,
+    /// Whether a row was retracted that the dataflow never had. Such a retraction is passed over.
+    pub has_unmatched: bool,
 }

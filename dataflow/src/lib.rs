@@ -1,6 +1,6 @@
 //! Incremental operators: changes to a query's inputs in, changes to its result out.
 //!
-//! A [`Dataflow`] is a tree of operators made from a plan. It is synchronous and deterministic: the same steps give the
+//! A [`Dataflow`] is a tree of operators made from a [`PhysicalPlan`]. It is synchronous and deterministic: the same steps give the
 //! same changes in the same order, whatever was cached, evicted or reopened between them, so replaying the log gives a
 //! derived stream the same offsets. The work of a step follows the size of its changes, and a step may exceed memory.
 //!
@@ -9,6 +9,7 @@
 mod aggregate;
 mod band;
 mod build;
+mod cancel;
 mod dataflow;
 mod failures;
 mod input;
@@ -18,6 +19,7 @@ mod operator;
 mod outcome;
 mod over;
 mod parallel;
+mod physical;
 mod progress;
 mod rows;
 mod sift;
@@ -33,4 +35,5 @@ mod window;
 pub use dataflow::Dataflow;
 pub use freshet_window::Frontier;
 pub use input::{Input, LateRow, SourceClock, StepReport};
-pub use parallel::step_together;
+pub use parallel::{cpu_time, start_helpers};
+pub use physical::PhysicalPlan;

@@ -8,8 +8,9 @@ use freshet_state::memory::Reservation;
 use freshet_state::{Space, Table};
 use freshet_types::{Delta, Result, Type};
 
-use crate::rows::{RowBuffer, encode, has_retractions, pick};
-use crate::state::{Cache, Cursor, Fields, KeyIndex, Then, add_held, damaged, sortable, write_field};
+use crate::cancel::{net_weights, reweighted};
+use crate::rows::{RowBuffer, encode, has_retractions};
+use crate::state::{Cache, Cursor, Fields, Then, damaged, sortable, write_field};
 
 /// How many changes, and about how many bytes of them, are netted in memory.
 const HELD_ROWS: usize = if cfg!(test) { 24 } else { 1 << 19 };
@@ -39,15 +40,6 @@ pub struct Net<'a> {
     spill: Option<Spill>,
 }
 
-/// The rows of `delta` that have weights of the given sign in `weights`.
-fn signed(delta: &Delta, weights: &[i64], sign: i64) -> Result<Option<Delta>> {
-    let rows: Vec<_> = (0..weights.len() as u32).filter(|&row| weights[row as usize].signum() == sign).collect();
-    if rows.is_empty() {
-        return Ok(None);
-    }
-    Ok(Some(Delta::weighted(pick(delta, &rows)?.batch, rows.iter().map(|&row| weights[row as usize]).collect())))
-}
-
 impl<'a> Net<'a> {
     pub fn new(types: &'a [Type], space: &'a Space, is_replayed: bool) -> Self {
         Self { types, space, held: Vec::new(), rows: 0, bytes: 0, reserved: (!is_replayed).then(Vec::new), spill: None }
@@ -55,7 +47,7 @@ impl<'a> Net<'a> {
 
     pub fn push(&mut self, delta: Delta) -> Result<()> {
         self.rows += delta.len();
-        let bytes = crate::source::width(&delta, delta.len()) + 8 * delta.len() * self.types.len();
+        let bytes = crate::rows::width(&delta, delta.len()) + 8 * delta.len() * self.types.len();
         self.bytes += bytes;
         self.held.push(delta);
         let mut has_room = self.spill.is_none() && self.rows <= HELD_ROWS && self.bytes <= HELD_BYTES;
@@ -89,37 +81,10 @@ impl<'a> Net<'a> {
         if !self.held.iter().any(has_retractions) {
             return self.held.into_iter().try_for_each(out);
         }
-        let rows: Vec<_> = self.held.iter().map(encode).collect();
-        let weights_of = |delta: &Delta| (0..delta.len()).map(|row| delta.weight(row)).collect::<Vec<_>>();
-        let mut weights: Vec<_> = self.held.iter().map(weights_of).collect();
-        // Each row's retractions are gathered in the first of them.
-        let (mut index, mut firsts) = (KeyIndex::default(), Vec::new());
-        for sign in [-1, 1] {
-            for (chunk, row) in
-                rows.iter().enumerate().flat_map(|(chunk, rows)| (0..rows.len()).map(move |row| (chunk, row)))
-            {
-                let weight = weights[chunk][row];
-                let found = match weight.signum() {
-                    own if own != sign => None,
-                    -1 => match index.intern(rows[chunk].get(row)) {
-                        (number, false) => Some(number),
-                        _ => {
-                            firsts.push((chunk, row));
-                            None
-                        }
-                    },
-                    _ => index.find(rows[chunk].get(row)),
-                };
-                if let Some((first_chunk, first_row)) = found.map(|number| firsts[number as usize]) {
-                    let moved = weight.min(-weights[first_chunk][first_row]);
-                    weights[first_chunk][first_row] += moved;
-                    weights[chunk][row] -= moved;
-                }
-            }
-        }
+        let weights = net_weights(&self.held);
         for sign in [-1, 1] {
             for (delta, weights) in self.held.iter().zip(&weights) {
-                signed(delta, weights, sign)?.map_or(Ok(()), &mut *out)?;
+                reweighted(delta, weights, |weight| weight.signum() == sign)?.map_or(Ok(()), &mut *out)?;
             }
         }
         Ok(())
@@ -159,7 +124,7 @@ impl Spill {
                 let mut chunk = Fields(&chunk);
                 while !chunk.0.is_empty() {
                     let (weight, row) = (chunk.number()?, chunk.field()?);
-                    let left = weight + add_held(&mut self.retractions, &[], row, -weight, &[])?.0;
+                    let left = -self.retractions.add(&[], row, -weight, &[])?;
                     if left > 0 {
                         write_addition(&mut kept, left, row);
                     }

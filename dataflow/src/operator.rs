@@ -11,6 +11,7 @@ use freshet_state::{Direction, Space};
 use freshet_types::{Context, Delta, Error, Micros, Result, Type, text};
 use freshet_window::{Observation, Tick};
 
+use crate::cancel::Canceller;
 use crate::failures::Failures;
 use crate::input::{Input, LateRow, StepReport};
 use crate::state::Cache;
@@ -26,6 +27,8 @@ pub struct Step<'a> {
     pub tick: Tick,
     pub context: &'a Context,
     pub failures: &'a mut Failures,
+    /// Any part of the dataflow's space, for its account.
+    pub space: &'a Space,
     pub report: StepReport,
     /// What the watched time columns did, from the operators that have finished.
     pub observations: Vec<(ColumnId, Observation)>,
@@ -38,6 +41,7 @@ impl Step<'_> {
         if self.input.must_evict() {
             self.failures.evict()?;
             cache.evict()?;
+            self.space.check_fits(cache.cached_bytes())?;
         }
         Ok(())
     }
@@ -89,6 +93,7 @@ pub trait Operator: Cache + Send {
 pub struct Node {
     operator: Box<dyn Operator>,
     inputs: Vec<Node>,
+    canceller: Option<Canceller>,
     /// For EXPLAIN, as is `space`.
     detail: String,
     space: Space,
@@ -98,8 +103,16 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(operator: Box<dyn Operator>, inputs: Vec<Node>, detail: String, space: Space) -> Self {
-        Self { operator, inputs, detail, space, changes: 0, busy: Duration::ZERO }
+    pub fn new(operator: Box<dyn Operator>, inputs: Vec<Node>, detail: String, space: Space, cancels: bool) -> Self {
+        Self {
+            operator,
+            inputs,
+            canceller: cancels.then(Canceller::default),
+            detail,
+            space,
+            changes: 0,
+            busy: Duration::ZERO,
+        }
     }
 
     /// Never hands on an empty chunk.
@@ -111,11 +124,17 @@ impl Node {
             }
             self.changes += delta.len() as u64;
             self.busy += since.elapsed();
-            out(step, delta)?;
+            match &mut self.canceller {
+                Some(canceller) => canceller.push(delta, |delta| out(step, delta))?,
+                None => out(step, delta)?,
+            }
             since = Instant::now();
             Ok(())
         })?;
         self.busy += since.elapsed();
+        if let Some(canceller) = &mut self.canceller {
+            canceller.drain(|delta| out(step, delta))?;
+        }
         // Its parent may go on for long, and cannot reach these caches.
         if step.input.must_evict() { self.operator.evict() } else { Ok(()) }
     }

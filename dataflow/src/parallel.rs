@@ -3,8 +3,10 @@
 //! Results are always put back in the order of the input, so nothing that is emitted or stored depends on how many
 //! cores there are, or on whether the work was spread at all.
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use freshet_types::Result;
@@ -19,22 +21,35 @@ const FORKED_ROWS: usize = if cfg!(test) { 2 } else { 2048 };
 /// What a cached row is taken to weigh, to judge whether a flush is worth spreading.
 const ROW_BYTES: usize = 256;
 
-/// With more, a shard's part of a chunk would be too small to pay for itself.
-const MOST_SHARDS: usize = 8;
+thread_local! {
+    /// How long other threads have worked for this one.
+    static HELPED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
 
-/// `None` on one core, or if its threads could not be started.
-type Pool = LazyLock<Option<ThreadPool>>;
-
-/// A step may take very long, and would keep the parts of other queries' chunks waiting if they shared threads.
-static FOR_CHUNKS: Pool = LazyLock::new(|| start_pool("compute"));
-static FOR_STEPS: Pool = LazyLock::new(|| start_pool("step"));
+/// `None` on one core, or if its threads could not be started. Each part that it is given is short.
+static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_plan::STACK_BYTES);
+    (*CORES > 1).then(|| builder.thread_name(|_| "compute".to_owned()).build().ok()).flatten()
+});
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| if cfg!(test) { 3 } else { std::thread::available_parallelism().map_or(1, usize::from) });
 
-fn start_pool(name: &'static str) -> Option<ThreadPool> {
-    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_plan::STACK_BYTES);
-    (*CORES > 1).then(|| builder.thread_name(move |_| name.to_owned()).build().ok()).flatten()
+/// Starts the threads that share large chunks. They inherit the priority of whoever does.
+pub fn start_helpers() {
+    LazyLock::force(&POOL);
+}
+
+fn own_cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local that outlives the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The processor time that this thread has used, with what other threads have used on its chunks.
+pub fn cpu_time() -> Duration {
+    own_cpu_time() + HELPED.get()
 }
 
 /// Gives what `work` does for each of `parts`, in their order. They run side by side if they have many `rows` in all.
@@ -43,28 +58,20 @@ pub fn fork<T: Send, R: Send, C: FromIterator<R>>(
     rows: usize,
     work: impl Fn(T) -> R + Sync,
 ) -> C {
-    fork_on(&FOR_CHUNKS, parts, rows, work)
-}
-
-/// Gives what `step` does for each of `dataflows`, in their order. They run side by side if the epoch has many `rows`.
-pub fn step_together<T: Sync, R: Send>(dataflows: &[T], rows: usize, step: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    fork_on(&FOR_STEPS, dataflows, rows, step)
-}
-
-fn fork_on<T: Send, R: Send, C: FromIterator<R>>(
-    pool: &Pool,
-    parts: impl IntoIterator<Item = T>,
-    rows: usize,
-    work: impl Fn(T) -> R + Sync,
-) -> C {
-    let Some(pool) = (rows >= FORKED_ROWS).then(|| pool.as_ref()).flatten() else {
+    let Some(pool) = (rows >= FORKED_ROWS).then(|| POOL.as_ref()).flatten() else {
         return parts.into_iter().map(work).collect();
     };
     let parts: Vec<_> = parts.into_iter().collect();
     if parts.len() < 2 {
         return parts.into_iter().map(work).collect();
     }
-    pool.install(|| parts.into_par_iter().map(&work).collect::<Vec<_>>()).into_iter().collect()
+    let timed = |part| {
+        let started = own_cpu_time();
+        (work(part), own_cpu_time() - started)
+    };
+    let results: Vec<_> = pool.install(|| parts.into_par_iter().map(timed).collect());
+    HELPED.set(HELPED.get() + results.iter().map(|(_, time)| time).sum());
+    results.into_iter().map(|(result, _)| result).collect()
 }
 
 /// Caches over one space, each of the keys that hash to it. The store does not know how they were divided.
@@ -72,7 +79,7 @@ pub struct Shards<T>(Vec<T>);
 
 impl<T: Send> Shards<T> {
     pub fn new(make: impl FnMut() -> T) -> Self {
-        Self(std::iter::repeat_with(make).take(MOST_SHARDS.min(*CORES)).collect())
+        Self(std::iter::repeat_with(make).take(*CORES).collect())
     }
 
     #[inline]
@@ -111,6 +118,10 @@ pub fn for_all<T: Cache + Send>(caches: &mut [T], action: fn(&mut T) -> Result<(
 impl<T: Cache + Send> Cache for Shards<T> {
     fn flush(&mut self) -> Result<()> {
         for_all(&mut self.0, T::flush)
+    }
+
+    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        self.0.flush_some(allowance)
     }
 
     fn evict(&mut self) -> Result<()> {

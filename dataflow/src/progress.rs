@@ -105,9 +105,9 @@ pub struct Progress {
 caches!(Progress: watermark);
 
 impl Progress {
-    pub fn open(input: &Rel, column: Column, rules: Rules, context: &Context, space: Space) -> Result<Self> {
+    pub fn open(input: &Rel, column: Column, rules: Rules, origins: Vec<Origin>, space: Space) -> Result<Self> {
         Ok(Self {
-            origins: trace(input, column, context).unwrap_or_default(),
+            origins,
             relations: input.scans().iter().map(|scan| scan.relation).collect(),
             arrived: Observation::default(),
             position: crate::rows::position(&input.columns(), column)?,
@@ -115,10 +115,6 @@ impl Progress {
             rules,
             watermark: Stored::open(space)?,
         })
-    }
-
-    pub fn watched(&self) -> impl Iterator<Item = ColumnId> {
-        self.origins.iter().map(|(column, _)| *column)
     }
 
     pub fn position(&self) -> usize {

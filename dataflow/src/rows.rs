@@ -158,3 +158,15 @@ impl RowBuffer {
         if self.is_empty() { Ok(()) } else { out(self.finish()?) }
     }
 }
+
+/// About how many bytes the values of varying length take in the first `rows` rows.
+pub fn width(delta: &Delta, rows: usize) -> usize {
+    let span = |offsets: &[i32]| (offsets[rows] - offsets[0]) as usize;
+    let column = |array: &dyn Array| match array.data_type() {
+        DataType::Utf8 => span(array.as_string::<i32>().value_offsets()),
+        DataType::Binary => span(array.as_binary::<i32>().value_offsets()),
+        DataType::List(_) => 16 * span(array.as_list::<i32>().value_offsets()),
+        _ => 0,
+    };
+    delta.batch.columns().iter().map(|array| column(array.as_ref())).sum()
+}

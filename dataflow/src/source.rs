@@ -2,9 +2,7 @@
 
 use std::ops::Bound;
 
-use arrow::array::{Array, AsArray};
 use arrow::compute::concat_batches;
-use arrow::datatypes::DataType;
 use freshet_plan::{Column, ColumnId, Scan, ScanColumn};
 use freshet_state::{Direction, Space, Table};
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Result, batch_of};
@@ -12,7 +10,7 @@ use freshet_window::Observation;
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::progress::observe;
-use crate::rows::{encode, pick, timestamps};
+use crate::rows::{encode, pick, timestamps, width};
 use crate::state::{Fields, caches, sortable};
 
 pub struct ScanOperator {
@@ -29,11 +27,11 @@ pub struct ScanOperator {
 caches!(ScanOperator: proc_times);
 
 impl ScanOperator {
-    pub fn new(scan: &Scan, watched: &[ColumnId], must_recut: bool, space: Space) -> Self {
+    pub fn new(scan: &Scan, watched: &[ColumnId], must_recut: bool, proc_times: Option<Space>) -> Self {
         let has_proc_time = scan.columns.iter().any(|(_, source)| *source == ScanColumn::ProcTime);
         Self {
             watched: (0..scan.columns.len()).filter(|&at| watched.contains(&scan.columns[at].0.id)).collect(),
-            proc_times: (has_proc_time && !scan.append_only).then(|| Table::new(space)),
+            proc_times: proc_times.map(Table::new),
             scan: scan.clone(),
             has_proc_time,
             must_recut,
@@ -121,18 +119,6 @@ struct Chunks<'a> {
     changes: Box<dyn Iterator<Item = Result<Delta>> + 'a>,
     rest: Option<Delta>,
     must_recut: bool,
-}
-
-/// About how many bytes the values of varying length take in the first `rows` rows.
-pub fn width(delta: &Delta, rows: usize) -> usize {
-    let span = |offsets: &[i32]| (offsets[rows] - offsets[0]) as usize;
-    let column = |array: &dyn Array| match array.data_type() {
-        DataType::Utf8 => span(array.as_string::<i32>().value_offsets()),
-        DataType::Binary => span(array.as_binary::<i32>().value_offsets()),
-        DataType::List(_) => 16 * span(array.as_list::<i32>().value_offsets()),
-        _ => 0,
-    };
-    delta.batch.columns().iter().map(|array| column(array.as_ref())).sum()
 }
 
 impl Chunks<'_> {

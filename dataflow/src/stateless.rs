@@ -1,17 +1,20 @@
 //! The operators that keep nothing: each change in gives its changes out.
 
+use crate::cancel::reweighted;
+use arrow::array::{AsArray, new_null_array};
+use arrow::datatypes::Int64Type;
 use freshet_plan::eval::{self, Evaluator, Expander};
 use freshet_plan::{Column, Expr};
-use freshet_types::{BATCH_BYTES, Context, Delta, Result, Type, Value, batch_of};
+use freshet_types::{BATCH_BYTES, Context, Delta, Result, Type, Value, batch_of, error};
 
 use crate::failures::Failures;
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::Selection;
+use crate::rows::width;
 use crate::sift::{self, evaluate_all, sift, survivors};
-use crate::source::width;
 use crate::state::stateless;
 
-stateless!(Values, Filter, Project, Union, Expand);
+stateless!(Values, Filter, Project, Union, Expand, Repeat);
 
 pub struct Values {
     pub columns: Vec<Column>,
@@ -123,6 +126,35 @@ impl Operator for Union {
 
     fn describe(&self, detail: &str) -> String {
         format!("Union All{detail}  [no state]")
+    }
+}
+
+/// Gives each row as many times as an expression says, by its weight. The numbers of the copies come out as NULL.
+pub struct Repeat {
+    pub input: Vec<Type>,
+    pub copies: Evaluator,
+}
+
+impl Operator for Repeat {
+    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs[0].run(step, &mut |step, delta| {
+            let evaluated = survivors(step, &self.input, delta, |batch| self.copies.evaluate(batch))?;
+            let Some((delta, copies)) = evaluated else { return Ok(()) };
+            let weight = |(row, copies): (usize, Option<i64>)| {
+                let weight = copies.unwrap_or(0).max(0).checked_mul(delta.weight(row));
+                weight.ok_or_else(|| error!(PROGRAM_LIMIT_EXCEEDED, "a row has too many copies"))
+            };
+            let weights =
+                copies.as_primitive::<Int64Type>().iter().enumerate().map(weight).collect::<Result<Vec<_>>>()?;
+            let columns = [delta.batch.columns(), &[new_null_array(copies.data_type(), delta.len())]].concat();
+            let repeated =
+                reweighted(&Delta::inserts(batch_of(columns, delta.len())?), &weights, |weight| weight != 0)?;
+            repeated.map_or(Ok(()), |repeated| out(step, repeated))
+        })
+    }
+
+    fn describe(&self, detail: &str) -> String {
+        format!("Expand{detail}  [no state]")
     }
 }
 

@@ -93,7 +93,8 @@ impl Gates {
         let mut last = self.0.lock();
         if !Arc::ptr_eq(&last.0, catalog) {
             let mut gates = HashMap::<_, Vec<_>>::new();
-            for (object, subscription) in catalog.objects().filter_map(|object| Some((object, object.subscription()?)))
+            for (object, subscription) in
+                catalog.subscriptions().filter_map(|object| Some((object, object.subscription()?)))
             {
                 if let Publisher::Local { stream, .. } = subscription.source
                     && (subscription.options.max_lag.is_some()

@@ -26,7 +26,7 @@ pub struct Database {
     pub config: Config,
     pub started: Micros,
     pub sequencer: Arc<Sequencer>,
-    pub derived: Arc<Engine>,
+    pub engine: Arc<Engine>,
     pub consumers: Consumers,
     pub sequences: Sequences,
     pub pull: freshet_pull::Executor,
@@ -50,7 +50,7 @@ impl Database {
 
     /// A relation's version in `world`, or the latest that a derived stream has reached, without waiting.
     pub fn recent_version(&self, world: &World, relation: Oid) -> Option<Arc<Version>> {
-        world.version(relation).cloned().or_else(|| self.derived.latest(relation))
+        world.version(relation).cloned().or_else(|| self.engine.latest(relation))
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -61,7 +61,7 @@ impl Database {
         if self.is_stopping() {
             bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
         }
-        self.sequencer.health().and(self.derived.health())
+        self.sequencer.health().and(self.engine.health())
     }
 
     pub fn requires_password(&self) -> bool {

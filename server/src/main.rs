@@ -1,7 +1,6 @@
 //! The `freshet` command. Whatever stops it is told in one line.
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use freshet::{Config, Task};
 use freshet_types::Result;
@@ -33,8 +32,14 @@ fn run(config: Config) -> Result<()> {
     Ok(())
 }
 
-fn main() -> ExitCode {
-    let Err(error) = Config::load().inspect(fit_allocator).and_then(run) else { return ExitCode::SUCCESS };
+/// Runs no destructor of a library's, since an abandoned step may still be using RocksDB.
+fn exit(status: libc::c_int) -> ! {
+    // SAFETY: the process ends here, and all that must last has been synced.
+    unsafe { libc::_exit(status) }
+}
+
+fn main() {
+    let Err(error) = Config::load().inspect(fit_allocator).and_then(run) else { exit(0) };
     let mut line = error.message.clone();
     if let Some(context) = &error.context {
         line = format!("{context}: {line}");
@@ -45,5 +50,5 @@ fn main() -> ExitCode {
     }
     // With standard error closed, the exit status is all that can be said.
     let _ = writeln!(std::io::stderr(), "freshet: {}", line.replace(char::is_control, " "));
-    ExitCode::FAILURE
+    exit(1)
 }

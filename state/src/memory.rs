@@ -6,6 +6,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use freshet_types::{Result, error};
+
+/// An operator may work on this much at once under any limit. Its chunks, and the groups that they touch, take less.
+const ALWAYS_FITS: usize = 32 << 20;
+
 /// Meters report in steps of this size, so that the shared counters are rarely touched.
 const STEP: usize = 32 << 10;
 
@@ -52,6 +57,18 @@ impl Account {
         let with_these = |reserved: usize| Some(reserved + bytes).filter(|&all| all <= self.budget.limit / 2);
         self.budget.reserved.fetch_update(Relaxed, Relaxed, with_these).ok()?;
         Some(Reservation { budget: self.budget.clone(), bytes })
+    }
+
+    /// Fails with 53200 if `bytes`, which cannot be evicted, are more than all caches together may have.
+    pub fn check_fits(&self, bytes: usize) -> Result<()> {
+        if bytes <= self.budget.limit.max(ALWAYS_FITS) {
+            return Ok(());
+        }
+        Err(error!(OUT_OF_MEMORY, "out of memory")
+            .with_detail(
+                "One group, or one partition of a window function, needs more than --memory-limit leaves for state.",
+            )
+            .with_hint("Divide the rows by a finer key, or raise --memory-limit."))
     }
 
     pub fn meter(self: &Arc<Self>) -> Meter {

@@ -1,6 +1,7 @@
 //! One owner's part of a store.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use freshet_types::Result;
 
@@ -13,12 +14,14 @@ pub struct Space {
     store: Arc<dyn Store>,
     prefix: Vec<u8>,
     is_fresh: bool,
+    /// Shared with its parent and its children.
+    has_unmatched: Arc<AtomicBool>,
     pub(crate) account: Arc<Account>,
 }
 
 impl Space {
     pub fn new(store: Arc<dyn Store>, prefix: Vec<u8>, is_fresh: bool, account: Arc<Account>) -> Self {
-        Self { store, prefix, is_fresh, account }
+        Self { store, prefix, is_fresh, has_unmatched: Arc::default(), account }
     }
 
     pub fn in_memory() -> Self {
@@ -40,11 +43,16 @@ impl Space {
         self.is_fresh
     }
 
-    /// Where a cache in front of this space reports its size.
+    /// Fails with 53200 if this much cannot be in memory at once.
+    pub fn check_fits(&self, bytes: usize) -> Result<()> {
+        self.account.check_fits(bytes)
+    }
+
     pub fn reserve(&self, bytes: usize) -> Option<crate::memory::Reservation> {
         self.account.reserve(bytes)
     }
 
+    /// Where a cache in front of this space reports its size.
     pub fn meter(&self) -> Meter {
         self.account.meter()
     }
@@ -52,6 +60,16 @@ impl Space {
     /// Whether the caches in front of this space, its parent and its children should be emptied.
     pub fn must_evict(&self) -> bool {
         self.account.must_evict()
+    }
+
+    /// Notes that something was to be taken out that was not there. Only the space's owner knows whether that is a fault.
+    pub fn note_unmatched(&self) {
+        self.has_unmatched.store(true, Relaxed);
+    }
+
+    /// Whether that has happened since this was last asked.
+    pub fn take_unmatched(&self) -> bool {
+        self.has_unmatched.swap(false, Relaxed)
     }
 
     fn key(&self, key: &[u8]) -> Vec<u8> {

@@ -5,8 +5,9 @@ use std::ops::Bound;
 use std::sync::{Mutex, PoisonError};
 
 use freshet_types::Result;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     Forward,
     Backward,

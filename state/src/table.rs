@@ -92,6 +92,10 @@ impl Table {
         }
     }
 
+    pub fn space(&self) -> &Space {
+        &self.space
+    }
+
     pub fn cached_bytes(&self) -> usize {
         self.bytes
     }
@@ -331,14 +335,32 @@ impl Table {
 
     /// Writes every change to the store. After a failure the changes are still held, and it can be tried again.
     pub fn flush(&mut self) -> Result<()> {
-        if self.dirty.is_empty() {
+        self.flush_from(0)
+    }
+
+    /// Writes the changes to some partitions, and takes their number of entries off `allowance`. It leaves none of the
+    /// allowance unless it has written all.
+    pub fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        let mut first = self.dirty.len();
+        while first > 0 && *allowance > 0 {
+            first -= 1;
+            let Partition { entries, removed, .. } = &mut self.slots[self.dirty[first] as usize];
+            *allowance =
+                allowance.saturating_sub(entries.iter_mut().filter(|entry| entry.is_dirty).count() + removed.len());
+        }
+        self.flush_from(first)
+    }
+
+    /// Writes the partitions in `dirty` from the `first` on.
+    fn flush_from(&mut self, first: usize) -> Result<()> {
+        if first == self.dirty.len() {
             return Ok(());
         }
         self.has_written = true;
-        sort_by_bytes(&mut self.dirty, |slot| &self.slots[slot as usize].name);
+        sort_by_bytes(&mut self.dirty[first..], |slot| &self.slots[slot as usize].name);
         let mut whole = Vec::new();
         self.space.write_with(|write| {
-            for &slot in &self.dirty {
+            for &slot in &self.dirty[first..] {
                 let Partition { name, entries, removed, .. } = &mut self.slots[slot as usize];
                 let mut write = |key: &[u8], value: Option<&[u8]>| {
                     whole.clear();
@@ -358,7 +380,7 @@ impl Table {
             }
             Ok(())
         })?;
-        for slot in std::mem::take(&mut self.dirty) {
+        for slot in self.dirty.split_off(first) {
             let partition = &mut self.slots[slot as usize];
             partition.is_dirty = false;
             partition.entries.iter_mut().for_each(|entry| entry.is_dirty = false);

@@ -1,19 +1,19 @@
 //! Copies the latest checkpoint out as a data directory. Every file is verified, and a failure leaves nothing behind.
 
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
 use freshet_types::{Error, Result, bail};
 
 use crate::Storage;
-use crate::block::Block;
 use crate::block::segment;
 use crate::block::segment::Depth;
-use crate::checkpoint::{self, STATE, copy_state};
+use crate::checkpoint::{self, STATE};
 use crate::directory::{self, create_directory, remove_directory, remove_file, sync_directory};
 use crate::log::Log;
 use crate::manifest::{self, MANIFEST};
-use crate::survey::survey;
+use crate::state::copies;
+use crate::stored::Pin;
+use crate::survey::{survey, verify_shared_state};
 
 /// Where a backup goes, with no link or `..` left in it.
 struct Destination {
@@ -40,7 +40,7 @@ impl Destination {
 
     fn clear(&self) -> Result<()> {
         remove_file(&self.path.join("FORMAT"))?;
-        ["log", "segments", "checkpoints"].iter().try_for_each(|name| remove_directory(&self.path.join(name)))?;
+        directory::DIRECTORIES.iter().try_for_each(|name| remove_directory(&self.path.join(name)))?;
         ["FORMAT.new", "LOCK"].iter().try_for_each(|name| remove_file(&self.path.join(name)))?;
         for path in &self.missing {
             std::fs::remove_dir(path).map_err(|cause| Error::io("remove directory", path, &cause))?;
@@ -69,24 +69,32 @@ impl Storage {
         copied.and(remove_directory(&aside))
     }
 
-    /// Gives the blocks whose files the checkpoint needs, which keeps those from being removed.
-    fn link_latest(&self, aside: &Path) -> Result<Vec<Arc<Block>>> {
+    /// Gives what keeps the files that the checkpoint names from being removed.
+    fn link_latest(&self, aside: &Path) -> Result<Vec<Pin>> {
         let latest = self.latest.lock();
         let source = checkpoint::path(&self.root, latest.number);
         manifest::read(&source)?;
-        copy_state(&source.join(STATE), &aside.join(STATE), true)?;
+        copies::duplicate(&source.join(STATE), &aside.join(STATE), true)?;
         directory::link_or_copy(&source.join(MANIFEST), &aside.join(MANIFEST))?;
-        Ok(latest.blocks.clone())
+        Ok(latest.pins.clone())
     }
 
     fn copy_out(&self, aside: &Path, target: &Path, check: &dyn Fn() -> Result<()>) -> Result<()> {
         let manifest = manifest::read(aside)?;
-        checkpoint::verify_state(aside, &manifest)?;
+        verify_shared_state(aside, &manifest)?;
         let (checkpoint, segments, log) = (checkpoint::path(target, 1), target.join("segments"), target.join("log"));
-        copy_state(&aside.join(STATE), &checkpoint.join(STATE), false)?;
+        copies::duplicate(&aside.join(STATE), &checkpoint.join(STATE), false)?;
         directory::copy(&aside.join(MANIFEST), &checkpoint.join(MANIFEST))?;
         create_directory(&segments)?;
-        for block in manifest.blocks() {
+        let (named, states) = (manifest.named(), target.join("states"));
+        create_directory(&states)?;
+        for copy in &named.copies {
+            check()?;
+            copies::verify(&copy.path(&self.root), &copy.files)?;
+            copies::duplicate(&copy.path(&self.root), &copy.path(target), false)?;
+            sync_directory(&copy.path(target))?;
+        }
+        for block in named.blocks {
             check()?;
             let (source, copy) = (self.blocks.path(block.id), segment::path(&segments, block.id));
             segment::verify(&source, &block, Depth::Headers)?;
@@ -97,8 +105,9 @@ impl Storage {
             }
         }
         create_directory(&log)?;
-        Log::create(&log, manifest.image.epoch)?;
-        for directory in [&checkpoint.join(STATE), &checkpoint, &target.join("checkpoints"), &segments, target] {
+        Log::create(&log, manifest.epoch)?;
+        for directory in [&checkpoint.join(STATE), &checkpoint, &target.join("checkpoints"), &segments, &states, target]
+        {
             sync_directory(directory)?;
         }
         directory::write_format(target)?;

@@ -5,8 +5,9 @@
 //! LOCK               locked while a server runs
 //! log/               every epoch since the checkpoint
 //! segments/          blocks of rows, one in each file
-//! checkpoints/N/     `manifest` and a copy of the state store
-//! work/              the live state store and spilled queries; emptied at start
+//! states/N/          a copy of one derived stream's state, if that is large
+//! checkpoints/N/     `manifest`, and a copy of the indexes of tables and base streams
+//! work/              the live state stores and spilled queries; emptied at start
 //! ```
 
 use std::fs::{self, DirBuilder, File};
@@ -21,7 +22,7 @@ pub const FORMAT_VERSION: u32 = 2;
 
 pub(crate) const DRAFT_EXTENSION: &str = "new";
 
-const OURS: [&str; 6] = ["LOCK", "FORMAT.new", "log", "segments", "checkpoints", "work"];
+pub(crate) const DIRECTORIES: [&str; 5] = ["log", "segments", "states", "checkpoints", "work"];
 
 pub(crate) fn create_directory(path: &Path) -> Result<()> {
     DirBuilder::new()
@@ -98,7 +99,8 @@ pub(crate) fn copy(from: &Path, to: &Path) -> Result<()> {
 pub(crate) fn format_of(root: &Path) -> Result<Option<u32>> {
     let path = root.join("FORMAT");
     if !path.exists() {
-        let is_foreign = |name: &String| !OURS.contains(&name.as_str()) && name != "lost+found";
+        let is_foreign =
+            |name: &String| !DIRECTORIES.iter().chain(&["LOCK", "FORMAT.new", "lost+found"]).any(|ours| name == ours);
         if let Some(name) = entries(root)?.into_iter().find(is_foreign) {
             bail!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -164,7 +166,7 @@ pub(crate) fn close_to_others(root: &Path) -> Result<()> {
     if let Err(cause) = close(root) {
         tracing::warn!("could not close \"{}\" to other users: {cause}", root.display());
     }
-    for path in ["log", "segments", "checkpoints", "work"].map(|name| root.join(name)) {
+    for path in DIRECTORIES.map(|name| root.join(name)) {
         close(&path).map_err(|cause| Error::io("keep other users out of directory", &path, &cause))?;
     }
     Ok(())

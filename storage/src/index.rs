@@ -170,6 +170,11 @@ impl Index {
         self.inner.lock().remembers_from = offset;
     }
 
+    /// Writes some of its changes, as [`Table::flush_some`] does.
+    pub fn flush_some(&self, allowance: &mut usize) -> Result<()> {
+        self.inner.lock().table.flush_some(allowance)
+    }
+
     pub(crate) fn flush(&self) -> Result<()> {
         self.inner.lock().table.flush()
     }

@@ -11,6 +11,7 @@ use crate::block::segment::Compression;
 use crate::block::{Block, SYSTEM_COLUMNS, System};
 use crate::index::Index;
 use crate::part::Part;
+use crate::state::OwnStore;
 
 /// The place of one column in every row. Slots are only ever added, so stored rows never need rewriting.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,9 +34,30 @@ pub struct Layout {
     pub indexes: Vec<Arc<Index>>,
     pub compression: Compression,
     pub(crate) blocks: Arc<Blocks>,
+    /// Where a derived stream keeps its indexes and its dataflow's state.
+    pub(crate) store: Option<Arc<OwnStore>>,
 }
 
 impl Layout {
+    pub(crate) fn new(relation: Oid, slots: Vec<Slot>, blocks: &Arc<Blocks>) -> Self {
+        let (compression, blocks) = (Compression::default(), blocks.clone());
+        Self { relation, slots, indexes: Vec::new(), compression, blocks, store: None }
+    }
+
+    /// Whether it is a derived stream whose state is open.
+    pub fn has_state(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// About how large a derived stream's stored state and indexes are.
+    pub fn state_bytes(&self) -> u64 {
+        self.store.as_ref().map_or(0, |store| store.bytes())
+    }
+
+    /// Frees the space of what a derived stream has dropped, if that is much, and says whether it did.
+    pub fn reclaim_state(&self) -> bool {
+        self.store.as_ref().is_some_and(|store| store.reclaim())
+    }
     pub fn index(&self, id: Oid) -> Option<&Arc<Index>> {
         self.indexes.iter().find(|index| index.id() == id)
     }

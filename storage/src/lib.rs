@@ -1,8 +1,8 @@
 //! Durable bytes and snapshots.
 //!
 //! A relation is a list of changes, read through an immutable [`Version`]. Changes are held in [`Block`]s, which move
-//! between memory and segment files. The [`Log`] makes each epoch durable; a checkpoint writes an [`Image`] of every
-//! version beside a copy of the state store, after which the log before it can go.
+//! between memory and segment files. The [`Log`] makes each epoch durable. A checkpoint writes an [`Image`] of every
+//! version, with each derived stream's last [`Save`], after which the log before it can go.
 
 mod backup;
 mod block;
@@ -14,13 +14,17 @@ mod layout;
 mod log;
 mod manifest;
 mod migration;
-mod overflow;
 mod part;
 mod read;
 mod record;
+mod retained;
 mod run;
+mod save;
 mod state;
+mod stored;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod version;
 
 use std::fs::File;
@@ -33,18 +37,21 @@ pub use block::cache::{Blocks, QUEUED_BLOCKS};
 pub use block::segment;
 use freshet_state::memory::{Budget, Reservation};
 use freshet_state::{Space, Store};
-use freshet_types::{Epoch, Error, Offset, Oid, Result};
+use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
 pub use index::{Index, IndexSpec, Keys};
 pub use layout::{Layout, Slot};
 pub use log::{Durability, Log};
-pub use manifest::Image;
+pub use manifest::{Chunk, Image, StreamImage};
 use parking_lot::Mutex;
 pub use part::{Part, RowId, as_ids};
 pub use read::{Changes, Scan};
-pub use record::{Change, Derivation, Op, Record};
+pub use record::{Change, Derivation, Guard, Op, Record};
+pub use retained::Retained;
 pub use run::Stamp;
+pub use save::{Bookmark, Capture, LoggedSave, Position, Save};
 pub use segment::Compression;
-pub use state::Owner;
+use state::Owner;
+pub use stored::{Parcel, Pin};
 pub use survey::{Findings, check};
 pub use version::{Extent, NewestTime, Status, Version};
 
@@ -66,9 +73,9 @@ pub struct Options {
 pub struct Storage {
     root: PathBuf,
     blocks: Arc<Blocks>,
-    state: Arc<state::StateStore>,
-    /// What dataflows reach `state` through.
-    overflow: Arc<overflow::Overflow>,
+    /// For all state but that of derived streams, which have `stores` of their own.
+    state: Arc<state::Rocks>,
+    stores: Arc<state::Stores>,
     budget: Arc<Budget>,
     latest: Mutex<checkpoint::Latest>,
     /// Files with lower ids were there before this run.
@@ -91,12 +98,12 @@ impl Storage {
         let lock = early_lock.map_or_else(|| directory::lock(root), Ok)?;
         directory::close_to_others(root)?;
         directory::remove_directory(&root.join("work"))?;
-        for name in ["log", "segments", "checkpoints", "work"] {
+        for name in directory::DIRECTORIES {
             directory::create_directory(&root.join(name))?;
         }
         match &survey {
             None => Log::create(&root.join("log"), Epoch::default()).map(drop)?,
-            Some(old) if old.format == 1 => migration::rewrite_log(&root.join("log"), old.manifest.image.epoch)?,
+            Some(old) if old.format == 1 => migration::rewrite_log(&root.join("log"), old.manifest.epoch)?,
             Some(_) => {}
         }
         // The last server may have died between writing the format and syncing its name.
@@ -105,27 +112,30 @@ impl Storage {
             directory::write_format(root)?;
         }
         migration::remove_old_log(&root.join("log"))?;
-        let (number, manifest) = survey.map(|survey| (survey.checkpoint, survey.manifest)).unwrap_or_default();
+        let (number, mut manifest) = survey.map(|survey| (survey.checkpoint, survey.manifest)).unwrap_or_default();
         let number = checkpoint::restore_state(root, number, &root.join("work/state"))?;
-        let files = manifest.files.clone().unwrap_or_default();
+        let (is_of_format_1, files) = (manifest.files.is_none(), manifest.files.clone().unwrap_or_default());
         let blocks = Blocks::open(root.join("segments"), options.block_cache_bytes, options.persist_workers)?;
-        let state = Arc::new(state::StateStore::open(&root.join("work/state"), options.state_store_bytes)?);
+        let (tuning, copies) = (state::Tuning::new(options.state_store_bytes), state::copies::Copies::open(root)?);
+        let state = Arc::new(state::Rocks::open(&root.join("work/state"), &tuning)?);
         let storage = Self {
             root: root.to_owned(),
             first_new_block: blocks.next_id(),
             blocks,
-            overflow: Arc::new(overflow::Overflow::new(state.clone(), options.state_cache_bytes + OVERFLOW_BYTES)),
+            stores: state::Stores::new(tuning, copies, root.join("work"), options.state_cache_bytes + OVERFLOW_BYTES),
             state,
             budget: Budget::new(options.state_cache_bytes),
-            latest: Mutex::new(checkpoint::Latest { number, blocks: Vec::new(), files }),
+            latest: Mutex::new(checkpoint::Latest { number, pins: Vec::new(), files }),
             temporaries: 0.into(),
             _lock: lock,
         };
-        let image = manifest.restore(&storage)?;
+        let definitions = std::mem::take(&mut manifest.dataflows);
+        let mut image = manifest.restore(&storage)?;
+        if is_of_format_1 {
+            migration::state::separate(&storage, &mut image, definitions)?;
+        }
         let indexes = image.relations.iter().flat_map(|(_, version)| &version.layout.indexes);
-        let owners =
-            indexes.map(|index| Owner::Index(index.id())).chain(image.dataflows.keys().map(|id| Owner::Dataflow(*id)));
-        storage.state.keep_only(&owners.collect::<Vec<_>>())?;
+        state::keep_only(&*storage.state, &indexes.map(|index| Owner::Index(index.id())).collect::<Vec<_>>())?;
         Ok((storage, image))
     }
 
@@ -133,21 +143,20 @@ impl Storage {
     /// Gives the log, to go on with.
     pub fn replay(&self, epoch: Epoch, mut visit: impl FnMut(Record, usize) -> Result<()>) -> Result<Log> {
         let directory = self.root.join("log");
-        let ending =
-            log::read(&directory, epoch, &mut |bytes| visit(Record::decode(bytes, &self.blocks)?, bytes.len()))?;
+        let decode = |bytes: &[u8]| Record::decode(bytes, &self.blocks, &self.stores);
+        let ending = log::read(&directory, epoch, &mut |bytes| visit(decode(bytes)?, bytes.len()))?;
         let mut log = Log::open(&directory, epoch, ending)?;
         // Until it is settled, a power cut could bring back a torn record, and that may name any of the files.
-        match log.settle() {
-            Ok(()) => self.latest.lock().blocks = self.blocks.recovered(self.first_new_block)?,
-            Err(error) => {
-                tracing::warn!("could not start a new file of the log: {error}");
-                self.latest.lock().blocks = self.blocks.recovered(0)?;
-            }
-        }
+        let settled =
+            log.settle().inspect_err(|error| tracing::warn!("could not start a new file of the log: {error}"));
+        let blocks = self.blocks.recovered(if settled.is_ok() { self.first_new_block } else { 0 })?;
+        let copies = self.stores.copies.recovered(settled.is_ok())?;
+        let pins = blocks.into_iter().map(|block| block as Pin).chain(copies.into_iter().map(|copy| copy as Pin));
+        self.latest.lock().pins = pins.collect();
         Ok(log)
     }
 
-    /// Rewrites the state store if much of it belongs to what has been dropped, and says whether it did. The next
+    /// Rewrites the shared state store if much of it belongs to what has been dropped, and says whether it did. The next
     /// checkpoint then frees the space.
     pub fn reclaim(&self) -> bool {
         self.state.reclaim()
@@ -166,16 +175,21 @@ impl Storage {
         self.temporaries.fetch_add(1, Relaxed)
     }
 
-    /// An owner's part of the state store, taken to be empty.
-    pub fn space(&self, owner: Owner) -> Space {
-        let store: Arc<dyn Store> =
-            if matches!(owner, Owner::Dataflow(_)) { self.overflow.clone() } else { self.state.clone() };
+    /// An owner's part of the store that a relation's state is in, taken to be empty.
+    fn space(&self, layout: &Layout, owner: Owner) -> Space {
+        let store = layout.store.clone().map_or_else(|| self.state.clone() as Arc<dyn Store>, |store| store);
         Space::new(store, owner.prefix(), true, self.budget.account())
+    }
+
+    /// Where a derived stream's dataflow keeps its state, taken to be empty.
+    pub fn dataflow_space(&self, layout: &Layout) -> Space {
+        assert!(layout.store.is_some(), "only a derived stream has a dataflow");
+        self.space(layout, Owner::Dataflow(layout.relation))
     }
 
     /// Fails if derived streams have so much state waiting for room on the disk that no more should be written.
     pub fn check_room(&self) -> Result<()> {
-        self.overflow.check_room()
+        self.stores.check_room()
     }
 
     /// Takes memory from the caches of state, unless much has been taken.
@@ -184,26 +198,48 @@ impl Storage {
     }
 
     pub fn temporary_space(&self) -> Space {
-        self.space(Owner::Temporary(self.next_temporary()))
-    }
-
-    /// About how much of an owner's state is on disk.
-    pub fn state_bytes(&self, owner: Owner) -> u64 {
-        self.state.size_of(owner)
+        Space::new(self.state.clone(), Owner::Temporary(self.next_temporary()).prefix(), true, self.budget.account())
     }
 
     /// An empty relation.
     pub fn relation(&self, relation: Oid, slots: Vec<Slot>) -> Version {
-        let (compression, blocks) = (Compression::default(), self.blocks.clone());
-        Version::new(Layout { relation, slots, indexes: Vec::new(), compression, blocks }, 0)
+        Version::new(Layout::new(relation, slots, &self.blocks), 0)
+    }
+
+    /// An empty relation with a state store of its own.
+    pub fn derived_relation(&self, relation: Oid, slots: Vec<Slot>) -> Version {
+        Version::new(Layout { store: Some(self.stores.empty()), ..Layout::new(relation, slots, &self.blocks) }, 0)
+    }
+
+    /// A derived stream as it was saved, to go on from.
+    pub fn open_save(&self, save: &Save) -> Result<Version> {
+        let (mut version, store) = (Version::clone(&save.version), save.open_state(&self.stores)?);
+        let specs = &save.stored.version.indexes;
+        let owners = specs.iter().map(|spec| Owner::Index(spec.id)).chain([Owner::Dataflow(version.layout.relation)]);
+        state::keep_only(&*store, &owners.collect::<Vec<_>>())?;
+        version.layout_mut().store = Some(store);
+        self.reopen_indexes(&mut version, specs)?;
+        Ok(version)
+    }
+
+    /// Writes the files that a save names, so that the log may name it.
+    pub fn make_durable(&self, save: &Save) -> Result<()> {
+        if save.filed.is_empty() { Ok(()) } else { self.blocks.make_durable(save.filed.iter()) }
+    }
+
+    fn reopen_indexes(&self, version: &mut Version, specs: &[IndexSpec]) -> Result<()> {
+        for spec in specs {
+            let space = self.space(&version.layout, Owner::Index(spec.id)).reopened();
+            let index = Self::index_in(&version.layout, spec.clone(), space)?;
+            version.layout_mut().indexes.push(index);
+        }
+        Ok(())
     }
 
     /// An empty relation of the same shape, with indexes of its own, whose offsets start at `first_offset`.
     pub fn private_relation(&self, layout: &Layout, first_offset: Offset) -> Result<Version> {
         let indexes = layout.indexes.iter().map(|index| self.private_index(layout, index.spec.clone()));
-        let Layout { relation, compression, .. } = *layout;
-        let (slots, indexes, blocks) = (layout.slots.clone(), indexes.collect::<Result<_>>()?, self.blocks.clone());
-        Ok(Version::new(Layout { relation, slots, indexes, compression, blocks }, first_offset))
+        Ok(Version::new(Layout { indexes: indexes.collect::<Result<_>>()?, ..layout.clone() }, first_offset))
     }
 
     pub fn private_index(&self, layout: &Layout, spec: IndexSpec) -> Result<Arc<Index>> {
@@ -212,7 +248,7 @@ impl Storage {
 
     /// An empty index, whose entries are deleted with it unless it is [applied](Self::apply) to a relation first.
     pub fn index(&self, layout: &Layout, spec: IndexSpec) -> Result<Arc<Index>> {
-        let space = self.space(Owner::Index(spec.id));
+        let space = self.space(layout, Owner::Index(spec.id));
         Self::index_in(layout, spec, space).inspect(|index| index.set_discarded(true))
     }
 
@@ -222,10 +258,10 @@ impl Storage {
     }
 
     /// Does to a relation what a durable op says. After an error, the version must not be used.
-    pub fn apply(&self, version: &mut Version, op: &Op, record: &Record) -> Result<()> {
+    pub fn apply(&self, version: &mut Version, op: &Op, epoch: Epoch, time: Micros) -> Result<()> {
         match op {
             Op::Change(change) => {
-                let stamp = Stamp { commit: version.next_offset(), epoch: record.epoch, time: record.time };
+                let stamp = Stamp { commit: version.next_offset(), epoch, time };
                 change.blocks.iter().try_for_each(|block| version.append(block.clone(), stamp))?;
                 change.times.iter().for_each(|time| version.status_mut().see(*time));
             }
@@ -250,10 +286,16 @@ impl Storage {
             Op::Skip(changes) => version.skip(*changes),
             Op::Reset => version.reset(GAP)?,
             Op::Gap => version.leave_gap(GAP),
-            Op::Forget(offset) => version.forget(*offset, record.epoch)?,
-            Op::Trim(offset) => version.trim(*offset, record.epoch),
+            Op::Forget(offset) => version.forget(*offset, epoch)?,
+            Op::Trim(offset) => version.trim(*offset, epoch),
             Op::Advance(time) => version.status_mut().advanced_to = version.status.advanced_to.max(Some(*time)),
-            Op::Create(_) | Op::Follow(_) | Op::Document(_) | Op::Register(_) | Op::Mark => {}
+            Op::Create(_)
+            | Op::Follow(_)
+            | Op::Backfilled(_)
+            | Op::Tick
+            | Op::Document(_)
+            | Op::Register(_)
+            | Op::Mark => {}
         }
         Ok(())
     }
@@ -262,5 +304,6 @@ impl Storage {
 impl Drop for Storage {
     fn drop(&mut self) {
         self.blocks.close();
+        self.stores.copies.close();
     }
 }

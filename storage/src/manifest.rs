@@ -4,148 +4,146 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result, error};
+use freshet_types::{Epoch, Error, Micros, Oid, Result, error};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Storage;
-use crate::block::BlockInfo;
-use crate::block::segment::Compression;
+use crate::block::Block;
 use crate::directory::write_atomically;
-use crate::index::IndexSpec;
-use crate::layout::Slot;
 use crate::record::Derivation;
-use crate::run::{Run, Stamp};
-use crate::state::Owner;
-use crate::version::{Extent, Runs, Status, Version};
+use crate::retained::Retained;
+use crate::save::{Save, StoredSave};
+use crate::state::copies::Files;
+use crate::stored::{Describer, Named, Parcel, StoredBlock, StoredRun, StoredVersion};
+use crate::version::Version;
 
-/// The whole database at one epoch, but for the state store.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Image<V = Version> {
+/// The whole database at one epoch, but for the indexes of tables and base streams.
+#[derive(Default)]
+pub struct Image {
     pub epoch: Epoch,
     pub time: Micros,
-    pub relations: Vec<(Oid, V)>,
-    pub followers: BTreeMap<Oid, Derivation>,
-    /// For each derived stream, what the server needs to set its dataflow going again.
-    pub dataflows: BTreeMap<Oid, Arc<str>>,
-    pub documents: BTreeMap<Oid, Arc<str>>,
-    pub registers: BTreeMap<Oid, i64>,
+    /// The tables and base streams.
+    pub relations: Vec<(Oid, Version)>,
+    pub derivations: OrdMap<Oid, Derivation>,
+    pub streams: BTreeMap<Oid, StreamImage>,
+    pub retained: BTreeMap<Oid, Retained>,
+    pub documents: OrdMap<Oid, Arc<str>>,
+    pub registers: OrdMap<Oid, i64>,
 }
 
-impl<V> Default for Image<V> {
-    fn default() -> Self {
-        Self {
-            epoch: Epoch::default(),
-            time: 0,
-            relations: Vec::new(),
-            followers: BTreeMap::new(),
-            dataflows: BTreeMap::new(),
-            documents: BTreeMap::new(),
-            registers: BTreeMap::new(),
-        }
-    }
+/// A derived stream's last save, and what leads from there to the image's epoch.
+pub struct StreamImage {
+    pub save: Arc<Save>,
+    /// Lists of the engine's own entries, in chunks.
+    pub journal: Vec<Vec<Chunk>>,
+    /// Whether it has yet to be filled afresh, from versions of its inputs that are not kept.
+    pub is_starting_over: bool,
 }
 
-/// What a file must be like.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Fingerprint {
-    pub bytes: u64,
-    pub checksum: u32,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Chunk<P = Parcel> {
+    /// That of its last entry.
+    pub epoch: Epoch,
+    pub entries: P,
 }
 
-#[derive(Default)]
+#[derive(Serialize, Deserialize)]
+struct StoredStream {
+    save: Arc<StoredSave>,
+    journal: Vec<Vec<Chunk<StoredBlock>>>,
+    is_starting_over: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
-    pub image: Image<StoredVersion>,
-    /// The files of the state store, by name. Format 1 did not list them.
+    pub epoch: Epoch,
+    time: Micros,
+    relations: Vec<(Oid, StoredVersion)>,
+    #[serde(rename = "followers")]
+    derivations: OrdMap<Oid, Derivation>,
+    #[serde(default)]
+    streams: BTreeMap<Oid, StoredStream>,
+    #[serde(default)]
+    retained: BTreeMap<Oid, Vec<StoredRun>>,
+    documents: OrdMap<Oid, Arc<str>>,
+    registers: OrdMap<Oid, i64>,
+    /// Those of the shared state store. Format 1 did not list them.
+    #[serde(default)]
     pub files: Option<Files>,
+    /// Format 1 has each derived stream's definition here, its version in `relations`, and its state in the shared store.
+    #[serde(default, skip_serializing)]
+    pub dataflows: BTreeMap<Oid, Arc<str>>,
 }
-
-/// The list of files, which is on the line after the image.
-pub(crate) type Files = BTreeMap<String, Fingerprint>;
 
 impl Manifest {
-    /// The segments that it names, each once.
-    pub fn blocks(&self) -> Vec<BlockInfo> {
-        let runs = self.image.relations.iter().flat_map(|(_, version)| version.runs.iter().flatten());
-        runs.map(|run| (run.block.id, run.block)).collect::<BTreeMap<_, _>>().into_values().collect()
+    /// Also gives the blocks that it names.
+    pub fn of(image: &Image) -> Result<(Self, Vec<Arc<Block>>)> {
+        let Image { epoch, time, .. } = *image;
+        let (derivations, documents) = (image.derivations.clone(), image.documents.clone());
+        let mut manifest =
+            Self { epoch, time, derivations, documents, registers: image.registers.clone(), ..Self::default() };
+        let mut describer = Describer::new(false);
+        for (id, version) in &image.relations {
+            manifest.relations.push((*id, describer.version(&version.with_merged_tail())?));
+        }
+        describer.may_inline = true;
+        for (id, retained) in &image.retained {
+            manifest.retained.insert(*id, describer.runs(&retained.0, false)?);
+        }
+        for (id, StreamImage { save, journal, is_starting_over }) in &image.streams {
+            describer.filed.extend(save.filed.iter().cloned());
+            let journal = map_chunks(journal, |parcel| describer.block(&parcel.0))?;
+            let stream = StoredStream { save: save.stored.clone(), journal, is_starting_over: *is_starting_over };
+            manifest.streams.insert(*id, stream);
+        }
+        Ok((manifest, describer.filed))
     }
 
-    pub fn restore(mut self, storage: &Storage) -> Result<Image> {
-        let stored = std::mem::take(&mut self.image.relations);
-        let relations = stored.into_iter().map(|(id, stored)| Ok((id, restore(storage, id, stored)?)));
-        Ok(self.image.with(relations.collect::<Result<_>>()?))
+    /// The files that it names, each once.
+    pub fn named(&self) -> Named {
+        let mut named = Named::default();
+        self.relations.iter().for_each(|(_, version)| version.name(&mut named));
+        self.retained.values().flatten().for_each(|run| run.name(&mut named));
+        for stream in self.streams.values() {
+            stream.save.name(&mut named);
+            stream.journal.iter().flatten().for_each(|chunk| chunk.entries.name(&mut named));
+        }
+        named.blocks.sort_unstable_by_key(|block| block.id);
+        named.blocks.dedup_by_key(|block| block.id);
+        named
     }
-}
 
-impl<V> Image<V> {
-    fn with<W>(self, relations: Vec<(Oid, W)>) -> Image<W> {
-        let Self { epoch, time, relations: _, followers, dataflows, documents, registers } = self;
-        Image { epoch, time, relations, followers, dataflows, documents, registers }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StoredVersion {
-    slots: Vec<Slot>,
-    indexes: Vec<IndexSpec>,
-    compression: Compression,
-    status: Status,
-    extent: Extent,
-    /// The history, the rows and the tail.
-    runs: [Vec<StoredRun>; 3],
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredRun {
-    block: BlockInfo,
-    start: Offset,
-    end: Offset,
-    stamp: Stamp,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    dead: Option<Arc<Vec<u64>>>,
-    live: usize,
-}
-
-fn store(version: &Version) -> StoredVersion {
-    let runs = |runs: &Runs, tracks_rows: bool| {
-        let store = |run: &Arc<Run>| {
-            let Run { start, end, stamp, live, .. } = **run;
-            StoredRun { block: run.block.info, start, end, stamp, dead: run.dead.clone().filter(|_| tracks_rows), live }
-        };
-        runs.iter().map(store).collect()
-    };
-    StoredVersion {
-        slots: version.layout.slots.clone(),
-        indexes: version.layout.indexes.iter().map(|index| index.spec.clone()).collect(),
-        compression: version.layout.compression,
-        status: Status::clone(&version.status),
-        extent: version.extent,
-        runs: [runs(&version.history, false), runs(&version.rows, true), runs(&version.tail, true)],
+    pub fn restore(self, storage: &Storage) -> Result<Image> {
+        let Self { epoch, time, derivations, documents, registers, .. } = self;
+        let (mut image, blocks) =
+            (Image { epoch, time, derivations, documents, registers, ..Image::default() }, storage.blocks());
+        for (id, stored) in self.relations {
+            let mut version = stored.restore(id, blocks)?;
+            storage.reopen_indexes(&mut version, &stored.indexes)?;
+            image.relations.push((id, version));
+        }
+        for (id, runs) in self.retained {
+            image.retained.insert(id, Retained(runs.iter().map(|run| run.restore(blocks)).collect::<Result<_>>()?));
+        }
+        for (id, StoredStream { save, journal, is_starting_over }) in self.streams {
+            let save = Save::restore(id, save, blocks, &storage.stores)?;
+            let journal = map_chunks(&journal, |stored| stored.restore(blocks).map(Parcel))?;
+            image.streams.insert(id, StreamImage { save, journal, is_starting_over });
+        }
+        Ok(image)
     }
 }
 
-fn restore(storage: &Storage, relation: Oid, stored: StoredVersion) -> Result<Version> {
-    let mut version = storage.relation(relation, stored.slots);
-    for spec in stored.indexes {
-        let space = storage.space(Owner::Index(spec.id)).reopened();
-        let index = Storage::index_in(&version.layout, spec, space)?;
-        version.layout_mut().indexes.push(index);
-    }
-    version.layout_mut().compression = stored.compression;
-    let restore = |StoredRun { block, start, end, stamp, dead, live }| {
-        Ok(Arc::new(Run { block: storage.blocks().reopen(block)?, start, end, stamp, dead, live }))
-    };
-    let [history, rows, tail] = stored.runs.map(|runs| runs.into_iter().map(restore).collect::<Result<Runs>>());
-    let (history, rows, status) = (Arc::new(history?), Arc::new(rows?), Arc::new(stored.status));
-    Ok(Version { status, extent: stored.extent, history, rows, tail: tail?, ..version })
+fn map_chunks<P, Q>(journal: &[Vec<Chunk<P>>], mut map: impl FnMut(&P) -> Result<Q>) -> Result<Vec<Vec<Chunk<Q>>>> {
+    let mut map = |chunk: &Chunk<P>| Ok(Chunk { epoch: chunk.epoch, entries: map(&chunk.entries)? });
+    journal.iter().map(|chunks| chunks.iter().map(&mut map).collect()).collect()
 }
 
 pub(crate) const MANIFEST: &str = "manifest";
 
-pub(crate) fn write(directory: &Path, image: Image, files: &Files) -> Result<()> {
-    let relations = image.relations.iter().map(|(id, version)| (*id, store(version))).collect();
-    let mut json = serde_json::to_vec(&image.with(relations)).map_err(Error::internal)?;
-    json.push(b'\n');
-    serde_json::to_writer(&mut json, files).map_err(Error::internal)?;
+pub(crate) fn write(directory: &Path, manifest: &Manifest) -> Result<()> {
+    let json = serde_json::to_vec(manifest).map_err(Error::internal)?;
     write_atomically(directory, MANIFEST, &[format!("{:08x}\n", crc32fast::hash(&json)).as_bytes(), &json].concat())
 }
 
@@ -157,7 +155,5 @@ pub(crate) fn read(directory: &Path) -> Result<Manifest> {
     if checksum != format!("{:08x}\n", crc32fast::hash(json)).as_bytes() {
         return Err(damaged());
     }
-    let mut lines = json.split(|byte| *byte == b'\n');
-    let image = serde_json::from_slice(lines.next().unwrap_or_default()).map_err(|_| damaged())?;
-    Ok(Manifest { image, files: lines.next().map(serde_json::from_slice).transpose().map_err(|_| damaged())? })
+    serde_json::from_slice(json).map_err(|_| damaged())
 }

@@ -15,6 +15,9 @@ use crate::block::{Block, BlockInfo, SYSTEM_COLUMNS};
 use crate::column::{self, Bytes, damaged};
 use crate::index::{Index, IndexSpec};
 use crate::layout::Slot;
+use crate::save::{LoggedSave, Save};
+use crate::state::Stores;
+use crate::stored::{Named, Pin};
 use crate::version::NewestTime;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -24,7 +27,7 @@ pub struct Record {
     /// How long the server was down before this epoch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub downtime: Micros,
-    /// Whether every dataflow that uses the clock takes a step.
+    /// Whether every dataflow that uses the clock takes a step, as all do after a restart.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_tick: bool,
     /// For each relation with an open writer, the earliest `now()` among them.
@@ -44,6 +47,10 @@ pub enum Op {
     Create(Vec<Slot>),
     /// Makes it a derived stream, which takes a step whenever one of its inputs does.
     Follow(Derivation),
+    /// Comes before `Follow`: the derived stream as its backfill left it.
+    Backfilled(LoggedSave),
+    /// Gives a derived stream a step, because the clock has reached something that it waits for.
+    Tick,
     Drop,
     AddSlot(Slot),
     /// Changes a slot's type. The same commit replaces every row.
@@ -81,6 +88,17 @@ pub enum Op {
 pub struct Derivation {
     pub inputs: Vec<Oid>,
     pub uses_clock: bool,
+    /// For some inputs, what a change must have for the stream to need it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<Guard>,
+}
+
+/// Only the changes to `input` whose value in `slot` is NULL, or has a key in one of `ranges`, can affect a stream.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Guard {
+    pub input: Oid,
+    pub slot: usize,
+    pub ranges: Vec<std::ops::RangeInclusive<Vec<u8>>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -109,9 +127,16 @@ impl Record {
         self.ops.iter().filter_map(|(_, op)| if let Op::Change(change) = op { Some(change) } else { None })
     }
 
-    /// The blocks whose files it names. They must be written before it is, and kept as long.
-    pub fn files(&self) -> impl Iterator<Item = &Arc<Block>> {
-        self.changes().flat_map(|change| &change.blocks).filter(|block| block.is_large())
+    /// Keeps the files that it names. They must be written before it is, and kept as long.
+    pub fn pins(&self) -> Vec<Pin> {
+        let large = self.changes().flat_map(|change| &change.blocks).filter(|block| block.is_large());
+        let mut pins: Vec<_> = large.map(|block| block.clone() as Pin).collect();
+        for (_, op) in &self.ops {
+            if let Op::Backfilled(LoggedSave { save: Some(save), .. }) = op {
+                pins.extend(save.pins());
+            }
+        }
+        pins
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
@@ -129,7 +154,7 @@ impl Record {
                 if block.is_large() {
                     out.extend([bytes as u32, id as u32, (id >> 32) as u32].into_iter().flat_map(u32::to_le_bytes));
                 } else {
-                    let places: Vec<_> = present(system, slots).collect();
+                    let places: Vec<_> = block.info.places().collect();
                     block.read(&places)?.iter().try_for_each(|array| column::encode(array, out))?;
                 }
             }
@@ -137,22 +162,33 @@ impl Record {
         Ok(())
     }
 
-    pub(crate) fn decode(bytes: &[u8], blocks: &Arc<Blocks>) -> Result<Self> {
-        Self::decode_with(bytes, |logged| match logged {
+    pub(crate) fn decode(bytes: &[u8], blocks: &Arc<Blocks>, stores: &Stores) -> Result<Self> {
+        let mut record = Self::decode_with(bytes, |logged| match logged {
             Logged::Named(info) => blocks.reopen(info).map(Some),
             Logged::Inline { columns, rows } => Ok(Some(Block::new(blocks, columns, rows, Compression::default()))),
-        })
+        })?;
+        for (id, op) in &mut record.ops {
+            if let Op::Backfilled(logged) = op {
+                logged.save = Some(Save::restore(*id, logged.stored.clone(), blocks, stores)?);
+            }
+        }
+        Ok(record)
     }
 
-    /// The segments that an encoded record names.
-    pub(crate) fn files_named(bytes: &[u8]) -> Result<Vec<BlockInfo>> {
-        let mut named = Vec::new();
-        Self::decode_with(bytes, |logged| {
+    /// The files that an encoded record names.
+    pub(crate) fn files_named(bytes: &[u8]) -> Result<Named> {
+        let mut named = Named::default();
+        let record = Self::decode_with(bytes, |logged| {
             if let Logged::Named(info) = logged {
-                named.push(info);
+                named.blocks.push(info);
             }
             Ok(None)
         })?;
+        for (_, op) in &record.ops {
+            if let Op::Backfilled(logged) = op {
+                logged.stored.name(&mut named);
+            }
+        }
         Ok(named)
     }
 
@@ -170,7 +206,7 @@ impl Record {
                     Logged::Named(BlockInfo { id, rows, slots, system, bytes: size })
                 } else {
                     let mut columns = vec![None; SYSTEM_COLUMNS + slots];
-                    for place in present(system, slots) {
+                    for place in (BlockInfo { id: 0, rows, slots, system, bytes: 0 }).places() {
                         columns[place] = Some(column::read(&mut bytes)?);
                     }
                     Logged::Inline { columns, rows }
@@ -179,8 +215,4 @@ impl Record {
         }
         Ok(record)
     }
-}
-
-fn present(system: u8, slots: usize) -> impl Iterator<Item = usize> {
-    (0..SYSTEM_COLUMNS + slots).filter(move |&place| place >= SYSTEM_COLUMNS || system & (1 << place) != 0)
 }

@@ -6,12 +6,13 @@ use std::path::Path;
 
 use freshet_types::{Epoch, Result, bail};
 
-use crate::block::BlockInfo;
 use crate::block::segment;
 use crate::block::segment::Depth;
 use crate::directory::{self, FORMAT_VERSION, entries};
 use crate::manifest::{self, Manifest};
 use crate::record::Record;
+use crate::state::copies;
+use crate::stored::Named;
 use crate::{checkpoint, log, migration};
 
 pub(crate) struct Survey {
@@ -29,6 +30,27 @@ pub struct Findings {
     pub state_files: usize,
     /// The log's records after the checkpoint.
     pub records: u64,
+}
+
+impl Findings {
+    fn verify(&mut self, root: &Path, named: &Named, depth: Depth) -> Result<()> {
+        for block in &named.blocks {
+            segment::verify(&segment::path(&root.join("segments"), block.id), block, depth)?;
+            self.segments += 1;
+        }
+        for copy in &named.copies {
+            copies::verify(&copy.path(root), &copy.files)?;
+            self.state_files += copy.files.len();
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn verify_shared_state(checkpoint: &Path, manifest: &Manifest) -> Result<()> {
+    match &manifest.files {
+        Some(files) => copies::verify(&checkpoint.join(checkpoint::STATE), files),
+        None => migration::verify_state(&checkpoint.join(checkpoint::STATE)),
+    }
 }
 
 /// Reads and verifies every byte of a backup, or of a data directory whose server has stopped.
@@ -57,22 +79,14 @@ pub(crate) fn survey(root: &Path, depth: Depth) -> Result<Option<Survey>> {
     let mut manifest = Manifest::default();
     if number > 0 {
         manifest = manifest::read(&checkpoint::path(root, number))?;
-        checkpoint::verify_state(&checkpoint::path(root, number), &manifest)?;
+        verify_shared_state(&checkpoint::path(root, number), &manifest)?;
     }
-    let verify =
-        |block: &BlockInfo, depth| segment::verify(&segment::path(&root.join("segments"), block.id), block, depth);
-    let blocks = manifest.blocks();
-    blocks.iter().try_for_each(|block| verify(block, depth))?;
-    let state_files = manifest.files.iter().flatten().count();
-    let mut findings = Findings { segments: blocks.len(), state_files, records: 0 };
-    read_log(root, format, manifest.image.epoch, &mut |record| {
+    let mut findings = Findings { segments: 0, state_files: manifest.files.iter().flatten().count(), records: 0 };
+    findings.verify(root, &manifest.named(), depth)?;
+    read_log(root, format, manifest.epoch, &mut |record| {
         findings.records += 1;
         // Replay reads these, and must not meet damage once it has begun to write.
-        for block in Record::files_named(record)? {
-            verify(&block, Depth::Everything)?;
-            findings.segments += 1;
-        }
-        Ok(())
+        findings.verify(root, &Record::files_named(record)?, Depth::Everything)
     })?;
     if number == 0 && findings.records == 0 && !entries(&root.join("segments"))?.is_empty() {
         bail!(DATA_CORRUPTED, "directory \"{}\" lacks the latest checkpoint", root.join("checkpoints").display());

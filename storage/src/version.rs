@@ -50,6 +50,9 @@ pub struct Status {
     pub error_rows: u64,
     /// The error of one of the failing rows.
     pub row_error: Option<Error>,
+    /// Whether it may retract rows that a reader never had, because retention or the like has forgotten some.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
     /// Why the stream has stopped, if it has.
     pub failure: Option<Error>,
 }
@@ -339,7 +342,7 @@ impl Version {
         Ok(())
     }
 
-    pub(crate) fn blocks(&self) -> impl Iterator<Item = &Arc<Block>> {
+    fn blocks(&self) -> impl Iterator<Item = &Arc<Block>> {
         self.history.iter().chain(self.rows.iter()).chain(&self.tail).map(|run| &run.block)
     }
 

@@ -14,6 +14,7 @@ mod crash;
 mod dashboard;
 mod derived_streams;
 mod examples;
+mod isolation;
 mod known_faults;
 mod limits;
 mod maintained;

@@ -4,17 +4,20 @@
 //! writes to itself and locks what it changes. At commit the [`Sequencer`] groups it with others into an epoch, makes
 //! that durable, and publishes the next world.
 
+mod graph;
 mod holds;
 mod locks;
 mod row_set;
 mod sequencer;
 mod signals;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod view;
 mod world;
 
 pub use locks::{Key, Mode, Wait};
-pub use sequencer::{Progress, Sequencer, Step};
+pub use sequencer::{Progress, Published, Sequencer};
 pub use signals::{Interest, Watch};
 pub use transaction::{Savepoint, Transaction};
 pub use view::{RowScan, View};

@@ -4,13 +4,13 @@
 //! epoch, logs and syncs it, publishes the new world, and hands over to the first of those that queued meanwhile. A lone
 //! commit thus costs no switch of threads, and under load one sync serves many.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
-use freshet_storage::{Block, Durability, Image, Log, Op, Options, Record, Storage, Version};
+use freshet_storage::{Durability, Image, Log, Op, Pin, Record, Storage, Version};
 use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
 use parking_lot::{Mutex, RwLock};
 
@@ -25,12 +25,13 @@ const LOCK_BYTES: usize = 120;
 /// With no more locks than this, a transaction never keeps others from rows that it has not touched.
 const ORDINARY_LOCKS: usize = 100_000;
 
-/// An epoch in which some derived streams have work to do, or are dropped.
-pub struct Step {
-    pub world: Arc<World>,
-    pub record: Record,
-    /// The streams whose cells in `world` must be filled, inputs first.
-    pub due: Vec<Oid>,
+/// An epoch that readers can see.
+pub struct Published<'a> {
+    pub before: &'a World,
+    pub world: &'a Arc<World>,
+    pub record: &'a Record,
+    /// The derived streams whose cells in `world` must be filled.
+    pub due: BTreeSet<Oid>,
 }
 
 /// Totals since the server started, counting the log that it replayed.
@@ -52,7 +53,6 @@ pub(crate) struct Commit {
     /// The relations whose changes are kept in memory only.
     pub unlogged: Vec<Oid>,
     pub must_sync: bool,
-    pub is_tick: bool,
 }
 
 struct Ticket {
@@ -72,10 +72,10 @@ struct Head {
     /// `None` until it has been replayed.
     log: Option<Log>,
     buffer: Vec<u8>,
-    /// The blocks whose files the log names.
-    files: Vec<(Epoch, Arc<Block>)>,
+    /// Keeps the files that the log names.
+    files: Vec<(Epoch, Pin)>,
     /// Those of a record that failed, for as long as a crash could bring it back.
-    doubtful_files: Vec<Arc<Block>>,
+    doubtful_files: Vec<Pin>,
     /// How long the server was down, until an epoch has recorded it.
     downtime: Micros,
 }
@@ -86,7 +86,7 @@ impl Head {
     }
 }
 
-type Consumer = Box<dyn Fn(Step) + Send + Sync>;
+type Consumer = Box<dyn Fn(Published<'_>) -> Result<()> + Send + Sync>;
 
 pub struct Sequencer {
     pub storage: Arc<Storage>,
@@ -106,18 +106,17 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
-    /// Opens a data directory at its last checkpoint, which it also gives. [`recover`](Self::recover) must come next.
-    /// `consumer` is given every [`Step`], in order, and must not wait.
-    pub fn open(root: &Path, options: &Options, consumer: Consumer) -> Result<(Arc<Self>, Image)> {
-        let (storage, image) = Storage::open(root, options)?;
-        let sequencer = Self {
-            storage: Arc::new(storage),
+    /// Starts from a directory's last checkpoint. [`recover`](Self::recover) must come next. `consumer` is given every
+    /// epoch, in order, and must not wait.
+    pub fn new(storage: Arc<Storage>, image: &Image, lock_bytes: usize, consumer: Consumer) -> Arc<Self> {
+        Arc::new(Self {
+            storage,
             locks: Arc::default(),
-            most_locks: (options.state_cache_bytes / 3 / LOCK_BYTES).max(ORDINARY_LOCKS),
+            most_locks: (lock_bytes / LOCK_BYTES).max(ORDINARY_LOCKS),
             holds: Holds::default(),
             transactions: 0.into(),
             signals: Arc::default(),
-            world: RwLock::new(Arc::new(World::restore(image.clone()))),
+            world: RwLock::new(Arc::new(World::restore(image))),
             queue: Mutex::default(),
             head: Mutex::new(Head {
                 log: None,
@@ -129,8 +128,7 @@ impl Sequencer {
             progress: Mutex::default(),
             trouble: Mutex::default(),
             consumer,
-        };
-        Ok((Arc::new(sequencer), image))
+        })
     }
 
     /// Replays the log.
@@ -166,7 +164,7 @@ impl Sequencer {
         self.signals.changed(relation, changes);
     }
 
-    /// Runs `action` between two epochs, so that what it sends to the consumer arrives in order with the steps.
+    /// Runs `action` between two epochs, when the consumer has had all up to that world and no more.
     pub fn between_epochs<T>(&self, action: impl FnOnce(Arc<World>) -> T) -> T {
         let _head = self.head.lock();
         action(self.world())
@@ -200,11 +198,6 @@ impl Sequencer {
     /// Commits ops that need no locks.
     pub fn submit(&self, ops: Vec<(Oid, Op)>, durability: Durability) -> Result<()> {
         self.commit(Commit { ops, must_sync: durability == Durability::Sync, ..Commit::default() })
-    }
-
-    /// Commits an epoch in which every derived stream that uses the clock takes a step.
-    pub fn tick(&self) -> Result<()> {
-        self.commit(Commit { must_sync: true, is_tick: true, ..Commit::default() })
     }
 
     pub(crate) fn commit(&self, commit: Commit) -> Result<()> {
@@ -247,13 +240,13 @@ impl Sequencer {
     fn write(&self, head: &mut Head, commits: Vec<Commit>) -> Result<()> {
         let (world, count) = (self.world(), commits.len() as u64);
         let (time, mut holds) = self.holds.read();
-        holds.retain(|_| world.derivations.values().any(|follower| follower.uses_clock));
+        holds.retain(|_| world.clocked().next().is_some());
         let (epoch, downtime) = (world.epoch.next(), head.downtime);
+        let _span = tracing::debug_span!("epoch", number = epoch.0, commits = count).entered();
         let mut record = Record { epoch, time, downtime, is_tick: downtime > 0, holds, ops: Vec::new() };
         let (mut must_sync, mut unlogged) = (false, Vec::new());
         for commit in commits {
             must_sync |= commit.must_sync;
-            record.is_tick |= commit.is_tick;
             record.ops.extend(commit.ops);
             unlogged.extend(commit.unlogged);
         }
@@ -265,10 +258,10 @@ impl Sequencer {
         let appended = head.log()?.append(epoch, &buffer, must_sync);
         head.doubtful_files.clear();
         if appended.is_err() && head.log()?.settle().is_err() {
-            head.doubtful_files.extend(logged.files().cloned());
+            head.doubtful_files.extend(logged.pins());
         }
         appended?;
-        head.files.extend(logged.files().map(|block| (epoch, block.clone())));
+        head.files.extend(logged.pins().into_iter().map(|pin| (epoch, pin)));
         head.downtime = 0;
         let bytes = buffer.len();
         buffer.clear();
@@ -286,7 +279,6 @@ impl Sequencer {
         progress.epochs += 1;
         progress.commits += commits;
         progress.log_bytes += bytes as u64;
-        let mut drops_follower = false;
         for (id, op) in &record.ops {
             let version = world.version(*id);
             match (op, version) {
@@ -297,21 +289,17 @@ impl Sequencer {
                     self.signals.changed(*id, Some((version, start..version.next_offset())));
                 }
                 (Op::AddIndex { .. }, Some(version)) => progress.index_changes += version.extent().rows,
-                (Op::Document(_), _) => {}
+                (Op::Document(_) | Op::Tick, _) => {}
                 _ => self.signals.changed(*id, None),
             }
             progress.discards +=
                 u64::from(matches!(op, Op::Drop | Op::DropIndex(_) | Op::Forget(_) | Op::Trim(_) | Op::Reset));
-            drops_follower |= matches!(op, Op::Drop) && before.derivations.contains_key(id);
         }
         drop(progress);
-        if !Arc::ptr_eq(&before.documents, &world.documents) {
+        if !before.documents.ptr_eq(&world.documents) {
             self.signals.documents_changed();
         }
-        if !due.is_empty() || drops_follower {
-            (self.consumer)(Step { world, record, due });
-        }
-        Ok(())
+        (self.consumer)(Published { before: &before, world: &world, record: &record, due })
     }
 
     pub(crate) fn next_transaction(&self) -> u64 {

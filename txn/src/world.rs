@@ -1,11 +1,17 @@
 //! The database at one epoch.
+//!
+//! A world never changes, but for its empty cells being filled. The next one shares all that its epoch left alone, so
+//! making it costs in proportion to the epoch, and not to the database.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use freshet_storage::{Derivation, Image, Op, Record, Storage, Version};
-use freshet_types::{Epoch, Error, Micros, Oid, Result};
+use freshet_types::{Epoch, Micros, Oid, Result};
+use imbl::OrdMap;
 use tokio::sync::Notify;
+
+use crate::graph::Graph;
 
 /// A relation's version at one epoch. A derived stream's is filled in a little after the epoch is published.
 #[derive(Default)]
@@ -43,52 +49,67 @@ impl Cell {
 pub struct World {
     pub epoch: Epoch,
     pub time: Micros,
-    /// Sorted by id. An epoch that leaves a relation alone shares its cell with the epoch before.
-    relations: Vec<(Oid, Arc<Cell>)>,
-    /// The derived streams. Each has a higher id than the derived streams among its inputs.
-    pub derivations: Arc<BTreeMap<Oid, Derivation>>,
-    pub documents: Arc<BTreeMap<Oid, Arc<str>>>,
-    pub registers: Arc<BTreeMap<Oid, i64>>,
+    relations: OrdMap<Oid, Arc<Cell>>,
+    /// The derived streams.
+    pub derivations: OrdMap<Oid, Derivation>,
+    graph: Graph,
+    pub documents: OrdMap<Oid, Arc<str>>,
+    pub registers: OrdMap<Oid, i64>,
 }
 
 impl World {
-    pub(crate) fn restore(image: Image) -> Self {
+    /// The cells of derived streams are left empty.
+    pub(crate) fn restore(image: &Image) -> Self {
+        let mut relations: OrdMap<_, _> =
+            image.relations.iter().map(|(id, version)| (*id, Cell::of(version.clone()))).collect();
+        let mut graph = Graph::default();
+        for (&id, derivation) in &image.derivations {
+            relations.insert(id, Arc::default());
+            graph.set(id, derivation, true);
+        }
+        let (derivations, documents) = (image.derivations.clone(), image.documents.clone());
         Self {
             epoch: image.epoch,
             time: image.time,
-            relations: image.relations.into_iter().map(|(id, version)| (id, Cell::of(version))).collect(),
-            derivations: Arc::new(image.followers),
-            documents: Arc::new(image.documents),
-            registers: Arc::new(image.registers),
+            relations,
+            derivations,
+            graph,
+            documents,
+            registers: image.registers.clone(),
         }
     }
 
-    /// What a checkpoint keeps. Every derived stream must have reached this epoch.
-    pub fn image(&self, dataflows: BTreeMap<Oid, Arc<str>>) -> Result<Image> {
-        let version = |(id, cell): &(Oid, Arc<Cell>)| cell.get().map(|version| (*id, Version::clone(version)));
-        let relations = self.relations.iter().map(version).collect::<Option<_>>();
-        Ok(Image {
+    /// What a checkpoint keeps, but for the derived streams' saves.
+    pub fn image(&self) -> Image {
+        let bases = self.relations.iter().filter(|(id, _)| !self.derivations.contains_key(*id));
+        Image {
             epoch: self.epoch,
             time: self.time,
-            relations: relations.ok_or_else(|| Error::internal("a checkpoint overtook a derived stream"))?,
-            followers: BTreeMap::clone(&self.derivations),
-            dataflows,
-            documents: BTreeMap::clone(&self.documents),
-            registers: BTreeMap::clone(&self.registers),
-        })
-    }
-
-    fn place(&self, relation: Oid) -> Result<usize, usize> {
-        self.relations.binary_search_by_key(&relation, |(id, _)| *id)
+            relations: bases.filter_map(|(id, cell)| Some((*id, Version::clone(cell.get()?)))).collect(),
+            derivations: self.derivations.clone(),
+            documents: self.documents.clone(),
+            registers: self.registers.clone(),
+            ..Image::default()
+        }
     }
 
     pub fn cell(&self, relation: Oid) -> Option<&Arc<Cell>> {
-        self.place(relation).ok().map(|at| &self.relations[at].1)
+        self.relations.get(&relation)
     }
 
     /// `None` if the relation does not exist, or is a derived stream that has not reached this epoch.
     pub fn version(&self, relation: Oid) -> Option<&Arc<Version>> {
         self.cell(relation)?.get()
+    }
+
+    /// The derived streams that have `relation` as an input.
+    pub fn readers(&self, relation: Oid) -> impl Iterator<Item = Oid> {
+        self.graph.readers(relation)
+    }
+
+    /// The derived streams that use the clock.
+    pub fn clocked(&self) -> impl Iterator<Item = Oid> {
+        self.graph.clocked.iter().copied()
     }
 
     /// Waits until these relations have reached this epoch.
@@ -98,64 +119,63 @@ impl World {
         }
     }
 
-    fn set(&mut self, relation: Oid, cell: Arc<Cell>) {
-        match self.place(relation) {
-            Ok(at) => self.relations[at].1 = cell,
-            Err(at) => self.relations.insert(at, (relation, cell)),
-        }
-    }
-
-    /// The next world, and the derived streams whose cells in it are empty.
-    pub(crate) fn after(&self, record: &Record, storage: &Storage) -> Result<(Self, Vec<Oid>)> {
+    /// The next world, and the derived streams that must take a step to fill their cells in it.
+    pub(crate) fn after(&self, record: &Record, storage: &Storage) -> Result<(Self, BTreeSet<Oid>)> {
         let mut next = Self { epoch: record.epoch, time: record.time, ..self.clone() };
-        let mut changed = BTreeMap::<Oid, Version>::new();
-        let mut touched = Vec::new();
+        let (mut changed, mut concerned) = (BTreeMap::<Oid, Version>::new(), Vec::new());
         for (id, op) in &record.ops {
             match op {
                 Op::Document(document) => set_or_remove(&mut next.documents, *id, document.clone()),
                 Op::Register(value) => set_or_remove(&mut next.registers, *id, *value),
                 Op::Mark => set_or_remove(&mut next.registers, *id, Some(record.time)),
                 Op::Create(slots) => _ = changed.insert(*id, storage.relation(*id, slots.clone())),
-                Op::Follow(follower) => {
-                    set_or_remove(&mut next.derivations, *id, Some(follower.clone()));
-                    touched.push(*id);
+                Op::Follow(derivation) => {
+                    next.derivations.insert(*id, derivation.clone());
+                    next.graph.set(*id, derivation, true);
+                    concerned.push(*id);
                 }
-                _ if next.derivations.contains_key(id) => touched.push(*id),
+                _ if next.derivations.contains_key(id) => concerned.push(*id),
                 _ => {
                     if let (false, Some(version)) = (changed.contains_key(id), next.version(*id)) {
                         changed.insert(*id, Version::clone(version));
                     }
                     // Housekeeping takes no locks, and so may name a relation that has just been dropped.
-                    changed.get_mut(id).map(|version| storage.apply(version, op, record)).transpose()?;
+                    if let Some(version) = changed.get_mut(id) {
+                        storage.apply(version, op, record.epoch, record.time)?;
+                    }
                 }
             }
             if matches!(op, Op::Drop) {
                 changed.remove(id);
-                set_or_remove(&mut next.derivations, *id, None);
-                next.relations.retain(|(kept, _)| kept != id);
+                next.relations.remove(id);
+                if let Some(derivation) = next.derivations.remove(id) {
+                    next.graph.set(*id, &derivation, false);
+                }
             }
         }
         for (id, version) in changed {
-            next.set(id, Cell::of(version));
-            touched.push(id);
+            let start = self.version(id).map_or(0, |before| before.next_offset());
+            next.graph.add_concerned(&version, start..version.next_offset(), &mut concerned);
+            next.relations.insert(id, Cell::of(version));
         }
-        let mut due = Vec::new();
-        for (id, follower) in next.derivations.iter() {
-            let has_news = touched.contains(id) || follower.inputs.iter().any(|input| touched.contains(input));
-            if has_news || (record.is_tick && follower.uses_clock) {
-                due.push(*id);
-                touched.push(*id);
+        if record.is_tick {
+            concerned.extend(next.clocked());
+        }
+        let mut due = BTreeSet::new();
+        while let Some(id) = concerned.pop() {
+            if next.derivations.contains_key(&id) && due.insert(id) {
+                next.relations.insert(id, Arc::default());
+                concerned.extend(next.readers(id));
             }
         }
-        due.iter().for_each(|id| next.set(*id, Arc::default()));
         Ok((next, due))
     }
 }
 
-fn set_or_remove<V: Clone>(map: &mut Arc<BTreeMap<Oid, V>>, id: Oid, value: Option<V>) {
+fn set_or_remove<V: Clone>(map: &mut OrdMap<Oid, V>, id: Oid, value: Option<V>) {
     match value {
-        Some(value) => _ = Arc::make_mut(map).insert(id, value),
-        None if map.contains_key(&id) => _ = Arc::make_mut(map).remove(&id),
+        Some(value) => _ = map.insert(id, value),
+        None if map.contains_key(&id) => _ = map.remove(&id),
         None => {}
     }
 }

@@ -82,7 +82,7 @@ pub struct Tick {
     pub is_first: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
     pub delay: Micros,
     pub allowed_lateness: Micros,

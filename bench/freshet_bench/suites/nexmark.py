@@ -79,9 +79,11 @@ def long_run(options: Options) -> Iterator[Figure]:
 def cores(options: Options) -> Iterator[Figure]:
     """the gain from one core to two"""
     events = Events(options.rows(1_000_000))
-    gains = {name: _rate(name, events, 2) / _rate(name, events, 1) for name in options.queries or ("q0", "q4", "q17")}
+    names = options.queries or ("q4", "q9", "q16", "q19")
+    gains = {name: _rate(name, events, 2) / _rate(name, events, 1) for name in names}
     detail = ", ".join(f"{name} {gain:.2f}x" for name, gain in gains.items())
-    yield Figure(f"two cores against one, {events.count:,} events", geometric_mean(gains.values()), "x", detail=detail)
+    measure = f"two cores against one, {events.count:,} events"
+    yield Figure(measure, geometric_mean(gains.values()), "x", at_least=1.8, detail=detail)
 
 
 def large_state(options: Options) -> Iterator[Figure]:

@@ -10,11 +10,11 @@ mod object;
 mod options;
 mod past;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use freshet_planner::command::{Identity, ObjectKind, Privilege, Secret};
 use freshet_types::{Oid, Result, error};
+use imbl::{OrdMap, OrdSet};
 
 pub use self::lookup::Scope;
 pub use self::object::*;
@@ -35,10 +35,18 @@ pub type Edit = (Oid, Option<Object>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    objects: BTreeMap<Oid, Arc<Object>>,
-    names: BTreeMap<Namespace, BTreeMap<Arc<str>, Oid>>,
+    objects: OrdMap<Oid, Arc<Object>>,
+    names: OrdMap<Namespace, OrdMap<Arc<str>, Oid>>,
     /// Each relation's indexes, oldest first.
-    indexes: BTreeMap<Oid, Vec<Oid>>,
+    indexes: OrdMap<Oid, Vec<Oid>>,
+    /// An object, and one that names it or is a sequence of it.
+    users: OrdSet<(Oid, Oid)>,
+    subscriptions: OrdSet<Oid>,
+}
+
+fn used_by(object: &Object) -> impl Iterator<Item = Oid> {
+    let owner = object.sequence().and_then(|sequence| sequence.owned_by).map(|(relation, _)| relation);
+    object.dependencies.iter().map(|dependency| dependency.object).chain(owner)
 }
 
 impl Catalog {
@@ -70,6 +78,10 @@ impl Catalog {
     /// Makes one edit, in a copy that nobody else has seen yet.
     pub fn put(&mut self, id: Oid, object: Option<Object>) {
         if let Some(old) = self.objects.remove(&id) {
+            self.subscriptions.remove(&id);
+            for used in used_by(&old) {
+                self.users.remove(&(used, id));
+            }
             // Where two objects swap names, the other may have taken this one's already.
             if let Some(names) = self.names.get_mut(&old.namespace())
                 && names.get(old.name.as_str()) == Some(&id)
@@ -92,6 +104,8 @@ impl Catalog {
             let indexes = self.indexes.entry(index.relation).or_default();
             indexes.insert(indexes.partition_point(|other| *other < id), id);
         }
+        self.users.extend(used_by(&object).map(|used| (used, id)));
+        self.subscriptions.extend(object.subscription().map(|_| id));
         self.objects.insert(id, Arc::new(object));
     }
 
@@ -121,7 +135,7 @@ impl Catalog {
 
     /// In the order of their names.
     pub fn members(&self, namespace: Namespace) -> impl Iterator<Item = &Arc<Object>> {
-        self.names.get(&namespace).into_iter().flat_map(BTreeMap::values).filter_map(|id| self.get(*id))
+        self.names.get(&namespace).into_iter().flat_map(OrdMap::values).filter_map(|id| self.get(*id))
     }
 
     /// Oldest first.
@@ -130,14 +144,23 @@ impl Catalog {
         objects.filter_map(|object| Some((&**object, object.index()?)))
     }
 
+    /// Of every database, oldest first.
+    pub fn subscriptions(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.subscriptions.iter().filter_map(|id| self.get(*id))
+    }
+
+    fn users(&self, id: Oid) -> impl Iterator<Item = &Arc<Object>> {
+        self.users.range((id, Oid(0))..=(id, Oid(u32::MAX))).filter_map(|(_, user)| self.get(*user))
+    }
+
     /// The views, derived streams and subscriptions that name `id`.
     pub fn dependents(&self, id: Oid) -> impl Iterator<Item = &Arc<Object>> {
-        self.objects().filter(move |object| object.dependencies.iter().any(|dependency| dependency.object == id))
+        self.users(id).filter(move |object| object.dependencies.iter().any(|dependency| dependency.object == id))
     }
 
     /// The sequences that belong to a relation's columns, each with its column's slot.
     pub fn owned_sequences(&self, relation: Oid) -> impl Iterator<Item = (&Arc<Object>, usize)> {
-        self.objects().filter_map(move |object| {
+        self.users(relation).filter_map(move |object| {
             let (owner, slot) = object.sequence()?.owned_by?;
             (owner == relation).then_some((object, slot))
         })

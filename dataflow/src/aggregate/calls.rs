@@ -13,8 +13,9 @@ use super::distinct::Distinct;
 use super::percentile::Percentile;
 use crate::rows::{RowBuffer, Selection, encode, pick, position};
 use crate::state::{Arrivals, Cursor, Slots, Then, caches, remove_while};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Method {
     /// The accumulator takes every change.
     Direct,
@@ -55,9 +56,8 @@ impl Method {
     }
 
     /// Whether states for separate stretches of time add up to the state for all of them, in any order.
-    pub fn is_mergeable(call: &AggregateCall, is_append_only: bool) -> bool {
-        Self::of(call, is_append_only) == Self::Direct
-            && (!call.function.is_order_sensitive() || is_first_or_last(call))
+    pub fn is_mergeable(self, call: &AggregateCall) -> bool {
+        self == Self::Direct && (!call.function.is_order_sensitive() || is_first_or_last(call))
     }
 }
 
@@ -81,14 +81,13 @@ caches!(Call: distinct, extremes, stored, percentile);
 
 impl Call {
     pub fn open(
-        call: &AggregateCall,
+        (call, method): (&AggregateCall, Method),
         input: &[Column],
         is_append_only: bool,
         context: &Context,
         space: Space,
         is_windowed: bool,
     ) -> Result<Self> {
-        let method = Method::of(call, is_append_only);
         let ascending = |&column: &Column| SortKey { column, descending: false, nulls_first: false };
         let mut order = call.order.clone();
         if call.is_distinct {
@@ -217,6 +216,7 @@ impl Call {
         self.accumulator.resize(groups.len());
         let (mut rows, mut numbers) = (RowBuffer::new(&self.args.types), Vec::new());
         let mut feed = |rows: &mut RowBuffer, numbers: &mut Vec<u32>| {
+            slots.space().check_fits(self.accumulator.bytes())?;
             let delta = rows.finish()?;
             self.accumulator.update(&std::mem::take(numbers), delta.batch.columns(), delta.weights.as_deref())
         };

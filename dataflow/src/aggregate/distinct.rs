@@ -78,7 +78,11 @@ impl Distinct {
 
 impl Cache for Distinct {
     fn flush(&mut self) -> Result<()> {
-        self.slots.flush(|slot, out| out.extend(sortable(self.counts[slot as usize])))
+        self.flush_some(&mut { usize::MAX })
+    }
+
+    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        self.slots.flush_some(allowance, |slot, out| out.extend(sortable(self.counts[slot as usize])))
     }
 
     fn evict(&mut self) -> Result<()> {

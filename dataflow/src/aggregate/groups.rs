@@ -22,6 +22,7 @@ use crate::parallel::{for_all, fork};
 use crate::rows::{Selection, has_retractions, pick};
 use crate::sift::bisect;
 use crate::state::{Cache, Fields, Slots, sortable, write_field};
+use serde::{Deserialize, Serialize};
 
 /// Changes are emitted once this many groups have been touched, so that a step's memory is bounded.
 const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
@@ -29,30 +30,55 @@ const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
 /// Or once their keys and outcomes are this large. It is fixed, so that replay emits at the same points.
 const MOST_TOUCHED_BYTES: usize = 8 << 20;
 
+/// How an aggregate keeps its calls.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Grouping {
+    methods: Vec<Method>,
+    pub is_append_only: bool,
+}
+
+impl Grouping {
+    pub fn of(plan: &Aggregate, is_append_only: bool) -> Self {
+        Self { methods: plan.calls.iter().map(|(_, call)| Method::of(call, is_append_only)).collect(), is_append_only }
+    }
+
+    pub fn is_mergeable(&self, plan: &Aggregate) -> bool {
+        self.methods.iter().zip(&plan.calls).all(|(method, (_, call))| method.is_mergeable(call))
+    }
+}
+
 /// What an aggregate computes.
 pub struct Layout {
     pub input: Vec<Column>,
     pub keys: Selection,
     pub calls: Vec<AggregateCall>,
+    methods: Vec<Method>,
     pub is_append_only: bool,
     pub context: Context,
 }
 
 impl Layout {
-    pub fn new(plan: &Aggregate, is_append_only: bool, context: &Context) -> Result<Arc<Self>> {
+    pub fn new(plan: &Aggregate, grouping: &Grouping, context: &Context) -> Result<Arc<Self>> {
         let (input, calls) = (plan.input.columns(), plan.calls.iter().map(|(_, call)| call.clone()).collect());
         let keys = Selection::new(&input, &plan.groups)?;
-        Ok(Arc::new(Self { input, keys, calls, is_append_only, context: context.clone() }))
+        let Grouping { methods, is_append_only } = grouping.clone();
+        Ok(Arc::new(Self { input, keys, calls, methods, is_append_only, context: context.clone() }))
     }
 
-    pub fn is_mergeable(&self) -> bool {
-        self.calls.iter().all(|call| Method::is_mergeable(call, self.is_append_only))
+    /// Whether the same rows give the very same results in any order.
+    pub fn ignores_order(&self) -> bool {
+        let has_one_form = |call: &AggregateCall| call.args.iter().all(|arg| arg.ty.compares_natively());
+        let is_total = |call: &AggregateCall| call.function.is_invertible() && !call.is_distinct;
+        let is_plain = |call: &AggregateCall| !call.function.is_order_sensitive() && has_one_form(call);
+        self.calls
+            .iter()
+            .all(|call| call.function.name() == "count" || is_plain(call) || (is_total(call) && self.is_append_only))
     }
 
     /// Whether a group's state grows with its rows.
     pub fn keeps_values(&self) -> bool {
         let collects = |call: &AggregateCall| call.function.name().ends_with("_agg");
-        self.calls.iter().any(|call| Method::of(call, self.is_append_only) != Method::Direct || collects(call))
+        self.methods.iter().any(|method| *method != Method::Direct) || self.calls.iter().any(collects)
     }
 }
 
@@ -65,6 +91,8 @@ pub enum Role {
     Partial,
     /// Whole groups made from their rows, to be evaluated once. Never stored.
     Scratch,
+    /// The same, but they go on taking changes.
+    Running,
 }
 
 #[derive(Default)]
@@ -93,9 +121,9 @@ impl Groups {
     pub fn open(layout: &Arc<Layout>, role: Role, space: &Space) -> Result<Self> {
         let is_windowed = matches!(role, Role::Windowed | Role::Partial);
         let is_append_only = layout.is_append_only || role == Role::Scratch;
-        let open = |(number, call)| {
+        let open = |(number, call): (usize, _)| {
             Call::open(
-                call,
+                (call, if role == Role::Scratch { Method::of(call, true) } else { layout.methods[number] }),
                 &layout.input,
                 is_append_only,
                 &layout.context,
@@ -119,8 +147,8 @@ impl Groups {
     }
 
     /// `count` empty groups in the first slots, that live in memory only.
-    pub fn scratch(layout: &Arc<Layout>, count: usize) -> Result<Self> {
-        let (mut groups, mut keys) = (Self::open(layout, Role::Scratch, &Space::in_memory())?, Packed::default());
+    pub fn scratch(layout: &Arc<Layout>, role: Role, count: usize) -> Result<Self> {
+        let (mut groups, mut keys) = (Self::open(layout, role, &Space::in_memory())?, Packed::default());
         (0..count as u32).for_each(|slot| keys.push(&slot.to_be_bytes()));
         groups.resolve(&keys, None)?;
         Ok(groups)
@@ -211,6 +239,7 @@ impl Groups {
         if refused.is_empty() {
             self.update_calls(slots, delta)?;
         } else {
+            self.slots.space().note_unmatched();
             let rows: Vec<_> = (0..slots.len() as u32).filter(|row| refused.binary_search(row).is_err()).collect();
             let (slots, delta): (Vec<_>, _) =
                 (rows.iter().map(|&row| slots[row as usize]).collect(), pick(delta, &rows)?);
@@ -383,6 +412,11 @@ impl Cache for Groups {
     fn flush(&mut self) -> Result<()> {
         for_all(&mut self.calls, Call::flush)?;
         self.flush_groups()
+    }
+
+    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        self.calls.flush_some(allowance)?;
+        self.slots.flush_some(allowance, |slot, out| save(&self.groups, &self.calls, slot, out))
     }
 
     fn evict(&mut self) -> Result<()> {

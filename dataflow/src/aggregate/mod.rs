@@ -11,7 +11,7 @@ pub use calls::is_first_or_last;
 use freshet_state::Space;
 use freshet_types::Result;
 use freshet_types::key::Packed;
-pub use groups::{Groups, Layout, Role};
+pub use groups::{Grouping, Groups, Layout, Role};
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::outcome::Outcomes;

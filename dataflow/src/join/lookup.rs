@@ -31,8 +31,8 @@ struct Lookups {
 }
 
 impl LookupJoin {
-    pub fn open(shape: Shape, is_append_only: bool, space: &Space) -> Result<Self> {
-        let (table, seen) = (Table::new(space.child(0)), (!is_append_only).then(|| Table::new(space.child(1))));
+    pub fn open(shape: Shape, remembers: bool, space: &Space) -> Result<Self> {
+        let (table, seen) = (Table::new(space.child(0)), remembers.then(|| Table::new(space.child(1))));
         Ok(Self { shape, table, seen, lookups: Stored::open(space.child(2))? })
     }
 

@@ -16,19 +16,21 @@ mod threshold;
 use arrow::array::Array;
 use arrow::buffer::NullBuffer;
 pub use expiry::Expiry;
+use freshet_plan as plan;
 use freshet_state::{Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::{Delta, Micros, Result, Type};
+use freshet_types::{Delta, Micros, Result};
 pub use lookup::LookupJoin;
 pub use pairs::Shape;
-use pairs::{LEFT, Pairs, RIGHT};
-use side::{Chunk, Form, Side};
-pub use threshold::ThresholdJoin;
+use pairs::{LEFT, Pairs, RIGHT, tracks};
+use side::{Chunk, Side, SideForm};
+pub use threshold::{Comparand, ThresholdJoin};
 
 use crate::band::Band;
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
 use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, sortable};
+use serde::{Deserialize, Serialize};
 
 pub struct Join {
     shape: Shape,
@@ -64,28 +66,38 @@ impl Flips {
     }
 }
 
-/// Whether rows of these types are seldom equal. Those that often are take less room, and make fewer pairs, counted.
-fn rarely_repeats(types: &[Type]) -> bool {
-    types.len() >= 5 || types.iter().any(|ty| ty.is_timestamp())
+/// Whether rows of these columns are seldom equal. Those that often are take less room, and make fewer pairs, counted.
+fn rarely_repeats(columns: &[plan::Column]) -> bool {
+    columns.len() >= 5 || columns.iter().any(|column| column.ty.is_timestamp())
+}
+
+/// How a join keeps its sides.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JoinForm {
+    sides: [SideForm; 2],
+    has_totals: [bool; 2],
+    /// With the position of its column in each side.
+    pub band: Option<(Band, [usize; 2])>,
+}
+
+impl JoinForm {
+    pub fn of(plan: &plan::Join, append_only: [bool; 2], band: Option<(Band, [usize; 2])>, expires: bool) -> Self {
+        // Totals cannot tell which rows have been freed.
+        let may_total = plan.condition.is_none() && !expires;
+        let side = |side: usize| {
+            let may_log = append_only[side] && (may_total || !tracks(plan.kind, side));
+            let is_logged = may_log && rarely_repeats(&[&plan.left, &plan.right][side].columns());
+            SideForm { time_bytes: if band.is_some() { 8 } else { 0 }, is_logged }
+        };
+        let has_totals = [LEFT, RIGHT].map(|side| may_total && tracks(plan.kind, 1 - side));
+        Self { sides: [LEFT, RIGHT].map(side), has_totals, band }
+    }
 }
 
 impl Join {
-    pub fn open(
-        shape: Shape,
-        append_only: [bool; 2],
-        band: Option<(Band, [usize; 2])>,
-        expiry: Option<Expiry>,
-        space: &Space,
-    ) -> Result<Self> {
-        // Totals cannot tell which rows have been freed.
-        let has_totals = shape.condition.is_none() && expiry.is_none();
-        let side = |side: usize| {
-            let may_log = append_only[side] && (has_totals || !shape.tracks(side));
-            let is_logged = may_log && rarely_repeats(&shape.types[side]);
-            let form = Form { time_bytes: if band.is_some() { 8 } else { 0 }, is_logged };
-            Side::open(form, has_totals && shape.tracks(1 - side), &space.child(side as u16))
-        };
-        Ok(Self { sides: [side(LEFT)?, side(RIGHT)?], shape, band, expiry, buffer: Vec::new() })
+    pub fn open(shape: Shape, form: &JoinForm, expiry: Option<Expiry>, space: &Space) -> Result<Self> {
+        let side = |side: usize| Side::open(form.sides[side], form.has_totals[side], &space.child(side as u16));
+        Ok(Self { sides: [side(LEFT)?, side(RIGHT)?], shape, band: form.band, expiry, buffer: Vec::new() })
     }
 
     fn counts_matches(&self, side: usize) -> bool {

@@ -59,7 +59,7 @@ pub struct Pairs {
 
 impl Pairs {
     pub fn new(other: &[Type], chunk: &Delta) -> Self {
-        let own_width = crate::source::width(chunk, chunk.len()) / chunk.len().max(1);
+        let own_width = crate::rows::width(chunk, chunk.len()) / chunk.len().max(1);
         Self { own: Vec::new(), others: RowBuffer::new(other), own_width, widths: Widths::of(chunk.batch.columns()) }
     }
 
@@ -95,6 +95,23 @@ impl Tested {
     }
 }
 
+#[inline]
+fn shows(kind: JoinKind, side: usize, is_matched: bool) -> bool {
+    match kind {
+        JoinKind::Inner => false,
+        JoinKind::Left | JoinKind::Anti => side == LEFT && !is_matched,
+        JoinKind::Right => side == RIGHT && !is_matched,
+        JoinKind::Full => !is_matched,
+        JoinKind::Semi => side == LEFT && is_matched,
+        JoinKind::Mark(_) => side == LEFT,
+    }
+}
+
+/// Whether it matters if a row of `side` has a match.
+pub fn tracks(kind: JoinKind, side: usize) -> bool {
+    shows(kind, side, false) || shows(kind, side, true)
+}
+
 impl Shape {
     pub fn new(join: &Join, context: &Context) -> Result<Self> {
         let columns = [join.left.columns(), join.right.columns()];
@@ -121,19 +138,11 @@ impl Shape {
     /// Whether a row of `side` is in the result on its own.
     #[inline]
     pub fn shows(&self, side: usize, is_matched: bool) -> bool {
-        match self.kind {
-            JoinKind::Inner => false,
-            JoinKind::Left | JoinKind::Anti => side == LEFT && !is_matched,
-            JoinKind::Right => side == RIGHT && !is_matched,
-            JoinKind::Full => !is_matched,
-            JoinKind::Semi => side == LEFT && is_matched,
-            JoinKind::Mark(_) => side == LEFT,
-        }
+        shows(self.kind, side, is_matched)
     }
 
-    /// Whether it matters if a row of `side` has a match.
     pub fn tracks(&self, side: usize) -> bool {
-        self.shows(side, false) || self.shows(side, true)
+        tracks(self.kind, side)
     }
 
     /// Leaves out the rows whose keys fail.

@@ -13,6 +13,7 @@ use super::pairs::Keyed;
 use crate::parallel::Shards;
 use crate::rows::cluster;
 use crate::state::{Fields, Stored, add_held, caches, damaged, join, sortable, write_field};
+use serde::{Deserialize, Serialize};
 
 /// A scan pauses only between entries, so a logged one ends at this many rows or bytes.
 const ENTRY_ROWS: usize = if cfg!(test) { 2 } else { 32 };
@@ -51,13 +52,13 @@ impl Chunk {
 }
 
 /// How to read a side's entries.
-#[derive(Clone, Copy)]
-pub struct Form {
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SideForm {
     pub time_bytes: usize,
     pub is_logged: bool,
 }
 
-impl Form {
+impl SideForm {
     /// Shows `visit` each row of an entry, with its count.
     #[inline]
     pub fn rows(self, key: &[u8], value: &[u8], mut visit: impl FnMut(&[u8], i64) -> Result<()>) -> Result<()> {
@@ -74,7 +75,7 @@ impl Form {
 }
 
 pub struct Side {
-    pub form: Form,
+    pub form: SideForm,
     pub rows: Shards<Table>,
     pub totals: Option<Table>,
     logged: Stored<i64>,
@@ -83,7 +84,7 @@ pub struct Side {
 caches!(Side: rows, totals, logged);
 
 impl Side {
-    pub fn open(form: Form, has_totals: bool, space: &Space) -> Result<Self> {
+    pub fn open(form: SideForm, has_totals: bool, space: &Space) -> Result<Self> {
         let (rows, totals) =
             (Shards::new(|| Table::new(space.child(0))), has_totals.then(|| Table::new(space.child(1))));
         Ok(Self { form, rows, totals, logged: Stored::open(space.child(2))? })

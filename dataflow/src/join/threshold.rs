@@ -17,6 +17,7 @@ use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, pick};
 use crate::sift::survivors;
 use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, join, sortable};
+use serde::{Deserialize, Serialize};
 
 pub struct ThresholdJoin {
     shape: Shape,
@@ -35,39 +36,54 @@ pub struct ThresholdJoin {
 
 caches!(ThresholdJoin: rows, thresholds);
 
-impl ThresholdJoin {
+/// A join's one inequality, as `operands[LEFT] op operands[RIGHT]`, and the side whose columns are not used.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Comparand {
+    operands: [Expr; 2],
+    op: Comparison,
+    hidden: usize,
+}
+
+impl Comparand {
     /// `None` if the join is of another form. `used` holds the columns that anything above it reads.
-    pub fn new(plan: &Join, used: &[Column], context: &Context, space: &Space) -> Result<Option<Self>> {
+    pub fn of(plan: &Join, used: &[Column]) -> Option<Self> {
         use Comparison::{Gt, GtEq, Lt, LtEq};
         let (JoinKind::Inner, Some(Expr::Compare { op: op @ (Gt | GtEq | Lt | LtEq), left, right })) =
             (plan.kind, &plan.condition)
         else {
-            return Ok(None);
+            return None;
         };
         let columns = [plan.left.columns(), plan.right.columns()];
         let is_from = |expr: &Expr, side: usize| expr.columns().iter().all(|column| columns[side].contains(column));
-        let Some(hidden) =
-            [RIGHT, LEFT].into_iter().find(|&side| !columns[side].iter().any(|column| used.contains(column)))
-        else {
-            return Ok(None);
-        };
+        let hidden =
+            [RIGHT, LEFT].into_iter().find(|&side| !columns[side].iter().any(|column| used.contains(column)))?;
         let (exprs, op) =
             match (is_from(left, LEFT) && is_from(right, RIGHT), is_from(left, RIGHT) && is_from(right, LEFT)) {
                 (true, _) => ([left, right], *op),
                 (_, true) => ([right, left], op.flipped()),
-                _ => return Ok(None),
+                _ => return None,
             };
-        let operand = |side: usize| Evaluator::new(exprs[side], &columns[side], &[], context);
-        Ok(Some(Self {
-            shape: Shape::new(plan, context)?,
+        Some(Self { operands: exprs.map(|expr| Expr::clone(expr)), op, hidden })
+    }
+}
+
+impl ThresholdJoin {
+    pub fn new(plan: &Join, shape: Shape, comparand: &Comparand, context: &Context, space: &Space) -> Result<Self> {
+        let (Comparand { operands, op, hidden }, sides) = (comparand, [&plan.left, &plan.right]);
+        let operand = |side: usize| Evaluator::new(&operands[side], &sides[side].columns(), &[], context);
+        Ok(Self {
+            shape,
             shown: 1 - hidden,
             operands: [operand(LEFT)?, operand(RIGHT)?],
-            ty: left.ty(),
-            order: Order { descending: matches!(op, Lt | LtEq) == (hidden == RIGHT), nulls_first: false },
-            is_strict: matches!(op, Gt | Lt),
+            ty: operands[LEFT].ty(),
+            order: Order {
+                descending: matches!(op, Comparison::Lt | Comparison::LtEq) == (*hidden == RIGHT),
+                nulls_first: false,
+            },
+            is_strict: matches!(op, Comparison::Gt | Comparison::Lt),
             rows: Table::new(space.child(0)),
             thresholds: Table::new(space.child(1)),
-        }))
+        })
     }
 
     fn take(&mut self, step: &mut Step<'_>, side: usize, delta: Delta, out: &mut Sink<'_>) -> Result<()> {

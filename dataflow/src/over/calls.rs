@@ -17,9 +17,10 @@ use crate::outcome::Outcome;
 use crate::rows::{Selection, pick, position};
 use crate::sift::bisect;
 use crate::state::{Fields, sortable, write_field};
+use serde::{Deserialize, Serialize};
 
 /// What a row's results depend on. The default is the row alone.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Reach {
     /// This many rows before it.
     pub behind: usize,
@@ -51,7 +52,7 @@ impl Reach {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Method {
     /// From the rows around it.
     Framed,
@@ -154,6 +155,28 @@ pub struct Loaded<'a> {
     pub carried: Vec<&'a [u8]>,
 }
 
+/// How a window operator computes its calls, which decides what its rows carry.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OverForm {
+    methods: Vec<Method>,
+    reach: Reach,
+    pub is_append_only: bool,
+}
+
+impl OverForm {
+    pub fn of(plan: &Over, is_append_only: bool, context: &Context) -> Result<Self> {
+        let order = Selection::sorted(&plan.input.columns(), &plan.order)?;
+        let mut form = Self { methods: Vec::new(), reach: Reach::default(), is_append_only };
+        for (_, call) in &plan.calls {
+            let (method, reach) = classify(call, plan, &order, context);
+            form.methods.push(method);
+            form.reach =
+                form.reach.union(reach.unwrap_or(Reach { is_whole: true, has_suffix: true, ..Reach::default() }));
+        }
+        Ok(form)
+    }
+}
+
 pub struct Calls {
     calls: Vec<Call>,
     order: Selection,
@@ -171,12 +194,10 @@ struct Carried {
 }
 
 impl Calls {
-    pub fn new(plan: &Over, context: &Context) -> Result<Self> {
+    pub fn new(plan: &Over, form: &OverForm, context: &Context) -> Result<Self> {
         let input = plan.input.columns();
-        let (order, mut calls, mut reach) = (Selection::sorted(&input, &plan.order)?, Vec::new(), Reach::default());
-        for (column, call) in &plan.calls {
-            let (method, own) = classify(call, plan, &order, context);
-            reach = reach.union(own.unwrap_or(Reach { is_whole: true, has_suffix: true, ..Reach::default() }));
+        let (order, mut calls, reach) = (Selection::sorted(&input, &plan.order)?, Vec::new(), form.reach);
+        for ((column, call), &method) in plan.calls.iter().zip(&form.methods) {
             let (args, filter) =
                 (Selection::new(&input, &call.args)?, call.filter.map(|filter| position(&input, filter)));
             calls.push(Call { plan: call.clone(), method, args, filter: filter.transpose()?, result: column.ty });

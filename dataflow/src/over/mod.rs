@@ -5,15 +5,18 @@
 //! emitted. Ranks and running aggregates are carried from row to row, so a row added at the end costs only itself.
 
 mod calls;
+mod ranks;
 
 use std::ops::Bound;
 
 use arrow::array::Array;
+pub use calls::OverForm;
 use calls::{Calls, Loaded, Reach, Stretch};
 use freshet_plan as plan;
 use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::key::Packed;
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Context, Delta, Result, Type, batch_of, error, row};
+pub use ranks::Ranks;
 
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::outcome::{Outcome, Outcomes};
@@ -83,13 +86,13 @@ pub struct Over {
 caches!(Over: rows, added, failed);
 
 impl Over {
-    pub fn open(plan: &plan::Over, is_append_only: bool, context: &Context, space: &Space) -> Result<Self> {
+    pub fn open(plan: &plan::Over, form: &OverForm, context: &Context, space: &Space) -> Result<Self> {
         let input = plan.input.columns();
         Ok(Self {
             partition: Selection::new(&input, &plan.partition)?,
             order: Selection::sorted(&input, &plan.order)?,
-            calls: Calls::new(plan, context)?,
-            is_append_only,
+            calls: Calls::new(plan, form, context)?,
+            is_append_only: form.is_append_only,
             rows: Table::new(space.child(0)),
             added: Stored::open(space.child(1))?,
             failed: Table::new(space.child(2)),
@@ -172,7 +175,10 @@ impl Over {
                     found = other.starts_with(&key[..prefix]).then(|| (other.to_vec(), value.to_vec()));
                     Ok(false)
                 })?;
-                let Some((key, value)) = found else { break };
+                let Some((key, value)) = found else {
+                    step.space.note_unmatched();
+                    break;
+                };
                 self.rows.remove(partition, &key);
                 self.mark(partition, &key, sort_key);
                 self.emit(step, Entry::read(&value)?, -1, out)?;
@@ -204,7 +210,7 @@ impl Over {
             marks.sort_unstable();
             let mut marks = &marks[..];
             while !marks.is_empty() {
-                self.load(partition, reach, &mut marks, &mut work)?;
+                self.load(step, partition, reach, &mut marks, &mut work)?;
                 work.partitions.resize(work.stretches.len(), number);
                 if work.keys.len() >= BATCH_ROWS || work.values.bytes() >= BATCH_BYTES {
                     self.recompute(step, &changed, &std::mem::take(&mut work), out)?;
@@ -217,7 +223,14 @@ impl Over {
 
     /// Adds to `work` the stretch around the first of `marks`, and takes off the marks that it covers. It ends only
     /// after more unchanged rows than a result can depend on, so no row is affected in two stretches.
-    fn load(&mut self, partition: &[u8], reach: Reach, marks: &mut &[Vec<u8>], work: &mut Stretches) -> Result<()> {
+    fn load(
+        &mut self,
+        step: &Step<'_>,
+        partition: &[u8],
+        reach: Reach,
+        marks: &mut &[Vec<u8>],
+        work: &mut Stretches,
+    ) -> Result<()> {
         let (Reach { behind, ahead, distance, has_suffix, .. }, from, start) = (reach, &marks[0][..], work.keys.len());
         let (mut keys, mut values, mut horizon) = (Packed::default(), Packed::default(), None);
         if !from.is_empty() {
@@ -257,6 +270,8 @@ impl Over {
             }
             work.keys.push(key);
             work.values.push(value);
+            // Computing them takes about as much again, twice over.
+            step.space.check_fits(3 * (work.keys.bytes() + work.values.bytes()))?;
             let is_far = distance.is_none() || (place > reached && place != previous);
             quiet += usize::from(quiet > 0 || (!has_suffix && since_mark > behind && is_far));
             (since_mark, previous) = (since_mark + 1, place);

@@ -24,6 +24,12 @@ pub trait Cache {
     /// Writes every change to the store.
     fn flush(&mut self) -> Result<()>;
 
+    /// Writes about as many changes as `allowance` says, and takes them off it. It leaves none unless it has written
+    /// nearly all, so that a large cache can be made clean between steps, a little at a time.
+    fn flush_some(&mut self, _allowance: &mut usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Gives back what memory it can. It may be called between any two chunks.
     fn evict(&mut self) -> Result<()>;
 
@@ -36,6 +42,11 @@ macro_rules! caches {
         impl<$($generics)*> $crate::state::Cache for $owner {
             fn flush(&mut self) -> freshet_types::Result<()> {
                 $(self.$field.flush()?;)*
+                Ok(())
+            }
+
+            fn flush_some(&mut self, allowance: &mut usize) -> freshet_types::Result<()> {
+                $(self.$field.flush_some(allowance)?;)*
                 Ok(())
             }
 
@@ -80,6 +91,10 @@ impl Cache for Table {
         Table::flush(self)
     }
 
+    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        Table::flush_some(self, allowance)
+    }
+
     fn evict(&mut self) -> Result<()> {
         Table::evict(self)
     }
@@ -94,6 +109,10 @@ impl<T: Cache> Cache for [T] {
         self.iter_mut().try_for_each(T::flush)
     }
 
+    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        self.iter_mut().try_for_each(|cache| cache.flush_some(allowance))
+    }
+
     fn evict(&mut self) -> Result<()> {
         self.iter_mut().try_for_each(T::evict)
     }
@@ -106,6 +125,10 @@ impl<T: Cache> Cache for [T] {
 impl<T: Cache> Cache for Option<T> {
     fn flush(&mut self) -> Result<()> {
         self.as_mut_slice().flush()
+    }
+
+    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        self.as_mut_slice().flush_some(allowance)
     }
 
     fn evict(&mut self) -> Result<()> {
@@ -295,5 +318,8 @@ pub fn remove_while(table: &mut Table, partition: &[u8], from: &[u8], is_doomed:
 #[inline]
 pub fn add_held(table: &mut Table, partition: &[u8], key: &[u8], weight: i64, payload: &[u8]) -> Result<(i64, i64)> {
     let count = table.add(partition, key, weight, payload)?;
+    if count < 0 {
+        table.space().note_unmatched();
+    }
     Ok((weight - count.min(0), count.max(0)))
 }

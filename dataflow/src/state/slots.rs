@@ -39,6 +39,8 @@ pub struct Slots {
     stored_until: Option<End>,
     /// Not kept of windows, whose keys would fill it long after they had gone.
     evicted: Evicted,
+    /// Where the last partial flush stopped.
+    swept: usize,
 }
 
 impl Slots {
@@ -52,7 +54,11 @@ impl Slots {
         }
         let (index, status, by_end) = Default::default();
         let evicted = Evicted::new(last.is_none() && !is_windowed);
-        Ok(Self { space, index, status, is_windowed, by_end, cold_until: last, stored_until: last, evicted })
+        Ok(Self { space, index, status, is_windowed, by_end, cold_until: last, stored_until: last, evicted, swept: 0 })
+    }
+
+    pub fn space(&self) -> &Space {
+        &self.space
     }
 
     /// How long the owner's columns must be.
@@ -178,8 +184,16 @@ impl Slots {
 
     /// Stores what `save` appends for each changed slot.
     pub fn flush(&mut self, save: impl Fn(u32, &mut Vec<u8>)) -> Result<()> {
-        let mut dirty: Vec<_> =
-            (0..self.status.len() as u32).filter(|&slot| self.status[slot as usize].is_dirty).collect();
+        self.flush_some(&mut { usize::MAX }, save)
+    }
+
+    /// The same for as many as `allowance` says, which are taken off it.
+    pub fn flush_some(&mut self, allowance: &mut usize, save: impl Fn(u32, &mut Vec<u8>)) -> Result<()> {
+        let slots = (self.swept..self.status.len()).chain(0..self.swept.min(self.status.len()));
+        let dirty = slots.filter(|&slot| self.status[slot].is_dirty).take(*allowance);
+        let mut dirty: Vec<_> = dirty.map(|slot| slot as u32).collect();
+        *allowance -= dirty.len();
+        self.swept = dirty.last().map_or(self.swept, |&slot| slot as usize);
         sort_by_bytes(&mut dirty, |slot| self.key(slot));
         let Some(&last) = dirty.last() else { return Ok(()) };
         self.stored_until = self.stored_until.max(Some(self.end(last)));

@@ -67,3 +67,10 @@ SELECT a.t, b.t FROM a JOIN b ON INTERVAL '1 second' < b.t - a.t AND b.t - a.t <
 SELECT k, v FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.k = a.k AND b.v > a.v) OR v <= ALL (SELECT v FROM b)
 SELECT k, v, max(v) OVER (PARTITION BY k), min(g) FILTER (WHERE v > 1) OVER (PARTITION BY k) FROM a
 SELECT * FROM (SELECT k, v, dense_rank() OVER (PARTITION BY k ORDER BY v DESC) AS r FROM a) ranked WHERE r <= 2
+SELECT k, v, rank() OVER (PARTITION BY g ORDER BY k DESC), dense_rank() OVER (PARTITION BY g ORDER BY k DESC) FROM a
+SELECT v, dense_rank() OVER (ORDER BY k, g) FROM a
+SELECT k, rank() OVER () FROM a
+SELECT * FROM (SELECT v, rank() OVER (ORDER BY k) AS r FROM a) q WHERE r <= 3
+SELECT g, count(*) FROM (SELECT k, g FROM a EXCEPT ALL SELECT k, g FROM b) q GROUP BY g
+SELECT k FROM a, generate_series(1, v::bigint - 2)
+SELECT a.k, b.g FROM a LEFT JOIN (SELECT k, g FROM b WHERE v > 1) b USING (k)

@@ -175,14 +175,16 @@ fn a_moving_threshold_reads_only_the_rows_that_it_passes() {
 }
 
 #[test]
-fn retracting_a_row_that_was_never_seen_changes_nothing() {
+fn retracting_a_row_that_was_never_seen_is_reported_and_changes_nothing() {
     for text in [
         "SELECT k, count(DISTINCT v), max(v), array_agg(v) FROM a GROUP BY k",
         "SELECT x.v FROM a x FULL JOIN a y ON x.k = y.k",
         "SELECT v, lag(v) OVER (ORDER BY v) FROM a ORDER BY v LIMIT 2",
     ] {
         let mut running = start(text);
-        assert_eq!(step(&mut running, 0, &[(row(1, 1, 1, None), -1)], &[]), "");
+        let mut epoch = Epoch { changes: [vec![(row(1, 1, 1, None), -1)], Vec::new(), Vec::new()], ..Epoch::default() };
+        let stepped = running.dataflow.step(&mut epoch, &mut |_| panic!("{text} emitted a change")).unwrap();
+        assert!(stepped.has_unmatched, "{text}");
         assert_ne!(step(&mut running, 0, &[(row(1, 1, 1, None), 1)], &[]), "");
     }
 }

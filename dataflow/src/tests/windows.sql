@@ -12,3 +12,4 @@ SELECT sum(n), window_end(*) FROM (SELECT count(*) AS n, window_begin(*) AS b FR
 SELECT sum(n), window_end(*) FROM (SELECT count(*) AS n, window_begin(*) AS b FROM a GROUP BY k SESSION(t, INTERVAL '2s') WATERMARK INTERVAL '6s') w TUMBLE(b, INTERVAL '6s')
 SELECT k, count(*), sum(v), min(g), window_end(*) FROM a GROUP BY k HOP(t, INTERVAL '45s', INTERVAL '1s') WATERMARK INTERVAL '6s'
 SELECT g, sum(f), count(*), window_end(*) FROM a GROUP BY g HOP(t, INTERVAL '13s', INTERVAL '400ms') WATERMARK INTERVAL '1s' ALLOWED LATENESS INTERVAL '5s'
+SELECT g, count(DISTINCT v), max(k), sum(v), window_begin(*), window_end(*) FROM a GROUP BY g SESSION(t, INTERVAL '3 seconds') WATERMARK INTERVAL '6 seconds'

@@ -14,7 +14,7 @@ use freshet_pull as pull;
 use freshet_state::Space;
 use freshet_types::{Context, Delta, Micros, Oid, Result, Type, Value, batch_of, text};
 
-use crate::{Dataflow, Input, SourceClock};
+use crate::{Dataflow, Input, PhysicalPlan, SourceClock};
 
 pub const SECOND: Micros = 1_000_000;
 
@@ -134,7 +134,8 @@ impl Input for Epoch {
 /// A dataflow, and the sum of what it has emitted.
 pub struct Running {
     query: Query,
-    options: ContinuousOptions,
+    /// As it is stored.
+    plan: String,
     pub space: Space,
     pub dataflow: Dataflow,
     pub result: Bag,
@@ -143,13 +144,16 @@ pub struct Running {
 impl Running {
     pub fn new(query: Query, options: ContinuousOptions) -> Self {
         let space = Space::in_memory();
-        let dataflow = Dataflow::new(&query, options, &Context::default(), space.clone()).unwrap();
-        Self { query, options, space, dataflow, result: Bag::new() }
+        let plan = PhysicalPlan::choose(&query, options, &Context::default()).unwrap();
+        let dataflow = Dataflow::open(&plan, &Context::default(), space.clone()).unwrap();
+        Self { query, plan: serde_json::to_string(&plan).unwrap(), space, dataflow, result: Bag::new() }
     }
 
     pub fn restart(&mut self) {
         self.dataflow.flush().unwrap();
-        self.dataflow = Dataflow::new(&self.query, self.options, &Context::default(), self.space.reopened()).unwrap();
+        self.dataflow =
+            Dataflow::open(&serde_json::from_str(&self.plan).unwrap(), &Context::default(), self.space.reopened())
+                .unwrap();
     }
 
     /// Gives the changes emitted, having checked that they are net and retract only what is there.
@@ -161,7 +165,7 @@ impl Running {
             );
             Ok(())
         };
-        self.dataflow.step(epoch, &mut collect).unwrap();
+        assert!(!self.dataflow.step(epoch, &mut collect).unwrap().has_unmatched);
         assert!(changes.is_sorted_by_key(|(_, weight)| *weight > 0), "{changes:?}");
         for (row, weight) in &changes {
             assert!(changes.iter().all(|(other, theirs)| other != row || weight * theirs > 0), "{changes:?}");

@@ -18,6 +18,7 @@ use crate::operator::{Node, Operator, Sink, Step};
 use crate::parallel::Shards;
 use crate::rows::{RowBuffer, Selection, cluster, encode, pick, types_of};
 use crate::state::{Cache, caches};
+use serde::{Deserialize, Serialize};
 
 /// A plan's offset, and its offset plus its limit.
 pub fn bounds(plan: &plan::TopN, context: &Context) -> Result<(i64, Option<i64>)> {
@@ -31,7 +32,7 @@ pub fn bounds(plan: &plan::TopN, context: &Context) -> Result<(i64, Option<i64>)
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Limits {
     offset: i64,
     /// The offset plus the limit.
@@ -49,10 +50,15 @@ impl Limits {
         Ok(Self { offset, end, with_ties: plan.with_ties && end.is_some(), is_append_only })
     }
 
-    /// How many rows a partition has at most, if [`Leaders`] can keep them.
-    pub fn leaders(self) -> Option<usize> {
+    /// Whether [`Leaders`] can keep a partition's rows.
+    pub fn suit_leaders(self) -> bool {
         let is_plain = self.is_append_only && self.offset == 0 && !self.with_ties;
-        self.end.filter(|end| is_plain && (1..=MOST_LEADERS).contains(end)).map(|end| end as usize)
+        is_plain && self.end.is_some_and(|end| (1..=MOST_LEADERS).contains(&end))
+    }
+
+    /// How many rows a partition has at most.
+    fn most_rows(self) -> usize {
+        self.end.map_or(usize::MAX, |end| end as usize)
     }
 }
 
@@ -65,12 +71,13 @@ pub fn numbered_by(rel: &Rel) -> Option<&plan::TopN> {
 }
 
 /// `columns` are the input's, and for a plan that is [`numbered_by`] another, the number after them.
-pub fn open(plan: &plan::TopN, limits: Limits, columns: &[Column], space: &Space) -> Result<Box<dyn Operator>> {
+pub fn leaders(plan: &plan::TopN, limits: Limits, columns: &[Column], space: &Space) -> Result<Box<dyn Operator>> {
     let is_numbered = is_numbered(plan, columns);
-    match limits.leaders() {
-        Some(limit) => TopN::boxed(plan, limits, columns, Shards::new(|| Leaders::new(limit, is_numbered, space))),
-        None => TopN::boxed(plan, limits, columns, Shards::new(|| Ordered::new(limits, space))),
-    }
+    TopN::boxed(plan, limits, columns, Shards::new(|| Leaders::new(limits.most_rows(), is_numbered, space)))
+}
+
+pub fn ordered(plan: &plan::TopN, limits: Limits, columns: &[Column], space: &Space) -> Result<Box<dyn Operator>> {
+    TopN::boxed(plan, limits, columns, Shards::new(|| Ordered::new(limits, space)))
 }
 
 fn is_numbered(plan: &plan::TopN, columns: &[Column]) -> bool {
@@ -140,8 +147,7 @@ fn contenders<'a>(rows: &mut [u32], sort_keys: &'a Packed, end: i64, mut worst: 
 impl<R: Ranking> TopN<R> {
     fn boxed(plan: &plan::TopN, limits: Limits, columns: &[Column], rankings: Shards<R>) -> Result<Box<dyn Operator>> {
         let (partition, order) = (Selection::new(columns, &plan.partition)?, Selection::sorted(columns, &plan.order)?);
-        let renumbered = limits.leaders().filter(|_| is_numbered(plan, columns));
-        let partitions_at_once = BATCH_ROWS / renumbered.unwrap_or(1);
+        let partitions_at_once = BATCH_ROWS / if is_numbered(plan, columns) { limits.most_rows() } else { 1 };
         Ok(Box::new(Self {
             partition,
             order,

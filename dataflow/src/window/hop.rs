@@ -70,11 +70,16 @@ fn lower(least: &mut Option<End>, end: End) {
 }
 
 impl HopAggregate {
-    pub fn open(windowing: Windowing, size: Micros, slide: Micros, zone: Option<&str>, space: &Space) -> Result<Self> {
+    pub fn open(
+        windowing: Windowing,
+        [size, slide]: [Micros; 2],
+        zone: Option<&str>,
+        uses_ranges: bool,
+        space: &Space,
+    ) -> Result<Self> {
         let (hop, frontier) = (Hop::new(size, slide, zone)?, windowing.progress.frontier());
         let layout = &windowing.layout;
         let groups = Groups::open(layout, Role::Windowed, &space.child(0))?;
-        let uses_ranges = hop.overlaps() && layout.is_mergeable() && !windowing.early_results;
         let ranges = uses_ranges.then(|| Groups::open(layout, Role::Partial, &space.child(1))).transpose()?;
         let (open, live) = (hop.first_end_after(frontier.closed), hop.first_end_after(frontier.freed));
         let mut new =

@@ -4,6 +4,7 @@
 //! the watermark move, closing windows and then freeing them.
 
 mod hop;
+mod running;
 mod session;
 
 use std::sync::Arc;

@@ -14,10 +14,12 @@ use freshet_window::{Frontier, Span, is_finite, sessions};
 use hashbrown::HashMap;
 
 use super::Windowing;
-use crate::aggregate::Groups;
+use super::running::{LEAST_ROWS, RunningSessions};
+use crate::aggregate::{Groups, Role};
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
-use crate::state::{Agenda, Arrivals, Cursor, Fields, Stored, Then, caches, damaged, join, sortable, write_field};
+use crate::state::Cache;
+use crate::state::{Agenda, Arrivals, Fields, Stored, caches, damaged, join, sortable, write_field};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -68,6 +70,7 @@ pub struct SessionAggregate {
     sessions: Table,
     /// By group and time.
     rows: Option<Arrivals>,
+    running: Option<RunningSessions>,
     /// For each stage, the sessions in it (as a beginning and a group) by when they leave it.
     agendas: Vec<Agenda>,
     /// The open and the closed sessions by their beginnings, if the progress of `window_begin` is needed.
@@ -80,18 +83,18 @@ pub struct SessionAggregate {
     buffer: Vec<u8>,
 }
 
-caches!(SessionAggregate: windowing, sessions, rows, agendas, beginnings, begin_frontier, forgotten);
+caches!(SessionAggregate: windowing, sessions, rows, running, agendas, beginnings, begin_frontier, forgotten);
 
 impl SessionAggregate {
-    pub fn open(windowing: Windowing, gap: Micros, space: &Space) -> Result<Self> {
+    pub fn open(windowing: Windowing, gap: Micros, keeps_rows: bool, space: &Space) -> Result<Self> {
         let agendas =
             |numbers: std::ops::Range<u16>| numbers.map(|n| Agenda::open(space.child(n))).collect::<Result<_>>();
         let is_append_only = windowing.layout.is_append_only;
-        let keeps_rows = !(is_append_only && windowing.layout.is_mergeable());
         Ok(Self {
             gap,
             sessions: Table::new(space.child(0)),
             rows: keeps_rows.then(|| Arrivals::open(&space.child(1), is_append_only)).transpose()?,
+            running: RunningSessions::new(&windowing.layout, space).filter(|_| keeps_rows),
             begin_frontier: Stored::open(space.child(2))?,
             agendas: agendas(3..7)?,
             beginnings: agendas(7..if windowing.watched[0].is_some() { 9 } else { 7 })?,
@@ -189,7 +192,10 @@ impl SessionAggregate {
                 let (row, Some(rows)) = (row as usize, &mut self.rows) else { break };
                 match rows.add(keys.get(row), &sortable(times[row]), bytes, delta.weight(row))? {
                     0 => late.push((row, Some(times[row]))),
-                    _ => self.split(step, keys.get(row), times[row], out)?,
+                    weight => {
+                        let retraction = Delta::weighted(delta.batch.slice(row, 1), vec![weight]);
+                        self.split(step, keys.get(row), times[row], &retraction, out)?;
+                    }
                 }
             }
         }
@@ -229,13 +235,26 @@ impl SessionAggregate {
                 rows[run].iter().for_each(|&row| session_of[row as usize] = made.len() as u32 - 1);
             }
         }
+        for (slot, (row, span, parts)) in (0..).zip(&made) {
+            let (Some(running), group) = (&mut self.running, keys.get(*row as usize)) else { break };
+            for at in parts.clone() {
+                let old = Session::read(replaced.get(at))?.span;
+                if parts.len() == 1 && running.has(group, old) {
+                    let rows: Vec<_> =
+                        (0..delta.len() as u32).filter(|&row| session_of[row as usize] == slot).collect();
+                    running.change(group, [old, *span], &pick(delta, &rows)?)?;
+                } else {
+                    running.take(group, old);
+                }
+            }
+        }
         let mut states = None;
         if let Some(stored) = &mut self.rows {
             for (row, bytes) in encode(delta).iter().enumerate() {
                 stored.add(keys.get(row), &sortable(times[row]), bytes, delta.weight(row))?;
             }
         } else {
-            let states = states.insert(Groups::scratch(&layout, made.len())?);
+            let states = states.insert(Groups::scratch(&layout, Role::Scratch, made.len())?);
             for (slot, (_, _, parts)) in made.iter().enumerate() {
                 parts.clone().try_for_each(|at| states.merge(slot as u32, Session::read(replaced.get(at))?.saved))?;
             }
@@ -252,7 +271,14 @@ impl SessionAggregate {
     }
 
     /// Replaces the session that has lost a row at `time` by what is left of it.
-    fn split(&mut self, step: &mut Step<'_>, group: &[u8], time: Micros, out: &mut Sink<'_>) -> Result<()> {
+    fn split(
+        &mut self,
+        step: &mut Step<'_>,
+        group: &[u8],
+        time: Micros,
+        retraction: &Delta,
+        out: &mut Sink<'_>,
+    ) -> Result<()> {
         let mut found = Packed::default();
         self.overlapping(group, Span::session(time, 1), &mut found)?;
         let (Some(old), Some(rows)) = (found.iter().next(), &mut self.rows) else { return Err(damaged()) };
@@ -270,34 +296,96 @@ impl SessionAggregate {
             let earliest = self.vacated.entry(group.into()).or_insert(time);
             *earliest = time.min(*earliest);
         }
+        match (&mut self.running, parts) {
+            (Some(running), [Some(left), None] | [None, Some(left)]) => {
+                running.change(group, [old.span, left], retraction)?
+            }
+            (Some(running), _) => _ = running.take(group, old.span),
+            (None, _) => {}
+        }
         self.remove(group, old);
         parts.into_iter().flatten().for_each(|span| self.put(group, Session::unsent(span, old.values, &[])));
         self.emit(step, old, -1, out)
     }
 
     /// The outcomes of sessions, each given with its group.
-    fn evaluate(&mut self, sessions: &[(&[u8], Session<'_>)]) -> Result<Packed> {
-        let mut groups = Groups::scratch(&self.windowing.layout, sessions.len())?;
-        let (mut rows, mut slots) = (RowBuffer::new(&self.windowing.input), Vec::new());
+    fn evaluate(&mut self, step: &Step<'_>, sessions: &[(&[u8], Session<'_>)]) -> Result<Packed> {
+        let layout = self.windowing.layout.clone();
+        let mut groups = Groups::scratch(&layout, Role::Scratch, sessions.len())?;
+        let (mut rows, mut slots, mut known) = (RowBuffer::new(&self.windowing.input), Vec::new(), HashMap::new());
+        let frontier = self.windowing.progress.frontier();
         for (slot, &(group, session)) in (0..).zip(sessions) {
-            let Some(stored) = &mut self.rows else {
+            if self.rows.is_none() {
                 groups.merge(slot, session.saved)?;
                 continue;
-            };
-            let (mut cursor, end) = (Cursor::at(&sortable(session.span.begin)), sortable(session.span.end));
-            while cursor.scan(&mut stored.rows, group, |key, value| {
-                if *key >= end[..] {
-                    return Ok(Then::Stop);
-                }
-                let (weight, row) = Table::counted(value)?;
-                slots.push(slot);
-                rows.push(row, weight).map(|()| Then::pause_if(rows.is_full()))
-            })? {
-                groups.update(&std::mem::take(&mut slots), &rows.finish()?)?;
             }
+            let may_change = session.span.end > frontier.freed;
+            let mut running = self.running.as_mut().and_then(|running| running.take(group, session.span));
+            if running.is_none() && may_change && self.running.is_some() && self.is_long(group, session.span)? {
+                let (mut own, mut rows) =
+                    (Groups::scratch(&layout, Role::Running, 1)?, RowBuffer::new(&self.windowing.input));
+                let mut feed = |delta: Delta| {
+                    own.update(&vec![0; delta.len()], &delta).and(step.space.check_fits(own.cached_bytes()))
+                };
+                self.read_rows(group, session.span, &mut rows, |rows| {
+                    if rows.is_full() { rows.drain(&mut feed) } else { Ok(()) }
+                })?;
+                rows.drain(feed)?;
+                running = Some(own);
+            }
+            if let (Some(mut own), Some(cache)) = (running, &mut self.running) {
+                known.insert(slot as usize, own.outcomes(&[0])?);
+                if may_change {
+                    cache.put(group, session.span, own);
+                }
+                continue;
+            }
+            self.read_rows(group, session.span, &mut rows, |rows| {
+                slots.push(slot);
+                if rows.is_full() {
+                    groups.update(&std::mem::take(&mut slots), &rows.finish()?)?;
+                    step.space.check_fits(groups.cached_bytes()).and(step.input.check())?;
+                }
+                Ok(())
+            })?;
         }
         rows.drain(|delta| groups.update(&slots, &delta))?;
-        groups.outcomes(&(0..sessions.len() as u32).collect::<Vec<_>>())
+        let (computed, mut outcomes) =
+            (groups.outcomes(&(0..sessions.len() as u32).collect::<Vec<_>>())?, Packed::default());
+        if known.is_empty() {
+            return Ok(computed);
+        }
+        (0..sessions.len()).for_each(|at| outcomes.push(known.get(&at).map_or(computed.get(at), |own| own.get(0))));
+        Ok(outcomes)
+    }
+
+    fn is_long(&mut self, group: &[u8], span: Span) -> Result<bool> {
+        let (Some(stored), mut count) = (&mut self.rows, 0) else { return Ok(false) };
+        stored.rows.scan(group, Bound::Included(&sortable(span.begin)), Direction::Forward, |key, _| {
+            let is_inside = *key < sortable(span.end)[..];
+            count += usize::from(is_inside);
+            Ok(is_inside && count < LEAST_ROWS)
+        })?;
+        Ok(count == LEAST_ROWS)
+    }
+
+    /// Adds a session's rows to `rows`, and calls `added` after each.
+    fn read_rows(
+        &mut self,
+        group: &[u8],
+        span: Span,
+        rows: &mut RowBuffer,
+        mut added: impl FnMut(&mut RowBuffer) -> Result<()>,
+    ) -> Result<()> {
+        let Some(stored) = &mut self.rows else { return Ok(()) };
+        stored.rows.scan(group, Bound::Included(&sortable(span.begin)), Direction::Forward, |key, value| {
+            if *key >= sortable(span.end)[..] {
+                return Ok(false);
+            }
+            let (weight, row) = Table::counted(value)?;
+            rows.push(row, weight)?;
+            added(rows).map(|()| true)
+        })
     }
 
     /// Moves the sessions in `items`, which are due to leave `stage`, to the stage that `frontier` puts them in.
@@ -309,7 +397,7 @@ impl SessionAggregate {
         }
         let sessions = items.iter().zip(stored.iter()).map(|(item, bytes)| Ok((&item[8..], Session::read(bytes)?)));
         let sessions = sessions.collect::<Result<Vec<_>>>()?;
-        let outcomes = (stage == Stage::Unsent).then(|| self.evaluate(&sessions)).transpose()?;
+        let outcomes = (stage == Stage::Unsent).then(|| self.evaluate(step, &sessions)).transpose()?;
         for (at, &(group, old)) in sessions.iter().enumerate() {
             let outcome = outcomes.as_ref().map_or(old.outcome, |outcomes| outcomes.get(at));
             let new = Session {
@@ -326,6 +414,7 @@ impl SessionAggregate {
                 self.put(group, new);
                 continue;
             }
+            self.running.as_mut().and_then(|running| running.take(group, old.span));
             if let Some(rows) = self.rows.as_mut().filter(|_| stage != Stage::Freed) {
                 rows.remove_while(group, &sortable(old.span.begin), |key| *key < sortable(old.span.end)[..])?;
             }

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use freshet_dataflow::Dataflow;
+use freshet_dataflow::{Dataflow, PhysicalPlan};
 use freshet_plan::ScanColumn;
 use freshet_plan::properties::filter_and_project;
 use freshet_planner::bound::{Push, Start, Use};
@@ -80,9 +80,12 @@ pub async fn start(
         Origin::Replayed(Box::new(Replayed { replay, form, snapshot, next, last_marker: None }))
     } else {
         let space = sequencer.storage.temporary_space();
-        let dataflow = Dataflow::new(query, options.continuous, &context, space.clone())?;
+        let dataflow =
+            Dataflow::open(&PhysicalPlan::choose(query, options.continuous, &context)?, &context, space.clone())?;
         let can_repeat = is_simple && !reads(ScanColumn::ProcTime);
-        let feed = Feed::new(if can_repeat { dataflow } else { dataflow.transient() }, space, &rights.inputs, &world);
+        let end = |&input| (input, world.version(input).map_or(0, |version| version.next_offset()));
+        let dataflow = if can_repeat { dataflow } else { dataflow.transient() };
+        let feed = Feed::at(dataflow, space, rights.inputs.iter().map(end).collect(), world.time);
         let snapshot = Some(Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot });
         Origin::Computed(Box::new(Computed { feed, is_simple, can_repeat, snapshot, large_commit: None }))
     };
@@ -203,8 +206,7 @@ impl PushQuery {
         }
         let large = self.origin.large_commit(&world)?;
         let _turn = if large.is_some() { self.database.large_commits.acquire().await.ok() } else { None };
-        let moment =
-            Moment { world: &world, catalog, time, holds: &holds, downtime: 0, interrupt: &self.backend.interrupt };
+        let moment = Moment { world: &world, catalog, time, holds: &holds, interrupt: &self.backend.interrupt };
         if let Some(offsets) = large {
             self.origin.survey(&moment, &world, offsets)?;
         }

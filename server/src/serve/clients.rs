@@ -7,6 +7,7 @@ use freshet_types::{Result, error};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
+use tracing::Instrument;
 
 use super::listener::Listener;
 use crate::database::Database;
@@ -31,7 +32,10 @@ fn start_thread(socket: TcpStream, door: Door, tls: Option<Tls>) -> Result<()> {
     let socket = socket.into_std().map_err(|cause| error!(IO_ERROR, "could not hand over a socket: {cause}"))?;
     threads::spawn("connection", move || async move {
         match TcpStream::from_std(socket) {
-            Ok(socket) => freshet_protocol::serve(socket, Arc::new(door), tls).await,
+            Ok(socket) => {
+                let span = tracing::debug_span!("connection", peer = socket.peer_addr().ok().map(display));
+                freshet_protocol::serve(socket, Arc::new(door), tls).instrument(span).await;
+            }
             Err(error) => tracing::warn!(%error, "dropped a connection"),
         }
     })

@@ -1,10 +1,11 @@
-//! The server's own chores: syncing asynchronous commits, retention and history, and deciding on checkpoints.
+//! The server's own chores: syncing asynchronous commits, retention and history, and warning of streams that lag.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_storage::{Durability, Op, Version};
-use freshet_txn::{Key, Mode, Progress, Transaction, World};
+use freshet_txn::{Key, Mode, Transaction, World};
 use freshet_types::{Micros, Offset, Oid, Result, time};
 
 use crate::consumers::position;
@@ -24,16 +25,12 @@ const LEAST_HISTORY: Micros = 2_000_000;
 
 const CARE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A checkpoint is due when replaying the log would take a few seconds, by any of these measures.
-const REPLAYED_EPOCHS: u64 = 100_000;
-const REPLAYED_BYTES: u64 = 128 << 20;
-const REPLAYED_INDEX_CHANGES: u64 = 4_000_000;
-const REPLAYED_STEPS: Duration = Duration::from_secs(3);
+/// The log warns of a derived stream that is this far behind, and again at this interval while it is.
+const WARNED_LAG: Micros = 5_000_000;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Files that only the last checkpoint or the log still holds are freed by the next, which is due this soon, or after
-/// this many changes, so that disk use does not grow with the rate of writing.
-const FREEING_DELAY: Duration = Duration::from_secs(2);
-const FREEING_CHANGES: u64 = 200_000;
+/// Retention waits for a derived stream that is further behind than this. It would ask for the same again and again.
+const TRIMMED_LAG: Micros = 1_000_000;
 
 pub fn start(database: Arc<Database>) -> Result<()> {
     let sequencer = database.sequencer.clone();
@@ -51,11 +48,11 @@ pub fn start(database: Arc<Database>) -> Result<()> {
         }
     })?;
     crate::threads::spawn_blocking("housekeeping", move || {
-        let mut checkpoints = Checkpoints { at: Progress::default(), clean_at: Instant::now() };
+        let mut warned = HashMap::new();
         while !database.is_stopping() {
             std::thread::sleep(TRIM_INTERVAL);
             trim(&database).unwrap_or_else(|error| tracing::warn!("could not apply retention: {error}"));
-            checkpoints.consider(&database);
+            warn_of_lag(&database, &mut warned);
             end_abandoned_sessions(&database);
         }
     })
@@ -64,11 +61,14 @@ pub fn start(database: Arc<Database>) -> Result<()> {
 /// Frees the space of dropped state, and after a failed commit finds out whether the disk takes commits again. Nobody
 /// else may, since a load balancer keeps writers from a server that is not healthy.
 fn care_for_disk(database: &Database) -> Result<()> {
-    let has_reclaimed = database.sequencer.storage.reclaim();
+    let mut has_reclaimed = database.sequencer.storage.reclaim();
+    for &stream in database.sequencer.world().derivations.keys() {
+        has_reclaimed |= database.engine.latest(stream).is_some_and(|version| version.layout.reclaim_state());
+    }
     if has_reclaimed || database.sequencer.health().is_err() {
         database.sequencer.submit(Vec::new(), Durability::Sync)?;
     }
-    if has_reclaimed { database.derived.checkpoint_and_wait() } else { Ok(()) }
+    if has_reclaimed { database.engine.checkpoint_and_wait() } else { Ok(()) }
 }
 
 /// The time up to which a relation's old rows may be forgotten.
@@ -82,6 +82,22 @@ fn history_end(database: &Database, relation: &Relation, version: &Version, now:
     by_size.map_or(by_age, |time| by_age.max(time.min(now - LEAST_HISTORY)))
 }
 
+/// `warned` has when each stream was last warned of.
+fn warn_of_lag(database: &Database, warned: &mut HashMap<Oid, Instant>) {
+    warned.retain(|_, at| at.elapsed() < WARNING_INTERVAL);
+    for (id, since) in database.engine.lagging() {
+        let lag = time::now() - since.max(database.started);
+        if lag >= WARNED_LAG
+            && !warned.contains_key(&id)
+            && let (Ok((_, catalog)), Some(load)) = (database.now(), database.engine.load(id))
+        {
+            let (stream, lag_seconds, cpu_seconds) = (catalog.name_of(id), lag / 1_000_000, load.cpu.as_secs());
+            tracing::warn!(stream, lag_seconds, cpu_seconds, "a derived stream is falling behind");
+            warned.insert(id, Instant::now());
+        }
+    }
+}
+
 fn end_abandoned_sessions(database: &Database) {
     let since = time::now() - TRIM_INTERVAL.as_micros() as Micros;
     for backend in database.backends.all() {
@@ -92,37 +108,13 @@ fn end_abandoned_sessions(database: &Database) {
     }
 }
 
-struct Checkpoints {
-    /// The progress when the last one was asked for.
-    at: Progress,
-    /// When there was last nothing for a checkpoint to free.
-    clean_at: Instant,
-}
-
-impl Checkpoints {
-    fn consider(&mut self, database: &Database) {
-        let (now, then) = (database.sequencer.progress(), self.at);
-        if now.discards == then.discards {
-            self.clean_at = Instant::now();
-        }
-        let is_due = now.epochs - then.epochs >= REPLAYED_EPOCHS
-            || now.log_bytes - then.log_bytes >= REPLAYED_BYTES
-            || now.index_changes - then.index_changes >= REPLAYED_INDEX_CHANGES
-            || database.derived.busy_since_checkpoint() >= REPLAYED_STEPS
-            || self.clean_at.elapsed() >= FREEING_DELAY
-            || (now.discards > then.discards && now.changes - then.changes >= FREEING_CHANGES)
-            || database.derived.health().is_err();
-        if is_due && database.derived.checkpoint_soon() {
-            (self.at, self.clean_at) = (now, Instant::now());
-        }
-    }
-}
-
 /// Applies every relation's `retention`, `retention_rows`, `history` and `cache_rows`.
 fn trim(database: &Database) -> Result<()> {
     let ((world, catalog), now, mut ops) = (database.now()?, time::now(), Vec::new());
+    let lagging: HashMap<_, _> = database.engine.lagging().into_iter().collect();
     for (object, relation) in catalog.objects().filter_map(|object| Some((object, object.relation()?))) {
-        let Some(version) = database.recent_version(&world, object.id) else { continue };
+        let is_behind = lagging.get(&object.id).is_some_and(|since| now - since > TRIMMED_LAG);
+        let Some(version) = database.recent_version(&world, object.id).filter(|_| !is_behind) else { continue };
         relation.options.cache_rows.into_iter().for_each(|rows| version.evict_all_but(rows));
         let (floor, dead_history) = (
             retention_floor(&version, &relation.options, now)?,
@@ -161,7 +153,7 @@ fn settle_subscriptions(
 ) -> Result<Offset> {
     let follows = |object: &&Arc<Object>| matches!(object.subscription().map(|found| &found.source), Some(Publisher::Local { stream: followed, .. }) if *followed == stream);
     let mut earliest = Offset::MAX;
-    for object in catalog.objects().filter(follows) {
+    for object in catalog.subscriptions().filter(follows) {
         let Some(mut stored) = position(world, object.id) else { continue };
         // One that retention has already overtaken needs nothing more.
         let Ok(pending) = database.consumers.first_pending(object, version, stored) else { continue };

@@ -37,7 +37,7 @@ pub fn open(config: Config) -> Result<Arc<Database>> {
         state_store_bytes: share(15),
         persist_workers: config.persist_workers,
     };
-    let (sequencer, derived) = Engine::open(&config.data_dir, &options)?;
+    let (sequencer, engine) = Engine::open(&config.data_dir, &options, config.max_queue_depth)?;
     let database = Arc::new(Database {
         started: time::now(),
         consumers: Consumers::default(),
@@ -53,10 +53,10 @@ pub fn open(config: Config) -> Result<Arc<Database>> {
         is_stopping: false.into(),
         config,
         sequencer,
-        derived,
+        engine,
     });
     settle_after_start(&database)?;
-    database.derived.go_live();
+    database.engine.go_live()?;
     housekeeping::start(database.clone())?;
     subscription::start_workers(database.clone())?;
     Ok(database)
@@ -82,6 +82,7 @@ fn settle_after_start(database: &Database) -> Result<()> {
             .filter(|object| object.relation().is_some_and(is_in_memory))
             .map(|object| (object.id, Op::Reset)),
     );
+    ops.extend(database.engine.unfilled().into_iter().map(|id| (id, Op::Reset)));
     let is_async = |id: &Oid| {
         catalog.relation(*id).is_ok_and(|found| found.is_base() && found.options.durability == Durability::Async)
     };
@@ -118,5 +119,5 @@ pub fn shut_down(database: &Database) -> Result<()> {
     database.sequences.settle()?;
     let next = database.sequencer.world().epoch.next();
     database.sequencer.submit(vec![(STOPPED_AT, Op::Register(Some(next.0 as i64)))], Durability::Sync)?;
-    database.derived.checkpoint_and_wait()
+    database.engine.stop()
 }

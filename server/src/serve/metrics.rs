@@ -31,6 +31,8 @@ const STREAMS: &[Metric<StreamFigures>] = &[
     ("stream_queue_depth", "Changes to its inputs that it has yet to take.", |s| Some(s.queue_depth as f64)),
     ("stream_state_bytes", "The size of its query's state.", |s| Some(s.state_bytes as f64)),
     ("stream_disk_bytes", "The size of its changes on disk.", |s| Some(s.disk_bytes as f64)),
+    ("stream_lag_seconds", "The age of the oldest commit that it has yet to take.", |s| s.lag_seconds),
+    ("stream_cpu_seconds_total", "Processor time that its query has used.", |s| s.cpu_seconds),
 ];
 
 #[rustfmt::skip]

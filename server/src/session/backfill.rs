@@ -20,12 +20,12 @@ const MOST_ROUNDS: usize = 8;
 /// A stream that is ready to be attached.
 pub async fn backfill(caller: &Caller, id: Oid, derived: &Derived) -> Result<Stream> {
     let (relation, storage) = (caller.catalog.relation(id)?, &caller.database.sequencer.storage);
-    let mut version = storage.relation(id, relation.slots.iter().copied().map(Slot::from).collect());
+    let mut version = storage.derived_relation(id, relation.slots.iter().copied().map(Slot::from).collect());
     version.layout_mut().compression = relation.options.compression;
     let key = caller.catalog.indexes(id).find(|(_, index)| index.is_implicit);
     let key = key.map(|(object, index)| IndexSpec { id: object.id, slots: index.slots.clone(), is_hashed: false });
     let key_index = key.as_ref().map(|key| key.id);
-    let definition = Definition { derived: derived.clone(), key_index, append_only: relation.append_only };
+    let definition = Definition::new(derived, key_index, relation.append_only)?;
     // This keeps a table's history until the backfill has read it.
     let _reader = caller.backend.add_reader(derived.plan.inputs.clone());
     let mut started = Instant::now();
@@ -34,7 +34,7 @@ pub async fn backfill(caller: &Caller, id: Oid, derived: &Derived) -> Result<Str
         if std::mem::replace(&mut started, Instant::now()).elapsed() < CLOSE_ENOUGH {
             break;
         }
-        at_latest(caller, derived, |now| stream.catch_up(now)).await.inspect_err(|_| stream.discard(storage))?;
+        at_latest(caller, derived, |now| stream.catch_up(now)).await?;
     }
     Ok(stream)
 }
@@ -44,5 +44,5 @@ async fn at_latest<T>(caller: &Caller, derived: &Derived, work: impl FnOnce(&Mom
     let Caller { catalog, database, backend, .. } = caller;
     let ((time, holds), world) = (database.sequencer.clock(), database.sequencer.world());
     backend.catch_up(&world, derived.plan.inputs.iter().flat_map(|&input| lineage(&world, input))).await?;
-    work(&Moment { world: &world, catalog, time, holds: &holds, downtime: 0, interrupt: &backend.interrupt })
+    work(&Moment { world: &world, catalog, time, holds: &holds, interrupt: &backend.interrupt })
 }

@@ -304,7 +304,7 @@ impl Session {
         if !caller.catalog.is_superuser(caller.scope.role) {
             bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to {purpose}");
         }
-        self.backend.wait(("IO", "Checkpoint"), self.database.derived.checkpoint()).await?
+        self.backend.wait(("IO", "Checkpoint"), self.database.engine.checkpoint()).await?
     }
 
     /// Waits until a derived stream, or every one, has caught up.

@@ -214,7 +214,7 @@ impl Session {
         let Some(open) = &mut self.open else { return Ok(()) };
         let mut outcome = Ok(());
         if open.needs_checkpoint {
-            outcome = self.backend.wait(("IO", "Checkpoint"), self.database.derived.checkpoint()).await.flatten();
+            outcome = self.backend.wait(("IO", "Checkpoint"), self.database.engine.checkpoint()).await.flatten();
         }
         if outcome.is_ok() {
             outcome = open.work.transaction.commit();

@@ -90,10 +90,7 @@ impl Session {
         let is_new = |(id, object): &catalog::Edit| {
             catalog.get(*id).is_none() && object.as_ref().is_some_and(|o| matches!(o.kind, Kind::Subscription(_)))
         };
-        let (count, limit) = (
-            || catalog.objects().filter(|object| object.subscription().is_some()).count(),
-            self.database.config.max_subscriptions,
-        );
+        let (count, limit) = (|| catalog.subscriptions().count(), self.database.config.max_subscriptions);
         if plan.edits.iter().any(is_new) && count() >= limit {
             return Err(error!(TOO_MANY_CONNECTIONS, "too many subscriptions")
                 .with_hint(format!("--max-subscriptions is {limit}.")));

@@ -203,9 +203,8 @@ impl Definer<'_> {
         let derived = object.derived().ok_or_else(|| Error::internal("a derived stream is not one"))?;
         let open = self.session.open();
         open.work.transaction.check_settled(&derived.plan.inputs)?;
-        self.caller.database.derived.attach(super::backfill::backfill(&self.caller, id, derived).await?)?;
+        self.caller.database.engine.attach(super::backfill::backfill(&self.caller, id, derived).await?)?;
         open.undo.push(Undo::Detach(id));
-        open.needs_checkpoint = true;
         Ok(())
     }
 

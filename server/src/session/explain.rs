@@ -1,22 +1,25 @@
 //! EXPLAIN.
 
+use freshet_txn::World;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use freshet_dataflow::Dataflow;
+use freshet_dataflow::{Dataflow, PhysicalPlan};
 use freshet_plan::explain;
 use freshet_planner::bound::{Action, Push};
 use freshet_planner::command::ExplainTarget;
 use freshet_planner::{bind, optimize};
 use freshet_protocol::Response;
 use freshet_state::Space;
-use freshet_types::{Context, Error, Field, Result, Type, Value, bail, error};
+use freshet_types::{Context, Error, Field, Oid, Result, Type, Value, bail, error};
 
 use super::Session;
 use super::binding::Binding;
 use super::prepared::Prepared;
 use crate::push::PushOptions;
 use freshet_catalog::Privilege;
+
+const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 pub(super) fn fields() -> Arc<[Field]> {
     [Field::new("QUERY PLAN", Type::TEXT)].into()
@@ -25,7 +28,8 @@ pub(super) fn fields() -> Arc<[Field]> {
 /// `push` is optimised.
 fn continuous(push: &Push) -> Result<Vec<String>> {
     let options = PushOptions::parse(&push.emit.options)?.continuous;
-    Ok(Dataflow::new(&push.query, options, &Context::default(), Space::in_memory())?.explain(false))
+    let plan = PhysicalPlan::choose(&push.query, options, &Context::default())?;
+    Ok(Dataflow::open(&plan, &Context::default(), Space::in_memory())?.explain(false))
 }
 
 impl Session {
@@ -57,12 +61,26 @@ impl Session {
                 if object.derived().is_none() {
                     bail!(WRONG_OBJECT_TYPE, "\"{name}\" is not a derived stream");
                 }
-                self.backend.catch_up(&caller.world, [object.id]).await?;
-                let lines = self.database.derived.inspect(object.id, |dataflow| dataflow.explain(analyze));
+                let lines = self.explain_stream(&caller.world, object.id, analyze).await?;
                 lines.ok_or_else(|| error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "stream \"{name}\" has stopped"))?
             }
         };
         self.text_rows(fields(), &lines.into_iter().map(|line| vec![line]).collect::<Vec<_>>(), "EXPLAIN")
+    }
+
+    /// `None` if it has stopped. Only ANALYZE waits for a stream that is behind.
+    async fn explain_stream(&self, world: &World, id: Oid, analyze: bool) -> Result<Option<Vec<String>>> {
+        let engine = &self.database.engine;
+        if let Some(plan) = engine.load(id).and_then(|load| load.plan).filter(|_| !analyze) {
+            return Ok(Some(plan.to_vec()));
+        }
+        self.backend.catch_up(world, [id]).await?;
+        loop {
+            if let Ok(lines) = engine.inspect(id, Instant::now() + CANCEL_POLL, |dataflow| dataflow.explain(analyze)) {
+                return Ok(lines);
+            }
+            self.backend.interrupt.check()?;
+        }
     }
 
     async fn explain_data(&mut self, prepared: &Prepared, values: &[Value], analyze: bool) -> Result<Vec<String>> {

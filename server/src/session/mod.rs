@@ -27,8 +27,10 @@ use freshet_planner::statement::{Script, Statement, StatementKind};
 use freshet_protocol::{Description, Named, PushFormat, Response, Session as _, Statements, TransactionStatus};
 use freshet_state::memory::Reservation;
 use freshet_types::{Context, Error, Interrupt, Notices, Result, Type, Value, bail, error, time};
+use tracing::Instrument;
 
 pub use self::connect::{Connector, local_session};
+
 use self::control::Open;
 use self::prepared::Prepared;
 use crate::alarms::Alarm;
@@ -230,9 +232,12 @@ impl freshet_protocol::Session for Session {
     async fn execute(&mut self, prepared: &Rc<Prepared>, values: Vec<Value>, is_alone: bool) -> Result<Response> {
         self.refuse_if_failed(&prepared.statement)?;
         self.backend.activity.lock().query = Some(prepared.shown.clone());
+        let span = tracing::debug_span!("statement", pid = self.backend.pid);
         let response = match &prepared.statement.kind {
-            StatementKind::Data(_) => self.execute_data(prepared, &values).await,
-            StatementKind::Command(command) => self.execute_command(command, prepared, &values, is_alone).await,
+            StatementKind::Data(_) => self.execute_data(prepared, &values).instrument(span).await,
+            StatementKind::Command(command) => {
+                self.execute_command(command, prepared, &values, is_alone).instrument(span).await
+            }
         };
         self.backend.notices.retain(|severity| self.settings(|settings| settings.wants(severity)));
         response

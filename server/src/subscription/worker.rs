@@ -58,7 +58,7 @@ pub fn worker_of(config: &Config, object: &Object) -> Option<u64> {
 }
 
 fn enabled(catalog: &Catalog) -> impl Iterator<Item = &Arc<Object>> {
-    catalog.objects().filter(|object| object.subscription().is_some_and(|subscription| subscription.is_enabled))
+    catalog.subscriptions().filter(|object| object.subscription().is_some_and(|subscription| subscription.is_enabled))
 }
 
 /// Starts the workers that have work, and stops those that have none left.
@@ -68,7 +68,9 @@ pub(super) async fn manage(database: Arc<Database>) {
     loop {
         if let Ok((_, catalog)) = database.now() {
             let place = |object: &Object| anchor::terms(object).map(|terms| terms.0.to_owned());
-            for old in std::mem::replace(&mut before, catalog.clone()).objects().filter(|old| place(old).is_some()) {
+            for old in
+                std::mem::replace(&mut before, catalog.clone()).subscriptions().filter(|old| place(old).is_some())
+            {
                 if catalog.get(old.id).and_then(|new| place(new)) != place(old) {
                     let (database, old) = (database.clone(), old.clone());
                     tokio::task::spawn_local(async move { Anchor::lift(&database, &old).await });

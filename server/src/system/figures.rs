@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use freshet_storage::Owner;
+use freshet_engine::StreamLoad;
 use freshet_txn::World;
-use freshet_types::{Micros, Offset, Oid, Result};
+use freshet_types::{Micros, Offset, Oid, Result, time};
 
 use crate::backend::{Backend, ChangeReader};
 use crate::consumers::{self, ConsumerState};
@@ -34,6 +34,10 @@ pub struct StreamFigures {
     pub queue_depth: u64,
     pub state_bytes: u64,
     pub disk_bytes: u64,
+    /// The age of the oldest commit that a derived stream has yet to take.
+    pub lag_seconds: Option<f64>,
+    /// What a derived stream has used since the server started.
+    pub cpu_seconds: Option<f64>,
 }
 
 pub struct SubscriptionFigures {
@@ -108,8 +112,8 @@ impl Database {
                 RelationKind::Derived(derived) => ("derived", &derived.plan.inputs[..]),
                 RelationKind::Table | RelationKind::View(_) => return None,
             };
-            let (version, (taken, cached_bytes)) =
-                (self.recent_version(world, object.id)?, self.derived.load(object.id));
+            let (version, load) = (self.recent_version(world, object.id)?, self.engine.load(object.id));
+            let lag = |load: &StreamLoad| load.due_since.map_or(0, |since| (time::now() - since).max(0));
             let is_failing = || check_health(world, catalog, object.id, object.owner).is_err();
             Some(StreamFigures {
                 object: object.clone(),
@@ -129,18 +133,15 @@ impl Database {
                 watermark: version.status.watermark,
                 late_rows: version.status.late_rows,
                 error_rows: version.status.error_rows,
-                queue_depth: inputs
-                    .iter()
-                    .map(|input| self.next_offset(world, *input))
-                    .sum::<u64>()
-                    .saturating_sub(taken),
+                queue_depth: load.as_ref().filter(|load| load.due_since.is_some()).map_or(0, |load| {
+                    let end: u64 = inputs.iter().map(|input| self.next_offset(world, *input)).sum();
+                    end.saturating_sub(load.taken_offsets)
+                }),
                 // State that is both cached and stored is counted once.
-                state_bytes: if inputs.is_empty() {
-                    0
-                } else {
-                    self.sequencer.storage.state_bytes(Owner::Dataflow(object.id)).max(cached_bytes)
-                },
+                state_bytes: load.as_ref().map_or(0, |load| version.layout.state_bytes().max(load.cached_bytes)),
                 disk_bytes: version.disk_bytes(),
+                lag_seconds: load.as_ref().map(|load| lag(load) as f64 / 1e6),
+                cpu_seconds: load.as_ref().map(|load| load.cpu.as_secs_f64()),
             })
         };
         catalog.objects().filter_map(figures).collect()

@@ -1,7 +1,10 @@
 //! The views in the schema `freshet`, and `pg_stat_activity`. Each shows only what its reader may know.
 
-use freshet_storage::Durability;
-use freshet_types::{BATCH_ROWS, Oid, Result, Type, Value};
+use std::time::{Duration, Instant};
+
+use freshet_dataflow::Dataflow;
+use freshet_storage::{Durability, Status};
+use freshet_types::{BATCH_ROWS, Micros, Oid, Result, Severity, Type, Value, error, time};
 
 use super::SystemView;
 use super::figures::{self, StreamFigures, SubscriptionFigures};
@@ -10,6 +13,8 @@ use freshet_catalog::{Object, Privilege};
 
 /// How many failing rows of each stream `freshet.errors` lists.
 const LISTED_ERRORS: usize = 10_000;
+
+const SETTLING: Duration = Duration::from_millis(250);
 
 const TEXT: Type = Type::TEXT;
 const INT4: Type = Type::INT4;
@@ -33,7 +38,8 @@ pub static VIEWS: &[SystemView] = &[
     view(15000, "streams", &[
         ("name", TEXT), ("kind", TEXT), ("status", TEXT), ("rows", INT8), ("first_offset", INT8), ("next_offset", INT8),
         ("watermark", TIME), ("late_rows", INT8), ("error_rows", INT8), ("queue_depth", INT8), ("state_bytes", INT8),
-        ("disk_bytes", INT8), ("durability", TEXT), ("definition", TEXT), ("schema", TEXT),
+        ("disk_bytes", INT8), ("durability", TEXT), ("definition", TEXT), ("schema", TEXT), ("lag_seconds", FLOAT8),
+        ("cpu_seconds", FLOAT8),
     ], streams),
     view(15001, "subscriptions", &[
         ("name", TEXT), ("topic", TEXT), ("stream", TEXT), ("target", TEXT), ("acked_offset", INT8), ("lag", INT8),
@@ -94,9 +100,29 @@ fn names(caller: &Caller, relations: &[Oid]) -> Value {
     readable.map(|object| object.name.as_str()).collect::<Vec<_>>().join(",").into()
 }
 
-/// Waits for derived streams, so that the views too show every commit that has returned.
+/// Gives derived streams a moment, so that the views show the commits that have just returned. One that is further
+/// behind than [`SETTLING`] is shown as far as it has got.
 fn catch_up(caller: &Caller) -> Result<()> {
-    futures::executor::block_on(caller.backend.catch_up(&caller.world, caller.world.derivations.keys().copied()))
+    let is_settling = |(id, since): &(Oid, Micros)| {
+        caller.world.cell(*id).is_some_and(|cell| cell.get().is_none())
+            && time::now() - caller.database.started.max(*since) < SETTLING.as_micros() as Micros
+    };
+    let deadline = Instant::now() + SETTLING;
+    while Instant::now() < deadline && caller.database.engine.lagging().iter().any(is_settling) {
+        caller.backend.interrupt.check()?;
+        std::thread::sleep(Duration::from_micros(500));
+    }
+    Ok(())
+}
+
+/// Looks at a stream's dataflow, unless it has stopped. Of one that is busy beyond `deadline`, the reader is warned.
+fn inspect<T>(caller: &Caller, object: &Object, deadline: Instant, look: impl FnOnce(&mut Dataflow) -> T) -> Option<T> {
+    caller.database.engine.inspect(object.id, deadline, look).unwrap_or_else(|_| {
+        let warning =
+            error!(WARNING, "the rows of stream \"{}\" are not listed, because it is in a long step", object.name);
+        caller.backend.notices.push(Severity::Warning, warning.with_hint("freshet.streams counts them."));
+        None
+    })
 }
 
 fn streams(caller: &Caller) -> ViewRows {
@@ -110,6 +136,7 @@ fn streams(caller: &Caller) -> ViewRows {
         row.extend([*late_rows, *error_rows, stream.queue_depth, stream.state_bytes, stream.disk_bytes].map(count));
         row.push(object.relation().map(|relation| relation.options.durability.name()).into());
         row.extend([object.derived().map(|derived| derived.sql.as_str()).into(), stream.schema.as_str().into()]);
+        row.extend([stream.lag_seconds, stream.cpu_seconds].map(|seconds| seconds.map_or(Value::Null, Value::Float)));
         row
     };
     let all = caller.database.streams_in(&caller.database.sequencer.world(), &caller.catalog);
@@ -198,7 +225,7 @@ fn persist_workers(caller: &Caller) -> ViewRows {
 }
 
 /// The derived streams whose late and failing rows the reader may see. Those rows come from the streams' inputs.
-fn inspectable(caller: &Caller) -> Result<impl Iterator<Item = &Object>> {
+fn inspectable(caller: &Caller, has_rows: fn(&Status) -> bool) -> Result<impl Iterator<Item = &Object>> {
     catch_up(caller)?;
     let may_read = |id: &Oid| {
         caller.catalog.get(*id).is_some_and(|object| is_readable(caller, object))
@@ -207,13 +234,14 @@ fn inspectable(caller: &Caller) -> Result<impl Iterator<Item = &Object>> {
     let objects = caller.catalog.objects().map(|object| &**object);
     Ok(objects.filter(move |object| {
         object.derived().is_some_and(|derived| may_read(&object.id) && derived.plan.inputs.iter().all(may_read))
+            && caller.database.engine.latest(object.id).is_some_and(|version| has_rows(&version.status))
     }))
 }
 
 fn late_rows(caller: &Caller) -> ViewRows {
-    let mut rows = Vec::new();
-    for object in inspectable(caller)? {
-        let late = caller.database.derived.inspect(object.id, |dataflow| dataflow.late_rows()).unwrap_or_default();
+    let (mut rows, deadline) = (Vec::new(), Instant::now() + SETTLING);
+    for object in inspectable(caller, |status| status.late_rows > 0)? {
+        let late = inspect(caller, object, deadline, |dataflow| dataflow.late_rows()).unwrap_or_default();
         rows.extend(late.into_iter().map(|row| {
             vec![object.name.as_str().into(), row.event_time.into(), row.watermark.into(), row.data.into()]
         }));
@@ -222,10 +250,9 @@ fn late_rows(caller: &Caller) -> ViewRows {
 }
 
 fn errors(caller: &Caller) -> ViewRows {
-    let mut rows = Vec::new();
-    for object in inspectable(caller)? {
-        let errors =
-            caller.database.derived.inspect(object.id, |dataflow| dataflow.errors(LISTED_ERRORS)).transpose()?;
+    let (mut rows, deadline) = (Vec::new(), Instant::now() + SETTLING);
+    for object in inspectable(caller, |status| status.error_rows > 0)? {
+        let errors = inspect(caller, object, deadline, |dataflow| dataflow.errors(LISTED_ERRORS)).transpose()?;
         let copies = errors.into_iter().flatten().flat_map(|(error, data, count)| {
             let row = vec![
                 object.name.as_str().into(),

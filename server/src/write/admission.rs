@@ -33,10 +33,22 @@ fn is_too_far_behind(database: &Database, world: &World, object: &Object) -> boo
         && database.consumers.first_pending(object, &version, position).is_ok_and(is_over)
 }
 
+/// A stream holds the writers of what it derives from only if its owner could have written there too.
+fn is_held_by_derived_streams(database: &Database, relation: Oid) -> Result<bool> {
+    let behind = database.engine.behind_on(relation);
+    if behind.is_empty() {
+        return Ok(false);
+    }
+    let catalog = database.now()?.1;
+    let may_hold =
+        |stream: &Oid| catalog.get(*stream).is_some_and(|found| catalog.check_may_hold(found.owner, relation).is_ok());
+    Ok(behind.iter().any(may_hold))
+}
+
 /// `is_pinned` says that the writer is a subscription on a pinned worker, where others may be queued behind it.
 pub async fn wait_for_room(work: &SessionTransaction, relation: Oid, is_pinned: bool) -> Result<()> {
     let database = &work.database;
-    while database.derived.backlog() >= database.config.max_queue_depth {
+    while is_held_by_derived_streams(database, relation)? {
         work.backend.wait(("Backpressure", "DerivedStreams"), tokio::time::sleep(QUEUE_POLL)).await?;
     }
     database.sequencer.storage.check_room()?;

@@ -306,7 +306,7 @@ impl Target {
         let world = work.database.sequencer.world();
         let is_stream = self.definition().is_ok_and(|relation| relation.kind == catalog::RelationKind::Stream);
         is_stream
-            || world.derivations.values().any(|follower| follower.uses_clock && follower.inputs.contains(&self.id))
+            || world.clocked().any(|id| world.derivations.get(&id).is_some_and(|found| found.inputs.contains(&self.id)))
     }
 
     /// Deletes rows that the transaction has locked.

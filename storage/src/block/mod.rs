@@ -47,6 +47,14 @@ pub(crate) struct BlockInfo {
     pub bytes: usize,
 }
 
+impl BlockInfo {
+    /// The places of the columns that are present.
+    pub fn places(self) -> impl Iterator<Item = usize> {
+        (0..SYSTEM_COLUMNS + self.slots)
+            .filter(move |&place| place >= SYSTEM_COLUMNS || self.system & (1 << place) != 0)
+    }
+}
+
 pub struct Block {
     pub(crate) info: BlockInfo,
     blocks: Arc<Blocks>,

@@ -4,6 +4,7 @@
 //! step. A crash before that leaves a whole directory of format 1, and one after it leaves only files to remove.
 
 pub(crate) mod log;
+pub(crate) mod state;
 
 use std::path::Path;
 

@@ -1,26 +1,21 @@
-//! The state store: a RocksDB with no write-ahead log, made durable only by checkpoints.
+//! Where state lives: operators' groups and rows, and indexes.
 //!
-//! A key starts with its [`Owner`]: a byte for the kind, then the owner's number.
+//! Each derived stream has an [`OwnStore`] for its dataflow and its indexes, so that it can be saved, dropped or left
+//! behind alone. The indexes of tables and the state of transactions and push queries share one [`Rocks`]. In both, a
+//! key starts with its [`Owner`]: a byte for the kind, then the owner's number.
 
-mod renewal;
-mod writing;
+pub(crate) mod copies;
+mod own;
+mod rocks;
 
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use freshet_state::{Direction, Store, prefix_end};
+use freshet_types::{Oid, Result};
 
-use freshet_state::{Direction, Store, Visitor, Writer, prefix_end};
-use freshet_types::{Error, Oid, Result, SqlState};
-use parking_lot::RwLock;
-use rocksdb::checkpoint::Checkpoint;
-use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions,
-};
-
-use self::writing::Writing;
+pub(crate) use self::own::{Frozen, OwnStore, Stores};
+pub(crate) use self::rocks::{Rocks, Tuning, base_options, rocks_error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Owner {
+pub(crate) enum Owner {
     Dataflow(Oid),
     Index(Oid),
     /// A push query or a transaction. Its state does not outlive the server.
@@ -37,182 +32,23 @@ impl Owner {
     }
 }
 
-pub(crate) fn rocks_error(error: rocksdb::Error) -> Error {
-    let is_full = ["No space left", "Disk quota", "File too large"].iter().any(|text| error.as_ref().contains(text));
-    let state = match error.kind() {
-        _ if is_full => SqlState::DISK_FULL,
-        rocksdb::ErrorKind::Corruption => SqlState::DATA_CORRUPTED,
-        _ => SqlState::IO_ERROR,
-    };
-    Error::new(state, format!("could not use storage: {error}"))
-}
-
-pub(crate) fn base_options() -> Options {
-    let mut options = Options::default();
-    options.set_log_level(LogLevel::Warn);
-    options.set_keep_log_file_num(2);
-    options.set_max_log_file_size(1 << 20);
-    options.set_stats_dump_period_sec(0);
-    options.set_stats_persist_period_sec(0);
-    options.set_max_open_files(256);
-    options.set_max_file_opening_threads(1);
-    options.set_max_manifest_file_size(4 << 20);
-    options
-}
-
-/// Less than this is not worth a compaction.
-const LEAST_RECLAIMED_BYTES: u64 = 256 << 10;
-
-fn apply(db: &DB, batch: WriteBatch) -> Result<()> {
-    let mut options = WriteOptions::new();
-    options.disable_wal(true);
-    // Caches write in key order, so each insertion starts where the last one ended.
-    options.set_memtable_insert_hint_per_batch(true);
-    db.write_opt(batch, &options).map_err(rocks_error)
-}
-
-pub(crate) struct StateStore {
-    db: RwLock<Arc<DB>>,
-    options: Options,
-    /// Shared by writers, so that [`renewal`] can shut them out.
-    writers: RwLock<()>,
-    has_failed: AtomicBool,
-    /// About how much of the store's files belongs to owners that are gone.
-    dead_bytes: AtomicU64,
-    /// For the table files that are written beside the store, as is their count.
-    file_options: Options,
-    files: AtomicU64,
-}
-
-impl StateStore {
-    /// `memory` is shared between the block cache and two write buffers.
-    pub fn open(path: &Path, memory: usize) -> Result<Self> {
-        let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(memory / 2));
-        table.set_bloom_filter(10.0, false);
-        table.set_cache_index_and_filter_blocks(true);
-        table.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
-        table.set_partition_filters(true);
-        table.set_pin_top_level_index_and_filter(true);
-        let mut options = base_options();
-        options.create_if_missing(true);
-        options.set_block_based_table_factory(&table);
-        options.set_write_buffer_size((memory / 4).clamp(4 << 20, 128 << 20));
-        // Evictions write keys from all over a space. Levelled compaction would rewrite the whole next level for each
-        // few of them, and stall the dataflow.
-        options.set_compaction_style(rocksdb::DBCompactionStyle::Universal);
-        options.set_level_zero_file_num_compaction_trigger(8);
-        // Compressing costs more than all the rest of writing, so it waits until keys have reached the oldest tier.
-        options.set_compression_type(DBCompressionType::None);
-        let file_options = options.clone();
-        options.set_bottommost_compression_type(DBCompressionType::Lz4);
-        options.set_avoid_unnecessary_blocking_io(true);
-        Ok(Self {
-            db: RwLock::new(Arc::new(DB::open(&options, path).map_err(rocks_error)?)),
-            options,
-            writers: RwLock::default(),
-            has_failed: false.into(),
-            dead_bytes: 0.into(),
-            file_options,
-            files: 0.into(),
-        })
-    }
-
-    fn db(&self) -> Arc<DB> {
-        self.db.read().clone()
-    }
-
-    /// Makes `target` a copy of the store, by hard links.
-    pub fn checkpoint(&self, target: &Path) -> Result<()> {
-        self.change(|db| db.flush().and_then(|()| Checkpoint::new(db)?.create_checkpoint(target)).map_err(rocks_error))
-    }
-
-    fn size_between(&self, from: &[u8], to: &[u8]) -> u64 {
-        self.db().get_approximate_sizes(&[rocksdb::Range::new(from, to)]).iter().sum()
-    }
-
-    pub fn size_of(&self, owner: Owner) -> u64 {
-        self.size_between(&owner.prefix(), &prefix_end(&owner.prefix()))
-    }
-
-    /// Compacts the store if an eighth of it is dead. A deleted range would otherwise stay until new keys push it out.
-    pub fn reclaim(&self) -> bool {
-        let dead = self.dead_bytes.load(Relaxed);
-        if dead < LEAST_RECLAIMED_BYTES || dead < self.size_between(&[], &[0xff]) / 8 {
-            return false;
+/// Deletes the keys of every owner but these.
+pub(crate) fn keep_only(store: &dyn Store, owners: &[Owner]) -> Result<()> {
+    let mut prefixes: Vec<_> = owners.iter().map(|owner| owner.prefix()).collect();
+    prefixes.sort_unstable();
+    let mut from = Vec::new();
+    for prefix in prefixes.into_iter().chain([vec![0xfe]]) {
+        let mut is_empty = true;
+        if from < prefix {
+            store.scan(&from, &prefix, Direction::Forward, &mut |_, _| {
+                is_empty = false;
+                Ok(false)
+            })?;
         }
-        self.dead_bytes.fetch_sub(dead, Relaxed);
-        self.db().compact_range::<&[u8], &[u8]>(None, None);
-        true
-    }
-
-    /// Deletes the keys of every owner but these.
-    pub fn keep_only(&self, owners: &[Owner]) -> Result<()> {
-        let mut prefixes: Vec<_> = owners.iter().map(|owner| owner.prefix()).collect();
-        prefixes.sort_unstable();
-        let mut from = Vec::new();
-        for prefix in prefixes.into_iter().chain([vec![0xfe]]) {
-            let mut is_empty = true;
-            if from < prefix {
-                self.scan(&from, &prefix, Direction::Forward, &mut |_, _| {
-                    is_empty = false;
-                    Ok(false)
-                })?;
-            }
-            if !is_empty {
-                self.delete_range(&from, &prefix)?;
-            }
-            from = prefix_end(&prefix);
+        if !is_empty {
+            store.delete_range(&from, &prefix)?;
         }
-        Ok(())
+        from = prefix_end(&prefix);
     }
-}
-
-impl Store for StateStore {
-    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
-        match keys {
-            [key] => Ok(vec![self.db().get(key).map_err(rocks_error)?]),
-            _ => self.db().multi_get(keys).into_iter().collect::<Result<_, _>>().map_err(rocks_error),
-        }
-    }
-
-    fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_lower_bound(from);
-        options.set_iterate_upper_bound(to);
-        let db = self.db();
-        let mut cursor = db.raw_iterator_opt(options);
-        let is_forward = direction == Direction::Forward;
-        if is_forward {
-            cursor.seek(from)
-        } else {
-            cursor.seek_to_last()
-        }
-        while let Some((key, value)) = cursor.item() {
-            if !visit(key, value)? {
-                break;
-            }
-            if is_forward { cursor.next() } else { cursor.prev() }
-        }
-        cursor.status().map_err(rocks_error)
-    }
-
-    fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
-        self.change(|db| {
-            let mut writing = Writing::new(self, db);
-            fill(&mut |key, value| writing.push(key, value))?;
-            writing.finish()
-        })
-    }
-
-    fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
-        let mut batch = WriteBatch::default();
-        batch.delete_range(from, to);
-        self.change(|db| apply(db, batch))?;
-        // An owner that goes on writes new keys, which push out those that it has deleted.
-        if from.len() <= Owner::Temporary(0).prefix().len() {
-            self.dead_bytes.fetch_add(self.size_between(from, to), Relaxed);
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -50,7 +50,7 @@ fn a_derived_stream_goes_on_while_its_state_has_no_room() {
     let insert = |round: i64| {
         format!("INSERT INTO t SELECT n + {round} * 5000, repeat(md5(n::text), 10) FROM generate_series(1, 5000) n")
     };
-    disk.strike("full", GROWTH, "work/state/*", 1..=u32::MAX);
+    disk.strike("full", GROWTH, "work/stream-*", 1..=u32::MAX);
     let mut rounds = 0;
     while db.try_run(&insert(rounds)).inspect_err(|error| assert_eq!(error.code, "53100")).is_ok() {
         assert_eq!(db.number("SELECT count(*) FROM twins"), rounds * 5000);

@@ -17,18 +17,21 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use self::disk::{ANYTHING, Disk, GROWTH, Paths};
-use self::workload::{Derivation, FOLLOWED, WRITERS, Writer};
+use self::workload::{FOLLOWED, Follower, WRITERS, Writer};
 use crate::harness::Server;
 
 /// A name, what happens, and the kinds, the paths and the most that are passed over of the changes at which it does.
 type Point = (&'static str, &'static str, &'static str, &'static str, u32);
 
-const POINTS: [Point; 15] = [
+const POINTS: [Point; 18] = [
     ("commit: writing the log", "kill", "write", "log/*.log", 60),
     ("commit: syncing the log", "kill", "sync", "log/*.log", 60),
     ("seal or compaction: writing a segment", "kill", "create,write,sync", "segments/*", 20),
     ("commit or checkpoint: syncing the names of segments", "kill", "sync", "segments", 3),
     ("checkpoint: flushing state", "kill", ANYTHING, "work/state/*", 12),
+    ("save: flushing a stream's state", "kill", ANYTHING, "work/stream-*", 30),
+    ("save: copying a stream's state", "kill", ANYTHING, "states*", 30),
+    ("save: removing the last copy", "kill", "remove", "states/*", 8),
     ("checkpoint: the draft", "kill", ANYTHING, "checkpoints/draft*", 30),
     ("checkpoint: the rename", "kill", "rename", "checkpoints/[0-9]*", 2),
     ("checkpoint: syncing its name", "kill", "sync", "checkpoints", 2),
@@ -49,7 +52,7 @@ struct Trial {
     disk: Disk,
     rng: StdRng,
     writers: Vec<Writer>,
-    followers: Vec<Derivation>,
+    followers: Vec<Follower>,
     /// How many crashes there were of each kind.
     tally: BTreeMap<&'static str, u64>,
 }
@@ -62,7 +65,7 @@ impl Trial {
         server.launch();
         workload::create(&mut server.connect());
         let writers = (0..WRITERS).map(|number| Writer::new(number, seed)).collect();
-        let (rng, followers) = (StdRng::seed_from_u64(seed), FOLLOWED.map(Derivation::new).into());
+        let (rng, followers) = (StdRng::seed_from_u64(seed), FOLLOWED.map(Follower::new).into());
         Self { server, disk, rng, writers, followers, tally: BTreeMap::new() }
     }
 

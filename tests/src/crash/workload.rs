@@ -231,12 +231,12 @@ fn consume(db: &mut Client, model: &mut Model) -> Result<(), Report> {
 }
 
 /// Remembers every change of a stream that it has been sent.
-pub struct Derivation {
+pub struct Follower {
     stream: &'static str,
     changes: Vec<String>,
 }
 
-impl Derivation {
+impl Follower {
     pub fn new(stream: &'static str) -> Self {
         Self { stream, changes: Vec::new() }
     }
@@ -267,7 +267,7 @@ impl Derivation {
 }
 
 /// Checks a server that has just started.
-pub fn check(server: &Server, writers: &mut [Writer], followers: &[Derivation]) {
+pub fn check(server: &Server, writers: &mut [Writer], followers: &[Follower]) {
     let db = &mut server.connect();
     writers.iter_mut().for_each(|writer| writer.check(db));
     let total = |of: fn(&Model) -> u32| writers.iter().map(|writer| i64::from(of(&writer.model))).sum::<i64>();

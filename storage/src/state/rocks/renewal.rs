@@ -10,10 +10,10 @@ use freshet_types::{Error, Result};
 use rocksdb::{DB, WriteBatch};
 
 use super::writing::Writing;
-use super::{StateStore, apply, rocks_error};
+use super::{Rocks, apply, rocks_error};
 use crate::directory::remove_directory;
 
-impl StateStore {
+impl Rocks {
     /// Runs something that writes.
     pub(super) fn change(&self, action: impl FnOnce(&DB) -> Result<()>) -> Result<()> {
         if self.has_failed.load(Relaxed)
@@ -35,7 +35,7 @@ impl StateStore {
             Err(_) => {}
         }
         let path = old.path().with_file_name(format!("state-{}", self.files.fetch_add(1, Relaxed)));
-        let copied = DB::open(&self.options, &path).map_err(rocks_error).and_then(|new| {
+        let copied = DB::open(&self.tuning.options, &path).map_err(rocks_error).and_then(|new| {
             let (mut cursor, mut writing) = (old.raw_iterator(), Writing::new(self, &new));
             cursor.seek_to_first();
             while let Some((key, value)) = cursor.item() {

@@ -11,7 +11,7 @@ use freshet_types::key::Packed;
 use rocksdb::properties::{ACTUAL_DELAYED_WRITE_RATE, IS_WRITE_STOPPED};
 use rocksdb::{DB, IngestExternalFileOptions, SstFileWriter, WriteBatch};
 
-use super::{StateStore, rocks_error};
+use super::{Rocks, rocks_error};
 
 /// This much is gathered before the way is chosen.
 const GATHERED_BYTES: usize = 1 << 20;
@@ -23,7 +23,7 @@ const FILE_KEYS: usize = 64;
 const FILE_BYTES: usize = 256 << 20;
 
 pub(super) struct Writing<'a> {
-    store: &'a StateStore,
+    store: &'a Rocks,
     db: &'a DB,
     keys: Packed,
     values: Packed,
@@ -58,7 +58,7 @@ impl Drop for File<'_> {
 }
 
 impl<'a> Writing<'a> {
-    pub fn new(store: &'a StateStore, db: &'a DB) -> Self {
+    pub fn new(store: &'a Rocks, db: &'a DB) -> Self {
         Self { store, db, keys: Packed::default(), values: Packed::default(), are_deleted: Vec::new(), file: None }
     }
 
@@ -75,7 +75,7 @@ impl<'a> Writing<'a> {
         }
         if self.keys.len() >= FILE_KEYS && self.keys.iter().is_sorted_by(|a, b| a < b) && !self.is_compaction_behind() {
             let path = self.db.path().join(format!("incoming-{}", self.store.files.fetch_add(1, Relaxed)));
-            let writer = SstFileWriter::create(&self.store.file_options);
+            let writer = SstFileWriter::create(&self.store.tuning.file_options);
             let mut file = File { writer, path, last_key: Vec::new(), bytes: 0 };
             file.writer.open(&file.path).map_err(rocks_error)?;
             self.drain(|key, value| file.push(key, value))?;

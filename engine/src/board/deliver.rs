@@ -1,0 +1,187 @@
+//! Turns an epoch into turns. It runs while the next commit waits, and costs in proportion to the streams concerned.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use freshet_catalog::Catalog;
+use freshet_storage::{Bookmark, LoggedSave, Op, Record, Retained};
+use freshet_txn::{Published, World};
+use freshet_types::{Oid, Result, error};
+
+use super::mailbox::Mailbox;
+use super::{Board, Desk, Input, Saving, Slot, Trail};
+use crate::lineage::lineage;
+use crate::turn::{Arrival, News, Pacing, Report, Turn, TurnKind};
+
+/// A turn weighs at least this many changes, since it takes time and memory however few it has.
+const LEAST_TURN_CHANGES: u64 = 32;
+
+/// What an epoch does, by the object that it does it to.
+struct Ops<'a>(Vec<(Oid, &'a Op)>);
+
+impl<'a> Ops<'a> {
+    fn of(record: &'a Record) -> Self {
+        let mut ops: Vec<_> = record.ops.iter().map(|(id, op)| (*id, op)).collect();
+        ops.sort_by_key(|(id, _)| *id);
+        Self(ops)
+    }
+
+    fn on(&self, id: Oid) -> impl Iterator<Item = &'a Op> {
+        let from = self.0.partition_point(|(other, _)| *other < id);
+        self.0[from..].iter().take_while(move |(other, _)| *other == id).map(|(_, op)| *op)
+    }
+}
+
+impl Board {
+    pub fn deliver(&mut self, epoch: &Published<'_>, catalog: &Catalog) -> Result<()> {
+        let Published { world, record, due, .. } = epoch;
+        for (id, op) in &record.ops {
+            match op {
+                Op::Backfilled(LoggedSave { save: Some(save), .. }) if world.derivations.contains_key(id) => {
+                    self.add(world, *id, Mailbox::new(save.clone(), Vec::new())?);
+                }
+                Op::Drop => self.remove(*id),
+                _ if world.derivations.contains_key(id) => {}
+                _ => {
+                    if let (Some(trail), Some(version)) = (self.trails.get_mut(id), world.version(*id)) {
+                        trail.advance(version, true);
+                    }
+                }
+            }
+        }
+        if !due.is_empty() {
+            let ops = Ops::of(record);
+            due.iter().for_each(|&id| self.give_turn(id, epoch, &ops, catalog));
+        }
+        Ok(())
+    }
+
+    /// Its derived inputs must have been added.
+    pub(super) fn add(&mut self, world: &World, id: Oid, mailbox: Mailbox) {
+        let inputs = world.derivations.get(&id).into_iter().flat_map(|derivation| &derivation.inputs);
+        let inputs: Vec<_> = inputs.map(|&input| Input { id: input, lineage: lineage(world, input) }).collect();
+        for input in &inputs {
+            self.slots.entry(input.id).and_modify(|slot| _ = slot.readers.insert(id));
+        }
+        let stream = self.arriving.remove(&id);
+        let latest = stream.as_ref().map_or(mailbox.save.version.clone(), |stream| Arc::new(stream.version().clone()));
+        self.trails.insert(id, Trail { latest, retained: Retained::default() });
+        let slot = Slot {
+            inputs,
+            readers: BTreeSet::new(),
+            cursors: mailbox.save.position().inputs.iter().map(|input| input.end).collect(),
+            mailbox,
+            is_open: stream.is_some(),
+            desk: Arc::new(Desk {
+                interrupt: stream.as_ref().map(|stream| stream.interrupt().clone()).unwrap_or_default(),
+                stream: stream.into(),
+                ..Desk::default()
+            }),
+            has_worker: false,
+            stepping_since: None,
+            saving: Saving::No,
+            has_just_cleaned: false,
+            is_provisional: false,
+            starts_over_at: None,
+            deadline: None,
+            cached_bytes: 0,
+            plan: None,
+        };
+        self.slots.insert(id, slot);
+    }
+
+    fn remove(&mut self, id: Oid) {
+        let trail = self.trails.remove(&id);
+        let (Some(mut slot), Some(mut trail)) = (self.slots.remove(&id), trail) else { return };
+        let dropped = error!(UNDEFINED_TABLE, "the stream has been dropped");
+        slot.desk.interrupt.terminate(dropped.clone());
+        Arc::make_mut(&mut trail.latest).status_mut().failure = Some(dropped);
+        slot.mailbox.abandon();
+        slot.mailbox.fill_cells(&trail.latest);
+        for input in &slot.inputs {
+            self.slots.entry(input.id).and_modify(|slot| _ = slot.readers.remove(&id));
+        }
+        self.behind.remove(&id);
+        self.faults.retain(|(other, _)| *other != id);
+        slot.deadline.into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, id)));
+        self.dropped.push(Box::new((slot, trail)));
+    }
+
+    fn give_turn(&mut self, id: Oid, epoch: &Published<'_>, ops: &Ops<'_>, catalog: &Catalog) {
+        let Published { before, world, record, due } = epoch;
+        // Format 1 logged no backfill. Such a stream's CREATE never committed, and start-up drops it.
+        let (Some(slot), Some(cell)) = (self.slots.get(&id), world.cell(id)) else { return };
+        let upstream = || slot.inputs.iter().flat_map(|input| &input.lineage).flat_map(|id| ops.on(*id));
+        let kind = if upstream().chain(ops.on(id)).any(|op| matches!(op, Op::Reset)) {
+            TurnKind::StartOver
+        } else if before.derivations.contains_key(&id) {
+            TurnKind::Step
+        } else {
+            TurnKind::Attach
+        };
+        let (mut arrivals, mut reports) = (Vec::with_capacity(slot.inputs.len()), Vec::new());
+        for input in &slot.inputs {
+            let news = match self.slots.get(&input.id) {
+                Some(_) if due.contains(&input.id) => News::Awaited(record.epoch),
+                // It has no report of this input yet, or needs the input's rows as of this epoch.
+                Some(other) if kind != TurnKind::Step => {
+                    if let (true, Some(trail)) = (other.mailbox.is_idle(), self.trails.get(&input.id)) {
+                        let (bookmark, is_provisional) = (Bookmark::of(&trail.latest), other.is_provisional);
+                        reports.push((input.id, Report { epoch: other.mailbox.last_due, bookmark, is_provisional }));
+                    }
+                    News::Awaited(other.mailbox.last_due)
+                }
+                Some(_) => News::Unchanged,
+                None => {
+                    // A relation whose transaction has yet to commit is empty.
+                    let version = world.version(input.id);
+                    if let Some(version) = version {
+                        let start = || Trail { latest: version.clone(), retained: Retained::default() };
+                        self.trails.entry(input.id).or_insert_with(start);
+                    }
+                    let start = before.version(input.id).map_or(0, |version| version.next_offset());
+                    News::Written { start, bookmark: version.map(|version| Bookmark::of(version)).unwrap_or_default() }
+                }
+            };
+            arrivals.push(Arrival { news, pacing: Pacing::of(world, catalog, &record.holds, &input.lineage) });
+        }
+        let written = upstream().map(|op| if let Op::Change(change) = op { change.rows() } else { 0 });
+        let changes = written.sum::<u64>().max(LEAST_TURN_CHANGES);
+        let is_own = |op: &&Op| {
+            matches!(
+                op,
+                Op::AddIndex { .. } | Op::DropIndex(_) | Op::Compress(_) | Op::Gap | Op::Forget(_) | Op::Trim(_)
+            )
+        };
+        let turn = Turn {
+            epoch: record.epoch,
+            time: record.time,
+            downtime: record.downtime,
+            kind,
+            ops: ops.on(id).filter(is_own).cloned().collect(),
+            is_news: upstream().any(|op| matches!(op, Op::Advance(_)))
+                || slot.inputs.iter().any(|input| due.contains(&input.id)),
+            arrivals,
+            changes,
+            changes_so_far: slot.mailbox.changes_given + changes,
+            world: (kind == TurnKind::StartOver).then(|| Arc::clone(world)),
+        };
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        if let Some(deadline) = slot.deadline.take() {
+            self.deadlines.remove(&(deadline, id));
+        }
+        slot.starts_over_at = turn.world.as_ref().map(|world| world.epoch).or(slot.starts_over_at);
+        slot.mailbox.push(turn);
+        slot.mailbox.await_cell(cell);
+        if slot.mailbox.backlog() >= self.most_backlog {
+            self.behind.insert(id);
+        }
+        self.turns_given += 1;
+        let waits_for_input = slot.is_open && slot.inputs.iter().any(|input| due.contains(&input.id));
+        reports.into_iter().for_each(|(input, report)| self.report(input, id, Arc::new(report)));
+        // An input's report will wake it.
+        if !waits_for_input {
+            self.wake(id);
+        }
+    }
+}

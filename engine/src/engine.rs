@@ -1,0 +1,152 @@
+//! What the server asks of the engine. Nothing here waits for a derived stream, unless it says for how long.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use freshet_catalog::documents::CatalogCache;
+use freshet_dataflow::Dataflow;
+use freshet_storage::{Durability, Op, Options, Storage, Version};
+use freshet_txn::{Published, Sequencer};
+use freshet_types::{Epoch, Error, Micros, Oid, Result, error};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::board::StreamLoad;
+use crate::checkpoints::{Checkpoints, Request};
+use crate::stream::Stream;
+use crate::threads::spawn_blocking;
+use crate::ticks;
+use crate::worker::Workers;
+
+/// How long a server that is stopping gives its streams to finish their turns.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
+
+pub struct Engine {
+    sequencer: Arc<Sequencer>,
+    workers: Arc<Workers>,
+    /// The epoch of the checkpoint that the server started from.
+    restored: Epoch,
+    checkpoints: mpsc::Sender<Request>,
+    /// Why the last checkpoint failed.
+    trouble: Arc<Mutex<Option<Error>>>,
+}
+
+impl Engine {
+    /// Opens a data directory and replays its log. Derived streams may still be catching up when it returns. One with
+    /// `most_backlog` changes waiting counts as [behind](Self::behind_on).
+    pub fn open(directory: &Path, options: &Options, most_backlog: u64) -> Result<(Arc<Sequencer>, Arc<Self>)> {
+        let (storage, image) = Storage::open(directory, options)?;
+        let workers = Workers::new(Arc::new(storage), most_backlog)?;
+        let (receivers, catalogs) = (workers.clone(), CatalogCache::default());
+        let deliver = move |epoch: Published<'_>| {
+            let catalog = if epoch.due.is_empty() { Arc::default() } else { catalogs.at(&epoch.world.documents)? };
+            receivers.board().deliver(&epoch, &catalog)
+        };
+        let sequencer =
+            Sequencer::new(workers.storage.clone(), &image, options.state_cache_bytes / 3, Box::new(deliver));
+        workers.sequencer.get_or_init(|| sequencer.clone());
+        let restored = image.epoch;
+        workers.board().restore(&sequencer.world(), image)?;
+        sequencer.recover()?;
+
+        let ((checkpoints, requests), trouble) = (mpsc::channel(), Arc::<Mutex<_>>::default());
+        let taker = Checkpoints::new(workers.clone(), sequencer.clone(), trouble.clone());
+        spawn_blocking("checkpoints", move || taker.run(&requests))?;
+        Ok((sequencer.clone(), Arc::new(Self { sequencer, workers, restored, checkpoints, trouble })))
+    }
+
+    /// The streams that the last run had yet to fill afresh. Each needs an `Op::Reset`.
+    pub fn unfilled(&self) -> Vec<Oid> {
+        self.workers.board().unfilled(self.restored)
+    }
+
+    /// Lets the clock tick, once start-up has logged all that it must.
+    pub fn go_live(&self) -> Result<()> {
+        let (workers, sequencer) = (self.workers.clone(), self.sequencer.clone());
+        spawn_blocking("ticks", move || ticks::run(&workers, &sequencer))
+    }
+
+    /// Starts keeping a backfilled stream current. The log has all of it, as durably as whatever is synced next.
+    pub fn attach(&self, mut stream: Stream) -> Result<()> {
+        let (id, derivation, save) = (stream.id(), stream.derivation(), stream.capture()?.finish()?);
+        self.workers.storage.make_durable(&save)?;
+        self.workers.board().arriving.insert(id, stream);
+        let ops = vec![(id, Op::Backfilled(save.into())), (id, Op::Follow(derivation))];
+        let attached = self.sequencer.submit(ops, Durability::Async);
+        let left = self.workers.board().arriving.remove(&id);
+        drop(left);
+        attached
+    }
+
+    /// Asks for a checkpoint that covers every commit so far.
+    pub fn checkpoint(&self) -> impl Future<Output = Result<()>> + use<> {
+        let (done, outcome) = oneshot::channel();
+        let asked = self.checkpoints.send(done);
+        async {
+            asked.map_err(Error::internal)?;
+            outcome.await.map_err(Error::internal)?
+        }
+    }
+
+    /// For callers that are not async.
+    pub fn checkpoint_and_wait(&self) -> Result<()> {
+        futures::executor::block_on(self.checkpoint())
+    }
+
+    /// Takes a last checkpoint. A step that is still running then is abandoned, and taken again at the next start.
+    pub fn stop(&self) -> Result<()> {
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
+        while Instant::now() < deadline && self.workers.board().lagging().next().is_some() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let outcome = self.checkpoint_and_wait();
+        self.workers.board().stop(&error!(ADMIN_SHUTDOWN, "the server is stopping"));
+        outcome
+    }
+
+    /// The streams that derive from `relation` and are too far behind for more to be written to it.
+    pub fn behind_on(&self, relation: Oid) -> Vec<Oid> {
+        if self.workers.is_any_behind.load(Relaxed) { self.workers.board().behind_on(relation) } else { Vec::new() }
+    }
+
+    /// Each stream that has commits to take, with the time of the oldest.
+    pub fn lagging(&self) -> Vec<(Oid, Micros)> {
+        self.workers.board().lagging().collect()
+    }
+
+    pub fn health(&self) -> Result<()> {
+        if let Some((_, fault)) = self.workers.board().faults.first() {
+            return Err(fault
+                .clone()
+                .with_hint("A derived stream has stopped. Mend the cause, and restart the server."));
+        }
+        self.trouble.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// The last version that a derived stream has reached.
+    pub fn latest(&self, stream: Oid) -> Option<Arc<Version>> {
+        self.workers.board().latest(stream)
+    }
+
+    pub fn load(&self, stream: Oid) -> Option<StreamLoad> {
+        self.workers.board().load(stream)
+    }
+
+    /// Looks at a stream's dataflow between two of its steps. Gives `None` if it has stopped, and fails with 55006 if
+    /// its step has not ended by `deadline`.
+    pub fn inspect<T>(
+        &self,
+        stream: Oid,
+        deadline: Instant,
+        look: impl FnOnce(&mut Dataflow) -> T,
+    ) -> Result<Option<T>> {
+        let Some(desk) = self.workers.board().desk(stream) else { return Ok(None) };
+        let mut stream = desk
+            .stream
+            .try_lock_until(deadline)
+            .ok_or_else(|| error!(OBJECT_IN_USE, "the stream is in a long step"))?;
+        Ok(stream.as_mut().and_then(Stream::dataflow).map(look))
+    }
+}

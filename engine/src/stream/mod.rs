@@ -1,0 +1,285 @@
+//! One derived stream: a dataflow, its feed, and the relation that its output goes into.
+//!
+//! A step that fails leaves the dataflow neither before nor after it, so the stream stops, with its rows as they were.
+//! If the fault is the query's, that is for good. If it is the disk's, or the server is stopping, the stream is only
+//! *provisional* from then on: it is never saved again, and a restart takes its turns from its last save.
+
+mod definition;
+mod guards;
+mod inputs;
+mod output;
+
+use std::sync::Arc;
+
+use freshet_catalog::documents;
+use freshet_dataflow::{Dataflow, StepReport};
+use freshet_state::Space;
+use freshet_storage::{Bookmark, Capture, Derivation, IndexSpec, Op, Position, Save, Stamp, Storage, Version};
+use freshet_types::{Context, Delta, Error, Interrupt, Oid, Result, SqlState};
+
+pub use self::definition::Definition;
+use self::inputs::TurnInputs;
+use self::output::Output;
+use crate::feed::{Feed, Upstream};
+use crate::moment::Moment;
+use crate::turn::{News, Report, Turn, TurnKind};
+
+pub struct Stream {
+    /// `None` if it cannot be read.
+    definition: Option<Arc<Definition>>,
+    /// `definition`, as saves keep it.
+    document: Arc<str>,
+    /// `None` once the stream has stopped.
+    feed: Option<Feed>,
+    plan: Arc<[String]>,
+    version: Version,
+    position: Position,
+    /// Ends the long loops of its expressions.
+    interrupt: Arc<Interrupt>,
+    is_provisional: bool,
+}
+
+/// Whether the fault is the disk's and not the stream's, so that replay could get past it once the disk is mended.
+fn is_disk_fault(error: &Error) -> bool {
+    [SqlState::DISK_FULL, SqlState::IO_ERROR, SqlState::DATA_CORRUPTED].contains(&error.state)
+}
+
+impl Stream {
+    /// A new stream, filled from the rows that its inputs have at `moment`.
+    pub fn backfill(
+        storage: &Storage,
+        mut version: Version,
+        definition: Definition,
+        key: Option<IndexSpec>,
+        moment: &Moment,
+    ) -> Result<Self> {
+        let id = version.layout.relation;
+        let by_hash = IndexSpec { id, slots: (0..version.layout.slots.len()).collect(), is_hashed: true };
+        if let Some(spec) = key.or((!definition.append_only).then_some(by_hash)) {
+            version.add_index(storage.index(&version.layout, spec)?, || Ok(()))?;
+        }
+        version.layout.keep_indexes();
+        let mut stream = Self::new(documents::document(&definition)?, version, Position::default(), Arc::default());
+        stream.definition = Some(Arc::new(definition));
+        stream.fill(storage, moment)?;
+        stream.note_position(moment);
+        Ok(stream)
+    }
+
+    fn new(document: Arc<str>, version: Version, position: Position, interrupt: Arc<Interrupt>) -> Self {
+        Self {
+            definition: None,
+            document,
+            feed: None,
+            plan: Arc::default(),
+            version,
+            position,
+            interrupt,
+            is_provisional: false,
+        }
+    }
+
+    /// Takes, one by one, the epochs that a new stream has missed up to the moment's.
+    pub fn catch_up(&mut self, moment: &Moment) -> Result<()> {
+        self.take_missed(moment)?;
+        self.note_position(moment);
+        Ok(())
+    }
+
+    fn note_position(&mut self, moment: &Moment) {
+        let Some(feed) = &self.feed else { return };
+        let bookmark = |&(_, end): &(Oid, _)| Bookmark { end, ..Bookmark::default() };
+        let inputs = feed.cursors().iter().map(bookmark).collect();
+        self.position = Position { epoch: moment.world.epoch, time: feed.time(), inputs };
+    }
+
+    /// What must raise its interrupt from now on.
+    pub(crate) fn interrupt(&self) -> &Arc<Interrupt> {
+        &self.interrupt
+    }
+
+    /// The stream as it was saved. One that cannot be opened has stopped, and can still be dropped.
+    pub(crate) fn open(storage: &Storage, save: &Save, interrupt: &Arc<Interrupt>) -> Self {
+        let (version, position) = (Version::clone(&save.version), save.position().clone());
+        let mut stream = Self::new(save.definition().clone(), version, position, interrupt.clone());
+        if let Err(error) = stream.resume(storage, save) {
+            stream.fail_at(stream.version.clone(), error, true);
+        }
+        stream
+    }
+
+    fn resume(&mut self, storage: &Storage, save: &Save) -> Result<()> {
+        self.version = storage.open_save(save)?;
+        self.definition = Some(Arc::new(documents::parse(&self.document)?));
+        if self.version.status.failure.is_none() {
+            let ends: Vec<_> = self.position.inputs.iter().map(|input| input.end).collect();
+            self.make_feed(storage.dataflow_space(&self.version.layout).reopened(), ends, self.position.time)?;
+        }
+        Ok(())
+    }
+
+    fn definition(&self) -> Result<Arc<Definition>> {
+        self.definition.clone().ok_or_else(|| Error::internal("the definition of a derived stream cannot be read"))
+    }
+
+    fn make_feed(&mut self, space: Space, ends: Vec<u64>, time: freshet_types::Micros) -> Result<()> {
+        let definition = self.definition()?;
+        let plan = &definition.derived.plan;
+        let context = Context { interrupt: self.interrupt.clone(), ..plan.context()? };
+        let dataflow = Dataflow::open(&*definition.physical_plan(&context)?, &context, space.clone())?;
+        self.plan = dataflow.explain(false).into();
+        self.feed = Some(Feed::at(dataflow, space, plan.inputs.iter().copied().zip(ends).collect(), time));
+        Ok(())
+    }
+
+    /// Starts a new dataflow from the rows that the inputs have.
+    fn fill(&mut self, storage: &Storage, upstream: &dyn Upstream) -> Result<()> {
+        self.feed = None;
+        let space = storage.dataflow_space(&self.version.layout);
+        space.clear()?;
+        let ends = self.definition()?.derived.plan.inputs.iter().map(|&input| upstream.end(input)).collect();
+        self.make_feed(space, ends, upstream.commit().1)?;
+        self.run(upstream, |feed, out| feed.rows(upstream, 0..usize::MAX, out).map(Some)).map(drop)
+    }
+
+    fn take_missed(&mut self, upstream: &dyn Upstream) -> Result<()> {
+        while self.run(upstream, |feed, out| feed.next_epoch(upstream, out))? {}
+        Ok(())
+    }
+
+    /// `reports` and `versions` have an entry for each input.
+    pub(crate) fn take_turn(
+        &mut self,
+        storage: &Storage,
+        turn: &Turn,
+        reports: &[Option<Arc<Report>>],
+        mut versions: Vec<Option<Arc<Version>>>,
+        check: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        self.position.epoch = turn.epoch;
+        for (at, (arrival, report)) in turn.arrivals.iter().zip(reports).enumerate() {
+            if let Some(report) = report {
+                self.position.inputs[at] = report.bookmark.clone();
+                self.is_provisional |= report.is_provisional;
+            } else if let News::Written { start, bookmark } = &arrival.news {
+                self.position.inputs[at] = bookmark.clone();
+                if let Some(feed) = self.feed.as_mut().filter(|_| turn.kind == TurnKind::Step) {
+                    feed.skip_input_to(at, *start);
+                }
+            }
+        }
+        turn.ops.iter().try_for_each(|op| storage.apply(&mut self.version, op, turn.epoch, turn.time))?;
+        if self.feed.is_none() && (turn.kind != TurnKind::StartOver || !self.version.layout.has_state()) {
+            return Ok(());
+        }
+        let (definition, bookmarks) = (self.definition()?, self.position.inputs.clone());
+        let ids = &definition.derived.plan.inputs;
+        if turn.kind == TurnKind::StartOver {
+            storage.apply(&mut self.version, &Op::Reset, turn.epoch, turn.time)?;
+            self.is_provisional = turn.world.is_none() || reports.iter().flatten().any(|report| report.is_provisional);
+            let Some(world) = &turn.world else {
+                self.feed = None;
+                return Ok(());
+            };
+            // A cell is still empty only if its stream has had nothing to do since it was saved.
+            for (id, version) in ids.iter().zip(&mut versions) {
+                *version = world.version(*id).cloned().or(version.take());
+            }
+        }
+        let upstream = &TurnInputs { turn, ids, versions, bookmarks: &bookmarks, check };
+        match turn.kind {
+            TurnKind::StartOver => self.fill(storage, upstream)?,
+            TurnKind::Attach | TurnKind::Step => {
+                if turn.kind == TurnKind::Attach {
+                    self.take_missed(upstream)?;
+                }
+                self.run(upstream, |feed, out| feed.advance(upstream, out).map(Some))?;
+            }
+        }
+        self.position.time = self.feed.as_ref().map_or(turn.time, Feed::time);
+        Ok(())
+    }
+
+    /// Stores what one step gives as one commit.
+    fn run(
+        &mut self,
+        upstream: &dyn Upstream,
+        step: impl FnOnce(&mut Feed, &mut dyn FnMut(Delta) -> Result<()>) -> Result<Option<StepReport>>,
+    ) -> Result<bool> {
+        let definition = self.definition()?;
+        let finder = self.version.layout.index(definition.key_index.unwrap_or(self.id())).cloned();
+        let (Some(feed), version, (epoch, time)) = (&mut self.feed, &mut self.version, upstream.commit()) else {
+            return Ok(false);
+        };
+        let stamp = Stamp { commit: version.next_offset(), epoch, time };
+        let mut output = Output { version, finder: finder.as_deref(), stamp, upstream, has_unmatched: false };
+        let report = step(feed, &mut |delta| output.append(&delta))?;
+        let mut inputs = definition.derived.plan.inputs.iter().filter_map(|input| upstream.version(*input));
+        let has_partial_input = definition.is_of_format_1() || inputs.any(|input| input.status.is_partial);
+        output.finish(&mut feed.dataflow, report.as_ref(), has_partial_input)?;
+        Ok(report.is_some())
+    }
+
+    /// Stops the stream, with its rows as they were in `before`. `may_pass` if a restart should try again.
+    pub(crate) fn fail_at(&mut self, before: Version, error: Error, may_pass: bool) {
+        if !self.interrupt.is_fatal() {
+            tracing::error!(stream = self.id().0, "a derived stream has stopped: {error}");
+        }
+        self.is_provisional |= may_pass || is_disk_fault(&error);
+        (self.version, self.feed) = (before, None);
+        self.version.status_mut().failure = Some(error);
+    }
+
+    /// Writes about `most` changes to its state, and gives whether few are left.
+    pub(crate) fn clean(&mut self, mut most: usize) -> Result<bool> {
+        self.dataflow().map_or(Ok(()), |dataflow| dataflow.flush_some(&mut most))?;
+        self.version.layout.indexes.iter().try_for_each(|index| index.flush_some(&mut most))?;
+        Ok(most > 0)
+    }
+
+    pub(crate) fn capture(&mut self) -> Result<Capture> {
+        self.dataflow().map_or(Ok(()), Dataflow::flush)?;
+        Capture::new(&self.version, self.document.clone(), self.position.clone())
+    }
+
+    pub(crate) fn derivation(&self) -> Derivation {
+        let uses_clock = self.feed.as_ref().is_some_and(|feed| feed.dataflow.uses_clock());
+        let plan = self.definition.as_ref().map(|definition| &definition.derived.plan);
+        let guards = plan.filter(|_| !uses_clock).and_then(|plan| Some(guards::of(&plan.query, &plan.context().ok()?)));
+        Derivation {
+            inputs: plan.map(|plan| plan.inputs.clone()).unwrap_or_default(),
+            uses_clock,
+            guards: guards.unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn id(&self) -> Oid {
+        self.version.layout.relation
+    }
+
+    pub(crate) fn version(&self) -> &Version {
+        &self.version
+    }
+
+    pub(crate) fn position(&self) -> &Position {
+        &self.position
+    }
+
+    pub(crate) fn dataflow(&mut self) -> Option<&mut Dataflow> {
+        self.feed.as_mut().map(|feed| &mut feed.dataflow)
+    }
+
+    /// A line for each operator, unless it has stopped.
+    pub(crate) fn plan(&self) -> Option<Arc<[String]>> {
+        self.feed.as_ref().map(|_| self.plan.clone())
+    }
+
+    pub(crate) fn is_provisional(&self) -> bool {
+        self.is_provisional
+    }
+
+    /// The fault of the disk that has stopped it, if one has.
+    pub(crate) fn fault(&self) -> Option<Error> {
+        self.version.status.failure.clone().filter(|error| self.is_provisional && is_disk_fault(error))
+    }
+}

@@ -1,0 +1,84 @@
+//! Stores what a dataflow gives in its stream's relation.
+//!
+//! A retraction must find its row, there and in every operator. One that does not means a wrong result, and stops the
+//! stream, unless rows are known to have been forgotten on the way.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use freshet_dataflow::{Dataflow, StepReport};
+use freshet_storage::{Index, NewestTime, Stamp, Status, Version};
+use freshet_types::{Delta, Error, Result};
+
+use crate::copies::for_each_copy;
+use crate::feed::Upstream;
+
+/// One step's commit to the relation.
+pub(super) struct Output<'a> {
+    pub version: &'a mut Version,
+    /// The index by which retracted rows are found.
+    pub finder: Option<&'a Index>,
+    pub stamp: Stamp,
+    pub upstream: &'a dyn Upstream,
+    pub has_unmatched: bool,
+}
+
+impl Output<'_> {
+    /// `delta` has its retractions first.
+    pub fn append(&mut self, delta: &Delta) -> Result<()> {
+        let retractions = (0..delta.len()).take_while(|&row| delta.weight(row) < 0).count();
+        if retractions > 0 {
+            for_each_copy(delta.slice(0, retractions), |copies| self.retract(&copies.batch))?;
+        }
+        for_each_copy(delta.slice(retractions, delta.len() - retractions), |copies| {
+            self.upstream.check()?;
+            self.version
+                .append(self.version.layout.insertions(copies.batch.columns().to_vec(), copies.len())?, self.stamp)
+        })
+    }
+
+    /// Retracts, for each of `rows`, the oldest stored row that is equal to it. Equal rows are next to each other.
+    fn retract(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.upstream.check()?;
+        let finder = self.finder.ok_or_else(|| Error::internal("an append-only query retracted a row"))?;
+        let columns: Vec<_> = finder.spec.slots.iter().map(|&slot| rows.column(slot).clone()).collect();
+        let (keys, count) = (finder.keys(&columns, rows.num_rows())?, rows.num_rows());
+        let (mut ids, mut found) = (Vec::with_capacity(count), Vec::new());
+        while ids.len() < count {
+            let (first, key) = (ids.len(), keys.get(ids.len()));
+            let copies = (first..count).take_while(|&row| keys.get(row) == key).count();
+            found.clear();
+            finder.newest(key, copies, &mut found)?;
+            ids.extend(found.iter().map(|&id| id as i64));
+            self.has_unmatched |= found.len() < copies;
+            ids.resize(first + copies, -1);
+        }
+        self.version.append(self.version.retraction_of(ids, rows.columns().to_vec())?, self.stamp)
+    }
+
+    /// Copies to the relation what its readers need to know of the dataflow.
+    pub fn finish(self, dataflow: &mut Dataflow, report: Option<&StepReport>, has_partial_input: bool) -> Result<()> {
+        let is_partial = has_partial_input || self.version.extent().floor > 0;
+        if (self.has_unmatched && !is_partial)
+            || (report.is_some_and(|report| report.has_unmatched) && !has_partial_input)
+        {
+            return Err(Error::internal("a row was retracted that had not been added"));
+        }
+        let stamped = |(slot, offset)| NewestTime { slot, time: 0, stamp_offset: Some(offset) };
+        let error_rows = dataflow.error_count();
+        let status = Status {
+            newest: dataflow.stamped_columns().into_iter().map(stamped).collect(),
+            frontiers: dataflow.frontiers(),
+            watermark: dataflow.watermark(),
+            late_rows: dataflow.late_count(),
+            error_rows,
+            row_error: if error_rows > 0 { dataflow.errors(1)?.pop().map(|found| found.0) } else { None },
+            is_partial,
+            ..Status::clone(&self.version.status)
+        };
+        if status != *self.version.status {
+            self.version.status = Arc::new(status);
+        }
+        Ok(())
+    }
+}

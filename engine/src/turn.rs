@@ -1,0 +1,97 @@
+//! What one epoch means to one derived stream. Checkpoints keep turns, so these types are part of the storage format.
+
+use std::sync::Arc;
+
+use freshet_catalog::Catalog;
+use freshet_dataflow::SourceClock;
+use freshet_storage::{Bookmark, Op};
+use freshet_txn::World;
+use freshet_types::{Epoch, Micros, Offset, Oid};
+use serde::{Deserialize, Serialize};
+
+/// All that a step may know, but for the changes themselves and what derived inputs have yet to [`Report`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub epoch: Epoch,
+    pub time: Micros,
+    pub downtime: Micros,
+    pub kind: TurnKind,
+    /// What the epoch does to the stream itself, such as retention or a new index.
+    pub ops: Vec<Op>,
+    /// One for each input.
+    pub arrivals: Vec<Arrival>,
+    /// Whether the stream's readers must look even if it has no changes for them, because time may have moved.
+    pub is_news: bool,
+    /// How many changes this turn stands for, and how many it and all the stream's earlier turns do.
+    pub changes: u64,
+    pub changes_so_far: u64,
+    /// The rows to start over from. A restart loses them, and asks for another start.
+    #[serde(skip)]
+    pub world: Option<Arc<World>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum TurnKind {
+    Step,
+    /// The stream's first, in which it also takes the epochs since its backfill.
+    Attach,
+    /// A restart has emptied something that it derives from, so it is filled afresh.
+    StartOver,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Arrival {
+    pub news: News,
+    pub pacing: Pacing,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum News {
+    /// A table or base stream. Any changes before `start` that the stream has not had were ones that it cannot match.
+    Written { start: Offset, bookmark: Bookmark },
+    /// A derived stream, as its report of this epoch will say.
+    Awaited(Epoch),
+    /// A derived stream that the epoch left alone.
+    Unchanged,
+}
+
+/// What a derived stream tells those that read it, after each of its turns.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub epoch: Epoch,
+    pub bookmark: Bookmark,
+    /// Whether a restart would take the turn again with another result, so that nothing computed from it may be saved.
+    #[serde(skip)]
+    pub is_provisional: bool,
+}
+
+/// What holds an input's time back or moves it on, from all that the input derives from.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pacing {
+    hold: Option<Micros>,
+    advanced_to: Option<Micros>,
+    max_future: Micros,
+}
+
+impl Pacing {
+    pub fn of(world: &World, catalog: &Catalog, holds: &[(Oid, Micros)], lineage: &[Oid]) -> Self {
+        let bases = || lineage.iter().filter(|id| !world.derivations.contains_key(*id));
+        let max_future = bases().filter_map(|id| catalog.relation(*id).ok()).map(|base| base.options.max_future).max();
+        Self {
+            hold: holds.iter().filter(|hold| lineage.contains(&hold.0)).map(|hold| hold.1).min(),
+            advanced_to: bases().filter_map(|id| world.version(*id)?.status.advanced_to).max(),
+            max_future: max_future.unwrap_or(SourceClock::default().max_future),
+        }
+    }
+
+    pub fn clock(&self, bookmark: &Bookmark) -> SourceClock {
+        let Self { hold, advanced_to, max_future } = *self;
+        SourceClock {
+            stamped: bookmark.stamped.clone(),
+            frontiers: bookmark.frontiers.clone(),
+            hold,
+            advanced_to,
+            max_future,
+        }
+    }
+}

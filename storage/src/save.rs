@@ -1,0 +1,168 @@
+//! A derived stream at the end of one of its steps: its rows, its state, and how far it had read its inputs.
+//!
+//! Each stream is saved by itself, at whatever epoch it has reached. A save is made in memory, and becomes durable when
+//! a checkpoint names it, or the record of the log that attaches its stream.
+
+use std::sync::Arc;
+
+use freshet_types::{Epoch, Micros, Offset, Oid, Result};
+use freshet_window::Frontier;
+use serde::{Deserialize, Serialize};
+
+use crate::block::Block;
+use crate::block::cache::Blocks;
+use crate::column::Bytes;
+use crate::state::copies::{CopyInfo, StateCopy};
+use crate::state::{Frozen, OwnStore, Stores};
+use crate::stored::{Describer, Named, Parcel, Pin, StoredBlock, StoredVersion};
+use crate::version::Version;
+
+/// How far a relation had got at some epoch, in its changes and in time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub end: Offset,
+    /// The slots whose newest time the server stamped, each with how far its stamps are ahead of UTC.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stamped: Vec<(usize, Micros)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub frontiers: Vec<(usize, Frontier)>,
+}
+
+impl Bookmark {
+    pub fn of(version: &Version) -> Self {
+        let stamped = version.status.newest.iter().filter_map(|newest| Some((newest.slot, newest.stamp_offset?)));
+        Self { end: version.next_offset(), stamped: stamped.collect(), frontiers: version.status.frontiers.clone() }
+    }
+}
+
+/// Where a derived stream stands.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Position {
+    /// It has taken every epoch up to this one.
+    pub epoch: Epoch,
+    /// The time of its last step.
+    pub time: Micros,
+    /// One for each of its inputs.
+    pub inputs: Vec<Bookmark>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredSave {
+    position: Position,
+    definition: Arc<str>,
+    pub version: StoredVersion,
+    small_state: StoredBlock,
+    copy: Option<CopyInfo>,
+}
+
+impl StoredSave {
+    pub fn name(&self, named: &mut Named) {
+        self.version.name(named);
+        self.small_state.name(named);
+        named.copies.extend(self.copy.clone());
+    }
+}
+
+pub struct Save {
+    pub(crate) stored: Arc<StoredSave>,
+    /// Without indexes.
+    pub version: Arc<Version>,
+    small_state: Parcel,
+    copy: Option<Arc<StateCopy>>,
+    /// The blocks that `stored` names.
+    pub(crate) filed: Vec<Arc<Block>>,
+}
+
+impl Save {
+    pub fn position(&self) -> &Position {
+        &self.stored.position
+    }
+
+    /// What the engine needs to set the dataflow going again. Storage treats it as text.
+    pub fn definition(&self) -> &Arc<str> {
+        &self.stored.definition
+    }
+
+    pub(crate) fn pins(&self) -> impl Iterator<Item = Pin> {
+        self.filed.iter().map(|block| block.clone() as Pin).chain(self.copy.clone().map(|copy| copy as Pin))
+    }
+
+    pub(crate) fn open_state(&self, stores: &Arc<Stores>) -> Result<Arc<OwnStore>> {
+        self.small_state.read(|bytes| stores.reopen(Bytes(bytes), self.copy.as_ref()))
+    }
+
+    pub(crate) fn restore(
+        id: Oid,
+        stored: Arc<StoredSave>,
+        blocks: &Arc<Blocks>,
+        stores: &Stores,
+    ) -> Result<Arc<Self>> {
+        let mut named = Named::default();
+        stored.name(&mut named);
+        Ok(Arc::new(Self {
+            version: Arc::new(stored.version.restore(id, blocks)?),
+            small_state: Parcel(stored.small_state.restore(blocks)?),
+            copy: stored.copy.as_ref().map(|info| stores.copies.reopen(info)),
+            filed: named.blocks.into_iter().map(|info| blocks.reopen(info)).collect::<Result<_>>()?,
+            stored,
+        }))
+    }
+}
+
+/// The first half of a save, which is quick. The stream may take its next step as soon as it has been made.
+pub struct Capture {
+    version: Version,
+    definition: Arc<str>,
+    position: Position,
+    /// `None` for a stream that has stopped for good, and needs no state.
+    state: Option<Frozen>,
+}
+
+impl Capture {
+    /// The stream's dataflow must have flushed.
+    pub fn new(version: &Version, definition: Arc<str>, position: Position) -> Result<Self> {
+        let mut state = None;
+        if let Some(store) = version.layout.store.as_ref().filter(|_| version.status.failure.is_none()) {
+            version.layout.indexes.iter().try_for_each(|index| index.flush())?;
+            state = Some(store.freeze()?);
+        }
+        Ok(Self { version: version.clone(), definition, position, state })
+    }
+
+    /// Whether [`finish`](Self::finish) waits for the disk.
+    pub fn is_large(&self) -> bool {
+        self.state.as_ref().is_some_and(Frozen::must_copy)
+    }
+
+    pub fn finish(self) -> Result<Arc<Save>> {
+        let Self { version, definition, position, state } = self;
+        let (small_state, copy) = state.map(Frozen::finish).transpose()?.unwrap_or_default();
+        let small_state = Parcel::new(&version.layout.blocks, &small_state);
+        let (mut version, mut describer) = (version.with_merged_tail(), Describer::new(true));
+        let stored = Arc::new(StoredSave {
+            position,
+            definition,
+            version: describer.version(&version)?,
+            small_state: describer.block(&small_state.0)?,
+            copy: copy.as_ref().map(|copy| copy.info.clone()),
+        });
+        let layout = version.layout_mut();
+        (layout.indexes, layout.store) = (Vec::new(), None);
+        Ok(Arc::new(Save { stored, version: Arc::new(version), small_state, copy, filed: describer.filed }))
+    }
+}
+
+/// A save as an op of the log carries it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LoggedSave {
+    pub(crate) stored: Arc<StoredSave>,
+    /// `None` only while a record is decoded.
+    #[serde(skip)]
+    pub save: Option<Arc<Save>>,
+}
+
+impl From<Arc<Save>> for LoggedSave {
+    fn from(save: Arc<Save>) -> Self {
+        Self { stored: save.stored.clone(), save: Some(save) }
+    }
+}

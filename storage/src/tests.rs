@@ -1,0 +1,155 @@
+//! Seeded runs of a relation and of a stream's state against plain models, through saves and reopenings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::Int64Array;
+use freshet_state::Direction;
+use freshet_types::{Epoch, Oid, Type};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::{Capture, IndexSpec, Options, Part, Position, Retained, Stamp, Storage, Version, as_ids};
+
+fn storage() -> (Storage, tempfile::TempDir) {
+    let directory = tempfile::tempdir().unwrap();
+    let options = Options {
+        block_cache_bytes: 1 << 16,
+        state_cache_bytes: 1 << 16,
+        state_store_bytes: 1 << 20,
+        persist_workers: 1,
+    };
+    (Storage::open(directory.path(), &options).unwrap().0, directory)
+}
+
+fn capture(version: &Version) -> Capture {
+    Capture::new(version, "".into(), Position::default()).unwrap()
+}
+
+fn rows(version: &Version) -> BTreeMap<u64, i64> {
+    let mut rows = BTreeMap::new();
+    for batch in version.scan(vec![Part::Offset, Part::Slot(0)]).map(Result::unwrap) {
+        rows.extend(
+            as_ids(batch.column(0))
+                .values()
+                .iter()
+                .map(|&id| id as u64)
+                .zip(as_ids(batch.column(1)).values().iter().copied()),
+        );
+    }
+    rows
+}
+
+fn changes(version: &Version, mut from: u64) -> Vec<(i64, i64)> {
+    let mut all = Vec::new();
+    while let Some(found) = version.changes(from..u64::MAX, &[Part::Slot(0)]).unwrap() {
+        let values = as_ids(found.delta.batch.column(0));
+        all.extend((0..values.len()).map(|row| (values.value(row), found.delta.weight(row))));
+        from = found.offsets.end;
+    }
+    all
+}
+
+#[test]
+fn a_relation_has_the_rows_the_changes_and_the_keys_of_its_model() {
+    let (storage, _directory) = storage();
+    for seed in 0..4 {
+        let (mut rng, mut version) =
+            (StdRng::seed_from_u64(seed), storage.derived_relation(Oid(1), vec![Type::INT8.into()]));
+        let index = storage.index(&version.layout, IndexSpec { id: Oid(2), slots: vec![0], is_hashed: false }).unwrap();
+        version.add_index(index, || Ok(())).unwrap();
+        let (mut live, mut history, mut retained) = (BTreeMap::new(), Vec::new(), Retained::default());
+        for epoch in (1..120).map(Epoch) {
+            let (before, stamp) = (version.clone(), Stamp { commit: version.next_offset(), epoch, time: 0 });
+            let old_rows = live.clone();
+            match rng.random_range(0..10) {
+                0..4 => {
+                    let values: Vec<i64> =
+                        (0..[1, 5, 40, 2100][rng.random_range(0..4)]).map(|_| rng.random_range(0..500)).collect();
+                    live.extend((history.len() as u64..).zip(values.iter().copied()));
+                    history.extend(values.iter().map(|&value| (value, 1)));
+                    let block =
+                        version.layout.insertions(vec![Arc::new(Int64Array::from(values.clone()))], values.len());
+                    version.append(block.unwrap(), stamp).unwrap();
+                }
+                4..7 => {
+                    let share = [0.001, 0.1, 0.9][rng.random_range(0..3)];
+                    let gone: Vec<_> = live.extract_if(.., |_, _| rng.random_bool(share)).collect();
+                    history.extend(gone.iter().map(|&(_, value)| (value, -1)));
+                    for block in before.retractions(&gone.iter().map(|(id, _)| *id).collect::<Vec<_>>()) {
+                        version.append(block.unwrap(), stamp).unwrap();
+                    }
+                }
+                7 => version.trim(rng.random_range(0..=history.len() as u64), epoch),
+                8 => {
+                    let floor = rng.random_range(0..=history.len() as u64);
+                    version.forget(floor, epoch).unwrap();
+                    live = live.split_off(&floor);
+                }
+                _ => version = storage.open_save(&capture(&version).finish().unwrap()).unwrap(),
+            }
+            retained.absorb(&before, &version);
+            assert_eq!(
+                (rows(&version), version.extent().rows),
+                (live.clone(), live.len() as u64),
+                "seed {seed}, {epoch:?}"
+            );
+            assert_eq!(rows(&before), old_rows, "an older version never changes");
+            let from = rng.random_range(0..=history.len());
+            assert_eq!(
+                changes(&retained.complete(&Arc::new(version.clone()), from as u64), from as u64),
+                history[from..]
+            );
+            let (index, value, mut ids) = (&version.layout.indexes[0], rng.random_range(0..500), Vec::new());
+            let keys = index.keys(&[Arc::new(Int64Array::from(vec![value]))], 1).unwrap();
+            index.newest(keys.get(0), usize::MAX, &mut ids).unwrap();
+            assert!(ids.iter().eq(live.iter().filter(|(_, other)| **other == value).map(|(id, _)| id)));
+        }
+    }
+}
+
+#[test]
+fn a_save_has_the_state_of_its_moment_whatever_is_written_while_it_is_made() {
+    let (storage, _directory) = storage();
+    for seed in 0..6 {
+        let (mut rng, mut version) = (StdRng::seed_from_u64(seed), storage.derived_relation(Oid(1), Vec::new()));
+        let (mut model, mut captured) = (BTreeMap::<[u8; 1], Vec<u8>>::new(), None);
+        for _ in 0..150 {
+            let space = storage.dataflow_space(&version.layout);
+            match (rng.random_range(0..20), captured.take()) {
+                (0..2, None) => captured = Some((capture(&version), model.clone())),
+                (0..4, Some((capture, then))) => {
+                    let save = capture.finish().unwrap();
+                    if rng.random() {
+                        (version, model) = (storage.open_save(&save).unwrap(), then);
+                    }
+                }
+                (4, None) => {
+                    space.clear().unwrap();
+                    model.clear();
+                }
+                (_, under_way) => {
+                    let (key, value) =
+                        ([rng.random_range(0..60)], rng.random_bool(0.7).then(|| vec![rng.random(); 20]));
+                    space.write([(key, value.clone())]).unwrap();
+                    model.remove(&key);
+                    model.extend(value.map(|value| (key, value)));
+                    captured = under_way;
+                }
+            }
+            let (space, key, mut seen) =
+                (storage.dataflow_space(&version.layout), [rng.random_range(0..60)], Vec::new());
+            assert_eq!(space.get(&key).unwrap().as_ref(), model.get(&key));
+            let visit = |key: &[u8], value: &[u8]| {
+                seen.push(([key[0]], value.to_vec()));
+                Ok(true)
+            };
+            space.scan(&key, None, Direction::Backward, visit).unwrap();
+            assert_eq!(
+                seen,
+                Vec::from_iter(model.range(key..).rev().map(|(key, value)| (*key, value.clone()))),
+                "seed {seed}"
+            );
+        }
+    }
+}
