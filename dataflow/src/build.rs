@@ -17,7 +17,7 @@ use crate::sliding_filter::SlidingFilter;
 use crate::source::ScanOperator;
 use crate::stateless::{Expand, Filter, Project, Repeat, Union, Values};
 use crate::top_n;
-use crate::window::{HopAggregate, SessionAggregate, Windowing};
+use crate::window::{HopAggregate, Sequel, SessionAggregate, Windowing};
 
 pub struct Builder<'a> {
     pub plan: &'a PhysicalPlan,
@@ -31,19 +31,22 @@ fn misfit() -> Error {
 }
 
 impl Builder<'_> {
-    pub fn build(&self, rel: &Rel, node: &PhysicalNode) -> Result<Node> {
+    /// `above` has the nodes from the root to its parent.
+    pub fn build<'r>(&self, rel: &'r Rel, node: &PhysicalNode, above: &mut Vec<&'r Rel>) -> Result<Node> {
+        above.push(rel);
         let inputs = inputs_of(rel, &node.form).into_iter().zip(&node.inputs);
-        let mut inputs = inputs.map(|(rel, node)| self.build(rel, node)).collect::<Result<Vec<_>>>()?;
+        let mut inputs = inputs.map(|(rel, node)| self.build(rel, node, above)).collect::<Result<Vec<_>>>()?;
+        above.pop();
         let detail = match (rel, &node.form) {
             (_, Form::Passed) => return inputs.pop().ok_or_else(misfit),
             (Rel::Over(over), Form::Leaders { .. }) => self.names.detail(&over.input) + ", numbered",
             _ => self.names.detail(rel),
         };
         let space = self.space.child(node.id);
-        Ok(Node::new(self.operator(rel, &node.form, &space)?, inputs, detail, space, node.cancels))
+        Ok(Node::new(self.operator(rel, &node.form, above, &space)?, inputs, detail, space, node.cancels))
     }
 
-    fn operator(&self, rel: &Rel, form: &Form, space: &Space) -> Result<Box<dyn Operator>> {
+    fn operator(&self, rel: &Rel, form: &Form, above: &[&Rel], space: &Space) -> Result<Box<dyn Operator>> {
         let context = self.context;
         Ok(match (rel, form) {
             (Rel::Scan(scan), Form::Scan { remembers_proc_times }) => {
@@ -64,7 +67,7 @@ impl Builder<'_> {
             }
             (Rel::SlidingFilter(filter), Form::SlidingFilter) => Box::new(SlidingFilter::open(filter, context, space)?),
             (Rel::Join(join), _) => self.join(join, form, space)?,
-            (Rel::Aggregate(aggregate), _) => self.aggregate(aggregate, form, space)?,
+            (Rel::Aggregate(aggregate), _) => self.aggregate(aggregate, form, above, space)?,
             (Rel::Over(over), Form::Over(form)) => Box::new(Over::open(over, form, context, space)?),
             (Rel::Over(over), Form::Ranks) => Box::new(Ranks::new(over, space)?),
             (Rel::Over(_), Form::Leaders { limits, .. }) => {
@@ -103,23 +106,37 @@ impl Builder<'_> {
         Progress::open(input, pace.time, pace.rules, pace.origins.clone(), space)
     }
 
-    fn windowing(&self, plan: &plan::Aggregate, grouping: &Grouping, pace: &Pace, space: &Space) -> Result<Windowing> {
+    fn windowing(
+        &self,
+        plan: &plan::Aggregate,
+        grouping: &Grouping,
+        pace: &Pace,
+        above: &[&Rel],
+        space: &Space,
+    ) -> Result<Windowing> {
         let (layout, window) = (Layout::new(plan, grouping, self.context)?, plan.window.as_ref().ok_or_else(misfit)?);
         let progress = self.progress(&plan.input, pace, space.child(0))?;
-        Windowing::new(layout, window, progress, self.plan.early_results, &self.plan.watched)
+        let sequel = Sequel::new(above, self.context)?;
+        Windowing::new(layout, window, progress, sequel, pace.slides, self.plan.early_results, &self.plan.watched)
     }
 
-    fn aggregate(&self, plan: &plan::Aggregate, form: &Form, space: &Space) -> Result<Box<dyn Operator>> {
+    fn aggregate(
+        &self,
+        plan: &plan::Aggregate,
+        form: &Form,
+        above: &[&Rel],
+        space: &Space,
+    ) -> Result<Box<dyn Operator>> {
         Ok(match (form, plan.window.as_ref().map(|window| (window.shape, window.zone.as_deref()))) {
             (Form::Aggregate(grouping), None) => {
                 Box::new(Aggregate::open(Layout::new(plan, grouping, self.context)?, space)?)
             }
             (Form::Hop { grouping, pace, uses_ranges }, Some((WindowShape::Hop { size, slide }, zone))) => {
-                let windowing = self.windowing(plan, grouping, pace, space)?;
+                let windowing = self.windowing(plan, grouping, pace, above, space)?;
                 Box::new(HopAggregate::open(windowing, [size, slide], zone, *uses_ranges, &space.child(1))?)
             }
             (Form::Session { grouping, pace, keeps_rows }, Some((WindowShape::Session { gap }, _))) => {
-                let windowing = self.windowing(plan, grouping, pace, space)?;
+                let windowing = self.windowing(plan, grouping, pace, above, space)?;
                 Box::new(SessionAggregate::open(windowing, gap, *keeps_rows, &space.child(1))?)
             }
             _ => return Err(misfit()),

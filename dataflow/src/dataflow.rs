@@ -3,7 +3,7 @@
 use freshet_plan::Scan;
 use freshet_plan::explain::Names;
 use freshet_state::Space;
-use freshet_types::{Context, Delta, Error, Micros, Result};
+use freshet_types::{Context, Delta, Error, Micros, Oid, Result};
 use freshet_window::{Frontier, Tick};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ use crate::input::{Input, LateRow, StepReport};
 use crate::net::Net;
 use crate::operator::{LATE_SAMPLE, Node, Step};
 use crate::physical::{Form, PhysicalPlan};
-use crate::progress::Origin;
+use crate::progress::{GaugeReader, Newest, Origin};
 use crate::rows::{Selection, has_retractions};
 use crate::state::{Cache, Stored};
 
@@ -24,13 +24,22 @@ struct Summary {
     late_rows: Vec<LateRow>,
     frontiers: Vec<(usize, Frontier)>,
     stamped: Vec<(usize, Micros)>,
+    #[serde(default)]
+    started_at: Micros,
+    /// One for each gauge.
+    #[serde(default)]
+    newest: Vec<Newest>,
 }
 
 /// After a step has failed its state is neither before nor after the step, and it must be dropped.
 pub struct Dataflow {
     root: Node,
     output: Selection,
-    /// The output's time columns that can be traced, by position.
+    scanned: Vec<Oid>,
+    gauges: Vec<GaugeReader>,
+    /// The relations that only gauges read.
+    gauged: Vec<Oid>,
+    /// The output's columns whose progress it passes on, by position.
     times: Vec<(usize, Vec<Origin>)>,
     is_append_only: bool,
     /// If no operator keeps state, the scans through which alone a retraction can come.
@@ -53,10 +62,14 @@ impl Dataflow {
                 Form::SlidingFilter | Form::Hop { .. } | Form::Session { .. } | Form::Join { paces: Some(_), .. }
             )
         };
+        let open_gauge = |(id, gauge): &(_, _)| GaugeReader::open(*id, gauge, context);
         let retracting_scans = || plan.rel.scans().into_iter().filter(|scan| !scan.append_only).cloned().collect();
         Ok(Self {
-            root: builder.build(&plan.rel, &plan.root)?,
+            root: builder.build(&plan.rel, &plan.root, &mut Vec::new())?,
             output: Selection::new(&plan.rel.columns(), &plan.columns)?,
+            scanned: plan.rel.scans().iter().map(|scan| scan.relation).collect(),
+            gauges: plan.gauges.iter().map(open_gauge).collect::<Result<_>>()?,
+            gauged: plan.gauged_relations(),
             times: plan.times.clone(),
             is_append_only: plan.is_append_only,
             stateless_scans: plan.is_stateless.then(retracting_scans),
@@ -78,8 +91,14 @@ impl Dataflow {
     pub fn step(&mut self, input: &mut dyn Input, out: &mut dyn FnMut(Delta) -> Result<()>) -> Result<StepReport> {
         let input = &*input;
         let mut net = self.may_retract(input)?.then(|| Net::new(&self.output.types, &self.net_space, self.is_replayed));
+        if input.is_first() {
+            self.summary.started_at = input.time();
+        }
+        // What the clock alone brings about is put down to the first input.
+        self.scanned.iter().take(1).for_each(|&first| self.failures.blame(first, input.kept(first).end));
         let mut step = Step {
             input,
+            started_at: self.summary.started_at,
             tick: Tick { now: input.time(), downtime: input.downtime(), is_first: input.is_first() },
             context: &self.context,
             failures: &mut self.failures,
@@ -87,13 +106,22 @@ impl Dataflow {
             observations: Vec::new(),
             space: &self.net_space,
         };
+        self.summary.newest.resize_with(self.gauges.len(), Newest::default);
+        for (gauge, newest) in self.gauges.iter().zip(&mut self.summary.newest) {
+            let seen = gauge.read(&step, newest)?;
+            step.observations.push((gauge.id, seen));
+        }
         self.root.run(&mut step, &mut |_, delta| match (self.output.project(delta)?, &mut net) {
             (delta, Some(net)) => net.push(delta),
             (delta, None) => out(delta),
         })?;
         net.map_or(Ok(()), |net| net.finish(&|| input.check(), out))?;
         self.summary.note(&step, &self.times);
-        Ok(StepReport { has_unmatched: self.net_space.take_unmatched(), ..step.report })
+        let report = StepReport { has_unmatched: self.net_space.take_unmatched(), ..step.report };
+        if self.failures.count() > 0 {
+            self.scanned.iter().try_for_each(|&scanned| self.failures.forget(scanned, input.kept(scanned).start))?;
+        }
+        Ok(report)
     }
 
     fn may_retract(&self, input: &dyn Input) -> Result<bool> {
@@ -106,6 +134,11 @@ impl Dataflow {
             }
         }
         Ok(false)
+    }
+
+    /// Whether it reads the relation only for its time, so that it can do without changes that are gone.
+    pub fn only_gauges(&self, relation: Oid) -> bool {
+        self.gauged.contains(&relation)
     }
 
     /// Whether it never retracts a row.

@@ -2,35 +2,106 @@
 //!
 //! A failing row goes no further, and is counted here with its weight. Its retraction fails in the same way and takes
 //! the count back, so the collection is empty exactly when the plain SELECT would succeed.
+//!
+//! Retention retracts nothing. So each failure also notes the input whose change caused it, and where that input's
+//! commit ended. It goes when the input has forgotten every row before there.
 
 use std::ops::Bound;
 
 use freshet_state::{Direction, Space, Table};
-use freshet_types::{Error, Result};
+use freshet_types::{Error, Offset, Oid, Result};
 
 use crate::state::{Stored, caches, damaged};
+
+/// An input and an offset, in twelve bytes that sort as they do.
+type Cause = [u8; 12];
+
+fn cause(input: Oid, end: Offset) -> Cause {
+    let mut cause = [0; 12];
+    cause[..4].copy_from_slice(&input.0.to_be_bytes());
+    cause[4..].copy_from_slice(&end.to_be_bytes());
+    cause
+}
 
 pub struct Failures {
     /// Keyed by the error, a zero and the row's text.
     rows: Table,
     count: Stored<u64>,
+    /// The same failures, each after its cause; and each cause, under its failure.
+    by_cause: Table,
+    causes: Table,
+    cause: Cause,
 }
 
-caches!(Failures: rows, count);
+caches!(Failures: rows, count, by_cause, causes);
 
 impl Failures {
     pub fn new(space: &Space) -> Result<Self> {
-        Ok(Self { rows: Table::new(space.child(0)), count: Stored::open(space.child(1))? })
+        Ok(Self {
+            rows: Table::new(space.child(0)),
+            count: Stored::open(space.child(1))?,
+            by_cause: Table::new(space.child(2)),
+            causes: Table::new(space.child(3)),
+            cause: Cause::default(),
+        })
     }
 
     pub fn encode(error: &Error) -> Result<Vec<u8>> {
         serde_json::to_vec(error).map_err(Error::internal)
     }
 
+    /// What fails from now on does so because of the changes to `input` before `end`.
+    pub fn blame(&mut self, input: Oid, end: Offset) {
+        self.cause = cause(input, end);
+    }
+
     pub fn add(&mut self, error: &[u8], row: &str, weight: i64) -> Result<()> {
-        let count = self.rows.add(&[], &[error, &[0], row.as_bytes()].concat(), weight, &[])?;
+        let (failure, mut left) = ([error, &[0], row.as_bytes()].concat(), weight);
+        self.count_row(&failure, weight)?;
+        if weight > 0 {
+            return self.count_cause(&failure, self.cause, weight);
+        }
+        while left < 0 {
+            let mut oldest = None;
+            self.causes.scan(&failure, Bound::Unbounded, Direction::Forward, |cause, value| {
+                oldest = Some((Cause::try_from(cause).map_err(|_| damaged())?, Table::counted(value)?.0));
+                Ok(false)
+            })?;
+            let Some((cause, count)) = oldest else { break };
+            self.count_cause(&failure, cause, left.max(-count))?;
+            left += count;
+        }
+        Ok(())
+    }
+
+    fn count_row(&mut self, failure: &[u8], weight: i64) -> Result<()> {
+        let count = self.rows.add(&[], failure, weight, &[])?;
         *self.count = self.count.saturating_add_signed(weight - count.min(0));
         Ok(())
+    }
+
+    fn count_cause(&mut self, failure: &[u8], cause: Cause, weight: i64) -> Result<()> {
+        self.causes.add(failure, &cause, weight, &[])?;
+        self.by_cause.add(&[], &[&cause, failure].concat(), weight, &[]).map(drop)
+    }
+
+    /// Drops the failures that rows of `input` before `floor` caused.
+    pub fn forget(&mut self, input: Oid, floor: Offset) -> Result<()> {
+        let (mut from, last) = (cause(input, 1).to_vec(), cause(input, floor));
+        loop {
+            let mut found = None;
+            self.by_cause.scan(&[], Bound::Included(&from), Direction::Forward, |key, value| {
+                found = Some((key.to_vec(), Table::counted(value)?.0));
+                Ok(false)
+            })?;
+            let Some((key, count)) = found else { return Ok(()) };
+            let Some((cause, failure)) = key.split_first_chunk().filter(|(cause, _)| **cause <= last) else {
+                return Ok(());
+            };
+            self.count_cause(failure, *cause, -count)?;
+            self.count_row(failure, -count)?;
+            from = key;
+        }
     }
 
     pub fn count(&self) -> u64 {

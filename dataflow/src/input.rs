@@ -1,7 +1,9 @@
 //! What a dataflow is given in a step, and what it reports. It knows nothing else of the world.
 
-use freshet_plan::Scan;
-use freshet_types::{Delta, Micros, Oid, Result};
+use std::ops::Range;
+
+use freshet_plan::{Scan, ScanColumn};
+use freshet_types::{Delta, Micros, Offset, Oid, Result};
 use freshet_window::Frontier;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +24,9 @@ pub trait Input {
 
     fn clock(&self, relation: Oid) -> SourceClock;
 
+    /// From the first row that retention has left, to the end of the step's changes.
+    fn kept(&self, relation: Oid) -> Range<Offset>;
+
     /// Fails if the step should be abandoned.
     fn check(&self) -> Result<()>;
 
@@ -34,9 +39,11 @@ pub trait Input {
 pub struct SourceClock {
     /// The slots whose newest time, as of this step, the server stamped, each with how far its stamps are ahead of UTC.
     pub stamped: Vec<(usize, Micros)>,
-    /// The earliest `now()` of an open writer.
+    /// The earliest `now()` of a transaction that has written to it, or may yet.
     pub hold: Option<Micros>,
+    /// The last ADVANCE TO, and when it was committed.
     pub advanced_to: Option<Micros>,
+    pub advanced_at: Micros,
     pub max_future: Micros,
     /// For a derived stream, by slot: what [`Dataflow::frontiers`](crate::Dataflow::frontiers) gave.
     pub frontiers: Vec<(usize, Frontier)>,
@@ -44,7 +51,15 @@ pub struct SourceClock {
 
 impl Default for SourceClock {
     fn default() -> Self {
-        Self { stamped: Vec::new(), hold: None, advanced_to: None, max_future: 600_000_000, frontiers: Vec::new() }
+        let (stamped, frontiers) = Default::default();
+        Self { stamped, hold: None, advanced_to: None, advanced_at: 0, max_future: 600_000_000, frontiers }
+    }
+}
+
+impl SourceClock {
+    pub(crate) fn stamp_offset(&self, column: ScanColumn) -> Option<Micros> {
+        let ScanColumn::Slot(slot) = column else { return Some(0) };
+        self.stamped.iter().find(|(other, _)| *other == slot).map(|(_, offset)| *offset)
     }
 }
 

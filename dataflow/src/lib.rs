@@ -37,3 +37,4 @@ pub use freshet_window::Frontier;
 pub use input::{Input, LateRow, SourceClock, StepReport};
 pub use parallel::{cpu_time, start_helpers};
 pub use physical::PhysicalPlan;
+pub use progress::Provenance;

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use freshet_plan::ColumnId;
 use freshet_state::{Direction, Space};
-use freshet_types::{Context, Delta, Error, Micros, Result, Type, text};
+use freshet_types::{Context, Delta, Error, Micros, Oid, Result, Type, text};
 use freshet_window::{Observation, Tick};
 
 use crate::cancel::Canceller;
 use crate::failures::Failures;
-use crate::input::{Input, LateRow, StepReport};
+use crate::input::{Input, LateRow, SourceClock, StepReport};
 use crate::state::Cache;
 
 /// How many late rows are kept for people to look at.
@@ -25,6 +25,8 @@ const MOST_MEASURED_KEYS: usize = 200_000;
 pub struct Step<'a> {
     pub input: &'a dyn Input,
     pub tick: Tick,
+    /// The time of the dataflow's first step.
+    pub started_at: Micros,
     pub context: &'a Context,
     pub failures: &'a mut Failures,
     /// Any part of the dataflow's space, for its account.
@@ -44,6 +46,12 @@ impl Step<'_> {
             self.space.check_fits(cache.cached_bytes())?;
         }
         Ok(())
+    }
+
+    /// ADVANCE TO is only for the windows that were running then.
+    pub fn clock(&self, relation: Oid) -> SourceClock {
+        let clock = self.input.clock(relation);
+        SourceClock { advanced_to: clock.advanced_to.filter(|_| clock.advanced_at > self.started_at), ..clock }
     }
 
     pub fn observation(&self, column: ColumnId) -> Observation {

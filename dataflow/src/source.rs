@@ -2,16 +2,36 @@
 
 use std::ops::Bound;
 
+use arrow::array::Array;
 use arrow::compute::concat_batches;
 use freshet_plan::{Column, ColumnId, Scan, ScanColumn};
 use freshet_state::{Direction, Space, Table};
-use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Result, batch_of};
-use freshet_window::Observation;
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Result, Type, batch_of};
+use freshet_window::{Observation, is_finite};
 
+use crate::band::HOUR;
 use crate::operator::{Node, Operator, Sink, Step};
-use crate::progress::observe;
-use crate::rows::{encode, pick, timestamps, width};
+use crate::rows::{encode, integers, pick, timestamps, width};
 use crate::state::{Fields, caches, sortable};
+
+/// How far ahead of UTC a `timestamp`, whose zone is unknown, may honestly be.
+const FURTHEST_ZONE: Micros = 14 * HOUR;
+
+/// Notes a chunk's new rows. Times after `limit` do not count.
+pub fn observe(seen: &mut Observation, delta: &Delta, column: usize, ty: Type, limit: Micros) -> Result<()> {
+    let limit = if ty == Type::TIMESTAMP { limit.saturating_add(FURTHEST_ZONE) } else { limit };
+    let array = delta.batch.column(column);
+    let (times, nulls) = (integers(array)?, array.nulls());
+    let mut newest = Micros::MIN;
+    for (row, &time) in times.iter().enumerate().filter(|&(row, _)| delta.weight(row) > 0) {
+        seen.has_rows = true;
+        if time <= limit && is_finite(time) && nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+            newest = newest.max(time);
+        }
+    }
+    seen.newest = seen.newest.max(is_finite(newest).then_some(newest));
+    Ok(())
+}
 
 pub struct ScanOperator {
     scan: Scan,
@@ -76,13 +96,12 @@ fn remember(table: &mut Table, delta: &Delta, now: Micros) -> Result<(Delta, Vec
 
 impl Operator for ScanOperator {
     fn step(&mut self, _: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let clock = if self.watched.is_empty() { Default::default() } else { step.input.clock(self.scan.relation) };
+        let clock = if self.watched.is_empty() { Default::default() } else { step.clock(self.scan.relation) };
         let start = |&at: &usize| {
             let (column, source): (Column, _) = self.scan.columns[at];
             let slot = if let ScanColumn::Slot(slot) = source { Some(slot) } else { None };
-            let stamp_offset = |slot| clock.stamped.iter().find(|(other, _)| *other == slot).map(|(_, offset)| *offset);
             let seen = Observation {
-                stamp_offset: slot.map_or(Some(0), stamp_offset),
+                stamp_offset: clock.stamp_offset(source),
                 hold: clock.hold,
                 advanced_to: clock.advanced_to,
                 frontier: clock.frontiers.iter().find(|(other, _)| Some(*other) == slot).map(|(_, frontier)| *frontier),
@@ -100,6 +119,7 @@ impl Operator for ScanOperator {
             for (at, column, seen) in &mut watched {
                 observe(seen, &delta, *at, column.ty, step.tick.now.saturating_add(clock.max_future))?;
             }
+            step.failures.blame(self.scan.relation, input.kept(self.scan.relation).end);
             out(step, delta)?;
             step.pause(self)?;
         }

@@ -7,6 +7,7 @@ use freshet_dataflow::{Dataflow, Frontier, Input, SourceClock, StepReport};
 use freshet_plan::Scan;
 use freshet_state::Space;
 use freshet_storage::Version;
+use freshet_txn::YOUTH;
 use freshet_types::{Delta, Epoch, Micros, Offset, Oid, Result, bail};
 
 use crate::columns::parts;
@@ -27,6 +28,9 @@ pub trait Upstream {
     fn version(&self, input: Oid) -> Option<&Arc<Version>>;
 
     fn end(&self, input: Oid) -> Offset;
+
+    /// Retention has forgotten the input's rows before this.
+    fn floor(&self, input: Oid) -> Offset;
 
     fn clock(&self, input: Oid) -> SourceClock;
 
@@ -118,7 +122,8 @@ impl Feed {
             version.map_or(Ok(cursor.1), |version| Ok(version.epoch_end(stamp.epoch)?.max(cursor.1)))
         };
         let ends = versions.iter().zip(&self.cursors).map(end).collect::<Result<Vec<_>>>()?;
-        self.step(upstream, Portion::Changes(&ends), stamp.time, false, out).map(Some)
+        let is_last = self.cursors.iter().zip(&ends).all(|(cursor, &end)| end >= upstream.end(cursor.0));
+        self.step(upstream, Portion::Changes(&ends), stamp.time, is_last, out).map(Some)
     }
 
     /// For a dataflow that only filters and projects one stream: takes its next commit, or as many commits of
@@ -139,7 +144,8 @@ impl Feed {
         let resume = |(relation, offset): &mut (Oid, Offset)| {
             let version = upstream.version(*relation);
             if let Some(version) = version {
-                *offset = resume_offset(version, upstream.name(*relation), *offset)?;
+                let least = if self.dataflow.only_gauges(*relation) { version.kept_from() } else { 0 };
+                *offset = resume_offset(version, upstream.name(*relation), least.max(*offset))?;
             }
             Ok(version)
         };
@@ -208,7 +214,7 @@ impl Input for FeedInput<'_> {
         };
         let (parts, is_append_only) = (parts(scan), scan.append_only);
         let mut next = move || {
-            let Some(changes) = version.changes(offsets.clone(), &parts)? else { return Ok(None) };
+            let Some(changes) = version.changes_to(offsets.clone(), &parts)? else { return Ok(None) };
             if is_append_only && changes.delta.weights.is_some() {
                 bail!(INTERNAL_ERROR, "internal error: an append-only stream retracted a row");
             }
@@ -225,7 +231,18 @@ impl Input for FeedInput<'_> {
         }
         // The slots are still window bounds, but of how far they had got then, nothing is known.
         let frontiers = clock.frontiers.iter().map(|&(slot, _)| (slot, Frontier::default())).collect();
-        SourceClock { frontiers, max_future: clock.max_future, ..SourceClock::default() }
+        // Nor is it known which transactions were open, so every young one is taken to have been.
+        let hold = Some(clock.hold.unwrap_or(Micros::MAX).min(self.time - YOUTH));
+        SourceClock {
+            frontiers,
+            hold,
+            advanced_to: clock.advanced_to.filter(|_| clock.advanced_at < self.time),
+            ..clock
+        }
+    }
+
+    fn kept(&self, relation: Oid) -> Range<Offset> {
+        self.upstream.floor(relation)..self.upstream.end(relation)
     }
 
     fn check(&self) -> Result<()> {

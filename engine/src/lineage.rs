@@ -1,6 +1,7 @@
 //! What a stream derives from, and whether all of that is well.
 
-use freshet_catalog::{Catalog, OnError};
+use freshet_catalog::{Catalog, Derived, OnError, RelationKind};
+use freshet_dataflow::Provenance;
 use freshet_txn::World;
 use freshet_types::{Error, Oid, Result};
 
@@ -16,6 +17,16 @@ pub fn lineage(world: &World, relation: Oid) -> Vec<Oid> {
     all
 }
 
+pub fn provenance(catalog: &Catalog, relation: Oid) -> Provenance {
+    match catalog.relation(relation).map(|relation| &relation.kind) {
+        Ok(RelationKind::Derived(Derived { plan, .. })) => {
+            plan.context().map_or(Provenance::Stream, |context| Provenance::Derived(plan.query.clone(), context))
+        }
+        Ok(RelationKind::Stream) => Provenance::Stream,
+        _ => Provenance::Table,
+    }
+}
+
 /// Fails if a derived stream, or one that it derives from, has stopped or has failing rows that it does not skip.
 /// The error quotes a row only if `role` may read all that the row comes from.
 pub fn check_health(world: &World, catalog: &Catalog, relation: Oid, role: Oid) -> Result<()> {
@@ -27,7 +38,8 @@ pub fn check_health(world: &World, catalog: &Catalog, relation: Oid, role: Oid) 
         let skips = || catalog.relation(id).is_ok_and(|relation| relation.options.on_error == OnError::Skip);
         let named = |mut error: Error| {
             let may_read = |id: &Oid| catalog.check_readable(role, *id).is_ok();
-            if !world.derivations.get(&id).is_some_and(|follower| follower.inputs.iter().all(may_read)) {
+            let derived = catalog.get(id).and_then(|object| object.derived());
+            if !derived.is_some_and(|derived| derived.plan.inputs.iter().all(may_read)) {
                 error = Error::new(error.state, "a row fails")
                     .with_detail("The cause is shown to those who may read that stream's inputs.");
             }

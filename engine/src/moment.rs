@@ -42,6 +42,10 @@ impl Upstream for Moment<'_> {
         self.version(input).map_or(0, |version| version.next_offset())
     }
 
+    fn floor(&self, input: Oid) -> Offset {
+        self.version(input).map_or(0, |version| version.extent().floor)
+    }
+
     fn clock(&self, input: Oid) -> SourceClock {
         let bookmark = self.version(input).map(|version| Bookmark::of(version)).unwrap_or_default();
         Pacing::of(self.world, self.catalog, self.holds, &lineage(self.world, input)).clock(&bookmark)

@@ -43,7 +43,7 @@ pub fn start_offset(version: Option<&Version>, name: &str, offset: i64, notices:
 }
 
 /// Where a reader that has got to `offset` goes on. It steps over the gap that a restart leaves in a stream that is
-/// kept in memory, if it had read everything before.
+/// kept in memory, if it had read everything before and holds no row that has gone.
 pub fn resume_offset(version: &Version, name: &str, offset: Offset) -> Result<Offset> {
     check_not_lost(version, name, offset)?;
     let offset =

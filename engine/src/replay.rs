@@ -107,10 +107,11 @@ impl Replay {
 
     /// The next of the changes in `offsets`. It stops before a change that fails, and fails if that is the first.
     pub fn read(&self, version: &Version, offsets: Range<Offset>) -> Result<Option<Piece>> {
-        let Some(changes) = version.changes(offsets, &self.parts)? else { return Ok(None) };
+        let Some(changes) = version.changes_to(offsets, &self.parts)? else { return Ok(None) };
         let mut rows = changes.delta.len();
         loop {
-            match self.convert(changes.delta.slice(0, rows), changes.offsets.start + rows as u64) {
+            match self.convert(changes.delta.slice(0, rows), changes.offsets.end - (changes.delta.len() - rows) as u64)
+            {
                 Err(error) if rows > 1 && error.state.is_caused_by_data() => rows /= 2,
                 piece => return piece.map(Some),
             }

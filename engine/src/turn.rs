@@ -5,7 +5,7 @@ use std::sync::Arc;
 use freshet_catalog::Catalog;
 use freshet_dataflow::SourceClock;
 use freshet_storage::{Bookmark, Op};
-use freshet_txn::World;
+use freshet_txn::{EVERY_RELATION, World};
 use freshet_types::{Epoch, Micros, Offset, Oid};
 use serde::{Deserialize, Serialize};
 
@@ -69,7 +69,8 @@ pub(crate) struct Report {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Pacing {
     hold: Option<Micros>,
-    advanced_to: Option<Micros>,
+    /// When the last ADVANCE TO was committed, and its time.
+    advance: Option<(Micros, Micros)>,
     max_future: Micros,
 }
 
@@ -77,20 +78,23 @@ impl Pacing {
     pub fn of(world: &World, catalog: &Catalog, holds: &[(Oid, Micros)], lineage: &[Oid]) -> Self {
         let bases = || lineage.iter().filter(|id| !world.derivations.contains_key(*id));
         let max_future = bases().filter_map(|id| catalog.relation(*id).ok()).map(|base| base.options.max_future).max();
+        let statuses = bases().filter_map(|id| world.version(*id));
+        let concerns = |relation: Oid| relation == EVERY_RELATION || lineage.contains(&relation);
         Self {
-            hold: holds.iter().filter(|hold| lineage.contains(&hold.0)).map(|hold| hold.1).min(),
-            advanced_to: bases().filter_map(|id| world.version(*id)?.status.advanced_to).max(),
+            hold: holds.iter().filter(|hold| concerns(hold.0)).map(|hold| hold.1).min(),
+            advance: statuses.filter_map(|base| Some((base.status.advanced_at, base.status.advanced_to?))).max(),
             max_future: max_future.unwrap_or(SourceClock::default().max_future),
         }
     }
 
     pub fn clock(&self, bookmark: &Bookmark) -> SourceClock {
-        let Self { hold, advanced_to, max_future } = *self;
+        let Self { hold, advance, max_future } = *self;
         SourceClock {
             stamped: bookmark.stamped.clone(),
             frontiers: bookmark.frontiers.clone(),
             hold,
-            advanced_to,
+            advanced_to: advance.map(|advance| advance.1),
+            advanced_at: advance.map_or(0, |advance| advance.0),
             max_future,
         }
     }

@@ -1,8 +1,9 @@
 //! Facts that follow from a plan's shape. Each may fail to see that something holds, but never claims what does not.
 
+use freshet_functions::over::{Exclude, OverFunction, Units};
 use freshet_types::{Oid, Value};
 
-use crate::tree::{Column, ColumnId, Comparison, Expr, Join, JoinKind, Rel, Scan, ScanColumn};
+use crate::tree::{Column, ColumnId, Comparison, Expr, Join, JoinKind, Over, Rel, Scan, ScanColumn};
 
 /// The options that change what a continuous query computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -39,8 +40,7 @@ pub fn append_only_given(rel: &Rel, options: ContinuousOptions, is_derived: &dyn
             None => aggregate.calls.is_empty() && holds(&aggregate.input),
         },
         Rel::TopN(top) => top.limit.is_none() && top.offset.is_none() && holds(&top.input),
-        // The bound only grows, so a row below it stays below it.
-        Rel::SlidingFilter(filter) => matches!(filter.op, Comparison::Lt | Comparison::LtEq) && holds(&filter.input),
+        Rel::SlidingFilter(filter) => !filter.lets_rows_leave() && holds(&filter.input),
         Rel::Over(_) | Rel::Recursive(_) | Rel::WorkTable { .. } => false,
     }
 }
@@ -114,6 +114,16 @@ pub fn keys(rel: &Rel) -> Vec<Vec<ColumnId>> {
         }
         _ => Vec::new(),
     }
+}
+
+/// Whether its calls go by the places of rows alone, so that more sort keys would only settle ties.
+pub fn ignores_peers(over: &Over) -> bool {
+    use OverFunction::{CumeDist, DenseRank, Lag, Lead, Ntile, PercentRank, Rank, RowNumber};
+    over.calls.iter().all(|(_, call)| match call.function {
+        RowNumber | Ntile | Lag | Lead => true,
+        Rank | DenseRank | PercentRank | CumeDist => false,
+        _ => call.frame.units == Units::Rows && matches!(call.frame.exclude, Exclude::NoOthers | Exclude::CurrentRow),
+    })
 }
 
 /// The value of an integer literal, perhaps widened.

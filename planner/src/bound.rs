@@ -14,6 +14,8 @@ pub struct Bound {
     pub parameters: Vec<Type>,
     /// Every relation that the statement itself names. What a view reads is among that view's own uses.
     pub uses: Vec<Use>,
+    /// The indexes of the primary keys by which a GROUP BY may show other columns.
+    pub grouped_keys: Vec<Oid>,
 }
 
 #[derive(Clone, Debug)]

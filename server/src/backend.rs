@@ -71,7 +71,7 @@ pub struct Backend {
     pub uncommitted: Mutex<Vec<Oid>>,
     /// The cursors that DECLARE has opened, and whether each is WITH HOLD.
     pub cursors: Mutex<BTreeMap<String, bool>>,
-    /// `currval` of each sequence, and under the id 0 `lastval`.
+    /// `currval` of each sequence, and under the id 0 the id of the one that `nextval` last took from.
     pub sequence_values: Mutex<HashMap<Oid, i64>>,
 }
 

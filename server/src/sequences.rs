@@ -32,11 +32,14 @@ struct State {
     next: i128,
     /// Where a crash would leave `next`, which must not pass it without a write to the log.
     logged: i128,
+    /// Whether the value before `next` counts as given out. It is not logged: a restart takes it to be so, unless `next`
+    /// is the sequence's start.
+    is_called: bool,
 }
 
 impl State {
     fn at(next: i128) -> Self {
-        Self { next, logged: next }
+        Self { next, logged: next, is_called: false }
     }
 }
 
@@ -50,7 +53,8 @@ impl Sequences {
     }
 
     fn stored(&self, id: Oid, sequence: &Sequence) -> State {
-        State::at(self.sequencer.world().registers.get(&id).copied().unwrap_or(sequence.start).into())
+        let next = self.sequencer.world().registers.get(&id).copied().unwrap_or(sequence.start);
+        State { is_called: next != sequence.start, ..State::at(next.into()) }
     }
 
     /// The next `count` values.
@@ -71,7 +75,7 @@ impl Sequences {
                 state = State::at(restart.into());
             }
             values.push(state.next as i64);
-            state.next += step;
+            (state.next, state.is_called) = (state.next + step, true);
         }
         if (state.next - state.logged).signum() == step.signum() {
             state.logged = state.next + step * LOGGED_AHEAD;
@@ -93,9 +97,21 @@ impl Sequences {
         self.states.lock().remove(&id);
     }
 
+    pub fn note_called(&self, id: Oid) {
+        self.states.lock().entry(id).and_modify(|state| state.is_called = true);
+    }
+
+    /// `last_value` and `is_called`, as a SELECT from the sequence shows them.
+    pub fn position(&self, id: Oid, sequence: &Sequence) -> (i64, bool) {
+        let State { next, is_called, .. } =
+            self.states.lock().get(&id).copied().unwrap_or_else(|| self.stored(id, sequence));
+        let last = next - if is_called { sequence.increment.into() } else { 0 };
+        (last.clamp(sequence.min.into(), sequence.max.into()) as i64, is_called)
+    }
+
     pub fn last_value(&self, id: Oid, sequence: &Sequence) -> Option<i64> {
-        let next = self.states.lock().get(&id).copied().unwrap_or_else(|| self.stored(id, sequence)).next;
-        (next != sequence.start.into()).then(|| i64::try_from(next - i128::from(sequence.increment)).ok()).flatten()
+        let (last, is_called) = self.position(id, sequence);
+        is_called.then_some(last)
     }
 
     pub fn new_object_id(&self) -> Result<Oid> {

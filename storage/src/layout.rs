@@ -21,6 +21,16 @@ pub struct Slot {
     pub fill: Value,
 }
 
+impl Slot {
+    /// Stored values stay only if both types keep them alike.
+    pub fn retype(&mut self, ty: Type) {
+        if ty.arrow() != self.ty.arrow() {
+            self.fill = Value::Null;
+        }
+        self.ty = ty;
+    }
+}
+
 impl From<Type> for Slot {
     fn from(ty: Type) -> Self {
         Self { ty, fill: Value::Null }

@@ -18,6 +18,7 @@ mod part;
 mod read;
 mod record;
 mod retained;
+mod rewrite;
 mod run;
 mod save;
 mod state;
@@ -177,7 +178,10 @@ impl Storage {
 
     /// An owner's part of the store that a relation's state is in, taken to be empty.
     fn space(&self, layout: &Layout, owner: Owner) -> Space {
-        let store = layout.store.clone().map_or_else(|| self.state.clone() as Arc<dyn Store>, |store| store);
+        let store: Arc<dyn Store> = match &layout.store {
+            Some(own) => own.clone(),
+            None => self.state.clone(),
+        };
         Space::new(store, owner.prefix(), true, self.budget.account())
     }
 
@@ -262,11 +266,14 @@ impl Storage {
         match op {
             Op::Change(change) => {
                 let stamp = Stamp { commit: version.next_offset(), epoch, time };
-                change.blocks.iter().try_for_each(|block| version.append(block.clone(), stamp))?;
+                match &change.rewritten[..] {
+                    [] => change.blocks.iter().try_for_each(|block| version.append(block.clone(), stamp))?,
+                    slots => version.rewrite(&change.blocks, slots, stamp)?,
+                }
                 change.times.iter().for_each(|time| version.status_mut().see(*time));
             }
             Op::AddSlot(slot) => version.layout_mut().slots.push(slot.clone()),
-            Op::Retype(slot, ty) => version.layout_mut().slots[*slot] = Slot::from(*ty),
+            Op::Retype(slot, ty) => version.layout_mut().slots[*slot].retype(*ty),
             Op::AddIndex { spec, built } => {
                 match built {
                     Some(index) => version.layout_mut().indexes.push(index.clone()),
@@ -285,10 +292,15 @@ impl Storage {
             Op::Compress(compression) => version.layout_mut().compression = *compression,
             Op::Skip(changes) => version.skip(*changes),
             Op::Reset => version.reset(GAP)?,
+            Op::StrandReaders => version.extent.reset_at = version.extent.resumed_at,
             Op::Gap => version.leave_gap(GAP),
             Op::Forget(offset) => version.forget(*offset, epoch)?,
             Op::Trim(offset) => version.trim(*offset, epoch),
-            Op::Advance(time) => version.status_mut().advanced_to = version.status.advanced_to.max(Some(*time)),
+            Op::Advance(to) => {
+                let status = version.status_mut();
+                status.advanced_to = status.advanced_to.filter(|_| status.advanced_at == time).max(Some(*to));
+                status.advanced_at = time;
+            }
             Op::Create(_)
             | Op::Follow(_)
             | Op::Backfilled(_)

@@ -202,7 +202,14 @@ impl Version {
             return Ok(None);
         }
         let len = (offsets.end - offsets.start) as usize;
-        let batch = batch_of(run.read(&self.layout, parts, first, len)?, len)?;
+        let mut columns = run.read(&self.layout, parts, first, len)?;
+        if run.block.has(System::RowId) {
+            // A rewritten row has kept its id, which is not the offset of this change.
+            for (column, _) in columns.iter_mut().zip(parts).filter(|(_, part)| **part == Part::Offset) {
+                *column = Arc::new(Int64Array::from_iter_values(offsets.start as i64..offsets.end as i64));
+            }
+        }
+        let batch = batch_of(columns, len)?;
         let weights =
             run.stored(System::Retracts)?.map(|ids| ids.slice(first, len)).filter(|ids| ids.null_count() < len);
         let weights = weights.map(|ids| (0..len).map(|row| if ids.is_null(row) { 1 } else { -1 }).collect());

@@ -53,7 +53,7 @@ pub enum Op {
     Tick,
     Drop,
     AddSlot(Slot),
-    /// Changes a slot's type. The same commit replaces every row.
+    /// Changes a slot's type. The same commit replaces every row, unless both types are stored alike.
     Retype(usize, Type),
     AddIndex {
         spec: IndexSpec,
@@ -69,6 +69,8 @@ pub enum Op {
     Skip(u64),
     /// Empties a stream that was kept in memory.
     Reset,
+    /// Follows a `Reset` that took rows which readers may hold. They cannot go on as if nothing had happened.
+    StrandReaders,
     /// Passes over the offsets that a crash may have taken from the log, so that none is used twice.
     Gap,
     /// Retention: forgets the rows and changes below an offset.
@@ -108,6 +110,9 @@ pub struct Change {
     pub blocks: Vec<Arc<Block>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub times: Vec<NewestTime>,
+    /// If all that it does is give every row new values in some slots, those slots.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewritten: Vec<usize>,
 }
 
 impl Change {

@@ -21,6 +21,9 @@ use crate::version::Version;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Bookmark {
     pub end: Offset,
+    /// Retention has forgotten the rows before this.
+    #[serde(default)]
+    pub floor: Offset,
     /// The slots whose newest time the server stamped, each with how far its stamps are ahead of UTC.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stamped: Vec<(usize, Micros)>,
@@ -31,7 +34,13 @@ pub struct Bookmark {
 impl Bookmark {
     pub fn of(version: &Version) -> Self {
         let stamped = version.status.newest.iter().filter_map(|newest| Some((newest.slot, newest.stamp_offset?)));
-        Self { end: version.next_offset(), stamped: stamped.collect(), frontiers: version.status.frontiers.clone() }
+        let floor = version.extent().floor;
+        Self {
+            end: version.next_offset(),
+            floor,
+            stamped: stamped.collect(),
+            frontiers: version.status.frontiers.clone(),
+        }
     }
 }
 

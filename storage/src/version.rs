@@ -39,10 +39,16 @@ pub struct NewestTime {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub newest: Vec<NewestTime>,
+    /// The last ADVANCE TO, and when it was committed.
     pub advanced_to: Option<Micros>,
+    #[serde(default)]
+    pub advanced_at: Micros,
     /// The offsets that were passed over after crashes, oldest first. A reader may have seen some of them before.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Range<Offset>>,
+    /// The changes of each ALTER that rewrote the rows, and the slots that it changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewrites: Vec<(Range<Offset>, Vec<usize>)>,
     /// The rest is for derived streams. The progress of each slot that is a window bound.
     pub frontiers: Vec<(usize, Frontier)>,
     pub watermark: Option<Micros>,
@@ -82,7 +88,7 @@ pub struct Extent {
     pub floor: RowId,
     /// How often the relation has been emptied by a restart.
     pub resets: u64,
-    /// Where its last change ended before the latest of those, and where the offsets went on.
+    /// How far a reader must have got to step over the latest of those, and where the offsets went on.
     pub reset_at: Offset,
     pub resumed_at: Offset,
 }
@@ -227,7 +233,7 @@ impl Version {
         merged
     }
 
-    fn seal_tail(&mut self) {
+    pub(crate) fn seal_tail(&mut self) {
         self.merge_tail(0);
         std::mem::take(&mut self.tail).into_iter().for_each(|run| self.seal(run));
     }

@@ -9,6 +9,7 @@ pub mod harness;
 mod access;
 mod cascades;
 mod clients;
+mod combined;
 mod copy;
 mod crash;
 mod dashboard;

@@ -1,7 +1,8 @@
 //! Open writers hold back the clock of the streams that they write to.
 //!
 //! A row stamped with `now()` carries the start of its transaction. If a window's time passed that moment before the
-//! commit, the row would be late through no fault of its own.
+//! commit, the row would be late through no fault of its own. A transaction that has yet to write holds every stream,
+//! but only for a few seconds.
 
 use std::collections::HashMap;
 
@@ -9,6 +10,12 @@ use freshet_types::{Micros, Oid, time};
 use parking_lot::Mutex;
 
 use crate::locks::TransactionId;
+
+/// In a list of holds, stands for all relations.
+pub const EVERY_RELATION: Oid = Oid(0);
+
+/// How long a transaction holds the relations that it has not written to.
+pub const YOUTH: Micros = 5_000_000;
 
 #[derive(Default)]
 pub(crate) struct Holds(Mutex<Inner>);
@@ -54,9 +61,11 @@ impl Holds {
     /// The time, and the earliest hold on each relation at that time.
     pub fn read(&self) -> (Micros, Vec<(Oid, Micros)>) {
         let mut inner = self.0.lock();
-        let mut holds: Vec<_> = inner.held.values().flatten().copied().collect();
+        let now = inner.now();
+        let lasts = |&(relation, start): &(Oid, Micros)| relation != EVERY_RELATION || now - start < YOUTH;
+        let mut holds: Vec<_> = inner.held.values().flatten().copied().filter(lasts).collect();
         holds.sort_unstable();
         holds.dedup_by_key(|hold| hold.0);
-        (inner.now(), holds)
+        (now, holds)
     }
 }

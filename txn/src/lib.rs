@@ -16,6 +16,7 @@ mod transaction;
 mod view;
 mod world;
 
+pub use holds::{EVERY_RELATION, YOUTH};
 pub use locks::{Key, Mode, Wait};
 pub use sequencer::{Progress, Published, Sequencer};
 pub use signals::{Interest, Watch};

@@ -11,6 +11,7 @@ use freshet_storage::{
 };
 use freshet_types::{BATCH_ROWS, Error, Micros, Oid, Result};
 
+use crate::holds::EVERY_RELATION;
 use crate::locks::{Key, Mode, TransactionId, Wait};
 use crate::row_set::RowSet;
 use crate::sequencer::{Commit, Sequencer};
@@ -25,6 +26,8 @@ struct Pending {
     deleted: RowSet,
     /// Whether every committed row is to be forgotten.
     is_emptied: bool,
+    /// While it has done nothing to the rows but rewrite them all: the slots that have new values.
+    rewritten: Option<Vec<usize>>,
     times: Status,
     durability: Durability,
 }
@@ -69,6 +72,12 @@ impl Transaction {
     /// Keeps the clock of `relation` from passing the transaction's start until it ends.
     pub fn hold(&mut self, relation: Oid) {
         (self.start, self.has_holds) = (Some(self.sequencer.holds.hold(self.id, relation, self.start)), true);
+    }
+
+    /// As [`start`](Self::start), for a transaction that may yet write anywhere. While it is young it holds every clock.
+    pub fn hold_all(&mut self) -> Micros {
+        self.hold(EVERY_RELATION);
+        self.start()
     }
 
     pub fn has_written(&self, relation: Oid) -> bool {
@@ -132,9 +141,9 @@ impl Transaction {
     fn start_writing(&mut self, layout: Arc<Layout>) -> Result<()> {
         let own = Arc::new(self.storage().private_relation(&layout, FIRST_OWN_ROW)?);
         let (deleted, times, durability) = (RowSet::default(), Status::default(), Durability::Memory);
-        self.writes
-            .relations
-            .insert(layout.relation, Pending { layout, own, deleted, is_emptied: false, times, durability });
+        let pending =
+            Pending { layout, own, deleted, is_emptied: false, rewritten: Some(Vec::new()), times, durability };
+        self.writes.relations.insert(pending.layout.relation, pending);
         Ok(())
     }
 
@@ -151,7 +160,9 @@ impl Transaction {
     /// Adds rows, given every slot.
     pub fn insert(&mut self, relation: Oid, slots: Vec<ArrayRef>, rows: usize, durability: Durability) -> Result<()> {
         let stamp = Stamp { time: self.start(), ..Stamp::default() };
-        let own = Arc::make_mut(&mut self.pending(relation, durability)?.own);
+        let pending = self.pending(relation, durability)?;
+        pending.rewritten = None;
+        let own = Arc::make_mut(&mut pending.own);
         own.append(own.layout.insertions(slots, rows)?, stamp)?;
         own.drop_history()
     }
@@ -162,11 +173,26 @@ impl Transaction {
 
     pub fn delete(&mut self, relation: Oid, ids: &[RowId], durability: Durability) -> Result<()> {
         let pending = self.pending(relation, durability)?;
+        pending.rewritten = None;
         let (own_ids, committed): (Vec<RowId>, Vec<RowId>) = ids.iter().partition(|&&id| View::is_own(id));
         committed.into_iter().for_each(|id| pending.deleted.insert(id));
         for block in pending.own.retractions(&own_ids).collect::<Result<Vec<_>>>()? {
             Arc::make_mut(&mut pending.own).append(block, Stamp::default())?;
         }
+        Ok(())
+    }
+
+    /// Runs `replace`, which deletes every row and adds it again, in the same order, with new values in `slots`. If the
+    /// transaction does nothing else to them, the rows keep their ids. The caller holds the relation exclusively.
+    pub fn rewrite(
+        &mut self,
+        relation: Oid,
+        slots: &[usize],
+        replace: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let earlier = self.pending(relation, Durability::Memory)?.rewritten.take();
+        replace(self)?;
+        self.pending(relation, Durability::Memory)?.rewritten = earlier.map(|earlier| [&earlier, slots].concat());
         Ok(())
     }
 
@@ -204,7 +230,7 @@ impl Transaction {
     pub fn push(&mut self, id: Oid, op: Op) {
         let reshape = |layout: &mut Layout| match &op {
             Op::AddSlot(slot) => layout.slots.push(slot.clone()),
-            Op::Retype(slot, ty) => layout.slots[*slot] = Slot::from(*ty),
+            Op::Retype(slot, ty) => layout.slots[*slot].retype(*ty),
             Op::DropIndex(dropped) => layout.indexes.retain(|index| index.id() != *dropped),
             Op::Compress(compression) => layout.compression = *compression,
             _ => {}
@@ -281,7 +307,7 @@ impl Transaction {
 
     /// A relation's net changes: what it retracts, then what it adds in the order written.
     fn change(&self, relation: Oid, pending: &Pending) -> Result<Change> {
-        let mut blocks = Vec::new();
+        let (mut blocks, times) = (Vec::new(), pending.times.newest.clone());
         if !pending.deleted.is_empty() {
             let committed = self.view(&self.sequencer.world(), relation)?.committed;
             let mut ids = pending.deleted.iter().peekable();
@@ -290,11 +316,23 @@ impl Transaction {
                     blocks.push(block.and_then(|block| pending.layout.persisted(block))?);
                 }
             }
+            // Retention may have taken rows between the two halves of a rewrite.
+            let are_paired = |_: &Vec<usize>| pending.deleted.iter().count() as u64 == pending.own.extent().rows;
+            if let Some(rewritten) = pending.rewritten.clone().filter(are_paired) {
+                let mut ids = pending.deleted.iter();
+                for rows in pending.own.scan(pending.layout.all_slots()) {
+                    let rows = rows?;
+                    blocks
+                        .push(committed.replacements(&ids.by_ref().take(rows.num_rows()).collect::<Vec<_>>(), &rows)?);
+                }
+                blocks.retain(|block| block.rows() > 0);
+                return Ok(Change { blocks, times, rewritten });
+            }
         }
         for block in pending.own.insertions() {
             blocks.push(block?);
         }
-        Ok(Change { blocks, times: pending.times.newest.clone() })
+        Ok(Change { blocks, times, rewritten: Vec::new() })
     }
 
     /// Once this returns, the writes are as durable as they asked to be, and every later world has them. Whether

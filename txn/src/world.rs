@@ -156,6 +156,10 @@ impl World {
         for (id, version) in changed {
             let start = self.version(id).map_or(0, |before| before.next_offset());
             next.graph.add_concerned(&version, start..version.next_offset(), &mut concerned);
+            // Their failing rows may have gone.
+            if self.version(id).is_some_and(|before| before.extent().floor < version.extent().floor) {
+                concerned.extend(next.readers(id));
+            }
             next.relations.insert(id, Cell::of(version));
         }
         if record.is_tick {

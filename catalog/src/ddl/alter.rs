@@ -3,7 +3,7 @@
 use freshet_plan::eval;
 use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog as _, Name};
-use freshet_planner::command::{Alteration, RoleName};
+use freshet_planner::command::{Alteration, ColumnChange, RoleName};
 use freshet_planner::sql::Expression;
 use freshet_types::{Error, Micros, Oid, Result, Type, bail, error};
 
@@ -14,6 +14,29 @@ use super::role::check_role_name;
 use super::schema::check_schema_name;
 use super::table::{base_relation, set_options};
 use crate::model::{Kind, Object, ObjectKind, POSTGRES_ROLE, Privilege, Publisher};
+
+/// As in PostgreSQL, the clauses of one ALTER run in this order, and not as they are written.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pass {
+    Drop,
+    Retype,
+    AddColumn,
+    Rest,
+}
+
+impl Pass {
+    fn of(action: &Alteration) -> Self {
+        use ColumnChange::{Default, DropIdentity, NotNull, Type};
+        match action {
+            Alteration::DropColumn { .. }
+            | Alteration::DropConstraint { .. }
+            | Alteration::Column { change: Default(None) | NotNull(false) | DropIdentity { .. }, .. } => Self::Drop,
+            Alteration::Column { change: Type { .. }, .. } => Self::Retype,
+            Alteration::AddColumn { .. } => Self::AddColumn,
+            _ => Self::Rest,
+        }
+    }
+}
 
 impl Draft<'_> {
     pub fn alter(&mut self, kind: ObjectKind, name: &Name, if_exists: bool, actions: &[Alteration]) -> Result<String> {
@@ -26,9 +49,14 @@ impl Draft<'_> {
             return Err(not_a(&object, kind));
         }
         self.check_control(&object)?;
-        for action in actions {
+        let mut actions: Vec<_> = actions.iter().collect();
+        actions.sort_by_key(|action| Pass::of(action));
+        for alike in actions.chunk_by(|a, b| Pass::of(a) == Pass::Retype && Pass::of(b) == Pass::Retype) {
             let object = self.catalog.object(object.id)?.clone();
-            self.apply(&object, action)?;
+            match Pass::of(alike[0]) {
+                Pass::Retype => base_relation(&object).map(drop).and_then(|()| self.retype(object.id, alike))?,
+                _ => self.apply(&object, alike[0])?,
+            }
         }
         Ok(tag("ALTER", kind))
     }
@@ -36,9 +64,9 @@ impl Draft<'_> {
     fn apply(&mut self, object: &Object, action: &Alteration) -> Result<()> {
         let id = object.id;
         match action {
-            Alteration::Rename(name) => self.rename(object, name),
+            Alteration::Rename(name) => self.respelling(id, |draft| draft.rename(object, name)),
             Alteration::Owner(owner) => self.change_owner(object, owner),
-            Alteration::SetSchema(schema) => self.change_schema(object, schema),
+            Alteration::SetSchema(schema) => self.respelling(id, |draft| draft.change_schema(object, schema)),
             Alteration::SetOptions(_) | Alteration::ResetOptions(_) if object.subscription().is_none() => {
                 self.change_options(object, action)
             }
@@ -49,10 +77,10 @@ impl Draft<'_> {
             | Alteration::Connection(_) => self.alter_subscription(id, action),
             Alteration::Sequence(options) => self.alter_sequence(id, options),
             Alteration::Advance(time) => self.advance(object, time),
-            Alteration::RenameColumn { from, to } => self.rename_column(id, from, to),
+            Alteration::RenameColumn { from, to } => self.respelling(id, |draft| draft.rename_column(id, from, to)),
             Alteration::AddColumn { column, constraints, if_not_exists } => {
                 base_relation(object)?;
-                self.add_column(id, column, constraints, *if_not_exists)
+                self.respelling(id, |draft| draft.add_column(id, column, constraints, *if_not_exists))
             }
             Alteration::DropColumn { name, if_exists, cascade } => {
                 base_relation(object)?;

@@ -7,18 +7,15 @@ use freshet_functions::Volatility;
 use freshet_plan::Expr;
 use freshet_plan::eval;
 use freshet_planner::catalog::Catalog as _;
-use freshet_planner::command::{ColumnChange, ColumnDefinition, Constraint, SequenceOption};
-use freshet_planner::sql::{self, Expression};
-use freshet_types::{ColumnType, Oid, Result, Type, bail, error};
+use freshet_planner::command::{ColumnChange, ColumnDefinition, Constraint};
+use freshet_types::{Error, Oid, Result, Type, bail, error};
 
 use super::Effect;
 use super::draft::Draft;
 use super::drop::Removal;
-use super::index::check_indexable;
-use super::sequence::{check_identity_type, names};
-use super::subscription::is_assignable;
-use super::table::{check_column_type, column_mut, push_column, slot_expr};
-use crate::model::{Column, Object, StoredExpr};
+use super::sequence::names;
+use super::table::{column_mut, push_column, slot_expr};
+use crate::model::{Column, Object};
 
 impl Draft<'_> {
     pub fn add_column(
@@ -62,7 +59,7 @@ impl Draft<'_> {
     }
 
     /// The views, derived streams and subscriptions that read or fill a slot.
-    fn slot_users(&self, id: Oid, slot: usize) -> impl Iterator<Item = &Object> {
+    pub(super) fn slot_users(&self, id: Oid, slot: usize) -> impl Iterator<Item = &Object> {
         let uses =
             move |object: &&Object| object.dependencies.iter().any(|on| on.object == id && on.slots.contains(&slot));
         self.catalog.dependents(id).map(|object| &**object).filter(uses)
@@ -138,7 +135,7 @@ impl Draft<'_> {
         let sequence = self.column_sequence(id, slot).filter(|_| is_identity);
         let no_identity = || error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} is not an identity column");
         match change {
-            ColumnChange::Type { ty, using } => self.retype(id, &column, *ty, using.as_ref()),
+            ColumnChange::Type { .. } => Err(Error::internal("the changes of type are made together")),
             ColumnChange::Default(_) | ColumnChange::NotNull(false) if is_identity => {
                 bail!(SYNTAX_ERROR, "{subject} is an identity column")
             }
@@ -188,89 +185,9 @@ impl Draft<'_> {
             None => Ok(()),
         }
     }
-
-    fn retype(&mut self, id: Oid, column: &Column, to: ColumnType, using: Option<&Expression>) -> Result<()> {
-        let (name, slot) = (&column.name, column.slot);
-        check_column_type(name, to)?;
-        if let Some(user) = self.slot_users(id, slot).next() {
-            return Err(error!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a {}", user.noun())
-                .with_detail(format!("{} depends on column \"{name}\"", self.describe(user))));
-        }
-        let value = match using {
-            Some(using) => self.bind_over(id, using, to, "transform expressions")?,
-            None => assign(slot_expr(slot, column.ty.ty), to, &format!("column \"{name}\""))
-                .map_err(|error| error.with_hint(format!("You might need to specify \"USING {name}::{to}\".")))?,
-        };
-        let default = column.default.as_ref().map(|default| self.retype_default(default, to, name)).transpose()?;
-        if let Some(sequence) = self.column_sequence(id, slot).filter(|_| column.identity.is_some()) {
-            check_identity_type(to.ty)?;
-            self.alter_sequence(sequence, &[SequenceOption::As(to)])?;
-        }
-        let from = self.catalog.relation(id)?.slots.clone();
-        self.edit_relation(id, |relation| {
-            relation.slots[slot] = to.ty;
-            column_mut(relation, slot).map(|column| (column.ty, column.default) = (to, default))
-        })?;
-        if using.is_none() && holds_every_value(column.ty, to) {
-            return Ok(());
-        }
-        for index in self.indexes_on(id, slot) {
-            check_indexable(self.catalog.relation(id)?, &[slot])?;
-            self.unbuild_index(id, index);
-        }
-        let mut values = identity_values(&from);
-        values[slot] = value;
-        self.effect(Effect::RewriteRows { relation: id, from, values });
-        if column.not_null && using.is_some() {
-            self.validate_not_null(id, &Column { ty: to, ..column.clone() });
-        }
-        self.rebind_checks(id, slot)
-    }
-
-    fn retype_default(&self, default: &StoredExpr, to: ColumnType, name: &str) -> Result<StoredExpr> {
-        let mut expr = &default.expr;
-        while let Expr::Cast { input, is_explicit: false, .. } = expr {
-            expr = input;
-        }
-        Ok(StoredExpr {
-            expr: assign(expr.clone(), to, &format!("default for column \"{name}\""))?,
-            text: default.text.clone(),
-        })
-    }
-
-    /// The operators in a check were chosen for the old type, so it is read again from its text.
-    fn rebind_checks(&mut self, id: Oid, slot: usize) -> Result<()> {
-        let mut checks = self.catalog.relation(id)?.checks.clone();
-        for check in checks.iter_mut().filter(|check| check.slots.contains(&slot)) {
-            let expr = self.bind_check(id, &sql::parse_expression(&check.condition.text)?).map_err(|mut error| {
-                error.position = None;
-                error.with_context(format!("check constraint \"{}\"", check.name))
-            })?;
-            check.condition = StoredExpr { text: self.deparse(&expr, &self.catalog.relation(id)?.columns), expr };
-            self.validate_check(id, check);
-        }
-        self.edit_relation(id, |relation| {
-            relation.checks = checks;
-            Ok(())
-        })
-    }
 }
 
-fn assign(expr: Expr, to: ColumnType, subject: &str) -> Result<Expr> {
-    if !is_assignable(expr.ty(), to.ty) {
-        bail!(DATATYPE_MISMATCH, "{subject} cannot be cast automatically to type {}", to.ty);
-    }
-    Ok(Expr::Cast { input: Box::new(expr), to, is_explicit: false })
-}
-
-/// Whether stored values are valid under the new type just as they are.
-fn holds_every_value(from: ColumnType, to: ColumnType) -> bool {
-    let is_longer =
-        from.ty == Type::VARCHAR && to.length().is_none_or(|to| from.length().is_some_and(|from| from <= to));
-    from == to || (from.ty == to.ty && is_longer)
-}
-
-fn identity_values(slots: &[Type]) -> Vec<Expr> {
+pub(super) fn identity_values(slots: &[Type]) -> Vec<Expr> {
     slots.iter().enumerate().map(|(slot, ty)| slot_expr(slot, *ty)).collect()
 }
 

@@ -11,6 +11,8 @@ mod drop;
 mod grant;
 mod index;
 mod query;
+mod respell;
+mod retype;
 mod role;
 mod schema;
 mod sequence;
@@ -106,6 +108,12 @@ pub enum Effect {
         error: freshet_types::Error,
     },
     Truncate(Oid),
+    /// Gives a slot another type, whose values are stored in the same way.
+    Relabel {
+        relation: Oid,
+        slot: usize,
+        ty: Type,
+    },
     /// `time` is a `timestamptz`.
     Advance {
         relation: Oid,

@@ -44,19 +44,26 @@ impl Draft<'_> {
         match create.kind {
             ObjectKind::Table => self.create_filled_table(object, create)?,
             ObjectKind::View => {
-                let (query, uses) = self.bind_pull(&create.query, "a view")?;
+                let (query, dependencies) = self.bind_view(&create.query)?;
                 let kind = Kind::Relation(view(query, create.query.text(), &create.columns)?);
-                self.create(Object { kind, dependencies: self.dependencies(&uses), ..object })?;
+                self.create(Object { kind, dependencies, ..object })?;
             }
             _ => self.create_derived(object, create)?,
         }
         Ok(if has_data { "SELECT".to_owned() } else { plain_tag })
     }
 
-    fn bind_pull(&self, data: &Data, what: &str) -> Result<(Query, Vec<Use>)> {
+    fn bind_view(&self, data: &Data) -> Result<(Query, Vec<Dependency>)> {
+        let (query, uses, keys) = self.bind_pull(data, "a view")?;
+        let keys = keys.into_iter().map(|object| Dependency { object, slots: Vec::new() });
+        Ok((query, self.dependencies(&uses).into_iter().chain(keys).collect()))
+    }
+
+    /// The query, what it names, and the primary keys that its GROUP BY relies on.
+    fn bind_pull(&self, data: &Data, what: &str) -> Result<(Query, Vec<Use>, Vec<Oid>)> {
         let bound = without_parameters(bind::statement(data, self, &[])?, what)?;
         match bound.action {
-            Action::Pull(query) => Ok((query, bound.uses)),
+            Action::Pull(query) => Ok((query, bound.uses, bound.grouped_keys)),
             Action::Push(_) => Err(Error::unsupported(format_args!("EMIT CHANGES in {what}"))
                 .with_hint("CREATE STREAM ... AS keeps the result of a query current.")),
             _ => Err(Error::unsupported(format_args!("locking or changing rows in {what}"))),
@@ -64,7 +71,7 @@ impl Draft<'_> {
     }
 
     fn create_filled_table(&mut self, object: Object, create: &CreateAs) -> Result<()> {
-        let (query, uses) = self.bind_pull(&create.query, "CREATE TABLE AS")?;
+        let (query, uses, _) = self.bind_pull(&create.query, "CREATE TABLE AS")?;
         let mut relation = with_columns(RelationKind::Table, &query, &create.columns)?;
         set_options(&mut relation, &create.options)?;
         let id = self.create(Object { kind: Kind::Relation(relation), ..object })?;
@@ -79,7 +86,7 @@ impl Draft<'_> {
     fn replace_view(&mut self, old: &Object, create: &CreateAs) -> Result<()> {
         let (Some(_), Some(before)) = (old.view(), old.relation()) else { return Err(not_a(old, ObjectKind::View)) };
         self.catalog.check_owner(self.role(), old)?;
-        let (query, uses) = self.bind_pull(&create.query, "a view")?;
+        let (query, dependencies) = self.bind_view(&create.query)?;
         let mut relation = view(query, create.query.text(), &create.columns)?;
         if relation.columns.len() < before.columns.len() {
             bail!(INVALID_TABLE_DEFINITION, "cannot drop columns from view");
@@ -99,10 +106,9 @@ impl Draft<'_> {
             column.comment.clone_from(&was.comment);
         }
         let above = self.dependents_in_order(old.id);
-        if uses.iter().any(|used| used.relation == old.id || above.contains(&used.relation)) {
+        if dependencies.iter().any(|on| on.object == old.id || above.contains(&on.object)) {
             bail!(INVALID_OBJECT_DEFINITION, "view \"{}\" would depend on itself", old.name);
         }
-        let dependencies = self.dependencies(&uses);
         self.edit(old.id, |object| {
             (object.kind, object.dependencies) = (Kind::Relation(relation), dependencies);
             Ok(())
@@ -139,13 +145,15 @@ impl Draft<'_> {
         else {
             return Err(refusal);
         };
-        let Ok((mut query, uses)) = self.bind_pull(&data, "a view") else { return Err(refusal) };
+        let Ok((mut query, dependencies)) = self.bind_view(&data) else { return Err(refusal) };
         // `SELECT *` stands for the columns that there were when the view was made.
         query.columns.truncate(old.query.columns.len());
         query.fields.truncate(old.query.fields.len());
         let shape = |query: &Query| query.fields.iter().map(|field| (field.name.clone(), field.ty)).collect::<Vec<_>>();
-        let named = |dependencies: &[Dependency]| dependencies.iter().map(|found| found.object).collect::<Vec<_>>();
-        if shape(&query) != shape(&old.query) || named(&self.dependencies(&uses)) != named(&object.dependencies) {
+        let named = |all: &[Dependency]| -> Vec<_> {
+            all.iter().map(|found| found.object).filter(|&id| self.catalog.relation(id).is_ok()).collect()
+        };
+        if shape(&query) != shape(&old.query) || named(&dependencies) != named(&object.dependencies) {
             return Err(refusal);
         }
         self.edit_relation(id, |relation| {
@@ -209,10 +217,10 @@ impl Draft<'_> {
     }
 
     pub fn continuous_query(&mut self, query: Query) -> Result<ContinuousQuery> {
-        if let Some(scan) = query.rel.scans().into_iter().find(|scan| self.catalog.get(scan.relation).is_none()) {
+        if let Some(scan) = query.rel.scans().into_iter().find(|scan| self.catalog.relation(scan.relation).is_err()) {
             return Err(Error::unsupported(format_args!("following the changes of system relation \"{}\"", scan.name)));
         }
-        let query = optimize::continuous(query)?;
+        let query = optimize::continuous(query, self.context())?;
         let inputs: BTreeSet<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
         inputs.iter().for_each(|input| self.lock_shared(*input));
         let context = self.context();

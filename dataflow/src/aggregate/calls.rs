@@ -7,7 +7,7 @@ use freshet_functions::aggregate::{Accumulator, AggregateFunction, Extreme};
 use freshet_plan::{AggregateCall, Column, SortKey};
 use freshet_state::{Direction, Space, Table};
 use freshet_types::key::{self, Packed};
-use freshet_types::{Context, Delta, Result};
+use freshet_types::{Context, Delta, Result, row};
 
 use super::distinct::Distinct;
 use super::percentile::Percentile;
@@ -27,6 +27,8 @@ pub enum Method {
     Percentile,
     /// The result is computed afresh from stored rows: at most this many, from this end.
     Stored(Direction, usize),
+    /// The values are all equal. The accumulator holds one way to write them, and a multiset has the others.
+    Spelling,
 }
 
 /// These go by their time argument. Their ORDER BY only breaks ties.
@@ -107,7 +109,7 @@ impl Call {
             distinct: (method == Method::Distinct)
                 .then(|| Distinct::open(space.clone(), is_windowed, is_append_only))
                 .transpose()?,
-            extremes: matches!(method, Method::Extreme(_)).then(|| Table::new(space.clone())),
+            extremes: matches!(method, Method::Extreme(_) | Method::Spelling).then(|| Table::new(space.clone())),
             stored: matches!(method, Method::Stored(..)).then(|| Arrivals::open(&space, is_append_only)).transpose()?,
             percentile: (method == Method::Percentile).then(|| Percentile::new(call, &space)),
         })
@@ -167,6 +169,9 @@ impl Call {
         if self.method == Method::Direct {
             return self.accumulator.update(groups, args.batch.columns(), args.weights.as_deref());
         }
+        if self.method == Method::Spelling {
+            return self.update_spellings(slots, groups, &args);
+        }
         let keys = key::encode(&self.args.types, args.batch.columns(), None, args.len())?;
         let Some(distinct) = &mut self.distinct else { return self.update_extremes(slots, groups, &args, &keys) };
         let (rows, weights) = distinct.count(slots, groups, &keys, &args)?;
@@ -201,6 +206,37 @@ impl Call {
                 refilled.push(group);
                 next.push(Table::counted(value)?.1, 1).map(|()| false)
             })?;
+        }
+        self.accumulator.update(&refilled, next.finish()?.batch.columns(), None)
+    }
+
+    fn update_spellings(&mut self, slots: &Slots, groups: &[u32], args: &Delta) -> Result<()> {
+        let Some(table) = &mut self.extremes else { return Ok(()) };
+        let (values, mut added, mut stale) = (encode(args), Vec::new(), Vec::new());
+        for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| args.batch.column(0).is_valid(row)) {
+            match table.add(slots.key(group), values.get(row), args.weight(row), &[])? {
+                ..=0 => stale.push(group),
+                count if count == args.weight(row) => added.push(row as u32),
+                _ => {}
+            }
+        }
+        let grown: Vec<_> = added.iter().map(|&row| groups[row as usize]).collect();
+        self.accumulator.update(&grown, pick(args, &added)?.batch.columns(), None)?;
+        if stale.is_empty() {
+            return Ok(());
+        }
+        stale.sort_unstable();
+        stale.dedup();
+        let held = row::encode(&[self.accumulator.evaluate(&stale)?], stale.len());
+        let (mut next, mut refilled) = (RowBuffer::new(&self.args.types), Vec::new());
+        for (&group, held) in stale.iter().zip(held.iter()) {
+            if table.get(slots.key(group), held)?.is_none() {
+                self.accumulator.reset(group);
+                table.scan(slots.key(group), Bound::Unbounded, Direction::Forward, |spelling, _| {
+                    refilled.push(group);
+                    next.push(spelling, 1).map(|()| false)
+                })?;
+            }
         }
         self.accumulator.update(&refilled, next.finish()?.batch.columns(), None)
     }

@@ -42,6 +42,15 @@ impl Grouping {
         Self { methods: plan.calls.iter().map(|(_, call)| Method::of(call, is_append_only)).collect(), is_append_only }
     }
 
+    /// `any_value` of a group's own column need not keep every row.
+    pub fn count_spellings(&mut self, plan: &Aggregate) {
+        for (method, (_, call)) in self.methods.iter_mut().zip(&plan.calls).filter(|_| !self.is_append_only) {
+            if call.function.name() == "any_value" && call.args.iter().all(|arg| plan.groups.contains(arg)) {
+                *method = Method::Spelling;
+            }
+        }
+    }
+
     pub fn is_mergeable(&self, plan: &Aggregate) -> bool {
         self.methods.iter().zip(&plan.calls).all(|(method, (_, call))| method.is_mergeable(call))
     }
@@ -75,10 +84,16 @@ impl Layout {
             .all(|call| call.function.name() == "count" || is_plain(call) || (is_total(call) && self.is_append_only))
     }
 
+    /// Whether all of a group's state is in what [`Groups::save`] writes.
+    pub fn has_only_accumulators(&self) -> bool {
+        self.methods.iter().all(|method| *method == Method::Direct)
+    }
+
     /// Whether a group's state grows with its rows.
     pub fn keeps_values(&self) -> bool {
         let collects = |call: &AggregateCall| call.function.name().ends_with("_agg");
-        self.methods.iter().any(|method| *method != Method::Direct) || self.calls.iter().any(collects)
+        self.methods.iter().any(|method| !matches!(method, Method::Direct | Method::Spelling))
+            || self.calls.iter().any(collects)
     }
 }
 

@@ -1,21 +1,24 @@
 //! The rules by which a new query gets its operators.
 //!
 //! Format 1 stored no physical plan, and applied its rules at each start. A stream that it made gets its plan from
-//! [`PhysicalPlan::of_format_1`], whose result must therefore never change. The fixture of operators tests that.
+//! [`PhysicalPlan::of_format_1`], whose layout of state must therefore never change. The fixture of operators tests that.
+
+use std::cell::Cell;
 
 use freshet_plan::{
-    self as plan, Column, ColumnId, ContinuousOptions, Query, Rel, ScanColumn, WindowShape, properties,
+    self as plan, Column, ColumnId, ColumnIds, ContinuousOptions, Query, Rel, ScanColumn, WindowShape, properties,
 };
-use freshet_types::{Context, Error, Result, Type, error};
+use freshet_types::{Context, Error, Oid, Result, Type, error};
 use freshet_window::{Hop, Rules};
 
-use super::row_ids::identify_rows;
+use super::row_ids::{break_ties, identify_rows};
+use super::spellings::follow_spellings;
 use super::{Form, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::aggregate::Grouping;
 use crate::band::Band;
 use crate::join::{Comparand, JoinForm};
 use crate::over::{OverForm, Ranks};
-use crate::progress::trace;
+use crate::progress::{Gauge, Origin, Provenance, Supplier, Tracer};
 use crate::rows::position;
 use crate::top_n::{self, Limits};
 
@@ -23,7 +26,10 @@ struct Chooser<'a> {
     options: ContinuousOptions,
     context: &'a Context,
     is_format_1: bool,
+    tracer: Tracer<'a>,
+    ids: ColumnIds,
     watched: Vec<ColumnId>,
+    gauges: Vec<(ColumnId, Gauge)>,
     /// The columns that the result, and the operators above the one at hand, read.
     used: Vec<Column>,
     nodes: u16,
@@ -36,26 +42,38 @@ fn keeps_state(rel: &Rel) -> bool {
 
 impl PhysicalPlan {
     /// `query` is optimised and has its parameters bound.
-    pub fn choose(query: &Query, options: ContinuousOptions, context: &Context) -> Result<Self> {
-        Self::by_rules(query, options, context, false)
+    pub fn choose(
+        query: &Query,
+        options: ContinuousOptions,
+        context: &Context,
+        provenance: &dyn Fn(Oid) -> Provenance,
+    ) -> Result<Self> {
+        let work = &Cell::default();
+        Self::by_rules(query, options, Tracer { context, provenance, is_format_1: false, is_upstream: false, work })
     }
 
+    /// Its inputs are fixed, so it cannot look into derived streams.
     pub fn of_format_1(query: &Query, options: ContinuousOptions, context: &Context) -> Result<Self> {
-        Self::by_rules(query, options, context, true)
+        let (provenance, work) = (&|_| Provenance::Table, &Cell::default());
+        Self::by_rules(query, options, Tracer { context, provenance, is_format_1: true, is_upstream: false, work })
     }
 
-    fn by_rules(query: &Query, options: ContinuousOptions, context: &Context, is_format_1: bool) -> Result<Self> {
-        let mut rel = query.rel.clone();
-        identify_rows(&mut rel, &mut query.ids.clone());
+    fn by_rules(query: &Query, options: ContinuousOptions, tracer: Tracer<'_>) -> Result<Self> {
+        let (mut rel, mut ids, Tracer { context, is_format_1, .. }) = (query.rel.clone(), query.ids.clone(), tracer);
+        identify_rows(&mut rel, &mut ids);
+        if !is_format_1 {
+            break_ties(&mut rel, &mut ids);
+            follow_spellings(&mut rel, options, &mut ids)?;
+        }
+        let (watched, gauges, used) = (Vec::new(), Vec::new(), query.columns.clone());
+        let mut chooser = Chooser { options, context, is_format_1, tracer, ids, watched, gauges, used, nodes: 0 };
         let times = query.columns.iter().enumerate().filter(|(_, column)| column.ty.is_timestamp());
-        let times = times.filter_map(|(at, &column)| Some((at, trace(&rel, column, context)?)));
-        let times: Vec<_> = times.filter(|(_, origins)| !origins.is_empty()).collect();
-        let watched = times.iter().flat_map(|(_, origins)| origins).map(|(column, _)| *column).collect();
-        let mut chooser = Chooser { options, context, is_format_1, watched, used: query.columns.clone(), nodes: 0 };
+        let times = times.filter_map(|(at, &column)| Some((at, chooser.passed_on(&rel, column)?))).collect();
         Ok(Self {
             root: chooser.node(&rel, None)?,
             columns: query.columns.clone(),
             watched: chooser.watched,
+            gauges: chooser.gauges,
             times,
             is_append_only: properties::append_only(&rel, options),
             is_stateless: !rel.any(keeps_state),
@@ -77,8 +95,9 @@ impl Chooser<'_> {
             self.used.extend(rel.read_columns());
         }
         let (id, mut inputs) = (self.nodes, Vec::new());
-        // One change to these may cost many rows' work.
+        // One change to these may cost many rows' work. A window would report as late a change that alters nothing.
         let is_costly = matches!(form, Form::Join { .. } | Form::ThresholdJoin(_) | Form::Over(_) | Form::Ranks);
+        let is_costly = is_costly || matches!(form, Form::Hop { .. } | Form::Session { .. });
         for input in inputs_of(rel, &form) {
             let is_net = matches!(input, Rel::Aggregate(_) | Rel::TopN(_));
             let cancels = is_costly && !is_net && !self.is_append_only(input) && !self.is_format_1;
@@ -133,14 +152,47 @@ impl Chooser<'_> {
         call.function.name == "generate_series" && counts_from_one && !is_read && !self.is_format_1
     }
 
-    fn pace(&mut self, input: &Rel, time: Column, rules: Rules) -> Pace {
-        let origins = trace(input, time, self.context).unwrap_or_default();
+    /// What the result tells its readers of a column: how far the windows that supply it have come. Readers gauge any
+    /// other supplier for themselves, but for those of format 1, which are told whether the column is stamped.
+    fn passed_on(&mut self, rel: &Rel, time: Column) -> Option<Vec<Origin>> {
+        self.tracer.work.set(0);
+        let mut origins = Vec::new();
+        for supply in self.tracer.trace(rel, &time.into())? {
+            match supply.supplier {
+                Supplier::Bound(column) => origins.push((column, supply.by)),
+                _ if !self.is_format_1 => {}
+                Supplier::Column(column) => origins.push((column, supply.by)),
+                Supplier::Gauge(_) => return None,
+            }
+        }
         self.watched.extend(origins.iter().map(|(column, _)| *column));
-        Pace { time, rules, origins }
+        Some(origins).filter(|origins| !origins.is_empty())
+    }
+
+    fn pace(&mut self, input: &Rel, time: Column, rules: Rules) -> Pace {
+        self.tracer.work.set(0);
+        let mut origins = Vec::new();
+        for supply in self.tracer.trace(input, &time.into()).unwrap_or_default() {
+            let id = match supply.supplier {
+                Supplier::Column(column) | Supplier::Bound(column) => column,
+                Supplier::Gauge(gauge) => {
+                    let id = self.ids.column(time.ty).id;
+                    self.gauges.push((id, *gauge));
+                    id
+                }
+            };
+            origins.push((id, supply.by));
+        }
+        origins.sort_unstable();
+        self.watched.extend(origins.iter().map(|(column, _)| *column));
+        Pace { time, rules, origins, slides: self.tracer.slides(input) }
     }
 
     fn aggregate(&mut self, plan: &plan::Aggregate) -> Result<Form> {
-        let grouping = Grouping::of(plan, self.is_append_only(&plan.input));
+        let mut grouping = Grouping::of(plan, self.is_append_only(&plan.input));
+        if !self.is_format_1 {
+            grouping.count_spellings(plan);
+        }
         let Some(window) = &plan.window else { return Ok(Form::Aggregate(grouping)) };
         let rules =
             Rules { delay: window.delay, allowed_lateness: window.allowed_lateness, idle_timeout: window.idle_timeout };

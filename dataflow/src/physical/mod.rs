@@ -7,15 +7,17 @@
 
 mod choose;
 mod row_ids;
+mod spellings;
 
 use freshet_plan::{Column, ColumnId, Rel};
+use freshet_types::Oid;
 use freshet_window::Rules;
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::Grouping;
 use crate::join::{Comparand, JoinForm};
 use crate::over::OverForm;
-use crate::progress::Origin;
+use crate::progress::{Gauge, Origin};
 use crate::top_n::Limits;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,11 +28,23 @@ pub struct PhysicalPlan {
     pub(crate) root: PhysicalNode,
     /// The columns whose progress some operator, or a reader of the result, needs.
     pub(crate) watched: Vec<ColumnId>,
-    /// The result's time columns that can be traced, by position.
+    pub(crate) gauges: Vec<(ColumnId, Gauge)>,
+    /// The result's columns whose progress it passes on, by position.
     pub(crate) times: Vec<(usize, Vec<Origin>)>,
     pub(crate) is_append_only: bool,
     pub(crate) is_stateless: bool,
     pub(crate) early_results: bool,
+}
+
+impl PhysicalPlan {
+    /// The streams further up whose time it watches. They are inputs too, besides those that its query scans.
+    pub fn gauged_relations(&self) -> Vec<Oid> {
+        let mut relations: Vec<_> = self.gauges.iter().map(|(_, gauge)| gauge.scan.relation).collect();
+        relations.retain(|&relation| self.rel.scans().iter().all(|scan| scan.relation != relation));
+        relations.sort_unstable();
+        relations.dedup();
+        relations
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,6 +64,8 @@ pub(crate) struct Pace {
     pub rules: Rules,
     /// Empty if the column could not be traced: then the times that reach the operator are all there is to go by.
     pub origins: Vec<Origin>,
+    /// Whether a sliding filter takes rows out of the input. Their leaving is not late.
+    pub slides: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Which operators need to tell a row from an equal one.
 
-use freshet_plan::{Column, ColumnIds, Expr, Rel, ScanColumn, SortKey};
+use freshet_plan::{Column, ColumnIds, Expr, JoinKind, Rel, Scan, ScanColumn, SortKey, properties};
 use freshet_types::Type;
 
 use crate::aggregate::is_first_or_last;
@@ -14,11 +14,7 @@ pub(super) fn identify_rows(rel: &mut Rel, ids: &mut ColumnIds) {
         Rel::Aggregate(aggregate) => {
             // The id joins the order of `first` and `last`, which break ties by it.
             for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| is_first_or_last(call)) {
-                call.order.extend(row_id(&mut aggregate.input, ids).map(|column| SortKey {
-                    column,
-                    descending: false,
-                    nulls_first: false,
-                }));
+                call.order.extend(row_id(&mut aggregate.input, ids).map(ascending));
             }
             None
         }
@@ -29,17 +25,10 @@ pub(super) fn identify_rows(rel: &mut Rel, ids: &mut ColumnIds) {
 /// Makes `rel` give the id of the stored row that each of its rows comes from, if there is one that can be retracted.
 fn row_id(rel: &mut Rel, ids: &mut ColumnIds) -> Option<Column> {
     match rel {
-        Rel::Scan(scan) if !scan.append_only => {
-            if !scan.columns.iter().any(|(_, source)| *source == ScanColumn::RowId) {
-                scan.columns.push((ids.column(Type::INT8), ScanColumn::RowId));
-            }
-            scan.columns.iter().find(|(_, source)| *source == ScanColumn::RowId).map(|(id, _)| *id)
-        }
+        Rel::Scan(scan) if !scan.append_only => Some(scanned_id(scan, ids)),
         Rel::Project { input, columns } => {
             let id = row_id(input, ids)?;
-            if columns.iter().all(|(column, _)| *column != id) {
-                columns.push((id, Expr::Column(id)));
-            }
+            pass_on(columns, id);
             Some(id)
         }
         Rel::Filter { input, .. } | Rel::Expand { input, .. } => row_id(input, ids),
@@ -47,4 +36,59 @@ fn row_id(rel: &mut Rel, ids: &mut ColumnIds) -> Option<Column> {
         Rel::Join(join) => row_id(&mut join.left, ids),
         _ => None,
     }
+}
+
+/// Settles the ties of limits and numberings as a pull query does: by the order in which the rows came.
+pub(super) fn break_ties(rel: &mut Rel, ids: &mut ColumnIds) {
+    rel.inputs_mut().into_iter().for_each(|input| break_ties(input, ids));
+    let (input, partition, order) = match rel {
+        Rel::TopN(top) if !top.with_ties => (&mut top.input, &top.partition, &mut top.order),
+        Rel::Over(over) if properties::ignores_peers(over) => (&mut over.input, &over.partition, &mut over.order),
+        _ => return,
+    };
+    let sorted: Vec<_> = partition.iter().chain(order.iter().map(|key| &key.column)).map(|column| column.id).collect();
+    if !properties::keys(input).iter().any(|key| key.iter().all(|id| sorted.contains(id))) {
+        order.extend(arrival(input, ids).into_iter().filter(|key| !sorted.contains(&key.column.id)));
+    }
+}
+
+/// Makes `rel` give the columns that say in which order its rows come, as far as that is fixed.
+fn arrival(rel: &mut Rel, ids: &mut ColumnIds) -> Vec<SortKey> {
+    match rel {
+        Rel::Scan(scan) => vec![ascending(scanned_id(scan, ids))],
+        Rel::Project { input, columns } => {
+            let order = arrival(input, ids);
+            order.iter().for_each(|key| pass_on(columns, key.column));
+            order
+        }
+        Rel::Filter { input, .. } => arrival(input, ids),
+        Rel::SlidingFilter(filter) => arrival(&mut filter.input, ids),
+        Rel::Expand { input, ordinality, .. } => {
+            let place = *ordinality.get_or_insert_with(|| ids.column(Type::INT8));
+            [arrival(input, ids), vec![ascending(place)]].concat()
+        }
+        Rel::Join(join) if join.is_lookup || matches!(join.kind, JoinKind::Semi | JoinKind::Anti) => {
+            arrival(&mut join.left, ids)
+        }
+        Rel::TopN(top) => top.order.clone(),
+        _ => Vec::new(),
+    }
+}
+
+fn scanned_id(scan: &mut Scan, ids: &mut ColumnIds) -> Column {
+    scan.columns.iter().find(|(_, source)| *source == ScanColumn::RowId).map(|(id, _)| *id).unwrap_or_else(|| {
+        let id = ids.column(Type::INT8);
+        scan.columns.push((id, ScanColumn::RowId));
+        id
+    })
+}
+
+fn pass_on(projection: &mut Vec<(Column, Expr)>, wanted: Column) {
+    if projection.iter().all(|(column, _)| *column != wanted) {
+        projection.push((wanted, Expr::Column(wanted)));
+    }
+}
+
+fn ascending(column: Column) -> SortKey {
+    SortKey { column, descending: false, nulls_first: false }
 }

@@ -42,6 +42,7 @@ async fn check(engine: &Executor, text: &str, append_only: bool, options: Contin
     for step in 0..=STEPS {
         let mut epoch = random_epoch(&mut rng, &mut stored, step, append_only, !is_windowed);
         epoch.clock.advanced_to = (step == STEPS).then_some(900 * SECOND);
+        epoch.clock.advanced_at = i64::MAX;
         let changes = calm.step(&mut epoch);
         epoch.is_harsh = rng.random_bool(0.4);
         let same = harassed.step(&mut epoch);

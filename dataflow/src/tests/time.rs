@@ -188,3 +188,26 @@ fn retracting_a_row_that_was_never_seen_is_reported_and_changes_nothing() {
         assert_ne!(step(&mut running, 0, &[(row(1, 1, 1, None), 1)], &[]), "");
     }
 }
+
+#[test]
+fn a_sliding_filter_follows_its_bound_back_and_forth_over_a_months_end() {
+    const HOUR: i64 = 3600;
+    // Noon on each day from 26 February 1970 to 2 March, and the clock from 26 March on.
+    let (times, first) = ((56..61).map(|day| (24 * day + 12) * HOUR), 84 * 24 * HOUR);
+    let rows: Vec<_> = times.clone().map(|time| (row(time, 0, 0, Some(time)), 1)).collect();
+    for op in [">", "<=", ">=", "<"] {
+        let mut running = start(&format!("SELECT count(*) FROM a WHERE t {op} now() - INTERVAL '1 month'"));
+        step(&mut running, first * SECOND, &rows, &[]);
+        let mut deadline = running.dataflow.next_deadline();
+        for now in (0..8 * 24).map(|hours| first + hours * HOUR + 60) {
+            if deadline.is_some_and(|deadline| deadline <= now * SECOND) {
+                step(&mut running, now * SECOND, &[], &[]);
+                deadline = running.dataflow.next_deadline();
+            }
+            let day = now / (24 * HOUR);
+            let bound = if day < 90 { (day - 28).min(58) } else { day - 31 } * 24 * HOUR + now % (24 * HOUR);
+            let count = times.clone().filter(|&time| (time > bound) == op.starts_with('>')).count();
+            assert_eq!(running.result.keys().collect::<Vec<_>>(), [&format!("({count})")], "{op} at {now}");
+        }
+    }
+}

@@ -67,7 +67,7 @@ pub fn plan(text: &str, append_only: bool, is_continuous: bool) -> Result<Query>
     match (if is_continuous { bind::continuous(&data, &streams) } else { bind::statement(&data, &streams, &[]) })?
         .action
     {
-        Action::Push(push) => optimize::continuous(push.query),
+        Action::Push(push) => optimize::continuous(push.query, &streams.context),
         Action::Pull(query) => optimize::pull(query),
         _ => panic!("not a query"),
     }
@@ -122,6 +122,10 @@ impl Input for Epoch {
         self.clock.clone()
     }
 
+    fn kept(&self, _: Oid) -> std::ops::Range<u64> {
+        0..1
+    }
+
     fn check(&self) -> Result<()> {
         Ok(())
     }
@@ -144,7 +148,7 @@ pub struct Running {
 impl Running {
     pub fn new(query: Query, options: ContinuousOptions) -> Self {
         let space = Space::in_memory();
-        let plan = PhysicalPlan::choose(&query, options, &Context::default()).unwrap();
+        let plan = PhysicalPlan::choose(&query, options, &Context::default(), &|_| crate::Provenance::Stream).unwrap();
         let dataflow = Dataflow::open(&plan, &Context::default(), space.clone()).unwrap();
         Self { query, plan: serde_json::to_string(&plan).unwrap(), space, dataflow, result: Bag::new() }
     }

@@ -4,6 +4,8 @@
 //! once, for the whole range of open windows that hold it. Just before the first window of a range closes, the range is
 //! [split](Hop::split), and its sums are merged into the parts.
 
+use std::ops::Range;
+
 use arrow::array::Array;
 use freshet_state::Space;
 use freshet_types::key::Packed;
@@ -11,6 +13,7 @@ use freshet_types::{BATCH_ROWS, Delta, Micros, Result};
 use freshet_window::{End, Frontier, Hop, Pane};
 
 use super::Windowing;
+use super::mending::{FailedGroups, Mended};
 use crate::aggregate::{Groups, Role};
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{integers, pick};
@@ -24,6 +27,7 @@ pub struct HopAggregate {
     groups: Groups,
     /// Keyed by the range's first window, which is open, its number of windows, and the group.
     ranges: Option<Groups>,
+    failed: FailedGroups,
     /// Windows before it are closed.
     open: End,
     /// Windows before it are freed.
@@ -34,7 +38,7 @@ pub struct HopAggregate {
     next_live: Option<End>,
 }
 
-caches!(HopAggregate: windowing, groups, ranges);
+caches!(HopAggregate: windowing, groups, ranges, failed);
 
 /// Rows of a chunk, each with the key of a group that it goes to.
 #[derive(Default)]
@@ -82,8 +86,9 @@ impl HopAggregate {
         let groups = Groups::open(layout, Role::Windowed, &space.child(0))?;
         let ranges = uses_ranges.then(|| Groups::open(layout, Role::Partial, &space.child(1))).transpose()?;
         let (open, live) = (hop.first_end_after(frontier.closed), hop.first_end_after(frontier.freed));
+        let failed = FailedGroups::open(layout, &space.child(2))?;
         let mut new =
-            Self { windowing, hop, size, slide, groups, ranges, open, live, next_open: None, next_live: None };
+            Self { windowing, hop, size, slide, groups, ranges, failed, open, live, next_open: None, next_live: None };
         (new.next_open, new.next_live) = (new.next_end(open)?, new.next_end(live)?);
         Ok(new)
     }
@@ -112,7 +117,7 @@ impl HopAggregate {
                 late.push((row, (!is_null).then_some(time)));
                 continue;
             };
-            if pane.windows > 0 && pane.first < self.live {
+            if pane.windows > 0 && pane.first < self.live && !self.mends(pane, keys.get(row), delta, row)? {
                 late.push((row, Some(time)));
             }
             for (passed, end) in (0..).zip(self.hop.ends(pane.first, pane.windows)) {
@@ -135,6 +140,49 @@ impl HopAggregate {
             ranges.update(&slots, &delta)?;
         }
         self.update_windows(step, to_windows, delta, out)
+    }
+
+    /// Offers a row to the failed groups of its freed windows, and gives whether each of those windows had one.
+    fn mends(&mut self, pane: Pane, group: &[u8], delta: &Delta, row: usize) -> Result<bool> {
+        if self.failed.is_empty() {
+            return Ok(false);
+        }
+        let mut is_taken = true;
+        for end in self.hop.ends(pane.first, pane.windows).take_while(|&end| end < self.live) {
+            is_taken &= self.failed.take(&[&sortable(end), group].concat(), &delta.slice(row, 1))?;
+        }
+        Ok(is_taken)
+    }
+
+    fn settle_mended(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        for (key, Mended { values, old_outcome, state }) in self.failed.take_changed() {
+            let span = self.hop.span(Fields(&key).number()?);
+            self.windowing.push(step, (span, true), &values, &old_outcome, -1)?;
+            if let Some(mut state) = state {
+                let outcomes = state.outcomes(&[0])?;
+                self.windowing.push(step, (span, true), &values, outcomes.get(0), 1)?;
+                if !self.windowing.failing(&[(span, &values, outcomes.get(0))])?.is_empty() {
+                    self.failed.keep(&key, &values, outcomes.get(0), (&state, 0));
+                }
+            }
+            self.windowing.drain_if_full(step, out)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps aside the groups of these windows whose rows fail.
+    fn keep_failed(&mut self, step: &mut Step<'_>, ends: Range<End>) -> Result<()> {
+        let Self { groups, failed, windowing, hop, .. } = self;
+        groups.visit_windows(step, ends, |groups, _, keys| {
+            let slots = groups.resolve(keys, None)?;
+            let outcomes = groups.outcomes(&slots)?;
+            let row = |(&slot, outcome)| (hop.span(groups.slots().end(slot)), groups.values(slot), outcome);
+            let rows: Vec<_> = slots.iter().zip(outcomes.iter()).map(row).collect();
+            for at in windowing.failing(&rows)? {
+                failed.keep(keys.get(at), rows[at].1, rows[at].2, (groups, slots[at]));
+            }
+            Ok(())
+        })
     }
 
     /// Notes that the windows of `pane` are about to have groups.
@@ -220,6 +268,10 @@ impl HopAggregate {
             self.next_open = self.next_end(self.open)?;
         }
         if let Some(first) = self.next_live.filter(|&first| first < self.live) {
+            self.windowing.drain(step, out)?;
+            if step.failures.count() > 0 {
+                self.keep_failed(step, first..self.live)?;
+            }
             self.groups.free_windows(step, first..self.live)?;
             self.next_live = self.next_end(self.live)?;
         }
@@ -235,6 +287,7 @@ impl Operator for HopAggregate {
             self.take(step, &delta, out)
         })?;
         self.settle(step, out)?;
+        self.settle_mended(step, out)?;
         let frontier = self.windowing.progress.advance(step);
         self.advance(step, frontier, out)?;
         let (closed, freed) = (self.hop.span(self.open).begin, self.hop.span(self.live).begin);

@@ -4,6 +4,7 @@
 //! the watermark move, closing windows and then freeing them.
 
 mod hop;
+mod mending;
 mod running;
 mod session;
 
@@ -14,11 +15,12 @@ use freshet_plan::{Column, ColumnId, Window};
 use freshet_types::{Delta, Micros, Result, Type, batch_of};
 use freshet_window::{Frontier, Observation, Span};
 pub use hop::HopAggregate;
+pub use mending::Sequel;
 pub use session::SessionAggregate;
 
 use crate::aggregate::{Layout, is_first_or_last};
 use crate::operator::{Sink, Step};
-use crate::outcome::Outcomes;
+use crate::outcome::{Outcome, Outcomes};
 use crate::progress::Progress;
 use crate::rows::{Selection, timestamps, types_of};
 use crate::state::caches;
@@ -30,6 +32,9 @@ pub struct Windowing {
     /// The columns by which a late row is reported. A row's id, which would mean nothing to a reader, is not among them.
     reported: Selection,
     progress: Progress,
+    sequel: Sequel,
+    /// Whether a sliding filter takes rows out of the input.
+    slides: bool,
     early_results: bool,
     /// The columns for the bounds, if an operator above or a reader needs their progress.
     watched: [Option<ColumnId>; 2],
@@ -39,11 +44,23 @@ pub struct Windowing {
 
 caches!(Windowing: progress);
 
+/// Puts the columns of each row's window after the first `at`, which are its group's.
+fn with_windows(delta: Delta, at: usize, windows: &[(Span, bool)]) -> Result<Delta> {
+    let begins = timestamps(windows.iter().map(|(span, _)| span.begin).collect());
+    let ends = timestamps(windows.iter().map(|(span, _)| span.end).collect());
+    let closed = BooleanArray::from(windows.iter().map(|&(_, is_closed)| is_closed).collect::<Vec<_>>());
+    let mut columns = delta.batch.columns().to_vec();
+    columns.splice(at..at, [begins, ends, Arc::new(closed)]);
+    Ok(Delta { batch: batch_of(columns, windows.len())?, weights: delta.weights })
+}
+
 impl Windowing {
     pub fn new(
         layout: Arc<Layout>,
         window: &Window,
         progress: Progress,
+        sequel: Sequel,
+        slides: bool,
         early_results: bool,
         watched: &[ColumnId],
     ) -> Result<Self> {
@@ -58,6 +75,8 @@ impl Windowing {
             reported: Selection::new(&layout.input, &reported)?,
             input: types_of(&layout.input),
             progress,
+            sequel,
+            slides,
             early_results,
             watched: [window.begin.id, window.end.id].map(|bound| watched.contains(&bound).then_some(bound)),
             output: layout.output(),
@@ -85,23 +104,37 @@ impl Windowing {
     }
 
     fn drain(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        self.output.rows.drain(|delta| {
-            let (windows, at) = (std::mem::take(&mut self.windows), self.layout.keys.types.len());
-            let begins = timestamps(windows.iter().map(|(span, _)| span.begin).collect());
-            let ends = timestamps(windows.iter().map(|(span, _)| span.end).collect());
-            let closed = BooleanArray::from(windows.iter().map(|&(_, is_closed)| is_closed).collect::<Vec<_>>());
-            let mut columns = delta.batch.columns().to_vec();
-            columns.splice(at..at, [begins, ends, Arc::new(closed)]);
-            out(step, Delta { batch: batch_of(columns, windows.len())?, weights: delta.weights })
-        })
+        let at = self.layout.keys.types.len();
+        self.output.rows.drain(|delta| out(step, with_windows(delta, at, &std::mem::take(&mut self.windows))?))
+    }
+
+    /// Which of some closed groups give a row that fails. Each comes with its window, its columns and its outcome.
+    fn failing(&self, groups: &[(Span, &[u8], &[u8])]) -> Result<Vec<usize>> {
+        let (mut failing, mut places, mut windows) = (Vec::new(), Vec::new(), Vec::new());
+        let mut rows = self.layout.output().rows;
+        for (at, &(span, values, outcome)) in groups.iter().enumerate() {
+            match Outcome::read(outcome) {
+                Outcome::Absent => {}
+                Outcome::Failed(_) => failing.push(at),
+                Outcome::Values(results) => {
+                    rows.push(&[values, results].concat(), 1)?;
+                    places.push(at);
+                    windows.push((span, true));
+                }
+            }
+        }
+        let rows = with_windows(rows.finish()?, self.layout.keys.types.len(), &windows)?;
+        failing.extend(self.sequel.failing(&rows.batch)?.into_iter().map(|row| places[row]));
+        Ok(failing)
     }
 
     fn late(&self, step: &mut Step<'_>, delta: &Delta, rows: &[(usize, Option<Micros>)]) -> Result<()> {
+        let rows: Vec<_> = rows.iter().copied().filter(|&(row, _)| !self.slides || delta.weight(row) > 0).collect();
         if !rows.is_empty() {
             step.late(
                 &self.reported.types,
                 &self.reported.project(delta.clone())?,
-                rows,
+                &rows,
                 self.progress.frontier().closed,
             );
         }

@@ -4,9 +4,12 @@
 //! that a session can split, and its results are computed from them when it is emitted. A session that changes is taken
 //! out, retracting whatever was emitted for it, and what replaces it waits to be emitted.
 
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::ops::Bound;
 
 use arrow::array::Array;
+use foldhash::fast::FixedState;
 use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Micros, Result};
@@ -20,6 +23,10 @@ use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
 use crate::state::Cache;
 use crate::state::{Agenda, Arrivals, Fields, Stored, caches, damaged, join, sortable, write_field};
+
+/// To remember the last session of every group would take state without bound. A row that leads back to one that is not
+/// remembered is taken by the open session that it touches.
+const MOST_FORGOTTEN: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -76,8 +83,8 @@ pub struct SessionAggregate {
     /// The open and the closed sessions by their beginnings, if the progress of `window_begin` is needed.
     beginnings: Vec<Agenda>,
     begin_frontier: Stored<Frontier>,
-    /// The latest end of any freed session whose span is no longer kept.
-    forgotten: Stored<Option<Micros>>,
+    /// The latest freed sessions whose spans are no longer kept, each as a hash of its group and its end.
+    forgotten: Stored<VecDeque<(u64, Micros)>>,
     /// By group, the earliest of the old rows that this step has retracted. An UPDATE may yet put another in its place.
     vacated: HashMap<Box<[u8]>, Micros>,
     buffer: Vec<u8>,
@@ -98,7 +105,7 @@ impl SessionAggregate {
             begin_frontier: Stored::open(space.child(2))?,
             agendas: agendas(3..7)?,
             beginnings: agendas(7..if windowing.watched[0].is_some() { 9 } else { 7 })?,
-            forgotten: Stored::open(space.child(9))?,
+            forgotten: Stored::open(space.child(10))?,
             vacated: HashMap::new(),
             buffer: Vec::new(),
             windowing,
@@ -164,7 +171,11 @@ impl SessionAggregate {
         let vacated = self.vacated.get(group).copied().filter(|&vacated| vacated < own.end);
         Ok(match earliest.map(|session| session.span.begin).into_iter().chain(vacated).min() {
             // A row that moves a session's beginning back might join it to one that has been forgotten.
-            Some(begin) => time < begin && Some(time) < *self.forgotten,
+            Some(begin) if time < begin => {
+                let hash = FixedState::default().hash_one(group);
+                self.forgotten.iter().any(|&(other, end)| other == hash && time < end)
+            }
+            Some(_) => false,
             None => own.end <= freed,
         })
     }
@@ -422,7 +433,8 @@ impl SessionAggregate {
             if self.due(freed) > frontier.freed {
                 self.put(group, freed);
             } else {
-                *self.forgotten = Some(old.span.end).max(*self.forgotten);
+                self.forgotten.truncate(MOST_FORGOTTEN - 1);
+                self.forgotten.push_front((FixedState::default().hash_one(group), old.span.end));
             }
         }
         step.pause(self)

@@ -46,6 +46,10 @@ impl Upstream for TurnInputs<'_> {
         self.place(input).map_or(0, |at| self.bookmarks[at].end)
     }
 
+    fn floor(&self, input: Oid) -> Offset {
+        self.place(input).map_or(0, |at| self.bookmarks[at].floor)
+    }
+
     fn clock(&self, input: Oid) -> SourceClock {
         self.place(input).map(|at| self.turn.arrivals[at].pacing.clock(&self.bookmarks[at])).unwrap_or_default()
     }

@@ -128,7 +128,7 @@ impl Stream {
         let context = Context { interrupt: self.interrupt.clone(), ..plan.context()? };
         let dataflow = Dataflow::open(&*definition.physical_plan(&context)?, &context, space.clone())?;
         self.plan = dataflow.explain(false).into();
-        self.feed = Some(Feed::at(dataflow, space, plan.inputs.iter().copied().zip(ends).collect(), time));
+        self.feed = Some(Feed::at(dataflow, space, definition.inputs().iter().copied().zip(ends).collect(), time));
         Ok(())
     }
 
@@ -137,7 +137,7 @@ impl Stream {
         self.feed = None;
         let space = storage.dataflow_space(&self.version.layout);
         space.clear()?;
-        let ends = self.definition()?.derived.plan.inputs.iter().map(|&input| upstream.end(input)).collect();
+        let ends = self.definition()?.inputs().iter().map(|&input| upstream.end(input)).collect();
         self.make_feed(space, ends, upstream.commit().1)?;
         self.run(upstream, |feed, out| feed.rows(upstream, 0..usize::MAX, out).map(Some)).map(drop)
     }
@@ -173,13 +173,13 @@ impl Stream {
             return Ok(());
         }
         let (definition, bookmarks) = (self.definition()?, self.position.inputs.clone());
-        let ids = &definition.derived.plan.inputs;
+        let ids = definition.inputs();
         if turn.kind == TurnKind::StartOver {
             storage.apply(&mut self.version, &Op::Reset, turn.epoch, turn.time)?;
             self.is_provisional = turn.world.is_none() || reports.iter().flatten().any(|report| report.is_provisional);
             let Some(world) = &turn.world else {
                 self.feed = None;
-                return Ok(());
+                return storage.apply(&mut self.version, &Op::StrandReaders, turn.epoch, turn.time);
             };
             // A cell is still empty only if its stream has had nothing to do since it was saved.
             for (id, version) in ids.iter().zip(&mut versions) {
@@ -188,7 +188,13 @@ impl Stream {
         }
         let upstream = &TurnInputs { turn, ids, versions, bookmarks: &bookmarks, check };
         match turn.kind {
-            TurnKind::StartOver => self.fill(storage, upstream)?,
+            TurnKind::StartOver => {
+                self.fill(storage, upstream)?;
+                // Only a list of events that has nothing to say twice can go on where it was.
+                if !definition.append_only || self.version.extent().rows > 0 {
+                    storage.apply(&mut self.version, &Op::StrandReaders, turn.epoch, turn.time)?;
+                }
+            }
             TurnKind::Attach | TurnKind::Step => {
                 if turn.kind == TurnKind::Attach {
                     self.take_missed(upstream)?;
@@ -247,7 +253,7 @@ impl Stream {
         let plan = self.definition.as_ref().map(|definition| &definition.derived.plan);
         let guards = plan.filter(|_| !uses_clock).and_then(|plan| Some(guards::of(&plan.query, &plan.context().ok()?)));
         Derivation {
-            inputs: plan.map(|plan| plan.inputs.clone()).unwrap_or_default(),
+            inputs: self.definition.as_ref().map(|definition| definition.inputs().to_vec()).unwrap_or_default(),
             uses_clock,
             guards: guards.unwrap_or_default(),
         }

@@ -106,10 +106,17 @@ impl Picture {
                 (_, 'L') => picture.items.push(Item::Literal(' ')),
                 (_, 'V') => picture.shift = Some(0),
                 (_, 'B' | 'C') => {}
+                (_, '\\') if text.starts_with('"') => {
+                    picture.items.push(Item::Literal('"'));
+                    text = &text[1..];
+                }
                 (_, '"') => {
-                    let (quoted, rest) = text.split_once('"').unwrap_or((text, ""));
-                    picture.items.extend(quoted.chars().map(Item::Literal));
-                    text = rest;
+                    let mut rest = text.chars();
+                    while let Some(character) = rest.next().filter(|&character| character != '"') {
+                        let escaped = if character == '\\' { rest.next() } else { None };
+                        picture.items.push(Item::Literal(escaped.unwrap_or(character)));
+                    }
+                    text = rest.as_str();
                 }
                 _ => picture.items.push(Item::Literal(first)),
             }
@@ -149,12 +156,29 @@ impl Picture {
             let space = if x < Numeric::ZERO { "" } else { " " };
             return Ok(format!("{space}{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0)));
         }
+        if !x.is_finite() {
+            return Ok(self.print_special(x));
+        }
         let x = (0..self.shift.unwrap_or(0)).try_fold(x, |x, _| x.checked_mul(Numeric::from(10_i64)))?;
         let whole_length = x.abs().trunc(0)?.to_string().len();
         let scale = self.fraction_digits.min(precision.map_or(usize::MAX, |all| all.saturating_sub(whole_length)));
         let x = x.round(scale as i32)?;
         let (digits, start) = self.digits(&x.abs().to_string(), scale);
-        Ok(self.lay_out(&digits, start, x < Numeric::ZERO))
+        // A float that has no digits left for a fraction has no point either.
+        let has_point = scale > 0 || self.fraction_digits == 0 || digits.contains(&b'#');
+        Ok(self.lay_out(&digits, start, x < Numeric::ZERO, has_point))
+    }
+
+    /// NaN and the infinities are spelled out in the places of the whole digits, if they fit.
+    fn print_special(&self, x: Numeric) -> String {
+        let (word, is_negative) = (x.abs().to_string(), x < Numeric::ZERO);
+        match self.whole_digits.checked_sub(word.len()) {
+            Some(blanks) => {
+                let start = self.zeros.map_or(blanks, |(first, _)| first.min(blanks));
+                self.lay_out(format!("{word:0>0$}", self.whole_digits).as_bytes(), start, is_negative, false)
+            }
+            None => self.lay_out(&vec![b'#'; self.whole_digits + self.fraction_digits], 0, is_negative, true),
+        }
     }
 
     /// A byte for each digit that is printed, and the place of the first that is not left blank.
@@ -174,7 +198,7 @@ impl Picture {
         (digits, self.zeros.map_or(blanks, |(first, _)| first.min(blanks)))
     }
 
-    fn lay_out(&self, digits: &[u8], start: usize, is_negative: bool) -> String {
+    fn lay_out(&self, digits: &[u8], start: usize, is_negative: bool, has_point: bool) -> String {
         let blank = if self.is_compact { "" } else { " " };
         let sign = if is_negative { "-" } else { "+" };
         let (before, after) = match (self.sign, is_negative) {
@@ -195,7 +219,7 @@ impl Picture {
             match item {
                 Item::Digit | Item::Comma if !has_begun => out += blank,
                 Item::Digit => out.extend(digits.get(place).copied().map(char::from)),
-                Item::Point => out.push('.'),
+                Item::Point => out.extend(has_point.then_some('.')),
                 Item::Comma => out.push(','),
                 Item::Minus => out += if is_negative { sign } else { blank },
                 Item::Plus => out += if is_negative { blank } else { sign },

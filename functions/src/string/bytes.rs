@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::{GeneralPurpose, PAD, STANDARD};
 use freshet_types::text::unescape_bytea;
 use freshet_types::{Error, Result, Type, bail, error};
 use md5::Md5;
@@ -148,7 +148,9 @@ fn decode(text: &str, format: &str) -> Result<Vec<u8>> {
             Some(digit) => error!(INVALID_PARAMETER_VALUE, "invalid hexadecimal digit: \"{digit}\""),
             None => error!(INVALID_PARAMETER_VALUE, "invalid hexadecimal data: odd number of digits"),
         }),
-        "base64" => STANDARD.decode(compact()).map_err(|_| error!(INVALID_PARAMETER_VALUE, "invalid base64 sequence")),
+        "base64" => GeneralPurpose::new(&base64::alphabet::STANDARD, PAD.with_decode_allow_trailing_bits(true))
+            .decode(compact())
+            .map_err(|_| error!(INVALID_PARAMETER_VALUE, "invalid base64 sequence")),
         "escape" => unescape_bytea(text),
         _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized encoding: \"{format}\""),
     }

@@ -209,12 +209,13 @@ fn substring<'a>(text: &'a str, pattern: &str) -> Result<Option<&'a str>> {
 fn similar(pattern: &str, escape: &str) -> Result<String> {
     let escape = escape_character(escape)?;
     let (mut out, mut quotes, mut is_in_bracket) = (String::from("^(?:"), 0, false);
-    let mut characters = pattern.chars();
+    // What comes before the part that `substring` gives is to match as little as it can.
+    let (mut characters, has_quote) = (pattern.chars(), has_quote(pattern, escape));
     while let Some(character) = characters.next() {
         match character {
             _ if Some(character) == escape => match characters.next() {
                 Some('"') if !is_in_bracket => {
-                    out += ["){1,1}?(", "){1,1}(?:"].get(quotes).ok_or_else(too_many_quotes)?;
+                    out += [")(", ")(?:"].get(quotes).ok_or_else(too_many_quotes)?;
                     quotes += 1;
                 }
                 Some(escaped) => out.extend(['\\', escaped]),
@@ -226,7 +227,8 @@ fn similar(pattern: &str, escape: &str) -> Result<String> {
                 out.push(character);
             }
             _ if is_in_bracket => out.push(character),
-            '%' => out += if quotes == 0 && has_quote(pattern, escape) { ".*?" } else { ".*" },
+            '%' => out += if quotes == 0 && has_quote { ".*?" } else { ".*" },
+            '*' | '+' | '?' | '}' if quotes == 0 && has_quote => out.extend([character, '?']),
             '_' => out.push('.'),
             '(' => out += "(?:",
             '.' | '^' | '$' => out.extend(['\\', character]),

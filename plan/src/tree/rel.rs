@@ -246,4 +246,13 @@ pub struct SlidingFilter {
     /// Of the type of `time`. Its only input is the `timestamptz` column `clock`, and it grows with it.
     pub bound: Expr,
     pub clock: Column,
+    /// Whether the bound steps back now and then, at a month's end or when the clocks change.
+    #[serde(default)]
+    pub may_fall: bool,
+}
+
+impl SlidingFilter {
+    pub fn lets_rows_leave(&self) -> bool {
+        self.may_fall || !matches!(self.op, super::Comparison::Lt | super::Comparison::LtEq)
+    }
 }

@@ -53,6 +53,9 @@ impl<'a> Binder<'a> {
         let column = self.ids.column(pending.function.result());
         let level = self.level_reading(&read);
         match level.clause {
+            _ if level.aggregates.iter().any(|(inner, _)| read.contains(inner)) => {
+                bail!(GROUPING_ERROR, "aggregate function calls cannot be nested")
+            }
             Clause::AggregateArgument => bail!(GROUPING_ERROR, "aggregate function calls cannot be nested"),
             clause if !clause.sees_groups() => {
                 bail!(GROUPING_ERROR, "aggregate functions are not allowed in {}", clause.name())
@@ -69,9 +72,8 @@ impl<'a> Binder<'a> {
     /// The innermost level that has one of `columns`.
     fn level_reading(&mut self, columns: &[Column]) -> &mut Level<'a> {
         let is_read = |level: &Level| {
-            columns
-                .iter()
-                .any(|&column| level.owner(column).is_some() || level.stamps.iter().any(|stamp| stamp.0 == column))
+            let mut made = level.stamps.iter().map(|stamp| stamp.0).chain(level.aggregates.iter().map(|call| call.0));
+            made.any(|column| columns.contains(&column)) || columns.iter().any(|&column| level.owner(column).is_some())
         };
         match self.outer.iter_mut().rev().find(|level| is_read(level)) {
             Some(outer) if !is_read(&self.level) => outer,

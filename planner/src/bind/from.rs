@@ -97,7 +97,7 @@ impl<'a> Binder<'a> {
     }
 
     fn named_table(&mut self, name: &ast::ObjectName, alias: Option<&ast::TableAlias>) -> Result<Rel> {
-        let (name, start) = relation_name(name)?;
+        let (written, (name, start)) = (name, relation_name(name)?);
         if name.schema.is_none()
             && let Some(table) = self.cte(&name.name).map_err(at(start))?
         {
@@ -106,6 +106,7 @@ impl<'a> Binder<'a> {
         }
         let relation = self.catalog.relation(&name).map_err(at(start))?;
         self.record_use(relation.id, Access::Select, None);
+        self.mention_table(relation.id, written, alias);
         let (rel, item) = match &relation.kind {
             RelationKind::View(view) => {
                 let table = self.copy_table(&view.rel, &view.columns, &view.fields)?;

@@ -201,7 +201,7 @@ impl<'a> Binder<'a> {
     }
 
     /// A column that is not a key may be read if its table's primary key is in every set.
-    fn require_dependence(&self, column: Column, grouping: &Grouping) -> Result<()> {
+    fn require_dependence(&mut self, column: Column, grouping: &Grouping) -> Result<()> {
         let is_grouped = |column: Column| {
             let key = grouping.keys.iter().position(|key| key.as_column() == Some(column));
             key.is_some_and(|key| grouping.sets.iter().all(|set| set.contains(&key)))
@@ -212,6 +212,7 @@ impl<'a> Binder<'a> {
             && (source.relation.columns.iter().zip(&source.columns))
                 .all(|(stored, &column)| !primary.index.slots.contains(&stored.slot) || is_grouped(column))
         {
+            self.grouped_keys.extend(Some(primary.index.id).filter(|id| !self.grouped_keys.contains(id)));
             return Ok(());
         }
         let name = match self.level.owner(column) {

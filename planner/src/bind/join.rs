@@ -87,6 +87,7 @@ impl<'a> Binder<'a> {
             if attributes.iter().any(|merged| merged.name == name) {
                 bail!(DUPLICATE_COLUMN, "column name \"{name}\" appears more than once in USING clause");
             }
+            self.mention_implied(&name);
             let (left, right) = (take_named(&mut left, &name, "left")?, take_named(&mut right, &name, "right")?);
             let (left, right) = (self.read(left)?, self.read(right)?);
             let ty = common_type("JOIN/USING", &[left.ty(), right.ty()])?;

@@ -18,6 +18,7 @@ mod insert;
 mod join;
 mod label;
 mod lock;
+mod mention;
 mod order;
 mod over;
 mod query;
@@ -41,6 +42,7 @@ use crate::bound::{Access, Action, Bound, Use};
 use crate::catalog::{Catalog, Name, Relation};
 use crate::sql::{self, Clauses, Data, Expression};
 use freshet_plan::{Column, ColumnId, ColumnIds, Expr};
+pub use mention::{ColumnMention, Mentions, Shown};
 use scope::{Clause, Item, Level};
 
 /// Binds a query or a write. `parameters` has the types that the client gave.
@@ -64,6 +66,14 @@ pub fn continuous(data: &Data, catalog: &dyn Catalog) -> Result<Bound> {
         bail!(UNDEFINED_PARAMETER, "there is no parameter ${}", bound.parameters.len());
     }
     Ok(bound)
+}
+
+/// Where the text of a view or a derived stream names what it reads. `data` was parsed by itself.
+pub fn mentions(data: &Data, catalog: &dyn Catalog, is_push: bool) -> Result<Mentions> {
+    let mut binder =
+        Binder { is_push, mentions: Some(Mentions::default()), ..Binder::new(catalog, &data.0.clauses, &[]) };
+    binder.action(data)?;
+    Ok(binder.mentions.unwrap_or_default())
 }
 
 /// Binds an expression that stands alone, over the columns of at most one relation. `what` names its place in errors,
@@ -106,7 +116,7 @@ fn bind(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>], is_push
     if binder.has_untyped_parameter {
         return bind(data, catalog, &binder.parameters, is_push);
     }
-    Ok(Bound { action, parameters, uses: binder.uses })
+    Ok(Bound { action, parameters, uses: binder.uses, grouped_keys: binder.grouped_keys })
 }
 
 /// What a client is told about a column besides its type.
@@ -125,6 +135,9 @@ struct Binder<'a> {
     /// A parameter entered the plan before its type was known, so the statement must be bound again.
     has_untyped_parameter: bool,
     uses: Vec<Use>,
+    grouped_keys: Vec<Oid>,
+    /// `None` unless they are wanted.
+    mentions: Option<Mentions>,
     /// The SELECT being bound, and those around it, outermost first.
     level: Level<'a>,
     outer: Vec<Level<'a>>,
@@ -152,6 +165,8 @@ impl<'a> Binder<'a> {
             parameters: parameters.iter().map(|ty| ty.filter(|&ty| ty != Type::UNKNOWN)).collect(),
             has_untyped_parameter: false,
             uses: Vec::new(),
+            grouped_keys: Vec::new(),
+            mentions: None,
             level: Level::default(),
             outer: Vec::new(),
             ctes: Vec::new(),

@@ -275,6 +275,7 @@ impl<'a> Binder<'a> {
             return Ok(Expr::when(is_missing, Expr::null(Type::OID), Expr::Literal(oid.into(), Type::OID)));
         }
         let attribute = self.attribute(qualifier, last).map_err(at(first))?.clone();
+        self.mention_column(last, !qualifier.is_empty(), &attribute);
         self.read(attribute).map_err(at(first))
     }
 

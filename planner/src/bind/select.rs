@@ -95,7 +95,10 @@ impl<'a> Binder<'a> {
                 targets.iter_mut().map(|target| &mut target.expr).chain(sorts.iter_mut().map(|key| &mut key.expr));
             rel = self.aggregate(rel, grouping, selected.chain(&mut having).chain(&mut distinct_on).collect())?;
         }
-        let rel = self.plan_overs(rel.filter(having.unwrap_or(Expr::TRUE)));
+        let mut rel = self.plan_overs(rel.filter(having.unwrap_or(Expr::TRUE)));
+        if !sorts.is_empty() && !distinct_on.is_empty() && !self.level.sets.is_empty() {
+            rel = self.distinct_before_sets(rel, &mut distinct_on, &sorts);
+        }
         let reshaped_by = reshapers.into_iter().find(|clause| clause.0).map(|clause| clause.1);
         Ok(Selection { rel: self.expand(rel), targets, sorts, is_distinct, distinct_on, reshaped_by })
     }
@@ -130,6 +133,7 @@ impl<'a> Binder<'a> {
                     bail!(SYNTAX_ERROR, "syntax error in a select list")
                 }
             };
+            self.mention_target(item);
             targets.extend(fields.into_iter().map(|(name, expr)| Target::new(expr.clone(), self.field(name, &expr))));
             if targets.len() > MAX_COLUMNS {
                 return Err(too_many_columns());
@@ -178,6 +182,30 @@ impl<'a> Binder<'a> {
             bail!(INVALID_COLUMN_REFERENCE, "SELECT DISTINCT ON expressions must match initial ORDER BY expressions");
         }
         Ok(keys)
+    }
+
+    /// Under ORDER BY, PostgreSQL calls set-returning functions after DISTINCT ON, unless a key needs their values.
+    fn distinct_before_sets(&mut self, rel: Rel, keys: &mut Vec<Expr>, sorts: &[Sort]) -> Rel {
+        let made: Vec<_> = self.level.sets.iter().flat_map(|call| call.columns.clone()).collect();
+        let must_wait = |key: &Expr| {
+            key.has_subquery() || key.is_volatile() || key.columns().iter().any(|column| made.contains(column))
+        };
+        if keys.iter().chain(sorts.iter().map(|sort| &sort.expr)).any(must_wait) {
+            return rel;
+        }
+        let (available, mut computed) = (rel.columns(), Vec::new());
+        let mut column_for = |expr| self.column_for(expr, &available, &mut computed);
+        let partition: Vec<_> = keys.drain(..).map(&mut column_for).collect();
+        let order = sorts.iter().map(|sort| sort.clone().planned(&mut column_for));
+        let (order, limit) = (order.filter(|key| !partition.contains(&key.column)).collect(), Some(Expr::bigint(1)));
+        Rel::TopN(Box::new(TopN {
+            input: rel.extend(computed),
+            partition,
+            order,
+            limit,
+            offset: None,
+            with_ties: false,
+        }))
     }
 
     pub(super) fn result(&mut self, selection: Selection, limits: Limits) -> Result<Output> {

@@ -1,14 +1,14 @@
 //! The clock in a continuous query. A comparison of a row's time with a bound that grows with the clock can be kept
-//! current, since each row enters and leaves at most once. Nothing else that changes while the data stands still can.
+//! current, since each row enters and leaves only when the bound passes it. Nothing else that changes while the data stands still can.
 
 use freshet_functions::Volatility;
-use freshet_types::{Error, Interval, Result, Type, Value};
+use freshet_types::{Context, Error, Interval, Result, Type, Value};
 
 use super::simplify::reads_clock;
-use freshet_plan::{Column, ColumnIds, Comparison, Expr, JoinKind, Rel, SlidingFilter};
+use freshet_plan::{Column, ColumnIds, Comparison, Expr, JoinKind, Rel, SlidingFilter, eval};
 
-pub(super) fn make_sliding_filters(rel: &mut Rel, ids: &mut ColumnIds) {
-    rel.inputs_mut().into_iter().for_each(|input| make_sliding_filters(input, ids));
+pub(super) fn make_sliding_filters(rel: &mut Rel, context: &Context, ids: &mut ColumnIds) {
+    rel.inputs_mut().into_iter().for_each(|input| make_sliding_filters(input, context, ids));
     let timed: Vec<_> = match rel {
         Rel::Filter { input, predicate } if reads_clock(predicate) => {
             let (timed, plain): (Vec<_>, Vec<_>) = predicate.take().into_conjuncts().into_iter().partition(reads_clock);
@@ -33,7 +33,27 @@ pub(super) fn make_sliding_filters(rel: &mut Rel, ids: &mut ColumnIds) {
             input = input.take().extend(vec![(column, time)]);
             column
         });
-        *rel = Rel::SlidingFilter(Box::new(SlidingFilter { input, time: column, op, bound, clock }));
+        let may_fall = bound.any(|part| steps_back(part, context));
+        *rel = Rel::SlidingFilter(Box::new(SlidingFilter { input, time: column, op, bound, clock, may_fall }));
+    }
+}
+
+/// Whether this part of a bound may fall while its operand rises: at a month's end, or when the clocks change.
+fn steps_back(part: &Expr, context: &Context) -> bool {
+    let is_utc = |zone: &str| zone.eq_ignore_ascii_case("UTC");
+    let value = |arg: &Expr| arg.is_constant().then(|| eval::constant(arg, &[], context).ok()).flatten();
+    let is_local = !is_utc(context.zone.name());
+    match part {
+        _ if part.columns().is_empty() => false,
+        Expr::Call { function, args, ty } => args.iter().filter_map(value).any(|arg| match (function.name, arg) {
+            ("+" | "-", Value::Interval(by)) => {
+                by.months != 0 || (by.days != 0 && is_local && *ty == Type::TIMESTAMPTZ)
+            }
+            ("timezone", Value::Text(zone)) => !is_utc(&zone),
+            _ => false,
+        }),
+        Expr::Cast { input, to, .. } => is_local && input.ty() == Type::TIMESTAMPTZ && to.ty == Type::TIMESTAMP,
+        _ => false,
     }
 }
 
@@ -78,7 +98,7 @@ fn elapsed(expr: &Expr) -> Option<Expr> {
     }
 }
 
-/// `expr` in terms of `clock`, if it is a time that never falls as the clock rises.
+/// `expr` in terms of `clock`, if it is a time that rises with the clock.
 fn growing(expr: &Expr, clock: Column) -> Option<Expr> {
     if !is_time(expr.ty()) {
         return None;

@@ -8,12 +8,12 @@ use freshet_plan::estimate::{self, is_equality, selectivity};
 use freshet_plan::properties;
 use freshet_plan::{Column, ColumnId, Comparison, Expr, Join, JoinKey, JoinKind, Rel};
 
-/// The search is cubic, so larger trees are joined as they were written.
+/// The search is cubic, so while there are more parts than this, only pairs with the first are tried.
 const MOST_PARTS: usize = 32;
 
 pub(super) fn plan_joins(rel: &mut Rel) {
     let count = count_parts(rel);
-    if (3..=MOST_PARTS).contains(&count) {
+    if count >= 3 {
         let (mut inputs, mut predicates) = (Vec::new(), Vec::new());
         flatten(rel.take(), &mut inputs, &mut predicates);
         inputs.iter_mut().for_each(plan_joins);
@@ -173,7 +173,9 @@ impl Graph {
 
     fn solve(mut self) -> Rel {
         loop {
-            let pairs = (0..self.parts.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
+            let firsts = if self.parts.len() > MOST_PARTS { 1 } else { usize::MAX };
+            let pairs =
+                (0..self.parts.len()).flat_map(|second| (0..second.min(firsts)).map(move |first| (first, second)));
             let costs =
                 pairs.map(|(first, second)| (self.cost(&self.parts[first], &self.parts[second]), first, second));
             let best = costs.min_by(|(a, ..), (b, ..)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));

@@ -6,7 +6,7 @@
 use freshet_types::{Context, Result, Value};
 
 use super::domain;
-use super::simplify::can_fail;
+use super::simplify::{can_fail, is_risky, reads_clock};
 use super::subquery::union_of_rows;
 use super::{pass_on, reads_any, reads_only, substitute};
 use freshet_plan::{AggregateCall, Column, ColumnIds, Comparison, Expr, JoinKind, Rel};
@@ -28,7 +28,7 @@ pub(super) fn has_exactly_one_row(rel: &Rel) -> bool {
 
 impl Lateral<'_> {
     /// The result may have more columns than the join would.
-    pub fn join(&mut self, left: Rel, mut kind: JoinKind, right: Rel, mut condition: Expr) -> Result<Rel> {
+    pub fn join(&mut self, left: Rel, mut kind: JoinKind, mut right: Rel, mut condition: Expr) -> Result<Rel> {
         if kind == JoinKind::Left && condition == Expr::TRUE && has_exactly_one_row(&right) {
             kind = JoinKind::Inner;
         }
@@ -43,6 +43,7 @@ impl Lateral<'_> {
         if outer.is_empty() {
             return Ok(left.join(kind, right, Some(condition)));
         }
+        guard_risky_terms(&mut right, &outer);
         if let Some((right, lifted)) = self.lift(&right, &outer) {
             return Ok(left.join(kind, right, Some(Expr::and(lifted.into_iter().chain([condition])))));
         }
@@ -130,6 +131,10 @@ impl Lateral<'_> {
             {
                 self.lift_from(&mut join.left, outer)
             }
+            // It would be computed for rows that no outer row matches.
+            Rel::Project { columns, .. } if columns.iter().any(|(_, expr)| is_risky(expr) && !expr.is_volatile()) => {
+                None
+            }
             Rel::Project { input, columns } => {
                 let lifted = self.lift_from(input, outer)?;
                 let available = input.columns();
@@ -182,6 +187,21 @@ impl Lateral<'_> {
         }
         Some((input.extend(added), lifted))
     }
+}
+
+/// Keeps a term that may fail from being tested on rows that match no outer row, by making it read the outer row too.
+fn guard_risky_terms(rel: &mut Rel, outer: &[Column]) {
+    rel.inputs_mut().into_iter().for_each(|input| guard_risky_terms(input, outer));
+    let Rel::Filter { predicate, .. } = rel else { return };
+    let mut terms = predicate.take().into_conjuncts();
+    let is_steady = |term: &Expr| !term.is_volatile() && !reads_clock(term);
+    let guard = Expr::and(terms.iter().filter(|term| reads_any(term, outer) && is_steady(term)).cloned());
+    for term in terms.iter_mut().filter(|term| !reads_any(term, outer) && is_risky(term) && is_steady(term)) {
+        if guard != Expr::TRUE {
+            *term = Expr::when(guard.clone(), term.take(), Expr::FALSE);
+        }
+    }
+    *predicate = Expr::and(terms);
 }
 
 fn reads_directly(calls: &[(Column, AggregateCall)], outer: &[Column]) -> bool {

@@ -21,7 +21,7 @@ mod subquery;
 mod tests;
 
 use freshet_functions::aggregate;
-use freshet_types::Result;
+use freshet_types::{Context, Result};
 
 use freshet_plan::{AggregateCall, Column, ColumnIds, Expr, Query};
 
@@ -33,22 +33,27 @@ enum Target {
 
 /// Leaves no subquery and no lateral reference.
 pub fn pull(query: Query) -> Result<Query> {
-    run(query, Target::Pull)
+    run(query, None)
 }
 
 /// As [`pull`], and refuses with 0A000 what cannot be kept current.
-pub fn continuous(query: Query) -> Result<Query> {
-    run(query, Target::Continuous)
+pub fn continuous(query: Query, context: &Context) -> Result<Query> {
+    run(query, Some(context))
 }
 
-fn run(query: Query, target: Target) -> Result<Query> {
+/// `continuous` is what a continuous query will be evaluated in.
+fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
+    let target = if continuous.is_some() { Target::Continuous } else { Target::Pull };
     let Query { mut rel, columns, fields, mut ids } = query;
     rel.transform_exprs(&mut simplify::step);
     subquery::remove(&mut rel, &mut ids)?;
+    if target == Target::Continuous {
+        ordering::inherit_orders(&mut rel);
+    }
     ordering::drop_unseen_sorts(&mut rel, target);
     rel = pushdown::push(rel, Vec::new());
-    if target == Target::Continuous {
-        clock::make_sliding_filters(&mut rel, &mut ids);
+    if let Some(context) = continuous {
+        clock::make_sliding_filters(&mut rel, context, &mut ids);
     }
     join_order::plan_joins(&mut rel);
     extremes::summarise(&mut rel, target, &mut ids);

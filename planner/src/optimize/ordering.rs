@@ -2,13 +2,13 @@
 //! by the node that depends on it.
 
 use super::{Target, pass_on};
-use freshet_plan::{Aggregate, Rel, SortKey, TopN};
+use freshet_plan::{Aggregate, Rel, SortKey, TopN, properties};
 
 /// The order in which `rel` gives its rows, if it has one. Makes `rel` give the columns of that order too.
 pub(super) fn expose(rel: &mut Rel) -> Vec<SortKey> {
     match rel {
         Rel::TopN(top) if top.partition.is_empty() => top.order.clone(),
-        Rel::Filter { input, .. } => expose(input),
+        Rel::Filter { input, .. } | Rel::Expand { input, .. } => expose(input),
         Rel::Project { input, columns } => {
             let order = expose(input);
             pass_on(columns, order.iter().map(|key| key.column));
@@ -32,6 +32,19 @@ pub(super) fn order_calls(aggregate: &mut Aggregate) {
             call.order = expose(&mut aggregate.input);
         }
     }
+}
+
+/// Has each sort, limit and numbering settle its ties by the order of its input.
+pub(super) fn inherit_orders(rel: &mut Rel) {
+    rel.inputs_mut().into_iter().for_each(inherit_orders);
+    let (input, order) = match rel {
+        Rel::TopN(top) if !top.with_ties => (&mut top.input, &mut top.order),
+        Rel::Over(over) if properties::ignores_peers(over) => (&mut over.input, &mut over.order),
+        _ => return,
+    };
+    let mut inherited = expose(input);
+    inherited.retain(|key| order.iter().all(|own| own.column != key.column));
+    order.extend(inherited);
 }
 
 /// Drops the sorts that keep every row and whose order nothing can see.

@@ -123,7 +123,10 @@ fn push_into_join(join: &mut Join, mut above: Vec<Expr>) -> Rel {
     };
     let mut for_left = share(&mut terms, &left_columns, thins_left);
     let mut for_right = share(&mut terms, &right_columns, thins_right);
+    // A row is looked up when it commits, and not when the clock lets it in.
+    let timed: Vec<_> = above.extract_if(.., |term| is_lookup && reads_clock(term)).collect();
     for_left.extend(share(&mut above, &left_columns, !pads_left));
+    above.extend(timed);
     for_right.extend(share(&mut above, &right_columns, kind == JoinKind::Right));
 
     if thins_left {

@@ -68,6 +68,41 @@ pub(super) fn can_fail(expr: &Expr) -> bool {
     })
 }
 
+/// As [`can_fail`], leaving out overflow. It is worth a costlier plan to show such an expression no needless row.
+pub(super) fn is_risky(expr: &Expr) -> bool {
+    const TAKE_ANY: [&str; 19] = [
+        "+",
+        "-",
+        "*",
+        "||",
+        "~~",
+        "~~*",
+        "!~~",
+        "!~~*",
+        "->",
+        "->>",
+        "@>",
+        "?",
+        "abs",
+        "round",
+        "lower",
+        "upper",
+        "length",
+        "extract",
+        "date_trunc",
+    ];
+    expr.any(|part| match part {
+        _ if part.is_constant() => false,
+        Expr::Call { function, args, .. } if matches!(function.name, "/" | "%" | "~" | "~*") => !args[1].is_constant(),
+        Expr::Call { function, args, .. } => !TAKE_ANY.contains(&function.name) && !args.is_empty(),
+        Expr::Cast { input, to, .. } => {
+            let is_parsed = matches!(input.ty(), Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::JSONB);
+            is_parsed && !matches!(to.ty, Type::TEXT | Type::VARCHAR | Type::BPCHAR)
+        }
+        _ => false,
+    })
+}
+
 pub(super) fn reads_clock(expr: &Expr) -> bool {
     expr.any(|part| matches!(part, Expr::Call { function, .. } if matches!(function.volatility, Volatility::Clock)))
 }

@@ -7,7 +7,7 @@
 use freshet_types::{Error, Result, Type};
 
 use super::lateral::Lateral;
-use super::simplify::{conjuncts, is_null_when};
+use super::simplify::{conjuncts, is_null_when, is_risky, reads_clock};
 use super::{aggregate_call, ordering, ranking, reads_any, reads_only, substitute};
 use freshet_plan::properties;
 use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Subquery};
@@ -287,6 +287,12 @@ impl Host<'_> {
             rel = input.take();
         }
         if super::lateral::has_exactly_one_row(&rel) {
+            // Reading an outer column keeps it from being computed before the join, where there may be no outer row.
+            if is_risky(&value) && !reads_clock(&value) {
+                let reached = self.ids.column(Type::BOOL);
+                *self.rel = self.rel.take().extend(vec![(reached, Expr::TRUE)]);
+                value = Expr::when(reached.into(), value, Expr::null(column.ty));
+            }
             self.join(JoinKind::Inner, rel, Expr::TRUE, guard)?;
             return Ok(value);
         }

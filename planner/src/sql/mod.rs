@@ -25,7 +25,7 @@ pub use clause::{EmitClause, EmitFrom};
 pub(crate) use cursor::Cursor;
 pub(crate) use keyword::is_reserved;
 pub(crate) use rewrite::{ALL_FIELDS, NO_COLUMNS};
-pub(crate) use token::{position, too_complex};
+pub(crate) use token::{bytes, position, too_complex};
 pub(crate) use type_name::{IntervalField, TypeName, named_type};
 
 /// A tree of sqlparser's, with what was taken out of its tokens.

@@ -518,6 +518,7 @@ impl Rewriter<'_> {
             "uescape" if self.follows_operand() && matches!(self.cursor.kind(1), Token::SingleQuotedString(_)) => {
                 return Err(Error::unsupported("UESCAPE").at(token::position(span)));
             }
+            "fetch" if let Some(length) = self.fetch_before_offset() => self.offset_first(length),
             "fetch" if self.cursor.symbol_at(2, "(") => self.computed_fetch(span)?,
             "tablesample" | "variadic" => return Err(Error::unsupported(word.to_uppercase()).at(token::position(span))),
             "rows"
@@ -536,6 +537,25 @@ impl Rewriter<'_> {
     fn is_call(&self) -> bool {
         let starts_query = matches!(self.previous_keyword(), Some("into" | "with" | "recursive"));
         self.cursor.symbol_at(1, "(") && !self.follows_operand() && !starts_query && self.frame.select.is_some()
+    }
+
+    /// How many tokens this FETCH has, if `OFFSET n` follows it.
+    fn fetch_before_offset(&self) -> Option<usize> {
+        let length = (3..=6).find(|&at| matches!(self.cursor.word_at(at - 1), Some("only" | "ties")))?;
+        let is_plain = |at| matches!(self.cursor.kind(at), Token::Number(..) | Token::Placeholder(_));
+        let ends = matches!(self.cursor.kind(length + 2), Token::Word(_) | Token::RParen | Token::EOF);
+        (self.cursor.word_at(length) == Some("offset") && is_plain(length + 1) && ends).then_some(length)
+    }
+
+    /// sqlparser wants OFFSET before FETCH.
+    fn offset_first(&mut self, fetch_length: usize) {
+        let fetch = self.cursor;
+        self.cursor.skip(fetch_length);
+        let offset_length = 2 + usize::from(matches!(self.cursor.word_at(2), Some("row" | "rows")));
+        (0..offset_length).for_each(|_| self.copy());
+        let end = std::mem::replace(&mut self.cursor, fetch);
+        (0..fetch_length).for_each(|_| self.copy());
+        self.cursor = end;
     }
 
     /// sqlparser takes only a constant or a parameter for the count of `FETCH FIRST (count) ROWS`.

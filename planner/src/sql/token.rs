@@ -19,14 +19,19 @@ pub(crate) fn position(span: Span) -> usize {
     span.start.column as usize
 }
 
+/// Where `span` lies in the source.
+pub(crate) fn bytes(span: Span) -> std::ops::Range<usize> {
+    let byte = |location: Location| (location.line as usize).saturating_sub(1);
+    byte(span.start)..byte(span.end)
+}
+
 pub(crate) fn too_complex() -> Error {
     error!(STATEMENT_TOO_COMPLEX, "stack depth limit exceeded")
         .with_hint("The statement is nested too deeply, or chains too many operators.")
 }
 
 pub(super) fn text(source: &str, first: Span, last: Span) -> &str {
-    let byte = |location: Location| (location.line as usize).saturating_sub(1);
-    source.get(byte(first.start)..byte(last.end)).unwrap_or_default()
+    source.get(bytes(first).start..bytes(last).end).unwrap_or_default()
 }
 
 pub(super) fn syntax_error(source: &str, at: Option<Span>) -> Error {

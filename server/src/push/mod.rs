@@ -34,7 +34,7 @@ use crate::caller::Caller;
 use crate::database::Database;
 use freshet_catalog::{ContinuousQuery, Object};
 use freshet_engine::{Feed, Moment, Replay, resume_offset, start_offset};
-use freshet_engine::{check_health, lineage};
+use freshet_engine::{check_health, lineage, provenance};
 
 /// Starts a push query whose plan is optimised and has its parameters bound.
 pub async fn start(
@@ -47,17 +47,29 @@ pub async fn start(
 ) -> Result<Rows> {
     let context = Context { zone: context.zone.clone(), date_style: context.date_style, ..Context::default() };
     let (query, sequencer) = (&push.query, &caller.database.sequencer);
-    let rights = ReadRights::new(caller, query, Basis::Uses(uses.to_vec()))?;
+    let mut rights = ReadRights::new(caller, query, Basis::Uses(uses.to_vec()))?;
     let reads = |source| query.rel.scans().iter().flat_map(|scan| &scan.columns).any(|column| column.1 == source);
     let needs_offsets = reads(ScanColumn::Offset) || options.envelope || matches!(from, Start::Offset(0..));
     let is_simple = filter_and_project(&query.rel).is_some();
     let key = (is_simple && !needs_offsets).then(|| key_interest(&query.rel, &context)).flatten();
+    let choose = || PhysicalPlan::choose(query, options.continuous, &context, &|id| provenance(&caller.catalog, id));
+    let plan = (!needs_offsets).then(choose).transpose()?;
+    rights.inputs.extend(plan.iter().flat_map(PhysicalPlan::gauged_relations));
     // The watch comes before the world, so that nothing happens unseen between them.
     let watching = Watching::new(caller, &rights, key);
     let (clock, world) = (sequencer.clock(), sequencer.world());
     let upstream = rights.inputs.iter().flat_map(|&input| lineage(&world, input));
     caller.backend.catch_up(&world, upstream).await?;
-    let origin = if needs_offsets {
+    let origin = if let Some(plan) = plan {
+        let space = sequencer.storage.temporary_space();
+        let dataflow = Dataflow::open(&plan, &context, space.clone())?;
+        let can_repeat = is_simple && !reads(ScanColumn::ProcTime);
+        let end = |&input| (input, world.version(input).map_or(0, |version| version.next_offset()));
+        let dataflow = if can_repeat { dataflow } else { dataflow.transient() };
+        let feed = Feed::at(dataflow, space, rights.inputs.iter().map(end).collect(), world.time);
+        let snapshot = Some(Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot });
+        Origin::Computed(Box::new(Computed { feed, is_simple, can_repeat, snapshot, large_commit: None }))
+    } else {
         let replay = Replay::new(query, &context)?;
         let (version, name) =
             (world.version(replay.stream).map(|version| &**version), caller.catalog.name_of(replay.stream));
@@ -78,16 +90,6 @@ pub async fn start(
         let snapshot = version.filter(|_| from == Start::Snapshot).map(|version| replay.rows(version));
         let form = if options.envelope { Form::Envelope } else { Form::Query };
         Origin::Replayed(Box::new(Replayed { replay, form, snapshot, next, last_marker: None }))
-    } else {
-        let space = sequencer.storage.temporary_space();
-        let dataflow =
-            Dataflow::open(&PhysicalPlan::choose(query, options.continuous, &context)?, &context, space.clone())?;
-        let can_repeat = is_simple && !reads(ScanColumn::ProcTime);
-        let end = |&input| (input, world.version(input).map_or(0, |version| version.next_offset()));
-        let dataflow = if can_repeat { dataflow } else { dataflow.transient() };
-        let feed = Feed::at(dataflow, space, rights.inputs.iter().map(end).collect(), world.time);
-        let snapshot = Some(Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot });
-        Origin::Computed(Box::new(Computed { feed, is_simple, can_repeat, snapshot, large_commit: None }))
     };
     let state_columns = push.state_columns.iter().map(|column| column.0).collect();
     Ok(PushQuery::rows(caller, (options.fields(push)?, state_columns), rights, watching, origin, &options))

@@ -19,7 +19,7 @@ pub struct ReadRights {
     pub basis: Basis,
     /// The last catalog that allowed it.
     pub catalog: Arc<Catalog>,
-    /// The tables and streams that the query scans, each once.
+    /// The tables and streams that the query reads, each once.
     pub inputs: Vec<Oid>,
     pub role: Oid,
     /// The slots that it reads, with their types.
@@ -30,7 +30,7 @@ impl ReadRights {
     pub fn new(caller: &Caller, query: &Query, basis: Basis) -> Result<Self> {
         let (mut inputs, mut slots) = (Vec::new(), Vec::new());
         for scan in query.rel.scans() {
-            if caller.catalog.get(scan.relation).is_none() {
+            if caller.catalog.relation(scan.relation).is_err() {
                 bail!(FEATURE_NOT_SUPPORTED, "the system view \"{}\" cannot be kept current", scan.name);
             }
             inputs.extend((!inputs.contains(&scan.relation)).then_some(scan.relation));

@@ -76,12 +76,14 @@ fn settle_after_start(database: &Database) -> Result<()> {
     let mut ops: Vec<_> = orphans.map(|id| (*id, Op::Drop)).collect();
     let is_in_memory =
         |relation: &catalog::Relation| relation.is_base() && relation.options.durability == Durability::Memory;
-    ops.extend(
-        catalog
-            .objects()
-            .filter(|object| object.relation().is_some_and(is_in_memory))
-            .map(|object| (object.id, Op::Reset)),
-    );
+    for (id, relation) in catalog.objects().filter_map(|object| Some((object.id, object.relation()?))) {
+        if is_in_memory(relation) {
+            // An APPEND ONLY stream is a list of events. To lose those that have been read is only to forget them early.
+            let had_rows = world.version(id).is_some_and(|version| version.next_offset() > version.extent().resumed_at);
+            ops.push((id, Op::Reset));
+            ops.extend((had_rows && !relation.append_only).then_some((id, Op::StrandReaders)));
+        }
+    }
     ops.extend(database.engine.unfilled().into_iter().map(|id| (id, Op::Reset)));
     let is_async = |id: &Oid| {
         catalog.relation(*id).is_ok_and(|found| found.is_base() && found.options.durability == Durability::Async)

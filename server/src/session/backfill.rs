@@ -25,9 +25,9 @@ pub async fn backfill(caller: &Caller, id: Oid, derived: &Derived) -> Result<Str
     let key = caller.catalog.indexes(id).find(|(_, index)| index.is_implicit);
     let key = key.map(|(object, index)| IndexSpec { id: object.id, slots: index.slots.clone(), is_hashed: false });
     let key_index = key.as_ref().map(|key| key.id);
-    let definition = Definition::new(derived, key_index, relation.append_only)?;
+    let definition = Definition::new(&caller.catalog, derived, key_index, relation.append_only)?;
     // This keeps a table's history until the backfill has read it.
-    let _reader = caller.backend.add_reader(derived.plan.inputs.clone());
+    let _reader = caller.backend.add_reader(definition.inputs().to_vec());
     let mut started = Instant::now();
     let mut stream = at_latest(caller, derived, |now| Stream::backfill(storage, version, definition, key, now)).await?;
     for _ in 1..MOST_ROUNDS {

@@ -20,7 +20,11 @@ impl planner::Catalog for Binding<'_> {
         if let Some(relation) = system::lookup(name, self.caller) {
             return Ok(relation);
         }
-        catalog.planner_relation(catalog.resolve(scope, name)?, &|id| self.caller.rows(id)).map(Arc::new)
+        let object = catalog.resolve(scope, name)?;
+        if object.sequence().is_some() {
+            return Ok(Arc::new(system::sequence_relation(object, self.caller)));
+        }
+        catalog.planner_relation(object, &|id| self.caller.rows(id)).map(Arc::new)
     }
 
     fn context(&self) -> &Context {

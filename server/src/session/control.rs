@@ -172,8 +172,17 @@ impl Session {
         if std::mem::replace(&mut self.open().is_block, true) {
             self.warn(error!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress"));
         }
+        self.set_transaction(modes)?;
+        self.expect_writes();
         self.backend.activity.lock().transaction_start = Some(self.open().work.transaction.start());
-        self.set_transaction(modes).and_then(|()| done(tag))
+        done(tag)
+    }
+
+    /// For a transaction that may go on to other statements: rows that it stamps with `now()` will not be late.
+    pub(super) fn expect_writes(&mut self) {
+        if !self.settings(|settings| settings.is_read_only()) {
+            self.open().work.transaction.hold_all();
+        }
     }
 
     pub(super) fn set_transaction(&mut self, modes: TransactionModes) -> Result<()> {
@@ -268,7 +277,11 @@ impl Session {
 
     pub(super) fn release(&mut self, name: &str) -> Result<Response> {
         let open = self.block("RELEASE SAVEPOINT")?;
-        open.savepoints.truncate(open.savepoint(name)?);
+        let at = open.savepoint(name)?;
+        // READ ONLY, unlike other settings, does not outlast the savepoint under which it was set.
+        let read_only = Some(open.savepoints[at].variables.current.settings.is_read_only());
+        open.savepoints.truncate(at);
+        self.backend.variables.lock().current.settings.set_transaction(TransactionModes { read_only, isolation: None });
         done("RELEASE")
     }
 

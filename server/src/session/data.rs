@@ -193,11 +193,12 @@ fn is_rewritten(catalog: &Catalog, relation: Oid, then: &World, now: &World) -> 
     let (true, Some(old), Some(new)) = (definition.is_base(), then.version(relation), now.version(relation)) else {
         return false;
     };
-    !Arc::ptr_eq(&old.layout, &new.layout)
-        && new.layout.slots.iter().enumerate().any(|(at, slot)| match old.layout.slots.get(at) {
-            Some(before) => before.ty != slot.ty,
-            None => slot.fill.is_null() && definition.column_at(at).is_some_and(|column| column.default.is_some()),
-        })
+    let is_new = |(at, slot): (usize, &freshet_storage::Slot)| match old.layout.slots.get(at) {
+        Some(before) => before.ty != slot.ty,
+        None => slot.fill.is_null() && definition.column_at(at).is_some_and(|column| column.default.is_some()),
+    };
+    old.status.rewrites.len() != new.status.rewrites.len()
+        || (!Arc::ptr_eq(&old.layout, &new.layout) && new.layout.slots.iter().enumerate().any(is_new))
 }
 
 async fn start_push(

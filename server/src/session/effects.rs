@@ -7,7 +7,7 @@ use arrow::array::{AsArray, RecordBatch};
 use freshet_plan::eval::Evaluator;
 use freshet_plan::{Column, ColumnId, Expr, Query};
 use freshet_storage::{IndexSpec, Op, Part, RowId, Slot, as_ids};
-use freshet_txn::{Key, Mode, View};
+use freshet_txn::{Key, Mode, Transaction, View, World};
 use freshet_types::{Context, Error, Oid, Result, Type, bail, batch_of, error};
 
 use super::Session;
@@ -15,6 +15,7 @@ use super::control::Undo;
 use crate::caller::Caller;
 use crate::subscription;
 use crate::write::{Inputs, Target, duplicate_key};
+use freshet_catalog::Relation;
 use freshet_catalog::ddl::Effect;
 
 /// How long DROP DATABASE gives other sessions to leave.
@@ -28,6 +29,23 @@ fn over_slots(expr: &Expr, slots: impl Iterator<Item = Type>, context: &Context)
 
 fn row_ids(batch: &RecordBatch) -> Vec<RowId> {
     as_ids(batch.column(batch.num_columns() - 1)).values().iter().map(|&id| id as RowId).collect()
+}
+
+fn truncate(
+    transaction: &mut Transaction,
+    world: &World,
+    id: Oid,
+    relation: &Relation,
+    context: &Context,
+) -> Result<()> {
+    if relation.append_only {
+        return transaction.forget_all(id);
+    }
+    for ids in transaction.view(world, id)?.scan(vec![Part::Offset]) {
+        context.interrupt.check()?;
+        transaction.delete(id, &row_ids(&ids?), relation.options.durability)?;
+    }
+    Ok(())
 }
 
 /// One statement's effects on data, under the catalog as the statement leaves it.
@@ -79,7 +97,11 @@ impl Definer<'_> {
             Effect::BuildIndex { relation, index } => self.build_index(*relation, *index)?,
             Effect::DropIndex { relation, index } => self.push(*relation, Op::DropIndex(*index)),
             Effect::Validate { relation, condition, error } => self.validate(*relation, condition, error)?,
-            Effect::Truncate(id) => self.truncate(*id)?,
+            Effect::Truncate(id) => {
+                let transaction = &mut self.session.open().work.transaction;
+                truncate(transaction, &database.sequencer.world(), *id, catalog.relation(*id)?, &self.context)?;
+            }
+            Effect::Relabel { relation, slot, ty } => self.push(*relation, Op::Retype(*slot, *ty)),
             Effect::Advance { relation, time } => self.push(*relation, Op::Advance(*time)),
             Effect::SetSequence { sequence, next } => {
                 let before = database.sequences.set(*sequence, i128::from(*next))?;
@@ -109,19 +131,6 @@ impl Definer<'_> {
         Ok(())
     }
 
-    fn truncate(&mut self, id: Oid) -> Result<()> {
-        let relation = self.caller.catalog.relation(id)?;
-        let (transaction, durability) = (&mut self.session.open().work.transaction, relation.options.durability);
-        if relation.append_only {
-            return transaction.forget_all(id);
-        }
-        for ids in transaction.view(&self.caller.database.sequencer.world(), id)?.scan(vec![Part::Offset]) {
-            self.context.interrupt.check()?;
-            transaction.delete(id, &row_ids(&ids?), durability)?;
-        }
-        Ok(())
-    }
-
     fn rewrite(&mut self, id: Oid, from: &[Type], values: &[Expr]) -> Result<()> {
         let (catalog, old) = (self.caller.catalog.clone(), self.view(id)?);
         let relation = catalog.relation(id)?;
@@ -132,16 +141,21 @@ impl Definer<'_> {
             .iter()
             .map(|expr| over_slots(expr, from.iter().copied(), &self.context))
             .collect::<Result<Vec<_>>>()?;
-        self.truncate(id)?;
-        for (slot, ty) in values.iter().map(Expr::ty).enumerate().filter(|(slot, ty)| from.get(*slot) != Some(ty)) {
-            self.push(id, if slot < from.len() { Op::Retype(slot, ty) } else { Op::AddSlot(ty.into()) });
-        }
-        for rows in old.scan(old.layout().all_slots()) {
-            let rows = self.context.interrupt.check().and(rows)?;
-            let slots = compiled.iter().map(|value| value.evaluate(&rows)).collect::<Result<_>>()?;
-            self.session.open().work.transaction.insert(id, slots, rows.num_rows(), relation.options.durability)?;
-        }
-        Ok(())
+        let is_changed = |&slot: &usize| values[slot].as_column().is_none_or(|column| column.id.0 as usize != slot);
+        let (changed, context): (Vec<_>, _) = ((0..values.len()).filter(is_changed).collect(), &self.context);
+        let world = self.caller.database.sequencer.world();
+        self.session.open().work.transaction.rewrite(id, &changed, |transaction| {
+            truncate(transaction, &world, id, relation, context)?;
+            for (slot, ty) in values.iter().map(Expr::ty).enumerate().filter(|(slot, ty)| from.get(*slot) != Some(ty)) {
+                transaction.push(id, if slot < from.len() { Op::Retype(slot, ty) } else { Op::AddSlot(ty.into()) });
+            }
+            for rows in old.scan(old.layout().all_slots()) {
+                let rows = context.interrupt.check().and(rows)?;
+                let slots = compiled.iter().map(|value| value.evaluate(&rows)).collect::<Result<_>>()?;
+                transaction.insert(id, slots, rows.num_rows(), relation.options.durability)?;
+            }
+            Ok(())
+        })
     }
 
     fn validate(&mut self, id: Oid, condition: &Expr, error: &Error) -> Result<()> {

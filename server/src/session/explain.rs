@@ -17,7 +17,8 @@ use super::Session;
 use super::binding::Binding;
 use super::prepared::Prepared;
 use crate::push::PushOptions;
-use freshet_catalog::Privilege;
+use freshet_catalog::{Catalog, Privilege};
+use freshet_engine::provenance;
 
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 
@@ -26,9 +27,9 @@ pub(super) fn fields() -> Arc<[Field]> {
 }
 
 /// `push` is optimised.
-fn continuous(push: &Push) -> Result<Vec<String>> {
+fn continuous(push: &Push, catalog: &Catalog) -> Result<Vec<String>> {
     let options = PushOptions::parse(&push.emit.options)?.continuous;
-    let plan = PhysicalPlan::choose(&push.query, options, &Context::default())?;
+    let plan = PhysicalPlan::choose(&push.query, options, &Context::default(), &|id| provenance(catalog, id))?;
     Ok(Dataflow::open(&plan, &Context::default(), Space::in_memory())?.explain(false))
 }
 
@@ -53,7 +54,8 @@ impl Session {
                 let Action::Push(push) = bound.action else {
                     return Err(Error::internal("a continuous query is not one"));
                 };
-                continuous(&Push { query: optimize::continuous(push.query)?, ..*push })?
+                let query = optimize::continuous(push.query, &caller.context(None))?;
+                continuous(&Push { query, ..*push }, &caller.catalog)?
             }
             ExplainTarget::Stream(name) => {
                 let object = caller.catalog.resolve(&caller.scope, name)?;
@@ -84,7 +86,7 @@ impl Session {
     }
 
     async fn explain_data(&mut self, prepared: &Prepared, values: &[Value], analyze: bool) -> Result<Vec<String>> {
-        let (_, planned) = self.plan(prepared, values).await?;
+        let (caller, planned) = self.plan(prepared, values).await?;
         let write = |verb: &str, name: &str, source| {
             let below = explain::pull(source).into_iter().map(|line| format!("  {line}"));
             std::iter::once(format!("{verb} on {name}")).chain(below).collect()
@@ -94,7 +96,7 @@ impl Session {
                 return Err(Error::unsupported("EXPLAIN ANALYZE of a push query")
                     .with_hint("Derive a stream from it, and use EXPLAIN ANALYZE STREAM."));
             }
-            Action::Push(push) => continuous(push)?,
+            Action::Push(push) => continuous(push, &caller.catalog)?,
             Action::Pull(query) => explain::pull(query),
             Action::Lock(lock) => explain::pull(&lock.query),
             Action::Insert(insert) => write("Insert", &insert.target.name, &insert.source),

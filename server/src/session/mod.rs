@@ -232,6 +232,9 @@ impl freshet_protocol::Session for Session {
     async fn execute(&mut self, prepared: &Rc<Prepared>, values: Vec<Value>, is_alone: bool) -> Result<Response> {
         self.refuse_if_failed(&prepared.statement)?;
         self.backend.activity.lock().query = Some(prepared.shown.clone());
+        if !is_alone && self.open.as_ref().is_none_or(|open| !open.is_block()) {
+            self.expect_writes();
+        }
         let span = tracing::debug_span!("statement", pid = self.backend.pid);
         let response = match &prepared.statement.kind {
             StatementKind::Data(_) => self.execute_data(prepared, &values).instrument(span).await,

@@ -11,7 +11,7 @@ use freshet_planner::sql::Data;
 use freshet_planner::statement::{Statement, StatementKind};
 use freshet_planner::{bind, optimize};
 use freshet_protocol::{Description, ResultShape};
-use freshet_types::{DateStyle, Error, Field, Oid, Result, Type, error};
+use freshet_types::{Context, DateStyle, Error, Field, Oid, Result, Type, error};
 
 use super::Session;
 use super::binding::Binding;
@@ -69,8 +69,10 @@ impl Planned {
     pub fn specialize(&self, values: &[freshet_types::Value]) -> Result<Self> {
         let mut bound = self.bound.clone();
         query_of(&mut bound.action).bind_parameters(values);
-        let reads = optimise(&mut bound.action)?;
         let Setting { role, search_path, zone, date_style } = &self.setting;
+        let context =
+            Context { zone: freshet_types::time::Zone::parse(zone)?, date_style: *date_style, ..Context::default() };
+        let reads = optimise(&mut bound.action, &context)?;
         let setting =
             Setting { role: *role, search_path: search_path.clone(), zone: zone.clone(), date_style: *date_style };
         Ok(Self { bound, is_generic: true, reads, fields: self.fields.clone(), catalog: self.catalog.clone(), setting })
@@ -78,8 +80,8 @@ impl Planned {
 }
 
 /// Optimises a statement's query, and gives the relations that it scans.
-fn optimise(action: &mut Action) -> Result<Vec<Oid>> {
-    let optimise = if matches!(action, Action::Push(_)) { optimize::continuous } else { optimize::pull };
+fn optimise(action: &mut Action, context: &Context) -> Result<Vec<Oid>> {
+    let is_push = matches!(action, Action::Push(_));
     let query = query_of(action);
     let taken = Query {
         rel: query.rel.take(),
@@ -87,7 +89,7 @@ fn optimise(action: &mut Action) -> Result<Vec<Oid>> {
         fields: std::mem::take(&mut query.fields),
         ids: query.ids.clone(),
     };
-    *query = optimise(taken)?;
+    *query = if is_push { optimize::continuous(taken, context)? } else { optimize::pull(taken)? };
     let mut reads: Vec<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
     reads.sort_unstable();
     reads.dedup();
@@ -182,7 +184,7 @@ impl Prepared {
         };
         let is_push = matches!(bound.action, Action::Push(_));
         let is_generic = bound.parameters.is_empty() || !(is_push || query_of(&mut bound.action).rel.any(has_list));
-        let reads = if is_generic { optimise(&mut bound.action)? } else { Vec::new() };
+        let reads = if is_generic { optimise(&mut bound.action, &context)? } else { Vec::new() };
         let planned = Rc::new(Planned { bound, is_generic, reads, fields, catalog: caller.catalog.clone(), setting });
         self.planned.replace(Some(planned.clone()));
         Ok(planned)

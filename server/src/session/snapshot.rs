@@ -29,7 +29,8 @@ impl Snapshot {
         relations: &[Oid],
     ) -> Result<Arc<Self>> {
         let mut views = Vec::with_capacity(relations.len());
-        for &id in relations.iter().filter(|&&id| id >= FIRST_USER_OID) {
+        let is_sequence = |id: Oid| caller.catalog.get(id).is_some_and(|object| object.sequence().is_some());
+        for &id in relations.iter().filter(|&&id| id >= FIRST_USER_OID && !is_sequence(id)) {
             // An older snapshot lacks a derived stream that was made since, perhaps by this very transaction.
             let source = if world.cell(id).is_some() { world } else { &caller.world };
             let view = match source.derivations.contains_key(&id) {

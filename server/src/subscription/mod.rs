@@ -16,7 +16,7 @@ use std::sync::Arc;
 use freshet_planner::bound::Start;
 use freshet_storage::Op;
 use freshet_txn::World;
-use freshet_types::{Error, Offset, Oid, Result};
+use freshet_types::{Error, Offset, Oid, Result, error};
 
 pub use self::client::{Fetch, acknowledge, fetch, readable, start};
 pub use self::worker::worker_of;
@@ -51,6 +51,23 @@ fn check_past(world: &World, catalog: &Catalog, role: Oid, object: &Object, offs
     catalog.check_past(role, named, version, offset, &|mark| world.registers.get(&mark).copied())
 }
 
+/// A second copy of the current rows must not be added to the first. Which of the target's rows came from that, and which
+/// from elsewhere, is not known.
+fn check_target_is_empty(work: &SessionTransaction, catalog: &Catalog, subscription: &Subscription) -> Result<()> {
+    let Some(target) = &subscription.target else { return Ok(()) };
+    for rows in work.latest(target.relation)?.scan(Vec::new()) {
+        if rows?.num_rows() > 0 {
+            let name = catalog.name_of(target.relation);
+            return Err(error!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "cannot restart from a snapshot while \"{name}\" has rows"
+            )
+            .with_hint("TRUNCATE it first, in the same transaction. To add to its rows, make a new subscription."));
+        }
+    }
+    Ok(())
+}
+
 /// Sets the position of a subscription that is being made or restarted.
 pub async fn set_start(work: &mut SessionTransaction, catalog: &Catalog, object: &Object, start: Start) -> Result<()> {
     let subscription = definition(object)?;
@@ -60,7 +77,13 @@ pub async fn set_start(work: &mut SessionTransaction, catalog: &Catalog, object:
             return Err(Error::unsupported("FROM SNAPSHOT in a subscription without INTO")
                 .with_hint("Use FROM OFFSET 0, or a push query."));
         }
-        (_, Start::Snapshot) => values[0] = Some(AT_SNAPSHOT),
+        (_, Start::Snapshot) => {
+            let position = work.transaction.register(object.id);
+            if position.is_some_and(|position| position != AT_SNAPSHOT) {
+                check_target_is_empty(work, catalog, subscription)?;
+            }
+            values[0] = Some(AT_SNAPSHOT);
+        }
         (Publisher::Remote { .. }, Start::Offset(offset @ 0..)) => values[0] = Some(offset),
         (Publisher::Remote { .. }, _) => values[0] = Some(AT_NOW),
         (Publisher::Local { stream, .. }, _) => {

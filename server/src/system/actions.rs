@@ -110,7 +110,7 @@ fn nextval(call: &Call) -> Result<ArrayRef> {
             .backend
             .sequence_values
             .lock()
-            .extend(values.last().into_iter().flat_map(|&last| [(id, last), (Oid(0), last)]));
+            .extend(values.last().into_iter().flat_map(|&last| [(id, last), (Oid(0), id.0.into())]));
         Ok(values)
     };
     match call.args {
@@ -121,7 +121,9 @@ fn nextval(call: &Call) -> Result<ArrayRef> {
 
 fn currval(caller: &Caller, args: &[Value]) -> Result<Value> {
     let named = args.first().map(|id| sequence(caller, id, &[Privilege::Usage, Privilege::Select])).transpose()?;
-    let value = caller.backend.sequence_values.lock().get(&named.map_or(Oid(0), |named| named.0)).copied();
+    let values = caller.backend.sequence_values.lock();
+    let last_used = || Some(Oid(*values.get(&Oid(0))? as u32)).filter(|&id| caller.catalog.get(id).is_some());
+    let value = named.map(|named| named.0).or_else(last_used).and_then(|id| values.get(&id).copied());
     value.map(Value::Int).ok_or_else(|| {
         let what = named.map_or("lastval".to_owned(), |named| format!("currval of sequence \"{}\"", named.1));
         error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{what} is not yet defined in this session")
@@ -139,7 +141,10 @@ fn setval(caller: &Caller, args: &[Value]) -> Result<Value> {
         );
     }
     caller.database.sequences.set(id, i128::from(value) + if is_called { increment.into() } else { 0 })?;
-    caller.backend.sequence_values.lock().extend(is_called.then_some((id, value)));
+    if is_called {
+        caller.database.sequences.note_called(id);
+        caller.backend.sequence_values.lock().insert(id, value);
+    }
     Ok(value.into())
 }
 

@@ -23,6 +23,7 @@ mod pretty;
 mod privileges;
 mod relations;
 mod routines;
+mod sequence_row;
 mod summaries;
 mod types;
 
@@ -33,6 +34,7 @@ use arrow::array::RecordBatch;
 use freshet_planner::catalog::{Name, Relation, RelationColumn, RelationKind};
 use freshet_types::{ColumnBuilder, Error, Oid, Result, Type, Value, batch_of};
 
+pub use self::sequence_row::sequence_relation;
 use crate::caller::Caller;
 use freshet_catalog::Scope;
 
@@ -120,8 +122,11 @@ fn relation(name: &Name, scope: &Scope) -> Option<Arc<Relation>> {
     RELATIONS.get(name.name.as_str())?.iter().find(is_meant).cloned()
 }
 
-/// All the rows of a system view, with the columns in `slots`.
+/// All the rows of a system view or a sequence, with the columns in `slots`.
 pub fn scan(oid: Oid, slots: &[usize], caller: &Caller) -> Result<RecordBatch> {
+    if let Some(sequence) = caller.catalog.get(oid).and_then(|object| object.sequence()) {
+        return sequence_row::scan(oid, sequence, slots, caller);
+    }
     let view = view(oid).ok_or_else(|| Error::internal(format_args!("there is no system view {oid}")))?;
     let rows = (view.rows)(caller)?;
     let column = |&slot: &usize| {

@@ -5,6 +5,7 @@
 use freshet_types::text::quote_ident;
 use freshet_types::{ColumnType, Oid, Type};
 
+use super::sequence_row::SEQUENCE_COLUMNS;
 use super::{INFORMATION_SCHEMA, PG_CATALOG, SystemView};
 use crate::caller::Caller;
 use freshet_catalog::{Check, Column, Index, Kind, Namespace, Object, POSTGRES_ROLE, Relation, Sequence};
@@ -207,7 +208,7 @@ impl<'a> Class<'a> {
                 let columns = index.slots.iter().filter_map(|slot| table?.column_at(*slot));
                 columns.enumerate().map(|(place, column)| attribute(place, &column.name, column.ty, None)).collect()
             }
-            Some(_) => fixed(&[("last_value", Type::INT8), ("log_cnt", Type::INT8), ("is_called", Type::BOOL)]),
+            Some(_) => fixed(&SEQUENCE_COLUMNS),
         }
     }
 }

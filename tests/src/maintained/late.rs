@@ -93,7 +93,11 @@ fn windows_and_their_rollups_follow_the_model_through_crashes() {
             let time = now - rng.random_range(0..12);
             sql += &format!("INSERT INTO events VALUES ({next_id}, to_timestamp({time}));");
             rows.push((next_id, time));
-            changes.push((time, 1));
+            // A row that takes the place of one of the same time alters nothing, and so is not late.
+            match changes.iter().position(|&change| change == (time, -1)) {
+                Some(at) => _ = changes.remove(at),
+                None => changes.push((time, 1)),
+            }
             next_id += 1;
         }
         db.run(&sql);

@@ -221,3 +221,22 @@ select c, count(*) from (values ('a'::bpchar), ('a  ')) v(c) group by c
 select sum(iv), avg(iv) from (values (interval '1 mon'), ('1 day'), ('1 sec')) v(iv)
 create sequence s ;; select nextval('s') + k, g from q order by k desc limit 3
 create sequence s ;; select nextval('s') n from q order by n desc
+-- The clauses of one ALTER run in PostgreSQL's order, and read the rows as they were
+alter table p alter k type numeric using w / 4.0, alter w type text using k::text ;; select * from p
+alter table p add check (z < w or w <= 0), add column z int default 0, drop column g ;; select * from p
+alter table p add column z varchar(3) default 'abc' ;; alter table p alter z type text, alter g type varchar ;; select * from p
+alter table p alter k type bigint, alter k type text
+create view by_key as select id, x from a group by id ;; alter table a drop constraint a_pkey
+create view by_key as select id, x from a group by id ;; alter table a drop constraint a_pkey cascade ;; table by_key
+-- Set-returning functions come after DISTINCT ON only under ORDER BY
+select distinct on (k) k, generate_series(1, 2) from p order by k, w limit 5
+select distinct on (k) k, generate_series(1, 2) n from q order by k, n desc
+select (select avg(max(p.w)) from q) from p
+select k from q order by k fetch next 2 rows with ties offset 1 row
+select substring('xx9y' similar 'x*#"[x9]+#"%' escape '#'), substring('a-b' similar '#"_#"%' escape '#')
+select timestamptz '2012-07-01 12:00 MSK', timestamptz '2005-07-01 12:00 MSK', timestamptz '2010-01-01 12:00 VET', timestamp '2024-01-01' at time zone 'fjt'
+select to_char(5, '"a\"b"9'), to_char(1234567.0::real, '9999999.9'), to_char('NaN'::float8, '9999'), to_char('NaN'::numeric, '9.9'), decode('YR==', 'base64')
+create sequence n start 5 ;; select last_value, is_called from n
+create sequence n ;; select nextval('n'), setval('n', 9), lastval() ;; select setval('n', 20, false) ;; select last_value, is_called, lastval() from n
+savepoint s ;; set transaction read only ;; release s ;; delete from p returning k
+select count(*) from q t0, q t2, q t4, q t6, q t8, q t10, q t12, q t14, q t16, q t18, q t20, q t22, q t24, q t26, q t28, q t30, q t32, q t34, q t1, q t3, q t5, q t7, q t9, q t11, q t13, q t15, q t17, q t19, q t21, q t23, q t25, q t27, q t29, q t31, q t33, q t35 where t0.k = t1.k and t1.k = t2.k and t2.k = t3.k and t3.k = t4.k and t4.k = t5.k and t5.k = t6.k and t6.k = t7.k and t7.k = t8.k and t8.k = t9.k and t9.k = t10.k and t10.k = t11.k and t11.k = t12.k and t12.k = t13.k and t13.k = t14.k and t14.k = t15.k and t15.k = t16.k and t16.k = t17.k and t17.k = t18.k and t18.k = t19.k and t19.k = t20.k and t20.k = t21.k and t21.k = t22.k and t22.k = t23.k and t23.k = t24.k and t24.k = t25.k and t25.k = t26.k and t26.k = t27.k and t27.k = t28.k and t28.k = t29.k and t29.k = t30.k and t30.k = t31.k and t31.k = t32.k and t32.k = t33.k and t33.k = t34.k and t34.k = t35.k

@@ -3,6 +3,7 @@
 //! A date counts days, and a timestamp microseconds, from 1970 in the proleptic Gregorian calendar. The least and
 //! greatest integers are the infinities, which arithmetic leaves as they are.
 
+mod abbreviations;
 mod calendar;
 mod interval;
 mod output;
@@ -12,13 +13,13 @@ mod zone;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub(crate) use abbreviations::abbreviated_offset;
 pub use calendar::{Clock, Date, MONTH_NAMES, WEEKDAY_NAMES, days_in_month, iso_week, iso_week_start, weekday};
 pub use interval::Interval;
 pub(crate) use output::{write_date, write_interval, write_offset, write_time, write_timestamp};
 pub use style::{DateOrder, DateOutput, DateStyle};
 pub use unit::Unit;
 pub use zone::Zone;
-pub(crate) use zone::abbreviated_offset;
 
 use crate::{Error, Micros, Result, error};
 

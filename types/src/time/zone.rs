@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::abbreviations::{abbreviated_offset, abbreviated_zone};
 use super::calendar::CYCLE_DAYS;
 use super::{DAY, SECOND, is_finite, write_offset};
 use crate::{Micros, Result, error};
@@ -17,46 +18,13 @@ pub struct Zone {
 
 #[derive(Clone, Debug)]
 enum Rules {
-    Fixed { offset: i32, abbreviation: Arc<str> },
+    Fixed {
+        offset: i32,
+        abbreviation: Arc<str>,
+    },
     Varying(TimeZone),
-}
-
-/// Minutes east of Greenwich, and the abbreviations that mean it.
-const ABBREVIATIONS: &[(i32, &[&str])] = &[
-    (0, &["z", "zulu", "ut", "utc", "uct", "gmt", "wet"]),
-    (-600, &["hst"]),
-    (-540, &["akst"]),
-    (-480, &["pst", "akdt"]),
-    (-420, &["mst", "pdt"]),
-    (-360, &["cst", "mdt"]),
-    (-300, &["est", "cdt", "cot", "pet"]),
-    (-240, &["ast", "edt", "clt", "vet", "bot"]),
-    (-210, &["nst"]),
-    (-180, &["adt", "art", "brt", "clst", "uyt"]),
-    (-150, &["ndt"]),
-    (-120, &["brst"]),
-    (60, &["cet", "met", "mez", "bst", "wat", "wetdst"]),
-    (120, &["cest", "mest", "mesz", "eet", "ist", "sast"]),
-    (180, &["eest", "msk", "eat", "idt"]),
-    (210, &["irt"]),
-    (240, &["msd"]),
-    (300, &["pkt"]),
-    (345, &["npt"]),
-    (420, &["ict"]),
-    (480, &["hkt", "sgt", "awst", "cct", "myt", "pht"]),
-    (540, &["jst", "kst"]),
-    (570, &["acst"]),
-    (600, &["aest"]),
-    (630, &["acdt"]),
-    (660, &["aedt"]),
-    (720, &["nzst", "nzt"]),
-    (780, &["nzdt"]),
-];
-
-/// The seconds east of Greenwich that an abbreviation stands for.
-pub(crate) fn abbreviated_offset(word: &str) -> Option<i32> {
-    let found = ABBREVIATIONS.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(word)));
-    found.map(|(minutes, _)| minutes * 60)
+    /// The zone, leaving out its summer time.
+    Standard(TimeZone),
 }
 
 impl Default for Zone {
@@ -101,8 +69,20 @@ impl Zone {
             let name = text.to_ascii_uppercase();
             Self::with_offset(&name, &name, offset)
         });
-        let zone = abbreviated.or_else(|| Self::named(text)).or_else(|| Self::posix(&text.to_ascii_uppercase()));
+        let zone = abbreviated
+            .or_else(|| Self::following(text))
+            .or_else(|| Self::named(text))
+            .or_else(|| Self::posix(&text.to_ascii_uppercase()));
         zone.ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "time zone \"{text}\" not recognized"))
+    }
+
+    /// Of these abbreviations, the zone database still uses only MSK, which it does for standard time.
+    fn following(text: &str) -> Option<Self> {
+        let (rules, name) = (TimeZone::get(abbreviated_zone(text)?).ok()?, text.to_ascii_uppercase());
+        Some(Self {
+            rules: if name == "MSK" { Rules::Standard(rules) } else { Rules::Varying(rules) },
+            name: name.into(),
+        })
     }
 
     fn named(text: &str) -> Option<Self> {
@@ -142,6 +122,10 @@ impl Zone {
         match &self.rules {
             Rules::Fixed { offset, .. } => *offset,
             Rules::Varying(rules) => rules.to_offset(instant(utc)).seconds(),
+            Rules::Standard(rules) => {
+                let info = rules.to_offset_info(instant(utc));
+                info.offset().seconds() - if info.dst().is_dst() { 3600 } else { 0 }
+            }
         }
     }
 
@@ -150,6 +134,7 @@ impl Zone {
         match &self.rules {
             Rules::Fixed { abbreviation, .. } => abbreviation.to_string(),
             Rules::Varying(rules) => rules.to_offset_info(instant(utc)).abbreviation().to_owned(),
+            Rules::Standard(_) => self.name.to_string(),
         }
     }
 

@@ -106,7 +106,7 @@ fn plain_shapes_read_each_relation_once_and_join_on_keys() {
         "SELECT * FROM a, b, c, p WHERE a.k = p.k AND b.v = p.v AND (c.k = b.k AND c.v = 1 OR c.k = b.k AND b.v = 2)",
     ] {
         let query = bound(text);
-        let optimised = super::continuous(query.clone()).unwrap();
+        let optimised = super::continuous(query.clone(), &Default::default()).unwrap();
         assert_eq!(optimised.rel.scans().len(), query.rel.scans().len(), "{text}");
         assert!(!optimised.rel.any(|rel| matches!(rel, Rel::Join(join) if join.keys.is_empty())), "{text}");
     }
@@ -128,11 +128,16 @@ fn the_clock_slides_or_is_refused() {
         "at::date = current_date - 1",
         "now() - at < INTERVAL '1 day'",
     ] {
-        let optimised = super::continuous(bound(&format!("SELECT k FROM s WHERE {filter}"))).unwrap();
+        let optimised =
+            super::continuous(bound(&format!("SELECT k FROM s WHERE {filter}")), &Default::default()).unwrap();
         assert!(optimised.rel.any(|rel| matches!(rel, Rel::SlidingFilter(_))), "{filter}");
     }
     for text in ["SELECT now() FROM s", "SELECT k FROM s WHERE at > now() OR k = 1", "SELECT random() FROM s"] {
-        assert_eq!(super::continuous(bound(text)).unwrap_err().state, SqlState::FEATURE_NOT_SUPPORTED, "{text}");
+        assert_eq!(
+            super::continuous(bound(text), &Default::default()).unwrap_err().state,
+            SqlState::FEATURE_NOT_SUPPORTED,
+            "{text}"
+        );
     }
 }
 

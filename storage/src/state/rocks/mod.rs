@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use freshet_state::{Direction, Store, Visitor, Writer, prefix_end};
+use freshet_state::{Direction, Store, Visitor, Writer};
 use freshet_types::{Error, Result, SqlState};
 use parking_lot::RwLock;
 use rocksdb::checkpoint::Checkpoint;

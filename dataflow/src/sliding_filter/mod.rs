@@ -1,6 +1,9 @@
-//! `WHERE time <op> f(now())`: rows enter and leave the result as the clock moves the bound, which never goes back.
+//! `WHERE time <op> f(now())`: rows enter and leave the result as the clock moves the bound.
 //!
-//! Only rows that have yet to enter or leave are kept, in the order of their times.
+//! Only rows that have yet to enter or leave are kept, in the order of their times. A bound such as a month ago steps
+//! back now and then, so the rows that it has passed are kept while such a step is in sight.
+
+mod bound;
 
 use std::ops::Bound;
 
@@ -8,29 +11,31 @@ use arrow::array::Array;
 use freshet_plan::eval::Evaluator;
 use freshet_plan::{self as plan, Comparison};
 use freshet_state::{Direction, Space, Table};
-use freshet_types::{Context, Delta, Micros, Result, batch_of};
+use freshet_types::{Context, Delta, Micros, Result};
 
+use self::bound::{MovingBound, Outlook};
 use crate::operator::{Node, Operator, Sink, Step};
-use crate::rows::{RowBuffer, encode, integers, pick, position, timestamps, types_of};
+use crate::rows::{RowBuffer, encode, integers, pick, position, types_of};
 use crate::state::{Cursor, Fields, Stored, Then, add_held, caches, join, remove_while, sortable};
-
-/// How many clock times are tried at once in looking for a deadline.
-const PROBES: i64 = 32;
 
 pub struct SlidingFilter {
     time: usize,
     op: Comparison,
-    bound: Evaluator,
+    bound: MovingBound,
+    may_fall: bool,
+    outlook: Option<Outlook>,
     rows: Table,
     /// `None` while the bound is NULL.
     reached: Stored<Option<i64>>,
+    /// If the bound may fall, the least that it will ever be again.
+    floor: Stored<Option<i64>>,
     /// The bound at which a row next enters or leaves, and the clock at which it gets there.
     next: Option<(i64, Option<Micros>)>,
     is_next_known: bool,
     output: RowBuffer,
 }
 
-caches!(SlidingFilter: rows, reached);
+caches!(SlidingFilter: rows, reached, floor);
 
 impl SlidingFilter {
     pub fn open(plan: &plan::SlidingFilter, context: &Context, space: &Space) -> Result<Self> {
@@ -38,7 +43,10 @@ impl SlidingFilter {
         Ok(Self {
             time: position(&input, plan.time)?,
             op: plan.op,
-            bound: Evaluator::new(&plan.bound, &[plan.clock], &[], context)?,
+            bound: MovingBound(Evaluator::new(&plan.bound, &[plan.clock], &[], context)?),
+            may_fall: plan.may_fall,
+            outlook: None,
+            floor: Stored::open(space.child(2))?,
             rows: Table::new(space.child(0)),
             reached: Stored::open(space.child(1))?,
             next: None,
@@ -47,10 +55,22 @@ impl SlidingFilter {
         })
     }
 
-    fn bounds_at(&self, clocks: Vec<Micros>) -> Result<Vec<Option<i64>>> {
-        let count = clocks.len();
-        let bounds = self.bound.evaluate(&batch_of(vec![timestamps(clocks)], count)?)?;
-        Ok(integers(&bounds)?.iter().enumerate().map(|(at, &bound)| bounds.is_valid(at).then_some(bound)).collect())
+    /// Rows are kept if they enter or leave after this.
+    fn floor(&self) -> Option<i64> {
+        if self.may_fall { *self.floor } else { *self.reached }
+    }
+
+    fn move_bound(&mut self, now: Micros) -> Result<()> {
+        let bound = self.bound.at(now)?;
+        if self.may_fall {
+            if self.outlook.is_none_or(|outlook| outlook.until <= now) {
+                (self.outlook, self.is_next_known) = (Some(self.bound.outlook(now)?), false);
+            }
+            let lowest = self.outlook.and_then(|outlook| outlook.lowest);
+            *self.floor = (*self.floor).max(bound.map(|bound| bound.min(lowest.unwrap_or(bound))));
+        }
+        *self.reached = self.floor().max(bound);
+        Ok(())
     }
 
     /// The first bound after `bound` at which a row with this time enters or leaves.
@@ -64,13 +84,13 @@ impl SlidingFilter {
     }
 
     fn slide(&mut self, step: &mut Step<'_>, old: i64, new: i64, out: &mut Sink<'_>) -> Result<()> {
-        let (mut cursor, mut has_more, op) = (Cursor::at(&sortable(old)), true, self.op);
+        let (mut cursor, mut has_more, op) = (Cursor::at(&sortable(old.min(new))), true, self.op);
         while has_more {
             has_more = cursor.scan(&mut self.rows, &[], |key, value| {
                 let mut key = Fields(key);
                 let time = key.number()?;
                 match i64::from(passes(op, time, new)) - i64::from(passes(op, time, old)) {
-                    _ if time > new => return Ok(Then::Stop),
+                    _ if time > old.max(new) => return Ok(Then::Stop),
                     0 => {}
                     sign => self.output.push(key.0, sign * Table::counted(value)?.0)?,
                 }
@@ -79,19 +99,26 @@ impl SlidingFilter {
             self.output.drain(|delta| out(step, delta))?;
             step.pause(self)?;
         }
-        let kept_from = sortable(if self.next_change(new, new).is_some() { new } else { new.saturating_add(1) });
-        remove_while(&mut self.rows, &[], &sortable(old), |key| *key < kept_from[..])
+        Ok(())
+    }
+
+    fn forget(&mut self, old_floor: i64, floor: i64) -> Result<()> {
+        let kept_from =
+            sortable(if self.next_change(floor, floor).is_some() { floor } else { floor.saturating_add(1) });
+        remove_while(&mut self.rows, &[], &sortable(old_floor), |key| *key < kept_from[..])
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
-        let (array, Some(bound)) = (delta.batch.column(self.time), *self.reached) else { return Ok(()) };
+        let (Some(bound), Some(floor)) = (*self.reached, self.floor()) else { return Ok(()) };
+        let array = delta.batch.column(self.time);
         let (bytes, mut buffer, mut rows, mut weights) = (encode(delta), Vec::new(), Vec::new(), Vec::new());
         for (row, &time) in integers(array)?.iter().enumerate().filter(|&(row, _)| array.is_valid(row)) {
             let mut weight = delta.weight(row);
+            if self.next_change(time, floor).is_some() {
+                let key = join(&mut buffer, &[&sortable(time), bytes.get(row)]);
+                weight = add_held(&mut self.rows, &[], key, weight, &[])?.0;
+            }
             if let Some(change) = self.next_change(time, bound) {
-                weight =
-                    add_held(&mut self.rows, &[], join(&mut buffer, &[&sortable(time), bytes.get(row)]), weight, &[])?
-                        .0;
                 self.is_next_known &= self.next.is_some_and(|(next, _)| next <= change);
             }
             if weight != 0 && passes(self.op, time, bound) {
@@ -105,33 +132,17 @@ impl SlidingFilter {
 
     fn find_next(&mut self, now: Micros) -> Result<()> {
         let (Some(bound), mut first) = (*self.reached, None) else { return Ok(()) };
-        self.rows.scan(&[], Bound::Included(&sortable(bound)), Direction::Forward, |key, _| {
+        let from = sortable(if self.next_change(bound, bound).is_some() { bound } else { bound.saturating_add(1) });
+        self.rows.scan(&[], Bound::Included(&from), Direction::Forward, |key, _| {
             first = Some(Fields(key).number()?);
             Ok(false)
         })?;
+        let until = self.outlook.map_or(Micros::MAX, |outlook| outlook.just_before().max(now));
         let target = first.and_then(|time| self.next_change(time, bound));
-        self.next = target.map(|target| self.clock_at(now, target).map(|clock| (target, clock))).transpose()?;
+        self.next =
+            target.map(|target| self.bound.reaches(now, until, target).map(|clock| (target, clock))).transpose()?;
         self.is_next_known = true;
         Ok(())
-    }
-
-    /// The first clock after `now` at which the bound reaches `target`, to a millisecond. `None` if not within seventy years.
-    fn clock_at(&self, now: Micros, target: i64) -> Result<Option<Micros>> {
-        let mut clocks: Vec<_> = (10..52).map(|power| now.saturating_add(1 << power)).collect();
-        let mut before = now;
-        loop {
-            let bounds = match self.bounds_at(clocks.clone()) {
-                Err(error) if error.state.is_caused_by_data() => return Ok(None),
-                bounds => bounds?,
-            };
-            let Some(at) = bounds.iter().position(|&bound| bound >= Some(target)) else { return Ok(None) };
-            let after = clocks[at];
-            before = at.checked_sub(1).map_or(before, |at| clocks[at]);
-            if after - before <= 1 << 10 {
-                return Ok(Some(after));
-            }
-            clocks = (0..PROBES).rev().map(|back| after - (after - before) / PROBES * back).collect();
-        }
     }
 }
 
@@ -147,11 +158,15 @@ fn passes(op: Comparison, time: i64, bound: i64) -> bool {
 
 impl Operator for SlidingFilter {
     fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let old = *self.reached;
-        *self.reached = old.max(self.bounds_at(vec![step.tick.now])?.pop().flatten());
-        let is_due = !self.is_next_known || self.next.is_some_and(|(next, _)| Some(next) <= *self.reached);
+        let (old, old_floor) = (*self.reached, self.floor());
+        self.move_bound(step.tick.now)?;
+        let is_reached = self.next.is_some_and(|(next, _)| Some(next) <= *self.reached);
+        let is_due = !self.is_next_known || is_reached || *self.reached < old;
         if let (Some(old), Some(new), true) = (old, *self.reached, is_due) {
             self.slide(step, old, new, out)?;
+        }
+        if let (Some(old), Some(new), true) = (old_floor, self.floor(), is_due || self.may_fall) {
+            self.forget(old, new)?;
         }
         self.is_next_known = !is_due;
         inputs[0].run(step, &mut |step, delta| self.take(step, &delta, out))?;
@@ -167,7 +182,7 @@ impl Operator for SlidingFilter {
         match self.next {
             // After a restart, only a step can tell.
             None if !self.is_next_known && self.reached.is_some() => Some(0),
-            next => next?.1,
+            next => next.and_then(|next| next.1).into_iter().chain(self.outlook.map(|outlook| outlook.until)).min(),
         }
     }
 }

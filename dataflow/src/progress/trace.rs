@@ -1,0 +1,234 @@
+//! Follows a time down a plan to what supplies it: streams, and the bounds of windows.
+//!
+//! The time is carried down as an expression, through projections and unions, and into the query of any derived stream
+//! that it meets. So a subquery and a derived stream of the same text have the same suppliers.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use freshet_plan::{Aggregate, Column, ColumnId, Expr, Join, Query, Rel, Scan, ScanColumn, WindowShape, properties};
+use freshet_types::{Context, Interval, Micros, Oid, Type, Value};
+
+use super::gauge::Gauge;
+use crate::band::{Band, Shifted};
+
+/// Views and derived streams that each use the last twice would double the work at every level. Past this many parts of
+/// expressions, a time goes by the rows that arrive.
+const MOST_WORK: usize = 200_000;
+
+/// Where a relation's rows come from.
+pub enum Provenance {
+    Table,
+    Stream,
+    /// An optimised query, and what it is evaluated in.
+    Derived(Arc<Query>, Context),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Supplier {
+    /// A column that one of the plan's own scans reads.
+    Column(ColumnId),
+    /// A window's bound, or a column of a derived stream that passes one's progress on.
+    Bound(ColumnId),
+    Gauge(Box<Gauge>),
+}
+
+/// The time has come as far as the least of its suppliers, each plus its `by`.
+#[derive(Clone)]
+pub struct Supply {
+    pub supplier: Supplier,
+    pub by: Micros,
+    is_table: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Tracer<'a> {
+    pub context: &'a Context,
+    pub provenance: &'a dyn Fn(Oid) -> Provenance,
+    /// Format 1's sessions do not list their beginnings, unless `window_begin` itself is followed.
+    pub is_format_1: bool,
+    /// Whether the plan is that of a derived stream further up, whose scans are not ours.
+    pub is_upstream: bool,
+    pub work: &'a Cell<usize>,
+}
+
+fn shifted(supplies: Vec<Supply>, by: Micros) -> Vec<Supply> {
+    supplies.into_iter().map(|supply| Supply { by: supply.by.saturating_add(by), ..supply }).collect()
+}
+
+fn all(parts: impl IntoIterator<Item = Option<Vec<Supply>>>) -> Option<Vec<Supply>> {
+    let mut distinct: Vec<Supply> = Vec::new();
+    for supply in parts.into_iter().collect::<Option<Vec<_>>>()?.concat() {
+        match distinct.iter_mut().find(|other| other.supplier == supply.supplier) {
+            Some(other) => other.by = other.by.min(supply.by),
+            None => distinct.push(supply),
+        }
+    }
+    Some(distinct)
+}
+
+fn replaced(time: &Expr, source: impl Fn(Column) -> Option<Expr>) -> Expr {
+    let mut time = time.clone();
+    time.transform(&mut |part| {
+        if let Some(source) = part.as_column().and_then(&source) {
+            *part = source;
+        }
+    });
+    time
+}
+
+fn gives(rel: &Rel, columns: &[Column]) -> bool {
+    let given = rel.columns();
+    columns.iter().all(|column| given.contains(column))
+}
+
+impl Tracer<'_> {
+    /// `time` reads the columns of `rel`. `None` if some of its values come from elsewhere, such as a sum.
+    pub fn trace(&self, rel: &Rel, time: &Expr) -> Option<Vec<Supply>> {
+        time.visit(&mut |_| self.work.set(self.work.get() + 1));
+        if self.work.get() > MOST_WORK {
+            return None;
+        }
+        if time.columns().is_empty() {
+            return Some(Vec::new());
+        }
+        if let Some(plus) = Shifted::of(time, self.context).filter(|_| time.as_column().is_none()) {
+            return Some(shifted(self.trace(rel, &plus.column.into())?, plus.least));
+        }
+        self.below(rel, time).or_else(|| match time {
+            Expr::Coalesce(choices) => all(choices.iter().map(|choice| self.trace(rel, choice))),
+            Expr::Call { function, args, .. } if matches!(function.name, "least" | "greatest") => {
+                all(args.iter().map(|choice| self.trace(rel, choice)))
+            }
+            _ => None,
+        })
+    }
+
+    fn below(&self, rel: &Rel, time: &Expr) -> Option<Vec<Supply>> {
+        let read = time.columns();
+        match rel {
+            Rel::Scan(scan) => self.scan(scan, time),
+            Rel::Values { .. } => Some(Vec::new()),
+            Rel::Project { input, columns } => {
+                let source = |read| columns.iter().find(|(column, _)| *column == read).map(|(_, expr)| expr.clone());
+                self.trace(input, &replaced(time, source))
+            }
+            Rel::Union { columns, inputs } => all(inputs.iter().map(|(input, sources)| {
+                let source = |read| Some((*sources.get(columns.iter().position(|column| *column == read)?)?).into());
+                self.trace(input, &replaced(time, source))
+            })),
+            Rel::Aggregate(aggregate) if read.iter().all(|column| aggregate.groups.contains(column)) => {
+                self.trace(&aggregate.input, time)
+            }
+            Rel::Aggregate(aggregate) => self.window(aggregate, time.as_column()?),
+            Rel::Join(join) => self.join(join, time),
+            _ => self.trace(rel.inputs().into_iter().find(|input| gives(input, &read))?, time),
+        }
+    }
+
+    fn scan(&self, scan: &Scan, time: &Expr) -> Option<Vec<Supply>> {
+        let provenance = (self.provenance)(scan.relation);
+        if let Provenance::Derived(query, context) = &provenance
+            && let Some(supplies) = self.through(scan, time, query, context)
+        {
+            return Some(supplies);
+        }
+        let supplier = match time.as_column().filter(|_| !self.is_upstream) {
+            Some(column) => Supplier::Column(column.id),
+            None => Supplier::Gauge(Box::new(Gauge::new(scan, time, self.context)?)),
+        };
+        Some(vec![Supply { supplier, by: 0, is_table: matches!(provenance, Provenance::Table) }])
+    }
+
+    /// Goes on in the query of the derived stream that `scan` reads.
+    fn through(&self, scan: &Scan, time: &Expr, query: &Query, context: &Context) -> Option<Vec<Supply>> {
+        let source = |read| match scan.columns.iter().find(|(column, _)| *column == read)?.1 {
+            ScanColumn::Slot(slot) => query.columns.get(slot).map(|&column| Expr::from(column)),
+            _ => None,
+        };
+        let is_alike = (context.zone.name(), context.date_style) == (self.context.zone.name(), self.context.date_style);
+        if !(is_alike || time.as_column().is_some()) || time.columns().into_iter().any(|read| source(read).is_none()) {
+            return None;
+        }
+        let upstream = Tracer { context, is_upstream: true, ..*self };
+        all(upstream.trace(&query.rel, &replaced(time, source))?.into_iter().map(|supply| {
+            Some(vec![match supply.supplier {
+                Supplier::Bound(_) => Supply { supplier: Supplier::Bound(time.as_column()?.id), by: 0, ..supply },
+                _ => supply,
+            }])
+        }))
+    }
+
+    /// A window still to be emitted begins no earlier than the progress of `window_begin`, and so do all its rows.
+    fn window(&self, aggregate: &Aggregate, time: Column) -> Option<Vec<Supply>> {
+        let window = aggregate.window.as_ref()?;
+        let bound = |column: Column, by| Supply { supplier: Supplier::Bound(column.id), by, is_table: false };
+        let gap = if let WindowShape::Session { gap } = window.shape { Some(gap) } else { None };
+        let may_split = !self.is_format_1 && !properties::append_only(&aggregate.input, Default::default());
+        if time == window.end {
+            let halves = gap.filter(|_| may_split).map(|gap| bound(window.begin, gap));
+            return Some([bound(window.end, 0)].into_iter().chain(halves).collect());
+        }
+        if time == window.begin {
+            return Some(vec![bound(window.begin, 0)]);
+        }
+        let (_, call) = aggregate.calls.iter().find(|(column, _)| *column == time).filter(|_| !self.is_format_1)?;
+        match (call.function.name(), gap) {
+            _ if call.args.first() != Some(&window.time) => None,
+            ("max", Some(gap)) if !may_split && call.filter.is_none() => Some(vec![bound(window.end, -gap)]),
+            ("min" | "max" | "first" | "last", _) => Some(vec![bound(window.begin, 0)]),
+            _ => None,
+        }
+    }
+
+    /// A row that has already come may yet be joined to one that the other side has still to send.
+    fn join(&self, join: &Join, time: &Expr) -> Option<Vec<Supply>> {
+        let (sides, read) = ([&join.left, &join.right], time.columns());
+        let side = sides.into_iter().position(|side| gives(side, &read))?;
+        let own = self.trace(sides[side], time)?;
+        let bands = Band::all(join, self.context).into_iter();
+        let other = bands.filter(|band| read.iter().all(|column| *column == band.columns[side])).find_map(|band| {
+            let (partner, reach) = (band.columns[1 - side], band.partners(side).1?);
+            let other = match time.as_column() {
+                Some(_) => shifted(self.trace(sides[1 - side], &partner.into())?, reach.saturating_neg()),
+                None => {
+                    let earliest = minus(partner, reach)?.cast(band.columns[side].ty);
+                    self.trace(sides[1 - side], &replaced(time, |_| Some(earliest.clone())))?
+                }
+            };
+            // A table of validity periods does not move through time.
+            (band.holds_back || own.iter().chain(&other).all(|supply| !supply.is_table)).then_some(other)
+        });
+        all([Some(own), Some(other.unwrap_or_default())])
+    }
+
+    /// Whether the clock takes rows out of `rel`.
+    pub fn slides(&self, rel: &Rel) -> bool {
+        let (mut slides, mut inputs, mut next) = (false, Vec::new(), 0);
+        let mut look = |rel: &Rel, inputs: &mut Vec<Oid>| {
+            rel.visit(&mut |node| match node {
+                Rel::SlidingFilter(filter) => slides |= filter.lets_rows_leave(),
+                Rel::Scan(scan) if !inputs.contains(&scan.relation) => inputs.push(scan.relation),
+                _ => {}
+            });
+        };
+        look(rel, &mut inputs);
+        while let Some(&input) = inputs.get(next) {
+            if let Provenance::Derived(query, _) = (self.provenance)(input) {
+                look(&query.rel, &mut inputs);
+            }
+            next += 1;
+        }
+        slides
+    }
+}
+
+/// A timestamp or an integer, less an amount in its own unit.
+fn minus(column: Column, amount: i64) -> Option<Expr> {
+    let length = Expr::Literal(Value::Interval(Interval { months: 0, days: 0, micros: amount }), Type::INTERVAL);
+    let args = match column.ty.is_timestamp() {
+        true => vec![column.into(), length],
+        false => vec![Expr::from(column).cast(Type::INT8), Expr::bigint(amount)],
+    };
+    Expr::call("-", args).ok()
+}

@@ -1,0 +1,101 @@
+//! Where a query's text names stored relations and their columns, so that it can be brought up to date after an ALTER.
+
+use std::ops::Range;
+
+use freshet_types::Oid;
+use sqlparser::ast::{self, Ident, SelectItem, SelectItemQualifiedWildcardKind};
+use sqlparser::tokenizer::Span;
+
+use super::Binder;
+use super::scope::{Attribute, unqualified};
+use crate::sql::bytes;
+
+/// Ranges are of bytes.
+#[derive(Default)]
+pub struct Mentions {
+    pub tables: Vec<TableMention>,
+    pub columns: Vec<ColumnMention>,
+    pub stars: Vec<(Range<usize>, Vec<Shown>)>,
+    /// Where a name of the select list stands alone, and so names its column of the result too.
+    pub targets: Vec<Range<usize>>,
+    /// Names that count where no column is written out: in USING or NATURAL, or as the label of an expression.
+    pub implied: Vec<String>,
+}
+
+pub struct TableMention {
+    pub relation: Oid,
+    pub range: Range<usize>,
+    pub is_qualified: bool,
+    /// Where its alias ends, and whether that renames columns.
+    pub alias: Option<(usize, bool)>,
+}
+
+pub struct ColumnMention {
+    /// Of the last part of the name.
+    pub range: Range<usize>,
+    /// With a qualifier only if none was written.
+    pub column: Shown,
+}
+
+/// A column as a query may name it.
+pub struct Shown {
+    pub qualifier: Option<String>,
+    pub name: String,
+    pub read: Option<(Oid, usize)>,
+}
+
+impl Binder<'_> {
+    pub(super) fn mention_table(&mut self, relation: Oid, name: &ast::ObjectName, alias: Option<&ast::TableAlias>) {
+        let parts = super::row::idents(name);
+        if let (Some(mentions), Some(first), Some(last)) = (&mut self.mentions, parts.first(), parts.last()) {
+            let alias = alias.map(|alias| (bytes(alias.name.span).end, !alias.columns.is_empty()));
+            let range = bytes(Span::new(first.span.start, last.span.end));
+            mentions.tables.push(TableMention { relation, range, is_qualified: parts.len() > 1, alias });
+        }
+    }
+
+    pub(super) fn mention_column(&mut self, name: &Ident, is_qualified: bool, attribute: &Attribute) {
+        let Some(mut mentions) = self.mentions.take() else { return };
+        let mut column = self.shown(attribute);
+        column.qualifier.take_if(|_| is_qualified);
+        mentions.columns.push(ColumnMention { range: bytes(name.span), column });
+        self.mentions = Some(mentions);
+    }
+
+    pub(super) fn mention_implied(&mut self, name: &str) {
+        self.mentions.iter_mut().for_each(|mentions| mentions.implied.push(name.to_owned()));
+    }
+
+    /// `item` has been bound.
+    pub(super) fn mention_target(&mut self, item: &SelectItem) {
+        let Some(mut mentions) = self.mentions.take() else { return };
+        match item {
+            SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) => mentions.targets.push(bytes(name.span)),
+            SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(parts)) => {
+                mentions.targets.extend(parts.last().map(|name| bytes(name.span)));
+            }
+            SelectItem::UnnamedExpr(expr) => mentions.implied.push(self.label(expr)),
+            SelectItem::Wildcard(star) => {
+                let columns = unqualified(&self.level.items).map(|attribute| self.shown(attribute));
+                mentions.stars.push((bytes(star.wildcard_token.0.span), columns.collect()));
+            }
+            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), star) => {
+                let parts = super::row::idents(name);
+                if let (Ok(item), Some(first)) = (self.item(&parts), parts.first()) {
+                    let range = bytes(Span::new(first.span.start, star.wildcard_token.0.span.end));
+                    let own = |attribute| Shown { qualifier: item.name.clone(), ..self.shown(attribute) };
+                    mentions.stars.push((range, item.attributes.iter().map(own).collect()));
+                }
+            }
+            _ => {}
+        }
+        self.mentions = Some(mentions);
+    }
+
+    fn shown(&self, attribute: &Attribute) -> Shown {
+        let is_same = |other: &Attribute| other.name == attribute.name && other.expr == attribute.expr;
+        let owner = self.levels().flat_map(|level| &level.items).find(|item| item.attributes.iter().any(is_same));
+        let qualifier = owner.and_then(|item| item.name.clone());
+        Shown { qualifier, name: attribute.name.clone(), read: attribute.read }
+    }
+}

@@ -1,0 +1,79 @@
+//! An ALTER that gives every row new values in some slots.
+//!
+//! Its commit retracts each row and adds it again, under the id and the ingest time that it had. So to a reader of other
+//! slots nothing has changed, and it passes over the commit.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use freshet_types::{Error, Offset, Result};
+
+use crate::block::{Block, SYSTEM_COLUMNS, System};
+use crate::part::{Part, RowId};
+use crate::read::Changes;
+use crate::run::{Run, Stamp};
+use crate::version::Version;
+
+impl Version {
+    /// A block that stands for the rows with these ascending ids, given every slot. Forgotten ones are left out.
+    pub fn replacements(&self, ids: &[RowId], rows: &RecordBatch) -> Result<Arc<Block>> {
+        let kept = self.fetch(ids, &[Part::Offset, Part::IngestTime])?;
+        let rows = rows.slice(rows.num_rows() - kept.num_rows(), kept.num_rows());
+        let times = kept.column(1).as_primitive::<TimestampMicrosecondType>().reinterpret_cast::<Int64Type>();
+        let mut columns: Vec<Option<ArrayRef>> = vec![None; SYSTEM_COLUMNS];
+        columns[System::RowId as usize] = Some(kept.column(0).clone());
+        columns[System::IngestTime as usize] = Some(Arc::new(times));
+        columns.extend(rows.columns().iter().cloned().map(Some));
+        self.layout.persisted(Block::new(&self.layout.blocks, columns, rows.num_rows(), self.layout.compression))
+    }
+
+    /// `blocks` retract every row, and then hold the [`replacements`](Self::replacements).
+    pub(crate) fn rewrite(&mut self, blocks: &[Arc<Block>], slots: &[usize], stamp: Stamp) -> Result<()> {
+        let (start, (retractions, replacements)) =
+            (self.next_offset(), blocks.split_at(blocks.partition_point(|block| block.has(System::Retracts))));
+        retractions.iter().try_for_each(|block| self.append(block.clone(), stamp))?;
+        self.seal_tail();
+        let mut rows = Vec::new();
+        for block in replacements.iter().filter(|block| block.rows() > 0) {
+            let (first, len) = (self.next_offset(), block.rows());
+            let change =
+                Run { block: block.clone(), start: first, end: first + len as u64, stamp, dead: None, live: len };
+            let ids = change.stored(System::RowId)?.ok_or_else(|| Error::internal("rewritten rows have no ids"))?;
+            let run = Run { start: ids.value(0) as RowId, end: ids.value(len - 1) as RowId + 1, ..change.clone() };
+            let forgotten = run.position(self.extent.floor)?;
+            for index in &self.layout.indexes {
+                let keys = index
+                    .keys(&run.read(&self.layout, &index.parts(), forgotten, len - forgotten)?, len - forgotten)?;
+                index.insert(&keys, ids.values()[forgotten..].iter().map(|&id| id as RowId));
+            }
+            // A block that could not be written stays in memory, and the next checkpoint reports why.
+            self.layout.blocks.persist(block).ok();
+            self.extent.rows += (ids.len() - forgotten) as u64;
+            self.extent.next_offset = change.end;
+            Arc::make_mut(&mut self.history).push(Arc::new(change));
+            rows.extend((forgotten < len).then(|| Arc::new(run)));
+        }
+        self.rows = Arc::new(rows);
+        let offsets = start..self.next_offset();
+        self.status_mut().rewrites.push((offsets, slots.to_vec()));
+        Ok(())
+    }
+
+    /// As [`changes`](Self::changes), but a rewrite of other slots than `parts` comes with no rows.
+    pub fn changes_to(&self, offsets: Range<Offset>, parts: &[Part]) -> Result<Option<Changes>> {
+        let Some(mut changes) = self.changes(offsets.clone(), parts)? else { return Ok(None) };
+        let rewrites = self.status.rewrites.iter();
+        let mut unseen = rewrites.filter(|(_, slots)| slots.iter().all(|&slot| !parts.contains(&Part::Slot(slot))));
+        // Its retractions may share a block with earlier changes.
+        let overlaps =
+            |rewrite: &Range<Offset>| rewrite.start < changes.offsets.end && changes.offsets.start < rewrite.end;
+        if let Some((rewrite, _)) = unseen.find(|(rewrite, _)| overlaps(rewrite)) {
+            let before = rewrite.start.saturating_sub(changes.offsets.start) as usize;
+            changes.delta = changes.delta.slice(0, before);
+            changes.offsets.end = if before > 0 { rewrite.start } else { rewrite.end.min(offsets.end) };
+        }
+        Ok(Some(changes))
+    }
+}

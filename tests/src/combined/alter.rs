@@ -1,0 +1,70 @@
+//! What an ALTER means to the views, derived streams and readers of a relation.
+
+use super::start;
+
+#[test]
+fn a_rewrite_is_no_change_to_those_who_read_other_columns() {
+    let (mut server, mut db) = start(
+        "CREATE STREAM sales (id int PRIMARY KEY, k int, note int UNIQUE); CREATE TABLE rates AS SELECT 1 AS k, 10 AS rate;
+         CREATE STREAM priced AS SELECT id, rate FROM sales JOIN rates FOR SYSTEM_TIME AS OF proc_time() r USING (k);
+         CREATE STREAM total AS SELECT count(*), sum(rate) FROM priced;
+         CREATE SUBSCRIPTION ids AS SELECT id FROM sales EMIT CHANGES",
+    );
+    db.run("INSERT INTO sales SELECT n, 1, n FROM generate_series(1, 20000) n");
+    db.run("DELETE FROM sales WHERE id % 2 = 0");
+    db.run("UPDATE rates SET rate = 20; ACK SUBSCRIPTION ids 29999");
+    let ingested = db.value("SELECT max(ingest_time()) FROM sales");
+    db.run("ALTER TABLE sales ALTER note TYPE text USING 'n' || note");
+    db.run("ALTER TABLE sales ADD COLUMN lot serial");
+    for restart in [super::Server::crash_and_restart, super::Server::restart] {
+        db.expect("TABLE total", &["10000|100000"]);
+        db.expect("SELECT max(ingest_time()) FROM sales", &[&ingested]);
+        db.expect("SELECT id, lot FROM sales WHERE note = 'n19999'", &["19999|10000"]);
+        db.fails("INSERT INTO sales VALUES (2, 1, 'n7')", "23505");
+        restart(&mut server);
+        db = server.connect();
+    }
+    db.run("DELETE FROM sales WHERE id = 7");
+    db.expect("TABLE total", &["9999|99990"]);
+    db.expect("FETCH 5 FROM SUBSCRIPTION ids", &["70000|-|7"]);
+}
+
+#[test]
+fn a_reader_of_the_rewritten_column_gets_its_new_values() {
+    let (server, mut db) = start("CREATE TABLE t (v int); INSERT INTO t VALUES (1), (2)");
+    let mut top = server.push("SELECT pg_state(xmax), v FROM t ORDER BY v LIMIT 1 EMIT CHANGES");
+    let mut offsets = server.push("SELECT stream_offset(), pg_state(xmax), v FROM t EMIT CHANGES FROM NOW");
+    let mut old = server.connect();
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    db.run("ALTER TABLE t ALTER v TYPE int USING -v");
+    db.run("DELETE FROM t WHERE v = -2");
+    top.add_up_to(&["-1"]);
+    offsets.expect(&["2|-|1", "3|-|2", "4|+|-1", "5|+|-2", "6|-|-2"]);
+    old.fails("UPDATE t SET v = v + 1", "40001");
+}
+
+#[test]
+fn a_definition_keeps_its_meaning_through_renames() {
+    let (_server, mut db) = start(
+        "CREATE SCHEMA other; CREATE TABLE t (a int, b int); CREATE TABLE u (a int, c int);
+         INSERT INTO t VALUES (1, 2); INSERT INTO u VALUES (1, 3)",
+    );
+    let queries = [
+        "SELECT a, t.b + 1 AS next FROM t WHERE a > 0 ORDER BY a",
+        "SELECT * FROM t JOIN u USING (a)",
+        "SELECT x.*, c FROM public.t AS x, u WHERE x.a = u.a",
+        "SELECT b::text, (SELECT max(a) FROM t) FROM (SELECT b FROM t) s",
+    ];
+    for (at, query) in queries.iter().enumerate() {
+        db.run(&format!("CREATE VIEW v{at} AS {query}; CREATE STREAM d{at} AS {query}"));
+    }
+    db.run("ALTER TABLE t RENAME a TO \"É\"; ALTER TABLE t RENAME TO old; ALTER TABLE old ADD COLUMN c int");
+    db.run("ALTER TABLE old RENAME b TO a; ALTER TABLE u SET SCHEMA other; ALTER SCHEMA other RENAME TO moved");
+    db.run("CREATE TABLE t (a int, b int); CREATE TABLE u (a int, c int)");
+    for at in 0..queries.len() {
+        let text = db.value(&format!("SELECT rtrim(pg_get_viewdef('v{at}'), ';')"));
+        let as_json = |query: &str| format!("SELECT to_json(q) FROM ({query}) q");
+        assert_eq!(db.rows(&as_json(&text)), db.rows(&as_json(&format!("TABLE v{at}"))), "{text}");
+        db.expect(&format!("SELECT definition FROM freshet.streams WHERE name = 'd{at}'"), &[text.trim()]);
+    }
+}

@@ -1,0 +1,58 @@
+//! A derived stream fails only while its plain query would.
+
+use super::{add, start};
+
+#[test]
+fn a_row_that_no_outer_row_reaches_raises_no_error() {
+    let (_server, mut db) =
+        start("CREATE TABLE wanted (k int); CREATE STREAM e (k int, v text); CREATE TABLE none (k int)");
+    let queries = [
+        ("SELECT (SELECT max(v::int) FROM e WHERE e.k = wanted.k) FROM wanted", "7"),
+        ("SELECT (SELECT count(*) FROM e WHERE v::int > 0 AND e.k = wanted.k) FROM wanted", "1"),
+        ("SELECT count(*) FROM wanted WHERE k > 5 AND k > (SELECT 10 / count(*) FROM none)", "0"),
+        ("SELECT count(*) FROM wanted WHERE k > 5 AND k = (SELECT 10 / count(*) FROM none)", "0"),
+    ];
+    db.run("INSERT INTO wanted VALUES (1); INSERT INTO e VALUES (1, '7'), (2, 'on')");
+    for (at, (query, answer)) in queries.into_iter().enumerate() {
+        db.run(&format!("CREATE STREAM q{at} AS {query}"));
+        db.expect(query, &[answer]);
+        db.expect(&format!("TABLE q{at}"), &[answer]);
+    }
+    db.run("INSERT INTO wanted VALUES (2), (6)");
+    for (at, code) in ["22P02", "22P02", "22012", "22012"].into_iter().enumerate() {
+        db.fails(&format!("TABLE q{at}"), code);
+    }
+}
+
+#[test]
+fn a_failing_row_goes_with_retention_and_truncate() {
+    let (mut server, mut db) =
+        start("CREATE STREAM e (k int, v int) APPEND ONLY; CREATE STREAM q AS SELECT 6 / v FROM e WHERE k = 1");
+    add(&mut db, "e", &["1, 0", "1, 2", "1, 0", "1, 3"]);
+    db.run("ALTER STREAM e SET (retention_rows = 2)");
+    db.wait_for("SELECT error_rows FROM freshet.streams WHERE name = 'q'", &["1"]);
+    server.crash_and_restart();
+    let mut db = server.connect();
+    db.fails("TABLE q", "22012");
+    db.run("TRUNCATE e");
+    db.expect("SELECT * FROM q ORDER BY 1", &["2", "3"]);
+}
+
+#[test]
+fn mending_a_row_heals_its_freed_window() {
+    let (mut server, mut db) = start(
+        "CREATE STREAM e (k int, v int, t timestamptz);
+         CREATE STREAM shares AS SELECT k, 60 / sum(v) FROM e GROUP BY k TUMBLE(t, INTERVAL '10 seconds');
+         CREATE STREAM peaks AS SELECT k, 60 / max(v) FROM e GROUP BY k TUMBLE(t, INTERVAL '10 seconds')",
+    );
+    add(&mut db, "e", &["1, 0, @1", "2, 0, @2", "3, 3, @3", "4, 1, @50"]);
+    server.restart();
+    let mut db = server.connect();
+    db.run("UPDATE e SET v = 2 WHERE k = 1");
+    db.run("INSERT INTO e VALUES (2, 0, to_timestamp(4))");
+    db.fails("TABLE shares", "22012");
+    db.run("DELETE FROM e WHERE k = 2");
+    db.run("UPDATE e SET v = 0 WHERE k < 4");
+    db.expect("SELECT * FROM shares ORDER BY 1", &["1|30", "3|20"]);
+    db.expect("TABLE peaks", &["3|20"]);
+}

@@ -1,0 +1,61 @@
+//! Ties, inner orders and spellings: a derived stream gives the very rows that its plain query does.
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::{add, start};
+
+const QUERIES: [&str; 10] = [
+    "SELECT id FROM e LIMIT 3",
+    "SELECT id FROM e ORDER BY k LIMIT 3 OFFSET 1",
+    "SELECT DISTINCT ON (k) k, id FROM e ORDER BY k, v",
+    "SELECT id FROM (SELECT * FROM e ORDER BY v DESC) s LIMIT 2",
+    "SELECT DISTINCT ON (k) k, id FROM (SELECT * FROM e ORDER BY v DESC) s",
+    "SELECT id, row_number() OVER () FROM (SELECT * FROM e ORDER BY v) s",
+    "SELECT id, lag(id) OVER (PARTITION BY k ORDER BY v) FROM e",
+    "SELECT id, sum(id) OVER (ORDER BY k ROWS 1 PRECEDING) FROM e",
+    "SELECT * FROM (SELECT id, row_number() OVER (PARTITION BY k ORDER BY v) AS place FROM e) s WHERE place <= 2",
+    "SELECT id, (SELECT x FROM unnest(ARRAY[9, v, k]) x OFFSET 1 LIMIT 1) FROM e",
+];
+
+#[test]
+fn ties_go_by_arrival_through_updates_and_rewrites() {
+    for kind in ["", "APPEND ONLY"] {
+        let (_server, mut db) = start(&format!("CREATE STREAM e (id int, k int, v int, note int) {kind}"));
+        QUERIES.iter().enumerate().for_each(|(at, query)| {
+            db.run(&format!("CREATE STREAM q{at} AS {}", query.replace("SELECT * FROM e", "SELECT id, k, v FROM e")));
+        });
+        let mut rng = StdRng::seed_from_u64(2);
+        for _ in 0..40 {
+            let (id, k, v) = (rng.random_range(0..50), rng.random_range(0..3), rng.random_range(0..3));
+            let write = match rng.random_range(0..8) {
+                0 if kind.is_empty() => format!("DELETE FROM e WHERE k = {k} AND v = {v}"),
+                1 if kind.is_empty() => format!("UPDATE e SET note = 1 WHERE v = {v}"),
+                2 if kind.is_empty() => "ALTER TABLE e ALTER note TYPE bigint USING note + 1".to_owned(),
+                _ => format!("INSERT INTO e VALUES ({id}, {k}, {v}, 0)"),
+            };
+            db.run(&write);
+            for (at, query) in QUERIES.iter().enumerate() {
+                assert_eq!(db.sorted(&format!("TABLE q{at}")), db.sorted(query), "{query} after {write}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_group_is_spelled_as_one_of_its_rows_is() {
+    let (mut server, mut db) = start(
+        "CREATE STREAM e (id int, n numeric, term interval);
+         CREATE STREAM sizes AS SELECT n, count(*) FROM e GROUP BY n; CREATE STREAM terms AS SELECT DISTINCT term FROM e",
+    );
+    add(&mut db, "e", &["1, 2.0, '1 month'", "2, 2.000, '30 days'", "3, 2.0, '1 month'", "4, NULL, NULL"]);
+    db.run("DELETE FROM e WHERE id = 1");
+    let spellings = "SELECT * FROM sizes, terms WHERE n = 2 AND term IS NOT NULL";
+    db.expect(spellings, &["2.0|2|1 mon"]);
+    server.restart();
+    let mut db = server.connect();
+    db.run("DELETE FROM e WHERE id = 3");
+    db.expect(spellings, &["2.000|1|30 days"]);
+    db.run("DELETE FROM e WHERE id = 2");
+    db.expect("SELECT * FROM sizes, terms", &["NULL|1|NULL"]);
+}
