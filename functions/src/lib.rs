@@ -29,6 +29,10 @@ pub use overload::{Chosen, Signature, choose};
 pub use registry::{FunctionRef, Resolved, all_functions, candidates, register, resolve};
 pub use set::{ResolvedSet, SetFunction, SetFunctionRef, SetRows, is_set_function, resolve_set};
 
+/// Raise it when a function comes to give another result for the same arguments. A derived stream made under another
+/// version may hold rows that it would now compute differently, and so could not retract.
+pub const RESULTS_VERSION: u32 = 1;
+
 /// The built-in scalar functions.
 static TABLES: &[&[&[Function]]] =
     &[number::TABLES, string::TABLES, json::TABLES, datetime::TABLES, &[array::FUNCTIONS, generic::FUNCTIONS]];

@@ -126,6 +126,16 @@ pub fn ignores_peers(over: &Over) -> bool {
     })
 }
 
+/// Whether a result may depend on which of two peers comes first.
+pub fn sees_order_of_peers(over: &Over) -> bool {
+    use OverFunction::{Aggregate, CumeDist, DenseRank, PercentRank, Rank};
+    over.calls.iter().any(|(_, call)| match &call.function {
+        Rank | DenseRank | PercentRank | CumeDist => false,
+        Aggregate(function) => function.is_order_sensitive() || call.frame.units == Units::Rows,
+        _ => true,
+    })
+}
+
 /// The value of an integer literal, perhaps widened.
 pub fn integer(expr: &Expr) -> Option<i64> {
     use freshet_types::Type;

@@ -208,7 +208,7 @@ impl<'a> Draft<'a> {
             ObjectKind::Subscription => self.catalog.subscription(database, &name.name)?,
             _ => {
                 let found = self.env.binder.relation(name);
-                if found.is_ok_and(|relation| matches!(relation.kind, planner::RelationKind::System)) {
+                if found.is_ok_and(|relation| self.catalog.get(relation.id).is_none()) {
                     bail!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{}\" is a system catalog", name.name);
                 }
                 if let Some(schema) = &name.schema {

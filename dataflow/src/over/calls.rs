@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use freshet_functions::aggregate::Accumulator;
 use freshet_functions::over::{self, Exclude, Frame, FrameBound, OverFunction, Units};
 use freshet_plan::eval;
-use freshet_plan::{Column, Over, OverCall, Rel};
+use freshet_plan::{Column, Over, OverCall, Rel, SortKey};
 use freshet_types::key::Packed;
 use freshet_types::{Context, Delta, Result, Type, Value, row};
 
@@ -161,12 +161,14 @@ pub struct OverForm {
     methods: Vec<Method>,
     reach: Reach,
     pub is_append_only: bool,
+    /// The order of rows among their peers.
+    pub ties: Vec<SortKey>,
 }
 
 impl OverForm {
-    pub fn of(plan: &Over, is_append_only: bool, context: &Context) -> Result<Self> {
+    pub fn of(plan: &Over, is_append_only: bool, ties: Vec<SortKey>, context: &Context) -> Result<Self> {
         let order = Selection::sorted(&plan.input.columns(), &plan.order)?;
-        let mut form = Self { methods: Vec::new(), reach: Reach::default(), is_append_only };
+        let mut form = Self { methods: Vec::new(), reach: Reach::default(), is_append_only, ties };
         for (_, call) in &plan.calls {
             let (method, reach) = classify(call, plan, &order, context);
             form.methods.push(method);

@@ -29,7 +29,7 @@ const MOST_MARKS: usize = if cfg!(test) { 6 } else { 16 * BATCH_ROWS };
 /// Every copy of a row is stored, since each has results of its own.
 const MOST_COPIES: i64 = 1 << 24;
 
-/// One copy of a row. Its key is its sort key, then the row if it can be retracted, then a number.
+/// One copy of a row. Its key is its sort key, what settles its ties, then the row if it can be retracted, then a number.
 #[derive(Clone, Copy)]
 struct Entry<'a> {
     sort_key_bytes: usize,
@@ -70,6 +70,7 @@ pub struct Over {
     input: Vec<Type>,
     partition: Selection,
     order: Selection,
+    ties: Selection,
     calls: Calls,
     is_append_only: bool,
     rows: Table,
@@ -91,6 +92,7 @@ impl Over {
         Ok(Self {
             partition: Selection::new(&input, &plan.partition)?,
             order: Selection::sorted(&input, &plan.order)?,
+            ties: Selection::sorted(&input, &form.ties)?,
             calls: Calls::new(plan, form, context)?,
             is_append_only: form.is_append_only,
             rows: Table::new(space.child(0)),
@@ -152,12 +154,13 @@ impl Over {
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
         let (partitions, sort_keys) = (self.partition.keys(&delta.batch)?, self.order.keys(&delta.batch)?);
         let (places, mut key, mut value) = (self.places(delta)?, Vec::new(), Vec::new());
+        let ties = self.ties.keys(&delta.batch)?;
         for (at, row) in encode(delta).iter().enumerate() {
             let (partition, sort_key, weight) = (partitions.get(at), sort_keys.get(at), delta.weight(at));
             if weight > MOST_COPIES {
                 return Err(error!(PROGRAM_LIMIT_EXCEEDED, "a window function cannot keep {weight} copies of one row"));
             }
-            let prefix = join(&mut key, &[sort_key, if self.is_append_only { &[] } else { row }]).len();
+            let prefix = join(&mut key, &[sort_key, ties.get(at), if self.is_append_only { &[] } else { row }]).len();
             for _ in 0..weight {
                 *self.added += 1;
                 key.truncate(prefix);

@@ -11,7 +11,7 @@ use freshet_plan::{
 use freshet_types::{Context, Error, Oid, Result, Type, error};
 use freshet_window::{Hop, Rules};
 
-use super::row_ids::{break_ties, identify_rows};
+use super::row_ids::{break_ties, identify_rows, ties_of};
 use super::spellings::follow_spellings;
 use super::{Form, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::aggregate::Grouping;
@@ -62,7 +62,7 @@ impl PhysicalPlan {
         let (mut rel, mut ids, Tracer { context, is_format_1, .. }) = (query.rel.clone(), query.ids.clone(), tracer);
         identify_rows(&mut rel, &mut ids);
         if !is_format_1 {
-            break_ties(&mut rel, &mut ids);
+            break_ties(&mut rel, options, &mut ids);
             follow_spellings(&mut rel, options, &mut ids)?;
         }
         let (watched, gauges, used) = (Vec::new(), Vec::new(), query.columns.clone());
@@ -130,7 +130,10 @@ impl Chooser<'_> {
             Rel::Over(over) => match top_n::numbered_by(rel).map(|top| self.limits(top)).transpose()? {
                 Some(limits) if limits.suit_leaders() => Form::Leaders { limits, is_numbered: true },
                 _ if Ranks::suits(over) && !self.is_format_1 => Form::Ranks,
-                _ => Form::Over(OverForm::of(over, self.is_append_only(&over.input), self.context)?),
+                _ => {
+                    let ties = if self.is_format_1 { Vec::new() } else { ties_of(over, &self.ids) };
+                    Form::Over(OverForm::of(over, self.is_append_only(&over.input), ties, self.context)?)
+                }
             },
             Rel::TopN(top) if top_n::bounds(top, self.context)? == (0, None) => Form::Passed,
             Rel::TopN(top) => match self.limits(top)? {

@@ -1,6 +1,9 @@
 //! Which operators need to tell a row from an equal one.
 
-use freshet_plan::{Column, ColumnIds, Expr, JoinKind, Rel, Scan, ScanColumn, SortKey, properties};
+use freshet_plan::{
+    AggregateCall, Column, ColumnIds, ContinuousOptions, Expr, JoinKind, Over, Rel, Scan, ScanColumn, SortKey,
+    properties,
+};
 use freshet_types::Type;
 
 use crate::aggregate::is_first_or_last;
@@ -38,18 +41,33 @@ fn row_id(rel: &mut Rel, ids: &mut ColumnIds) -> Option<Column> {
     }
 }
 
-/// Settles the ties of limits and numberings as a pull query does: by the order in which the rows came.
-pub(super) fn break_ties(rel: &mut Rel, ids: &mut ColumnIds) {
-    rel.inputs_mut().into_iter().for_each(|input| break_ties(input, ids));
+/// Settles ties as a pull query does: by the order in which the rows came.
+pub(super) fn break_ties(rel: &mut Rel, options: ContinuousOptions, ids: &mut ColumnIds) {
+    rel.inputs_mut().into_iter().for_each(|input| break_ties(input, options, ids));
     let (input, partition, order) = match rel {
         Rel::TopN(top) if !top.with_ties => (&mut top.input, &top.partition, &mut top.order),
         Rel::Over(over) if properties::ignores_peers(over) => (&mut over.input, &over.partition, &mut over.order),
+        Rel::Over(over) if properties::sees_order_of_peers(over) => return drop(arrival(&mut over.input, ids)),
+        // It keeps values in the order of their coming, but cannot tell which of two equal ones has gone.
+        Rel::Aggregate(aggregate) if !properties::append_only(&aggregate.input, options) => {
+            let collects = |call: &AggregateCall| call.function.name().ends_with("_agg") && !call.is_distinct;
+            for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| collects(call)) {
+                call.order.extend(arrival(&mut aggregate.input, ids));
+            }
+            return;
+        }
         _ => return,
     };
     let sorted: Vec<_> = partition.iter().chain(order.iter().map(|key| &key.column)).map(|column| column.id).collect();
     if !properties::keys(input).iter().any(|key| key.iter().all(|id| sorted.contains(id))) {
         order.extend(arrival(input, ids).into_iter().filter(|key| !sorted.contains(&key.column.id)));
     }
+}
+
+/// The order among peers, for one that [`break_ties`] has been through but could not give more sort keys.
+pub(super) fn ties_of(over: &Over, ids: &ColumnIds) -> Vec<SortKey> {
+    let needs_ties = !properties::ignores_peers(over) && properties::sees_order_of_peers(over);
+    if needs_ties { arrival(&mut over.input.clone(), &mut ids.clone()) } else { Vec::new() }
 }
 
 /// Makes `rel` give the columns that say in which order its rows come, as far as that is fixed.

@@ -23,7 +23,11 @@ enum Stage {
 }
 
 /// The filters and projections that a window's rows go through next.
-pub struct Sequel(Vec<Stage>);
+pub struct Sequel {
+    stages: Vec<Stage>,
+    /// Whether they do more than pass columns on.
+    pub computes: bool,
+}
 
 impl Sequel {
     /// `above` has the nearest last.
@@ -38,13 +42,15 @@ impl Sequel {
             }
             _ => None,
         };
-        above.iter().rev().map_while(stage).collect::<Result<_>>().map(Self)
+        let stages: Vec<_> = above.iter().rev().map_while(stage).collect::<Result<_>>()?;
+        let mut exprs = above.iter().rev().take(stages.len()).flat_map(|rel| rel.exprs());
+        Ok(Self { computes: exprs.any(|expr| expr.as_column().is_none()), stages })
     }
 
     /// The rows on which it fails.
     pub fn failing(&self, rows: &RecordBatch) -> Result<Vec<usize>> {
         let parts = bisect(0..rows.num_rows(), |part| {
-            self.0.iter().try_fold(rows.slice(part.start, part.len()), |rows, stage| match stage {
+            self.stages.iter().try_fold(rows.slice(part.start, part.len()), |rows, stage| match stage {
                 Stage::Filter(predicate) => Ok(arrow::compute::filter_record_batch(&rows, &predicate.test(&rows)?)?),
                 Stage::Project(exprs) => batch_of(evaluate_all(exprs, &rows)?, rows.num_rows()),
             })

@@ -65,9 +65,11 @@ impl Windowing {
         watched: &[ColumnId],
     ) -> Result<Self> {
         let breaks_ties = |column: &Column| {
-            let mut calls = layout.calls.iter().filter(|call| is_first_or_last(call));
+            let mut calls =
+                layout.calls.iter().filter(|call| is_first_or_last(call) || call.function.name().ends_with("_agg"));
             !layout.is_append_only
                 && *column != window.time
+                && layout.calls.iter().all(|call| !call.args.contains(column))
                 && calls.any(|call| call.order.last().is_some_and(|key| key.column == *column))
         };
         let reported: Vec<_> = layout.input.iter().copied().filter(|column| !breaks_ties(column)).collect();
@@ -106,6 +108,10 @@ impl Windowing {
     fn drain(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         let at = self.layout.keys.types.len();
         self.output.rows.drain(|delta| out(step, with_windows(delta, at, &std::mem::take(&mut self.windows))?))
+    }
+
+    fn may_fail(&self) -> bool {
+        self.sequel.computes || self.layout.calls.iter().any(|call| call.function.name() != "count")
     }
 
     /// Which of some closed groups give a row that fails. Each comes with its window, its columns and its outcome.

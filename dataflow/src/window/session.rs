@@ -165,7 +165,7 @@ impl SessionAggregate {
         let mut found = Packed::default();
         self.overlapping(group, own, &mut found)?;
         let earliest = found.iter().next_back().map(Session::read).transpose()?;
-        if earliest.is_some_and(|session| session.stage == Stage::Freed) {
+        if found.iter().any(|session| Session::read(session).is_ok_and(|session| session.stage == Stage::Freed)) {
             return Ok(true);
         }
         let vacated = self.vacated.get(group).copied().filter(|&vacated| vacated < own.end);
@@ -409,8 +409,15 @@ impl SessionAggregate {
         let sessions = items.iter().zip(stored.iter()).map(|(item, bytes)| Ok((&item[8..], Session::read(bytes)?)));
         let sessions = sessions.collect::<Result<Vec<_>>>()?;
         let outcomes = (stage == Stage::Unsent).then(|| self.evaluate(step, &sessions)).transpose()?;
+        let outcome_of = |at: usize| outcomes.as_ref().map_or(sessions[at].1.outcome, |outcomes| outcomes.get(at));
+        let mut failing = Vec::new();
+        if stage != Stage::Freed && self.windowing.may_fail() {
+            let rows = sessions.iter().enumerate().map(|(at, (_, old))| (old.span, old.values, outcome_of(at)));
+            failing = self.windowing.failing(&rows.collect::<Vec<_>>())?;
+            failing.sort_unstable();
+        }
         for (at, &(group, old)) in sessions.iter().enumerate() {
-            let outcome = outcomes.as_ref().map_or(old.outcome, |outcomes| outcomes.get(at));
+            let outcome = outcome_of(at);
             let new = Session {
                 outcome,
                 stage: if old.span.end > frontier.closed { Stage::Early } else { Stage::Closed },
@@ -426,6 +433,12 @@ impl SessionAggregate {
                 continue;
             }
             self.running.as_mut().and_then(|running| running.take(group, old.span));
+            // It has emitted nothing but an error. It is on no agenda, and takes changes until it is mended.
+            if failing.binary_search(&at).is_ok() {
+                new.write(&mut self.buffer);
+                self.sessions.put(group, &sortable(new.span.begin), &self.buffer);
+                continue;
+            }
             if let Some(rows) = self.rows.as_mut().filter(|_| stage != Stage::Freed) {
                 rows.remove_while(group, &sortable(old.span.begin), |key| *key < sortable(old.span.end)[..])?;
             }

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
-use freshet_catalog::{Catalog, Derived};
+use freshet_catalog::{Catalog, ContinuousQuery, Derived};
 use freshet_dataflow::PhysicalPlan;
-use freshet_types::{Context, Oid, Result};
+use freshet_plan::{Expr, Rel};
+use freshet_types::time::zone_data_version;
+use freshet_types::{Context, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::lineage::provenance;
@@ -21,6 +23,33 @@ pub struct Definition {
     /// Its query's inputs, and then the streams further up whose time it watches. Format 1 has only the former.
     #[serde(default)]
     inputs: Option<Vec<Oid>>,
+    /// Format 1 noted none.
+    #[serde(default)]
+    versions: Option<Versions>,
+}
+
+/// Of what a stream's rows were computed by.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Versions {
+    functions: u32,
+    /// Only if its query may use a zone other than UTC.
+    zones: Option<String>,
+}
+
+impl Versions {
+    fn now(plan: &ContinuousQuery) -> Self {
+        let may_name_zone = |part: &Expr| match part {
+            Expr::Call { args, ty, .. } => ty.is_timestamp() && args.iter().any(|arg| arg.ty() == Type::TEXT),
+            Expr::Cast { input, to, .. } => to.ty == Type::TIMESTAMPTZ && !input.ty().is_timestamp(),
+            _ => false,
+        };
+        let uses_zones = |rel: &Rel| {
+            matches!(rel, Rel::Aggregate(plan) if plan.window.as_ref().is_some_and(|window| window.zone.is_some()))
+                || rel.exprs().iter().any(|expr| expr.any(may_name_zone))
+        };
+        let zones = (plan.zone != "UTC" || plan.query.rel.any(uses_zones)).then(|| zone_data_version().to_owned());
+        Self { functions: freshet_functions::RESULTS_VERSION, zones }
+    }
 }
 
 impl Definition {
@@ -28,16 +57,18 @@ impl Definition {
         let plan = &derived.plan;
         let physical =
             PhysicalPlan::choose(&plan.query, derived.options, &plan.context()?, &|id| provenance(catalog, id))?;
+        let versions = Some(Versions::now(plan));
         let inputs = Some([plan.inputs.clone(), physical.gauged_relations()].concat());
-        Ok(Self { derived: derived.clone(), key_index, append_only, physical: Some(physical), inputs })
+        Ok(Self { derived: derived.clone(), key_index, append_only, physical: Some(physical), inputs, versions })
     }
 
     pub fn inputs(&self) -> &[Oid] {
         self.inputs.as_ref().unwrap_or(&self.derived.plan.inputs)
     }
 
-    pub(super) fn is_of_format_1(&self) -> bool {
-        self.physical.is_none()
+    /// Whether it would compute each of its rows as it did then. `None` if that is not known.
+    pub(super) fn is_current(&self) -> Option<bool> {
+        self.versions.as_ref().map(|versions| *versions == Versions::now(&self.derived.plan))
     }
 
     pub(super) fn physical_plan(&self, context: &Context) -> Result<Cow<'_, PhysicalPlan>> {

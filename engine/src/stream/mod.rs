@@ -37,6 +37,8 @@ pub struct Stream {
     /// Ends the long loops of its expressions.
     interrupt: Arc<Interrupt>,
     is_provisional: bool,
+    /// Whether an earlier release may have computed its rows in another way, so that a retraction need not find one.
+    is_dated: bool,
 }
 
 /// Whether the fault is the disk's and not the stream's, so that replay could get past it once the disk is mended.
@@ -76,6 +78,7 @@ impl Stream {
             position,
             interrupt,
             is_provisional: false,
+            is_dated: false,
         }
     }
 
@@ -111,6 +114,15 @@ impl Stream {
     fn resume(&mut self, storage: &Storage, save: &Save) -> Result<()> {
         self.version = storage.open_save(save)?;
         self.definition = Some(Arc::new(documents::parse(&self.document)?));
+        let is_current = self.definition()?.is_current();
+        self.is_dated = is_current != Some(true);
+        if is_current == Some(false) {
+            tracing::warn!(
+                stream = self.id().0,
+                "functions or time zones have changed since a derived stream was made. It keeps its rows: create it again \
+                 to compute them afresh"
+            );
+        }
         if self.version.status.failure.is_none() {
             let ends: Vec<_> = self.position.inputs.iter().map(|input| input.end).collect();
             self.make_feed(storage.dataflow_space(&self.version.layout).reopened(), ends, self.position.time)?;
@@ -221,7 +233,7 @@ impl Stream {
         let mut output = Output { version, finder: finder.as_deref(), stamp, upstream, has_unmatched: false };
         let report = step(feed, &mut |delta| output.append(&delta))?;
         let mut inputs = definition.derived.plan.inputs.iter().filter_map(|input| upstream.version(*input));
-        let has_partial_input = definition.is_of_format_1() || inputs.any(|input| input.status.is_partial);
+        let has_partial_input = self.is_dated || inputs.any(|input| input.status.is_partial);
         output.finish(&mut feed.dataflow, report.as_ref(), has_partial_input)?;
         Ok(report.is_some())
     }

@@ -57,5 +57,18 @@ pub(super) fn drop_unseen_sorts(rel: &mut Rel, target: Target) {
         *rel = top.input.take();
         return drop_unseen_sorts(rel, target);
     }
+    let seen = match rel {
+        Rel::Over(over) if target == Target::Continuous && !properties::ignores_peers(over) => {
+            if properties::sees_order_of_peers(over) {
+                expose(&mut over.input)
+            } else {
+                Vec::new()
+            }
+        }
+        _ => Vec::new(),
+    };
     rel.inputs_mut().into_iter().for_each(|input| drop_unseen_sorts(input, target));
+    if let Rel::Over(over) = rel {
+        over.input = sort(over.input.take(), seen);
+    }
 }

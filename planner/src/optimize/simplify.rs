@@ -91,10 +91,22 @@ pub(super) fn is_risky(expr: &Expr) -> bool {
         "extract",
         "date_trunc",
     ];
+    parses_or_divides(expr)
+        || expr.any(|part| match part {
+            _ if part.is_constant() => false,
+            Expr::Call { function, args, .. } if matches!(function.name, "/" | "%" | "~" | "~*") => {
+                !args[1].is_constant()
+            }
+            Expr::Call { function, args, .. } => !TAKE_ANY.contains(&function.name) && !args.is_empty(),
+            _ => false,
+        })
+}
+
+/// The ways in which rows most often fail.
+pub(super) fn parses_or_divides(expr: &Expr) -> bool {
     expr.any(|part| match part {
         _ if part.is_constant() => false,
-        Expr::Call { function, args, .. } if matches!(function.name, "/" | "%" | "~" | "~*") => !args[1].is_constant(),
-        Expr::Call { function, args, .. } => !TAKE_ANY.contains(&function.name) && !args.is_empty(),
+        Expr::Call { function, args, .. } => matches!(function.name, "/" | "%") && !args[1].is_constant(),
         Expr::Cast { input, to, .. } => {
             let is_parsed = matches!(input.ty(), Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::JSONB);
             is_parsed && !matches!(to.ty, Type::TEXT | Type::VARCHAR | Type::BPCHAR)

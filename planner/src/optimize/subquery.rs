@@ -7,7 +7,7 @@
 use freshet_types::{Error, Result, Type};
 
 use super::lateral::Lateral;
-use super::simplify::{conjuncts, is_null_when, is_risky, reads_clock};
+use super::simplify::{conjuncts, is_null_when, is_risky, parses_or_divides, reads_clock};
 use super::{aggregate_call, ordering, ranking, reads_any, reads_only, substitute};
 use freshet_plan::properties;
 use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Subquery};
@@ -274,8 +274,30 @@ impl Host<'_> {
         Ok(())
     }
 
+    /// A new column of the outer rows that is always true. What reads it cannot be computed where there is no such row.
+    fn reached(&mut self) -> Expr {
+        let reached = self.ids.column(Type::BOOL);
+        *self.rel = self.rel.take().extend(vec![(reached, Expr::TRUE)]);
+        reached.into()
+    }
+
+    /// Has the parts of an uncorrelated subquery that may fail on its rows see none until an outer row needs them.
+    fn await_outer_row(&mut self, mut rel: &mut Rel) {
+        // The select list on top is left to the outer row anyway.
+        while let Rel::Project { input, .. } = rel {
+            rel = input;
+        }
+        let is_steady = |rel: &Rel| !rel.is_volatile() && !rel.any(|node| matches!(node, Rel::WorkTable { .. }));
+        if rel.any(fails_on_rows) && is_steady(rel) && is_steady(self.rel) {
+            await_row(rel, &self.reached());
+        }
+    }
+
     fn scalar(&mut self, mut rel: Rel, column: Column, guard: &Expr) -> Result<Expr> {
         remove(&mut rel, self.ids)?;
+        if rel.outer_columns().is_empty() && (!self.rel.is_unit() || *guard != Expr::TRUE) {
+            self.await_outer_row(&mut rel);
+        }
         let mut value = Expr::from(column);
         let is_correlated = !rel.outer_columns().is_empty();
         while let Rel::Project { input, columns } = &mut rel {
@@ -289,9 +311,7 @@ impl Host<'_> {
         if super::lateral::has_exactly_one_row(&rel) {
             // Reading an outer column keeps it from being computed before the join, where there may be no outer row.
             if is_risky(&value) && !reads_clock(&value) {
-                let reached = self.ids.column(Type::BOOL);
-                *self.rel = self.rel.take().extend(vec![(reached, Expr::TRUE)]);
-                value = Expr::when(reached.into(), value, Expr::null(column.ty));
+                value = Expr::when(self.reached(), value, Expr::null(column.ty));
             }
             self.join(JoinKind::Inner, rel, Expr::TRUE, guard)?;
             return Ok(value);
@@ -349,6 +369,24 @@ impl Host<'_> {
         let keyed = Expr::and([Expr::compare(Comparison::Eq, outer_is_null, flag.into()), test.null_test()]);
         let by_outer = self.mark(rel.extend(vec![(flag, Expr::TRUE)]), keyed, guard)?;
         Ok(Expr::or([by_inner, by_outer]))
+    }
+}
+
+fn fails_on_rows(rel: &Rel) -> bool {
+    matches!(rel, Rel::Filter { .. } | Rel::Project { .. }) && rel.exprs().into_iter().any(parses_or_divides)
+}
+
+fn await_row(rel: &mut Rel, reached: &Expr) {
+    let fails = fails_on_rows(rel);
+    match rel {
+        Rel::Filter { predicate, .. } if fails => *predicate = Expr::and([reached.clone(), predicate.take()]),
+        Rel::Project { input, .. } if fails => **input = input.take().filter(reached.clone()),
+        _ => {}
+    }
+    match rel {
+        // The right of a lookup join cannot be correlated.
+        Rel::Join(join) if join.is_lookup => await_row(&mut join.left, reached),
+        _ => rel.inputs_mut().into_iter().for_each(|input| await_row(input, reached)),
     }
 }
 

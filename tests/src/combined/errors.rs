@@ -11,6 +11,8 @@ fn a_row_that_no_outer_row_reaches_raises_no_error() {
         ("SELECT (SELECT count(*) FROM e WHERE v::int > 0 AND e.k = wanted.k) FROM wanted", "1"),
         ("SELECT count(*) FROM wanted WHERE k > 5 AND k > (SELECT 10 / count(*) FROM none)", "0"),
         ("SELECT count(*) FROM wanted WHERE k > 5 AND k = (SELECT 10 / count(*) FROM none)", "0"),
+        ("SELECT count(*) FROM wanted WHERE k > 5 AND k > (SELECT sum(v::int) FROM e)", "0"),
+        ("SELECT CASE WHEN k > 5 THEN (SELECT count(*) FROM e WHERE v::int > 0) ELSE 3 END FROM wanted", "3"),
     ];
     db.run("INSERT INTO wanted VALUES (1); INSERT INTO e VALUES (1, '7'), (2, 'on')");
     for (at, (query, answer)) in queries.into_iter().enumerate() {
@@ -19,7 +21,7 @@ fn a_row_that_no_outer_row_reaches_raises_no_error() {
         db.expect(&format!("TABLE q{at}"), &[answer]);
     }
     db.run("INSERT INTO wanted VALUES (2), (6)");
-    for (at, code) in ["22P02", "22P02", "22012", "22012"].into_iter().enumerate() {
+    for (at, code) in ["22P02", "22P02", "22012", "22012", "22P02", "22P02"].into_iter().enumerate() {
         db.fails(&format!("TABLE q{at}"), code);
     }
 }
@@ -43,6 +45,7 @@ fn mending_a_row_heals_its_freed_window() {
     let (mut server, mut db) = start(
         "CREATE STREAM e (k int, v int, t timestamptz);
          CREATE STREAM shares AS SELECT k, 60 / sum(v) FROM e GROUP BY k TUMBLE(t, INTERVAL '10 seconds');
+         CREATE STREAM visits AS SELECT k, 60 / max(v) FROM e GROUP BY k SESSION(t, INTERVAL '10 seconds');
          CREATE STREAM peaks AS SELECT k, 60 / max(v) FROM e GROUP BY k TUMBLE(t, INTERVAL '10 seconds')",
     );
     add(&mut db, "e", &["1, 0, @1", "2, 0, @2", "3, 3, @3", "4, 1, @50"]);
@@ -54,5 +57,6 @@ fn mending_a_row_heals_its_freed_window() {
     db.run("DELETE FROM e WHERE k = 2");
     db.run("UPDATE e SET v = 0 WHERE k < 4");
     db.expect("SELECT * FROM shares ORDER BY 1", &["1|30", "3|20"]);
+    db.expect("SELECT * FROM visits ORDER BY 1", &["1|30", "3|20"]);
     db.expect("TABLE peaks", &["3|20"]);
 }

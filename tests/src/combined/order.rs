@@ -5,7 +5,11 @@ use rand::{Rng, SeedableRng};
 
 use super::{add, start};
 
-const QUERIES: [&str; 10] = [
+const QUERIES: [&str; 14] = [
+    "SELECT id, first_value(id) OVER (PARTITION BY k ORDER BY v), last_value(id) OVER (PARTITION BY k) FROM e",
+    "SELECT id, rank() OVER (ORDER BY v), row_number() OVER (ORDER BY v) FROM e",
+    "SELECT id, array_agg(id) OVER () FROM (SELECT * FROM e ORDER BY v DESC) s",
+    "SELECT string_agg(v::text, ''), array_agg(v ORDER BY k) FROM e",
     "SELECT id FROM e LIMIT 3",
     "SELECT id FROM e ORDER BY k LIMIT 3 OFFSET 1",
     "SELECT DISTINCT ON (k) k, id FROM e ORDER BY k, v",

@@ -19,7 +19,7 @@ pub use interval::Interval;
 pub(crate) use output::{write_date, write_interval, write_offset, write_time, write_timestamp};
 pub use style::{DateOrder, DateOutput, DateStyle};
 pub use unit::Unit;
-pub use zone::Zone;
+pub use zone::{Zone, zone_data_version};
 
 use crate::{Error, Micros, Result, error};
 
