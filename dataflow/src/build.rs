@@ -13,11 +13,12 @@ use crate::over::{Over, Ranks};
 use crate::physical::{Form, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::progress::Progress;
 use crate::rows::{Selection, types_of};
+use crate::sequel::Sequel;
 use crate::sliding_filter::SlidingFilter;
 use crate::source::ScanOperator;
 use crate::stateless::{Expand, Filter, Project, Repeat, Union, Values};
 use crate::top_n;
-use crate::window::{HopAggregate, Sequel, SessionAggregate, Windowing};
+use crate::window::{HopAggregate, SessionAggregate, Windowing};
 
 pub struct Builder<'a> {
     pub plan: &'a PhysicalPlan,
@@ -51,7 +52,13 @@ impl Builder<'_> {
         Ok(match (rel, form) {
             (Rel::Scan(scan), Form::Scan { remembers_proc_times }) => {
                 let proc_times = remembers_proc_times.then(|| space.clone());
-                Box::new(ScanOperator::new(scan, &self.plan.watched, !self.plan.is_stateless, proc_times))
+                Box::new(ScanOperator::new(
+                    scan,
+                    &self.plan.watched,
+                    !self.plan.is_stateless,
+                    Sequel::new(above, context)?,
+                    proc_times,
+                ))
             }
             (_, Form::Stateless) => self.stateless(rel)?,
             (Rel::Expand { input, calls, ordinality }, Form::Expand { carried }) => {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::build::Builder;
 use crate::failures::Failures;
 use crate::input::{Input, LateRow, StepReport};
+use crate::mapping::Mapper;
 use crate::net::Net;
 use crate::operator::{LATE_SAMPLE, Node, Step};
 use crate::physical::{Form, PhysicalPlan};
@@ -37,6 +38,7 @@ pub struct Dataflow {
     output: Selection,
     scanned: Vec<Oid>,
     gauges: Vec<GaugeReader>,
+    mappers: Vec<Mapper>,
     /// The relations that only gauges read.
     gauged: Vec<Oid>,
     /// The output's columns whose progress it passes on, by position.
@@ -69,6 +71,7 @@ impl Dataflow {
             output: Selection::new(&plan.rel.columns(), &plan.columns)?,
             scanned: plan.rel.scans().iter().map(|scan| scan.relation).collect(),
             gauges: plan.gauges.iter().map(open_gauge).collect::<Result<_>>()?,
+            mappers: plan.mappings.iter().map(|(id, map)| Mapper::open(*id, map, context)).collect::<Result<_>>()?,
             gauged: plan.gauged_relations(),
             times: plan.times.clone(),
             is_append_only: plan.is_append_only,
@@ -104,6 +107,7 @@ impl Dataflow {
             failures: &mut self.failures,
             report: StepReport::default(),
             observations: Vec::new(),
+            mappers: &self.mappers,
             space: &self.net_space,
         };
         self.summary.newest.resize_with(self.gauges.len(), Newest::default);
@@ -139,6 +143,10 @@ impl Dataflow {
     /// Whether it reads the relation only for its time, so that it can do without changes that are gone.
     pub fn only_gauges(&self, relation: Oid) -> bool {
         self.gauged.contains(&relation)
+    }
+
+    pub fn keeps_state(&self) -> bool {
+        self.stateless_scans.is_none()
     }
 
     /// Whether it never retracts a row.

@@ -3,8 +3,8 @@
 //! A failing row goes no further, and is counted here with its weight. Its retraction fails in the same way and takes
 //! the count back, so the collection is empty exactly when the plain SELECT would succeed.
 //!
-//! Retention retracts nothing. So each failure also notes the input whose change caused it, and where that input's
-//! commit ended. It goes when the input has forgotten every row before there.
+//! Retention retracts nothing. So each failure also notes the input whose change caused it, and where that row or
+//! else its commit ended. It goes when the input has forgotten every row before there.
 
 use std::ops::Bound;
 
@@ -60,6 +60,15 @@ impl Failures {
         self.count_row(&failure, weight)?;
         if weight > 0 {
             return self.count_cause(&failure, self.cause, weight);
+        }
+        if self
+            .causes
+            .get(&failure, &self.cause)?
+            .map(Table::counted)
+            .transpose()?
+            .is_some_and(|(count, _)| count >= -left)
+        {
+            return self.count_cause(&failure, self.cause, left);
         }
         while left < 0 {
             let mut oldest = None;

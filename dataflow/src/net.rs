@@ -156,3 +156,23 @@ impl Spill {
         Ok(())
     }
 }
+
+/// The changes that turn the `old` rows into the `new` ones. `space` is empty before and after.
+pub fn difference(
+    types: &[Type],
+    space: &Space,
+    [old, new]: [&mut dyn Iterator<Item = Result<Delta>>; 2],
+    check: &dyn Fn() -> Result<()>,
+    out: &mut Output<'_>,
+) -> Result<()> {
+    let mut net = Net::new(types, space, true);
+    for rows in old {
+        let rows = check().and(rows)?;
+        let weights = vec![-1; rows.len()];
+        net.push(Delta::weighted(rows.batch, weights))?;
+    }
+    for rows in new {
+        net.push(check().and(rows)?)?;
+    }
+    net.finish(check, out)
+}

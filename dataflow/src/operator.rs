@@ -14,6 +14,7 @@ use freshet_window::{Observation, Tick};
 use crate::cancel::Canceller;
 use crate::failures::Failures;
 use crate::input::{Input, LateRow, SourceClock, StepReport};
+use crate::mapping::Mapper;
 use crate::state::Cache;
 
 /// How many late rows are kept for people to look at.
@@ -34,6 +35,7 @@ pub struct Step<'a> {
     pub report: StepReport,
     /// What the watched time columns did, from the operators that have finished.
     pub observations: Vec<(ColumnId, Observation)>,
+    pub mappers: &'a [Mapper],
 }
 
 impl Step<'_> {
@@ -55,6 +57,9 @@ impl Step<'_> {
     }
 
     pub fn observation(&self, column: ColumnId) -> Observation {
+        if let Some(mapper) = self.mappers.iter().find(|mapper| mapper.id == column) {
+            return mapper.map(self.observation(mapper.source));
+        }
         self.observations.iter().find(|(id, _)| *id == column).map(|(_, seen)| *seen).unwrap_or_default()
     }
 

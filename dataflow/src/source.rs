@@ -3,15 +3,18 @@
 use std::ops::Bound;
 
 use arrow::array::Array;
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::concat_batches;
 use freshet_plan::{Column, ColumnId, Scan, ScanColumn};
 use freshet_state::{Direction, Space, Table};
-use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Result, Type, batch_of};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Error, Micros, Result, Type, batch_of};
 use freshet_window::{Observation, is_finite};
 
 use crate::band::HOUR;
+use crate::input::Input;
 use crate::operator::{Node, Operator, Sink, Step};
 use crate::rows::{encode, integers, pick, timestamps, width};
+use crate::sequel::Sequel;
 use crate::state::{Fields, caches, sortable};
 
 /// How far ahead of UTC a `timestamp`, whose zone is unknown, may honestly be.
@@ -42,12 +45,13 @@ pub struct ScanOperator {
     proc_times: Option<Table>,
     /// Whether what operators above emit depends on where chunks end.
     must_recut: bool,
+    sequel: Sequel,
 }
 
 caches!(ScanOperator: proc_times);
 
 impl ScanOperator {
-    pub fn new(scan: &Scan, watched: &[ColumnId], must_recut: bool, proc_times: Option<Space>) -> Self {
+    pub fn new(scan: &Scan, watched: &[ColumnId], must_recut: bool, sequel: Sequel, proc_times: Option<Space>) -> Self {
         let has_proc_time = scan.columns.iter().any(|(_, source)| *source == ScanColumn::ProcTime);
         Self {
             watched: (0..scan.columns.len()).filter(|&at| watched.contains(&scan.columns[at].0.id)).collect(),
@@ -55,7 +59,28 @@ impl ScanOperator {
             scan: scan.clone(),
             has_proc_time,
             must_recut,
+            sequel,
         }
+    }
+
+    /// Puts each failure of a chunk down to its very row, and not to its whole commit. Such a row gives nothing but its
+    /// failure, so it can be taken back and sent again. `first` changes of the step came before the chunk.
+    fn blame_rows(
+        &self,
+        step: &mut Step<'_>,
+        delta: &Delta,
+        first: usize,
+        ids: &mut RowIds<'_>,
+        out: &mut Sink<'_>,
+    ) -> Result<()> {
+        let relation = self.scan.relation;
+        for row in self.sequel.failing(&delta.batch)?.into_iter().filter(|&row| delta.weight(row) > 0) {
+            for (sign, end) in [(-1, step.input.kept(relation).end), (1, ids.at(first + row)? + 1)] {
+                step.failures.blame(relation, end);
+                out(step, Delta::weighted(delta.batch.slice(row, 1), vec![sign * delta.weight(row)]))?;
+            }
+        }
+        Ok(())
     }
 
     fn stamp(&mut self, delta: Delta, now: Micros) -> Result<Delta> {
@@ -112,6 +137,7 @@ impl Operator for ScanOperator {
         let mut watched: Vec<_> = self.watched.iter().map(start).collect();
         let input = step.input;
         let mut chunks = Chunks { changes: input.changes(&self.scan)?, rest: None, must_recut: self.must_recut };
+        let (mut ids, mut taken) = (None, 0);
         while let Some(mut delta) = chunks.next()? {
             if self.has_proc_time {
                 delta = self.stamp(delta, step.tick.now)?;
@@ -120,7 +146,16 @@ impl Operator for ScanOperator {
                 observe(seen, &delta, *at, column.ty, step.tick.now.saturating_add(clock.max_future))?;
             }
             step.failures.blame(self.scan.relation, input.kept(self.scan.relation).end);
-            out(step, delta)?;
+            let failures = step.failures.count();
+            out(step, delta.clone())?;
+            if step.failures.count() > failures && !self.has_proc_time {
+                let ids = match &mut ids {
+                    Some(ids) => ids,
+                    none => none.insert(RowIds::of(input, &self.scan)?),
+                };
+                self.blame_rows(step, &delta, taken, ids, out)?;
+            }
+            taken += delta.len();
             step.pause(self)?;
         }
         step.observations.extend(watched.into_iter().map(|(_, column, seen)| (column.id, seen)));
@@ -131,6 +166,31 @@ impl Operator for ScanOperator {
         let kind = if self.scan.append_only { " (append only)" } else { "" };
         let state = if self.proc_times.is_some() { "state: each row's proc_time(), unbounded" } else { "no state" };
         format!("Scan on {}{kind}{detail}  [{state}]", self.scan.name)
+    }
+}
+
+/// The ids of a step's changes, read only as far as they are asked for.
+struct RowIds<'a> {
+    changes: Box<dyn Iterator<Item = Result<Delta>> + 'a>,
+    /// How many came before `ids`.
+    passed: usize,
+    ids: ScalarBuffer<i64>,
+}
+
+impl<'a> RowIds<'a> {
+    fn of(input: &'a dyn Input, scan: &Scan) -> Result<Self> {
+        let mut scan = scan.clone();
+        scan.columns.insert(0, (Column { id: ColumnId(u32::MAX), ty: Type::INT8 }, ScanColumn::RowId));
+        Ok(Self { changes: input.changes(&scan)?, passed: 0, ids: Vec::new().into() })
+    }
+
+    fn at(&mut self, change: usize) -> Result<u64> {
+        while change >= self.passed + self.ids.len() {
+            let delta =
+                self.changes.next().ok_or_else(|| Error::internal("a step's changes differ when read again"))??;
+            self.passed += std::mem::replace(&mut self.ids, integers(delta.batch.column(0))?).len();
+        }
+        Ok(self.ids[change - self.passed] as u64)
     }
 }
 

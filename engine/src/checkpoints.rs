@@ -17,6 +17,8 @@ const CONSIDER_INTERVAL: Duration = Duration::from_millis(250);
 /// A checkpoint goes on without a stream's new save once that waits for a step that has lasted this long.
 const PATIENCE: Duration = Duration::from_millis(200);
 
+const REPLACEMENT_POLL: Duration = Duration::from_millis(20);
+
 /// A checkpoint is due when replaying the log would take a few seconds, by any of these measures.
 const REPLAYED_EPOCHS: u64 = 100_000;
 const REPLAYED_BYTES: u64 = 128 << 20;
@@ -129,9 +131,17 @@ impl Checkpoints {
 
     fn take(&mut self) -> Result<()> {
         let (started, storage) = (Instant::now(), &self.workers.storage);
-        self.save_streams()?;
-        let (world, totals, snapshot) =
-            self.sequencer.between_epochs(|world| (world, self.totals(), self.workers.board().snapshot()));
+        let (world, totals, snapshot) = loop {
+            self.save_streams()?;
+            let (world, totals, snapshot) =
+                self.sequencer.between_epochs(|world| (world, self.totals(), self.workers.board().snapshot()));
+            // A stream that is being replaced has two dataflows, and only the log can bring both back.
+            match snapshot? {
+                Some(snapshot) => break (world, totals, snapshot),
+                None if self.workers.board().is_stopping => return self.sequencer.sync(),
+                None => std::thread::sleep(REPLACEMENT_POLL),
+            }
+        };
         if self.epoch != Some(world.epoch) || totals.saves != self.totals.saves {
             let mut image = world.image();
             let sealed = snapshot.seal(storage, &mut image)?;

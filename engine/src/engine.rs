@@ -80,6 +80,15 @@ impl Engine {
         attached
     }
 
+    /// The ops by which a commit has `successor` take over the stream of its id.
+    pub fn replacement(&self, mut successor: Stream) -> Result<Vec<Op>> {
+        let is_filled = successor.dataflow().is_some();
+        let (derivation, save) = (successor.derivation(), successor.capture()?.finish()?);
+        self.workers.storage.make_durable(&save)?;
+        let ops = [Op::Backfilled(save.into()), Op::Follow(derivation)];
+        Ok(ops.into_iter().chain((!is_filled).then_some(Op::Refill)).collect())
+    }
+
     /// Asks for a checkpoint that covers every commit so far.
     pub fn checkpoint(&self) -> impl Future<Output = Result<()>> + use<> {
         let (done, outcome) = oneshot::channel();
@@ -101,6 +110,7 @@ impl Engine {
         while Instant::now() < deadline && self.workers.board().lagging().next().is_some() {
             std::thread::sleep(Duration::from_millis(1));
         }
+        self.workers.board().is_stopping = true;
         let outcome = self.checkpoint_and_wait();
         self.workers.board().stop(&error!(ADMIN_SHUTDOWN, "the server is stopping"));
         outcome

@@ -163,9 +163,10 @@ impl Feed {
         self.time = self.time.max(time);
         let is_first = !std::mem::replace(&mut self.has_started, true);
         let (cursors, space, time) = (&self.cursors[..], &self.space, self.time);
-        let report = self
-            .dataflow
-            .step(&mut FeedInput { upstream, cursors, portion: &portion, space, time, is_first, is_current }, out)?;
+        let keeps_state = self.dataflow.keeps_state();
+        let mut input =
+            FeedInput { upstream, cursors, portion: &portion, space, time, is_first, is_current, keeps_state };
+        let report = self.dataflow.step(&mut input, out)?;
         if let Portion::Changes(ends) = portion {
             self.cursors.iter_mut().zip(ends).for_each(|(cursor, end)| cursor.1 = *end);
         }
@@ -182,6 +183,7 @@ struct FeedInput<'a> {
     is_first: bool,
     /// Whether the step ends at the upstream's epoch. What that says of time does not hold for earlier epochs.
     is_current: bool,
+    keeps_state: bool,
 }
 
 impl Input for FeedInput<'_> {
@@ -212,7 +214,8 @@ impl Input for FeedInput<'_> {
             Portion::Changes(ends) if self.cursors[input].1 >= ends[input] => return Ok(Box::new(std::iter::empty())),
             Portion::Changes(ends) => self.cursors[input].1..ends[input],
         };
-        let (parts, is_append_only) = (parts(scan), scan.append_only);
+        // A replaced stream may retract once, which matters only to a query that keeps state.
+        let (parts, is_append_only) = (parts(scan), scan.append_only && self.keeps_state);
         let mut next = move || {
             let Some(changes) = version.changes_to(offsets.clone(), &parts)? else { return Ok(None) };
             if is_append_only && changes.delta.weights.is_some() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_catalog::Catalog;
 use freshet_dataflow::SourceClock;
-use freshet_storage::{Bookmark, Op};
+use freshet_storage::{Bookmark, Op, Save};
 use freshet_txn::{EVERY_RELATION, World};
 use freshet_types::{Epoch, Micros, Offset, Oid};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,9 @@ pub(crate) struct Turn {
     /// The rows to start over from. A restart loses them, and asks for another start.
     #[serde(skip)]
     pub world: Option<Arc<World>>,
+    /// Of a `Replace`. No checkpoint is taken while there is such a turn, so the log always has it.
+    #[serde(skip)]
+    pub successor: Option<Arc<Save>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +40,8 @@ pub(crate) enum TurnKind {
     Attach,
     /// A restart has emptied something that it derives from, so it is filled afresh.
     StartOver,
+    /// A new dataflow takes over, with inputs of its own. If the turn has a world, it is filled from that.
+    Replace,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -180,7 +180,12 @@ impl Workers {
             || stream.take_turn(&self.storage, turn, reports, versions, &|| meter.check()).and_then(|()| meter.check());
         let mut final_save = None;
         if let Err(error) = catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(panicked())) {
-            stream.fail_at(before.clone(), error, meter.desk.interrupt.is_fatal());
+            let mut kept = before.clone();
+            if turn.successor.is_some() {
+                // Should it start over, that will be with the new query.
+                kept.layout = stream.version().layout.clone();
+            }
+            stream.fail_at(kept, error, meter.desk.interrupt.is_fatal());
             // Replay need not fail as this did, so no reader may be saved past the failure before the stream is.
             final_save = stream.capture().and_then(Capture::finish).ok().filter(|_| !stream.is_provisional());
         }

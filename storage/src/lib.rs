@@ -304,6 +304,7 @@ impl Storage {
             Op::Create(_)
             | Op::Follow(_)
             | Op::Backfilled(_)
+            | Op::Refill
             | Op::Tick
             | Op::Document(_)
             | Op::Register(_)

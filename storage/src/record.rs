@@ -47,7 +47,9 @@ pub enum Op {
     Create(Vec<Slot>),
     /// Makes it a derived stream, which takes a step whenever one of its inputs does.
     Follow(Derivation),
-    /// Comes before `Follow`: the derived stream as its backfill left it.
+    /// Follows the `Backfilled` and `Follow` that replace a derived stream, if the save has yet to be filled.
+    Refill,
+    /// Comes before `Follow`: the derived stream as its backfill left it. For one that exists, its successor.
     Backfilled(LoggedSave),
     /// Gives a derived stream a step, because the clock has reached something that it waits for.
     Tick,

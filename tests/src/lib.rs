@@ -25,6 +25,7 @@ mod monitoring;
 mod operations;
 mod privileges;
 mod push_queries;
+mod replace;
 mod semantics;
 mod sql_files;
 mod storage_options;

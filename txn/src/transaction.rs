@@ -271,6 +271,11 @@ impl Transaction {
         Ok(())
     }
 
+    /// Whether its commit will replace or rebuild this derived stream.
+    pub fn replaces(&self, stream: Oid) -> bool {
+        self.writes.ops.iter().any(|(id, op)| *id == stream && matches!(op, Op::Follow(_)))
+    }
+
     /// A counter as this transaction would leave it.
     pub fn register(&self, id: Oid) -> Option<i64> {
         let own = self.writes.ops.iter().rev().find_map(|(of, op)| match op {

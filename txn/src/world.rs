@@ -130,7 +130,9 @@ impl World {
                 Op::Mark => set_or_remove(&mut next.registers, *id, Some(record.time)),
                 Op::Create(slots) => _ = changed.insert(*id, storage.relation(*id, slots.clone())),
                 Op::Follow(derivation) => {
-                    next.derivations.insert(*id, derivation.clone());
+                    if let Some(replaced) = next.derivations.insert(*id, derivation.clone()) {
+                        next.graph.set(*id, &replaced, false);
+                    }
                     next.graph.set(*id, derivation, true);
                     concerned.push(*id);
                 }

@@ -3,23 +3,28 @@
 use freshet_plan::eval;
 use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog as _, Name};
-use freshet_planner::command::{Alteration, ColumnChange, RoleName};
+use freshet_planner::command::{Alteration, ColumnChange, Options, RoleName};
 use freshet_planner::sql::Expression;
 use freshet_types::{Error, Micros, Oid, Result, Type, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, is_a, is_missing, not_a, tag};
 use super::drop::Removal;
+use super::replace::{edit_derived, may_lose_history};
 use super::role::check_role_name;
 use super::schema::check_schema_name;
 use super::table::{base_relation, set_options};
-use crate::model::{Kind, Object, ObjectKind, POSTGRES_ROLE, Privilege, Publisher};
+use crate::model::{
+    Kind, Object, ObjectKind, POSTGRES_ROLE, Privilege, Publisher, reset_continuous_option, set_continuous_option,
+};
 
 /// As in PostgreSQL, the clauses of one ALTER run in this order, and not as they are written.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Pass {
     Drop,
     Retype,
+    /// USING may still read the column.
+    DropColumn,
     AddColumn,
     Rest,
 }
@@ -28,8 +33,8 @@ impl Pass {
     fn of(action: &Alteration) -> Self {
         use ColumnChange::{Default, DropIdentity, NotNull, Type};
         match action {
-            Alteration::DropColumn { .. }
-            | Alteration::DropConstraint { .. }
+            Alteration::DropColumn { .. } => Self::DropColumn,
+            Alteration::DropConstraint { .. }
             | Alteration::Column { change: Default(None) | NotNull(false) | DropIdentity { .. }, .. } => Self::Drop,
             Alteration::Column { change: Type { .. }, .. } => Self::Retype,
             Alteration::AddColumn { .. } => Self::AddColumn,
@@ -76,6 +81,14 @@ impl Draft<'_> {
             | Alteration::Restart(_)
             | Alteration::Connection(_) => self.alter_subscription(id, action),
             Alteration::Sequence(options) => self.alter_sequence(id, options),
+            Alteration::Rebuild(options) => {
+                let mut options = options.clone();
+                let may_lose = may_lose_history(&mut options)?;
+                if let Some((name, _)) = options.first() {
+                    bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\"");
+                }
+                self.rebuild(object, may_lose)
+            }
             Alteration::Advance(time) => self.advance(object, time),
             Alteration::RenameColumn { from, to } => self.respelling(id, |draft| draft.rename_column(id, from, to)),
             Alteration::AddColumn { column, constraints, if_not_exists } => {
@@ -187,25 +200,41 @@ impl Draft<'_> {
         if !object.relation().is_some_and(|relation| relation.is_stored()) {
             return Err(Error::unsupported(format_args!("setting options of {}", self.describe(object))));
         }
-        let check_changeable = |name: &str| match name {
-            "early_results" | "watermark" if object.derived().is_some() => {
-                Err(Error::unsupported(format_args!("changing \"{name}\"")).with_hint("Create the stream again."))
-            }
-            _ => Ok(()),
+        let (mut given, mut reset) = match action {
+            Alteration::SetOptions(options) => (options.clone(), Vec::new()),
+            Alteration::ResetOptions(names) => (Vec::new(), names.clone()),
+            _ => return Ok(()),
         };
-        self.edit_relation(object.id, |relation| match action {
-            Alteration::SetOptions(options) => {
-                options.iter().try_for_each(|(name, _)| check_changeable(name))?;
-                set_options(relation, options)
+        let Some(before) = object.derived().map(|derived| derived.options) else {
+            return self.set_storage_options(object.id, &given, &reset);
+        };
+        let (mut options, may_lose) = (before, may_lose_history(&mut given)?);
+        for (name, value) in std::mem::take(&mut given) {
+            if !set_continuous_option(&mut options, &name, &value)? {
+                given.push((name, value));
             }
-            Alteration::ResetOptions(names) => {
-                names.iter().try_for_each(|name| check_changeable(name).and_then(|()| relation.options.set(name, None)))
-            }
-            _ => Ok(()),
+        }
+        reset.retain(|name| !reset_continuous_option(&mut options, name));
+        self.set_storage_options(object.id, &given, &reset)?;
+        if options == before {
+            return Ok(());
+        }
+        self.edit(object.id, |object| edit_derived(object, |derived| derived.options = options))?;
+        self.rebuild(object, may_lose)
+    }
+
+    fn set_storage_options(&mut self, id: Oid, given: &Options, reset: &[String]) -> Result<()> {
+        self.edit_relation(id, |relation| {
+            set_options(relation, given)?;
+            reset.iter().try_for_each(|name| relation.options.set(name, None))
         })
     }
 
     fn advance(&mut self, object: &Object, time: &Expression) -> Result<()> {
+        if object.derived().is_some() {
+            return Err(error!(WRONG_OBJECT_TYPE, "cannot advance derived stream \"{}\"", object.name)
+                .with_hint("Advance the streams that it derives from."));
+        }
         if !object.relation().is_some_and(|relation| relation.is_stored()) {
             return Err(not_a(object, ObjectKind::Stream));
         }

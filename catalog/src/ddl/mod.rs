@@ -11,6 +11,7 @@ mod drop;
 mod grant;
 mod index;
 mod query;
+mod replace;
 mod respell;
 mod retype;
 mod role;
@@ -24,7 +25,7 @@ mod tests;
 use freshet_plan::{Expr, Query};
 use freshet_planner::bound::Start;
 use freshet_planner::command::Ddl;
-use freshet_types::{Notice, Oid, Result, Type, Value};
+use freshet_types::{Error, Notice, Oid, Result, Type, Value};
 
 use self::draft::Draft;
 pub use self::subscription::is_assignable;
@@ -134,6 +135,16 @@ pub enum Effect {
     },
     /// Follows the derived stream's [`Effect::CreateRelation`] and its index.
     StartDerived(Oid),
+    /// Gives a derived stream a new dataflow at the commit. Only the first of a statement can be filled before then.
+    ReplaceDerived {
+        stream: Oid,
+        is_first: bool,
+    },
+    /// Fails with `refusal` if retention or TRUNCATE has made one of `inputs` forget rows.
+    CheckNothingForgotten {
+        inputs: Vec<Oid>,
+        refusal: Error,
+    },
     /// For CREATE and RESTART.
     StartSubscription {
         subscription: Oid,

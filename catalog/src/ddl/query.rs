@@ -19,10 +19,11 @@ use freshet_types::{Error, Oid, Result, bail, error};
 use super::Effect;
 use super::draft::{Draft, not_a, tag};
 use super::index::{check_indexable, plain_index};
+use super::replace::may_lose_history;
 use super::table::{push_column, set_options};
 use crate::model::{
-    ContinuousQuery, Dependency, Derived, Index, Kind, Namespace, Object, ObjectKind, Relation, RelationKind, View,
-    set_continuous_option,
+    ContinuousQuery, Dependency, Derived, Index, Kind, Namespace, Object, ObjectKind, Relation, RelationKind,
+    StreamOptions, View, set_continuous_option,
 };
 
 impl Draft<'_> {
@@ -36,7 +37,8 @@ impl Draft<'_> {
         if create.or_replace {
             let schema = self.catalog.creation_schema(self.env.scope, &create.name)?;
             if let Some(old) = self.catalog.find(Namespace::Relations(schema), &create.name.name).cloned() {
-                return self.replace_view(&old, create).map(|()| plain_tag);
+                let replace = if create.kind == ObjectKind::View { Self::replace_view } else { Self::replace_derived };
+                return replace(self, &old, create).map(|()| plain_tag);
             }
         }
         let Some(schema) = self.place(&create.name, create.if_not_exists)? else { return Ok(plain_tag) };
@@ -88,23 +90,7 @@ impl Draft<'_> {
         self.catalog.check_owner(self.role(), old)?;
         let (query, dependencies) = self.bind_view(&create.query)?;
         let mut relation = view(query, create.query.text(), &create.columns)?;
-        if relation.columns.len() < before.columns.len() {
-            bail!(INVALID_TABLE_DEFINITION, "cannot drop columns from view");
-        }
-        for (was, column) in before.columns.iter().zip(&mut relation.columns) {
-            let (name, ty) = (&was.name, was.ty);
-            if *name != column.name {
-                bail!(INVALID_TABLE_DEFINITION, "cannot change name of view column \"{name}\" to \"{}\"", column.name);
-            }
-            if ty != column.ty {
-                bail!(
-                    INVALID_TABLE_DEFINITION,
-                    "cannot change data type of view column \"{name}\" from {ty} to {}",
-                    column.ty
-                );
-            }
-            column.comment.clone_from(&was.comment);
-        }
+        check_columns_kept(before, &mut relation, "view")?;
         let above = self.dependents_in_order(old.id);
         if dependencies.iter().any(|on| on.object == old.id || above.contains(&on.object)) {
             bail!(INVALID_OBJECT_DEFINITION, "view \"{}\" would depend on itself", old.name);
@@ -117,7 +103,7 @@ impl Draft<'_> {
     }
 
     /// All that depends on `id`, however indirectly, each after all of them that it depends on.
-    fn dependents_in_order(&self, id: Oid) -> Vec<Oid> {
+    pub(super) fn dependents_in_order(&self, id: Oid) -> Vec<Oid> {
         let mut order = vec![id];
         let mut next = 0;
         while let Some(&below) = order.get(next) {
@@ -163,13 +149,47 @@ impl Draft<'_> {
     }
 
     fn create_derived(&mut self, object: Object, create: &CreateAs) -> Result<()> {
+        let mut create = create.clone();
+        if create.or_replace {
+            may_lose_history(&mut create.options)?;
+        }
+        let (relation, dependencies) = self.derived_relation(&create, StreamOptions::default())?;
+        let id = self.create(Object { kind: Kind::Relation(relation), dependencies, ..object })?;
+        self.effect(Effect::CreateRelation(id));
+        self.index_key(id)?;
+        self.effect(Effect::StartDerived(id));
+        Ok(())
+    }
+
+    /// Gives a derived stream an index on the key that its query gives it, if there is one.
+    pub(super) fn index_key(&mut self, id: Oid) -> Result<()> {
+        let (object, relation) = (self.catalog.object(id)?, self.catalog.relation(id)?);
+        let key = object.derived().and_then(|derived| shortest_key(&derived.plan.query));
+        if let Some(slots) = key.filter(|slots| check_indexable(relation, slots).is_ok()) {
+            self.add_index(None, Index { is_implicit: true, ..plain_index(id, slots) })?;
+        }
+        self.build_indexes();
+        Ok(())
+    }
+
+    pub(super) fn is_append_only(&self, query: &Query, options: ContinuousOptions) -> bool {
+        let is_derived = |id: Oid| self.catalog.get(id).is_some_and(|input| input.derived().is_some());
+        properties::append_only_given(&query.rel, options, &is_derived)
+    }
+
+    /// `kept` has the options that stand unless the statement gives others.
+    pub(super) fn derived_relation(
+        &mut self,
+        create: &CreateAs,
+        kept: StreamOptions,
+    ) -> Result<(Relation, Vec<Dependency>)> {
         let (push, uses) = self.bind_continuous(&create.query, "a derived stream")?;
         if matches!(push.emit.start, Some(EmitStart::Now | EmitStart::Offset(_))) {
             return Err(Error::unsupported("FROM NOW or FROM OFFSET in a derived stream")
                 .with_hint("A subscription INTO a stream can start there."));
         }
         if !create.with_data {
-            self.notice(format!("\"{}\" is filled and kept current even WITH NO DATA", object.name));
+            self.notice(format!("\"{}\" is filled and kept current even WITH NO DATA", create.name.name));
         }
         let (mut options, mut storage) = (ContinuousOptions::default(), Vec::new());
         for option in create.options.iter().chain(&push.emit.options) {
@@ -179,27 +199,22 @@ impl Draft<'_> {
         }
         let plan = self.continuous_query(push.query)?;
         let query = plan.query.clone();
-        let is_derived = |id: Oid| self.catalog.get(id).is_some_and(|input| input.derived().is_some());
-        let append_only = properties::append_only_given(&query.rel, options, &is_derived);
+        let append_only = self.is_append_only(&query, options);
         // The plan may rely on any key of its inputs.
         let keys = plan.inputs.iter().flat_map(|input| self.catalog.keys(*input));
         let mut dependencies = self.dependencies(&uses);
         dependencies.extend(keys.map(|(index, _)| Dependency { object: index, slots: Vec::new() }));
 
         let is_materialized_view = create.kind == ObjectKind::MaterializedView;
-        let derived = Derived { plan, options, sql: create.query.text().to_owned(), is_materialized_view };
-        let mut relation =
-            Relation { append_only, ..with_columns(RelationKind::Derived(derived), &query, &create.columns)? };
+        let derived =
+            Derived { plan, options, sql: create.query.text().to_owned(), is_materialized_view, generation: 0 };
+        let mut relation = Relation {
+            append_only,
+            options: kept,
+            ..with_columns(RelationKind::Derived(derived), &query, &create.columns)?
+        };
         set_options(&mut relation, &storage)?;
-        let key = shortest_key(&query).filter(|slots| check_indexable(&relation, slots).is_ok());
-        let id = self.create(Object { kind: Kind::Relation(relation), dependencies, ..object })?;
-        self.effect(Effect::CreateRelation(id));
-        if let Some(slots) = key {
-            self.add_index(None, Index { is_implicit: true, ..plain_index(id, slots) })?;
-        }
-        self.build_indexes();
-        self.effect(Effect::StartDerived(id));
-        Ok(())
+        Ok((relation, dependencies))
     }
 
     /// Binds the query of a derived stream or subscription, and checks that the current role may run it.
@@ -236,6 +251,25 @@ impl Draft<'_> {
         }
         slots.into_iter().map(|(object, slots)| Dependency { object, slots: slots.into_iter().collect() }).collect()
     }
+}
+
+/// A replacement keeps each column's name, type and comment. `noun` is what the errors call it.
+pub(super) fn check_columns_kept(before: &Relation, after: &mut Relation, noun: &str) -> Result<()> {
+    if after.columns.len() < before.columns.len() {
+        bail!(INVALID_TABLE_DEFINITION, "cannot drop columns from {noun}");
+    }
+    for (was, column) in before.columns.iter().zip(&mut after.columns) {
+        let (name, ty) = (&was.name, was.ty);
+        if *name != column.name {
+            bail!(INVALID_TABLE_DEFINITION, "cannot change name of {noun} column \"{name}\" to \"{}\"", column.name);
+        }
+        if ty != column.ty {
+            let new = column.ty;
+            bail!(INVALID_TABLE_DEFINITION, "cannot change data type of {noun} column \"{name}\" from {ty} to {new}");
+        }
+        column.comment.clone_from(&was.comment);
+    }
+    Ok(())
 }
 
 fn without_parameters(bound: Bound, what: &str) -> Result<Bound> {

@@ -83,7 +83,12 @@ struct Respelling<'a> {
 impl Respelling<'_> {
     fn apply(&self, text: &str) -> String {
         let mut edits: Vec<_> = self.tables().into_iter().chain(self.columns()).chain(self.stars()).collect();
-        // The parser makes up some tokens, as for `TABLE t`, and a part of a query may be bound twice.
+        for (range, new) in &mut edits {
+            if text.get(range.clone()).is_some_and(|word| word.eq_ignore_ascii_case("table")) {
+                *new = format!("SELECT {new} FROM");
+            }
+        }
+        // The parser makes up some tokens, and a part of a query may be bound twice.
         edits.retain(|(range, _)| range.end > 0 && text.get(range.clone()).is_some());
         edits.sort_by_key(|(range, _)| std::cmp::Reverse((range.start, range.end)));
         edits.dedup_by(|earlier, later| earlier.0 == later.0 || earlier.0.end > later.0.start);
@@ -127,7 +132,7 @@ impl Respelling<'_> {
             let columns: Vec<_> = columns.map(|column| quote_ident(&column.name)).collect();
             let list = if is_pinned { format!("({})", columns.join(", ")) } else { String::new() };
             let mut name = quote_ident(&new.name);
-            if table.is_qualified || is_moved {
+            if table.is_qualified || is_moved || self.mentions.implied.contains(&new.name) {
                 name = format!("{}.{name}", quote_ident(schema));
             }
             match table.alias {

@@ -64,6 +64,7 @@ impl Catalog {
             && let Some(object) = self.get(scan.relation)
         {
             scan.name.clone_from(&object.name);
+            scan.append_only = object.relation().is_some_and(|relation| relation.append_only);
             scan.keys = self.keys(object.id).map(|(_, slots)| slots.to_vec()).collect();
             let indexes = self.indexes(object.id);
             scan.indexes =

@@ -170,6 +170,9 @@ pub struct Derived {
     pub sql: String,
     /// Whether it was made by CREATE MATERIALIZED VIEW.
     pub is_materialized_view: bool,
+    /// Raised whenever it, or a stream that it derives from, is replaced or rebuilt.
+    #[serde(default)]
+    pub generation: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

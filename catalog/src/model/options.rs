@@ -123,6 +123,16 @@ pub fn set_continuous_option(options: &mut ContinuousOptions, name: &str, value:
     Ok(true)
 }
 
+/// As [`set_continuous_option`], for RESET.
+pub fn reset_continuous_option(options: &mut ContinuousOptions, name: &str) -> bool {
+    match name {
+        "early_results" => options.early_results = false,
+        "watermark" => options.join_watermark = None,
+        _ => return false,
+    }
+    true
+}
+
 fn unknown(name: &str) -> Error {
     error!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\"")
 }

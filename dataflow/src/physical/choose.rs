@@ -17,6 +17,7 @@ use super::{Form, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::aggregate::Grouping;
 use crate::band::Band;
 use crate::join::{Comparand, JoinForm};
+use crate::mapping::Mapping;
 use crate::over::{OverForm, Ranks};
 use crate::progress::{Gauge, Origin, Provenance, Supplier, Tracer};
 use crate::rows::position;
@@ -30,6 +31,7 @@ struct Chooser<'a> {
     ids: ColumnIds,
     watched: Vec<ColumnId>,
     gauges: Vec<(ColumnId, Gauge)>,
+    mappings: Vec<(ColumnId, Mapping)>,
     /// The columns that the result, and the operators above the one at hand, read.
     used: Vec<Column>,
     nodes: u16,
@@ -65,8 +67,9 @@ impl PhysicalPlan {
             break_ties(&mut rel, options, &mut ids);
             follow_spellings(&mut rel, options, &mut ids)?;
         }
-        let (watched, gauges, used) = (Vec::new(), Vec::new(), query.columns.clone());
-        let mut chooser = Chooser { options, context, is_format_1, tracer, ids, watched, gauges, used, nodes: 0 };
+        let ((watched, gauges, mappings), used) = (Default::default(), query.columns.clone());
+        let mut chooser =
+            Chooser { options, context, is_format_1, tracer, ids, watched, gauges, mappings, used, nodes: 0 };
         let times = query.columns.iter().enumerate().filter(|(_, column)| column.ty.is_timestamp());
         let times = times.filter_map(|(at, &column)| Some((at, chooser.passed_on(&rel, column)?))).collect();
         Ok(Self {
@@ -74,6 +77,7 @@ impl PhysicalPlan {
             columns: query.columns.clone(),
             watched: chooser.watched,
             gauges: chooser.gauges,
+            mappings: chooser.mappings,
             times,
             is_append_only: properties::append_only(&rel, options),
             is_stateless: !rel.any(keeps_state),
@@ -163,6 +167,7 @@ impl Chooser<'_> {
         for supply in self.tracer.trace(rel, &time.into())? {
             match supply.supplier {
                 Supplier::Bound(column) => origins.push((column, supply.by)),
+                Supplier::Mapped(mapping) => origins.push((self.map(*mapping), supply.by)),
                 _ if !self.is_format_1 => {}
                 Supplier::Column(column) => origins.push((column, supply.by)),
                 Supplier::Gauge(_) => return None,
@@ -172,12 +177,20 @@ impl Chooser<'_> {
         Some(origins).filter(|origins| !origins.is_empty())
     }
 
+    fn map(&mut self, mapping: Mapping) -> ColumnId {
+        let id = self.ids.column(mapping.time.ty()).id;
+        self.watched.push(mapping.source);
+        self.mappings.push((id, mapping));
+        id
+    }
+
     fn pace(&mut self, input: &Rel, time: Column, rules: Rules) -> Pace {
         self.tracer.work.set(0);
         let mut origins = Vec::new();
         for supply in self.tracer.trace(input, &time.into()).unwrap_or_default() {
             let id = match supply.supplier {
                 Supplier::Column(column) | Supplier::Bound(column) => column,
+                Supplier::Mapped(mapping) => self.map(*mapping),
                 Supplier::Gauge(gauge) => {
                     let id = self.ids.column(time.ty).id;
                     self.gauges.push((id, *gauge));

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::aggregate::Grouping;
 use crate::join::{Comparand, JoinForm};
+use crate::mapping::Mapping;
 use crate::over::OverForm;
 use crate::progress::{Gauge, Origin};
 use crate::top_n::Limits;
@@ -29,6 +30,7 @@ pub struct PhysicalPlan {
     /// The columns whose progress some operator, or a reader of the result, needs.
     pub(crate) watched: Vec<ColumnId>,
     pub(crate) gauges: Vec<(ColumnId, Gauge)>,
+    pub(crate) mappings: Vec<(ColumnId, Mapping)>,
     /// The result's columns whose progress it passes on, by position.
     pub(crate) times: Vec<(usize, Vec<Origin>)>,
     pub(crate) is_append_only: bool,

@@ -89,8 +89,44 @@ fn arrival(rel: &mut Rel, ids: &mut ColumnIds) -> Vec<SortKey> {
             arrival(&mut join.left, ids)
         }
         Rel::TopN(top) => top.order.clone(),
+        Rel::Over(over) => {
+            let partition = over.partition.iter().copied().map(ascending);
+            partition.chain(over.order.clone()).chain(arrival(&mut over.input, ids)).collect()
+        }
+        Rel::Values { columns, rows } if rows.len() > 1 => {
+            let numbers: Vec<_> = (0..rows.len() as i64).map(Expr::bigint).collect();
+            if !rows.iter().map(|row| row.last()).eq(numbers.iter().map(Some)) {
+                columns.push(ids.column(Type::INT8));
+                rows.iter_mut().zip(numbers).for_each(|(row, number)| row.push(number));
+            }
+            columns.last().copied().map(ascending).into_iter().collect()
+        }
+        Rel::Union { columns, inputs } => union_arrival(columns, inputs, ids),
         _ => Vec::new(),
     }
+}
+
+/// A union gives its inputs one after another. Its rows get the number of theirs, and the id that they have there.
+fn union_arrival(columns: &mut Vec<Column>, inputs: &mut [(Rel, Vec<Column>)], ids: &mut ColumnIds) -> Vec<SortKey> {
+    let is_numbered = |(number, (input, sources)): (i64, &(Rel, Vec<Column>))| match (input, &sources[..]) {
+        (Rel::Project { columns, .. }, [.., branch, id]) => {
+            matches!(&columns[..], [.., a, b] if *a == (*branch, Expr::bigint(number)) && b.0 == *id)
+        }
+        _ => false,
+    };
+    if !(0..).zip(inputs.iter()).all(is_numbered) {
+        for (number, (input, sources)) in (0..).zip(inputs) {
+            let id = match &arrival(input, ids)[..] {
+                [key] if key.column.ty == Type::INT8 && !key.descending => key.column.into(),
+                _ => Expr::bigint(0),
+            };
+            let added = [Expr::bigint(number), id].map(|value| (ids.column(Type::INT8), value));
+            sources.extend(added.iter().map(|(column, _)| *column));
+            *input = input.take().extend(added.into());
+        }
+        columns.extend([(); 2].map(|()| ids.column(Type::INT8)));
+    }
+    columns[columns.len() - 2..].iter().copied().map(ascending).collect()
 }
 
 fn scanned_id(scan: &mut Scan, ids: &mut ColumnIds) -> Column {

@@ -10,13 +10,11 @@ use freshet_types::{Context, DateStyle, Delta, Micros, Result, Value, batch_of};
 use freshet_window::Observation;
 use serde::{Deserialize, Serialize};
 
+use crate::mapping::rises;
 use crate::operator::Step;
 use crate::rows::{integers, timestamps};
 use crate::sift::bisect;
 use crate::source::observe;
-
-/// Of a time that rises with the clock, these do too.
-const RISING: [&str; 7] = ["+", "-", "timezone", "date_trunc", "date_bin", "least", "greatest"];
 
 /// Part of the storage format. Two gauges of one time are equal, whatever plans they were found in.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -73,13 +71,8 @@ impl GaugeReader {
     pub fn open(id: ColumnId, gauge: &Gauge, context: &Context) -> Result<Self> {
         let context = Context { zone: Zone::parse(&gauge.zone)?, date_style: gauge.date_style, ..context.clone() };
         let columns: Vec<_> = gauge.scan.columns.iter().map(|(column, _)| *column).collect();
-        let may_fall = |part: &Expr| match part {
-            _ if part.is_constant() => false,
-            Expr::Call { function, ty, .. } => !RISING.contains(&function.name) || !ty.is_timestamp(),
-            other => !matches!(other, Expr::Column(_) | Expr::Cast { .. } | Expr::Coalesce(_)),
-        };
         let time = Evaluator::new(&gauge.time, &columns, &[], &context)?;
-        Ok(Self { id, scan: gauge.scan.clone(), time, rises: !gauge.time.any(may_fall) })
+        Ok(Self { id, scan: gauge.scan.clone(), time, rises: rises(&gauge.time) })
     }
 
     pub fn read(&self, step: &Step<'_>, newest: &mut Newest) -> Result<Observation> {

@@ -4,15 +4,19 @@
 //! the time down to its suppliers: scans, other windows' bounds, and a `gauge` where there is neither. In each step
 //! those publish what they saw, and [`Progress`] reads it.
 
+mod bounds;
 mod gauge;
+mod named;
 mod trace;
+mod tracer;
 
 use freshet_plan::{Column, ColumnId, Rel};
 use freshet_state::Space;
 use freshet_types::{Delta, Micros, Oid, Result, Type};
 use freshet_window::{Frontier, Observation, Rules, Watermark};
 pub use gauge::{Gauge, GaugeReader, Newest};
-pub use trace::{Provenance, Supplier, Tracer};
+pub use trace::Supplier;
+pub use tracer::{Provenance, Tracer};
 
 use crate::operator::Step;
 use crate::source::observe;

@@ -3,26 +3,14 @@
 //! The time is carried down as an expression, through projections and unions, and into the query of any derived stream
 //! that it meets. So a subquery and a derived stream of the same text have the same suppliers.
 
-use std::cell::Cell;
-use std::sync::Arc;
-
 use freshet_plan::{Aggregate, Column, ColumnId, Expr, Join, Query, Rel, Scan, ScanColumn, WindowShape, properties};
 use freshet_types::{Context, Interval, Micros, Oid, Type, Value};
 
 use super::gauge::Gauge;
+use super::named::with_named_times;
+use super::tracer::{MOST_WORK, Provenance, Tracer, gives};
 use crate::band::{Band, Shifted};
-
-/// Views and derived streams that each use the last twice would double the work at every level. Past this many parts of
-/// expressions, a time goes by the rows that arrive.
-const MOST_WORK: usize = 200_000;
-
-/// Where a relation's rows come from.
-pub enum Provenance {
-    Table,
-    Stream,
-    /// An optimised query, and what it is evaluated in.
-    Derived(Arc<Query>, Context),
-}
+use crate::mapping::{Mapping, rises};
 
 #[derive(Clone, PartialEq)]
 pub enum Supplier {
@@ -30,6 +18,8 @@ pub enum Supplier {
     Column(ColumnId),
     /// A window's bound, or a column of a derived stream that passes one's progress on.
     Bound(ColumnId),
+    /// A time that is computed from one of those.
+    Mapped(Box<Mapping>),
     Gauge(Box<Gauge>),
 }
 
@@ -39,17 +29,6 @@ pub struct Supply {
     pub supplier: Supplier,
     pub by: Micros,
     is_table: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Tracer<'a> {
-    pub context: &'a Context,
-    pub provenance: &'a dyn Fn(Oid) -> Provenance,
-    /// Format 1's sessions do not list their beginnings, unless `window_begin` itself is followed.
-    pub is_format_1: bool,
-    /// Whether the plan is that of a derived stream further up, whose scans are not ours.
-    pub is_upstream: bool,
-    pub work: &'a Cell<usize>,
 }
 
 fn shifted(supplies: Vec<Supply>, by: Micros) -> Vec<Supply> {
@@ -77,9 +56,20 @@ fn replaced(time: &Expr, source: impl Fn(Column) -> Option<Expr>) -> Expr {
     time
 }
 
-fn gives(rel: &Rel, columns: &[Column]) -> bool {
-    let given = rel.columns();
-    columns.iter().all(|column| given.contains(column))
+fn only(columns: &[Column]) -> Option<Column> {
+    columns.first().copied().filter(|first| columns.iter().all(|column| column == first))
+}
+
+/// The supply of `time`, given that of the one `column` that it reads.
+fn mapped(supply: Supply, column: Column, time: &Expr) -> Option<Supply> {
+    match supply.supplier {
+        _ if time.as_column().is_some() => Some(supply),
+        Supplier::Bound(source) if rises(time) => {
+            let mapping = Mapping { source, by: supply.by, column, time: time.clone() };
+            Some(Supply { supplier: Supplier::Mapped(Box::new(mapping)), by: 0, ..supply })
+        }
+        _ => None,
+    }
 }
 
 impl Tracer<'_> {
@@ -120,7 +110,10 @@ impl Tracer<'_> {
             Rel::Aggregate(aggregate) if read.iter().all(|column| aggregate.groups.contains(column)) => {
                 self.trace(&aggregate.input, time)
             }
-            Rel::Aggregate(aggregate) => self.window(aggregate, time.as_column()?),
+            Rel::Aggregate(aggregate) => {
+                let column = only(&read).filter(|_| !self.is_format_1 || time.as_column().is_some())?;
+                self.window(aggregate, column)?.into_iter().map(|supply| mapped(supply, column, time)).collect()
+            }
             Rel::Join(join) => self.join(join, time),
             _ => self.trace(rel.inputs().into_iter().find(|input| gives(input, &read))?, time),
         }
@@ -153,7 +146,10 @@ impl Tracer<'_> {
         let upstream = Tracer { context, is_upstream: true, ..*self };
         all(upstream.trace(&query.rel, &replaced(time, source))?.into_iter().map(|supply| {
             Some(vec![match supply.supplier {
-                Supplier::Bound(_) => Supply { supplier: Supplier::Bound(time.as_column()?.id), by: 0, ..supply },
+                Supplier::Bound(_) | Supplier::Mapped(_) => {
+                    let column = only(&time.columns())?;
+                    mapped(Supply { supplier: Supplier::Bound(column.id), by: 0, ..supply }, column, time)?
+                }
                 _ => supply,
             }])
         }))
@@ -183,16 +179,17 @@ impl Tracer<'_> {
 
     /// A row that has already come may yet be joined to one that the other side has still to send.
     fn join(&self, join: &Join, time: &Expr) -> Option<Vec<Supply>> {
+        let (join, time) = &with_named_times(join, time);
         let (sides, read) = ([&join.left, &join.right], time.columns());
         let side = sides.into_iter().position(|side| gives(side, &read))?;
         let own = self.trace(sides[side], time)?;
-        let bands = Band::all(join, self.context).into_iter();
-        let other = bands.filter(|band| read.iter().all(|column| *column == band.columns[side])).find_map(|band| {
-            let (partner, reach) = (band.columns[1 - side], band.partners(side).1?);
+        let other = Band::all(join, self.context).into_iter().find_map(|band| {
+            let (column, partner) = (only(&read)?, band.columns[1 - side]);
+            let reach = self.lead(sides[side], column, band.columns[side])?.checked_add(band.partners(side).1?)?;
             let other = match time.as_column() {
                 Some(_) => shifted(self.trace(sides[1 - side], &partner.into())?, reach.saturating_neg()),
                 None => {
-                    let earliest = minus(partner, reach)?.cast(band.columns[side].ty);
+                    let earliest = minus(partner, reach)?.cast(column.ty);
                     self.trace(sides[1 - side], &replaced(time, |_| Some(earliest.clone())))?
                 }
             };

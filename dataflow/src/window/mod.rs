@@ -15,7 +15,6 @@ use freshet_plan::{Column, ColumnId, Window};
 use freshet_types::{Delta, Micros, Result, Type, batch_of};
 use freshet_window::{Frontier, Observation, Span};
 pub use hop::HopAggregate;
-pub use mending::Sequel;
 pub use session::SessionAggregate;
 
 use crate::aggregate::{Layout, is_first_or_last};
@@ -23,6 +22,7 @@ use crate::operator::{Sink, Step};
 use crate::outcome::{Outcome, Outcomes};
 use crate::progress::Progress;
 use crate::rows::{Selection, timestamps, types_of};
+use crate::sequel::Sequel;
 use crate::state::caches;
 
 /// What all windowed aggregates have: a watermark, and an output whose rows carry their window.

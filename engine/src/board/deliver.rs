@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_catalog::Catalog;
 use freshet_storage::{Bookmark, LoggedSave, Op, Record, Retained};
 use freshet_txn::{Published, World};
-use freshet_types::{Oid, Result, error};
+use freshet_types::{Epoch, Oid, Result, error};
 
 use super::mailbox::Mailbox;
 use super::{Board, Desk, Input, Saving, Slot, Trail};
@@ -35,12 +35,17 @@ impl<'a> Ops<'a> {
 impl Board {
     pub fn deliver(&mut self, epoch: &Published<'_>, catalog: &Catalog) -> Result<()> {
         let Published { world, record, due, .. } = epoch;
+        let mut has_replaced = false;
         for (id, op) in &record.ops {
             match op {
+                Op::Backfilled(_) if self.slots.contains_key(id) => has_replaced |= self.change_inputs(world, *id),
                 Op::Backfilled(LoggedSave { save: Some(save), .. }) if world.derivations.contains_key(id) => {
                     self.add(world, *id, Mailbox::new(save.clone(), Vec::new())?);
                 }
-                Op::Drop => self.remove(*id),
+                Op::Drop => {
+                    self.lingering.push(*id);
+                    self.remove_unread();
+                }
                 _ if world.derivations.contains_key(id) => {}
                 _ => {
                     if let (Some(trail), Some(version)) = (self.trails.get_mut(id), world.version(*id)) {
@@ -49,6 +54,10 @@ impl Board {
                 }
             }
         }
+        if has_replaced {
+            let inputs = self.slots.values_mut().flat_map(|slot| &mut slot.inputs);
+            inputs.filter(|input| due.contains(&input.id)).for_each(|input| input.lineage = lineage(world, input.id));
+        }
         if !due.is_empty() {
             let ops = Ops::of(record);
             due.iter().for_each(|&id| self.give_turn(id, epoch, &ops, catalog));
@@ -56,13 +65,34 @@ impl Board {
         Ok(())
     }
 
-    /// Its derived inputs must have been added.
-    pub(super) fn add(&mut self, world: &World, id: Oid, mailbox: Mailbox) {
+    /// Has a stream's derived inputs, which must have been added, report to it.
+    fn join_inputs(&mut self, world: &World, id: Oid) -> Vec<Input> {
         let inputs = world.derivations.get(&id).into_iter().flat_map(|derivation| &derivation.inputs);
         let inputs: Vec<_> = inputs.map(|&input| Input { id: input, lineage: lineage(world, input) }).collect();
         for input in &inputs {
             self.slots.entry(input.id).and_modify(|slot| _ = slot.readers.insert(id));
         }
+        inputs
+    }
+
+    /// Gives a stream the inputs of its successor, unless the epoch has done so already.
+    fn change_inputs(&mut self, world: &World, id: Oid) -> bool {
+        let inputs = self.join_inputs(world, id);
+        let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.replaced_at < world.epoch) else { return false };
+        let lineage = slot.inputs.iter().flat_map(|input| &input.lineage).copied().collect();
+        slot.mailbox.change_inputs(
+            world.epoch,
+            slot.inputs.iter().map(|input| input.id).collect(),
+            lineage,
+            inputs.len(),
+        );
+        self.changing.insert(id);
+        (slot.inputs, slot.replaced_at) = (inputs, world.epoch);
+        true
+    }
+
+    pub(super) fn add(&mut self, world: &World, id: Oid, mailbox: Mailbox) {
+        let inputs = self.join_inputs(world, id);
         let stream = self.arriving.remove(&id);
         let latest = stream.as_ref().map_or(mailbox.save.version.clone(), |stream| Arc::new(stream.version().clone()));
         self.trails.insert(id, Trail { latest, retained: Retained::default() });
@@ -83,11 +113,24 @@ impl Board {
             has_just_cleaned: false,
             is_provisional: false,
             starts_over_at: None,
+            replaced_at: Epoch::default(),
             deadline: None,
             cached_bytes: 0,
             plan: None,
         };
         self.slots.insert(id, slot);
+    }
+
+    /// Removes what has been dropped, unless an old dataflow has yet to read it.
+    pub(super) fn remove_unread(&mut self) {
+        loop {
+            self.changing.retain(|id| self.slots.get(id).is_some_and(|slot| !slot.mailbox.former.is_empty()));
+            let former = || self.changing.iter().flat_map(|id| &self.slots[id].mailbox.former);
+            let is_unread = |id: &Oid| former().all(|former| !former.lineage.contains(id));
+            let Some(at) = self.lingering.iter().position(is_unread) else { return };
+            let id = self.lingering.swap_remove(at);
+            self.remove(id);
+        }
     }
 
     fn remove(&mut self, id: Oid) {
@@ -112,7 +155,16 @@ impl Board {
         // Format 1 logged no backfill. Such a stream's CREATE never committed, and start-up drops it.
         let (Some(slot), Some(cell)) = (self.slots.get(&id), world.cell(id)) else { return };
         let upstream = || slot.inputs.iter().flat_map(|input| &input.lineage).flat_map(|id| ops.on(*id));
-        let kind = if upstream().chain(ops.on(id)).any(|op| matches!(op, Op::Reset)) {
+        let (mut successor, mut is_refilled) = (None, false);
+        for op in ops.on(id).filter(|_| slot.replaced_at == record.epoch) {
+            match op {
+                Op::Backfilled(logged) => (successor, is_refilled) = (logged.save.clone(), false),
+                other => is_refilled |= matches!(other, Op::Refill),
+            }
+        }
+        let kind = if successor.is_some() {
+            TurnKind::Replace
+        } else if upstream().chain(ops.on(id)).any(|op| matches!(op, Op::Reset)) {
             TurnKind::StartOver
         } else if before.derivations.contains_key(&id) {
             TurnKind::Step
@@ -164,13 +216,14 @@ impl Board {
             arrivals,
             changes,
             changes_so_far: slot.mailbox.changes_given + changes,
-            world: (kind == TurnKind::StartOver).then(|| Arc::clone(world)),
+            world: (kind == TurnKind::StartOver || is_refilled).then(|| Arc::clone(world)),
+            successor,
         };
         let Some(slot) = self.slots.get_mut(&id) else { return };
         if let Some(deadline) = slot.deadline.take() {
             self.deadlines.remove(&(deadline, id));
         }
-        slot.starts_over_at = turn.world.as_ref().map(|world| world.epoch).or(slot.starts_over_at);
+        slot.starts_over_at = (kind == TurnKind::StartOver).then_some(world.epoch).or(slot.starts_over_at);
         slot.mailbox.push(turn);
         slot.mailbox.await_cell(cell);
         if slot.mailbox.backlog() >= self.most_backlog {

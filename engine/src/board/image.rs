@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use freshet_storage::{Image, Retained, Save, Storage, StreamImage};
 use freshet_txn::World;
-use freshet_types::{Epoch, Offset, Oid, Result};
+use freshet_types::{Epoch, Offset, Oid, Result, error};
 
 use super::lane::{Lane, Sealed};
 use super::mailbox::Mailbox;
@@ -105,8 +105,14 @@ impl Board {
         })
     }
 
-    /// Also forgets the changes that no stream needs any longer.
-    pub fn snapshot(&mut self) -> Snapshot {
+    /// Also forgets the changes that no stream needs any longer. `None` until each replaced stream has been saved since.
+    pub fn snapshot(&mut self) -> Result<Option<Snapshot>> {
+        let mut replaced =
+            self.slots.values().filter(|slot| slot.replaced_at > slot.mailbox.save.position().epoch).peekable();
+        if replaced.peek().is_some() {
+            let stopped = error!(IO_ERROR, "a derived stream that was being replaced has stopped until a restart");
+            return if replaced.any(|slot| slot.is_provisional) { Err(stopped) } else { Ok(None) };
+        }
         let (mut streams, mut needed) = (Vec::new(), HashMap::<Oid, Offset>::new());
         let saved_at = |id: Oid| self.slots.get(&id).map_or(Epoch(0), |slot| slot.mailbox.save.position().epoch);
         for (&id, slot) in &self.slots {
@@ -130,7 +136,7 @@ impl Board {
             let kept = self.slots.get(id).map_or(&trail.latest, |slot| &slot.mailbox.save.version);
             retained.insert(*id, trail.retained.missing_from(kept));
         }
-        Snapshot { streams, retained }
+        Ok(Some(Snapshot { streams, retained }))
     }
 
     /// Lets the entries that a checkpoint has written leave memory.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use freshet_storage::{Chunk, Save, Version};
 use freshet_txn::Cell;
-use freshet_types::{Epoch, Micros, Result};
+use freshet_types::{Epoch, Micros, Oid, Result};
 
 use super::lane::Lane;
 use crate::turn::{News, Report, Turn};
@@ -18,6 +18,8 @@ pub(crate) struct Mailbox {
     pub turns: Lane<Turn>,
     /// One for each input. Only those of derived inputs get entries.
     pub reports: Vec<Lane<Report>>,
+    /// For each replacement that it has yet to reach, the inputs that it has until then.
+    pub former: VecDeque<FormerInputs>,
     /// The epoch of the last turn that it has taken, and of the last that it has been given.
     pub reached: Epoch,
     pub last_due: Epoch,
@@ -28,6 +30,14 @@ pub(crate) struct Mailbox {
     pub due_since: Option<Micros>,
     /// The empty cells that some world may still have.
     cells: VecDeque<(Epoch, Weak<Cell>)>,
+}
+
+pub(crate) struct FormerInputs {
+    pub until: Epoch,
+    pub inputs: Vec<Oid>,
+    /// Those, and all that they derive from.
+    pub lineage: Vec<Oid>,
+    pub reports: Vec<Lane<Report>>,
 }
 
 /// A turn whose inputs are all there, with the report of each input that it awaited.
@@ -52,6 +62,7 @@ impl Mailbox {
             save,
             turns,
             reports,
+            former: VecDeque::new(),
             reached,
             last_due,
             cells: VecDeque::new(),
@@ -87,11 +98,24 @@ impl Mailbox {
         self.cells.push_back((self.last_due, Arc::downgrade(cell)));
     }
 
+    /// The turns from `epoch` on have `count` new inputs.
+    pub fn change_inputs(&mut self, epoch: Epoch, inputs: Vec<Oid>, lineage: Vec<Oid>, count: usize) {
+        let reports = std::mem::replace(&mut self.reports, (0..count).map(|_| Lane::new(Vec::new())).collect());
+        self.former.push_back(FormerInputs { until: epoch, inputs, lineage, reports });
+    }
+
+    /// The inputs of the turn of `epoch`, if they have been replaced since.
+    pub fn former_inputs(&self, epoch: Epoch) -> Option<&[Oid]> {
+        self.former.iter().find(|former| epoch < former.until).map(|former| &former.inputs[..])
+    }
+
     /// `None` if there is no turn, or an input has yet to finish its own.
     pub fn next_turn(&mut self) -> Result<Option<ReadyTurn>> {
         let Some(turn) = self.turns.first_from(self.reached.next())? else { return Ok(None) };
         let mut reports = Vec::with_capacity(turn.arrivals.len());
-        for (arrival, lane) in turn.arrivals.iter().zip(&mut self.reports) {
+        let former = self.former.iter_mut().find(|former| turn.epoch < former.until);
+        for (arrival, lane) in turn.arrivals.iter().zip(former.map_or(&mut self.reports, |former| &mut former.reports))
+        {
             let News::Awaited(epoch) = arrival.news else {
                 reports.push(None);
                 continue;
@@ -107,6 +131,7 @@ impl Mailbox {
         // It may have been abandoned meanwhile.
         (self.reached, self.changes_taken) =
             (self.reached.max(turn.epoch), self.changes_taken.max(turn.changes_so_far));
+        self.former.retain(|former| former.until > turn.epoch);
         // A chunk that cannot be read is reported by whoever asks for the next turn.
         let next = self.turns.first_from(self.reached.next());
         self.due_since = next.map_or(self.due_since, |next| next.map(|next| next.time));
@@ -131,7 +156,8 @@ impl Mailbox {
         let epoch = save.position().epoch;
         assert!(self.save.position().epoch <= epoch, "a stream's saves come in the order of their epochs");
         self.turns.forget_through(epoch);
-        self.reports.iter_mut().for_each(|lane| lane.forget_through(epoch));
+        // A successor's first turn may await a report that is older than this save.
+        self.reports.iter_mut().filter(|_| self.former.is_empty()).for_each(|lane| lane.forget_through(epoch));
         std::mem::replace(&mut self.save, save)
     }
 }

@@ -68,6 +68,8 @@ struct Slot {
     is_provisional: bool,
     /// The epoch of its last turn that fills it afresh.
     starts_over_at: Option<Epoch>,
+    /// The epoch that last replaced it.
+    replaced_at: Epoch,
     /// When the clock alone would make it do something.
     deadline: Option<Micros>,
     /// How far it has read each input.
@@ -123,6 +125,10 @@ pub struct StreamLoad {
 pub(crate) struct Board {
     slots: HashMap<Oid, Slot>,
     trails: HashMap<Oid, Trail>,
+    /// Dropped, but still read by the old dataflow of a stream that has been replaced.
+    lingering: Vec<Oid>,
+    /// The streams that have such an old dataflow.
+    changing: BTreeSet<Oid>,
     /// Backfilled, and waiting for the epoch that attaches them.
     pub arriving: HashMap<Oid, Stream>,
     /// The streams that have been given a worker, which whoever holds the lock must start.
@@ -142,6 +148,7 @@ pub(crate) struct Board {
     pub turns_given: u64,
     pub saves_made: u64,
     pub stepping: Duration,
+    pub is_stopping: bool,
     pub is_stopped: bool,
 }
 
@@ -204,16 +211,17 @@ impl Board {
             _ if !slot.is_open => Task::Open(slot.mailbox.save.clone()),
             Err(error) => Task::GiveUp(error),
             Ok(Some(ready)) if slot.saving != Saving::Wanted || slot.has_just_cleaned => {
-                let version = |(input, arrival): (&Input, &Arrival), from: Offset| {
-                    let trail = self.trails.get(&input.id)?;
+                let version = |(at, arrival): (usize, &Arrival)| {
+                    let former = slot.mailbox.former_inputs(ready.turn.epoch);
+                    let trail = self.trails.get(&former.map_or_else(|| slot.inputs[at].id, |former| former[at]))?;
                     let from = match arrival.news {
                         News::Written { start, .. } if ready.turn.kind == TurnKind::Step => start,
-                        _ => from,
+                        _ if ready.turn.kind == TurnKind::Replace => 0,
+                        _ => slot.cursors[at],
                     };
                     Some(trail.retained.complete(&trail.latest, from))
                 };
-                let inputs = slot.inputs.iter().zip(&ready.turn.arrivals).zip(&slot.cursors);
-                let versions = inputs.map(|(input, cursor)| version(input, *cursor)).collect();
+                let versions = ready.turn.arrivals.iter().enumerate().map(version).collect();
                 Task::Turn(ready, versions)
             }
             Ok(_) if slot.saving == Saving::Wanted => Task::Save { at_once },
@@ -253,13 +261,19 @@ impl Board {
             let report = Arc::new(Report { epoch, bookmark: Bookmark::of(&version), is_provisional });
             readers.into_iter().for_each(|reader| self.report(id, reader, report.clone()));
         }
+        if !self.changing.is_empty() {
+            self.remove_unread();
+        }
     }
 
     fn report(&mut self, input: Oid, reader: Oid, report: Arc<Report>) {
         let Some(slot) = self.slots.get_mut(&reader) else { return };
-        if let Some(at) = slot.inputs.iter().position(|other| other.id == input) {
-            slot.mailbox.reports[at].push(report);
-            self.wake(reader);
+        let Mailbox { reports, former, .. } = &mut slot.mailbox;
+        let former = former.iter_mut().flat_map(|former| former.inputs.iter().copied().zip(&mut former.reports));
+        let lanes = slot.inputs.iter().map(|other| other.id).zip(reports).chain(former);
+        match lanes.filter(|(id, _)| *id == input).map(|(_, lane)| lane.push(report.clone())).count() {
+            0 => _ = self.slots.entry(input).and_modify(|slot| _ = slot.readers.remove(&reader)),
+            _ => self.wake(reader),
         }
     }
 

@@ -8,6 +8,7 @@ mod definition;
 mod guards;
 mod inputs;
 mod output;
+mod succession;
 
 use std::sync::Arc;
 
@@ -50,19 +51,12 @@ impl Stream {
     /// A new stream, filled from the rows that its inputs have at `moment`.
     pub fn backfill(
         storage: &Storage,
-        mut version: Version,
+        version: Version,
         definition: Definition,
         key: Option<IndexSpec>,
         moment: &Moment,
     ) -> Result<Self> {
-        let id = version.layout.relation;
-        let by_hash = IndexSpec { id, slots: (0..version.layout.slots.len()).collect(), is_hashed: true };
-        if let Some(spec) = key.or((!definition.append_only).then_some(by_hash)) {
-            version.add_index(storage.index(&version.layout, spec)?, || Ok(()))?;
-        }
-        version.layout.keep_indexes();
-        let mut stream = Self::new(documents::document(&definition)?, version, Position::default(), Arc::default());
-        stream.definition = Some(Arc::new(definition));
+        let mut stream = Self::unfilled(version, definition, key, storage)?;
         stream.fill(storage, moment)?;
         stream.note_position(moment);
         Ok(stream)
@@ -119,8 +113,8 @@ impl Stream {
         if is_current == Some(false) {
             tracing::warn!(
                 stream = self.id().0,
-                "functions or time zones have changed since a derived stream was made. It keeps its rows: create it again \
-                 to compute them afresh"
+                "functions or time zones have changed since a derived stream was made. It keeps its rows: ALTER STREAM \
+                 ... REBUILD computes them afresh"
             );
         }
         if self.version.status.failure.is_none() {
@@ -168,7 +162,9 @@ impl Stream {
         mut versions: Vec<Option<Arc<Version>>>,
         check: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
+        let predecessor = turn.successor.as_ref().map(|successor| self.hand_over(storage, successor)).transpose();
         self.position.epoch = turn.epoch;
+        let predecessor = predecessor?;
         for (at, (arrival, report)) in turn.arrivals.iter().zip(reports).enumerate() {
             if let Some(report) = report {
                 self.position.inputs[at] = report.bookmark.clone();
@@ -180,7 +176,9 @@ impl Stream {
                 }
             }
         }
-        turn.ops.iter().try_for_each(|op| storage.apply(&mut self.version, op, turn.epoch, turn.time))?;
+        if predecessor.is_none() {
+            self.apply_ops(storage, turn)?;
+        }
         if self.feed.is_none() && (turn.kind != TurnKind::StartOver || !self.version.layout.has_state()) {
             return Ok(());
         }
@@ -189,10 +187,12 @@ impl Stream {
         if turn.kind == TurnKind::StartOver {
             storage.apply(&mut self.version, &Op::Reset, turn.epoch, turn.time)?;
             self.is_provisional = turn.world.is_none() || reports.iter().flatten().any(|report| report.is_provisional);
-            let Some(world) = &turn.world else {
+            if turn.world.is_none() {
                 self.feed = None;
                 return storage.apply(&mut self.version, &Op::StrandReaders, turn.epoch, turn.time);
-            };
+            }
+        }
+        if let Some(world) = &turn.world {
             // A cell is still empty only if its stream has had nothing to do since it was saved.
             for (id, version) in ids.iter().zip(&mut versions) {
                 *version = world.version(*id).cloned().or(version.take());
@@ -207,15 +207,24 @@ impl Stream {
                     storage.apply(&mut self.version, &Op::StrandReaders, turn.epoch, turn.time)?;
                 }
             }
-            TurnKind::Attach | TurnKind::Step => {
-                if turn.kind == TurnKind::Attach {
+            TurnKind::Replace if turn.world.is_some() => self.fill(storage, upstream)?,
+            TurnKind::Attach | TurnKind::Replace | TurnKind::Step => {
+                if turn.kind != TurnKind::Step {
                     self.take_missed(upstream)?;
                 }
                 self.run(upstream, |feed, out| feed.advance(upstream, out).map(Some))?;
             }
         }
+        if let Some(predecessor) = predecessor {
+            self.inherit(storage, predecessor, upstream)?;
+            self.apply_ops(storage, turn)?;
+        }
         self.position.time = self.feed.as_ref().map_or(turn.time, Feed::time);
         Ok(())
+    }
+
+    fn apply_ops(&mut self, storage: &Storage, turn: &Turn) -> Result<()> {
+        turn.ops.iter().try_for_each(|op| storage.apply(&mut self.version, op, turn.epoch, turn.time))
     }
 
     /// Stores what one step gives as one commit.
@@ -261,7 +270,8 @@ impl Stream {
     }
 
     pub(crate) fn derivation(&self) -> Derivation {
-        let uses_clock = self.feed.as_ref().is_some_and(|feed| feed.dataflow.uses_clock());
+        // Of one that has yet to be filled, it is not known.
+        let uses_clock = self.feed.as_ref().is_none_or(|feed| feed.dataflow.uses_clock());
         let plan = self.definition.as_ref().map(|definition| &definition.derived.plan);
         let guards = plan.filter(|_| !uses_clock).and_then(|plan| Some(guards::of(&plan.query, &plan.context().ok()?)));
         Derivation {

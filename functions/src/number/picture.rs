@@ -164,8 +164,8 @@ impl Picture {
         let scale = self.fraction_digits.min(precision.map_or(usize::MAX, |all| all.saturating_sub(whole_length)));
         let x = x.round(scale as i32)?;
         let (digits, start) = self.digits(&x.abs().to_string(), scale);
-        // A float that has no digits left for a fraction has no point either.
-        let has_point = scale > 0 || self.fraction_digits == 0 || digits.contains(&b'#');
+        // With no digits for a fraction, as a wide float has none left, there is no point either.
+        let has_point = scale > 0 || digits.contains(&b'#');
         Ok(self.lay_out(&digits, start, x < Numeric::ZERO, has_point))
     }
 

@@ -101,6 +101,7 @@ impl<'a> Binder<'a> {
         if name.schema.is_none()
             && let Some(table) = self.cte(&name.name).map_err(at(start))?
         {
+            self.mention_implied(&name.name);
             self.add_item(table.item(Some(name.name)).aliased(alias)?)?;
             return Ok(table.rel);
         }

@@ -18,7 +18,8 @@ pub struct Mentions {
     pub stars: Vec<(Range<usize>, Vec<Shown>)>,
     /// Where a name of the select list stands alone, and so names its column of the result too.
     pub targets: Vec<Range<usize>>,
-    /// Names that count where no column is written out: in USING or NATURAL, or as the label of an expression.
+    /// Names that count where no column is written out: in USING, NATURAL or a whole row, or as the name of a
+    /// result's column or of a WITH query.
     pub implied: Vec<String>,
 }
 
@@ -75,6 +76,7 @@ impl Binder<'_> {
                 mentions.targets.extend(parts.last().map(|name| bytes(name.span)));
             }
             SelectItem::UnnamedExpr(expr) => mentions.implied.push(self.label(expr)),
+            SelectItem::ExprWithAlias { alias, .. } => mentions.implied.push(alias.value.clone()),
             SelectItem::Wildcard(star) => {
                 let columns = unqualified(&self.level.items).map(|attribute| self.shown(attribute));
                 mentions.stars.push((bytes(star.wildcard_token.0.span), columns.collect()));

@@ -109,6 +109,7 @@ impl<'a> Binder<'a> {
         let locate = |error| if let Some(first) = qualifier.first() { super::at(first)(error) } else { error };
         let Item { attributes, is_nullable, .. } = self.item(qualifier).map_err(locate)?;
         let (attributes, is_nullable) = (attributes.clone(), *is_nullable);
+        attributes.iter().for_each(|attribute| self.mention_implied(&attribute.name));
         Ok(Row { fields: self.read_all(attributes)?, is_nullable, is_constructed: false })
     }
 

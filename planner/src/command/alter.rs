@@ -92,6 +92,10 @@ fn subscription_action(cursor: &mut Cursor) -> Result<Alteration> {
 
 fn relation_action(cursor: &mut Cursor) -> Result<Alteration> {
     refuse(cursor, "ALTER TABLE ...", MISSING_ACTIONS)?;
+    refuse(cursor, "ALTER STREAM ...", &["pause", "resume"])?;
+    if cursor.eat_word("rebuild") {
+        return words::with_options(cursor).map(Alteration::Rebuild);
+    }
     let verb = cursor.eat_one_of(&["add", "drop", "alter", "rename", "advance"]).ok_or_else(|| cursor.error())?;
     if verb == "advance" {
         cursor.expect_word("to")?;

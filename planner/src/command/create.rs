@@ -25,9 +25,9 @@ pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
     let start = *cursor;
     let kind = words::object_kind(cursor, "CREATE")?;
     match kind {
-        ObjectKind::View => relation(cursor, kind, or_replace),
+        ObjectKind::View | ObjectKind::Stream | ObjectKind::MaterializedView => relation(cursor, kind, or_replace),
         _ if or_replace => Err(start.error()),
-        ObjectKind::Table | ObjectKind::Stream | ObjectKind::MaterializedView => relation(cursor, kind, false),
+        ObjectKind::Table => relation(cursor, kind, false),
         ObjectKind::Database => database(cursor),
         ObjectKind::Schema => schema(cursor),
         ObjectKind::Index => index(cursor, false),
@@ -46,12 +46,12 @@ pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
 }
 
 fn relation(cursor: &mut Cursor, kind: ObjectKind, or_replace: bool) -> Result<Ddl> {
-    let if_not_exists = kind != ObjectKind::View && if_not_exists(cursor);
+    let if_not_exists = kind != ObjectKind::View && !or_replace && if_not_exists(cursor);
     let name = cursor.name()?;
     refuse(cursor, "CREATE TABLE ...", &["of", "partition of"])?;
     let mut ahead = *cursor;
     let has_query = words::column_list(&mut ahead).is_ok() && with_options(&mut ahead).is_ok() && ahead.peek_word("as");
-    if has_query || !matches!(kind, ObjectKind::Table | ObjectKind::Stream) {
+    if has_query || or_replace || !matches!(kind, ObjectKind::Table | ObjectKind::Stream) {
         let (columns, options) = (words::column_list(cursor)?, with_options(cursor)?);
         cursor.expect_word("as")?;
         let query = query(cursor)?;

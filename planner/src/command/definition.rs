@@ -266,6 +266,7 @@ pub enum Alteration {
     DropConstraint { name: String, if_exists: bool, cascade: bool },
     RenameConstraint { from: String, to: String },
     Advance(Expression),
+    Rebuild(Options),
     Sequence(Vec<SequenceOption>),
     Enable(bool),
     Restart(Start),

@@ -50,7 +50,7 @@ impl Lateral<'_> {
         let is_guarded = *self.guard != Expr::TRUE;
         let joined = match (kind, right) {
             (JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_), Rel::Project { input, columns })
-                if !is_guarded && columns.iter().all(|(_, expr)| !expr.is_volatile()) =>
+                if !is_guarded && columns.iter().all(|(_, expr)| !expr.is_volatile() && !is_risky(expr)) =>
             {
                 substitute(&mut condition, &columns);
                 return self.join(left, kind, *input, condition);

@@ -2,7 +2,7 @@
 //!
 //! A predicate that arrives at a filter goes after that filter's own, so what guarded it against errors still does.
 
-use super::simplify::{reads_clock, rejects_nulls};
+use super::simplify::{parses_or_divides, reads_clock, rejects_nulls};
 use super::{implied, ranking, reads_any, reads_only, subquery, substitute};
 use freshet_plan::estimate;
 use freshet_plan::{Column, Expr, Join, JoinKind, Rel};
@@ -20,10 +20,12 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
             return push(input.take(), below).filter(Expr::and(above));
         }
         Rel::Project { input, columns } => {
-            let volatile: Vec<_> =
-                columns.iter().filter(|(_, expr)| expr.is_volatile()).map(|(column, _)| *column).collect();
+            // Below a join, what may fail would meet rows that the join drops.
+            let is_over_join = || input.any(|node| matches!(node, Rel::Join(_)));
+            let stays = |expr: &Expr| expr.is_volatile() || (parses_or_divides(expr) && is_over_join());
+            let staying: Vec<_> = columns.iter().filter(|(_, expr)| stays(expr)).map(|(column, _)| *column).collect();
             let rewritten = predicates
-                .extract_if(.., |predicate| !reads_any(predicate, &volatile) && stays_small(predicate, columns));
+                .extract_if(.., |predicate| !reads_any(predicate, &staying) && stays_small(predicate, columns));
             let rewritten = rewritten.flat_map(|mut predicate| {
                 substitute(&mut predicate, columns);
                 predicate.into_conjuncts()

@@ -180,6 +180,9 @@ impl Host<'_> {
             rel = existence(rel);
         }
         remove(&mut rel, self.ids)?;
+        if *test != Expr::TRUE && self.may_lack_rows(&rel, guard) {
+            self.await_outer_row(&mut rel);
+        }
         // The left operand of IN belongs to the outer row: it is evaluated there, once.
         self.replace(test, guard, false)?;
         if test.is_volatile() {
@@ -281,12 +284,13 @@ impl Host<'_> {
         reached.into()
     }
 
+    /// Whether `subquery` is uncorrelated, and might be computed although no outer row reaches it.
+    fn may_lack_rows(&self, subquery: &Rel, guard: &Expr) -> bool {
+        subquery.outer_columns().is_empty() && (!self.rel.is_unit() || *guard != Expr::TRUE)
+    }
+
     /// Has the parts of an uncorrelated subquery that may fail on its rows see none until an outer row needs them.
-    fn await_outer_row(&mut self, mut rel: &mut Rel) {
-        // The select list on top is left to the outer row anyway.
-        while let Rel::Project { input, .. } = rel {
-            rel = input;
-        }
+    fn await_outer_row(&mut self, rel: &mut Rel) {
         let is_steady = |rel: &Rel| !rel.is_volatile() && !rel.any(|node| matches!(node, Rel::WorkTable { .. }));
         if rel.any(fails_on_rows) && is_steady(rel) && is_steady(self.rel) {
             await_row(rel, &self.reached());
@@ -295,8 +299,13 @@ impl Host<'_> {
 
     fn scalar(&mut self, mut rel: Rel, column: Column, guard: &Expr) -> Result<Expr> {
         remove(&mut rel, self.ids)?;
-        if rel.outer_columns().is_empty() && (!self.rel.is_unit() || *guard != Expr::TRUE) {
-            self.await_outer_row(&mut rel);
+        if self.may_lack_rows(&rel, guard) {
+            // The select list on top is left to the outer row anyway.
+            let mut below = &mut rel;
+            while let Rel::Project { input, .. } = below {
+                below = input;
+            }
+            self.await_outer_row(below);
         }
         let mut value = Expr::from(column);
         let is_correlated = !rel.outer_columns().is_empty();

@@ -63,6 +63,9 @@ pub async fn start(
     let origin = if let Some(plan) = plan {
         let space = sequencer.storage.temporary_space();
         let dataflow = Dataflow::open(&plan, &context, space.clone())?;
+        let is_derived = |scan: &&freshet_plan::Scan| world.derivations.contains_key(&scan.relation);
+        let trusts_input = query.rel.scans().into_iter().filter(is_derived).any(|scan| scan.append_only);
+        rights.is_brittle = dataflow.keeps_state() && (trusts_input || dataflow.uses_clock());
         let can_repeat = is_simple && !reads(ScanColumn::ProcTime);
         let end = |&input| (input, world.version(input).map_or(0, |version| version.next_offset()));
         let dataflow = if can_repeat { dataflow } else { dataflow.transient() };

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use freshet_storage::{IndexSpec, Slot};
+use freshet_storage::{IndexSpec, Slot, Version};
 use freshet_types::{Oid, Result};
 
 use crate::caller::Caller;
@@ -17,15 +17,26 @@ const CLOSE_ENOUGH: Duration = Duration::from_millis(20);
 /// Or for this many rounds, if writers keep ahead of it.
 const MOST_ROUNDS: usize = 8;
 
-/// A stream that is ready to be attached.
-pub async fn backfill(caller: &Caller, id: Oid, derived: &Derived) -> Result<Stream> {
+/// An empty relation for a derived stream, its definition, and the index on its key.
+fn parts(caller: &Caller, id: Oid, derived: &Derived) -> Result<(Version, Definition, Option<IndexSpec>)> {
     let (relation, storage) = (caller.catalog.relation(id)?, &caller.database.sequencer.storage);
     let mut version = storage.derived_relation(id, relation.slots.iter().copied().map(Slot::from).collect());
     version.layout_mut().compression = relation.options.compression;
     let key = caller.catalog.indexes(id).find(|(_, index)| index.is_implicit);
     let key = key.map(|(object, index)| IndexSpec { id: object.id, slots: index.slots.clone(), is_hashed: false });
     let key_index = key.as_ref().map(|key| key.id);
-    let definition = Definition::new(&caller.catalog, derived, key_index, relation.append_only)?;
+    Ok((version, Definition::new(&caller.catalog, derived, key_index, relation.append_only)?, key))
+}
+
+/// A successor that is to be filled at its commit, since its inputs change then.
+pub fn unfilled(caller: &Caller, id: Oid, derived: &Derived) -> Result<Stream> {
+    let (version, definition, key) = parts(caller, id, derived)?;
+    Stream::unfilled(version, definition, key, &caller.database.sequencer.storage)
+}
+
+/// A stream that is ready to be attached, or to take over.
+pub async fn backfill(caller: &Caller, id: Oid, derived: &Derived) -> Result<Stream> {
+    let ((version, definition, key), storage) = (parts(caller, id, derived)?, &caller.database.sequencer.storage);
     // This keeps a table's history until the backfill has read it.
     let _reader = caller.backend.add_reader(definition.inputs().to_vec());
     let mut started = Instant::now();

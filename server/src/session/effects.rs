@@ -12,6 +12,7 @@ use freshet_types::{Context, Error, Oid, Result, Type, bail, batch_of, error};
 
 use super::Session;
 use super::control::Undo;
+use super::snapshot::check_not_replaced;
 use crate::caller::Caller;
 use crate::subscription;
 use crate::write::{Inputs, Target, duplicate_key};
@@ -114,6 +115,18 @@ impl Definer<'_> {
             Effect::Mark(id) => self.push(*id, Op::Mark),
             Effect::FillFrom { relation, query } => self.fill(*relation, query).await?,
             Effect::StartDerived(id) => self.start_derived(*id).await?,
+            Effect::ReplaceDerived { stream, is_first } => self.replace_derived(*stream, *is_first).await?,
+            Effect::CheckNothingForgotten { inputs, refusal } => {
+                let world = database.sequencer.world();
+                self.caller.backend.catch_up(&world, inputs.iter().copied()).await?;
+                if let Some(&id) =
+                    inputs.iter().find(|&&id| world.version(id).is_some_and(|input| input.extent().floor > 0))
+                {
+                    return Err(refusal
+                        .clone()
+                        .with_detail(format!("\"{}\" has forgotten rows.", catalog.name_of(id))));
+                }
+            }
             Effect::StartSubscription { subscription, start } => {
                 subscription::set_start(
                     &mut self.session.open().work,
@@ -217,8 +230,24 @@ impl Definer<'_> {
         let derived = object.derived().ok_or_else(|| Error::internal("a derived stream is not one"))?;
         let open = self.session.open();
         open.work.transaction.check_settled(&derived.plan.inputs)?;
+        check_not_replaced(&open.work.transaction, &self.caller.world, &derived.plan.inputs)?;
         self.caller.database.engine.attach(super::backfill::backfill(&self.caller, id, derived).await?)?;
         open.undo.push(Undo::Detach(id));
+        Ok(())
+    }
+
+    async fn replace_derived(&mut self, id: Oid, is_first: bool) -> Result<()> {
+        let (caller, transaction) = (self.caller.clone(), &self.session.open().work.transaction);
+        let derived =
+            caller.catalog.object(id)?.derived().ok_or_else(|| Error::internal("a derived stream is not one"))?;
+        transaction.check_settled(&derived.plan.inputs)?;
+        let successor = match is_first && check_not_replaced(transaction, &caller.world, &derived.plan.inputs).is_ok() {
+            true => super::backfill::backfill(&caller, id, derived).await?,
+            false => super::backfill::unfilled(&caller, id, derived)?,
+        };
+        // No checkpoint is taken from the commit until the old dataflow has finished, so that must not be far off.
+        caller.backend.catch_up(&caller.database.sequencer.world(), [id]).await?;
+        caller.database.engine.replacement(successor)?.into_iter().for_each(|op| self.push(id, op));
         Ok(())
     }
 

@@ -7,17 +7,27 @@ use freshet_plan::{Scan, ScanColumn};
 use freshet_pull::{Batches, Tables};
 use freshet_storage::Part;
 use freshet_txn::{RowScan, Transaction, View, World};
-use freshet_types::{Error, Micros, Oid, Result, Type, Value};
+use freshet_types::{Error, Micros, Oid, Result, Type, Value, bail};
 
 use crate::caller::Caller;
 use crate::system;
 use freshet_catalog::FIRST_USER_OID;
-use freshet_engine::{check_health, parts, with_proc_time};
+use freshet_engine::{check_health, lineage, parts, with_proc_time};
 
 pub struct Snapshot {
     caller: Arc<Caller>,
     now: Micros,
     views: Vec<(Oid, View)>,
+}
+
+/// A stream that a transaction replaces gets its new rows only at the commit, as does all that derives from it.
+pub(super) fn check_not_replaced(transaction: &Transaction, world: &World, relations: &[Oid]) -> Result<()> {
+    if relations.iter().flat_map(|&id| lineage(world, id)).any(|id| transaction.replaces(id)) {
+        return Err(
+            Error::unsupported("reading a stream that this transaction has replaced").with_hint("Commit first.")
+        );
+    }
+    Ok(())
 }
 
 impl Snapshot {
@@ -35,9 +45,15 @@ impl Snapshot {
             let source = if world.cell(id).is_some() { world } else { &caller.world };
             let view = match source.derivations.contains_key(&id) {
                 true => {
+                    check_not_replaced(transaction, source, &[id])?;
                     caller.backend.catch_up(source, [id]).await?;
                     check_health(source, &caller.catalog, id, caller.scope.role)?;
-                    View::of(source.version(id).cloned().ok_or_else(|| Error::internal("a world lacks a stream"))?)
+                    let version = source.version(id).ok_or_else(|| Error::internal("a world lacks a stream"))?;
+                    if version.layout.slots.len() < caller.catalog.relation(id)?.slots.len() {
+                        let name = caller.catalog.name_of(id);
+                        bail!(SERIALIZATION_FAILURE, "stream \"{name}\" has been replaced since the transaction began");
+                    }
+                    View::of(version.clone())
                 }
                 false => transaction.view(world, id)?,
             };

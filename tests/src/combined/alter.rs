@@ -52,6 +52,8 @@ fn a_definition_keeps_its_meaning_through_renames() {
     let queries = [
         "SELECT a, t.b + 1 AS next FROM t WHERE a > 0 ORDER BY a",
         "SELECT * FROM t JOIN u USING (a)",
+        "TABLE t",
+        "WITH old AS (SELECT 5 AS z) SELECT z, b FROM t, old",
         "SELECT x.*, c FROM public.t AS x, u WHERE x.a = u.a",
         "SELECT b::text, (SELECT max(a) FROM t) FROM (SELECT b FROM t) s",
     ];

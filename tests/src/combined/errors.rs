@@ -13,6 +13,8 @@ fn a_row_that_no_outer_row_reaches_raises_no_error() {
         ("SELECT count(*) FROM wanted WHERE k > 5 AND k = (SELECT 10 / count(*) FROM none)", "0"),
         ("SELECT count(*) FROM wanted WHERE k > 5 AND k > (SELECT sum(v::int) FROM e)", "0"),
         ("SELECT CASE WHEN k > 5 THEN (SELECT count(*) FROM e WHERE v::int > 0) ELSE 3 END FROM wanted", "3"),
+        ("SELECT count(*) FROM wanted WHERE 7 IN (SELECT v::int FROM e WHERE e.k = wanted.k)", "1"),
+        ("SELECT count(*) FROM wanted WHERE k > 5 AND k NOT IN (SELECT v::int FROM e)", "0"),
     ];
     db.run("INSERT INTO wanted VALUES (1); INSERT INTO e VALUES (1, '7'), (2, 'on')");
     for (at, (query, answer)) in queries.into_iter().enumerate() {
@@ -21,7 +23,7 @@ fn a_row_that_no_outer_row_reaches_raises_no_error() {
         db.expect(&format!("TABLE q{at}"), &[answer]);
     }
     db.run("INSERT INTO wanted VALUES (2), (6)");
-    for (at, code) in ["22P02", "22P02", "22012", "22012", "22P02", "22P02"].into_iter().enumerate() {
+    for (at, code) in ["22P02", "22P02", "22012", "22012", "22P02", "22P02", "22P02", "22P02"].into_iter().enumerate() {
         db.fails(&format!("TABLE q{at}"), code);
     }
 }
@@ -38,6 +40,16 @@ fn a_failing_row_goes_with_retention_and_truncate() {
     db.fails("TABLE q", "22012");
     db.run("TRUNCATE e");
     db.expect("SELECT * FROM q ORDER BY 1", &["2", "3"]);
+}
+
+#[test]
+fn retention_heals_a_row_although_the_rest_of_its_commit_stays() {
+    let (_server, mut db) = start("CREATE STREAM e (v int); CREATE STREAM q AS SELECT sum(6 / v) FROM e");
+    db.run("INSERT INTO e SELECT (n <> 9000 AND n <> 9002)::int FROM generate_series(1, 9003) n");
+    db.run("ALTER STREAM e SET (retention_rows = 2)");
+    db.wait_for("SELECT error_rows FROM freshet.streams WHERE name = 'q'", &["1"]);
+    db.run("DELETE FROM e WHERE v = 0");
+    db.expect("TABLE q", &["54006"]);
 }
 
 #[test]

@@ -5,7 +5,10 @@ use rand::{Rng, SeedableRng};
 
 use super::{add, start};
 
-const QUERIES: [&str; 14] = [
+const QUERIES: [&str; 17] = [
+    "SELECT x FROM (VALUES (3), (1), (2)) g (x) LIMIT 2",
+    "SELECT id, (SELECT x FROM (VALUES (v), (k)) g (x) LIMIT 1) FROM e",
+    "SELECT id FROM e WHERE k = 1 UNION ALL SELECT -id FROM e LIMIT 4",
     "SELECT id, first_value(id) OVER (PARTITION BY k ORDER BY v), last_value(id) OVER (PARTITION BY k) FROM e",
     "SELECT id, rank() OVER (ORDER BY v), row_number() OVER (ORDER BY v) FROM e",
     "SELECT id, array_agg(id) OVER () FROM (SELECT * FROM e ORDER BY v DESC) s",

@@ -48,6 +48,33 @@ fn a_table_of_periods_does_not_hold_a_window_back() {
 }
 
 #[test]
+fn a_bound_on_computed_times_holds_a_window_back() {
+    let bounds = [
+        "to_timestamp(b.s) BETWEEN to_timestamp(a.s) AND to_timestamp(a.s) + INTERVAL '20 seconds'",
+        "date_trunc('minute', b.t) = date_trunc('minute', a.t)",
+    ];
+    for (bound, time) in bounds.into_iter().zip(["to_timestamp(a.s)", "a.t"]) {
+        let (_server, mut db) = start("CREATE STREAM a (k int, s int, t timestamptz); CREATE STREAM b (LIKE a)");
+        let joined = format!("a JOIN b ON a.k = b.k AND {bound}");
+        db.run(&format!("CREATE STREAM w AS {COUNTS} FROM {joined} TUMBLE({time}, INTERVAL '10 seconds')"));
+        add(&mut db, "a", &["1, 1, @1", "2, 99, @99"]);
+        add(&mut db, "b", &["3, 15, @15", "1, 18, @18", "3, 99, @99"]);
+        expect_windows(&mut db, &["0|1"], "0");
+    }
+}
+
+#[test]
+fn a_time_computed_from_a_windows_bound_inherits_its_progress() {
+    let (_server, mut db) = start(
+        "CREATE STREAM e (k int, t timestamptz);
+         CREATE STREAM visits AS SELECT date_trunc('second', min(t)) AS t FROM e GROUP BY k SESSION(t, INTERVAL '9 seconds')",
+    );
+    db.run(&format!("CREATE STREAM w AS {COUNTS} FROM visits TUMBLE(t AT TIME ZONE 'UTC', INTERVAL '10 seconds')"));
+    add(&mut db, "e", &["1, @1", "1, @9", "2, @12", "1, @17", "1, @25", "3, @85"]);
+    expect_windows(&mut db, &["0|1", "10|1"], "0");
+}
+
+#[test]
 fn a_time_computed_from_a_stamp_follows_the_clock() {
     let (_server, mut db) = start("CREATE STREAM e (measured timestamptz, t timestamptz DEFAULT now())");
     for (name, time) in [("zoned", "t AT TIME ZONE 'America/Lima'"), ("either", "coalesce(measured, t)")] {

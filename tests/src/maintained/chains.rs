@@ -50,7 +50,10 @@ impl Maker<'_> {
             let whole = format!("SELECT k, {} AS t FROM {}{filter}", self.pick(&LEAF_TIMES), self.pick(&STREAMS));
             return Pipeline { cut: whole.clone(), whole };
         }
-        let text = match self.rng.random_range(0..3) {
+        let text = match self.rng.random_range(0..4) {
+            3 => "SELECT x.k, x.t FROM $1 x JOIN $2 y ON x.k = y.k AND y.t BETWEEN x.t AND x.t + INTERVAL '5 seconds'
+                  JOIN c ON c.k = x.k AND c.t BETWEEN y.t AND y.t + INTERVAL '5 seconds'"
+                .to_owned(),
             0 => format!("SELECT k, {} AS t FROM $1 x{filter}", self.pick(&TIMES)),
             1 => "SELECT k, t FROM $1 x UNION ALL SELECT k, t FROM $2 y".to_owned(),
             _ => format!(

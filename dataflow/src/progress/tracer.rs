@@ -1,0 +1,35 @@
+//! What following a time down a plan has to hand.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use freshet_plan::{Column, Query, Rel};
+use freshet_types::{Context, Oid};
+
+/// Views and derived streams that each use the last twice would double the work at every level. Past this many parts of
+/// expressions, a time goes by the rows that arrive.
+pub(super) const MOST_WORK: usize = 200_000;
+
+/// Where a relation's rows come from.
+pub enum Provenance {
+    Table,
+    Stream,
+    /// An optimised query, and what it is evaluated in.
+    Derived(Arc<Query>, Context),
+}
+
+#[derive(Clone, Copy)]
+pub struct Tracer<'a> {
+    pub context: &'a Context,
+    pub provenance: &'a dyn Fn(Oid) -> Provenance,
+    /// Format 1's sessions do not list their beginnings, unless `window_begin` itself is followed.
+    pub is_format_1: bool,
+    /// Whether the plan is that of a derived stream further up, whose scans are not ours.
+    pub is_upstream: bool,
+    pub work: &'a Cell<usize>,
+}
+
+pub(super) fn gives(rel: &Rel, columns: &[Column]) -> bool {
+    let given = rel.columns();
+    columns.iter().all(|column| given.contains(column))
+}

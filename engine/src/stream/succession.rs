@@ -1,0 +1,96 @@
+//! REPLACE and REBUILD: a new dataflow takes over a stream's relation, in one turn.
+//!
+//! The successor comes as a save. It has rows and a store of its own, from a private backfill; or it has none, and is
+//! filled in that turn. Once it has reached the turn's epoch, the difference between its rows and the stream's is
+//! appended to the stream as one commit. From then on the stream has the successor's dataflow and store.
+
+use std::sync::Arc;
+
+use freshet_catalog::documents;
+use freshet_dataflow::difference;
+use freshet_storage::{Bookmark, IndexSpec, Layout, Position, Save, Stamp, Storage, Version};
+use freshet_types::{Delta, Result};
+
+use super::Stream;
+use super::definition::Definition;
+use super::output::Output;
+use crate::feed::Upstream;
+
+/// A stream as its successor finds it.
+pub(super) struct Predecessor {
+    version: Version,
+    /// The indexes that users have made on it.
+    indexes: Vec<IndexSpec>,
+}
+
+impl Stream {
+    /// A successor that has yet to be filled. `version` is empty.
+    pub fn unfilled(
+        version: Version,
+        definition: Definition,
+        key: Option<IndexSpec>,
+        storage: &Storage,
+    ) -> Result<Self> {
+        let position = Position { inputs: vec![Bookmark::default(); definition.inputs().len()], ..Position::default() };
+        let mut stream = Self::new(documents::document(&definition)?, version, position, Arc::default());
+        if let Some(spec) = key.or((!definition.append_only).then(|| by_hash(&stream.version))) {
+            stream.version.add_index(storage.index(&stream.version.layout, spec)?, || Ok(()))?;
+        }
+        stream.version.layout.keep_indexes();
+        stream.definition = Some(Arc::new(definition));
+        Ok(stream)
+    }
+
+    /// Becomes the successor, with that one's own rows for now.
+    pub(super) fn hand_over(&mut self, storage: &Storage, successor: &Save) -> Result<Predecessor> {
+        let finder = self.definition.as_ref().and_then(|definition| definition.key_index).unwrap_or(self.id());
+        let indexes = self.version.layout.indexes.iter().filter(|index| index.id() != finder);
+        let predecessor =
+            Predecessor { indexes: indexes.map(|index| index.spec.clone()).collect(), version: self.version.clone() };
+        let was_provisional = self.is_provisional;
+        *self = Self::open(storage, successor, &self.interrupt);
+        self.is_provisional |= was_provisional;
+        self.version.status.failure.clone().map_or(Ok(predecessor), Err)
+    }
+
+    /// Takes on the predecessor's changes and offsets, followed by the difference between its rows and ours.
+    pub(super) fn inherit(
+        &mut self,
+        storage: &Storage,
+        predecessor: Predecessor,
+        upstream: &dyn Upstream,
+    ) -> Result<()> {
+        let (Predecessor { mut version, indexes }, own) = (predecessor, self.version.clone());
+        let finder = own.layout.indexes.first().map(|index| index.spec.clone());
+        // Its indexes are about to be made again, over other row ids.
+        self.version.reset(0)?;
+        version.layout = Arc::new(Layout::clone(&own.layout));
+        version.layout_mut().indexes.clear();
+        let check = || upstream.check();
+        // The old rows need not be unique on the new query's key, so they are found by all their values.
+        let (hashed, space) = (storage.private_index(&version.layout, by_hash(&version))?, storage.temporary_space());
+        let rows = |version: &Version| version.scan(version.layout.all_slots()).map(|rows| rows.map(Delta::inserts));
+        let (types, old): (Vec<_>, _) = (version.layout.slots.iter().map(|slot| slot.ty).collect(), rows(&version));
+        version.add_index(hashed.clone(), check)?;
+        let (epoch, time) = upstream.commit();
+        let stamp = Stamp { commit: version.next_offset(), epoch, time };
+        let mut output = Output { version: &mut version, finder: Some(&hashed), stamp, upstream, has_unmatched: false };
+        difference(&types, &space, [&mut { old }, &mut rows(&own)], &check, &mut |delta| output.append(&delta))?;
+        version.layout_mut().indexes.clear();
+        for spec in finder.into_iter().chain(indexes) {
+            version.add_index(storage.index(&version.layout, spec)?, check)?;
+        }
+        version.layout.keep_indexes();
+        let gaps = version.status.gaps.clone();
+        version.status = own.status.clone();
+        version.status_mut().gaps = gaps;
+        version.status_mut().is_partial |= version.extent().floor > 0;
+        self.version = version;
+        Ok(())
+    }
+}
+
+/// An index on all of a row's values.
+fn by_hash(version: &Version) -> IndexSpec {
+    IndexSpec { id: version.layout.relation, slots: (0..version.layout.slots.len()).collect(), is_hashed: true }
+}
