@@ -40,4 +40,4 @@ pub use input::{Input, LateRow, SourceClock, StepReport};
 pub use net::difference;
 pub use parallel::{cpu_time, start_helpers};
 pub use physical::PhysicalPlan;
-pub use progress::Provenance;
+pub use progress::{Provenance, Relations};

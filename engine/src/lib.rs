@@ -48,7 +48,7 @@ pub use columns::{parts, with_proc_time};
 pub use copies::for_each_copy;
 pub use engine::Engine;
 pub use feed::{Feed, Upstream};
-pub use lineage::{check_health, lineage, provenance};
+pub use lineage::{SeenBy, check_health, lineage};
 pub use moment::Moment;
 pub use offsets::{resume_offset, start_offset};
 pub use replay::{Piece, Replay, states};

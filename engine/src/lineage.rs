@@ -1,7 +1,7 @@
 //! What a stream derives from, and whether all of that is well.
 
 use freshet_catalog::{Catalog, Derived, OnError, RelationKind};
-use freshet_dataflow::Provenance;
+use freshet_dataflow::{Provenance, Relations};
 use freshet_txn::World;
 use freshet_types::{Error, Oid, Result};
 
@@ -17,13 +17,22 @@ pub fn lineage(world: &World, relation: Oid) -> Vec<Oid> {
     all
 }
 
-pub fn provenance(catalog: &Catalog, relation: Oid) -> Provenance {
-    match catalog.relation(relation).map(|relation| &relation.kind) {
-        Ok(RelationKind::Derived(Derived { plan, .. })) => {
-            plan.context().map_or(Provenance::Stream, |context| Provenance::Derived(plan.query.clone(), context))
+/// The catalog, as the plan of one role's query is chosen from it.
+pub struct SeenBy<'a>(pub &'a Catalog, pub Oid);
+
+impl Relations for SeenBy<'_> {
+    fn provenance(&self, relation: Oid) -> Provenance {
+        match self.0.relation(relation).map(|relation| &relation.kind) {
+            Ok(RelationKind::Derived(Derived { plan, .. })) => {
+                plan.context().map_or(Provenance::Stream, |context| Provenance::Derived(plan.query.clone(), context))
+            }
+            Ok(RelationKind::Stream) => Provenance::Stream,
+            _ => Provenance::Table,
         }
-        Ok(RelationKind::Stream) => Provenance::Stream,
-        _ => Provenance::Table,
+    }
+
+    fn is_readable(&self, relation: Oid) -> bool {
+        self.0.check_readable(self.1, relation).is_ok()
     }
 }
 

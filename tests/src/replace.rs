@@ -109,6 +109,38 @@ fn history_is_not_lost_unasked_and_a_bad_replacement_changes_nothing() {
     db.expect("SELECT * FROM total, priced", &["0|6"]);
 }
 
+#[test]
+fn a_stream_that_has_forgotten_rows_keeps_its_newest() {
+    let (_server, mut db) = start("CREATE STREAM e (k int); CREATE STREAM d WITH (retention_rows = 2) AS TABLE e");
+    db.run("INSERT INTO e VALUES (1), (2), (3), (4)");
+    db.wait_for("TABLE d", &["3", "4"]);
+    db.fails("ALTER STREAM d REBUILD", "55000");
+    db.run("ALTER STREAM d REBUILD WITH (keep_history = false)");
+    db.wait_for("TABLE d", &["3", "4"]);
+}
+
+#[test]
+fn a_new_column_does_not_stamp_or_price_old_rows_again_unasked() {
+    for user in
+        ["SELECT max(ingest_time()) FROM d", "SELECT r.k FROM d JOIN e FOR SYSTEM_TIME AS OF proc_time() r ON true"]
+    {
+        let (_server, mut db) =
+            start(&format!("CREATE STREAM e (k int); CREATE STREAM d AS TABLE e; CREATE STREAM u AS {user}"));
+        db.fails("CREATE OR REPLACE STREAM d AS SELECT k, 0 AS z FROM e", "55000");
+        db.run("CREATE OR REPLACE STREAM d AS SELECT k FROM e WHERE k > 0");
+    }
+}
+
+#[test]
+fn a_replacement_does_not_open_changes_that_a_revoke_has_closed() {
+    let (_server, mut db) = start(
+        "CREATE USER clerk; GRANT CREATE ON SCHEMA public TO clerk; CREATE TABLE pay (v int); GRANT SELECT ON pay TO clerk",
+    );
+    db.run("SET ROLE clerk; CREATE STREAM d AS TABLE pay; RESET ROLE");
+    db.run("REVOKE SELECT ON pay FROM clerk; INSERT INTO pay VALUES (7); SET ROLE clerk");
+    db.fails("CREATE OR REPLACE STREAM d AS SELECT 1 AS v", "42501");
+}
+
 /// A subscription's target, which only ever gets differences, must end up equal to the stream.
 #[test]
 fn random_replacements_under_writes_checkpoints_and_crashes() {

@@ -140,9 +140,9 @@ pub enum Effect {
         stream: Oid,
         is_first: bool,
     },
-    /// Fails with `refusal` if retention or TRUNCATE has made one of `inputs` forget rows.
+    /// Fails with `refusal` if retention or TRUNCATE has made one of `streams` forget rows.
     CheckNothingForgotten {
-        inputs: Vec<Oid>,
+        streams: Vec<Oid>,
         refusal: Error,
     },
     /// For CREATE and RESTART.

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_plan::{Query, Rel, ScanColumn};
+use freshet_plan::{Query, Rel, Scan, ScanColumn};
 use freshet_planner::command::{CreateAs, Options, parse_bool};
-use freshet_types::{Error, Result, bail, error};
+use freshet_types::{Error, Oid, Result, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, not_a};
@@ -27,17 +27,26 @@ pub(super) fn may_lose_history(options: &mut Options) -> Result<bool> {
     Ok(true)
 }
 
-/// What a query does that computing it again would not repeat.
-fn unrepeatable(query: &Query) -> Option<&'static str> {
-    let reads_clock =
-        query.rel.scans().iter().flat_map(|scan| &scan.columns).any(|(_, read)| *read == ScanColumn::ProcTime);
-    let looks_up = query.rel.any(|node| matches!(node, Rel::Join(join) if join.is_lookup));
-    looks_up
-        .then_some("Its lookup join would see today's rows.")
-        .or(reads_clock.then_some("Its proc_time() would be now."))
+/// What a query does that taking its rows again would not repeat. `changed` streams give them anew.
+fn unrepeatable(query: &Query, changed: &BTreeSet<Oid>) -> Option<&'static str> {
+    let reads = |scan: &Scan, wanted| scan.columns.iter().any(|(_, read)| *read == wanted);
+    let scans = query.rel.scans();
+    if query.rel.any(|node| matches!(node, Rel::Join(join) if join.is_lookup)) {
+        Some("Its lookup join would see today's rows.")
+    } else if scans.iter().any(|scan| reads(scan, ScanColumn::ProcTime)) {
+        Some("Its proc_time() would be now.")
+    } else {
+        let is_stamped_anew = |scan: &&Scan| changed.contains(&scan.relation) && reads(scan, ScanColumn::IngestTime);
+        scans.iter().any(is_stamped_anew).then_some("Its ingest_time() would be now.")
+    }
 }
 
-fn visit_scans(rel: &mut Rel, change: &mut impl FnMut(&mut freshet_plan::Scan)) {
+fn would_lose_history(object: &Object) -> Error {
+    error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "stream \"{}\" would lose history", object.name)
+        .with_hint("To compute it from what is left, its owner gives WITH (keep_history = false).")
+}
+
+fn visit_scans(rel: &mut Rel, change: &mut impl FnMut(&mut Scan)) {
     match rel {
         Rel::Scan(scan) => change(scan),
         _ => rel.inputs_mut().into_iter().for_each(|input| visit_scans(input, change)),
@@ -48,6 +57,8 @@ impl Draft<'_> {
     pub fn replace_derived(&mut self, old: &Object, create: &CreateAs) -> Result<()> {
         let (Some(before), Some(was)) = (old.relation(), old.derived()) else { return Err(not_a_derived_stream(old)) };
         self.catalog.check_owner(self.role(), old)?;
+        // Its changes so far are kept, and from now on only the new inputs would guard them.
+        self.catalog.check_readable(old.owner, old.id)?;
         let mut create = create.clone();
         let may_lose = may_lose_history(&mut create.options)?;
         let (mut relation, dependencies) = self.derived_relation(&create, before.options.clone())?;
@@ -74,17 +85,24 @@ impl Draft<'_> {
     /// Rebuilds a stream as the catalog now has it, and those that depend on it. `old` is the stream as it was.
     pub fn rebuild(&mut self, old: &Object, may_lose: bool) -> Result<()> {
         let mut changed = BTreeSet::from([old.id]);
-        self.rebuild_one(old, may_lose, true)?;
+        self.rebuild_one(old, may_lose, &BTreeSet::new())?;
+        // A new column makes every row a new one.
+        let is_wider =
+            old.relation().is_some_and(|was| self.catalog.relation(old.id).is_ok_and(|now| now.slots != was.slots));
         for id in self.dependents_in_order(old.id) {
             let object = self.catalog.object(id)?.clone();
             let Some(derived) = object.derived() else { continue };
             let rel = &derived.plan.query.rel;
             let closes = derived.options.join_watermark.is_some()
                 || rel.any(|node| matches!(node, Rel::Aggregate(aggregate) if aggregate.window.is_some()));
+            // Only its owner can agree to the loss of its history.
+            let may_lose = may_lose && self.catalog.check_owner(self.role(), &object).is_ok();
             if closes || rel.scans().iter().any(|scan| scan.append_only && changed.contains(&scan.relation)) {
-                // Only its owner can agree to the loss of its history.
-                let may_lose = may_lose && self.catalog.check_owner(self.role(), &object).is_ok();
-                self.rebuild_one(&object, may_lose, false)?;
+                self.rebuild_one(&object, may_lose, &changed)?;
+            } else if let Some(cause) = unrepeatable(&derived.plan.query, &changed)
+                && (is_wider && !may_lose && derived.plan.inputs.contains(&old.id))
+            {
+                return Err(would_lose_history(&object).with_detail(cause));
             } else {
                 self.edit_access(id, |object| edit_derived(object, |derived| derived.generation += 1))?;
             }
@@ -93,7 +111,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn rebuild_one(&mut self, old: &Object, may_lose: bool, is_first: bool) -> Result<()> {
+    /// `changed` has the streams that the statement has changed before this one.
+    fn rebuild_one(&mut self, old: &Object, may_lose: bool, changed: &BTreeSet<Oid>) -> Result<()> {
         let was = old.derived().ok_or_else(|| not_a_derived_stream(old))?;
         let mut object = Object::clone(self.catalog.object(old.id)?);
         let mut append_only = false;
@@ -105,13 +124,11 @@ impl Draft<'_> {
             append_only = self.is_append_only(&derived.plan.query, derived.options);
         })?;
         if !may_lose {
-            let refusal =
-                error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "rebuilding stream \"{}\" would lose history", old.name)
-                    .with_hint("To compute it from what is left, its owner gives WITH (keep_history = false).");
-            if let Some(cause) = unrepeatable(&was.plan.query) {
+            let refusal = would_lose_history(old);
+            if let Some(cause) = unrepeatable(&was.plan.query, changed) {
                 return Err(refusal.with_detail(cause));
             }
-            self.effect(Effect::CheckNothingForgotten { inputs: was.plan.inputs.clone(), refusal });
+            self.effect(Effect::CheckNothingForgotten { streams: [&was.plan.inputs[..], &[old.id]].concat(), refusal });
         }
         self.edit(old.id, |stored| {
             *stored = object;
@@ -121,7 +138,7 @@ impl Draft<'_> {
             relation.append_only = append_only;
             Ok(())
         })?;
-        self.effect(Effect::ReplaceDerived { stream: old.id, is_first });
+        self.effect(Effect::ReplaceDerived { stream: old.id, is_first: changed.is_empty() });
         Ok(())
     }
 }

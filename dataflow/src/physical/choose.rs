@@ -19,7 +19,7 @@ use crate::band::Band;
 use crate::join::{Comparand, JoinForm};
 use crate::mapping::Mapping;
 use crate::over::{OverForm, Ranks};
-use crate::progress::{Gauge, Origin, Provenance, Supplier, Tracer};
+use crate::progress::{Gauge, Origin, Provenance, Relations, Supplier, Tracer};
 use crate::rows::position;
 use crate::top_n::{self, Limits};
 
@@ -37,6 +37,19 @@ struct Chooser<'a> {
     nodes: u16,
 }
 
+/// Format 1 looked into no other relation, and gauged no time.
+struct Opaque;
+
+impl Relations for Opaque {
+    fn provenance(&self, _: Oid) -> Provenance {
+        Provenance::Table
+    }
+
+    fn is_readable(&self, _: Oid) -> bool {
+        false
+    }
+}
+
 fn keeps_state(rel: &Rel) -> bool {
     use Rel::{Expand, Filter, Project, Scan, Union, Values};
     !matches!(rel, Scan(_) | Values { .. } | Filter { .. } | Project { .. } | Union { .. } | Expand { .. })
@@ -48,16 +61,15 @@ impl PhysicalPlan {
         query: &Query,
         options: ContinuousOptions,
         context: &Context,
-        provenance: &dyn Fn(Oid) -> Provenance,
+        relations: &dyn Relations,
     ) -> Result<Self> {
         let work = &Cell::default();
-        Self::by_rules(query, options, Tracer { context, provenance, is_format_1: false, is_upstream: false, work })
+        Self::by_rules(query, options, Tracer { context, relations, is_format_1: false, is_upstream: false, work })
     }
 
-    /// Its inputs are fixed, so it cannot look into derived streams.
     pub fn of_format_1(query: &Query, options: ContinuousOptions, context: &Context) -> Result<Self> {
-        let (provenance, work) = (&|_| Provenance::Table, &Cell::default());
-        Self::by_rules(query, options, Tracer { context, provenance, is_format_1: true, is_upstream: false, work })
+        let (relations, work) = (&Opaque, &Cell::default());
+        Self::by_rules(query, options, Tracer { context, relations, is_format_1: true, is_upstream: false, work })
     }
 
     fn by_rules(query: &Query, options: ContinuousOptions, tracer: Tracer<'_>) -> Result<Self> {
@@ -168,9 +180,8 @@ impl Chooser<'_> {
             match supply.supplier {
                 Supplier::Bound(column) => origins.push((column, supply.by)),
                 Supplier::Mapped(mapping) => origins.push((self.map(*mapping), supply.by)),
-                _ if !self.is_format_1 => {}
-                Supplier::Column(column) => origins.push((column, supply.by)),
-                Supplier::Gauge(_) => return None,
+                Supplier::Column(column) if self.is_format_1 => origins.push((column, supply.by)),
+                Supplier::Column(_) | Supplier::Gauge(_) => {}
             }
         }
         self.watched.extend(origins.iter().map(|(column, _)| *column));

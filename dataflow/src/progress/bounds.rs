@@ -17,7 +17,7 @@ impl Tracer<'_> {
         }
         match rel {
             Rel::Scan(scan) => {
-                let Provenance::Derived(query, context) = (self.provenance)(scan.relation) else { return None };
+                let Provenance::Derived(query, context) = self.relations.provenance(scan.relation) else { return None };
                 let source = |read| match scan.columns.iter().find(|(column, _)| *column == read)?.1 {
                     ScanColumn::Slot(slot) => query.columns.get(slot).copied(),
                     _ => None,

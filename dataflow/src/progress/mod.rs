@@ -16,7 +16,7 @@ use freshet_types::{Delta, Micros, Oid, Result, Type};
 use freshet_window::{Frontier, Observation, Rules, Watermark};
 pub use gauge::{Gauge, GaugeReader, Newest};
 pub use trace::Supplier;
-pub use tracer::{Provenance, Tracer};
+pub use tracer::{Provenance, Relations, Tracer};
 
 use crate::operator::Step;
 use crate::source::observe;

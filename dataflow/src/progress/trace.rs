@@ -120,7 +120,7 @@ impl Tracer<'_> {
     }
 
     fn scan(&self, scan: &Scan, time: &Expr) -> Option<Vec<Supply>> {
-        let provenance = (self.provenance)(scan.relation);
+        let provenance = self.relations.provenance(scan.relation);
         if let Provenance::Derived(query, context) = &provenance
             && let Some(supplies) = self.through(scan, time, query, context)
         {
@@ -128,6 +128,7 @@ impl Tracer<'_> {
         }
         let supplier = match time.as_column().filter(|_| !self.is_upstream) {
             Some(column) => Supplier::Column(column.id),
+            None if time.as_column().is_none() && !self.relations.is_readable(scan.relation) => return None,
             None => Supplier::Gauge(Box::new(Gauge::new(scan, time, self.context)?)),
         };
         Some(vec![Supply { supplier, by: 0, is_table: matches!(provenance, Provenance::Table) }])
@@ -211,7 +212,7 @@ impl Tracer<'_> {
         };
         look(rel, &mut inputs);
         while let Some(&input) = inputs.get(next) {
-            if let Provenance::Derived(query, _) = (self.provenance)(input) {
+            if let Provenance::Derived(query, _) = self.relations.provenance(input) {
                 look(&query.rel, &mut inputs);
             }
             next += 1;

@@ -18,10 +18,19 @@ pub enum Provenance {
     Derived(Arc<Query>, Context),
 }
 
+/// What choosing a plan needs to know of the catalog.
+pub trait Relations {
+    fn provenance(&self, relation: Oid) -> Provenance;
+
+    /// Whether the query's owner may read it whole. A watermark is shown to that role, so one that is computed from rows
+    /// which a view or a derived stream hides would tell of them.
+    fn is_readable(&self, relation: Oid) -> bool;
+}
+
 #[derive(Clone, Copy)]
 pub struct Tracer<'a> {
     pub context: &'a Context,
-    pub provenance: &'a dyn Fn(Oid) -> Provenance,
+    pub relations: &'a dyn Relations,
     /// Format 1's sessions do not list their beginnings, unless `window_begin` itself is followed.
     pub is_format_1: bool,
     /// Whether the plan is that of a derived stream further up, whose scans are not ours.

@@ -211,3 +211,16 @@ fn a_sliding_filter_follows_its_bound_back_and_forth_over_a_months_end() {
         }
     }
 }
+
+#[test]
+fn a_sliding_filter_on_local_time_follows_the_clocks_back() {
+    // London's clocks went back an hour at 02:00 UTC on 29 October 1972.
+    let change = (1032 * 24 + 2) * 3600;
+    let mut running = start("SELECT count(*) FROM a WHERE t AT TIME ZONE 'UTC' > now() AT TIME ZONE 'Europe/London'");
+    step(&mut running, (change - 7200) * SECOND, &[(row(1, 0, 0, Some(change + 1800)), 1)], &[]);
+    for (second, count) in [(change - 1800, 0), (change, 1), (change + 1800, 0)] {
+        let deadline = running.dataflow.next_deadline().unwrap();
+        assert_eq!(deadline / SECOND, second);
+        assert!(step(&mut running, deadline, &[], &[]).ends_with(&format!("+1({count})")));
+    }
+}

@@ -135,6 +135,18 @@ impl Input for Epoch {
     }
 }
 
+struct BaseStreams;
+
+impl crate::Relations for BaseStreams {
+    fn provenance(&self, _: Oid) -> crate::Provenance {
+        crate::Provenance::Stream
+    }
+
+    fn is_readable(&self, _: Oid) -> bool {
+        true
+    }
+}
+
 /// A dataflow, and the sum of what it has emitted.
 pub struct Running {
     query: Query,
@@ -148,7 +160,7 @@ pub struct Running {
 impl Running {
     pub fn new(query: Query, options: ContinuousOptions) -> Self {
         let space = Space::in_memory();
-        let plan = PhysicalPlan::choose(&query, options, &Context::default(), &|_| crate::Provenance::Stream).unwrap();
+        let plan = PhysicalPlan::choose(&query, options, &Context::default(), &BaseStreams).unwrap();
         let dataflow = Dataflow::open(&plan, &Context::default(), space.clone()).unwrap();
         Self { query, plan: serde_json::to_string(&plan).unwrap(), space, dataflow, result: Bag::new() }
     }

@@ -111,8 +111,8 @@ pub(crate) struct Standing {
 /// How a derived stream is keeping up.
 #[derive(Clone, Default)]
 pub struct StreamLoad {
-    /// The sum of its offsets in its inputs.
-    pub taken_offsets: u64,
+    /// How far it has read each input.
+    pub cursors: Vec<(Oid, Offset)>,
     pub cached_bytes: u64,
     /// The time of the oldest commit that it has yet to take.
     pub due_since: Option<Micros>,
@@ -162,9 +162,9 @@ impl Board {
     }
 
     pub fn load(&self, id: Oid) -> Option<StreamLoad> {
-        let Slot { cursors, cached_bytes, mailbox, desk, plan, .. } = self.slots.get(&id)?;
+        let Slot { inputs, cursors, cached_bytes, mailbox, desk, plan, .. } = self.slots.get(&id)?;
         Some(StreamLoad {
-            taken_offsets: cursors.iter().sum(),
+            cursors: inputs.iter().map(|input| input.id).zip(cursors.iter().copied()).collect(),
             cached_bytes: *cached_bytes,
             due_since: mailbox.due_since,
             cpu: Duration::from_nanos(desk.cpu_nanos.load(Relaxed)),

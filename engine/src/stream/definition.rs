@@ -2,14 +2,12 @@
 
 use std::borrow::Cow;
 
-use freshet_catalog::{Catalog, ContinuousQuery, Derived};
-use freshet_dataflow::PhysicalPlan;
+use freshet_catalog::{ContinuousQuery, Derived};
+use freshet_dataflow::{PhysicalPlan, Relations};
 use freshet_plan::{Expr, Rel};
 use freshet_types::time::zone_data_version;
 use freshet_types::{Context, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
-
-use crate::lineage::provenance;
 
 #[derive(Serialize, Deserialize)]
 pub struct Definition {
@@ -53,10 +51,14 @@ impl Versions {
 }
 
 impl Definition {
-    pub fn new(catalog: &Catalog, derived: &Derived, key_index: Option<Oid>, append_only: bool) -> Result<Self> {
+    pub fn new(
+        relations: &dyn Relations,
+        derived: &Derived,
+        key_index: Option<Oid>,
+        append_only: bool,
+    ) -> Result<Self> {
         let plan = &derived.plan;
-        let physical =
-            PhysicalPlan::choose(&plan.query, derived.options, &plan.context()?, &|id| provenance(catalog, id))?;
+        let physical = PhysicalPlan::choose(&plan.query, derived.options, &plan.context()?, relations)?;
         let versions = Some(Versions::now(plan));
         let inputs = Some([plan.inputs.clone(), physical.gauged_relations()].concat());
         Ok(Self { derived: derived.clone(), key_index, append_only, physical: Some(physical), inputs, versions })

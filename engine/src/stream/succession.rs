@@ -72,10 +72,17 @@ impl Stream {
         let rows = |version: &Version| version.scan(version.layout.all_slots()).map(|rows| rows.map(Delta::inserts));
         let (types, old): (Vec<_>, _) = (version.layout.slots.iter().map(|slot| slot.ty).collect(), rows(&version));
         version.add_index(hashed.clone(), check)?;
-        let (epoch, time) = upstream.commit();
+        let ((epoch, time), has_forgotten) = (upstream.commit(), version.extent().floor > 0);
         let stamp = Stamp { commit: version.next_offset(), epoch, time };
         let mut output = Output { version: &mut version, finder: Some(&hashed), stamp, upstream, has_unmatched: false };
-        difference(&types, &space, [&mut { old }, &mut rows(&own)], &check, &mut |delta| output.append(&delta))?;
+        let (mut old, mut new, mut out) = (old, rows(&own), |delta| output.append(&delta));
+        if has_forgotten {
+            // Forgotten rows would come back as the newest, and retention would take the others in their place.
+            difference(&types, &space, [&mut old, &mut std::iter::empty()], &check, &mut out)?;
+            new.try_for_each(|rows| out(rows?))?;
+        } else {
+            difference(&types, &space, [&mut old, &mut new], &check, &mut out)?;
+        }
         version.layout_mut().indexes.clear();
         for spec in finder.into_iter().chain(indexes) {
             version.add_index(storage.index(&version.layout, spec)?, check)?;
@@ -84,7 +91,7 @@ impl Stream {
         let gaps = version.status.gaps.clone();
         version.status = own.status.clone();
         version.status_mut().gaps = gaps;
-        version.status_mut().is_partial |= version.extent().floor > 0;
+        version.status_mut().is_partial |= has_forgotten;
         self.version = version;
         Ok(())
     }

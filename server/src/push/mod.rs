@@ -34,7 +34,7 @@ use crate::caller::Caller;
 use crate::database::Database;
 use freshet_catalog::{ContinuousQuery, Object};
 use freshet_engine::{Feed, Moment, Replay, resume_offset, start_offset};
-use freshet_engine::{check_health, lineage, provenance};
+use freshet_engine::{SeenBy, check_health, lineage};
 
 /// Starts a push query whose plan is optimised and has its parameters bound.
 pub async fn start(
@@ -52,7 +52,8 @@ pub async fn start(
     let needs_offsets = reads(ScanColumn::Offset) || options.envelope || matches!(from, Start::Offset(0..));
     let is_simple = filter_and_project(&query.rel).is_some();
     let key = (is_simple && !needs_offsets).then(|| key_interest(&query.rel, &context)).flatten();
-    let choose = || PhysicalPlan::choose(query, options.continuous, &context, &|id| provenance(&caller.catalog, id));
+    let choose =
+        || PhysicalPlan::choose(query, options.continuous, &context, &SeenBy(&caller.catalog, caller.scope.role));
     let plan = (!needs_offsets).then(choose).transpose()?;
     rights.inputs.extend(plan.iter().flat_map(PhysicalPlan::gauged_relations));
     // The watch comes before the world, so that nothing happens unseen between them.

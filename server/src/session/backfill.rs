@@ -9,7 +9,7 @@ use crate::caller::Caller;
 use freshet_catalog::Derived;
 use freshet_engine::Moment;
 use freshet_engine::lineage;
-use freshet_engine::{Definition, Stream};
+use freshet_engine::{Definition, SeenBy, Stream};
 
 /// A backfill goes on privately until it is this close to the latest commit, so that attaching it holds up nobody.
 const CLOSE_ENOUGH: Duration = Duration::from_millis(20);
@@ -25,7 +25,8 @@ fn parts(caller: &Caller, id: Oid, derived: &Derived) -> Result<(Version, Defini
     let key = caller.catalog.indexes(id).find(|(_, index)| index.is_implicit);
     let key = key.map(|(object, index)| IndexSpec { id: object.id, slots: index.slots.clone(), is_hashed: false });
     let key_index = key.as_ref().map(|key| key.id);
-    Ok((version, Definition::new(&caller.catalog, derived, key_index, relation.append_only)?, key))
+    let relations = SeenBy(&caller.catalog, caller.catalog.object(id)?.owner);
+    Ok((version, Definition::new(&relations, derived, key_index, relation.append_only)?, key))
 }
 
 /// A successor that is to be filled at its commit, since its inputs change then.

@@ -116,12 +116,11 @@ impl Definer<'_> {
             Effect::FillFrom { relation, query } => self.fill(*relation, query).await?,
             Effect::StartDerived(id) => self.start_derived(*id).await?,
             Effect::ReplaceDerived { stream, is_first } => self.replace_derived(*stream, *is_first).await?,
-            Effect::CheckNothingForgotten { inputs, refusal } => {
+            Effect::CheckNothingForgotten { streams, refusal } => {
                 let world = database.sequencer.world();
-                self.caller.backend.catch_up(&world, inputs.iter().copied()).await?;
-                if let Some(&id) =
-                    inputs.iter().find(|&&id| world.version(id).is_some_and(|input| input.extent().floor > 0))
-                {
+                self.caller.backend.catch_up(&world, streams.iter().copied()).await?;
+                let has_forgotten = |id: &&Oid| world.version(**id).is_some_and(|stream| stream.extent().floor > 0);
+                if let Some(&id) = streams.iter().find(has_forgotten) {
                     return Err(refusal
                         .clone()
                         .with_detail(format!("\"{}\" has forgotten rows.", catalog.name_of(id))));

@@ -16,9 +16,10 @@ use freshet_types::{Context, Error, Field, Oid, Result, Type, Value, bail, error
 use super::Session;
 use super::binding::Binding;
 use super::prepared::Prepared;
+use crate::caller::Caller;
 use crate::push::PushOptions;
-use freshet_catalog::{Catalog, Privilege};
-use freshet_engine::provenance;
+use freshet_catalog::Privilege;
+use freshet_engine::SeenBy;
 
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 
@@ -27,9 +28,10 @@ pub(super) fn fields() -> Arc<[Field]> {
 }
 
 /// `push` is optimised.
-fn continuous(push: &Push, catalog: &Catalog) -> Result<Vec<String>> {
+fn continuous(push: &Push, caller: &Caller) -> Result<Vec<String>> {
     let options = PushOptions::parse(&push.emit.options)?.continuous;
-    let plan = PhysicalPlan::choose(&push.query, options, &Context::default(), &|id| provenance(catalog, id))?;
+    let plan =
+        PhysicalPlan::choose(&push.query, options, &Context::default(), &SeenBy(&caller.catalog, caller.scope.role))?;
     Ok(Dataflow::open(&plan, &Context::default(), Space::in_memory())?.explain(false))
 }
 
@@ -55,7 +57,7 @@ impl Session {
                     return Err(Error::internal("a continuous query is not one"));
                 };
                 let query = optimize::continuous(push.query, &caller.context(None))?;
-                continuous(&Push { query, ..*push }, &caller.catalog)?
+                continuous(&Push { query, ..*push }, &caller)?
             }
             ExplainTarget::Stream(name) => {
                 let object = caller.catalog.resolve(&caller.scope, name)?;
@@ -96,7 +98,7 @@ impl Session {
                 return Err(Error::unsupported("EXPLAIN ANALYZE of a push query")
                     .with_hint("Derive a stream from it, and use EXPLAIN ANALYZE STREAM."));
             }
-            Action::Push(push) => continuous(push, &caller.catalog)?,
+            Action::Push(push) => continuous(push, &caller)?,
             Action::Pull(query) => explain::pull(query),
             Action::Lock(lock) => explain::pull(&lock.query),
             Action::Insert(insert) => write("Insert", &insert.target.name, &insert.source),

@@ -107,9 +107,9 @@ impl Database {
 
     pub fn streams_in(&self, world: &World, catalog: &Catalog) -> Vec<StreamFigures> {
         let figures = |object: &Arc<Object>| {
-            let (kind, inputs) = match &object.relation()?.kind {
-                RelationKind::Stream => ("stream", &[][..]),
-                RelationKind::Derived(derived) => ("derived", &derived.plan.inputs[..]),
+            let kind = match &object.relation()?.kind {
+                RelationKind::Stream => "stream",
+                RelationKind::Derived(_) => "derived",
                 RelationKind::Table | RelationKind::View(_) => return None,
             };
             let (version, load) = (self.recent_version(world, object.id)?, self.engine.load(object.id));
@@ -134,8 +134,10 @@ impl Database {
                 late_rows: version.status.late_rows,
                 error_rows: version.status.error_rows,
                 queue_depth: load.as_ref().filter(|load| load.due_since.is_some()).map_or(0, |load| {
-                    let end: u64 = inputs.iter().map(|input| self.next_offset(world, *input)).sum();
-                    end.saturating_sub(load.taken_offsets)
+                    load.cursors
+                        .iter()
+                        .map(|&(input, taken)| self.next_offset(world, input).saturating_sub(taken))
+                        .sum()
                 }),
                 // State that is both cached and stored is counted once.
                 state_bytes: load.as_ref().map_or(0, |load| version.layout.state_bytes().max(load.cached_bytes)),

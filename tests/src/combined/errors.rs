@@ -1,6 +1,52 @@
 //! A derived stream fails only while its plain query would.
 
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
 use super::{add, start};
+
+/// `$1` is an expression of `k` and `v` that fails on some rows.
+const SHAPES: [&str; 9] = [
+    "SELECT $1 FROM a",
+    "SELECT k FROM a WHERE k > 0 AND $1 > 1",
+    "SELECT k, sum($1) FROM a GROUP BY k",
+    "SELECT $1 FROM (SELECT k, sum(v) AS v FROM a GROUP BY k) s",
+    "SELECT $1 FROM a JOIN (SELECT k FROM b) b USING (k)",
+    "SELECT (SELECT max($1) FROM a WHERE a.k = b.k) FROM b",
+    "SELECT k FROM b WHERE k = 1 AND v < (SELECT sum($1) FROM a)",
+    "SELECT k FROM b WHERE v IN (SELECT $1 FROM a WHERE a.k = b.k)",
+    "SELECT (SELECT $1 FROM a WHERE a.k = b.k) FROM b",
+];
+const RISKS: [&str; 3] = ["6 / v", "(k + 1) % (v - 1)", "(CASE v WHEN 2 THEN 'two' ELSE '2' END)::int"];
+
+#[test]
+fn a_derived_stream_fails_exactly_while_its_plain_query_does() {
+    let (_server, mut db) = start("SELECT 1");
+    for seed in
+        0..std::env::var("MAINTAINED_CASES").map_or(5, |cases| cases.parse::<u64>().unwrap() / SHAPES.len() as u64)
+    {
+        let mut rng = StdRng::seed_from_u64(seed);
+        db.run("CREATE STREAM a (k int, v int) WITH (durability = 'async'); CREATE STREAM b (LIKE a)");
+        let queries = SHAPES.map(|shape| shape.replace("$1", RISKS.choose(&mut rng).unwrap()));
+        queries.iter().enumerate().for_each(|(at, query)| _ = db.run(&format!("CREATE STREAM q{at} AS {query}")));
+        for _ in 0..15 {
+            let (name, k, v) = (["a", "b"].choose(&mut rng).unwrap(), rng.random_range(0..3), rng.random_range(0..5));
+            let write = match rng.random_range(0..4) {
+                0 => format!("DELETE FROM {name} WHERE k = {k}"),
+                1 => format!("UPDATE {name} SET v = {v} WHERE k = {k}"),
+                _ => format!("INSERT INTO {name} VALUES ({k}, {v})"),
+            };
+            db.run(&write);
+            for (at, query) in queries.iter().enumerate() {
+                let [derived, plain] =
+                    [&format!("TABLE q{at}"), query].map(|sql| db.try_run(sql).ok().map(|_| db.sorted(sql)));
+                assert_eq!(derived, plain, "seed {seed}: {query} after {write}");
+            }
+        }
+        db.run("DROP STREAM a, b CASCADE");
+    }
+}
 
 #[test]
 fn a_row_that_no_outer_row_reaches_raises_no_error() {

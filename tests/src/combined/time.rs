@@ -39,6 +39,24 @@ fn a_derived_stream_computes_its_time_in_its_own_zone() {
 }
 
 #[test]
+fn a_watermark_computes_nothing_from_rows_that_its_owner_may_not_read() {
+    let (_server, mut db) = start(
+        "CREATE STREAM pay (is_public bool, amount int); INSERT INTO pay VALUES (true, 5), (false, 777);
+         CREATE STREAM derived AS SELECT amount FROM pay WHERE is_public; CREATE VIEW viewed AS TABLE derived;
+         CREATE VIEW direct AS SELECT amount FROM pay WHERE is_public;
+         CREATE USER clerk; GRANT SELECT ON derived, viewed, direct TO clerk; GRANT CREATE ON SCHEMA public TO clerk",
+    );
+    db.run("SET ROLE clerk");
+    for input in ["derived", "viewed", "direct"] {
+        db.run(&format!("CREATE STREAM {input}_t AS SELECT to_timestamp(amount) AS t FROM {input}"));
+        db.run(&format!("CREATE STREAM w AS {COUNTS} FROM {input} TUMBLE(to_timestamp(amount), INTERVAL '1 second')"));
+        db.run(&format!("CREATE STREAM w2 AS {COUNTS} FROM {input}_t TUMBLE(t, INTERVAL '1 second')"));
+        db.expect("SELECT extract(epoch FROM watermark)::int FROM freshet.streams WHERE name LIKE 'w%'", &["5", "5"]);
+        db.run("DROP STREAM w, w2");
+    }
+}
+
+#[test]
 fn a_table_of_periods_does_not_hold_a_window_back() {
     let (_server, mut db) = start("CREATE STREAM e (t timestamptz); CREATE TABLE periods (since timestamptz)");
     db.run(&format!("CREATE STREAM w AS {COUNTS} FROM e JOIN periods ON t >= since TUMBLE(t, INTERVAL '10 seconds')"));
