@@ -72,6 +72,8 @@ fn a_stream_that_is_behind_keeps_its_turns_and_their_changes_through_checkpoints
          CREATE STREAM doubled AS SELECT 2 * count AS twice FROM slow",
     );
     db.run("INSERT INTO a SELECT 0, generate_series(1, 3000)");
+    db.run("CHECKPOINT");
+    db.expect("SELECT lag_seconds > 0 FROM freshet.streams WHERE name = 'slow'", &["t"]);
     for k in 1..=1200 {
         db.run(&format!("INSERT INTO a VALUES ({k}, {k})"));
         if k % 600 == 0 {
@@ -81,7 +83,6 @@ fn a_stream_that_is_behind_keeps_its_turns_and_their_changes_through_checkpoints
     }
     let mut copy = Server::prepare(&[], &[]);
     db.run(&format!("BACKUP TO '{}'", copy.data_dir().display()));
-    db.expect("SELECT lag_seconds > 0 FROM freshet.streams WHERE name = 'slow'", &["t"]);
     server.crash_and_restart();
     copy.launch();
     for server in [server, copy] {
