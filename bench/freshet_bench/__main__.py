@@ -13,7 +13,7 @@ from . import nexmark_report
 from .options import CACHE, Options
 from .queries import QUERIES
 from .results import TABLE_HEAD, Figure, Results, Trial, describe, number
-from .suites import incremental, isolation, nexmark, operations, reads, subscriptions, windows, writes
+from .suites import incremental, isolation, nexmark, operations, pipelines, reads, subscriptions, windows, writes
 
 Suite = Callable[[Options], Iterator[Figure | Trial]]
 
@@ -24,6 +24,7 @@ _ALL: list[Suite] = [
     *(windows.hop, windows.window_state, windows.window_close),
     *(incremental.small_change, incremental.tpch),
     *(isolation.runaway, isolation.checkpoint_pause, isolation.unread_column, isolation.many_streams),
+    *(pipelines.replace, pipelines.fraud, pipelines.asof),
     *(subscriptions.replay, subscriptions.stalled, subscriptions.idle_subscriptions, subscriptions.retention),
     *(operations.start, operations.recovery, operations.soak, operations.demo),
 ]

@@ -4,20 +4,22 @@ use freshet_plan::eval::{Evaluator, Expander};
 use freshet_plan::explain::Names;
 use freshet_plan::{self as plan, Rel, WindowShape};
 use freshet_state::Space;
-use freshet_types::{Context, Error, Result};
+use freshet_types::{Context, Error, Micros, Result};
 
 use crate::aggregate::{Aggregate, Grouping, Layout};
-use crate::join::{Expiry, Join, LookupJoin, Shape, ThresholdJoin};
-use crate::operator::{Node, Operator};
-use crate::over::{Over, Ranks};
-use crate::physical::{Form, Pace, PhysicalNode, PhysicalPlan, inputs_of};
+use crate::join::{AsOfJoin, Expiry, Join, LookupJoin, Shape, ThresholdJoin};
+use crate::lifetime::Lifetime;
+use crate::node::Node;
+use crate::operator::Operator;
+use crate::over::{Horizon, Over, Ranks};
+use crate::physical::{Form, Freeing, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::progress::Progress;
 use crate::rows::{Selection, types_of};
 use crate::sequel::Sequel;
 use crate::sliding_filter::SlidingFilter;
 use crate::source::ScanOperator;
 use crate::stateless::{Expand, Filter, Project, Repeat, Union, Values};
-use crate::top_n;
+use crate::top_n::{self, FirstRows};
 use crate::window::{HopAggregate, SessionAggregate, Windowing};
 
 pub struct Builder<'a> {
@@ -25,6 +27,8 @@ pub struct Builder<'a> {
     pub context: &'a Context,
     pub names: Names,
     pub space: Space,
+    /// Where nodes keep their lifetimes, by their ids too.
+    pub lifetimes: Space,
 }
 
 fn misfit() -> Error {
@@ -44,7 +48,12 @@ impl Builder<'_> {
             _ => self.names.detail(rel),
         };
         let space = self.space.child(node.id);
-        Ok(Node::new(self.operator(rel, &node.form, above, &space)?, inputs, detail, space, node.cancels))
+        let lifetime = node.lifespan.as_ref().map(|span| {
+            Lifetime::open(span, rel, &inputs_of(rel, &node.form), self.context, &self.lifetimes.child(node.id))
+        });
+        let operator = self.operator(rel, &node.form, above, &space)?;
+        let inputs = inputs.into_iter().zip(inputs_of(rel, &node.form)).collect();
+        Ok(Node::new(operator, inputs, detail, space, node.cancels).with_lifetime(lifetime.transpose()?))
     }
 
     fn operator(&self, rel: &Rel, form: &Form, above: &[&Rel], space: &Space) -> Result<Box<dyn Operator>> {
@@ -75,7 +84,19 @@ impl Builder<'_> {
             (Rel::SlidingFilter(filter), Form::SlidingFilter) => Box::new(SlidingFilter::open(filter, context, space)?),
             (Rel::Join(join), _) => self.join(join, form, space)?,
             (Rel::Aggregate(aggregate), _) => self.aggregate(aggregate, form, above, space)?,
-            (Rel::Over(over), Form::Over(form)) => Box::new(Over::open(over, form, context, space)?),
+            (Rel::AsOf(join), Form::AsOf { ties, freeing }) => {
+                let expiry = self.expiry([&join.left, &join.right], None, freeing.as_deref(), space)?;
+                Box::new(AsOfJoin::open(join, ties, expiry, &space.child(0))?)
+            }
+            (Rel::Over(over), Form::Over { form, pace }) => {
+                let mut horizon = None;
+                if let (Some(pace), Some(time)) = (pace, over.order.first().cloned()) {
+                    horizon =
+                        Some(Horizon::open(self.progress(&over.input, pace, space.child(3))?, time, space.child(4))?);
+                }
+                Box::new(Over::open(over, form, horizon, context, space)?)
+            }
+            (Rel::TopN(top), Form::FirstRows(limit)) => Box::new(FirstRows::new(top, *limit, space)?),
             (Rel::Over(over), Form::Ranks) => Box::new(Ranks::new(over, space)?),
             (Rel::Over(_), Form::Leaders { limits, .. }) => {
                 top_n::leaders(top_n::numbered_by(rel).ok_or_else(misfit)?, *limits, &rel.columns(), space)?
@@ -150,6 +171,18 @@ impl Builder<'_> {
         })
     }
 
+    fn expiry(
+        &self,
+        sides: [&Rel; 2],
+        reach: Option<[Option<Micros>; 2]>,
+        freeing: Option<&Freeing>,
+        space: &Space,
+    ) -> Result<Option<Expiry>> {
+        let Some(Freeing { paces, is_final }) = freeing else { return Ok(None) };
+        let progress = |side: usize| self.progress(sides[side], &paces[side], space.child(1 + side as u16));
+        Expiry::open(reach, *is_final, [progress(0)?, progress(1)?], &space.child(3)).map(Some)
+    }
+
     fn join(&self, plan: &plan::Join, form: &Form, space: &Space) -> Result<Box<dyn Operator>> {
         let shape = Shape::new(plan, self.context)?;
         Ok(match form {
@@ -157,13 +190,9 @@ impl Builder<'_> {
             Form::ThresholdJoin(comparand) => {
                 Box::new(ThresholdJoin::new(plan, shape, comparand, self.context, space)?)
             }
-            Form::Join { form, paces } => {
-                let mut expiry = None;
-                if let (Some((band, _)), Some(paces)) = (form.band, paces) {
-                    let left = self.progress(&plan.left, &paces[0], space.child(1))?;
-                    let right = self.progress(&plan.right, &paces[1], space.child(2))?;
-                    expiry = Some(Expiry::open(band, [left, right], &space.child(3))?);
-                }
+            Form::Join { form, freeing } => {
+                let reach = form.band.map(|(band, _)| [0, 1].map(|side| band.partners(side).1));
+                let expiry = self.expiry([&plan.left, &plan.right], reach, freeing.as_deref(), space)?;
                 Box::new(Join::open(shape, form, expiry, &space.child(0))?)
             }
             _ => return Err(misfit()),

@@ -12,8 +12,9 @@ use crate::failures::Failures;
 use crate::input::{Input, LateRow, StepReport};
 use crate::mapping::Mapper;
 use crate::net::Net;
-use crate::operator::{LATE_SAMPLE, Node, Step};
-use crate::physical::{Form, PhysicalPlan};
+use crate::node::Node;
+use crate::operator::{Closer, LATE_SAMPLE, Sources, Step};
+use crate::physical::{Form, PhysicalNode, PhysicalPlan};
 use crate::progress::{GaugeReader, Newest, Origin};
 use crate::rows::{Selection, has_retractions};
 use crate::state::{Cache, Stored};
@@ -47,6 +48,9 @@ pub struct Dataflow {
     /// If no operator keeps state, the scans through which alone a retraction can come.
     stateless_scans: Option<Vec<Scan>>,
     uses_clock: bool,
+    /// Whether it forgets keys whose rows may yet be retracted.
+    has_ttl: bool,
+    has_idle_timeout: bool,
     context: Context,
     failures: Failures,
     summary: Stored<Summary>,
@@ -57,12 +61,10 @@ pub struct Dataflow {
 impl Dataflow {
     /// It goes on from whatever the same plan left in `space`.
     pub fn open(plan: &PhysicalPlan, context: &Context, space: Space) -> Result<Self> {
-        let builder = Builder { plan, context, names: Names::of(&plan.rel), space: space.child(0) };
-        let uses_clock = |form: &Form| {
-            matches!(
-                form,
-                Form::SlidingFilter | Form::Hop { .. } | Form::Session { .. } | Form::Join { paces: Some(_), .. }
-            )
+        let builder =
+            Builder { plan, context, names: Names::of(&plan.rel), space: space.child(0), lifetimes: space.child(4) };
+        let uses_clock = |node: &PhysicalNode| {
+            matches!(node.form, Form::SlidingFilter) || !node.paces().is_empty() || node.has_ttl()
         };
         let open_gauge = |(id, gauge): &(_, _)| GaugeReader::open(*id, gauge, context);
         let retracting_scans = || plan.rel.scans().into_iter().filter(|scan| !scan.append_only).cloned().collect();
@@ -77,6 +79,8 @@ impl Dataflow {
             is_append_only: plan.is_append_only,
             stateless_scans: plan.is_stateless.then(retracting_scans),
             uses_clock: plan.root.any(&uses_clock),
+            has_ttl: plan.root.any(&PhysicalNode::has_ttl),
+            has_idle_timeout: plan.has_idle_timeout(),
             context: context.clone(),
             failures: Failures::new(&space.child(1))?,
             summary: Stored::open(space.child(2))?,
@@ -108,6 +112,7 @@ impl Dataflow {
             report: StepReport::default(),
             observations: Vec::new(),
             mappers: &self.mappers,
+            sources: Sources::default(),
             space: &self.net_space,
         };
         self.summary.newest.resize_with(self.gauges.len(), Newest::default);
@@ -121,7 +126,7 @@ impl Dataflow {
         })?;
         net.map_or(Ok(()), |net| net.finish(&|| input.check(), out))?;
         self.summary.note(&step, &self.times);
-        let report = StepReport { has_unmatched: self.net_space.take_unmatched(), ..step.report };
+        let report = StepReport { has_unmatched: self.net_space.take_unmatched() && !self.has_ttl, ..step.report };
         if self.failures.count() > 0 {
             self.scanned.iter().try_for_each(|&scanned| self.failures.forget(scanned, input.kept(scanned).start))?;
         }
@@ -166,17 +171,31 @@ impl Dataflow {
 
     /// The lowest of its operators' watermarks.
     pub fn watermark(&self) -> Option<Micros> {
-        self.root.least(|operator| operator.watermark())
+        self.root.watermark()
+    }
+
+    /// The operator nearest the result that holds rows back until its watermark has passed them.
+    pub fn closer(&mut self) -> Option<&mut dyn Closer> {
+        self.root.closer()
+    }
+
+    /// Forgets the rows that have failed so far.
+    pub fn forget_failures(&mut self) -> Result<()> {
+        self.scanned.iter().try_for_each(|&scanned| self.failures.forget(scanned, u64::MAX))
     }
 
     /// The clock time at which a step with no changes may emit or free something.
     pub fn next_deadline(&self) -> Option<Micros> {
-        self.root.least(|operator| operator.deadline())
+        self.root.deadline()
     }
 
     /// Whether a step with no changes can do anything: move a watermark or a sliding filter, or pass a frontier on.
     pub fn uses_clock(&self) -> bool {
         self.uses_clock || !self.summary.frontiers.is_empty()
+    }
+
+    pub fn has_idle_timeout(&self) -> bool {
+        self.has_idle_timeout
     }
 
     pub fn late_count(&self) -> u64 {

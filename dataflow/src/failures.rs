@@ -4,7 +4,8 @@
 //! the count back, so the collection is empty exactly when the plain SELECT would succeed.
 //!
 //! Retention retracts nothing. So each failure also notes the input whose change caused it, and where that row or
-//! else its commit ended. It goes when the input has forgotten every row before there.
+//! else its commit ended. It goes when the input has forgotten every row before there. A joined row also notes where its
+//! other inputs ended then, and goes with whichever is forgotten first.
 
 use std::ops::Bound;
 
@@ -27,7 +28,7 @@ pub struct Failures {
     /// Keyed by the error, a zero and the row's text.
     rows: Table,
     count: Stored<u64>,
-    /// The same failures, each after its cause; and each cause, under its failure.
+    /// The same failures, after each of their causes and the list of all; and each such list, under its failure.
     by_cause: Table,
     causes: Table,
     cause: Cause,
@@ -55,29 +56,24 @@ impl Failures {
         self.cause = cause(input, end);
     }
 
-    pub fn add(&mut self, error: &[u8], row: &str, weight: i64) -> Result<()> {
+    /// `others` are the inputs of which the row holds a part, each with its end.
+    pub fn add(&mut self, error: &[u8], row: &str, weight: i64, others: &[(Oid, Offset)]) -> Result<()> {
         let (failure, mut left) = ([error, &[0], row.as_bytes()].concat(), weight);
+        let others = others.iter().map(|&(input, end)| cause(input, end)).filter(|other| other[..4] != self.cause[..4]);
+        let causes: Vec<u8> = std::iter::once(self.cause).chain(others).take(u8::MAX.into()).flatten().collect();
         self.count_row(&failure, weight)?;
-        if weight > 0 {
-            return self.count_cause(&failure, self.cause, weight);
-        }
-        if self
-            .causes
-            .get(&failure, &self.cause)?
-            .map(Table::counted)
-            .transpose()?
-            .is_some_and(|(count, _)| count >= -left)
-        {
-            return self.count_cause(&failure, self.cause, left);
+        let alike = self.causes.get(&failure, &causes)?.map(Table::counted).transpose()?.map_or(0, |(count, _)| count);
+        if alike + weight >= 0 {
+            return self.count_causes(&failure, &causes, weight);
         }
         while left < 0 {
             let mut oldest = None;
-            self.causes.scan(&failure, Bound::Unbounded, Direction::Forward, |cause, value| {
-                oldest = Some((Cause::try_from(cause).map_err(|_| damaged())?, Table::counted(value)?.0));
+            self.causes.scan(&failure, Bound::Unbounded, Direction::Forward, |causes, value| {
+                oldest = Some((causes.to_vec(), Table::counted(value)?.0));
                 Ok(false)
             })?;
-            let Some((cause, count)) = oldest else { break };
-            self.count_cause(&failure, cause, left.max(-count))?;
+            let Some((causes, count)) = oldest else { break };
+            self.count_causes(&failure, &causes, left.max(-count))?;
             left += count;
         }
         Ok(())
@@ -89,9 +85,13 @@ impl Failures {
         Ok(())
     }
 
-    fn count_cause(&mut self, failure: &[u8], cause: Cause, weight: i64) -> Result<()> {
-        self.causes.add(failure, &cause, weight, &[])?;
-        self.by_cause.add(&[], &[&cause, failure].concat(), weight, &[]).map(drop)
+    fn count_causes(&mut self, failure: &[u8], causes: &[u8], weight: i64) -> Result<()> {
+        self.causes.add(failure, causes, weight, &[])?;
+        let each = causes.chunks(size_of::<Cause>());
+        let count = [each.len() as u8];
+        each.into_iter().try_for_each(|cause| {
+            self.by_cause.add(&[], &[cause, &count, causes, failure].concat(), weight, &[]).map(drop)
+        })
     }
 
     /// Drops the failures that rows of `input` before `floor` caused.
@@ -104,10 +104,12 @@ impl Failures {
                 Ok(false)
             })?;
             let Some((key, count)) = found else { return Ok(()) };
-            let Some((cause, failure)) = key.split_first_chunk().filter(|(cause, _)| **cause <= last) else {
+            let Some((_, [listed, rest @ ..])) = key.split_first_chunk().filter(|(cause, _)| **cause <= last) else {
                 return Ok(());
             };
-            self.count_cause(failure, *cause, -count)?;
+            let (causes, failure) =
+                rest.split_at_checked(usize::from(*listed) * size_of::<Cause>()).ok_or_else(damaged)?;
+            self.count_causes(failure, causes, -count)?;
             self.count_row(failure, -count)?;
             from = key;
         }

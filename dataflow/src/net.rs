@@ -168,7 +168,7 @@ pub fn difference(
     let mut net = Net::new(types, space, true);
     for rows in old {
         let rows = check().and(rows)?;
-        let weights = vec![-1; rows.len()];
+        let weights: Vec<_> = (0..rows.len()).map(|row| -rows.weight(row)).collect();
         net.push(Delta::weighted(rows.batch, weights))?;
     }
     for rows in new {

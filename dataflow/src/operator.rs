@@ -1,17 +1,17 @@
-//! The tree of operators, and what they share during a step.
+//! Operators, and what they share during a step.
 //!
 //! An operator runs its inputs, which hand it their changes a chunk at a time, and hands its own to its parent in the
 //! same way. What it hands on need not be net, but it never retracts a row before adding it, and neither the rows nor
 //! their order may depend on what happens to be cached.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use freshet_plan::ColumnId;
-use freshet_state::{Direction, Space};
+use freshet_state::Space;
+use freshet_types::key::Packed;
 use freshet_types::{Context, Delta, Error, Micros, Oid, Result, Type, text};
 use freshet_window::{Observation, Tick};
 
-use crate::cancel::Canceller;
 use crate::failures::Failures;
 use crate::input::{Input, LateRow, SourceClock, StepReport};
 use crate::mapping::Mapper;
@@ -19,9 +19,6 @@ use crate::state::Cache;
 
 /// How many late rows are kept for people to look at.
 pub const LATE_SAMPLE: usize = 100;
-
-/// EXPLAIN holds up the dataflow while it measures stored state, so it stops at this many keys of an operator.
-const MOST_MEASURED_KEYS: usize = 200_000;
 
 pub struct Step<'a> {
     pub input: &'a dyn Input,
@@ -36,6 +33,17 @@ pub struct Step<'a> {
     /// What the watched time columns did, from the operators that have finished.
     pub observations: Vec<(ColumnId, Observation)>,
     pub mappers: &'a [Mapper],
+    /// Of the rows at hand.
+    pub sources: Sources,
+}
+
+/// The relations of which every row holds a part.
+#[derive(Clone, Default)]
+pub struct Sources {
+    /// For the rows that one input gives an operator.
+    pub row: Arc<[Oid]>,
+    /// For pairs of rows from both.
+    pub pair: Arc<[Oid]>,
 }
 
 impl Step<'_> {
@@ -69,7 +77,16 @@ impl Step<'_> {
 
     pub fn fail(&mut self, error: &Error, types: &[Type], delta: &Delta, row: usize) -> Result<()> {
         let data = self.describe(types, delta, row);
-        self.failures.add(&Failures::encode(error)?, &data, delta.weight(row))
+        let others: Vec<_> = self.sources.row.iter().map(|&input| (input, self.input.kept(input).end)).collect();
+        self.failures.add(&Failures::encode(error)?, &data, delta.weight(row), &others)
+    }
+
+    /// Runs `work`, whose rows are pairs from both of the operator's inputs.
+    pub fn on_pairs<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        std::mem::swap(&mut self.sources.row, &mut self.sources.pair);
+        let outcome = work(self);
+        std::mem::swap(&mut self.sources.row, &mut self.sources.pair);
+        outcome
     }
 
     /// Reports `rows` of `delta`, each given with its time.
@@ -88,7 +105,7 @@ pub type Sink<'a> = dyn FnMut(&mut Step<'_>, Delta) -> Result<()> + 'a;
 
 pub trait Operator: Cache + Send {
     /// Runs each of `inputs` once.
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()>;
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()>;
 
     /// Its line in EXPLAIN: its name, the `detail` of its node in the plan, and the state that it keeps.
     fn describe(&self, detail: &str) -> String;
@@ -101,85 +118,32 @@ pub trait Operator: Cache + Send {
     fn watermark(&self) -> Option<Micros> {
         None
     }
-}
 
-pub struct Node {
-    operator: Box<dyn Operator>,
-    inputs: Vec<Node>,
-    canceller: Option<Canceller>,
-    /// For EXPLAIN, as is `space`.
-    detail: String,
-    space: Space,
-    changes: u64,
-    /// With its inputs' time. Only EXPLAIN reads it.
-    busy: Duration,
-}
-
-impl Node {
-    pub fn new(operator: Box<dyn Operator>, inputs: Vec<Node>, detail: String, space: Space, cancels: bool) -> Self {
-        Self {
-            operator,
-            inputs,
-            canceller: cancels.then(Canceller::default),
-            detail,
-            space,
-            changes: 0,
-            busy: Duration::ZERO,
-        }
+    /// Drops all that it keeps under these keys, and retracts nothing. It is called between steps.
+    fn forget(&mut self, _keys: &Packed) -> Result<()> {
+        Err(Error::internal("an operator that has no keys was told to forget some"))
     }
 
-    /// Never hands on an empty chunk.
-    pub fn run(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let mut since = Instant::now();
-        self.operator.step(&mut self.inputs, step, &mut |step, delta| {
-            if delta.is_empty() {
-                return Ok(());
-            }
-            self.changes += delta.len() as u64;
-            self.busy += since.elapsed();
-            match &mut self.canceller {
-                Some(canceller) => canceller.push(delta, |delta| out(step, delta))?,
-                None => out(step, delta)?,
-            }
-            since = Instant::now();
-            Ok(())
-        })?;
-        self.busy += since.elapsed();
-        if let Some(canceller) = &mut self.canceller {
-            canceller.drain(|delta| out(step, delta))?;
-        }
-        // Its parent may go on for long, and cannot reach these caches.
-        if step.input.must_evict() { self.operator.evict() } else { Ok(()) }
-    }
-
-    /// The least of what `ask` gives for the operators of this tree.
-    pub fn least(&self, ask: fn(&dyn Operator) -> Option<Micros>) -> Option<Micros> {
-        self.inputs.iter().filter_map(|input| input.least(ask)).chain(ask(self.operator.as_ref())).min()
-    }
-
-    fn stored_bytes(&self) -> String {
-        let (mut keys, mut bytes) = (0, 0);
-        let scanned = self.space.scan(&[], None, Direction::Forward, |key, value| {
-            (keys, bytes) = (keys + 1, bytes + key.len() + value.len());
-            Ok(keys < MOST_MEASURED_KEYS)
-        });
-        if scanned.is_ok() && keys < MOST_MEASURED_KEYS { bytes.to_string() } else { format!("at least {bytes}") }
-    }
-
-    pub fn explain(&self, depth: usize, analyze: bool, lines: &mut Vec<String>) {
-        let arrow = if depth == 0 { String::new() } else { format!("{}->  ", " ".repeat(depth * 6 - 4)) };
-        let mut line = format!("{arrow}{}", self.operator.describe(&self.detail));
-        if analyze {
-            let own = self.busy.saturating_sub(self.inputs.iter().map(|input| input.busy).sum());
-            let (rows, time, bytes) = (self.changes, own.as_secs_f64() * 1000.0, self.operator.cached_bytes());
-            line += &format!(
-                " (rows={rows} time={time:.3} ms state={bytes} bytes in memory, {} on disk)",
-                self.stored_bytes()
-            );
-        }
-        lines.push(line);
-        self.inputs.iter().for_each(|input| input.explain(depth + 1, analyze, lines));
+    fn as_closer(&mut self) -> Option<&mut dyn Closer> {
+        None
     }
 }
 
-crate::state::caches!(Node: operator, inputs);
+/// An operator that holds rows back until its watermark has passed them: a window, or a join with `final_only`.
+pub trait Closer {
+    /// It has emitted all up to here.
+    fn closed_until(&self) -> Micros;
+
+    /// Has the steps from now on leave its watermark at this time, or with `None` move it as usual.
+    fn pin(&mut self, at: Option<Micros>);
+
+    /// Rows from before this time bear on nothing that it has yet to emit.
+    fn open_from(&mut self) -> Result<Micros>;
+}
+
+/// What an operator reads: the nodes below it, by number.
+pub trait Ports {
+    fn run(&mut self, port: usize, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()>;
+}
+
+pub type Inputs<'a> = dyn Ports + 'a;

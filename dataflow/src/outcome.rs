@@ -59,7 +59,7 @@ impl Outcomes {
             Outcome::Failed(error) => {
                 let columns = row::decode(&self.leading, [leading].into_iter())?;
                 let data = text::describe_row(&self.leading, &columns, 0, step.context);
-                step.failures.add(error, &data, weight).map(|()| false)
+                step.failures.add(error, &data, weight, &[]).map(|()| false)
             }
         }
     }

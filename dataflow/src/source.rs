@@ -12,7 +12,7 @@ use freshet_window::{Observation, is_finite};
 
 use crate::band::HOUR;
 use crate::input::Input;
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{encode, integers, pick, timestamps, width};
 use crate::sequel::Sequel;
 use crate::state::{Fields, caches, sortable};
@@ -120,7 +120,7 @@ fn remember(table: &mut Table, delta: &Delta, now: Micros) -> Result<(Delta, Vec
 }
 
 impl Operator for ScanOperator {
-    fn step(&mut self, _: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, _: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         let clock = if self.watched.is_empty() { Default::default() } else { step.clock(self.scan.relation) };
         let start = |&at: &usize| {
             let (column, source): (Column, _) = self.scan.columns[at];

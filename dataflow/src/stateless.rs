@@ -8,7 +8,7 @@ use freshet_plan::{Column, Expr};
 use freshet_types::{BATCH_BYTES, Context, Delta, Result, Type, Value, batch_of, error};
 
 use crate::failures::Failures;
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::Selection;
 use crate::rows::width;
 use crate::sift::{self, evaluate_all, sift, survivors};
@@ -26,7 +26,7 @@ fn constants(row: &[Expr], context: &Context) -> Result<Vec<Value>> {
 }
 
 impl Operator for Values {
-    fn step(&mut self, _: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, _: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         if !step.tick.is_first {
             return Ok(());
         }
@@ -34,7 +34,7 @@ impl Operator for Values {
         for row in &self.rows {
             match constants(row, step.context) {
                 Err(error) if error.state.is_caused_by_data() => {
-                    step.failures.add(&Failures::encode(&error)?, "()", 1)?
+                    step.failures.add(&Failures::encode(&error)?, "()", 1, &[])?
                 }
                 values => {
                     columns.iter_mut().zip(values?).for_each(|(column, value)| column.push(value));
@@ -57,8 +57,8 @@ pub struct Filter {
 }
 
 impl Operator for Filter {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        inputs[0].run(step, &mut |step, delta| {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs.run(0, step, &mut |step, delta| {
             let passes = sift::test(step, &self.input, &delta, &self.predicate)?;
             match passes.true_count() {
                 0 => Ok(()),
@@ -95,8 +95,8 @@ impl Project {
 }
 
 impl Operator for Project {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        inputs[0].run(step, &mut |step, delta| {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs.run(0, step, &mut |step, delta| {
             let (rows, each) = (delta.len(), eval::rows_at_once(self.columns.iter(), &delta.batch));
             if each >= rows {
                 return self.project(step, delta, out);
@@ -117,9 +117,9 @@ pub struct Union {
 }
 
 impl Operator for Union {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        for (input, columns) in inputs.iter_mut().zip(&self.inputs) {
-            input.run(step, &mut |step, delta| out(step, columns.project(delta)?))?;
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        for (port, columns) in self.inputs.iter().enumerate() {
+            inputs.run(port, step, &mut |step, delta| out(step, columns.project(delta)?))?;
         }
         Ok(())
     }
@@ -136,8 +136,8 @@ pub struct Repeat {
 }
 
 impl Operator for Repeat {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        inputs[0].run(step, &mut |step, delta| {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs.run(0, step, &mut |step, delta| {
             let evaluated = survivors(step, &self.input, delta, |batch| self.copies.evaluate(batch))?;
             let Some((delta, copies)) = evaluated else { return Ok(()) };
             let weight = |(row, copies): (usize, Option<i64>)| {
@@ -196,8 +196,8 @@ impl Expand {
 }
 
 impl Operator for Expand {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        inputs[0].run(step, &mut |step, delta| self.expand(step, delta, out))
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs.run(0, step, &mut |step, delta| self.expand(step, delta, out))
     }
 
     fn describe(&self, detail: &str) -> String {

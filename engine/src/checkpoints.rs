@@ -33,7 +33,8 @@ const HELD_TURNS: u64 = 100_000;
 const FREEING_DELAY: Duration = Duration::from_secs(2);
 const FREEING_CHANGES: u64 = 200_000;
 
-pub(crate) type Request = oneshot::Sender<Result<()>>;
+/// `None` asks for one only if it is due.
+pub(crate) type Request = Option<oneshot::Sender<Result<()>>>;
 
 /// Totals since the server started.
 #[derive(Clone, Copy, Default)]
@@ -74,11 +75,13 @@ impl Checkpoints {
     pub fn run(mut self, requests: &Receiver<Request>) {
         loop {
             let requests: Vec<_> = match requests.recv_timeout(CONSIDER_INTERVAL) {
-                Ok(first) => std::iter::once(first).chain(requests.try_iter()).collect(),
-                Err(RecvTimeoutError::Timeout) if self.is_due() => Vec::new(),
-                Err(RecvTimeoutError::Timeout) => continue,
+                Ok(first) => std::iter::once(first).chain(requests.try_iter()).flatten().collect(),
+                Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
+            if requests.is_empty() && !self.is_due() {
+                continue;
+            }
             let outcome = catch_unwind(AssertUnwindSafe(|| self.take()))
                 .unwrap_or_else(|_| Err(Error::internal("a panic, which the server's log describes")));
             if let Err(error) = &outcome {

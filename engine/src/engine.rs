@@ -5,17 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use freshet_catalog::documents::CatalogCache;
+use freshet_catalog::documents::{self, CatalogCache};
 use freshet_dataflow::Dataflow;
 use freshet_storage::{Durability, Op, Options, Storage, Version};
-use freshet_txn::{Published, Sequencer};
+use freshet_txn::{Published, Sequencer, World};
 use freshet_types::{Epoch, Error, Micros, Oid, Result, error};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::board::StreamLoad;
 use crate::checkpoints::{Checkpoints, Request};
-use crate::stream::Stream;
+use crate::lineage::{lineage, pause_over, paused_error};
+use crate::stream::{Definition, Stream};
 use crate::threads::spawn_blocking;
 use crate::ticks;
 use crate::worker::Workers;
@@ -26,6 +27,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
 pub struct Engine {
     sequencer: Arc<Sequencer>,
     workers: Arc<Workers>,
+    catalogs: CatalogCache,
     /// The epoch of the checkpoint that the server started from.
     restored: Epoch,
     checkpoints: mpsc::Sender<Request>,
@@ -50,11 +52,13 @@ impl Engine {
         let restored = image.epoch;
         workers.board().restore(&sequencer.world(), image)?;
         sequencer.recover()?;
+        workers.board().is_replaying = false;
 
         let ((checkpoints, requests), trouble) = (mpsc::channel(), Arc::<Mutex<_>>::default());
         let taker = Checkpoints::new(workers.clone(), sequencer.clone(), trouble.clone());
         spawn_blocking("checkpoints", move || taker.run(&requests))?;
-        Ok((sequencer.clone(), Arc::new(Self { sequencer, workers, restored, checkpoints, trouble })))
+        let catalogs = CatalogCache::default();
+        Ok((sequencer.clone(), Arc::new(Self { sequencer, workers, catalogs, restored, checkpoints, trouble })))
     }
 
     /// The streams that the last run had yet to fill afresh. Each needs an `Op::Reset`.
@@ -89,14 +93,58 @@ impl Engine {
         Ok(ops.into_iter().chain((!is_filled).then_some(Op::Refill)).collect())
     }
 
+    /// Stops a stream's work at once, or lets it go on. The caller keeps others from replacing it, or what derives from it.
+    pub fn set_paused(&self, stream: Oid, is_paused: bool) -> Result<()> {
+        if !is_paused {
+            return self.sequencer.submit(vec![(stream, Op::Resume)], Durability::Sync);
+        }
+        let Some(after) = self.workers.board().shut(stream) else { return Ok(()) };
+        let paused = self.sequencer.submit(vec![(stream, Op::Pause(after))], Durability::Sync);
+        paused.inspect_err(|_| self.sequencer.between_epochs(|world| self.workers.board().follow_pause(&world, stream)))
+    }
+
+    /// The size, before compression, of what is kept for a paused stream.
+    pub fn backlog_bytes(&self, stream: Oid) -> u64 {
+        self.workers.board().backlog_bytes(stream)
+    }
+
+    /// Waits until `relations`, and all that they derive from, have reached `world`. Fails if one is paused.
+    pub async fn catch_up(&self, world: &World, relations: &[Oid]) -> Result<()> {
+        if !relations.iter().any(|relation| world.derivations.contains_key(relation)) {
+            return Ok(());
+        }
+        loop {
+            let (paused, latest) = (self.sequencer.next_pause(), self.sequencer.world());
+            if let Some(stream) = relations.iter().find_map(|&relation| pause_over(&latest, relation)) {
+                return Err(paused_error(&*self.catalogs.at(&latest.documents)?, stream));
+            }
+            tokio::select! {
+                biased;
+                () = world.catch_up(relations.iter().flat_map(|&relation| lineage(world, relation))) => return Ok(()),
+                () = paused => {}
+            }
+        }
+    }
+
+    /// What a stream was last saved with.
+    pub fn definition(&self, stream: Oid) -> Result<Option<Definition>> {
+        let document = self.workers.board().definition(stream);
+        document.map(|document| documents::parse(&document)).transpose()
+    }
+
     /// Asks for a checkpoint that covers every commit so far.
     pub fn checkpoint(&self) -> impl Future<Output = Result<()>> + use<> {
         let (done, outcome) = oneshot::channel();
-        let asked = self.checkpoints.send(done);
+        let asked = self.checkpoints.send(Some(done));
         async {
             asked.map_err(Error::internal)?;
             outcome.await.map_err(Error::internal)?
         }
+    }
+
+    /// Has one taken at once if it is due, as it may be after retention has let go of much.
+    pub fn consider_checkpoint(&self) {
+        self.checkpoints.send(None).ok();
     }
 
     /// For callers that are not async.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use freshet_dataflow::{Dataflow, Frontier, Input, SourceClock, StepReport};
 use freshet_plan::Scan;
@@ -42,8 +43,16 @@ pub trait Upstream {
 
 pub type Sink<'a> = dyn FnMut(Delta) -> Result<()> + 'a;
 
+/// How far a feed has got with the rows that exist. Any thread may look.
+#[derive(Default)]
+pub struct Progress {
+    pub read: AtomicU64,
+    pub total: AtomicU64,
+}
+
 pub struct Feed {
     pub dataflow: Dataflow,
+    pub progress: Arc<Progress>,
     space: Space,
     /// Each input, and the offset of its first change that the dataflow has not had.
     cursors: Vec<(Oid, Offset)>,
@@ -62,7 +71,7 @@ enum Portion<'a> {
 impl Feed {
     /// A feed whose dataflow has had each input up to its offset, or is about to through [`rows`](Self::rows).
     pub fn at(dataflow: Dataflow, space: Space, cursors: Vec<(Oid, Offset)>, time: Micros) -> Self {
-        Self { dataflow, has_started: !space.is_fresh(), space, cursors, time }
+        Self { dataflow, progress: Arc::default(), has_started: !space.is_fresh(), space, cursors, time }
     }
 
     /// Of its last step.
@@ -99,6 +108,12 @@ impl Feed {
         self.step(upstream, Portion::Changes(&ends), upstream.time(), true, out)
     }
 
+    /// Takes a step in which only the clock moves, up to the upstream's time.
+    pub fn idle(&mut self, upstream: &dyn Upstream, out: &mut Sink) -> Result<StepReport> {
+        let ends: Vec<_> = self.cursors.iter().map(|cursor| cursor.1).collect();
+        self.step(upstream, Portion::Changes(&ends), upstream.time(), false, out)
+    }
+
     /// For a dataflow that keeps no state and has one input: takes these changes, whether or not it has had them.
     pub fn between(&mut self, upstream: &dyn Upstream, offsets: Range<Offset>, out: &mut Sink) -> Result<StepReport> {
         self.cursors.iter_mut().for_each(|cursor| cursor.1 = offsets.start);
@@ -107,13 +122,22 @@ impl Feed {
 
     /// Takes the earliest epoch that the dataflow has not had, if there is one.
     pub fn next_epoch(&mut self, upstream: &dyn Upstream, out: &mut Sink) -> Result<Option<StepReport>> {
+        self.next_epoch_before(upstream.commit().0.next(), upstream, out)
+    }
+
+    pub(crate) fn next_epoch_before(
+        &mut self,
+        end: Epoch,
+        upstream: &dyn Upstream,
+        out: &mut Sink,
+    ) -> Result<Option<StepReport>> {
         let versions = self.resume(upstream)?;
         let unread = versions.iter().zip(&self.cursors).filter(|(_, cursor)| cursor.1 < upstream.end(cursor.0));
         let stamps = unread.filter_map(|(version, cursor)| (*version)?.stamp(cursor.1).transpose());
         let Some(stamp) = stamps
             .collect::<Result<Vec<_>>>()?
             .into_iter()
-            .filter(|stamp| stamp.epoch <= upstream.commit().0)
+            .filter(|stamp| stamp.epoch < end)
             .min_by_key(|stamp| stamp.epoch)
         else {
             return Ok(None);
@@ -163,9 +187,18 @@ impl Feed {
         self.time = self.time.max(time);
         let is_first = !std::mem::replace(&mut self.has_started, true);
         let (cursors, space, time) = (&self.cursors[..], &self.space, self.time);
-        let keeps_state = self.dataflow.keeps_state();
-        let mut input =
-            FeedInput { upstream, cursors, portion: &portion, space, time, is_first, is_current, keeps_state };
+        let (keeps_state, progress) = (self.dataflow.keeps_state(), &*self.progress);
+        let mut input = FeedInput {
+            upstream,
+            cursors,
+            portion: &portion,
+            space,
+            time,
+            is_first,
+            is_current,
+            keeps_state,
+            progress,
+        };
         let report = self.dataflow.step(&mut input, out)?;
         if let Portion::Changes(ends) = portion {
             self.cursors.iter_mut().zip(ends).for_each(|(cursor, end)| cursor.1 = *end);
@@ -184,6 +217,7 @@ struct FeedInput<'a> {
     /// Whether the step ends at the upstream's epoch. What that says of time does not hold for earlier epochs.
     is_current: bool,
     keeps_state: bool,
+    progress: &'a Progress,
 }
 
 impl Input for FeedInput<'_> {
@@ -207,9 +241,9 @@ impl Input for FeedInput<'_> {
         };
         let mut offsets = match self.portion {
             Portion::Rows(pieces) => {
-                return Ok(Box::new(
-                    version.scan_pieces(parts(scan), pieces.clone()).map(|batch| batch.map(Delta::inserts)),
-                ));
+                let rows = version.scan_pieces(parts(scan), pieces.clone()).map(|batch| batch.map(Delta::inserts));
+                let count = |rows: &Delta| _ = self.progress.read.fetch_add(rows.len() as u64, Relaxed);
+                return Ok(Box::new(rows.map(move |rows| rows.inspect(count))));
             }
             Portion::Changes(ends) if self.cursors[input].1 >= ends[input] => return Ok(Box::new(std::iter::empty())),
             Portion::Changes(ends) => self.cursors[input].1..ends[input],

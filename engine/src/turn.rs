@@ -22,6 +22,9 @@ pub(crate) struct Turn {
     pub arrivals: Vec<Arrival>,
     /// Whether the stream's readers must look even if it has no changes for them, because time may have moved.
     pub is_news: bool,
+    /// Whether a pause may have kept the clock from giving the stream a turn before this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_held: bool,
     /// How many changes this turn stands for, and how many it and all the stream's earlier turns do.
     pub changes: u64,
     pub changes_so_far: u64,

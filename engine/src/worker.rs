@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 use freshet_dataflow::cpu_time;
 use freshet_storage::{Capture, Save, Storage, Version};
 use freshet_txn::Sequencer;
-use freshet_types::{Error, Oid, Result};
+use freshet_types::{Epoch, Error, Oid, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::board::{Board, Desk, ReadyTurn, Standing, Task};
 use crate::pool::Pool;
 use crate::stream::Stream;
 use crate::threads::spawn_blocking;
-use crate::turn::Turn;
+use crate::turn::{Turn, TurnKind};
 
 /// After this long with one stream, a worker lets those that are waiting go first.
 const SLICE: Duration = Duration::from_millis(2);
@@ -61,7 +61,9 @@ impl Drop for LockedBoard<'_> {
     fn drop(&mut self) {
         let workers = self.workers;
         workers.is_any_behind.store(!self.behind.is_empty(), Relaxed);
-        self.started.drain(..).for_each(|id| workers.start(id));
+        if !self.is_replaying {
+            self.started.drain(..).for_each(|id| workers.start(id));
+        }
         if !self.dropped.is_empty() {
             let dropped = std::mem::take(&mut self.dropped);
             workers.pool.spawn(move || drop(dropped));
@@ -82,11 +84,13 @@ impl Meter<'_> {
         self.desk.cpu_nanos.fetch_add((now - before).as_nanos() as u64, Relaxed);
     }
 
-    fn check(&self) -> Result<()> {
+    /// `epoch` is that of the step, if there is a dataflow for a pause to hold.
+    fn check(&self, epoch: Option<Epoch>, is_done: bool) -> Result<()> {
         if self.last.get().0.elapsed() > SLICE {
             self.charge();
         }
-        self.desk.interrupt.check()
+        let Desk { gate, interrupt, .. } = self.desk;
+        epoch.map_or_else(|| interrupt.check(), |epoch| gate.pass(epoch, is_done, interrupt))
     }
 }
 
@@ -98,7 +102,7 @@ impl Workers {
     pub fn new(storage: Arc<Storage>, most_backlog: u64) -> Result<Arc<Self>> {
         freshet_dataflow::start_helpers();
         let mut board = Board::default();
-        board.most_backlog = most_backlog;
+        (board.most_backlog, board.is_replaying) = (most_backlog, true);
         let (sequencer, is_any_behind, deadlines_changed) = Default::default();
         Ok(Arc::new(Self {
             storage,
@@ -176,8 +180,11 @@ impl Workers {
         let mut stream = meter.desk.stream.lock();
         let stream = stream.as_mut().expect("a stream is opened before its first turn");
         let before = stream.version().clone();
-        let step =
-            || stream.take_turn(&self.storage, turn, reports, versions, &|| meter.check()).and_then(|()| meter.check());
+        let epoch = (before.status.failure.is_none() || turn.kind != TurnKind::Step).then_some(turn.epoch);
+        let step = || {
+            stream.take_turn(&self.storage, turn, reports, versions, &|| meter.check(epoch, false))?;
+            meter.check(epoch, true)
+        };
         let mut final_save = None;
         if let Err(error) = catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(panicked())) {
             let mut kept = before.clone();

@@ -38,6 +38,7 @@ pub fn rows(rel: &Rel) -> f64 {
         }
         Rel::Aggregate(aggregate) if aggregate.groups.is_empty() && aggregate.window.is_none() => 1.0,
         Rel::Aggregate(aggregate) => rows(&aggregate.input) / 10.0,
+        Rel::AsOf(join) => rows(&join.left),
         Rel::Over(over) => rows(&over.input),
         Rel::TopN(top) => match top.limit.as_ref().and_then(integer) {
             Some(limit) if top.partition.is_empty() => rows(&top.input).min(limit as f64),

@@ -1,12 +1,14 @@
 //! Plans: trees of relational operators and typed expressions, which pull and continuous queries share.
 //!
-//! `eval` runs expressions, `properties` and `estimate` tell what is known of a plan's rows, and `explain` prints one.
+//! `eval` runs expressions, and `explain` prints a plan. The other modules tell what is known of a plan's rows.
 //! Nothing here knows SQL's syntax.
 
+pub mod arrival;
 pub mod estimate;
 pub mod eval;
 pub mod explain;
 pub mod properties;
+pub mod sealed;
 mod tree;
 
 pub use properties::ContinuousOptions;

@@ -1,7 +1,7 @@
 //! Facts that follow from a plan's shape. Each may fail to see that something holds, but never claims what does not.
 
 use freshet_functions::over::{Exclude, OverFunction, Units};
-use freshet_types::{Oid, Value};
+use freshet_types::{Micros, Oid, Value};
 
 use crate::tree::{Column, ColumnId, Comparison, Expr, Join, JoinKind, Over, Rel, Scan, ScanColumn};
 
@@ -9,8 +9,15 @@ use crate::tree::{Column, ColumnId, Comparison, Expr, Join, JoinKind, Over, Rel,
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ContinuousOptions {
     pub early_results: bool,
-    /// `watermark = '5s'`: how far behind the newest time an interval join frees its state.
-    pub join_watermark: Option<freshet_types::Micros>,
+    /// How far behind the newest time a join that is bounded in time, or a window function, frees its rows.
+    #[serde(rename = "join_watermark")]
+    pub watermark: Option<Micros>,
+    /// Whether an outer, anti or ASOF join holds each row back until it can no longer change.
+    #[serde(default)]
+    pub final_only: bool,
+    /// How long a key is kept after its last row.
+    #[serde(default)]
+    pub state_ttl: Option<Micros>,
 }
 
 /// Whether a continuous query never retracts a row, whatever its scans that are not append-only may be.
@@ -29,8 +36,10 @@ pub fn append_only_given(rel: &Rel, options: ContinuousOptions, is_derived: &dyn
         }
         Rel::Join(join) if join.is_lookup => holds(&join.left),
         Rel::Join(join) => {
-            matches!(join.kind, JoinKind::Inner | JoinKind::Semi) && holds(&join.left) && holds(&join.right)
+            let only_adds = options.final_only || matches!(join.kind, JoinKind::Inner | JoinKind::Semi);
+            only_adds && holds(&join.left) && holds(&join.right)
         }
+        Rel::AsOf(join) => options.final_only && holds(&join.left) && holds(&join.right),
         Rel::Aggregate(aggregate) => match &aggregate.window {
             Some(window) => {
                 !options.early_results
@@ -39,7 +48,7 @@ pub fn append_only_given(rel: &Rel, options: ContinuousOptions, is_derived: &dyn
             }
             None => aggregate.calls.is_empty() && holds(&aggregate.input),
         },
-        Rel::TopN(top) => top.limit.is_none() && top.offset.is_none() && holds(&top.input),
+        Rel::TopN(top) => (top.limit.is_none() || top.keeps_first) && top.offset.is_none() && holds(&top.input),
         Rel::SlidingFilter(filter) => !filter.lets_rows_leave() && holds(&filter.input),
         Rel::Over(_) | Rel::Recursive(_) | Rel::WorkTable { .. } => false,
     }
@@ -99,6 +108,7 @@ pub fn keys(rel: &Rel) -> Vec<Vec<ColumnId>> {
             keys(input).into_iter().filter_map(|key| key.into_iter().map(renamed).collect()).collect()
         }
         Rel::Join(join) => join_keys(join),
+        Rel::AsOf(join) => keys(&join.left),
         Rel::Aggregate(aggregate) => {
             let bounds = aggregate.window.iter().map(|window| window.begin.id);
             vec![ids(&aggregate.groups).into_iter().chain(bounds).collect()]
@@ -173,6 +183,14 @@ fn join_keys(join: &Join) -> Vec<Vec<ColumnId>> {
         }
         _ => Vec::new(),
     }
+}
+
+/// Whether a left row has at most one partner, by the join's keys or by the equalities of its condition.
+pub fn has_one_partner(join: &Join) -> bool {
+    let right = join.right.columns();
+    let keyed = join.keys.iter().filter_map(|key| Some(key.right.as_column()?.id));
+    let pinned: Vec<_> = keyed.chain(join.condition.iter().flat_map(|test| pinned_columns(test, &right))).collect();
+    keys(&join.right).iter().any(|key| key.iter().all(|id| pinned.contains(id)))
 }
 
 /// The scan, if the plan does nothing but filter and project one.

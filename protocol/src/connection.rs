@@ -65,7 +65,7 @@ pub(crate) struct Connection<S: Session> {
 
 impl<S: Session> Connection<S> {
     pub fn new(mut wire: Wire, session: S, driver: Driver) -> Self {
-        wire.admit(session.interrupt());
+        wire.admit(session.interrupt(), session.notices());
         Self {
             wire,
             portals: Portals::new(),

@@ -3,12 +3,14 @@
 //! Every wait here races the session's interrupt, and may be dropped without losing a byte. Whatever breaks the
 //! connection raises the interrupt as fatal, so that the layers above have one way to learn that they must stop.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
-use freshet_types::{Error, Interrupt, Result, bail, error};
+use freshet_types::{Error, Interrupt, Notices, Result, bail, error};
 use pgwire::messages::response::SslResponse;
 use pgwire::tokio::TlsAcceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -41,6 +43,7 @@ pub(crate) struct Wire {
     input: BytesMut,
     pub out: Output,
     pub interrupt: Arc<Interrupt>,
+    notices: Notices,
     max_message_bytes: usize,
     /// When the client's side was found closed.
     closed_at: Option<Instant>,
@@ -53,14 +56,15 @@ impl Wire {
             input: BytesMut::new(),
             out: Output::default(),
             interrupt: Arc::default(),
+            notices: Notices::default(),
             max_message_bytes: MAX_STARTUP_BYTES,
             closed_at: None,
         }
     }
 
-    /// The client is authenticated, and has a session with this interrupt.
-    pub fn admit(&mut self, interrupt: Arc<Interrupt>) {
-        self.interrupt = interrupt;
+    /// The client is authenticated, and has a session with these.
+    pub fn admit(&mut self, interrupt: Arc<Interrupt>, notices: Notices) {
+        (self.interrupt, self.notices) = (interrupt, notices);
         self.max_message_bytes = MAX_MESSAGE_BYTES;
     }
 
@@ -187,14 +191,24 @@ impl Wire {
         }
     }
 
-    /// Runs `work` to its end, and raises the interrupt if the client leaves meanwhile.
+    /// Runs `work` to its end. Meanwhile it sends urgent notices, and raises the interrupt if the client leaves.
     pub async fn attend<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
-        tokio::select! {
-            biased;
-            outcome = &mut work => return outcome,
-            () = self.departure() => self.interrupt.terminate(connection_lost()),
+        let (mut work, notices) = (pin!(work), self.notices.clone());
+        loop {
+            let until_urgent = poll_fn(|context| match work.as_mut().poll(context) {
+                Poll::Pending if notices.is_urgent() => Poll::Ready(None),
+                poll => poll.map(Some),
+            });
+            tokio::select! {
+                biased;
+                outcome = until_urgent => if let Some(outcome) = outcome { return outcome },
+                () = self.departure() => break,
+            }
+            self.out.notices(&notices);
+            // Whatever ends this has raised the interrupt, which ends the work.
+            self.flush().await.ok();
         }
+        self.interrupt.terminate(connection_lost());
         work.await
     }
 

@@ -10,6 +10,7 @@
 mod accumulate;
 mod aggregate;
 mod arrange;
+mod asof;
 mod bridge;
 mod join;
 mod lower;

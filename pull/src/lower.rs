@@ -46,6 +46,7 @@ impl Run {
             Rel::Scan(scan) => self.scan(scan),
             Rel::Values { columns, rows } => self.values(columns, rows),
             Rel::Join(join) => self.join(join),
+            Rel::AsOf(join) => self.asof(join),
             Rel::Aggregate(aggregate) => self.aggregate(aggregate),
             Rel::Over(over) => self.over(over),
             Rel::TopN(top) => self.top(top),

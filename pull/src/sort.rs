@@ -12,10 +12,6 @@ use crate::rows::{BatchStream, Rows};
 use crate::sorter::{Held, Ordering, Sorter};
 use freshet_plan::{Column, Expr, SortKey, TopN};
 
-pub(crate) fn ascending(column: Column) -> SortKey {
-    SortKey { column, descending: false, nulls_first: false }
-}
-
 pub(crate) fn order_of(key: &SortKey) -> key::Order {
     key::Order { descending: key.descending, nulls_first: key.nulls_first }
 }
@@ -26,7 +22,7 @@ impl Run {
         if partition.is_empty() && order.is_empty() {
             return Ok(input);
         }
-        let keys: Vec<_> = partition.iter().copied().map(ascending).chain(order.iter().cloned()).collect();
+        let keys: Vec<_> = partition.iter().copied().map(SortKey::ascending).chain(order.iter().cloned()).collect();
         let ordering = Ordering {
             columns: input.pick(keys.iter().map(|key| key.column))?,
             orders: keys.iter().map(order_of).collect(),

@@ -7,7 +7,6 @@ use datafusion::physical_plan::displayable;
 use freshet_functions::{aggregate, over};
 use freshet_types::{Context, Oid, Result, SqlState, Type, Value, batch_of, error};
 
-use crate::sort::ascending;
 use crate::{Batches, Executor, Tables};
 use freshet_plan::{Aggregate, Query, Recursive, Rel, Scan, ScanColumn, TopN, Window, WindowShape};
 use freshet_plan::{AggregateCall, Column, ColumnId, ColumnIds, Comparison, Expr, JoinKey, JoinKind, Over, OverCall};
@@ -68,8 +67,9 @@ fn call(id: u32, name: &str, args: &[Column]) -> (Column, AggregateCall) {
 }
 
 fn top(input: Rel, partition: &[Column], order: Column, limit: Option<i64>, with_ties: bool) -> Rel {
-    let (partition, order, limit) = (partition.to_vec(), vec![ascending(order)], limit.map(Expr::bigint));
-    Rel::TopN(Box::new(TopN { input, partition, order, limit, offset: None, with_ties }))
+    let (partition, order, limit) =
+        (partition.to_vec(), vec![freshet_plan::SortKey::ascending(order)], limit.map(Expr::bigint));
+    Rel::TopN(Box::new(TopN { with_ties, ..TopN::new(input, partition, order, limit) }))
 }
 
 async fn run_in(rel: Rel, memory: usize, context: &Context) -> Result<Vec<Vec<Value>>> {
@@ -263,7 +263,7 @@ async fn a_limit_ends_an_endless_recursion() {
     let seed = (table(2, &[(1, 1)]), vec![int(1)]);
     let input = Rel::Recursive(Box::new(Recursive { id: 0, columns: vec![int(0)], seed, step, is_distinct: true }));
     let limit = Some(Expr::bigint(3));
-    let first = TopN { input, partition: Vec::new(), order: Vec::new(), limit, offset: None, with_ties: false };
+    let first = TopN::new(input, Vec::new(), Vec::new(), limit);
     assert_eq!(run(Rel::TopN(Box::new(first))).await, ints([[0], [1], [2]]));
 }
 

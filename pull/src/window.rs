@@ -11,7 +11,6 @@ use futures::{TryStreamExt, stream};
 use crate::lower::Run;
 use crate::over::Partitions;
 use crate::rows::{Rows, appended};
-use crate::sort::ascending;
 use freshet_plan::{Column, Window, WindowShape};
 
 fn times_of(batch: &RecordBatch, position: usize) -> Result<&TimestampMicrosecondArray> {
@@ -42,7 +41,7 @@ impl Run {
                 Ok(timed.pipe(columns, |batches| batches.map_ok(hops).try_flatten()))
             }
             WindowShape::Session { gap } => {
-                let sorted = self.sort(timed, groups, &[ascending(window.time)], usize::MAX)?;
+                let sorted = self.sort(timed, groups, &[freshet_plan::SortKey::ascending(window.time)], usize::MAX)?;
                 let assign = move |(batch, partitions): Partitions| {
                     let times = times_of(&batch, time)?;
                     let mut spans = Vec::with_capacity(times.len());

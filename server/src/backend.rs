@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
+use freshet_engine::Engine;
 use freshet_protocol::Peer;
 use freshet_txn::World;
 use freshet_types::{Interrupt, Micros, Notices, Oid, Result, bail, error, time};
@@ -89,9 +90,9 @@ impl Backend {
         }
     }
 
-    /// Waits until the derived streams among `relations` have reached `world`.
-    pub async fn catch_up(&self, world: &World, relations: impl IntoIterator<Item = Oid>) -> Result<()> {
-        self.wait(("IPC", "DerivedStream"), world.catch_up(relations)).await
+    /// Waits until `relations`, and all that they derive from, have reached `world`.
+    pub async fn catch_up(&self, engine: &Engine, world: &World, relations: &[Oid]) -> Result<()> {
+        self.wait(("IPC", "DerivedStream"), engine.catch_up(world, relations)).await?
     }
 
     pub fn show_wait(&self, event: WaitEvent) -> ShownWait<'_> {

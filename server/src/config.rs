@@ -49,6 +49,11 @@ pub struct Config {
     #[arg(long, value_name = "SIZE", value_parser = memory_size)]
     #[arg(default_value_t = default_memory_limit(), hide_default_value = true)]
     pub memory_limit: usize,
+    /// Do not rebuild the derived streams that an earlier release may have computed wrongly
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    #[arg(hide_default_value = true, hide_possible_values = true)]
+    pub skip_corrections: bool,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -92,6 +97,9 @@ pub struct Config {
     #[arg(long, value_name = "N", default_value_t = 1_000_000, help_heading = "Limits")]
     #[arg(value_parser = value_parser!(u64).range(1..1 << 62))]
     pub max_queue_depth: u64,
+    /// The changes that are kept for a paused stream, before it fails
+    #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = size, help_heading = "Limits")]
+    pub max_backlog: usize,
     /// Rows in a batch that is sent to a subscriber
     #[arg(long, value_name = "N", default_value_t = 8192, value_parser = up_to(1 << 30), help_heading = "Limits")]
     pub max_batch_rows: usize,
@@ -261,8 +269,12 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
     }
 }
 
-/// Units are powers of 1024, as in PostgreSQL's settings.
 fn memory_size(text: &str) -> Result<usize, &'static str> {
+    size(text).and_then(|bytes| if bytes < LEAST_MEMORY_LIMIT { Err("the least is 16MB") } else { Ok(bytes) })
+}
+
+/// Units are powers of 1024, as in PostgreSQL's settings.
+fn size(text: &str) -> Result<usize, &'static str> {
     const EXPECTED: &str = "expected a size, such as 512MB or 2GB";
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let shift = match unit.to_ascii_lowercase().as_str() {
@@ -275,7 +287,7 @@ fn memory_size(text: &str) -> Result<usize, &'static str> {
     };
     let bytes = number.trim().parse::<f64>().map_err(|_| EXPECTED)? * 2f64.powi(shift);
     match bytes as usize {
-        ..LEAST_MEMORY_LIMIT => Err("the least is 16MB"),
+        0 => Err(EXPECTED),
         _ if bytes > 2f64.powi(50) => Err("the most is 1024TB"),
         bytes => Ok(bytes),
     }

@@ -14,6 +14,7 @@ use freshet_types::{Micros, Oid, Result, bail};
 use crate::advisory::AdvisoryLocks;
 use crate::alarms::Alarms;
 use crate::backend::Backends;
+use crate::backfills::Backfills;
 use crate::config::Config;
 use crate::consumers::Consumers;
 use crate::password;
@@ -31,6 +32,7 @@ pub struct Database {
     pub sequences: Sequences,
     pub pull: freshet_pull::Executor,
     pub backends: Backends,
+    pub backfills: Backfills,
     pub alarms: Arc<Alarms>,
     pub advisory_locks: AdvisoryLocks,
     /// For the syntax trees and plans of long statements.

@@ -11,6 +11,7 @@
 mod advisory;
 mod alarms;
 mod backend;
+mod backfills;
 mod caller;
 mod config;
 mod consumers;

@@ -9,6 +9,7 @@ mod block;
 mod checkpoint;
 pub mod column;
 mod directory;
+mod forgotten;
 mod index;
 mod layout;
 mod log;
@@ -46,7 +47,7 @@ pub use manifest::{Chunk, Image, StreamImage};
 use parking_lot::Mutex;
 pub use part::{Part, RowId, as_ids};
 pub use read::{Changes, Scan};
-pub use record::{Change, Derivation, Guard, Op, Record};
+pub use record::{Change, Derivation, Guard, Op, Pause, Record};
 pub use retained::Retained;
 pub use run::Stamp;
 pub use save::{Bookmark, Capture, LoggedSave, Position, Save};
@@ -266,9 +267,10 @@ impl Storage {
         match op {
             Op::Change(change) => {
                 let stamp = Stamp { commit: version.next_offset(), epoch, time };
-                match &change.rewritten[..] {
-                    [] => change.blocks.iter().try_for_each(|block| version.append(block.clone(), stamp))?,
-                    slots => version.rewrite(&change.blocks, slots, stamp)?,
+                if change.rewritten.is_empty() {
+                    change.blocks.iter().try_for_each(|block| version.append(block.clone(), stamp))?;
+                } else {
+                    version.rewrite(change, stamp)?;
                 }
                 change.times.iter().for_each(|time| version.status_mut().see(*time));
             }
@@ -306,6 +308,9 @@ impl Storage {
             | Op::Backfilled(_)
             | Op::Refill
             | Op::Tick
+            | Op::Pause(_)
+            | Op::Resume
+            | Op::Abandon
             | Op::Document(_)
             | Op::Register(_)
             | Op::Mark => {}

@@ -53,6 +53,11 @@ pub enum Op {
     Backfilled(LoggedSave),
     /// Gives a derived stream a step, because the clock has reached something that it waits for.
     Tick,
+    /// Keeps a derived stream from taking its turns after this epoch.
+    Pause(Epoch),
+    Resume,
+    /// Stops a paused stream for good, so that the changes which it has missed need not be kept.
+    Abandon,
     Drop,
     AddSlot(Slot),
     /// Changes a slot's type. The same commit replaces every row, unless both types are stored alike.
@@ -95,6 +100,16 @@ pub struct Derivation {
     /// For some inputs, what a change must have for the stream to need it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub guards: Vec<Guard>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    /// The stream takes its turns up to this epoch.
+    pub after: Epoch,
+    /// Whether it fails at the next, and does not wait.
+    pub is_abandoned: bool,
 }
 
 /// Only the changes to `input` whose value in `slot` is NULL, or has a key in one of `ranges`, can affect a stream.
@@ -112,9 +127,12 @@ pub struct Change {
     pub blocks: Vec<Arc<Block>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub times: Vec<NewestTime>,
-    /// If all that it does is give every row new values in some slots, those slots.
+    /// If it gives new values in some slots to every row that it does not delete, those slots.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rewritten: Vec<usize>,
+    /// With those, how many blocks of ordinary retractions come first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletions: usize,
 }
 
 impl Change {

@@ -40,6 +40,13 @@ impl Retained {
         Self(self.0.iter().take_while(|run| run.start < first).cloned().collect())
     }
 
+    /// The size, before compression, of the changes from `offset` on, here and in `version`.
+    pub fn bytes_from(&self, version: &Version, offset: Offset) -> u64 {
+        let first = first_held(version);
+        let runs = self.0.iter().take_while(|run| run.start < first).chain(version.history.iter()).chain(&version.tail);
+        runs.filter(|run| run.end > offset).map(|run| run.block.info.bytes as u64).sum()
+    }
+
     /// `version`, with its changes from `offset` on.
     pub fn complete(&self, version: &Arc<Version>, offset: Offset) -> Arc<Version> {
         if offset >= first_held(version) || self.0.last().is_none_or(|last| last.end <= offset) {

@@ -13,6 +13,7 @@ use freshet_types::{Error, Offset, Result};
 use crate::block::{Block, SYSTEM_COLUMNS, System};
 use crate::part::{Part, RowId};
 use crate::read::Changes;
+use crate::record::Change;
 use crate::run::{Run, Stamp};
 use crate::version::Version;
 
@@ -29,10 +30,14 @@ impl Version {
         self.layout.persisted(Block::new(&self.layout.blocks, columns, rows.num_rows(), self.layout.compression))
     }
 
-    /// `blocks` retract every row, and then hold the [`replacements`](Self::replacements).
-    pub(crate) fn rewrite(&mut self, blocks: &[Arc<Block>], slots: &[usize], stamp: Stamp) -> Result<()> {
-        let (start, (retractions, replacements)) =
-            (self.next_offset(), blocks.split_at(blocks.partition_point(|block| block.has(System::Retracts))));
+    /// The blocks of `change` delete some rows, retract all the others, hold the [`replacements`](Self::replacements) of
+    /// those, and then add new ones.
+    pub(crate) fn rewrite(&mut self, change: &Change, stamp: Stamp) -> Result<()> {
+        let (deletions, blocks) = change.blocks.split_at(change.deletions);
+        let (retractions, blocks) = blocks.split_at(blocks.partition_point(|block| block.has(System::Retracts)));
+        let (replacements, insertions) = blocks.split_at(blocks.partition_point(|block| block.has(System::RowId)));
+        deletions.iter().try_for_each(|block| self.append(block.clone(), stamp))?;
+        let start = self.next_offset();
         retractions.iter().try_for_each(|block| self.append(block.clone(), stamp))?;
         self.seal_tail();
         let mut rows = Vec::new();
@@ -57,8 +62,8 @@ impl Version {
         }
         self.rows = Arc::new(rows);
         let offsets = start..self.next_offset();
-        self.status_mut().rewrites.push((offsets, slots.to_vec()));
-        Ok(())
+        self.status_mut().rewrites.push((offsets, change.rewritten.clone()));
+        insertions.iter().try_for_each(|block| self.append(block.clone(), stamp))
     }
 
     /// As [`changes`](Self::changes), but a rewrite of other slots than `parts` comes with no rows.

@@ -180,6 +180,10 @@ impl Parcel {
         Self(Block::new(blocks, columns, 1, Compression::default()))
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.0.info.bytes as u64
+    }
+
     pub fn read<T>(&self, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         let columns = self.0.read(&[SYSTEM_COLUMNS])?;
         parse(columns[0].as_binary_opt::<i32>().ok_or_else(damaged)?.value(0))

@@ -49,6 +49,9 @@ pub struct Status {
     /// The changes of each ALTER that rewrote the rows, and the slots that it changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rewrites: Vec<(Range<Offset>, Vec<usize>)>,
+    /// No forgotten row had a later time in this slot, or with `None` a later `ingest_time()`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forgotten: Vec<(Option<usize>, Micros)>,
     /// The rest is for derived streams. The progress of each slot that is a window bound.
     pub frontiers: Vec<(usize, Frontier)>,
     pub watermark: Option<Micros>,
@@ -303,6 +306,7 @@ impl Version {
         let offset = offset.min(self.extent.next_offset);
         if offset > self.extent.floor {
             let floor = self.extent.floor;
+            self.note_forgotten(floor..offset);
             for run in self.rows.iter().chain(&self.tail).take_while(|run| run.start < offset) {
                 let (first, end) = (run.position(floor)?, run.position(offset)?);
                 self.extent.rows -= (first..end).filter(|&row| run.is_live(row)).count() as u64;

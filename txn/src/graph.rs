@@ -21,6 +21,7 @@ pub(crate) struct Graph {
     readers: OrdMap<Oid, Readers>,
     /// The streams that use the clock.
     pub clocked: OrdSet<Oid>,
+    pub paused: OrdSet<Oid>,
 }
 
 /// The streams that read one relation.
@@ -92,6 +93,7 @@ impl Guarded {
 impl Graph {
     /// Adds a stream, or takes it out.
     pub fn set(&mut self, stream: Oid, derivation: &Derivation, is_in: bool) {
+        set(&mut self.paused, stream, is_in && derivation.pause.is_some_and(|pause| !pause.is_abandoned));
         set(&mut self.clocked, stream, is_in && derivation.uses_clock);
         for &input in &derivation.inputs {
             let readers = self.readers.entry(input).or_default();

@@ -7,6 +7,7 @@
 mod graph;
 mod holds;
 mod locks;
+mod rewrite;
 mod row_set;
 mod sequencer;
 mod signals;

@@ -13,6 +13,7 @@ use std::thread::Thread;
 use freshet_storage::{Durability, Image, Log, Op, Pin, Record, Storage, Version};
 use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
 
 use crate::holds::Holds;
 use crate::locks::Locks;
@@ -96,6 +97,7 @@ pub struct Sequencer {
     pub(crate) holds: Holds,
     pub(crate) transactions: AtomicU64,
     signals: Arc<Signals>,
+    pauses: Notify,
     world: RwLock<Arc<World>>,
     queue: Mutex<Queue>,
     head: Mutex<Head>,
@@ -116,6 +118,7 @@ impl Sequencer {
             holds: Holds::default(),
             transactions: 0.into(),
             signals: Arc::default(),
+            pauses: Notify::new(),
             world: RwLock::new(Arc::new(World::restore(image))),
             queue: Mutex::default(),
             head: Mutex::new(Head {
@@ -157,6 +160,11 @@ impl Sequencer {
 
     pub fn watch(&self, interests: Vec<Interest>) -> Watch {
         Watch::new(self.signals.clone(), interests)
+    }
+
+    /// Completes when a stream is next paused or resumed, counting from this call.
+    pub fn next_pause(&self) -> impl Future<Output = ()> {
+        self.pauses.notified()
     }
 
     /// Wakes the readers of a derived stream, which has gained the changes at `offsets` if that is all that happened.
@@ -296,6 +304,10 @@ impl Sequencer {
                 u64::from(matches!(op, Op::Drop | Op::DropIndex(_) | Op::Forget(_) | Op::Trim(_) | Op::Reset));
         }
         drop(progress);
+        if !before.paused().eq(world.paused()) {
+            due.iter().for_each(|id| self.signals.changed(*id, None));
+            self.pauses.notify_waiters();
+        }
         if !before.documents.ptr_eq(&world.documents) {
             self.signals.documents_changed();
         }

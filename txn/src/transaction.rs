@@ -13,6 +13,7 @@ use freshet_types::{BATCH_ROWS, Error, Micros, Oid, Result};
 
 use crate::holds::EVERY_RELATION;
 use crate::locks::{Key, Mode, TransactionId, Wait};
+use crate::rewrite::Rewrite;
 use crate::row_set::RowSet;
 use crate::sequencer::{Commit, Sequencer};
 use crate::view::{FIRST_OWN_ROW, View};
@@ -26,8 +27,8 @@ struct Pending {
     deleted: RowSet,
     /// Whether every committed row is to be forgotten.
     is_emptied: bool,
-    /// While it has done nothing to the rows but rewrite them all: the slots that have new values.
-    rewritten: Option<Vec<usize>>,
+    /// `None` unless an ALTER has given every row new values.
+    rewrite: Option<Rewrite>,
     times: Status,
     durability: Durability,
 }
@@ -141,8 +142,7 @@ impl Transaction {
     fn start_writing(&mut self, layout: Arc<Layout>) -> Result<()> {
         let own = Arc::new(self.storage().private_relation(&layout, FIRST_OWN_ROW)?);
         let (deleted, times, durability) = (RowSet::default(), Status::default(), Durability::Memory);
-        let pending =
-            Pending { layout, own, deleted, is_emptied: false, rewritten: Some(Vec::new()), times, durability };
+        let pending = Pending { layout, own, deleted, is_emptied: false, rewrite: None, times, durability };
         self.writes.relations.insert(pending.layout.relation, pending);
         Ok(())
     }
@@ -161,7 +161,6 @@ impl Transaction {
     pub fn insert(&mut self, relation: Oid, slots: Vec<ArrayRef>, rows: usize, durability: Durability) -> Result<()> {
         let stamp = Stamp { time: self.start(), ..Stamp::default() };
         let pending = self.pending(relation, durability)?;
-        pending.rewritten = None;
         let own = Arc::make_mut(&mut pending.own);
         own.append(own.layout.insertions(slots, rows)?, stamp)?;
         own.drop_history()
@@ -173,7 +172,6 @@ impl Transaction {
 
     pub fn delete(&mut self, relation: Oid, ids: &[RowId], durability: Durability) -> Result<()> {
         let pending = self.pending(relation, durability)?;
-        pending.rewritten = None;
         let (own_ids, committed): (Vec<RowId>, Vec<RowId>) = ids.iter().partition(|&&id| View::is_own(id));
         committed.into_iter().for_each(|id| pending.deleted.insert(id));
         for block in pending.own.retractions(&own_ids).collect::<Result<Vec<_>>>()? {
@@ -182,17 +180,23 @@ impl Transaction {
         Ok(())
     }
 
-    /// Runs `replace`, which deletes every row and adds it again, in the same order, with new values in `slots`. If the
-    /// transaction does nothing else to them, the rows keep their ids. The caller holds the relation exclusively.
+    /// Runs `replace`, which deletes every row and adds it again, in the same order, with new values in `slots`. The
+    /// committed rows that the transaction does nothing else to keep their ids. The caller holds the relation exclusively.
     pub fn rewrite(
         &mut self,
         relation: Oid,
         slots: &[usize],
         replace: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let earlier = self.pending(relation, Durability::Memory)?.rewritten.take();
+        let before = self.pending(relation, Durability::Memory)?.clone();
         replace(self)?;
-        self.pending(relation, Durability::Memory)?.rewritten = earlier.map(|earlier| [&earlier, slots].concat());
+        let after = self.pending(relation, Durability::Memory)?;
+        after.rewrite = Rewrite::between(
+            before.rewrite.as_ref(),
+            (&before.own, &before.deleted),
+            (&after.own, &after.deleted),
+            slots,
+        )?;
         Ok(())
     }
 
@@ -312,32 +316,44 @@ impl Transaction {
 
     /// A relation's net changes: what it retracts, then what it adds in the order written.
     fn change(&self, relation: Oid, pending: &Pending) -> Result<Change> {
-        let (mut blocks, times) = (Vec::new(), pending.times.newest.clone());
-        if !pending.deleted.is_empty() {
-            let committed = self.view(&self.sequencer.world(), relation)?.committed;
-            let mut ids = pending.deleted.iter().peekable();
+        let mut change = Change { times: pending.times.newest.clone(), ..Change::default() };
+        if pending.deleted.is_empty() {
+            change.blocks = pending.own.insertions().collect::<Result<_>>()?;
+            return Ok(change);
+        }
+        let committed = self.view(&self.sequencer.world(), relation)?.committed;
+        let retract = |ids: &mut dyn Iterator<Item = RowId>, blocks: &mut Vec<_>| {
+            let mut ids = ids.peekable();
             while ids.peek().is_some() {
                 for block in committed.retractions(&ids.by_ref().take(BATCH_ROWS).collect::<Vec<_>>()) {
                     blocks.push(block.and_then(|block| pending.layout.persisted(block))?);
                 }
             }
-            // Retention may have taken rows between the two halves of a rewrite.
-            let are_paired = |_: &Vec<usize>| pending.deleted.iter().count() as u64 == pending.own.extent().rows;
-            if let Some(rewritten) = pending.rewritten.clone().filter(are_paired) {
-                let mut ids = pending.deleted.iter();
-                for rows in pending.own.scan(pending.layout.all_slots()) {
-                    let rows = rows?;
-                    blocks
-                        .push(committed.replacements(&ids.by_ref().take(rows.num_rows()).collect::<Vec<_>>(), &rows)?);
-                }
-                blocks.retain(|block| block.rows() > 0);
-                return Ok(Change { blocks, times, rewritten });
+            Ok::<_, Error>(())
+        };
+        let kept = pending.rewrite.as_ref().map(|rewrite| rewrite.kept(&pending.own)).transpose()?.unwrap_or_default();
+        retract(&mut pending.deleted.iter().filter(|id| !kept.contains(*id)), &mut change.blocks)?;
+        let Some(rewrite) = pending.rewrite.as_ref().filter(|_| !kept.is_empty()) else {
+            change.blocks.extend(pending.own.insertions().collect::<Result<Vec<_>>>()?);
+            return Ok(change);
+        };
+        (change.deletions, change.rewritten) = (change.blocks.len(), rewrite.slots.clone());
+        retract(&mut kept.iter(), &mut change.blocks)?;
+        let mut ids = kept.iter();
+        for rows in pending.own.scan(pending.layout.all_slots()) {
+            let rows = rows?;
+            let ids: Vec<_> = ids.by_ref().take(rows.num_rows()).collect();
+            let added = rows.slice(ids.len(), rows.num_rows() - ids.len());
+            if !ids.is_empty() {
+                change.blocks.push(committed.replacements(&ids, &rows.slice(0, ids.len()))?);
+            }
+            if added.num_rows() > 0 {
+                change.blocks.push(
+                    pending.layout.persisted(pending.layout.insertions(added.columns().to_vec(), added.num_rows())?)?,
+                );
             }
         }
-        for block in pending.own.insertions() {
-            blocks.push(block?);
-        }
-        Ok(Change { blocks, times, rewritten: Vec::new() })
+        Ok(change)
     }
 
     /// Once this returns, the writes are as durable as they asked to be, and every later world has them. Whether

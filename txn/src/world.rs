@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
-use freshet_storage::{Derivation, Image, Op, Record, Storage, Version};
+use freshet_storage::{Derivation, Image, Op, Pause, Record, Storage, Version};
 use freshet_types::{Epoch, Micros, Oid, Result};
 use imbl::OrdMap;
 use tokio::sync::Notify;
@@ -112,6 +112,26 @@ impl World {
         self.graph.clocked.iter().copied()
     }
 
+    /// The derived streams that wait for a RESUME.
+    pub fn paused(&self) -> impl Iterator<Item = Oid> {
+        self.graph.paused.iter().copied()
+    }
+
+    pub fn pause_of(&self, stream: Oid) -> Option<Pause> {
+        self.derivations.get(&stream)?.pause
+    }
+
+    fn change_pause(&mut self, stream: Oid, op: &Op) {
+        let Some(derivation) = self.derivations.get_mut(&stream) else { return };
+        derivation.pause = match (op, derivation.pause) {
+            (Op::Pause(after), None) => Some(Pause { after: *after, is_abandoned: false }),
+            (Op::Resume, Some(pause)) if !pause.is_abandoned => None,
+            (Op::Abandon, Some(pause)) => Some(Pause { is_abandoned: true, ..pause }),
+            (_, pause) => pause,
+        };
+        self.graph.set(stream, derivation, true);
+    }
+
     /// Waits until these relations have reached this epoch.
     pub async fn catch_up(&self, relations: impl IntoIterator<Item = Oid>) {
         for cell in relations.into_iter().filter_map(|relation| self.cell(relation)) {
@@ -134,6 +154,10 @@ impl World {
                         next.graph.set(*id, &replaced, false);
                     }
                     next.graph.set(*id, derivation, true);
+                    concerned.push(*id);
+                }
+                Op::Pause(_) | Op::Resume | Op::Abandon => {
+                    next.change_pause(*id, op);
                     concerned.push(*id);
                 }
                 _ if next.derivations.contains_key(id) => concerned.push(*id),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
@@ -287,22 +287,41 @@ pub struct Notice {
 
 /// The notices that a connection has yet to send. Clones share one queue.
 #[derive(Clone, Debug, Default)]
-pub struct Notices(Arc<Mutex<Vec<Notice>>>);
+pub struct Notices(Arc<Mutex<NoticeQueue>>);
+
+#[derive(Debug, Default)]
+struct NoticeQueue {
+    notices: Vec<Notice>,
+    is_urgent: bool,
+}
 
 impl Notices {
+    fn queue(&self) -> MutexGuard<'_, NoticeQueue> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn notice(&self, message: impl Into<String>) {
         self.push(Severity::Notice, Error::new(SqlState::SUCCESSFUL_COMPLETION, message));
     }
 
     pub fn push(&self, severity: Severity, report: Error) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(Notice { severity, report });
+        self.queue().notices.push(Notice { severity, report });
     }
 
     pub fn retain(&self, is_wanted: impl Fn(Severity) -> bool) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain(|notice| is_wanted(notice.severity));
+        self.queue().notices.retain(|notice| is_wanted(notice.severity));
     }
 
     pub fn take(&self) -> Vec<Notice> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut *self.queue()).notices
+    }
+
+    /// Has the connection send them when the statement next waits, and not only at its end.
+    pub fn hurry(&self) {
+        self.queue().is_urgent = true;
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.queue().is_urgent
     }
 }

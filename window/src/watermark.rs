@@ -170,6 +170,11 @@ impl Watermark {
         };
     }
 
+    /// Puts it where another query's watermark is, whatever its inputs say. The next step goes on from there.
+    pub fn set(&mut self, at: Micros) {
+        self.frontier = Frontier { closed: at, freed: at, pace: None };
+    }
+
     fn quickest_pace(&self) -> Option<Pace> {
         let quicker = |a: Pace, b: Pace| Pace { not_before: a.not_before.min(b.not_before), lag: a.lag.min(b.lag) };
         self.sources.iter().filter_map(|source| source.frontier.pace).reduce(quicker)

@@ -66,7 +66,7 @@ def unread_column(options: Options) -> Iterator[Figure]:
         labels = ", ".join(f"{name}.label AS {name}" for name in DIMENSIONS)
         joins = " ".join(f"JOIN {name} ON {name}.id = f.{name}" for name in DIMENSIONS)
         server.sql(f"CREATE STREAM wide AS SELECT f.id, {labels} FROM facts f {joins}")
-        seconds = _commit_seconds(server, "UPDATE d1 SET note = note + 1 WHERE id = 0")
+        seconds = commit_seconds(server, "UPDATE d1 SET note = note + 1 WHERE id = 0")
     yield Figure(f"an update of an unread column in a join of {rows:,} rows", 1000 * seconds, " ms", at_most=1)
 
 
@@ -77,15 +77,15 @@ def many_streams(options: Options) -> Iterator[Figure]:
     insert = "INSERT INTO events VALUES (0, 1)"
     with Freshet() as server:
         server.sql(f"CREATE STREAM events (k int, v int); {create(0)}")
-        one = _commit_seconds(server, insert)
+        one = commit_seconds(server, insert)
         creating = sum(server.timed(create(key)) for key in range(1, count))
-        many = _commit_seconds(server, insert)
+        many = commit_seconds(server, insert)
     measure = f"a one-row commit under {count:,} filtered aggregates, against one"
     yield ratio(measure, 1000 * many, 1000 * one, "ms", at_most=2)
     yield Figure(f"creating {count:,} filtered aggregates", creating, " s", at_most=3)
 
 
-def _commit_seconds(server: Freshet, write: str) -> float:
+def commit_seconds(server: Freshet, write: str) -> float:
     """The median time until the write is in every derived stream."""
     times = []
     with Wire(server.port) as wire:

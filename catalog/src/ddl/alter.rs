@@ -3,14 +3,14 @@
 use freshet_plan::eval;
 use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog as _, Name};
-use freshet_planner::command::{Alteration, ColumnChange, Options, RoleName};
+use freshet_planner::command::{Alteration, ColumnChange, Options, RoleName, unknown_option};
 use freshet_planner::sql::Expression;
 use freshet_types::{Error, Micros, Oid, Result, Type, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, is_a, is_missing, not_a, tag};
 use super::drop::Removal;
-use super::replace::{edit_derived, may_lose_history};
+use super::replace::{History, edit_derived};
 use super::role::check_role_name;
 use super::schema::check_schema_name;
 use super::table::{base_relation, set_options};
@@ -83,12 +83,13 @@ impl Draft<'_> {
             Alteration::Sequence(options) => self.alter_sequence(id, options),
             Alteration::Rebuild(options) => {
                 let mut options = options.clone();
-                let may_lose = may_lose_history(&mut options)?;
+                let history = History::take_from(&mut options)?;
                 if let Some((name, _)) = options.first() {
-                    bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\"");
+                    return Err(unknown_option(name, &[&["keep_history"]]));
                 }
-                self.rebuild(object, may_lose)
+                self.rebuild(object, history)
             }
+            Alteration::Pause(is_paused) => self.pause(object, *is_paused),
             Alteration::Advance(time) => self.advance(object, time),
             Alteration::RenameColumn { from, to } => self.respelling(id, |draft| draft.rename_column(id, from, to)),
             Alteration::AddColumn { column, constraints, if_not_exists } => {
@@ -208,7 +209,7 @@ impl Draft<'_> {
         let Some(before) = object.derived().map(|derived| derived.options) else {
             return self.set_storage_options(object.id, &given, &reset);
         };
-        let (mut options, may_lose) = (before, may_lose_history(&mut given)?);
+        let (mut options, history) = (before, History::take_from(&mut given)?);
         for (name, value) in std::mem::take(&mut given) {
             if !set_continuous_option(&mut options, &name, &value)? {
                 given.push((name, value));
@@ -220,7 +221,7 @@ impl Draft<'_> {
             return Ok(());
         }
         self.edit(object.id, |object| edit_derived(object, |derived| derived.options = options))?;
-        self.rebuild(object, may_lose)
+        self.rebuild(object, history)
     }
 
     fn set_storage_options(&mut self, id: Oid, given: &Options, reset: &[String]) -> Result<()> {
@@ -228,6 +229,15 @@ impl Draft<'_> {
             set_options(relation, given)?;
             reset.iter().try_for_each(|name| relation.options.set(name, None))
         })
+    }
+
+    fn pause(&mut self, object: &Object, is_paused: bool) -> Result<()> {
+        if object.derived().is_none() {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a derived stream", object.name);
+        }
+        self.lock_exclusive(object.id);
+        self.effect(Effect::SetPaused { stream: object.id, is_paused });
+        Ok(())
     }
 
     fn advance(&mut self, object: &Object, time: &Expression) -> Result<()> {

@@ -11,6 +11,7 @@ mod drop;
 mod grant;
 mod index;
 mod query;
+mod rebind;
 mod replace;
 mod respell;
 mod retype;
@@ -28,6 +29,7 @@ use freshet_planner::command::Ddl;
 use freshet_types::{Error, Notice, Oid, Result, Type, Value};
 
 use self::draft::Draft;
+pub use self::rebind::parse_query;
 pub use self::subscription::is_assignable;
 use crate::model::{Catalog, Edit, Namespace, Scope};
 
@@ -135,10 +137,15 @@ pub enum Effect {
     },
     /// Follows the derived stream's [`Effect::CreateRelation`] and its index.
     StartDerived(Oid),
-    /// Gives a derived stream a new dataflow at the commit. Only the first of a statement can be filled before then.
+    /// Gives a derived stream a new dataflow at the commit.
     ReplaceDerived {
         stream: Oid,
-        is_first: bool,
+        keeps_history: bool,
+    },
+    /// PAUSE, or RESUME.
+    SetPaused {
+        stream: Oid,
+        is_paused: bool,
     },
     /// Fails with `refusal` if retention or TRUNCATE has made one of `streams` forget rows.
     CheckNothingForgotten {

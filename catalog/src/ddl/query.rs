@@ -5,21 +5,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use freshet_plan::ContinuousOptions;
-use freshet_plan::Query;
-use freshet_plan::properties;
+use freshet_plan::{ContinuousOptions, Query, Rel, properties};
 use freshet_planner::bound::{Action, Bound, EmitStart, Push, Use};
-use freshet_planner::catalog::Catalog as _;
 use freshet_planner::command::CreateAs;
 use freshet_planner::sql::Data;
-use freshet_planner::statement::StatementKind;
 use freshet_planner::{bind, optimize};
-use freshet_types::{Error, Oid, Result, bail, error};
+use freshet_types::{Context, Error, Oid, Result, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, not_a, tag};
 use super::index::{check_indexable, plain_index};
-use super::replace::may_lose_history;
+use super::replace::History;
 use super::table::{push_column, set_options};
 use crate::model::{
     ContinuousQuery, Dependency, Derived, Index, Kind, Namespace, Object, ObjectKind, Relation, RelationKind,
@@ -31,7 +27,7 @@ impl Draft<'_> {
         let has_data = create.kind == ObjectKind::Table && create.with_data;
         let plain_tag =
             if create.kind == ObjectKind::Table { "CREATE TABLE AS".to_owned() } else { tag("CREATE", create.kind) };
-        if create.kind == ObjectKind::View && !create.options.is_empty() {
+        if create.kind == ObjectKind::View && create.options.iter().any(|(name, _)| name != "keep_history") {
             return Err(Error::unsupported("a view with options"));
         }
         if create.or_replace {
@@ -55,7 +51,7 @@ impl Draft<'_> {
         Ok(if has_data { "SELECT".to_owned() } else { plain_tag })
     }
 
-    fn bind_view(&self, data: &Data) -> Result<(Query, Vec<Dependency>)> {
+    pub(super) fn bind_view(&self, data: &Data) -> Result<(Query, Vec<Dependency>)> {
         let (query, uses, keys) = self.bind_pull(data, "a view")?;
         let keys = keys.into_iter().map(|object| Dependency { object, slots: Vec::new() });
         Ok((query, self.dependencies(&uses).into_iter().chain(keys).collect()))
@@ -99,7 +95,22 @@ impl Draft<'_> {
             (object.kind, object.dependencies) = (Kind::Relation(relation), dependencies);
             Ok(())
         })?;
-        above.into_iter().try_for_each(|id| self.rebind_view(id, old))
+        let (mut inlined, mut stale) = (vec![old.id], Vec::new());
+        for id in above {
+            let object = self.catalog.object(id)?.clone();
+            if !object.dependencies.iter().any(|on| inlined.contains(&on.object)) {
+                continue;
+            }
+            if object.derived().is_some() {
+                // Its changes so far are kept, and from now on only the new inputs would guard them.
+                self.env.catalog.check_readable(object.owner, id)?;
+                stale.push(id);
+            } else {
+                self.rebind_view(id, old)?;
+                inlined.push(id);
+            }
+        }
+        self.pass_on(old, &stale, History::take_from(&mut create.options.clone())?)
     }
 
     /// All that depends on `id`, however indirectly, each after all of them that it depends on.
@@ -119,39 +130,10 @@ impl Draft<'_> {
         order.split_off(1)
     }
 
-    /// Binds a view's text again, provided that it still means what it meant.
-    fn rebind_view(&mut self, id: Oid, replaced: &Object) -> Result<()> {
-        let object = self.catalog.object(id)?.clone();
-        let refusal =
-            Error::unsupported(format_args!("replacing view \"{}\" under {}", replaced.name, self.describe(&object)))
-                .with_hint("Drop what depends on the view, replace it, and create those again.");
-        let Some(old) = object.view() else { return Err(refusal) };
-        let Some(StatementKind::Data(data)) =
-            freshet_planner::statement::parse(&old.sql)?.pop().map(|statement| statement.kind)
-        else {
-            return Err(refusal);
-        };
-        let Ok((mut query, dependencies)) = self.bind_view(&data) else { return Err(refusal) };
-        // `SELECT *` stands for the columns that there were when the view was made.
-        query.columns.truncate(old.query.columns.len());
-        query.fields.truncate(old.query.fields.len());
-        let shape = |query: &Query| query.fields.iter().map(|field| (field.name.clone(), field.ty)).collect::<Vec<_>>();
-        let named = |all: &[Dependency]| -> Vec<_> {
-            all.iter().map(|found| found.object).filter(|&id| self.catalog.relation(id).is_ok()).collect()
-        };
-        if shape(&query) != shape(&old.query) || named(&dependencies) != named(&object.dependencies) {
-            return Err(refusal);
-        }
-        self.edit_relation(id, |relation| {
-            relation.kind = RelationKind::View(View { query: Arc::new(query), sql: old.sql.clone() });
-            Ok(())
-        })
-    }
-
     fn create_derived(&mut self, object: Object, create: &CreateAs) -> Result<()> {
         let mut create = create.clone();
         if create.or_replace {
-            may_lose_history(&mut create.options)?;
+            History::take_from(&mut create.options)?;
         }
         let (relation, dependencies) = self.derived_relation(&create, StreamOptions::default())?;
         let id = self.create(Object { kind: Kind::Relation(relation), dependencies, ..object })?;
@@ -164,7 +146,11 @@ impl Draft<'_> {
     /// Gives a derived stream an index on the key that its query gives it, if there is one.
     pub(super) fn index_key(&mut self, id: Oid) -> Result<()> {
         let (object, relation) = (self.catalog.object(id)?, self.catalog.relation(id)?);
-        let key = object.derived().and_then(|derived| shortest_key(&derived.plan.query));
+        // A key that has been forgotten may come again, and a join would retract the wrong one of its rows.
+        let is_keyed = |derived: &&Derived| {
+            derived.options.state_ttl.is_none() || !derived.plan.query.rel.any(|node| matches!(node, Rel::Join(_)))
+        };
+        let key = object.derived().filter(is_keyed).and_then(|derived| shortest_key(&derived.plan.query));
         if let Some(slots) = key.filter(|slots| check_indexable(relation, slots).is_ok()) {
             self.add_index(None, Index { is_implicit: true, ..plain_index(id, slots) })?;
         }
@@ -197,17 +183,20 @@ impl Draft<'_> {
                 storage.push(option.clone());
             }
         }
-        let plan = self.continuous_query(push.query)?;
+        let plan = self.continuous_query(push.query, self.env.binder.context())?;
         let query = plan.query.clone();
         let append_only = self.is_append_only(&query, options);
-        // The plan may rely on any key of its inputs.
-        let keys = plan.inputs.iter().flat_map(|input| self.catalog.keys(*input));
-        let mut dependencies = self.dependencies(&uses);
-        dependencies.extend(keys.map(|(index, _)| Dependency { object: index, slots: Vec::new() }));
+        let dependencies = self.dependencies_of_plan(&plan, &uses);
 
         let is_materialized_view = create.kind == ObjectKind::MaterializedView;
-        let derived =
-            Derived { plan, options, sql: create.query.text().to_owned(), is_materialized_view, generation: 0 };
+        let derived = Derived {
+            plan,
+            options,
+            sql: create.query.text().to_owned(),
+            is_materialized_view,
+            generation: 0,
+            recomputations: 0,
+        };
         let mut relation = Relation {
             append_only,
             options: kept,
@@ -215,6 +204,13 @@ impl Draft<'_> {
         };
         set_options(&mut relation, &storage)?;
         Ok((relation, dependencies))
+    }
+
+    /// A plan may rely on any key of its inputs.
+    pub(super) fn dependencies_of_plan(&self, plan: &ContinuousQuery, uses: &[Use]) -> Vec<Dependency> {
+        let keys = plan.inputs.iter().flat_map(|input| self.catalog.keys(*input));
+        let keys = keys.map(|(index, _)| Dependency { object: index, slots: Vec::new() });
+        self.dependencies(uses).into_iter().chain(keys).collect()
     }
 
     /// Binds the query of a derived stream or subscription, and checks that the current role may run it.
@@ -231,14 +227,13 @@ impl Draft<'_> {
         Ok((*push, bound.uses))
     }
 
-    pub fn continuous_query(&mut self, query: Query) -> Result<ContinuousQuery> {
+    pub fn continuous_query(&mut self, query: Query, context: &Context) -> Result<ContinuousQuery> {
         if let Some(scan) = query.rel.scans().into_iter().find(|scan| self.catalog.relation(scan.relation).is_err()) {
             return Err(Error::unsupported(format_args!("following the changes of system relation \"{}\"", scan.name)));
         }
-        let query = optimize::continuous(query, self.context())?;
+        let query = optimize::continuous(query, context)?;
         let inputs: BTreeSet<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
         inputs.iter().for_each(|input| self.lock_shared(*input));
-        let context = self.context();
         let (zone, date_style) = (context.zone.name().to_owned(), context.date_style);
         Ok(ContinuousQuery { query: Arc::new(query), zone, date_style, inputs: inputs.into_iter().collect() })
     }

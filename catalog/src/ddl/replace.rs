@@ -1,4 +1,4 @@
-//! CREATE OR REPLACE STREAM, and REBUILD.
+//! CREATE OR REPLACE STREAM, REBUILD, and what replacing a view does to the streams above it.
 //!
 //! What derives from the stream gets the difference between its results as an ordinary commit. A dependant that could not
 //! take that, because it closes windows or counts on no retractions, is rebuilt too.
@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshet_plan::{Query, Rel, Scan, ScanColumn};
+use freshet_plan::{Query, Rel, Scan, ScanColumn, sealed};
 use freshet_planner::command::{CreateAs, Options, parse_bool};
 use freshet_types::{Error, Oid, Result, bail, error};
 
@@ -15,16 +15,22 @@ use super::draft::{Draft, not_a};
 use super::query::check_columns_kept;
 use crate::model::{Derived, Kind, Object, ObjectKind, Relation, RelationKind};
 
-/// Takes `keep_history` out of `options`, and gives whether the user accepts that history may be lost.
-pub(super) fn may_lose_history(options: &mut Options) -> Result<bool> {
-    let Some((name, value)) = options.extract_if(.., |(name, _)| name == "keep_history").last() else {
-        return Ok(false);
-    };
-    if parse_bool(&name, &value)? {
-        return Err(Error::unsupported("keep_history = true")
-            .with_hint("Copy the rows to a table first, and give keep_history = false."));
+/// What `keep_history` says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum History {
+    /// It is not given: the stream is computed again, unless that would lose something.
+    MustRepeat,
+    MayBeLost,
+    /// The rows stay, and the new query adds to them.
+    Kept,
+}
+
+impl History {
+    pub fn take_from(options: &mut Options) -> Result<Self> {
+        let given = options.extract_if(.., |(name, _)| name == "keep_history").last();
+        let is_kept = given.map(|(name, value)| parse_bool(&name, &value)).transpose()?;
+        Ok(is_kept.map_or(Self::MustRepeat, |is_kept| if is_kept { Self::Kept } else { Self::MayBeLost }))
     }
-    Ok(true)
 }
 
 /// What a query does that taking its rows again would not repeat. `changed` streams give them anew.
@@ -42,15 +48,12 @@ fn unrepeatable(query: &Query, changed: &BTreeSet<Oid>) -> Option<&'static str> 
 }
 
 fn would_lose_history(object: &Object) -> Error {
+    let keeping = match object.relation().is_some_and(|relation| relation.append_only) {
+        true => " With true, its rows stay and the query goes on from them.",
+        false => "",
+    };
     error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "stream \"{}\" would lose history", object.name)
-        .with_hint("To compute it from what is left, its owner gives WITH (keep_history = false).")
-}
-
-fn visit_scans(rel: &mut Rel, change: &mut impl FnMut(&mut Scan)) {
-    match rel {
-        Rel::Scan(scan) => change(scan),
-        _ => rel.inputs_mut().into_iter().for_each(|input| visit_scans(input, change)),
-    }
+        .with_hint(format!("To compute it from what is left, its owner gives WITH (keep_history = false).{keeping}"))
 }
 
 impl Draft<'_> {
@@ -60,7 +63,7 @@ impl Draft<'_> {
         // Its changes so far are kept, and from now on only the new inputs would guard them.
         self.catalog.check_readable(old.owner, old.id)?;
         let mut create = create.clone();
-        let may_lose = may_lose_history(&mut create.options)?;
+        let history = History::take_from(&mut create.options)?;
         let (mut relation, dependencies) = self.derived_relation(&create, before.options.clone())?;
         check_columns_kept(before, &mut relation, "stream")?;
         let above = self.dependents_in_order(old.id);
@@ -68,78 +71,142 @@ impl Draft<'_> {
             bail!(INVALID_OBJECT_DEFINITION, "stream \"{}\" would depend on itself", old.name);
         }
         if let RelationKind::Derived(derived) = &mut relation.kind {
-            (derived.is_materialized_view, derived.generation) = (was.is_materialized_view, was.generation);
+            derived.is_materialized_view = was.is_materialized_view;
+            (derived.generation, derived.recomputations) = (was.generation, was.recomputations);
         }
-        let implicit = self.catalog.indexes(old.id).find(|(_, index)| index.is_implicit).map(|(index, _)| index.id);
-        implicit.into_iter().for_each(|index| self.remove(index));
         self.respelling(old.id, |draft| {
             draft.edit(old.id, |object| {
                 (object.kind, object.dependencies) = (Kind::Relation(relation), dependencies);
                 Ok(())
             })
         })?;
-        self.index_key(old.id)?;
-        self.rebuild(old, may_lose)
+        self.succeed(old, history, &BTreeSet::new())?;
+        self.pass_on(old, &[], history)
     }
 
-    /// Rebuilds a stream as the catalog now has it, and those that depend on it. `old` is the stream as it was.
-    pub fn rebuild(&mut self, old: &Object, may_lose: bool) -> Result<()> {
+    /// Rebuilds a stream with the options that the catalog now has. `old` is the stream as it was.
+    pub(super) fn rebuild(&mut self, old: &Object, history: History) -> Result<()> {
+        self.plan_again(old.id)?;
+        self.succeed(old, history, &BTreeSet::new())?;
+        self.pass_on(old, &[], history)
+    }
+
+    /// Deals with all that depends on a stream or view that has been changed. `old` is that as it was, and `stale` has
+    /// the streams whose plans hold its old query.
+    pub(super) fn pass_on(&mut self, old: &Object, stale: &[Oid], history: History) -> Result<()> {
         let mut changed = BTreeSet::from([old.id]);
-        self.rebuild_one(old, may_lose, &BTreeSet::new())?;
         // A new column makes every row a new one.
         let is_wider =
             old.relation().is_some_and(|was| self.catalog.relation(old.id).is_ok_and(|now| now.slots != was.slots));
         for id in self.dependents_in_order(old.id) {
             let object = self.catalog.object(id)?.clone();
             let Some(derived) = object.derived() else { continue };
-            let rel = &derived.plan.query.rel;
-            let closes = derived.options.join_watermark.is_some()
-                || rel.any(|node| matches!(node, Rel::Aggregate(aggregate) if aggregate.window.is_some()));
-            // Only its owner can agree to the loss of its history.
-            let may_lose = may_lose && self.catalog.check_owner(self.role(), &object).is_ok();
-            if closes || rel.scans().iter().any(|scan| scan.append_only && changed.contains(&scan.relation)) {
-                self.rebuild_one(&object, may_lose, &changed)?;
+            // Only its owner can agree to what becomes of its history.
+            let is_owned = self.catalog.check_owner(self.role(), &object).is_ok();
+            let own_history = if is_owned { history } else { History::MustRepeat };
+            if stale.contains(&id) {
+                if !self.plan_again(id)? {
+                    return Err(self.cannot_rebind(old, &object));
+                }
+                if own_history != history && history == History::Kept {
+                    self.catalog.check_owner(self.role(), &object)?;
+                }
+                self.succeed(&object, own_history, &changed)?;
+            } else if history == History::Kept {
+                self.edit_access(id, |object| edit_derived(object, |derived| derived.generation += 1))?;
+            } else if self.lets_go(derived, &changed) {
+                self.plan_again(id)?;
+                self.succeed(&object, own_history, &changed)?;
             } else if let Some(cause) = unrepeatable(&derived.plan.query, &changed)
-                && (is_wider && !may_lose && derived.plan.inputs.contains(&old.id))
+                && (is_wider && own_history == History::MustRepeat && derived.plan.inputs.contains(&old.id))
             {
                 return Err(would_lose_history(&object).with_detail(cause));
             } else {
-                self.edit_access(id, |object| edit_derived(object, |derived| derived.generation += 1))?;
+                self.edit_access(id, |object| edit_derived(object, |derived| derived.raise_generation(history)))?;
             }
             changed.insert(id);
         }
         Ok(())
     }
 
-    /// `changed` has the streams that the statement has changed before this one.
-    fn rebuild_one(&mut self, old: &Object, may_lose: bool, changed: &BTreeSet<Oid>) -> Result<()> {
-        let was = old.derived().ok_or_else(|| not_a_derived_stream(old))?;
-        let mut object = Object::clone(self.catalog.object(old.id)?);
-        let mut append_only = false;
+    /// Whether a stream could not take just any change to the `changed` streams.
+    fn lets_go(&self, derived: &Derived, changed: &BTreeSet<Oid>) -> bool {
+        // It was planned under the queries that its inputs had then.
+        let upstream = |id: Oid| Some(self.env.catalog.get(id)?.derived()?.plan.query.clone());
+        let frees = |node: &Rel| {
+            matches!(node, Rel::Aggregate(aggregate) if aggregate.window.is_some())
+                || sealed::of(node, &upstream).is_some()
+        };
+        let rel = &derived.plan.query.rel;
+        derived.options.watermark.is_some()
+            || derived.options.state_ttl.is_some()
+            || rel.any(frees)
+            || rel.scans().iter().any(|scan| scan.append_only && changed.contains(&scan.relation))
+    }
+
+    /// Gives a stream a dataflow for the query that the catalog now has. `changed` has the streams that the statement
+    /// has changed before this one.
+    fn succeed(&mut self, old: &Object, history: History, changed: &BTreeSet<Oid>) -> Result<()> {
+        let (id, was) = (old.id, old.derived().ok_or_else(|| not_a_derived_stream(old))?);
+        let mut object = Object::clone(self.catalog.object(id)?);
+        let (mut append_only, mut inputs) = (false, was.plan.inputs.clone());
         edit_derived(&mut object, |derived| {
-            visit_scans(&mut Arc::make_mut(&mut derived.plan.query).rel, &mut |scan| {
+            Arc::make_mut(&mut derived.plan.query).rel.for_each_scan_mut(&mut |scan| {
                 scan.append_only = self.catalog.relation(scan.relation).is_ok_and(|input| input.append_only);
             });
-            derived.generation += 1;
+            derived.raise_generation(history);
             append_only = self.is_append_only(&derived.plan.query, derived.options);
+            inputs.extend(&derived.plan.inputs);
         })?;
-        if !may_lose {
-            let refusal = would_lose_history(old);
-            if let Some(cause) = unrepeatable(&was.plan.query, changed) {
+        let refusal = would_lose_history(old);
+        match history {
+            History::Kept if !(append_only && old.relation().is_some_and(|relation| relation.append_only)) => {
+                return Err(refusal
+                    .with_detail("keep_history = true is for a result that is only appended to, before and after.")
+                    .with_hint("To compute it from what is left, give WITH (keep_history = false)."));
+            }
+            History::MustRepeat if let Some(cause) = unrepeatable(&was.plan.query, changed) => {
                 return Err(refusal.with_detail(cause));
             }
-            self.effect(Effect::CheckNothingForgotten { streams: [&was.plan.inputs[..], &[old.id]].concat(), refusal });
+            History::MustRepeat => {
+                self.effect(Effect::CheckNothingForgotten { streams: [&was.plan.inputs[..], &[id]].concat(), refusal });
+            }
+            History::Kept | History::MayBeLost => {}
         }
-        self.edit(old.id, |stored| {
+        self.edit(id, |stored| {
             *stored = object;
             Ok(())
         })?;
-        self.edit_relation(old.id, |relation| {
+        self.edit_relation(id, |relation| {
             relation.append_only = append_only;
             Ok(())
         })?;
-        self.effect(Effect::ReplaceDerived { stream: old.id, is_first: changed.is_empty() });
+        let implicit = self.catalog.indexes(id).find(|(_, index)| index.is_implicit).map(|(index, _)| index.id);
+        implicit.into_iter().for_each(|index| self.remove(index));
+        self.index_key(id)?;
+        self.keep_from_pausing(inputs);
+        self.effect(Effect::ReplaceDerived { stream: id, keeps_history: history == History::Kept });
         Ok(())
+    }
+
+    /// No checkpoint is taken until a replacement has been reached, so nothing that it waits for may be paused meanwhile.
+    fn keep_from_pausing(&mut self, mut streams: Vec<Oid>) {
+        let mut seen = BTreeSet::new();
+        while let Some(id) = streams.pop() {
+            if let Some(derived) =
+                self.env.catalog.get(id).and_then(|object| object.derived()).filter(|_| seen.insert(id))
+            {
+                streams.extend(&derived.plan.inputs);
+                self.lock_shared(id);
+            }
+        }
+    }
+}
+
+impl Derived {
+    fn raise_generation(&mut self, history: History) {
+        self.generation += 1;
+        self.recomputations += u64::from(history != History::Kept);
     }
 }
 

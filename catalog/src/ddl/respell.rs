@@ -1,43 +1,26 @@
-//! Keeps the texts of views and derived streams true when what they read is renamed, moved or given more columns.
+//! Keeps the texts of views, derived streams and subscriptions true when what they read is renamed, moved or given more columns.
 //!
 //! A text stays as it was typed, but for the names that have changed. An alias keeps each old name, so nothing else in
 //! the query need change: `SELECT a FROM t` becomes `SELECT b AS a FROM u t`.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
 
 use freshet_planner::bind::{self, ColumnMention, Mentions, Shown};
-use freshet_planner::catalog::{self as planner, Name};
-use freshet_planner::statement::{self, StatementKind};
 use freshet_types::text::quote_ident;
-use freshet_types::{Context, Oid, Result};
+use freshet_types::{Oid, Result};
 
 use super::draft::Draft;
-use crate::model::{Catalog, Kind, Object, Relation, RelationKind};
-
-/// Finds names as a query's creator did, whatever `search_path` is now.
-struct AsCreated<'a> {
-    draft: &'a Draft<'a>,
-    user: &'a Object,
-}
-
-impl planner::Catalog for AsCreated<'_> {
-    fn relation(&self, name: &Name) -> Result<Arc<planner::Relation>> {
-        let catalog = &self.draft.catalog;
-        let mut read = self.user.dependencies.iter().filter_map(|dependency| catalog.get(dependency.object));
-        let schema =
-            read.find(|object| object.name == name.name).map(|object| catalog.name_of(object.parent).to_owned());
-        self.draft.relation(&Name { schema: name.schema.clone().or(schema), ..name.clone() })
-    }
-
-    fn context(&self) -> &Context {
-        self.draft.context()
-    }
-}
+use super::rebind::{AsCreated, parse_query};
+use crate::model::{Catalog, Kind, Object, Publisher, Relation, RelationKind};
 
 fn text_of(object: &Object) -> Option<&str> {
-    object.view().map(|view| view.sql.as_str()).or(object.derived().map(|derived| derived.sql.as_str()))
+    let local = object.subscription().filter(|found| matches!(found.source, Publisher::Local { .. }));
+    object
+        .view()
+        .map(|view| view.sql.as_str())
+        .or(object.derived().map(|derived| derived.sql.as_str()))
+        .or(local.map(|found| found.sql.as_str()))
 }
 
 impl Draft<'_> {
@@ -58,6 +41,7 @@ impl Draft<'_> {
                     match &mut object.kind {
                         Kind::Relation(Relation { kind: RelationKind::View(view), .. }) => view.sql = text,
                         Kind::Relation(Relation { kind: RelationKind::Derived(derived), .. }) => derived.sql = text,
+                        Kind::Subscription(subscription) => subscription.sql = text,
                         _ => {}
                     }
                     Ok(())
@@ -69,8 +53,8 @@ impl Draft<'_> {
 
     /// `None` if it has no text, or one that no longer means anything.
     fn mentions(&self, user: &Object) -> Option<Mentions> {
-        let StatementKind::Data(data) = statement::parse(text_of(user)?).ok()?.pop()?.kind else { return None };
-        bind::mentions(&data, &AsCreated { draft: self, user }, user.derived().is_some()).ok()
+        let as_created = AsCreated { draft: self, user, context: self.env.binder.context() };
+        bind::mentions(&parse_query(text_of(user)?)?, &as_created, user.view().is_none()).ok()
     }
 }
 

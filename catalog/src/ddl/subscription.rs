@@ -120,7 +120,7 @@ impl Draft<'_> {
             }
             None => None,
         };
-        let plan = self.continuous_query(query)?;
+        let plan = self.continuous_query(query, self.env.binder.context())?;
         let Some(stream) = properties::filter_and_project(&plan.query.rel).map(|scan| scan.relation) else {
             return Err(Error::unsupported("a subscription that does more than filter and project one stream")
                 .with_hint("Derive a stream with CREATE STREAM ... AS, and subscribe to that."));

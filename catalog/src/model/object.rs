@@ -173,6 +173,9 @@ pub struct Derived {
     /// Raised whenever it, or a stream that it derives from, is replaced or rebuilt.
     #[serde(default)]
     pub generation: u64,
+    /// Raised with it, unless `keep_history = true` left the rows alone.
+    #[serde(default)]
+    pub recomputations: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

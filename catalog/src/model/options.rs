@@ -3,12 +3,17 @@
 use std::time::Duration;
 
 use freshet_plan::ContinuousOptions;
-use freshet_planner::command::{parse_bool, parse_duration};
+use freshet_planner::command::{Options, parse_bool, parse_duration, unknown_option};
 use freshet_storage::{Compression, Durability};
 use freshet_types::{Error, Micros, Result, error};
 use serde::{Deserialize, Serialize};
 
 const MINUTE: Micros = 60_000_000;
+
+const STREAM_OPTIONS: &[&str] =
+    &["durability", "compression", "on_error", "cache_rows", "retention_rows", "retention", "history", "max_future"];
+const SUBSCRIPTION_OPTIONS: &[&str] = &["batch_size", "worker", "max_lag", "throttle", "on_error", "whole_commits"];
+pub const CONTINUOUS_OPTIONS: &[&str] = &["early_results", "watermark", "final_only", "state_ttl"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OnError {
@@ -77,7 +82,10 @@ impl StreamOptions {
                 }
             }
             _ if name.starts_with("autovacuum_") || name.starts_with("toast") || name == "parallel_workers" => {}
-            _ => return Err(unknown(name)),
+            _ if CONTINUOUS_OPTIONS.contains(&name) || name == "keep_history" => {
+                return Err(unknown_option(name, &[]).with_hint("It is an option of CREATE OR REPLACE STREAM ... AS."));
+            }
+            _ => return Err(unknown_option(name, &[STREAM_OPTIONS, CONTINUOUS_OPTIONS, &["keep_history"]])),
         }
         self.written.retain(|(other, _)| other != name);
         self.written.extend(value.map(|value| (name.to_owned(), value.to_owned())));
@@ -107,9 +115,21 @@ impl SubscriptionOptions {
             "throttle" => self.throttle = value.map(|value| parse_duration(name, value)).transpose()?,
             "on_error" => self.on_error = on_error(value)?,
             "whole_commits" => self.whole_commits = value.map_or(Ok(false), |value| parse_bool(name, value))?,
-            _ => return Err(unknown(name)),
+            _ => return Err(unknown_option(name, &[SUBSCRIPTION_OPTIONS])),
         }
         Ok(())
+    }
+
+    /// Those that differ from the defaults, as they could be given.
+    pub fn written(&self) -> Options {
+        given([
+            ("batch_size", self.batch_size.map(|rows| rows.to_string())),
+            ("throttle", self.throttle.map(|time| interval(time.as_micros() as Micros))),
+            ("worker", self.worker.map(|worker| worker.to_string())),
+            ("max_lag", self.max_lag.map(|changes| changes.to_string())),
+            ("on_error", (self.on_error == OnError::Skip).then(|| "skip".to_owned())),
+            ("whole_commits", flag(self.whole_commits)),
+        ])
     }
 }
 
@@ -117,7 +137,9 @@ impl SubscriptionOptions {
 pub fn set_continuous_option(options: &mut ContinuousOptions, name: &str, value: &str) -> Result<bool> {
     match name {
         "early_results" => options.early_results = parse_bool(name, value)?,
-        "watermark" => options.join_watermark = Some(micros(name, value)?),
+        "watermark" => options.watermark = Some(micros(name, value)?),
+        "final_only" => options.final_only = parse_bool(name, value)?,
+        "state_ttl" => options.state_ttl = Some(positive_micros(name, value)?),
         _ => return Ok(false),
     }
     Ok(true)
@@ -127,14 +149,42 @@ pub fn set_continuous_option(options: &mut ContinuousOptions, name: &str, value:
 pub fn reset_continuous_option(options: &mut ContinuousOptions, name: &str) -> bool {
     match name {
         "early_results" => options.early_results = false,
-        "watermark" => options.join_watermark = None,
+        "watermark" => options.watermark = None,
+        "final_only" => options.final_only = false,
+        "state_ttl" => options.state_ttl = None,
         _ => return false,
     }
     true
 }
 
-fn unknown(name: &str) -> Error {
-    error!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\"")
+/// Those that are set, as they could be given.
+pub fn written_continuous_options(options: ContinuousOptions) -> Options {
+    given([
+        ("early_results", flag(options.early_results)),
+        ("watermark", options.watermark.map(interval)),
+        ("final_only", flag(options.final_only)),
+        ("state_ttl", options.state_ttl.map(interval)),
+    ])
+}
+
+fn given<const N: usize>(all: [(&str, Option<String>); N]) -> Options {
+    all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}
+
+fn flag(is_set: bool) -> Option<String> {
+    is_set.then(|| "true".to_owned())
+}
+
+fn interval(micros: Micros) -> String {
+    let units = [
+        (24 * 60 * MINUTE, "day"),
+        (60 * MINUTE, "hour"),
+        (MINUTE, "minute"),
+        (1_000_000, "second"),
+        (1000, "millisecond"),
+    ];
+    let (size, unit) = units.into_iter().find(|(size, _)| micros % size == 0).unwrap_or((1, "microsecond"));
+    format!("{} {unit}{}", micros / size, if micros == size { "" } else { "s" })
 }
 
 fn invalid(name: &str, value: &str) -> Error {

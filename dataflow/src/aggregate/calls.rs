@@ -9,7 +9,7 @@ use freshet_state::{Direction, Space, Table};
 use freshet_types::key::{self, Packed};
 use freshet_types::{Context, Delta, Result, row};
 
-use super::distinct::Distinct;
+use super::distinct::{Distinct, count_by_group};
 use super::percentile::Percentile;
 use crate::rows::{RowBuffer, Selection, encode, pick, position};
 use crate::state::{Arrivals, Cursor, Slots, Then, caches, remove_while};
@@ -21,6 +21,8 @@ pub enum Method {
     Direct,
     /// The accumulator takes each value's first addition and last retraction.
     Distinct,
+    /// The same, with the values under their group's key, so that one group can be forgotten.
+    Counted,
     /// The accumulator holds the extreme, and an ordered multiset has the next when that goes.
     Extreme(Direction),
     /// The accumulator is shown only the values around the percentile.
@@ -90,7 +92,7 @@ impl Call {
         space: Space,
         is_windowed: bool,
     ) -> Result<Self> {
-        let ascending = |&column: &Column| SortKey { column, descending: false, nulls_first: false };
+        let ascending = |&column: &Column| SortKey::ascending(column);
         let mut order = call.order.clone();
         if call.is_distinct {
             order.extend(call.args.iter().map(ascending));
@@ -109,7 +111,8 @@ impl Call {
             distinct: (method == Method::Distinct)
                 .then(|| Distinct::open(space.clone(), is_windowed, is_append_only))
                 .transpose()?,
-            extremes: matches!(method, Method::Extreme(_) | Method::Spelling).then(|| Table::new(space.clone())),
+            extremes: matches!(method, Method::Counted | Method::Extreme(_) | Method::Spelling)
+                .then(|| Table::new(space.clone())),
             stored: matches!(method, Method::Stored(..)).then(|| Arrivals::open(&space, is_append_only)).transpose()?,
             percentile: (method == Method::Percentile).then(|| Percentile::new(call, &space)),
         })
@@ -173,8 +176,11 @@ impl Call {
             return self.update_spellings(slots, groups, &args);
         }
         let keys = key::encode(&self.args.types, args.batch.columns(), None, args.len())?;
-        let Some(distinct) = &mut self.distinct else { return self.update_extremes(slots, groups, &args, &keys) };
-        let (rows, weights) = distinct.count(slots, groups, &keys, &args)?;
+        let (rows, weights) = match (&mut self.distinct, &mut self.extremes, self.method) {
+            (Some(distinct), ..) => distinct.count(slots, groups, &keys, &args)?,
+            (_, Some(table), Method::Counted) => count_by_group(table, slots, groups, &keys, &args)?,
+            _ => return self.update_extremes(slots, groups, &args, &keys),
+        };
         let groups: Vec<_> = rows.iter().map(|&row| groups[row as usize]).collect();
         self.accumulator.update(&groups, pick(&args, &rows)?.batch.columns(), Some(&weights))
     }

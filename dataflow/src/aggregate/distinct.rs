@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use freshet_state::Space;
 use freshet_state::memory::Meter;
+use freshet_state::{Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Result};
 use freshet_window::End;
 
-use crate::state::{Cache, Fields, Slots, sortable};
+use crate::state::{Cache, Fields, Slots, add_held, sortable};
 
 pub struct Distinct {
     /// Keyed by the group's key and the value's.
@@ -74,6 +74,26 @@ impl Distinct {
         self.slots.release_windows(ends)?;
         if self.slots.len() == 0 { self.evict() } else { Ok(()) }
     }
+}
+
+/// As [`Distinct::count`], in a table whose partitions are the groups.
+pub fn count_by_group(
+    table: &mut Table,
+    owners: &Slots,
+    groups: &[u32],
+    values: &Packed,
+    delta: &Delta,
+) -> Result<(Vec<u32>, Vec<i64>)> {
+    let (mut rows, mut weights) = (Vec::new(), Vec::new());
+    for (row, (&group, value)) in groups.iter().zip(values.iter()).enumerate() {
+        let (applied, count) = add_held(table, owners.key(group), value, delta.weight(row), &[])?;
+        let before = count - applied;
+        if (before == 0) != (count == 0) {
+            rows.push(row as u32);
+            weights.push(applied.signum());
+        }
+    }
+    Ok((rows, weights))
 }
 
 impl Cache for Distinct {

@@ -6,96 +6,28 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use freshet_plan::{Aggregate, AggregateCall, Column};
 use freshet_state::Space;
 use freshet_state::memory::Meter;
 use freshet_types::key::Packed;
-use freshet_types::{BATCH_ROWS, Context, Delta, Result, row};
+use freshet_types::{BATCH_ROWS, Delta, Result, row};
 use freshet_window::End;
 use smallvec::SmallVec;
 
 use super::calls::{Call, Method};
+use super::layout::Layout;
 use crate::failures::Failures;
 use crate::operator::Step;
 use crate::outcome::Outcome;
 use crate::parallel::{for_all, fork};
-use crate::rows::{Selection, has_retractions, pick};
+use crate::rows::{has_retractions, pick};
 use crate::sift::bisect;
 use crate::state::{Cache, Fields, Slots, sortable, write_field};
-use serde::{Deserialize, Serialize};
 
 /// Changes are emitted once this many groups have been touched, so that a step's memory is bounded.
 const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
 
 /// Or once their keys and outcomes are this large. It is fixed, so that replay emits at the same points.
 const MOST_TOUCHED_BYTES: usize = 8 << 20;
-
-/// How an aggregate keeps its calls.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Grouping {
-    methods: Vec<Method>,
-    pub is_append_only: bool,
-}
-
-impl Grouping {
-    pub fn of(plan: &Aggregate, is_append_only: bool) -> Self {
-        Self { methods: plan.calls.iter().map(|(_, call)| Method::of(call, is_append_only)).collect(), is_append_only }
-    }
-
-    /// `any_value` of a group's own column need not keep every row.
-    pub fn count_spellings(&mut self, plan: &Aggregate) {
-        for (method, (_, call)) in self.methods.iter_mut().zip(&plan.calls).filter(|_| !self.is_append_only) {
-            if call.function.name() == "any_value" && call.args.iter().all(|arg| plan.groups.contains(arg)) {
-                *method = Method::Spelling;
-            }
-        }
-    }
-
-    pub fn is_mergeable(&self, plan: &Aggregate) -> bool {
-        self.methods.iter().zip(&plan.calls).all(|(method, (_, call))| method.is_mergeable(call))
-    }
-}
-
-/// What an aggregate computes.
-pub struct Layout {
-    pub input: Vec<Column>,
-    pub keys: Selection,
-    pub calls: Vec<AggregateCall>,
-    methods: Vec<Method>,
-    pub is_append_only: bool,
-    pub context: Context,
-}
-
-impl Layout {
-    pub fn new(plan: &Aggregate, grouping: &Grouping, context: &Context) -> Result<Arc<Self>> {
-        let (input, calls) = (plan.input.columns(), plan.calls.iter().map(|(_, call)| call.clone()).collect());
-        let keys = Selection::new(&input, &plan.groups)?;
-        let Grouping { methods, is_append_only } = grouping.clone();
-        Ok(Arc::new(Self { input, keys, calls, methods, is_append_only, context: context.clone() }))
-    }
-
-    /// Whether the same rows give the very same results in any order.
-    pub fn ignores_order(&self) -> bool {
-        let has_one_form = |call: &AggregateCall| call.args.iter().all(|arg| arg.ty.compares_natively());
-        let is_total = |call: &AggregateCall| call.function.is_invertible() && !call.is_distinct;
-        let is_plain = |call: &AggregateCall| !call.function.is_order_sensitive() && has_one_form(call);
-        self.calls
-            .iter()
-            .all(|call| call.function.name() == "count" || is_plain(call) || (is_total(call) && self.is_append_only))
-    }
-
-    /// Whether all of a group's state is in what [`Groups::save`] writes.
-    pub fn has_only_accumulators(&self) -> bool {
-        self.methods.iter().all(|method| *method == Method::Direct)
-    }
-
-    /// Whether a group's state grows with its rows.
-    pub fn keeps_values(&self) -> bool {
-        let collects = |call: &AggregateCall| call.function.name().ends_with("_agg");
-        self.methods.iter().any(|method| !matches!(method, Method::Direct | Method::Spelling))
-            || self.calls.iter().any(collects)
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -350,6 +282,17 @@ impl Groups {
             self.slots.release(&emptied)?;
             self.reset(&emptied);
         }
+        Ok(())
+    }
+
+    /// Drops some groups, none of which is touched. No key is given twice.
+    pub fn forget(&mut self, keys: &Packed) -> Result<()> {
+        for call in self.calls.iter_mut().filter(|call| call.keeps_rows()) {
+            keys.iter().try_for_each(|key| call.free_group(key))?;
+        }
+        let slots = self.resolve(keys, None)?;
+        self.slots.release(&slots)?;
+        self.reset(&slots);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod calls;
 mod distinct;
 mod groups;
+mod layout;
 mod percentile;
 
 use std::sync::Arc;
@@ -11,9 +12,10 @@ pub use calls::is_first_or_last;
 use freshet_state::Space;
 use freshet_types::Result;
 use freshet_types::key::Packed;
-pub use groups::{Grouping, Groups, Layout, Role};
+pub use groups::{Groups, Role};
+pub use layout::{Grouping, Layout};
 
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::outcome::Outcomes;
 use crate::state::caches;
 
@@ -48,14 +50,14 @@ impl Aggregate {
 }
 
 impl Operator for Aggregate {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         if step.tick.is_first && self.layout.keys.is_empty() {
             let mut key = Packed::default();
             key.push(&[]);
             let slot = self.groups.resolve(&key, None)?[0];
             self.groups.touch_unsent(slot);
         }
-        inputs[0].run(step, &mut |step, delta| {
+        inputs.run(0, step, &mut |step, delta| {
             let slots = self.groups.resolve(&self.layout.keys.keys(&delta.batch)?, Some(&delta))?;
             self.groups.touch(slots.iter().copied())?;
             self.groups.update(&slots, &delta)?;
@@ -67,8 +69,12 @@ impl Operator for Aggregate {
         self.settle(step, out)
     }
 
+    fn forget(&mut self, keys: &Packed) -> Result<()> {
+        self.groups.forget(keys)
+    }
+
     fn describe(&self, detail: &str) -> String {
-        let state = match (self.layout.keys.is_empty(), self.layout.keeps_values()) {
+        let state = match (self.layout.keys.is_empty(), self.layout.keeps_values) {
             (true, false) => "one row, bounded",
             (true, true) => "the input's values, unbounded",
             (false, false) => "one row for each group, unbounded",

@@ -1,25 +1,24 @@
-//! Frees the rows of an interval join that no row still to come can match.
+//! Says when to free the rows of an interval or ASOF join that no row still to come can match.
 //!
 //! The join's watermark is the lower of its sides'. A row from before it might have matched rows that are gone, so it
 //! is late: it is reported, and not joined.
 
 use arrow::array::{Array, BooleanArray};
-use freshet_state::{Space, Table};
+use freshet_state::Space;
 use freshet_types::{Delta, Micros, Result, Type};
 
-use crate::band::Band;
-use crate::operator::Step;
-use crate::parallel::Shards;
-use crate::progress::Progress;
+use crate::operator::{Closer, Step};
+use crate::progress::{FREEING_PATIENCE, Progress};
 use crate::rows::integers;
-use crate::state::{Agenda, caches, remove_while, sortable};
-
-/// Freeing emits nothing, so a step of its own is taken only for this much time's worth of rows.
-const PATIENCE: Micros = 1_000_000;
+use crate::state::{Agenda, KeyIndex, caches};
 
 pub struct Expiry {
     /// How far after a row of each side its last partner may be. Without a bound its rows are kept.
     reach: [Option<Micros>; 2],
+    /// Whether a row's results wait until it is freed.
+    pub is_final: bool,
+    /// Whether rows further apart than `reach` can bear on each other, as in an ASOF join.
+    has_long_memory: bool,
     progress: [Progress; 2],
     /// For each side, keys by the time of a row that they hold.
     agendas: [Agenda; 2],
@@ -27,10 +26,23 @@ pub struct Expiry {
 
 caches!(Expiry: progress, agendas);
 
+/// Some keys of one side, whose rows from one time until another are to be freed.
+pub struct Due {
+    pub keys: Vec<Vec<u8>>,
+    pub from: Micros,
+    pub until: Micros,
+}
+
 impl Expiry {
-    pub fn open(band: Band, progress: [Progress; 2], space: &Space) -> Result<Self> {
+    /// `reach` is `None` for an ASOF join.
+    pub fn open(
+        reach: Option<[Option<Micros>; 2]>,
+        is_final: bool,
+        progress: [Progress; 2],
+        space: &Space,
+    ) -> Result<Self> {
         let agendas = [Agenda::open(space.child(0))?, Agenda::open(space.child(1))?];
-        Ok(Self { reach: [band.partners(0).1, band.partners(1).1], progress, agendas })
+        Ok(Self { reach: reach.unwrap_or([Some(0); 2]), is_final, has_long_memory: reach.is_none(), progress, agendas })
     }
 
     pub fn watermark(&self) -> Micros {
@@ -57,29 +69,26 @@ impl Expiry {
         }
     }
 
-    pub fn advance(&mut self, step: &mut Step<'_>, sides: [&mut Shards<Table>; 2]) -> Result<()> {
+    /// Ends the step. Both inputs must have run.
+    pub fn advance(&mut self, step: &Step<'_>) {
         for progress in &mut self.progress {
             progress.advance(step);
         }
+    }
+
+    /// A chunk of what the watermark has passed.
+    pub fn take_due(&mut self, side: usize) -> Result<Option<Due>> {
         let watermark = self.watermark();
-        for ((rows, agenda), reach) in sides.into_iter().zip(&mut self.agendas).zip(self.reach) {
-            let Some(reach) = reach.filter(|_| watermark != Micros::MIN) else { continue };
-            let kept_from = watermark.saturating_sub(reach);
-            while let Some(from) = agenda.earliest()
-                && let Some(keys) = agenda.take_due(kept_from.saturating_sub(1))?
-            {
-                // Rows after this chunk's are left to later chunks, so that each scan starts past the deleted keys.
-                let until = sortable(agenda.earliest().map_or(kept_from, |next| kept_from.min(next.saturating_add(1))));
-                let mut keys: Vec<_> = keys.iter().collect();
-                keys.sort_unstable();
-                keys.dedup();
-                keys.into_iter()
-                    .try_for_each(|key| remove_while(rows.of(key), key, &sortable(from), |entry| *entry < until[..]))?;
-                step.pause(rows)?;
-                step.pause(agenda)?;
-            }
-        }
-        Ok(())
+        let Some(reach) = self.reach[side].filter(|_| watermark != Micros::MIN) else { return Ok(None) };
+        let (kept_from, agenda) = (watermark.saturating_sub(reach), &mut self.agendas[side]);
+        let (Some(from), Some(keys)) = (agenda.earliest(), agenda.take_due(kept_from.saturating_sub(1))?) else {
+            return Ok(None);
+        };
+        // Rows after this chunk's are left to later chunks, so that each scan starts past the deleted keys.
+        let until = agenda.earliest().map_or(kept_from, |next| kept_from.min(next.saturating_add(1)));
+        let mut seen = KeyIndex::default();
+        let keys = keys.iter().filter(|key| seen.intern(key).1).map(<[u8]>::to_vec).collect();
+        Ok(Some(Due { keys, from, until }))
     }
 
     pub fn deadline(&self) -> Option<Micros> {
@@ -88,8 +97,27 @@ impl Expiry {
             .iter()
             .zip(self.reach)
             .filter_map(|(agenda, reach)| Some(agenda.earliest()?.saturating_add(reach?)));
-        let target = due.min()?.saturating_add(PATIENCE);
+        let target = due.min()?.saturating_add(if self.is_final { 1 } else { FREEING_PATIENCE });
         let mut behind = self.progress.iter().filter(|progress| progress.frontier().closed < target);
         behind.try_fold(None, |latest, progress| Some(latest.max(Some(progress.deadline(Some(target), None)?))))?
+    }
+}
+
+impl Closer for Expiry {
+    fn closed_until(&self) -> Micros {
+        self.watermark()
+    }
+
+    fn pin(&mut self, at: Option<Micros>) {
+        self.progress.iter_mut().for_each(|progress| progress.pin = at);
+    }
+
+    fn open_from(&mut self) -> Result<Micros> {
+        Ok(match self.reach {
+            [Some(left), Some(right)] if !self.has_long_memory => {
+                self.watermark().saturating_sub(left.saturating_abs()).saturating_sub(right.saturating_abs())
+            }
+            _ => Micros::MIN,
+        })
     }
 }

@@ -7,7 +7,7 @@ use freshet_state::{Direction, Space, Table};
 use freshet_types::{Delta, Result};
 
 use super::pairs::{Keyed, LEFT, Pairs, RIGHT, Shape};
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{encode, pick};
 use crate::state::{Cursor, Fields, Stored, Then, caches, join, remove_while, sortable};
 
@@ -127,15 +127,15 @@ impl LookupJoin {
 }
 
 impl Operator for LookupJoin {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        inputs[RIGHT].run(step, &mut |step, delta| {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs.run(RIGHT, step, &mut |step, delta| {
             let Some(right) = self.shape.keyed(step, RIGHT, delta)? else { return Ok(()) };
             for (row, bytes) in encode(&right.delta).iter().enumerate().filter(|&(row, _)| right.can_match(row)) {
                 self.table.add(right.keys.get(row), bytes, right.delta.weight(row), &[])?;
             }
             step.pause(self)
         })?;
-        inputs[LEFT].run(step, &mut |step, delta| {
+        inputs.run(LEFT, step, &mut |step, delta| {
             if let Some(left) = self.shape.keyed(step, LEFT, delta)? {
                 self.look_up(step, &left, out)?;
             }

@@ -5,9 +5,11 @@
 //!
 //! Outer, semi, anti and mark joins must also know which rows have a match. With only equalities that is a fact about
 //! the key, so the other side keeps a total for each key and no rows are read until it passes through zero. With any
-//! other condition each entry counts its own matches.
+//! other condition each entry counts its own matches. Under `final_only` such a row is emitted only when it is freed.
 
+mod asof;
 mod expiry;
+mod form;
 mod lookup;
 mod pairs;
 mod side;
@@ -15,22 +17,23 @@ mod threshold;
 
 use arrow::array::Array;
 use arrow::buffer::NullBuffer;
+pub use asof::AsOfJoin;
 pub use expiry::Expiry;
-use freshet_plan as plan;
+pub use form::JoinForm;
 use freshet_state::{Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Micros, Result};
 pub use lookup::LookupJoin;
 pub use pairs::Shape;
-use pairs::{LEFT, Pairs, RIGHT, tracks};
-use side::{Chunk, Side, SideForm};
+pub use pairs::tracks;
+use pairs::{LEFT, Pairs, RIGHT};
+use side::{Chunk, Side};
 pub use threshold::{Comparand, ThresholdJoin};
 
 use crate::band::Band;
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
-use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, sortable};
-use serde::{Deserialize, Serialize};
+use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, remove_while, sortable};
 
 pub struct Join {
     shape: Shape,
@@ -52,45 +55,20 @@ struct Flips {
 
 impl Flips {
     fn push(&mut self, shape: &Shape, row: &[u8], count: i64, is_matched: bool) -> Result<()> {
-        for (is_matched, weight) in [(!is_matched, -count), (is_matched, count)] {
-            if shape.shows(self.side, is_matched) {
-                self.rows.push(row, weight)?;
-                self.are_matched.push(is_matched);
-            }
+        self.push_one(shape, row, -count, !is_matched)?;
+        self.push_one(shape, row, count, is_matched)
+    }
+
+    fn push_one(&mut self, shape: &Shape, row: &[u8], weight: i64, is_matched: bool) -> Result<()> {
+        if shape.shows(self.side, is_matched) {
+            self.rows.push(row, weight)?;
+            self.are_matched.push(is_matched);
         }
         Ok(())
     }
 
     fn drain(&mut self, shape: &Shape, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         self.rows.drain(|rows| out(step, shape.alone(self.side, rows, std::mem::take(&mut self.are_matched))?))
-    }
-}
-
-/// Whether rows of these columns are seldom equal. Those that often are take less room, and make fewer pairs, counted.
-fn rarely_repeats(columns: &[plan::Column]) -> bool {
-    columns.len() >= 5 || columns.iter().any(|column| column.ty.is_timestamp())
-}
-
-/// How a join keeps its sides.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct JoinForm {
-    sides: [SideForm; 2],
-    has_totals: [bool; 2],
-    /// With the position of its column in each side.
-    pub band: Option<(Band, [usize; 2])>,
-}
-
-impl JoinForm {
-    pub fn of(plan: &plan::Join, append_only: [bool; 2], band: Option<(Band, [usize; 2])>, expires: bool) -> Self {
-        // Totals cannot tell which rows have been freed.
-        let may_total = plan.condition.is_none() && !expires;
-        let side = |side: usize| {
-            let may_log = append_only[side] && (may_total || !tracks(plan.kind, side));
-            let is_logged = may_log && rarely_repeats(&[&plan.left, &plan.right][side].columns());
-            SideForm { time_bytes: if band.is_some() { 8 } else { 0 }, is_logged }
-        };
-        let has_totals = [LEFT, RIGHT].map(|side| may_total && tracks(plan.kind, 1 - side));
-        Self { sides: [LEFT, RIGHT].map(side), has_totals, band }
     }
 }
 
@@ -102,6 +80,11 @@ impl Join {
 
     fn counts_matches(&self, side: usize) -> bool {
         self.shape.tracks(side) && self.sides[1 - side].totals.is_none()
+    }
+
+    /// Whether the rows of `side` are shown on their own only once they can get no more matches.
+    fn waits(&self, side: usize) -> bool {
+        self.shape.shows(side, false) && self.expiry.as_ref().is_some_and(|expiry| expiry.is_final)
     }
 
     /// Whether the other side ever reads the rows of `side`.
@@ -228,12 +211,12 @@ impl Join {
                 .for_each(|pair| chunk.matches[tested.own.value(pair) as usize] += tested.others.weight(pair));
         }
         if self.counts_matches(other) {
-            let (mut flips, skipped) = (self.flips(other), self.sides[other].form.time_bytes);
+            let (mut flips, skipped, waits) = (self.flips(other), self.sides[other].form.time_bytes, self.waits(other));
             for pair in tested.matches() {
                 let (row, entry) = (tested.own.value(pair) as usize, entries.get(pair));
                 let weight = chunk.keyed.delta.weight(row);
                 let before = set_matches(&mut self.sides[other], chunk.keyed.keys.get(row), entry, |old| old + weight)?;
-                if let Some(before) = before.filter(|before| (*before > 0) != (before + weight > 0)) {
+                if let Some(before) = before.filter(|before| !waits && (*before > 0) != (before + weight > 0)) {
                     flips.push(&self.shape, &entry[skipped..], tested.others.weight(pair), before <= 0)?;
                 }
             }
@@ -253,14 +236,44 @@ impl Join {
                 }
             }
         }
-        let is_shown =
-            |&row: &u32| delta.weight(row as usize) != 0 && self.shape.shows(side, chunk.matches[row as usize] > 0);
-        let rows: Vec<_> = (0..delta.len() as u32).filter(is_shown).collect();
+        let waits = self.waits(side);
+        let is_shown = |row: usize| {
+            let is_held = waits && chunk.keyed.can_match(row);
+            delta.weight(row) != 0 && !is_held && self.shape.shows(side, chunk.matches[row] > 0)
+        };
+        let rows: Vec<_> = (0..delta.len() as u32).filter(|&row| is_shown(row as usize)).collect();
         if rows.is_empty() {
             return Ok(());
         }
         let are_matched = rows.iter().map(|&row| chunk.matches[row as usize] > 0).collect();
         out(step, self.shape.alone(side, pick(delta, &rows)?, are_matched)?)
+    }
+
+    /// Frees the rows of `side` that the watermark has passed, and emits those that have waited for that.
+    fn expire(&mut self, step: &mut Step<'_>, side: usize, out: &mut Sink<'_>) -> Result<()> {
+        let (mut settled, waits) = (self.flips(side), self.waits(side));
+        while let Some(due) = self.expiry.as_mut().map_or(Ok(None), |expiry| expiry.take_due(side))? {
+            let (from, until) = (sortable(due.from), sortable(due.until));
+            for key in &due.keys {
+                let (rows, mut cursor) = (self.sides[side].rows.of(key), Cursor::at(&from));
+                while waits
+                    && cursor.scan(rows, key, |entry, value| {
+                        if *entry >= until[..] {
+                            return Ok(Then::Stop);
+                        }
+                        let (count, matches) = Table::counted(value)?;
+                        let is_matched = Fields(matches).number()? > 0;
+                        settled.push_one(&self.shape, &entry[until.len()..], count, is_matched)?;
+                        Ok(Then::pause_if(settled.rows.is_full()))
+                    })?
+                {
+                    settled.drain(&self.shape, step, out)?;
+                }
+                remove_while(rows, key, &from, |entry| *entry < until[..])?;
+            }
+            step.pause(self)?;
+        }
+        settled.drain(&self.shape, step, out)
     }
 }
 
@@ -275,12 +288,26 @@ fn set_matches(side: &mut Side, key: &[u8], entry: &[u8], change: impl Fn(i64) -
 }
 
 impl Operator for Join {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         for side in [RIGHT, LEFT] {
-            inputs[side].run(step, &mut |step, delta| self.take(step, side, delta, out))?;
+            inputs.run(side, step, &mut |step, delta| self.take(step, side, delta, out))?;
         }
-        let [left, right] = &mut self.sides;
-        self.expiry.as_mut().map_or(Ok(()), |expiry| expiry.advance(step, [&mut left.rows, &mut right.rows]))
+        let Some(expiry) = &mut self.expiry else { return Ok(()) };
+        expiry.advance(step);
+        [LEFT, RIGHT].into_iter().try_for_each(|side| self.expire(step, side, out))
+    }
+
+    fn forget(&mut self, keys: &Packed) -> Result<()> {
+        for (side, key) in (0..2).flat_map(|side| keys.iter().map(move |key| (side, key))) {
+            let Side { rows, totals, .. } = &mut self.sides[side];
+            totals.iter_mut().for_each(|totals| totals.remove(key, &[]));
+            remove_while(rows.of(key), key, &[], |_| true)?;
+        }
+        Ok(())
+    }
+
+    fn as_closer(&mut self) -> Option<&mut dyn Closer> {
+        Some(self.expiry.as_mut().filter(|expiry| expiry.is_final)?)
     }
 
     fn describe(&self, detail: &str) -> String {

@@ -168,7 +168,10 @@ impl Shape {
             None => others.weights.clone(),
         };
         let joined = Delta { batch: batch_of(columns.concat(), own.len())?, weights };
-        let passes = self.condition.as_ref().map(|condition| sift::test(step, &self.pair_types, &joined, condition));
+        let passes = self
+            .condition
+            .as_ref()
+            .map(|condition| step.on_pairs(|step| sift::test(step, &self.pair_types, &joined, condition)));
         Ok(Tested { own, others, passes: passes.transpose()?, joined })
     }
 

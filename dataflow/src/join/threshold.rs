@@ -13,10 +13,10 @@ use freshet_types::key::{self, Order, Packed};
 use freshet_types::{Context, Delta, Result, Type};
 
 use super::pairs::{Keyed, LEFT, RIGHT, Shape};
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, pick};
 use crate::sift::survivors;
-use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, join, sortable};
+use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, join, remove_partitions, sortable};
 use serde::{Deserialize, Serialize};
 
 pub struct ThresholdJoin {
@@ -162,11 +162,16 @@ impl ThresholdJoin {
 }
 
 impl Operator for ThresholdJoin {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         for side in [1 - self.shown, self.shown] {
-            inputs[side].run(step, &mut |step, delta| self.take(step, side, delta, out))?;
+            inputs.run(side, step, &mut |step, delta| self.take(step, side, delta, out))?;
         }
         Ok(())
+    }
+
+    fn forget(&mut self, keys: &Packed) -> Result<()> {
+        remove_partitions(&mut self.rows, keys)?;
+        remove_partitions(&mut self.thresholds, keys)
     }
 
     fn describe(&self, detail: &str) -> String {

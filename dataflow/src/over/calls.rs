@@ -166,6 +166,11 @@ pub struct OverForm {
 }
 
 impl OverForm {
+    /// Whether a result can depend on only so many rows, or so much time, before its own.
+    pub fn has_bounded_reach(&self) -> bool {
+        !self.reach.is_whole
+    }
+
     pub fn of(plan: &Over, is_append_only: bool, ties: Vec<SortKey>, context: &Context) -> Result<Self> {
         let order = Selection::sorted(&plan.input.columns(), &plan.order)?;
         let mut form = Self { methods: Vec::new(), reach: Reach::default(), is_append_only, ties };

@@ -5,6 +5,8 @@
 //! emitted. Ranks and running aggregates are carried from row to row, so a row added at the end costs only itself.
 
 mod calls;
+mod entry;
+mod horizon;
 mod ranks;
 
 use std::ops::Bound;
@@ -12,49 +14,24 @@ use std::ops::Bound;
 use arrow::array::Array;
 pub use calls::OverForm;
 use calls::{Calls, Loaded, Reach, Stretch};
+use entry::Entry;
 use freshet_plan as plan;
 use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::key::Packed;
-use freshet_types::{BATCH_BYTES, BATCH_ROWS, Context, Delta, Result, Type, batch_of, error, row};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Context, Delta, Micros, Result, Type, batch_of, error, row};
+pub use horizon::Horizon;
 pub use ranks::Ranks;
 
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::outcome::{Outcome, Outcomes};
 use crate::rows::{Selection, encode, integers, types_of};
-use crate::state::{Fields, KeyIndex, Stored, caches, damaged, join, sortable, write_field};
+use crate::state::{KeyIndex, Stored, caches, damaged, join, remove_partitions, sortable};
 
 /// Marks are worked off once there are this many, so that a step's memory is bounded.
 const MOST_MARKS: usize = if cfg!(test) { 6 } else { 16 * BATCH_ROWS };
 
 /// Every copy of a row is stored, since each has results of its own.
 const MOST_COPIES: i64 = 1 << 24;
-
-/// One copy of a row. Its key is its sort key, what settles its ties, then the row if it can be retracted, then a number.
-#[derive(Clone, Copy)]
-struct Entry<'a> {
-    sort_key_bytes: usize,
-    /// Its order column, rising along the partition, for frames that reach back by a distance.
-    place: i64,
-    row: &'a [u8],
-    carried: &'a [u8],
-    /// What was emitted.
-    outcome: &'a [u8],
-}
-
-impl<'a> Entry<'a> {
-    fn read(bytes: &'a [u8]) -> Result<Self> {
-        let mut bytes = Fields(bytes);
-        let (sort_key_bytes, place) = (bytes.number()? as usize, bytes.number()?);
-        Ok(Self { sort_key_bytes, place, row: bytes.field()?, carried: bytes.field()?, outcome: bytes.0 })
-    }
-
-    fn write(self, out: &mut Vec<u8>) -> &[u8] {
-        join(out, &[&sortable(self.sort_key_bytes as i64), &sortable(self.place)]);
-        [self.row, self.carried].into_iter().for_each(|field| write_field(out, |out| out.extend_from_slice(field)));
-        out.extend_from_slice(self.outcome);
-        out
-    }
-}
 
 /// Stretches of stored entries, gathered to be computed together.
 #[derive(Default)]
@@ -81,13 +58,20 @@ pub struct Over {
     /// For each of `changed`, the keys at which it did. Only the first is kept if a change reaches all later rows.
     marks: Vec<Vec<Vec<u8>>>,
     mark_count: usize,
+    horizon: Option<Horizon>,
     output: Outcomes,
 }
 
-caches!(Over: rows, added, failed);
+caches!(Over: rows, added, failed, horizon);
 
 impl Over {
-    pub fn open(plan: &plan::Over, form: &OverForm, context: &Context, space: &Space) -> Result<Self> {
+    pub fn open(
+        plan: &plan::Over,
+        form: &OverForm,
+        horizon: Option<Horizon>,
+        context: &Context,
+        space: &Space,
+    ) -> Result<Self> {
         let input = plan.input.columns();
         Ok(Self {
             partition: Selection::new(&input, &plan.partition)?,
@@ -101,6 +85,7 @@ impl Over {
             changed: KeyIndex::default(),
             marks: Vec::new(),
             mark_count: 0,
+            horizon,
             output: Outcomes::new(&types_of(&input), plan.calls.iter().map(|(column, _)| column.ty)),
             input: types_of(&input),
         })
@@ -155,6 +140,9 @@ impl Over {
         let (partitions, sort_keys) = (self.partition.keys(&delta.batch)?, self.order.keys(&delta.batch)?);
         let (places, mut key, mut value) = (self.places(delta)?, Vec::new(), Vec::new());
         let ties = self.ties.keys(&delta.batch)?;
+        if let Some(horizon) = &mut self.horizon {
+            horizon.schedule(delta, &partitions, self.calls.reach)?;
+        }
         for (at, row) in encode(delta).iter().enumerate() {
             let (partition, sort_key, weight) = (partitions.get(at), sort_keys.get(at), delta.weight(at));
             if weight > MOST_COPIES {
@@ -208,7 +196,8 @@ impl Over {
             let (partition, mut reach) = (changed.key(number), self.calls.reach);
             if self.failed.get(&[], partition)?.is_some() {
                 self.failed.remove(&[], partition);
-                (marks, reach.has_suffix) = (vec![Vec::new()], true);
+                let first = self.horizon.as_ref().map_or(Ok(Vec::new()), Horizon::first_open_key)?;
+                (marks, reach.has_suffix) = (vec![first], true);
             }
             marks.sort_unstable();
             let mut marks = &marks[..];
@@ -332,9 +321,28 @@ impl Over {
 }
 
 impl Operator for Over {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        inputs[0].run(step, &mut |step, delta| self.take(step, &delta, out))?;
-        self.settle(step, out)
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs.run(0, step, &mut |step, mut delta| {
+            if let Some(horizon) = &mut self.horizon {
+                delta = horizon.admit(step, &self.input, delta)?;
+            }
+            self.take(step, &delta, out)
+        })?;
+        self.settle(step, out)?;
+        self.horizon.as_mut().map_or(Ok(()), |horizon| horizon.advance(step, &mut self.rows, self.calls.reach))
+    }
+
+    fn forget(&mut self, keys: &Packed) -> Result<()> {
+        keys.iter().for_each(|key| self.failed.remove(&[], key));
+        remove_partitions(&mut self.rows, keys)
+    }
+
+    fn deadline(&self) -> Option<Micros> {
+        self.horizon.as_ref()?.deadline()
+    }
+
+    fn watermark(&self) -> Option<Micros> {
+        self.horizon.as_ref()?.watermark()
     }
 
     fn describe(&self, detail: &str) -> String {
@@ -343,6 +351,14 @@ impl Operator for Over {
             Reach { has_suffix: true, .. } => "the rows after it",
             _ => "its neighbours",
         };
-        format!("Over{detail}; a change recomputes {redone}  [state: every input row, unbounded]")
+        let Reach { behind, ahead, has_first, .. } = self.calls.reach;
+        let state = match self.horizon {
+            None => "every input row, unbounded",
+            Some(_) if self.partition.is_empty() || (behind + ahead == 0 && !has_first) => {
+                "recent rows, bounded by the watermark"
+            }
+            Some(_) => "recent rows by the watermark, and the last few of each partition, unbounded",
+        };
+        format!("Over{detail}; a change recomputes {redone}  [state: {state}]")
     }
 }

@@ -15,9 +15,9 @@ use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{BATCH_ROWS, Delta, Result, batch_of};
 
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, Selection, encode, types_of};
-use crate::state::{Cursor, Fields, Then, add_held, caches, join, sortable};
+use crate::state::{Cursor, Fields, Then, add_held, caches, join, remove_partitions, sortable};
 
 /// Partitions are ranked again once this many have changed, so that a step's memory is bounded.
 const MOST_CHANGED: usize = if cfg!(test) { 2 } else { 8 * BATCH_ROWS };
@@ -188,9 +188,14 @@ impl Ranks {
 }
 
 impl Operator for Ranks {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        inputs[0].run(step, &mut |step, delta| self.take(step, &delta, out))?;
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        inputs.run(0, step, &mut |step, delta| self.take(step, &delta, out))?;
         self.settle(step, out)
+    }
+
+    fn forget(&mut self, keys: &Packed) -> Result<()> {
+        remove_partitions(&mut self.rows, keys)?;
+        remove_partitions(&mut self.peerages, keys)
     }
 
     fn describe(&self, detail: &str) -> String {

@@ -6,17 +6,19 @@
 use std::cell::Cell;
 
 use freshet_plan::{
-    self as plan, Column, ColumnId, ColumnIds, ContinuousOptions, Query, Rel, ScanColumn, WindowShape, properties,
+    self as plan, Column, ColumnId, ColumnIds, ContinuousOptions, JoinKind, Query, Rel, ScanColumn, WindowShape,
+    properties, sealed,
 };
-use freshet_types::{Context, Error, Oid, Result, Type, error};
+use freshet_types::{Context, Error, Micros, Oid, Result, Type, error};
 use freshet_window::{Hop, Rules};
 
-use super::row_ids::{break_ties, identify_rows, ties_of};
+use super::row_ids::{break_ties, identify_rows, ties_of, ties_of_right};
 use super::spellings::follow_spellings;
-use super::{Form, Pace, PhysicalNode, PhysicalPlan, inputs_of};
+use super::{Form, Freeing, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::aggregate::Grouping;
 use crate::band::Band;
-use crate::join::{Comparand, JoinForm};
+use crate::join::{Comparand, JoinForm, tracks};
+use crate::lifetime::{self, Lifespan};
 use crate::mapping::Mapping;
 use crate::over::{OverForm, Ranks};
 use crate::progress::{Gauge, Origin, Provenance, Relations, Supplier, Tracer};
@@ -35,6 +37,8 @@ struct Chooser<'a> {
     /// The columns that the result, and the operators above the one at hand, read.
     used: Vec<Column>,
     nodes: u16,
+    /// Whether the node at hand is on the right of a lookup join, where no key may be forgotten.
+    is_looked_up: bool,
 }
 
 /// Format 1 looked into no other relation, and gauged no time.
@@ -55,6 +59,36 @@ fn keeps_state(rel: &Rel) -> bool {
     !matches!(rel, Scan(_) | Values { .. } | Filter { .. } | Project { .. } | Union { .. } | Expand { .. })
 }
 
+fn not_final(detail: &str) -> Error {
+    error!(FEATURE_NOT_SUPPORTED, "this query cannot promise final_only").with_detail(detail).with_hint(
+        "It needs watermark, and APPEND ONLY streams joined on a bound such as p.t BETWEEN o.t AND o.t + INTERVAL '1 minute'.",
+    )
+}
+
+/// The first scan whose rows may be retracted, other than one that is looked up.
+fn changing_scan(rel: &Rel) -> Option<&plan::Scan> {
+    match rel {
+        Rel::Scan(scan) => (!scan.append_only).then_some(scan),
+        Rel::Join(join) if join.is_lookup => changing_scan(&join.left),
+        _ => rel.inputs().into_iter().find_map(changing_scan),
+    }
+}
+
+fn check_options(rel: &Rel, options: ContinuousOptions) -> Result<()> {
+    if let Some(scan) = changing_scan(rel).filter(|_| options.state_ttl.is_some()) {
+        return Err(error!(FEATURE_NOT_SUPPORTED, "state_ttl needs inputs that are only appended to")
+            .with_detail(format!("The rows of \"{}\" may change.", scan.name))
+            .with_hint("Read APPEND ONLY streams, and join a table FOR SYSTEM_TIME AS OF proc_time()."));
+    }
+    if options.final_only && options.watermark.is_none() {
+        return Err(not_final("It has no watermark."));
+    }
+    if options.final_only && !properties::append_only(rel, options) {
+        return Err(not_final("Rows of its result may change."));
+    }
+    Ok(())
+}
+
 impl PhysicalPlan {
     /// `query` is optimised and has its parameters bound.
     pub fn choose(
@@ -64,24 +98,37 @@ impl PhysicalPlan {
         relations: &dyn Relations,
     ) -> Result<Self> {
         let work = &Cell::default();
-        Self::by_rules(query, options, Tracer { context, relations, is_format_1: false, is_upstream: false, work })
+        check_options(&query.rel, options)?;
+        Self::by_rules(query, Tracer { context, options, relations, is_format_1: false, is_upstream: false, work })
     }
 
     pub fn of_format_1(query: &Query, options: ContinuousOptions, context: &Context) -> Result<Self> {
         let (relations, work) = (&Opaque, &Cell::default());
-        Self::by_rules(query, options, Tracer { context, relations, is_format_1: true, is_upstream: false, work })
+        Self::by_rules(query, Tracer { context, options, relations, is_format_1: true, is_upstream: false, work })
     }
 
-    fn by_rules(query: &Query, options: ContinuousOptions, tracer: Tracer<'_>) -> Result<Self> {
-        let (mut rel, mut ids, Tracer { context, is_format_1, .. }) = (query.rel.clone(), query.ids.clone(), tracer);
+    fn by_rules(query: &Query, tracer: Tracer<'_>) -> Result<Self> {
+        let (mut rel, mut ids, Tracer { context, options, is_format_1, .. }) =
+            (query.rel.clone(), query.ids.clone(), tracer);
         identify_rows(&mut rel, &mut ids);
         if !is_format_1 {
             break_ties(&mut rel, options, &mut ids);
             follow_spellings(&mut rel, options, &mut ids)?;
         }
         let ((watched, gauges, mappings), used) = (Default::default(), query.columns.clone());
-        let mut chooser =
-            Chooser { options, context, is_format_1, tracer, ids, watched, gauges, mappings, used, nodes: 0 };
+        let mut chooser = Chooser {
+            options,
+            context,
+            is_format_1,
+            tracer,
+            ids,
+            watched,
+            gauges,
+            mappings,
+            used,
+            nodes: 0,
+            is_looked_up: false,
+        };
         let times = query.columns.iter().enumerate().filter(|(_, column)| column.ty.is_timestamp());
         let times = times.filter_map(|(at, &column)| Some((at, chooser.passed_on(&rel, column)?))).collect();
         Ok(Self {
@@ -102,7 +149,11 @@ impl PhysicalPlan {
 impl Chooser<'_> {
     /// Nodes are numbered from the top down.
     fn node(&mut self, rel: &Rel, parent: Option<&Rel>) -> Result<PhysicalNode> {
-        let form = self.form(rel, parent)?;
+        let mut form = self.form(rel, parent)?;
+        let lifespan = self.lifespan(rel, &form);
+        if let (Form::Aggregate(grouping), Some(_)) = (&mut form, &lifespan) {
+            grouping.keep_by_group();
+        }
         let used_above = self.used.len();
         if !matches!(form, Form::Passed) {
             let too_many =
@@ -112,15 +163,48 @@ impl Chooser<'_> {
         }
         let (id, mut inputs) = (self.nodes, Vec::new());
         // One change to these may cost many rows' work. A window would report as late a change that alters nothing.
-        let is_costly = matches!(form, Form::Join { .. } | Form::ThresholdJoin(_) | Form::Over(_) | Form::Ranks);
-        let is_costly = is_costly || matches!(form, Form::Hop { .. } | Form::Session { .. });
-        for input in inputs_of(rel, &form) {
+        let is_costly = matches!(form, Form::Join { .. } | Form::ThresholdJoin(_) | Form::Over { .. } | Form::Ranks);
+        let is_costly = is_costly || matches!(form, Form::AsOf { .. } | Form::Hop { .. } | Form::Session { .. });
+        let was_looked_up = self.is_looked_up;
+        for (port, input) in inputs_of(rel, &form).into_iter().enumerate() {
+            self.is_looked_up = was_looked_up || (port == 1 && matches!(form, Form::LookupJoin { .. }));
             let is_net = matches!(input, Rel::Aggregate(_) | Rel::TopN(_));
             let cancels = is_costly && !is_net && !self.is_append_only(input) && !self.is_format_1;
             inputs.push(PhysicalNode { cancels, ..self.node(input, Some(rel))? });
         }
         self.used.truncate(used_above);
-        Ok(PhysicalNode { id, form, cancels: false, inputs })
+        self.is_looked_up = was_looked_up;
+        Ok(PhysicalNode { id, form, cancels: false, lifespan, inputs })
+    }
+
+    fn lifespan(&mut self, rel: &Rel, form: &Form) -> Option<Lifespan> {
+        if self.is_format_1 || matches!(form, Form::Passed) {
+            return None;
+        }
+        lifetime::keys_of(rel)?;
+        let upstream = |relation| match self.tracer.relations.provenance(relation) {
+            Provenance::Derived(query, ..) => Some(query),
+            Provenance::Table | Provenance::Stream => None,
+        };
+        let is_final = matches!(form, Form::Join { freeing: Some(own), .. } | Form::AsOf { freeing: Some(own), .. } if own.is_final);
+        if let Some(sealed::Seal { columns, bounds }) = sealed::of(rel, &upstream).filter(|_| !is_final) {
+            self.watched.extend(&bounds);
+            return Some(Lifespan::Window { columns, bounds });
+        }
+        let ttl = self.options.state_ttl.filter(|_| !self.is_looked_up && !is_final)?;
+        // Sums and totals could not tell the retraction of a forgotten row from that of a later one.
+        let only_grows = inputs_of(rel, form).into_iter().all(|input| self.is_append_only(input));
+        let keeps_rows = match (rel, form) {
+            (Rel::Aggregate(plan), Form::Aggregate(grouping)) if only_grows => {
+                grouping.keeps_values(plan.calls.iter().map(|(_, call)| call))
+            }
+            (_, Form::Aggregate(_)) => return None,
+            (_, Form::Join { form, .. }) if !only_grows && form.has_totals != [false; 2] => return None,
+            (_, Form::FirstRows(_) | Form::Leaders { .. } | Form::Over { pace: Some(_), .. }) => false,
+            (_, Form::AsOf { freeing: Some(_), .. }) => false,
+            _ => true,
+        };
+        Some(Lifespan::Idle { ttl, keeps_rows })
     }
 
     fn is_append_only(&self, rel: &Rel) -> bool {
@@ -142,16 +226,16 @@ impl Chooser<'_> {
             Rel::Expand { .. } => Form::Expand { carried: parent.and_then(Rel::selected_from_expansion) },
             Rel::SlidingFilter(_) => Form::SlidingFilter,
             Rel::Join(join) => self.join(join)?,
+            Rel::AsOf(join) => self.asof(join)?,
             Rel::Aggregate(aggregate) => self.aggregate(aggregate)?,
             Rel::Over(over) => match top_n::numbered_by(rel).map(|top| self.limits(top)).transpose()? {
                 Some(limits) if limits.suit_leaders() => Form::Leaders { limits, is_numbered: true },
-                _ if Ranks::suits(over) && !self.is_format_1 => Form::Ranks,
-                _ => {
-                    let ties = if self.is_format_1 { Vec::new() } else { ties_of(over, &self.ids) };
-                    Form::Over(OverForm::of(over, self.is_append_only(&over.input), ties, self.context)?)
-                }
+                _ => self.over(over)?,
             },
             Rel::TopN(top) if top_n::bounds(top, self.context)? == (0, None) => Form::Passed,
+            Rel::TopN(top) if top.keeps_first && self.is_append_only(&top.input) => {
+                Form::FirstRows(top_n::bounds(top, self.context)?.1.unwrap_or(i64::MAX))
+            }
             Rel::TopN(top) => match self.limits(top)? {
                 limits if limits.suit_leaders() => Form::Leaders { limits, is_numbered: false },
                 limits => Form::Ordered(limits),
@@ -235,6 +319,37 @@ impl Chooser<'_> {
         })
     }
 
+    fn over(&mut self, plan: &plan::Over) -> Result<Form> {
+        let ties = if self.is_format_1 { Vec::new() } else { ties_of(plan, &self.ids) };
+        let form = OverForm::of(plan, self.is_append_only(&plan.input), ties, self.context)?;
+        let time = plan.order.first().filter(|key| key.column.ty.is_timestamp() && !key.descending);
+        let may_free = form.is_append_only && form.has_bounded_reach() && !self.is_format_1;
+        Ok(match time.zip(self.options.watermark).filter(|_| may_free) {
+            Some((time, delay)) => Form::Over {
+                form,
+                pace: Some(self.pace(&plan.input, time.column, Rules { delay, ..Rules::default() })),
+            },
+            None if Ranks::suits(plan) && !self.is_format_1 => Form::Ranks,
+            None => Form::Over { form, pace: None },
+        })
+    }
+
+    fn freeing(&mut self, sides: [&Rel; 2], times: [Column; 2], delay: Micros, is_final: bool) -> Box<Freeing> {
+        let rules = Rules { delay, ..Rules::default() };
+        Box::new(Freeing { paces: [0, 1].map(|side| self.pace(sides[side], times[side], rules)), is_final })
+    }
+
+    fn asof(&mut self, plan: &plan::AsOf) -> Result<Form> {
+        let (sides, is_final) = ([&plan.left, &plan.right], self.options.final_only);
+        let may_free = sides.iter().all(|side| self.is_append_only(side)) && plan.times[0].ty.is_timestamp();
+        let delay = self.options.watermark.filter(|_| may_free);
+        if is_final && delay.is_none() {
+            return Err(not_final("Its ASOF JOIN is not on the timestamps of two append-only inputs."));
+        }
+        let freeing = delay.map(|delay| self.freeing(sides, plan.times, delay, is_final));
+        Ok(Form::AsOf { ties: ties_of_right(plan, &self.ids), freeing })
+    }
+
     fn join(&mut self, plan: &plan::Join) -> Result<Form> {
         if plan.is_lookup {
             return Ok(Form::LookupJoin { remembers: !self.is_append_only(&plan.left) });
@@ -242,8 +357,14 @@ impl Chooser<'_> {
         let mut bands = Band::all(plan, self.context);
         let append_only = [self.is_append_only(&plan.left), self.is_append_only(&plan.right)];
         let may_expire = append_only == [true; 2] && bands.iter().any(Band::is_of_time);
-        let delay = self.options.join_watermark.filter(|_| may_expire);
+        let delay = self.options.watermark.filter(|_| may_expire);
         bands.retain(|band| delay.is_none() || band.is_of_time());
+        let is_final = self.options.final_only && !matches!(plan.kind, JoinKind::Inner | JoinKind::Semi);
+        let ends_waiting = |band: &Band| (0..2).all(|side| !tracks(plan.kind, side) || band.partners(side).1.is_some());
+        bands.retain(|band| !is_final || ends_waiting(band));
+        if is_final && (delay.is_none() || bands.is_empty()) {
+            return Err(not_final("Nothing bounds how much later than a row its partner may be."));
+        }
         if let Some(comparand) = Comparand::of(plan, &self.used).filter(|_| delay.is_none()) {
             return Ok(Form::ThresholdJoin(comparand));
         }
@@ -251,14 +372,11 @@ impl Chooser<'_> {
         let is_useful =
             |band: &Band| delay.is_some() || (plan.condition.is_some() && (band.is_closed() || plan.keys.is_empty()));
         let Some(band) = bands.into_iter().next().filter(is_useful) else {
-            return Ok(Form::Join { form: JoinForm::of(plan, append_only, None, false), paces: None });
+            return Ok(Form::Join { form: JoinForm::of(plan, append_only, None, false), freeing: None });
         };
         let [left, right] = band.columns;
-        let paces = delay.map(|delay| {
-            let rules = Rules { delay, ..Rules::default() };
-            Box::new([self.pace(&plan.left, left, rules), self.pace(&plan.right, right, rules)])
-        });
+        let freeing = delay.map(|delay| self.freeing([&plan.left, &plan.right], band.columns, delay, is_final));
         let positions = [position(&plan.left.columns(), left)?, position(&plan.right.columns(), right)?];
-        Ok(Form::Join { form: JoinForm::of(plan, append_only, Some((band, positions)), paces.is_some()), paces })
+        Ok(Form::Join { form: JoinForm::of(plan, append_only, Some((band, positions)), freeing.is_some()), freeing })
     }
 }

@@ -6,16 +6,19 @@
 //! A node keeps its state in the child space of its `id`, which never changes.
 
 mod choose;
+mod history;
 mod row_ids;
 mod spellings;
 
-use freshet_plan::{Column, ColumnId, Rel};
+use freshet_plan::{Column, ColumnId, Rel, SortKey};
 use freshet_types::Oid;
 use freshet_window::Rules;
+pub use history::Influence;
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::Grouping;
 use crate::join::{Comparand, JoinForm};
+use crate::lifetime::Lifespan;
 use crate::mapping::Mapping;
 use crate::over::OverForm;
 use crate::progress::{Gauge, Origin};
@@ -47,6 +50,38 @@ impl PhysicalPlan {
         relations.dedup();
         relations
     }
+
+    /// Whether it could not take just any change to its inputs, having freed state or counted on no retractions.
+    pub fn lets_go(&self, is_derived: impl Fn(Oid) -> bool) -> bool {
+        let trusts_input = self.rel.scans().iter().any(|scan| scan.append_only && is_derived(scan.relation));
+        !self.is_stateless
+            && (trusts_input || self.root.any(&|node| !node.paces().is_empty() || node.lifespan.is_some()))
+    }
+
+    /// Whether a window of it closes because no row has come.
+    pub fn has_idle_timeout(&self) -> bool {
+        self.root.any(&|node| node.paces().iter().any(|pace| pace.rules.idle_timeout.is_some()))
+    }
+
+    /// Whether its watermarks follow the same times as those of `other`, a plan of the same query.
+    pub fn keeps_time_as(&self, other: &Self) -> bool {
+        fn origins(node: &PhysicalNode) -> Vec<&[Origin]> {
+            let paces = if matches!(node.form, Form::Over { .. }) { &[] } else { node.paces() };
+            let own = paces.iter().map(|pace| &pace.origins[..]);
+            own.chain(node.inputs.iter().flat_map(origins)).collect()
+        }
+        let offsets = |plan: &Self| -> Vec<Vec<_>> {
+            origins(&plan.root).into_iter().map(|all| all.iter().map(|origin| origin.1).collect()).collect()
+        };
+        offsets(self) == offsets(other)
+            && self.gauges.iter().map(|gauge| &gauge.1).eq(other.gauges.iter().map(|gauge| &gauge.1))
+            && self.mappings.len() == other.mappings.len()
+    }
+
+    /// Whether it settles ties and follows spellings as `other`, a plan of the same query, does.
+    pub fn orders_as(&self, other: &Self) -> bool {
+        self.rel == other.rel
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,6 +90,8 @@ pub(crate) struct PhysicalNode {
     pub form: Form,
     /// Whether equal `-` and `+` rows that it gives are cancelled, because what reads them is costly.
     pub cancels: bool,
+    /// When it forgets a key, if it does.
+    pub lifespan: Option<Lifespan>,
     /// One for each of [`inputs_of`].
     pub inputs: Vec<PhysicalNode>,
 }
@@ -68,6 +105,14 @@ pub(crate) struct Pace {
     pub origins: Vec<Origin>,
     /// Whether a sliding filter takes rows out of the input. Their leaving is not late.
     pub slides: bool,
+}
+
+/// How a join frees its rows as time passes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Freeing {
+    pub paces: [Pace; 2],
+    /// Whether a row's results wait until then.
+    pub is_final: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -97,7 +142,11 @@ pub(crate) enum Form {
         pace: Pace,
         keeps_rows: bool,
     },
-    Over(OverForm),
+    /// `pace` if it frees its rows as time passes.
+    Over {
+        form: OverForm,
+        pace: Option<Pace>,
+    },
     /// Only `rank()` and `dense_rank()`.
     Ranks,
     /// With `is_numbered` it also does the work of the `row_number()` above its limit.
@@ -106,10 +155,16 @@ pub(crate) enum Form {
         is_numbered: bool,
     },
     Ordered(Limits),
-    /// `paces` if it frees its rows as time passes.
+    /// Keeps this many rows of each partition, by arrival.
+    FirstRows(i64),
     Join {
         form: JoinForm,
-        paces: Option<Box<[Pace; 2]>>,
+        freeing: Option<Box<Freeing>>,
+    },
+    /// `ties` orders the right rows of one time.
+    AsOf {
+        ties: Vec<SortKey>,
+        freeing: Option<Box<Freeing>>,
     },
     LookupJoin {
         remembers: bool,
@@ -127,7 +182,21 @@ pub(crate) fn inputs_of<'a>(rel: &'a Rel, form: &Form) -> Vec<&'a Rel> {
 }
 
 impl PhysicalNode {
-    pub fn any(&self, test: &impl Fn(&Form) -> bool) -> bool {
-        test(&self.form) || self.inputs.iter().any(|input| input.any(test))
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.inputs.iter().any(|input| input.any(test))
+    }
+
+    /// The watermarks that it goes by.
+    pub fn paces(&self) -> &[Pace] {
+        match &self.form {
+            Form::Hop { pace, .. } | Form::Session { pace, .. } => std::slice::from_ref(pace),
+            Form::Over { pace, .. } => pace.as_slice(),
+            Form::Join { freeing, .. } | Form::AsOf { freeing, .. } => freeing.as_ref().map_or(&[], |own| &own.paces),
+            _ => &[],
+        }
+    }
+
+    pub fn has_ttl(&self) -> bool {
+        matches!(self.lifespan, Some(Lifespan::Idle { .. }))
     }
 }

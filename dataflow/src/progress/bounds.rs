@@ -3,7 +3,7 @@
 use freshet_plan::{Column, Expr, Rel, ScanColumn};
 use freshet_types::{Micros, Type};
 
-use super::tracer::{MOST_WORK, Provenance, Tracer, gives};
+use super::tracer::{MOST_WORK, Provenance, Tracer};
 use crate::band::{Band, Shifted};
 
 impl Tracer<'_> {
@@ -17,7 +17,9 @@ impl Tracer<'_> {
         }
         match rel {
             Rel::Scan(scan) => {
-                let Provenance::Derived(query, context) = self.relations.provenance(scan.relation) else { return None };
+                let Provenance::Derived(query, context, _) = self.relations.provenance(scan.relation) else {
+                    return None;
+                };
                 let source = |read| match scan.columns.iter().find(|(column, _)| *column == read)?.1 {
                     ScanColumn::Slot(slot) => query.columns.get(slot).copied(),
                     _ => None,
@@ -35,8 +37,8 @@ impl Tracer<'_> {
                 let leads = inputs.iter().map(|(input, sources)| self.lead(input, sources[earlier?], sources[later?]));
                 leads.collect::<Option<Vec<_>>>()?.into_iter().max()
             }
-            Rel::Join(join) if [&join.left, &join.right].iter().all(|side| !gives(side, &[earlier, later])) => {
-                let (sides, from) = ([&join.left, &join.right], usize::from(gives(&join.right, &[earlier])));
+            Rel::Join(join) if [&join.left, &join.right].iter().all(|side| !side.gives(&[earlier, later])) => {
+                let (sides, from) = ([&join.left, &join.right], usize::from(join.right.gives(&[earlier])));
                 let across = |band: Band| {
                     let before = self.lead(sides[from], earlier, band.columns[from])?;
                     let after = self.lead(sides[1 - from], band.columns[1 - from], later)?;
@@ -44,7 +46,7 @@ impl Tracer<'_> {
                 };
                 Band::all(join, self.context).into_iter().filter_map(across).min()
             }
-            _ => self.lead(rel.inputs().into_iter().find(|input| gives(input, &[earlier, later]))?, earlier, later),
+            _ => self.lead(rel.inputs().into_iter().find(|input| input.gives(&[earlier, later]))?, earlier, later),
         }
     }
 

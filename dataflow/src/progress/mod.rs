@@ -25,6 +25,9 @@ use crate::state::{Stored, caches};
 /// A watched column or a gauge, and what is added to its times on the way up.
 pub type Origin = (ColumnId, Micros);
 
+/// Freeing rows emits nothing, so a step of its own is taken only for this much time's worth of them.
+pub const FREEING_PATIENCE: Micros = 1_000_000;
+
 /// The watermark of one column of an operator's input.
 pub struct Progress {
     /// Empty if the column could not be traced: then the times that reach the operator are all there is to go by.
@@ -35,6 +38,8 @@ pub struct Progress {
     ty: Type,
     rules: Rules,
     watermark: Stored<Watermark>,
+    /// As in [`Closer::pin`](crate::operator::Closer::pin).
+    pub pin: Option<Micros>,
 }
 
 caches!(Progress: watermark);
@@ -49,6 +54,7 @@ impl Progress {
             ty: column.ty,
             rules,
             watermark: Stored::open(space)?,
+            pin: None,
         })
     }
 
@@ -83,6 +89,9 @@ impl Progress {
         });
         let traced = self.origins.iter().map(|&(column, by)| (step.observation(column), by));
         self.watermark.advance(self.rules, step.tick, traced.chain(untraced));
+        if let Some(at) = self.pin {
+            self.watermark.set(at);
+        }
         self.frontier()
     }
 

@@ -2,8 +2,6 @@
 
 use freshet_plan::{Column, ColumnId, Expr, Join, Rel};
 
-use super::tracer::gives;
-
 /// The same join and time, with each computed time that the join compares made a column of its side.
 pub(super) fn with_named_times(join: &Join, time: &Expr) -> (Join, Expr) {
     let (mut join, mut time, mut named) = (join.clone(), time.clone(), Vec::<(Column, Expr)>::new());
@@ -11,7 +9,7 @@ pub(super) fn with_named_times(join: &Join, time: &Expr) -> (Join, Expr) {
     keys.chain(&mut join.condition).for_each(|expr| name_times(expr, [&join.left, &join.right], &mut named));
     replace_named(&mut time, &named);
     for side in [&mut join.left, &mut join.right] {
-        let own = named.iter().filter(|(_, expr)| gives(side, &expr.columns())).cloned().collect();
+        let own = named.iter().filter(|(_, expr)| side.gives(&expr.columns())).cloned().collect();
         *side = side.take().extend(own);
     }
     (join, time)
@@ -21,7 +19,7 @@ fn name_times(expr: &mut Expr, sides: [&Rel; 2], named: &mut Vec<(Column, Expr)>
     let is_shift = matches!(expr, Expr::Call { function, .. } if matches!(function.name, "+" | "-"));
     let read = expr.columns();
     let is_computed = expr.ty().is_timestamp() && !is_shift && expr.as_column().is_none() && !read.is_empty();
-    if !is_computed || !sides.iter().any(|side| gives(side, &read)) {
+    if !is_computed || !sides.iter().any(|side| side.gives(&read)) {
         return expr.for_each_operand_mut(|operand| name_times(operand, sides, named));
     }
     if named.iter().all(|(_, other)| other != expr) {

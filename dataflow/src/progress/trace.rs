@@ -3,12 +3,14 @@
 //! The time is carried down as an expression, through projections and unions, and into the query of any derived stream
 //! that it meets. So a subquery and a derived stream of the same text have the same suppliers.
 
-use freshet_plan::{Aggregate, Column, ColumnId, Expr, Join, Query, Rel, Scan, ScanColumn, WindowShape, properties};
-use freshet_types::{Context, Interval, Micros, Oid, Type, Value};
+use freshet_plan::{
+    Aggregate, AsOf, Column, ColumnId, Expr, Join, JoinKind, Query, Rel, Scan, ScanColumn, WindowShape, properties,
+};
+use freshet_types::{Interval, Micros, Oid, Type, Value};
 
 use super::gauge::Gauge;
 use super::named::with_named_times;
-use super::tracer::{MOST_WORK, Provenance, Tracer, gives};
+use super::tracer::{MOST_WORK, Provenance, Tracer};
 use crate::band::{Band, Shifted};
 use crate::mapping::{Mapping, rises};
 
@@ -115,14 +117,16 @@ impl Tracer<'_> {
                 self.window(aggregate, column)?.into_iter().map(|supply| mapped(supply, column, time)).collect()
             }
             Rel::Join(join) => self.join(join, time),
-            _ => self.trace(rel.inputs().into_iter().find(|input| gives(input, &read))?, time),
+            Rel::AsOf(join) if join.left.gives(&read) => self.asof(join, time),
+            _ => self.trace(rel.inputs().into_iter().find(|input| input.gives(&read))?, time),
         }
     }
 
     fn scan(&self, scan: &Scan, time: &Expr) -> Option<Vec<Supply>> {
         let provenance = self.relations.provenance(scan.relation);
-        if let Provenance::Derived(query, context) = &provenance
-            && let Some(supplies) = self.through(scan, time, query, context)
+        if let Provenance::Derived(query, context, options) = &provenance
+            && let Some(supplies) =
+                self.through(scan, time, query, Tracer { context, options: *options, is_upstream: true, ..*self })
         {
             return Some(supplies);
         }
@@ -135,7 +139,8 @@ impl Tracer<'_> {
     }
 
     /// Goes on in the query of the derived stream that `scan` reads.
-    fn through(&self, scan: &Scan, time: &Expr, query: &Query, context: &Context) -> Option<Vec<Supply>> {
+    fn through(&self, scan: &Scan, time: &Expr, query: &Query, upstream: Tracer<'_>) -> Option<Vec<Supply>> {
+        let context = upstream.context;
         let source = |read| match scan.columns.iter().find(|(column, _)| *column == read)?.1 {
             ScanColumn::Slot(slot) => query.columns.get(slot).map(|&column| Expr::from(column)),
             _ => None,
@@ -144,7 +149,6 @@ impl Tracer<'_> {
         if !(is_alike || time.as_column().is_some()) || time.columns().into_iter().any(|read| source(read).is_none()) {
             return None;
         }
-        let upstream = Tracer { context, is_upstream: true, ..*self };
         all(upstream.trace(&query.rel, &replaced(time, source))?.into_iter().map(|supply| {
             Some(vec![match supply.supplier {
                 Supplier::Bound(_) | Supplier::Mapped(_) => {
@@ -182,7 +186,7 @@ impl Tracer<'_> {
     fn join(&self, join: &Join, time: &Expr) -> Option<Vec<Supply>> {
         let (join, time) = &with_named_times(join, time);
         let (sides, read) = ([&join.left, &join.right], time.columns());
-        let side = sides.into_iter().position(|side| gives(side, &read))?;
+        let side = sides.into_iter().position(|side| side.gives(&read))?;
         let own = self.trace(sides[side], time)?;
         let other = Band::all(join, self.context).into_iter().find_map(|band| {
             let (column, partner) = (only(&read)?, band.columns[1 - side]);
@@ -195,9 +199,32 @@ impl Tracer<'_> {
                 }
             };
             // A table of validity periods does not move through time.
-            (band.holds_back || own.iter().chain(&other).all(|supply| !supply.is_table)).then_some(other)
+            (band.holds_back || own.iter().chain(&other).all(|supply| !supply.is_table)).then_some((other, reach))
         });
-        all([Some(own), Some(other.unwrap_or_default())])
+        let (other, reach) = other.unwrap_or_default();
+        match self.holds_rows_for().filter(|_| !matches!(join.kind, JoinKind::Inner | JoinKind::Semi)) {
+            // A row that has no partner comes out only when the join's own watermark has passed the last that it could have.
+            Some(delay) => Some(shifted(all([Some(shifted(own, reach.saturating_neg())), Some(other)])?, -delay)),
+            None => all([Some(own), Some(other)]),
+        }
+    }
+
+    /// How far behind the newest time a join's rows come out, under `final_only`.
+    fn holds_rows_for(&self) -> Option<Micros> {
+        self.options.watermark.filter(|_| self.options.final_only)
+    }
+
+    /// A left row may yet get a nearer partner, until the right side has come as far as it.
+    fn asof(&self, join: &AsOf, time: &Expr) -> Option<Vec<Supply>> {
+        let own = self.trace(&join.left, time)?;
+        let lead = time.as_column().filter(|_| join.looks_back() && join.times[0].ty.is_timestamp());
+        let Some(lead) = lead.and_then(|column| self.lead(&join.left, column, join.times[0])) else { return Some(own) };
+        let other = self.trace(&join.right, &join.times[1].into()).filter(|all| all.iter().all(|one| !one.is_table));
+        let other = shifted(other.unwrap_or_default(), lead.saturating_neg());
+        match self.holds_rows_for() {
+            Some(delay) => Some(shifted(all([Some(shifted(own, lead.saturating_neg())), Some(other)])?, -delay)),
+            None => all([Some(own), Some(other)]),
+        }
     }
 
     /// Whether the clock takes rows out of `rel`.
@@ -212,7 +239,7 @@ impl Tracer<'_> {
         };
         look(rel, &mut inputs);
         while let Some(&input) = inputs.get(next) {
-            if let Provenance::Derived(query, _) = self.relations.provenance(input) {
+            if let Provenance::Derived(query, ..) = self.relations.provenance(input) {
                 look(&query.rel, &mut inputs);
             }
             next += 1;

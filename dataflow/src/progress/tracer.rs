@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use freshet_plan::{Column, Query, Rel};
+use freshet_plan::{ContinuousOptions, Query};
 use freshet_types::{Context, Oid};
 
 /// Views and derived streams that each use the last twice would double the work at every level. Past this many parts of
@@ -14,8 +14,8 @@ pub(super) const MOST_WORK: usize = 200_000;
 pub enum Provenance {
     Table,
     Stream,
-    /// An optimised query, and what it is evaluated in.
-    Derived(Arc<Query>, Context),
+    /// An optimised query, what it is evaluated in, and its options.
+    Derived(Arc<Query>, Context, ContinuousOptions),
 }
 
 /// What choosing a plan needs to know of the catalog.
@@ -30,15 +30,11 @@ pub trait Relations {
 #[derive(Clone, Copy)]
 pub struct Tracer<'a> {
     pub context: &'a Context,
+    pub options: ContinuousOptions,
     pub relations: &'a dyn Relations,
     /// Format 1's sessions do not list their beginnings, unless `window_begin` itself is followed.
     pub is_format_1: bool,
     /// Whether the plan is that of a derived stream further up, whose scans are not ours.
     pub is_upstream: bool,
     pub work: &'a Cell<usize>,
-}
-
-pub(super) fn gives(rel: &Rel, columns: &[Column]) -> bool {
-    let given = rel.columns();
-    columns.iter().all(|column| given.contains(column))
 }

@@ -14,7 +14,7 @@ use freshet_state::{Direction, Space, Table};
 use freshet_types::{Context, Delta, Micros, Result};
 
 use self::bound::{MovingBound, Outlook};
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, encode, integers, pick, position, types_of};
 use crate::state::{Cursor, Fields, Stored, Then, add_held, caches, join, remove_while, sortable};
 
@@ -157,7 +157,7 @@ fn passes(op: Comparison, time: i64, bound: i64) -> bool {
 }
 
 impl Operator for SlidingFilter {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         let (old, old_floor) = (*self.reached, self.floor());
         self.move_bound(step.tick.now)?;
         let is_reached = self.next.is_some_and(|(next, _)| Some(next) <= *self.reached);
@@ -169,7 +169,7 @@ impl Operator for SlidingFilter {
             self.forget(old, new)?;
         }
         self.is_next_known = !is_due;
-        inputs[0].run(step, &mut |step, delta| self.take(step, &delta, out))?;
+        inputs.run(0, step, &mut |step, delta| self.take(step, &delta, out))?;
         let is_overdue = self.deadline().is_some_and(|deadline| deadline <= step.tick.now);
         if self.is_next_known && !is_overdue { Ok(()) } else { self.find_next(step.tick.now) }
     }

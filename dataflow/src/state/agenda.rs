@@ -40,6 +40,11 @@ impl Agenda {
         Ok(first)
     }
 
+    /// Shows `visit` every item.
+    pub fn visit(&mut self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.items.scan(&[], Bound::Unbounded, Direction::Forward, |key, _| visit(&key[8..]).map(|()| true))
+    }
+
     pub fn add(&mut self, due: Micros, item: &[u8]) {
         self.earliest = Some(self.earliest.map_or(due, |earliest| earliest.min(due)));
         self.items.put(&[], join(&mut self.buffer, &[&sortable(due), item]), &[]);

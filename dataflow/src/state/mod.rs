@@ -314,6 +314,11 @@ pub fn remove_while(table: &mut Table, partition: &[u8], from: &[u8], is_doomed:
     }
 }
 
+/// Removes whole partitions.
+pub fn remove_partitions(table: &mut Table, partitions: &Packed) -> Result<()> {
+    partitions.iter().try_for_each(|partition| remove_while(table, partition, &[], |_| true))
+}
+
 /// Adds `weight` to a counted entry, but takes away no more than there is. Gives the weight applied and the new count.
 #[inline]
 pub fn add_held(table: &mut Table, partition: &[u8], key: &[u8], weight: i64, payload: &[u8]) -> Result<(i64, i64)> {

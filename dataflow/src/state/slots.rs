@@ -3,7 +3,7 @@
 //!
 //! In a windowed cache every key starts with its window's end, so a range of windows is a range of keys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use freshet_state::{Direction, Evicted, Space, sort_by_bytes};
@@ -111,11 +111,17 @@ impl Slots {
         self.status[slot as usize].is_dirty = true;
     }
 
-    /// Deletes keys that are in no window.
+    /// Deletes single keys.
     pub fn release(&mut self, slots: &[u32]) -> Result<()> {
         let mut stored = slots.iter().filter(|&&slot| self.status[slot as usize].is_stored).peekable();
         if stored.peek().is_some() {
             self.space.write(stored.map(|&slot| (self.key(slot), None::<&[u8]>)))?;
+        }
+        if self.is_windowed {
+            let (ends, gone): (BTreeSet<_>, BTreeSet<_>) = slots.iter().map(|&slot| (self.end(slot), slot)).unzip();
+            for end in ends {
+                self.by_end.entry(end).or_default().retain(|slot| !gone.contains(slot));
+            }
         }
         slots.iter().for_each(|&slot| self.forget(slot));
         Ok(())

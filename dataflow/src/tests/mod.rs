@@ -61,7 +61,7 @@ async fn check(engine: &Executor, text: &str, append_only: bool, options: Contin
         }
     }
     assert_eq!(calm.dataflow.late_count(), 0);
-    if is_windowed && !text.contains("JOIN") {
+    if is_windowed {
         harassed.dataflow.flush().unwrap();
         let mut entries = 0;
         let count = |_: &[u8], _: &[u8]| {
@@ -69,7 +69,10 @@ async fn check(engine: &Executor, text: &str, append_only: bool, options: Contin
             Ok(true)
         };
         harassed.space.scan(&[], None, freshet_state::Direction::Forward, count).unwrap();
-        assert!(entries < 8, "{entries} entries are left after every window is freed");
+        assert!(
+            entries < 8 * (1 + text.matches("JOIN").count()),
+            "{entries} entries are left after every window is freed"
+        );
     }
 }
 
@@ -97,15 +100,12 @@ fn check_all(queries: &'static str, variants: &[ContinuousOptions]) {
 
 #[test]
 fn changes_add_up_to_the_result() {
-    check_all(
-        include_str!("queries.sql"),
-        &[ContinuousOptions { early_results: false, join_watermark: Some(6 * SECOND) }],
-    );
+    check_all(include_str!("queries.sql"), &[ContinuousOptions { watermark: Some(6 * SECOND), ..Default::default() }]);
 }
 
 #[test]
 fn append_only_operators_emit_what_the_general_ones_do() {
-    let options = ContinuousOptions { early_results: false, join_watermark: None };
+    let options = ContinuousOptions::default();
     for (seed, text) in (0..).zip(include_str!("queries.sql").lines().filter(|line| !line.starts_with("--"))) {
         let (mut rng, mut stored) = (StdRng::seed_from_u64(seed), Stored::default());
         let [mut fast, mut general] = [true, false].map(|flag| Running::new(plan(text, flag, true).unwrap(), options));
@@ -120,6 +120,6 @@ fn append_only_operators_emit_what_the_general_ones_do() {
 
 #[test]
 fn windows_add_up_to_the_result() {
-    let variants = [false, true].map(|early_results| ContinuousOptions { early_results, join_watermark: None });
+    let variants = [false, true].map(|early_results| ContinuousOptions { early_results, ..Default::default() });
     check_all(include_str!("windows.sql"), &variants);
 }

@@ -74,3 +74,12 @@ SELECT * FROM (SELECT v, rank() OVER (ORDER BY k) AS r FROM a) q WHERE r <= 3
 SELECT g, count(*) FROM (SELECT k, g FROM a EXCEPT ALL SELECT k, g FROM b) q GROUP BY g
 SELECT k FROM a, generate_series(1, v::bigint - 2)
 SELECT a.k, b.g FROM a LEFT JOIN (SELECT k, g FROM b WHERE v > 1) b USING (k)
+-- ASOF
+SELECT a.t, a.v, b.t, b.v FROM a ASOF JOIN b ON a.k = b.k AND a.t >= b.t
+SELECT a.t, b.g FROM a ASOF LEFT JOIN b ON a.g = b.g AND b.t < a.t
+SELECT a.v, b.v, b.f FROM a ASOF LEFT JOIN b ON a.v <= b.v
+SELECT a.k, b.t FROM a ASOF JOIN (SELECT k, max(t) AS t FROM b GROUP BY k, g) b ON a.k + 1 = b.k AND a.t < b.t
+-- Ties over joins and groupings
+SELECT a.g, b.g FROM a JOIN b USING (k) ORDER BY a.v LIMIT 3
+SELECT DISTINCT ON (k) k, g FROM (SELECT k, g, count(*) FROM a GROUP BY k, g) q
+SELECT DISTINCT ON (k) k, v FROM a

@@ -13,3 +13,6 @@ SELECT sum(n), window_end(*) FROM (SELECT count(*) AS n, window_begin(*) AS b FR
 SELECT k, count(*), sum(v), min(g), window_end(*) FROM a GROUP BY k HOP(t, INTERVAL '45s', INTERVAL '1s') WATERMARK INTERVAL '6s'
 SELECT g, sum(f), count(*), window_end(*) FROM a GROUP BY g HOP(t, INTERVAL '13s', INTERVAL '400ms') WATERMARK INTERVAL '1s' ALLOWED LATENESS INTERVAL '5s'
 SELECT g, count(DISTINCT v), max(k), sum(v), window_begin(*), window_end(*) FROM a GROUP BY g SESSION(t, INTERVAL '3 seconds') WATERMARK INTERVAL '6 seconds'
+SELECT * FROM (SELECT *, rank() OVER (PARTITION BY e ORDER BY n DESC) AS r FROM (SELECT k, count(*) AS n, window_end(*) AS e FROM a GROUP BY k HOP(t, INTERVAL '4s', INTERVAL '2s') WATERMARK INTERVAL '6s') w) q WHERE r <= 2
+SELECT e, max(n), count(*) FROM (SELECT k, count(*) AS n, window_end(*) AS e FROM a GROUP BY k TUMBLE(t, INTERVAL '3s') ALLOWED LATENESS INTERVAL '6s') w GROUP BY e
+SELECT * FROM (SELECT k, sum(v), window_end(*) AS e FROM a GROUP BY k TUMBLE(t, INTERVAL '3s') WATERMARK INTERVAL '6s') x FULL JOIN (SELECT k, count(*), window_end(*) AS e FROM b GROUP BY k TUMBLE(t, INTERVAL '3s') WATERMARK INTERVAL '6s') y USING (k, e)

@@ -50,6 +50,11 @@ impl Ranking for Leaders {
         Ok(read(self.partitions.get(partition, &[])?)?.get(self.limit - 1).map(|leader| leader.0))
     }
 
+    fn forget(&mut self, partition: &[u8]) -> Result<()> {
+        self.partitions.remove(partition, &[]);
+        Ok(())
+    }
+
     fn update<'a>(
         &mut self,
         partition: &[u8],

@@ -1,10 +1,12 @@
-//! LIMIT and OFFSET, DISTINCT ON and top-N for each group. Ties are broken by the rows' bytes.
+//! LIMIT and OFFSET, DISTINCT ON and top-N for each group. Ties that the plan leaves are broken by the rows' bytes.
 
+mod first;
 mod leaders;
 mod ordered;
 
 use std::ops::Range;
 
+pub use first::FirstRows;
 use freshet_functions::over::OverFunction;
 use freshet_plan::eval;
 use freshet_plan::{self as plan, Column, Expr, Rel};
@@ -14,7 +16,7 @@ use freshet_types::{BATCH_ROWS, Context, Delta, Result, error};
 use leaders::{Leaders, MOST_LEADERS};
 use ordered::Ordered;
 
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::parallel::Shards;
 use crate::rows::{RowBuffer, Selection, cluster, encode, pick, types_of};
 use crate::state::{Cache, caches};
@@ -88,6 +90,8 @@ fn is_numbered(plan: &plan::TopN, columns: &[Column]) -> bool {
 trait Ranking: Cache + Send + 'static {
     /// The sort key of the last row before a partition's end, if it has rows up to there.
     fn worst(&mut self, partition: &[u8]) -> Result<Option<&[u8]>>;
+
+    fn forget(&mut self, partition: &[u8]) -> Result<()>;
 
     /// Takes one partition's `rows`, each a sort key, a row and a weight, and adds their effect to `changes`.
     fn update<'a>(
@@ -218,9 +222,13 @@ impl<R: Ranking> TopN<R> {
 }
 
 impl<R: Ranking> Operator for TopN<R> {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         let is_empty = self.limits.end == Some(self.limits.offset);
-        inputs[0].run(step, &mut |step, delta| if is_empty { Ok(()) } else { self.take(step, &delta, out) })
+        inputs.run(0, step, &mut |step, delta| if is_empty { Ok(()) } else { self.take(step, &delta, out) })
+    }
+
+    fn forget(&mut self, keys: &Packed) -> Result<()> {
+        keys.iter().try_for_each(|key| self.rankings.of(key).forget(key))
     }
 
     fn describe(&self, detail: &str) -> String {

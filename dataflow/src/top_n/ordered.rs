@@ -84,6 +84,11 @@ impl Ranking for Ordered {
         Ok(edge_of(&self.current[1])?.filter(|_| Some(self.current[1].count) >= self.limits.end))
     }
 
+    fn forget(&mut self, partition: &[u8]) -> Result<()> {
+        self.cuts.remove(partition, &[]);
+        remove_while(&mut self.rows, partition, &[], |_| true)
+    }
+
     fn update<'a>(
         &mut self,
         partition: &[u8],

@@ -13,9 +13,9 @@ use freshet_types::{BATCH_ROWS, Delta, Micros, Result};
 use freshet_window::{End, Frontier, Hop, Pane};
 
 use super::Windowing;
-use super::mending::{FailedGroups, Mended};
+use super::mending::FailedGroups;
 use crate::aggregate::{Groups, Role};
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::rows::{integers, pick};
 use crate::state::{Fields, caches, sortable};
 
@@ -73,6 +73,19 @@ fn lower(least: &mut Option<End>, end: End) {
     *least = Some(least.map_or(end, |least| least.min(end)));
 }
 
+/// Parts the keys of closed groups into those whose rows can be computed, and those whose rows fail.
+fn by_health(groups: &mut Groups, windowing: &Windowing, hop: &Hop, keys: &Packed) -> Result<[Packed; 2]> {
+    let slots = groups.resolve(keys, None)?;
+    let outcomes = groups.outcomes(&slots)?;
+    let row = |(&slot, outcome)| (hop.span(groups.slots().end(slot)), groups.values(slot), outcome);
+    let (mut parts, mut fails) = (<[Packed; 2]>::default(), vec![false; keys.len()]);
+    for at in windowing.failing(&slots.iter().zip(outcomes.iter()).map(row).collect::<Vec<_>>())? {
+        fails[at] = true;
+    }
+    keys.iter().zip(fails).for_each(|(key, fails)| parts[usize::from(fails)].push(key));
+    Ok(parts)
+}
+
 impl HopAggregate {
     pub fn open(
         windowing: Windowing,
@@ -86,7 +99,7 @@ impl HopAggregate {
         let groups = Groups::open(layout, Role::Windowed, &space.child(0))?;
         let ranges = uses_ranges.then(|| Groups::open(layout, Role::Partial, &space.child(1))).transpose()?;
         let (open, live) = (hop.first_end_after(frontier.closed), hop.first_end_after(frontier.freed));
-        let failed = FailedGroups::open(layout, &space.child(2))?;
+        let failed = FailedGroups::open(&space.child(2))?;
         let mut new =
             Self { windowing, hop, size, slide, groups, ranges, failed, open, live, next_open: None, next_live: None };
         (new.next_open, new.next_live) = (new.next_end(open)?, new.next_end(live)?);
@@ -117,7 +130,7 @@ impl HopAggregate {
                 late.push((row, (!is_null).then_some(time)));
                 continue;
             };
-            if pane.windows > 0 && pane.first < self.live && !self.mends(pane, keys.get(row), delta, row)? {
+            if pane.windows > 0 && pane.first < self.live && !self.mends(pane, row, keys.get(row), &mut to_windows)? {
                 late.push((row, Some(time)));
             }
             for (passed, end) in (0..).zip(self.hop.ends(pane.first, pane.windows)) {
@@ -128,7 +141,7 @@ impl HopAggregate {
                 if end >= self.live {
                     to_windows.push(row, &sortable(end), keys.get(row));
                 }
-                if to_windows.rows.len() == BATCH_ROWS {
+                if to_windows.rows.len() >= BATCH_ROWS {
                     self.update_windows(step, std::mem::take(&mut to_windows), delta, out)?;
                 }
             }
@@ -142,47 +155,53 @@ impl HopAggregate {
         self.update_windows(step, to_windows, delta, out)
     }
 
-    /// Offers a row to the failed groups of its freed windows, and gives whether each of those windows had one.
-    fn mends(&mut self, pane: Pane, group: &[u8], delta: &Delta, row: usize) -> Result<bool> {
+    /// Routes a row to the failed groups of its freed windows, and gives whether each of those windows had one.
+    fn mends(&mut self, pane: Pane, row: usize, group: &[u8], routed: &mut Routed) -> Result<bool> {
         if self.failed.is_empty() {
             return Ok(false);
         }
         let mut is_taken = true;
-        for end in self.hop.ends(pane.first, pane.windows).take_while(|&end| end < self.live) {
-            is_taken &= self.failed.take(&[&sortable(end), group].concat(), &delta.slice(row, 1))?;
+        for end in self.hop.ends(pane.first, pane.windows).take_while(|&end| end < self.live).map(sortable) {
+            if self.failed.offer([&end, group].concat())? {
+                routed.push(row, &end, group);
+            } else {
+                is_taken = false;
+            }
         }
         Ok(is_taken)
     }
 
-    fn settle_mended(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        for (key, Mended { values, old_outcome, state }) in self.failed.take_changed() {
-            let span = self.hop.span(Fields(&key).number()?);
-            self.windowing.push(step, (span, true), &values, &old_outcome, -1)?;
-            if let Some(mut state) = state {
-                let outcomes = state.outcomes(&[0])?;
-                self.windowing.push(step, (span, true), &values, outcomes.get(0), 1)?;
-                if !self.windowing.failing(&[(span, &values, outcomes.get(0))])?.is_empty() {
-                    self.failed.keep(&key, &values, outcomes.get(0), (&state, 0));
-                }
-            }
-            self.windowing.drain_if_full(step, out)?;
+    /// Frees the failed groups that the step has mended. They have been settled.
+    fn free_mended(&mut self, step: &mut Step<'_>) -> Result<()> {
+        let changed = self.failed.take_changed();
+        if changed.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let [mended, _] = by_health(&mut self.groups, &self.windowing, &self.hop, &changed)?;
+        mended.iter().for_each(|key| self.failed.remove(key));
+        self.groups.forget(&mended)?;
+        let (first, last) = (Fields(changed.get(0)).number()?, Fields(changed.get(changed.len() - 1)).number()?);
+        self.free(step, first..last + 1)
     }
 
-    /// Keeps aside the groups of these windows whose rows fail.
+    /// Of these windows, lists the groups whose rows fail and drops the others.
     fn keep_failed(&mut self, step: &mut Step<'_>, ends: Range<End>) -> Result<()> {
         let Self { groups, failed, windowing, hop, .. } = self;
         groups.visit_windows(step, ends, |groups, _, keys| {
-            let slots = groups.resolve(keys, None)?;
-            let outcomes = groups.outcomes(&slots)?;
-            let row = |(&slot, outcome)| (hop.span(groups.slots().end(slot)), groups.values(slot), outcome);
-            let rows: Vec<_> = slots.iter().zip(outcomes.iter()).map(row).collect();
-            for at in windowing.failing(&rows)? {
-                failed.keep(keys.get(at), rows[at].1, rows[at].2, (groups, slots[at]));
-            }
-            Ok(())
+            let [healthy, failing] = by_health(groups, windowing, hop, keys)?;
+            failing.iter().for_each(|key| failed.add(key));
+            groups.forget(&healthy)
         })
+    }
+
+    /// Frees those of these windows that have no failed group.
+    fn free(&mut self, step: &mut Step<'_>, mut ends: Range<End>) -> Result<()> {
+        while !ends.is_empty() {
+            let kept = self.failed.next_end(ends.start)?.map_or(ends.end, |kept| kept.min(ends.end));
+            self.groups.free_windows(step, ends.start..kept)?;
+            ends.start = kept.saturating_add(1);
+        }
+        Ok(())
     }
 
     /// Notes that the windows of `pane` are about to have groups.
@@ -199,13 +218,14 @@ impl HopAggregate {
             let delta = pick(delta, &routed.rows)?;
             let slots = self.groups.resolve(&routed.keys, Some(&delta))?;
             let (open, is_early) = (sortable(self.open), self.windowing.early_results);
-            if is_early || self.live < self.open {
+            if is_early || self.live < self.open || !self.failed.is_empty() {
                 let keyed = slots.iter().zip(routed.keys.iter());
                 self.groups.touch(keyed.filter(|(_, key)| is_early || **key < open[..]).map(|(&slot, _)| slot))?;
             }
             self.groups.update(&slots, &delta)?;
         }
-        if self.groups.must_settle() {
+        // A mended group is emitted once, in a result that may be append-only.
+        if self.groups.must_settle() && (self.windowing.early_results || self.live < self.open) {
             self.settle(step, out)?;
         }
         step.pause(self)
@@ -272,7 +292,7 @@ impl HopAggregate {
             if step.failures.count() > 0 {
                 self.keep_failed(step, first..self.live)?;
             }
-            self.groups.free_windows(step, first..self.live)?;
+            self.free(step, first..self.live)?;
             self.next_live = self.next_end(self.live)?;
         }
         Ok(())
@@ -280,14 +300,19 @@ impl HopAggregate {
 }
 
 impl Operator for HopAggregate {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        // Retention has taken their errors away.
+        if let Some(first) = self.failed.next_end(End::MIN)?.filter(|_| step.failures.count() == 0) {
+            self.failed.clear()?;
+            self.free(step, first..self.live)?;
+        }
         let mut has_rows = false;
-        inputs[0].run(step, &mut |step, delta| {
+        inputs.run(0, step, &mut |step, delta| {
             has_rows = true;
             self.take(step, &delta, out)
         })?;
         self.settle(step, out)?;
-        self.settle_mended(step, out)?;
+        self.free_mended(step)?;
         let frontier = self.windowing.progress.advance(step);
         self.advance(step, frontier, out)?;
         let (closed, freed) = (self.hop.span(self.open).begin, self.hop.span(self.live).begin);
@@ -295,8 +320,12 @@ impl Operator for HopAggregate {
         self.windowing.drain(step, out)
     }
 
+    fn as_closer(&mut self) -> Option<&mut dyn Closer> {
+        Some(self)
+    }
+
     fn describe(&self, detail: &str) -> String {
-        let values = if self.windowing.layout.keeps_values() { " and values" } else { "" };
+        let values = if self.windowing.layout.keeps_values { " and values" } else { "" };
         format!("Window Aggregate{detail}  [state: open windows' groups{values}, bounded by the watermark]")
     }
 
@@ -307,5 +336,19 @@ impl Operator for HopAggregate {
 
     fn watermark(&self) -> Option<Micros> {
         self.windowing.progress.watermark()
+    }
+}
+
+impl Closer for HopAggregate {
+    fn closed_until(&self) -> Micros {
+        self.windowing.progress.frontier().closed
+    }
+
+    fn pin(&mut self, at: Option<Micros>) {
+        self.windowing.progress.pin = at;
+    }
+
+    fn open_from(&mut self) -> Result<Micros> {
+        Ok(if self.closed_until() == Micros::MIN { Micros::MIN } else { self.hop.span(self.open).begin })
     }
 }

@@ -1,72 +1,74 @@
 //! Lets a change mend a group whose row fails, although its window has been freed.
 //!
-//! Such a group has emitted nothing but an error, so it is kept aside when its window is freed, and takes late changes
-//! until it no longer fails. If its calls need more than their accumulators, those are not kept: the first retraction
-//! then withdraws the error, and the group gives no row.
+//! Such a group has emitted nothing but an error. So it is left in place when the rest of its window is freed, and is
+//! listed here. It takes late changes until it no longer fails, is emitted, and then goes too.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::ops::Bound;
 
-use freshet_state::{Space, Table};
-use freshet_types::{Delta, Result};
+use freshet_state::{Direction, Space, Table};
+use freshet_types::Result;
+use freshet_types::key::Packed;
+use freshet_window::End;
 
-use crate::aggregate::{Groups, Layout, Role};
-use crate::state::{Fields, Stored, caches, write_field};
-
-/// A kept group that the step has changed.
-pub struct Mended {
-    pub values: Vec<u8>,
-    pub old_outcome: Vec<u8>,
-    /// In its slot 0. `None` if it was not kept.
-    pub state: Option<Groups>,
-}
+use crate::state::{Fields, Stored, caches, remove_while, sortable};
 
 pub struct FailedGroups {
-    layout: Arc<Layout>,
-    /// By a window's end and a group: its columns, its outcome and its accumulators.
-    kept: Table,
+    /// The key of each: its window's end, and its group's.
+    keys: Table,
     count: Stored<u64>,
-    changed: BTreeMap<Vec<u8>, Mended>,
+    /// Those that the step has changed.
+    changed: BTreeSet<Vec<u8>>,
 }
 
-caches!(FailedGroups: kept, count);
+caches!(FailedGroups: keys, count);
 
 impl FailedGroups {
-    pub fn open(layout: &Arc<Layout>, space: &Space) -> Result<Self> {
-        let (kept, count) = (Table::new(space.child(0)), Stored::open(space.child(1))?);
-        Ok(Self { layout: layout.clone(), kept, count, changed: BTreeMap::new() })
+    pub fn open(space: &Space) -> Result<Self> {
+        Ok(Self { keys: Table::new(space.child(0)), count: Stored::open(space.child(1))?, changed: BTreeSet::new() })
     }
 
     pub fn is_empty(&self) -> bool {
-        *self.count == 0 && self.changed.is_empty()
+        *self.count == 0
     }
 
-    pub fn keep(&mut self, key: &[u8], values: &[u8], outcome: &[u8], (groups, slot): (&Groups, u32)) {
-        let mut entry = Vec::new();
-        [values, outcome].into_iter().for_each(|field| write_field(&mut entry, |out| out.extend_from_slice(field)));
-        groups.save(slot, &mut entry);
-        self.kept.put(&[], key, &entry);
+    pub fn add(&mut self, key: &[u8]) {
+        self.keys.put(&[], key, &[]);
         *self.count += 1;
     }
 
-    /// Gives whether a kept group has taken the one change of `row`.
-    pub fn take(&mut self, key: &[u8], row: &Delta) -> Result<bool> {
-        let is_whole = self.layout.has_only_accumulators();
-        if let Some(entry) = self.kept.get(&[], key)?.filter(|_| is_whole || row.weight(0) < 0) {
-            let mut entry = Fields(entry);
-            let (values, old_outcome) = (entry.field()?.to_vec(), entry.field()?.to_vec());
-            let mut state = is_whole.then(|| Groups::scratch(&self.layout, Role::Running, 1)).transpose()?;
-            state.iter_mut().try_for_each(|state| state.merge(0, entry.0))?;
-            self.changed.insert(key.to_vec(), Mended { values, old_outcome, state });
-            self.kept.remove(&[], key);
-            *self.count -= 1;
-        }
-        let Some(state) = self.changed.get_mut(key).and_then(|group| group.state.as_mut()) else { return Ok(false) };
-        state.update(&[0], row).map(|()| true)
+    pub fn remove(&mut self, key: &[u8]) {
+        self.keys.remove(&[], key);
+        *self.count -= 1;
     }
 
-    /// They are kept no longer.
-    pub fn take_changed(&mut self) -> BTreeMap<Vec<u8>, Mended> {
-        std::mem::take(&mut self.changed)
+    pub fn clear(&mut self) -> Result<()> {
+        *self.count = 0;
+        remove_while(&mut self.keys, &[], &[], |_| true)
+    }
+
+    /// Whether this group is one of them. It is then taken to have changed.
+    pub fn offer(&mut self, key: Vec<u8>) -> Result<bool> {
+        let is_kept = self.keys.get(&[], &key)?.is_some();
+        self.changed.extend(is_kept.then_some(key));
+        Ok(is_kept)
+    }
+
+    pub fn take_changed(&mut self) -> Packed {
+        let mut keys = Packed::default();
+        std::mem::take(&mut self.changed).iter().for_each(|key| keys.push(key));
+        keys
+    }
+
+    /// The first window from `from` on that has one.
+    pub fn next_end(&mut self, from: End) -> Result<Option<End>> {
+        let mut end = None;
+        if !self.is_empty() {
+            self.keys.scan(&[], Bound::Included(&sortable(from)), Direction::Forward, |key, _| {
+                end = Some(Fields(key).number()?);
+                Ok(false)
+            })?;
+        }
+        Ok(end)
     }
 }

@@ -19,7 +19,7 @@ use hashbrown::HashMap;
 use super::Windowing;
 use super::running::{LEAST_ROWS, RunningSessions};
 use crate::aggregate::{Groups, Role};
-use crate::operator::{Node, Operator, Sink, Step};
+use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
 use crate::state::Cache;
 use crate::state::{Agenda, Arrivals, Fields, Stored, caches, damaged, join, sortable, write_field};
@@ -469,9 +469,9 @@ impl SessionAggregate {
 }
 
 impl Operator for SessionAggregate {
-    fn step(&mut self, inputs: &mut [Node], step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+    fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         let mut has_rows = false;
-        inputs[0].run(step, &mut |step, delta| {
+        inputs.run(0, step, &mut |step, delta| {
             has_rows = true;
             self.take(step, &delta, out)
         })?;
@@ -488,6 +488,10 @@ impl Operator for SessionAggregate {
         self.windowing.drain(step, out)
     }
 
+    fn as_closer(&mut self) -> Option<&mut dyn Closer> {
+        Some(self)
+    }
+
     fn describe(&self, detail: &str) -> String {
         let kept = if self.rows.is_some() { "open sessions' rows" } else { "open sessions" };
         format!("Window Aggregate{detail}  [state: {kept}, bounded by the watermark]")
@@ -500,5 +504,22 @@ impl Operator for SessionAggregate {
 
     fn watermark(&self) -> Option<Micros> {
         self.windowing.progress.watermark()
+    }
+}
+
+impl Closer for SessionAggregate {
+    fn closed_until(&self) -> Micros {
+        self.windowing.progress.frontier().closed
+    }
+
+    fn pin(&mut self, at: Option<Micros>) {
+        self.windowing.progress.pin = at;
+    }
+
+    fn open_from(&mut self) -> Result<Micros> {
+        let mut earliest = self.closed_until();
+        self.agendas[Stage::Unsent as usize]
+            .visit(|item| Fields(item).number().map(|begin| earliest = begin.min(earliest)))?;
+        Ok(earliest.saturating_sub(self.gap - 1))
     }
 }

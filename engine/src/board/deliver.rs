@@ -34,11 +34,17 @@ impl<'a> Ops<'a> {
 
 impl Board {
     pub fn deliver(&mut self, epoch: &Published<'_>, catalog: &Catalog) -> Result<()> {
-        let Published { world, record, due, .. } = epoch;
+        let Published { before, world, record, due } = epoch;
         let mut has_replaced = false;
         for (id, op) in &record.ops {
             match op {
-                Op::Backfilled(_) if self.slots.contains_key(id) => has_replaced |= self.change_inputs(world, *id),
+                Op::Backfilled(_) if let Some(slot) = self.slots.get(id) => {
+                    if let Some(pause) = before.pause_of(*id) {
+                        slot.desk.gate.void(pause.after.next()..record.epoch);
+                        self.wake(*id);
+                    }
+                    has_replaced |= self.change_inputs(world, *id);
+                }
                 Op::Backfilled(LoggedSave { save: Some(save), .. }) if world.derivations.contains_key(id) => {
                     self.add(world, *id, Mailbox::new(save.clone(), Vec::new())?);
                 }
@@ -57,6 +63,14 @@ impl Board {
         if has_replaced {
             let inputs = self.slots.values_mut().flat_map(|slot| &mut slot.inputs);
             inputs.filter(|input| due.contains(&input.id)).for_each(|input| input.lineage = lineage(world, input.id));
+        }
+        let mut has_paused = false;
+        for &id in due.iter().filter(|id| before.pause_of(**id) != world.pause_of(**id)) {
+            self.follow_pause(world, id);
+            has_paused = true;
+        }
+        if has_paused || has_replaced {
+            self.note_held(world);
         }
         if !due.is_empty() {
             let ops = Ops::of(record);
@@ -112,13 +126,17 @@ impl Board {
             saving: Saving::No,
             has_just_cleaned: false,
             is_provisional: false,
+            is_held: false,
+            excused: 0,
             starts_over_at: None,
             replaced_at: Epoch::default(),
             deadline: None,
             cached_bytes: 0,
             plan: None,
         };
+        slot.desk.gate.set(world.pause_of(id));
         self.slots.insert(id, slot);
+        self.note_if_held(world, id);
     }
 
     /// Removes what has been dropped, unless an old dataflow has yet to read it.
@@ -213,6 +231,7 @@ impl Board {
             ops: ops.on(id).filter(is_own).cloned().collect(),
             is_news: upstream().any(|op| matches!(op, Op::Advance(_)))
                 || slot.inputs.iter().any(|input| due.contains(&input.id)),
+            was_held: slot.is_held || before.pause_of(id).is_some(),
             arrivals,
             changes,
             changes_so_far: slot.mailbox.changes_given + changes,
@@ -226,11 +245,9 @@ impl Board {
         slot.starts_over_at = (kind == TurnKind::StartOver).then_some(world.epoch).or(slot.starts_over_at);
         slot.mailbox.push(turn);
         slot.mailbox.await_cell(cell);
-        if slot.mailbox.backlog() >= self.most_backlog {
-            self.behind.insert(id);
-        }
         self.turns_given += 1;
         let waits_for_input = slot.is_open && slot.inputs.iter().any(|input| due.contains(&input.id));
+        self.weigh(id);
         reports.into_iter().for_each(|(input, report)| self.report(input, id, Arc::new(report)));
         // An input's report will wake it.
         if !waits_for_input {

@@ -64,7 +64,6 @@ impl Board {
         for (id, StreamImage { save, journal, is_starting_over }) in streams {
             let mut mailbox = Mailbox::new(save, journal)?;
             world.cell(id).into_iter().for_each(|cell| mailbox.await_cell(cell));
-            self.behind.extend((mailbox.backlog() >= self.most_backlog).then_some(id));
             self.add(world, id, mailbox);
             self.slots.entry(id).and_modify(|slot| slot.starts_over_at = is_starting_over.then_some(world.epoch));
             self.wake(id);

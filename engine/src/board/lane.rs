@@ -63,6 +63,10 @@ impl<T: Dated> Lane<T> {
         self.tail.back().map(|entry| entry.epoch()).or(self.chunks.back().map(|chunk| chunk.epoch))
     }
 
+    pub fn stored_bytes(&self) -> u64 {
+        self.chunks.iter().map(|chunk| chunk.entries.bytes()).sum()
+    }
+
     /// An entry that it has had already, as it may after a restart, is passed over.
     pub fn push(&mut self, entry: Arc<T>) {
         if Some(entry.epoch()) > self.last_epoch() {

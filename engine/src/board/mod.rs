@@ -10,6 +10,7 @@ mod deliver;
 mod image;
 mod lane;
 mod mailbox;
+mod pause;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 
 use self::mailbox::Mailbox;
 pub(crate) use self::mailbox::ReadyTurn;
+use crate::gate::Gate;
 use crate::stream::Stream;
 use crate::turn::{Arrival, News, Report, Turn, TurnKind};
 
@@ -32,6 +34,7 @@ pub(crate) struct Desk {
     pub stream: Mutex<Option<Stream>>,
     /// Raised by DROP, and when the server stops.
     pub interrupt: Arc<Interrupt>,
+    pub gate: Gate,
     pub cpu_nanos: AtomicU64,
 }
 
@@ -66,6 +69,10 @@ struct Slot {
     has_just_cleaned: bool,
     /// Whether a restart would compute it otherwise, so that it must not be saved.
     is_provisional: bool,
+    /// Whether it is paused, or derives from a stream that is.
+    is_held: bool,
+    /// How much of its backlog is from such a time.
+    excused: u64,
     /// The epoch of its last turn that fills it afresh.
     starts_over_at: Option<Epoch>,
     /// The epoch that last replaced it.
@@ -148,6 +155,8 @@ pub(crate) struct Board {
     pub turns_given: u64,
     pub saves_made: u64,
     pub stepping: Duration,
+    /// Until the log has been replayed it is not known where a stream was paused, so none has a worker.
+    pub is_replaying: bool,
     pub is_stopping: bool,
     pub is_stopped: bool,
 }
@@ -159,6 +168,11 @@ impl Board {
 
     pub fn desk(&self, id: Oid) -> Option<Arc<Desk>> {
         self.slots.get(&id).map(|slot| slot.desk.clone())
+    }
+
+    /// The definition of a stream as of its last save.
+    pub fn definition(&self, id: Oid) -> Option<Arc<str>> {
+        self.slots.get(&id).map(|slot| slot.mailbox.save.definition().clone())
     }
 
     pub fn load(&self, id: Oid) -> Option<StreamLoad> {
@@ -207,7 +221,11 @@ impl Board {
             slot.saving = if slot.saving == Saving::Wanted { Saving::No } else { slot.saving };
         }
         let at_once = slot.mailbox.backlog() >= BATCH_ROWS as u64;
-        let task = match slot.mailbox.next_turn() {
+        let task = match slot
+            .mailbox
+            .next_turn()
+            .map(|next| next.filter(|next| !slot.desk.gate.is_shut_to(next.turn.epoch)))
+        {
             _ if !slot.is_open => Task::Open(slot.mailbox.save.clone()),
             Err(error) => Task::GiveUp(error),
             Ok(Some(ready)) if slot.saving != Saving::Wanted || slot.has_just_cleaned => {
@@ -249,11 +267,9 @@ impl Board {
             self.faults.push((id, fault));
         }
         self.deadlines.extend(deadline.filter(|_| slot.mailbox.is_idle()).map(|deadline| (deadline, id)));
-        if slot.mailbox.backlog() < self.most_backlog {
-            self.behind.remove(&id);
-        }
         slot.mailbox.fill_cells(&version);
         let (readers, epoch) = (Vec::from_iter(slot.readers.iter().copied()), slot.mailbox.reached);
+        self.weigh(id);
         if let Some(trail) = self.trails.get_mut(&id) {
             trail.advance(&version, !readers.is_empty());
         }

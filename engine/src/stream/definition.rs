@@ -15,6 +15,9 @@ pub struct Definition {
     /// The index on the query's key. Without one, retracted rows are found by a hash of all their values.
     pub(super) key_index: Option<Oid>,
     pub(super) append_only: bool,
+    /// Whether, as a successor, it adds to the stream's rows and does not replace them.
+    #[serde(default)]
+    pub(super) keeps_history: bool,
     /// Format 1 stored none.
     #[serde(default)]
     physical: Option<PhysicalPlan>,
@@ -32,6 +35,32 @@ struct Versions {
     functions: u32,
     /// Only if its query may use a zone other than UTC.
     zones: Option<String>,
+}
+
+/// Why a stream that an earlier release made may hold other rows than it would today.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Doubt {
+    /// Its watermark followed other times, so it may have taken rows for late that were not.
+    Time,
+    /// Its values, or its choice among ties.
+    Values,
+}
+
+/// The functions whose results have changed since format 1.
+const CORRECTED_FUNCTIONS: &[&str] = &["to_char", "timezone"];
+
+/// Whether format 1 planned or computed such a node wrongly in some cases.
+fn has_been_corrected(rel: &Rel) -> bool {
+    let is_corrected = |part: &Expr| match part {
+        Expr::Call { function, args, .. } if function.name == "substring" => {
+            args.iter().all(|arg| arg.ty() == Type::TEXT)
+        }
+        Expr::Call { function, .. } => CORRECTED_FUNCTIONS.contains(&function.name),
+        Expr::Cast { input, to, .. } => to.ty == Type::TIMESTAMPTZ && input.ty() == Type::TEXT,
+        _ => false,
+    };
+    matches!(rel, Rel::SlidingFilter(_) | Rel::TopN(_) | Rel::Over(_))
+        || rel.exprs().iter().any(|expr| expr.any(is_corrected))
 }
 
 impl Versions {
@@ -56,12 +85,21 @@ impl Definition {
         derived: &Derived,
         key_index: Option<Oid>,
         append_only: bool,
+        keeps_history: bool,
     ) -> Result<Self> {
         let plan = &derived.plan;
         let physical = PhysicalPlan::choose(&plan.query, derived.options, &plan.context()?, relations)?;
         let versions = Some(Versions::now(plan));
         let inputs = Some([plan.inputs.clone(), physical.gauged_relations()].concat());
-        Ok(Self { derived: derived.clone(), key_index, append_only, physical: Some(physical), inputs, versions })
+        Ok(Self {
+            derived: derived.clone(),
+            key_index,
+            append_only,
+            keeps_history,
+            physical: Some(physical),
+            inputs,
+            versions,
+        })
     }
 
     pub fn inputs(&self) -> &[Oid] {
@@ -71,6 +109,31 @@ impl Definition {
     /// Whether it would compute each of its rows as it did then. `None` if that is not known.
     pub(super) fn is_current(&self) -> Option<bool> {
         self.versions.as_ref().map(|versions| *versions == Versions::now(&self.derived.plan))
+    }
+
+    /// `has_errors` if rows of it are failing, as some did needlessly.
+    pub fn doubt(&self, relations: &dyn Relations, has_errors: bool) -> Result<Option<Doubt>> {
+        if let Some(is_current) = self.is_current() {
+            return Ok((!is_current).then_some(Doubt::Values));
+        }
+        let (Derived { plan, options, .. }, context) = (&self.derived, self.derived.plan.context()?);
+        let (old, new) =
+            (self.physical_plan(&context)?, PhysicalPlan::choose(&plan.query, *options, &context, relations)?);
+        if !new.keeps_time_as(&old) {
+            return Ok(Some(Doubt::Time));
+        }
+        Ok((has_errors || !new.orders_as(&old) || plan.query.rel.any(has_been_corrected)).then_some(Doubt::Values))
+    }
+
+    /// Whether its windows, if any, would close as today's plan would have them close.
+    pub fn keeps_time_under(&self, relations: &dyn Relations) -> Result<bool> {
+        let (Derived { plan, options, .. }, context) = (&self.derived, self.derived.plan.context()?);
+        Ok(PhysicalPlan::choose(&plan.query, *options, &context, relations)?
+            .keeps_time_as(&*self.physical_plan(&context)?))
+    }
+
+    pub fn has_idle_timeout(&self) -> Result<bool> {
+        Ok(self.physical_plan(&self.derived.plan.context()?)?.has_idle_timeout())
     }
 
     pub(super) fn physical_plan(&self, context: &Context) -> Result<Cow<'_, PhysicalPlan>> {

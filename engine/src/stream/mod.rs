@@ -4,8 +4,10 @@
 //! If the fault is the query's, that is for good. If it is the disk's, or the server is stopping, the stream is only
 //! *provisional* from then on: it is never saved again, and a restart takes its turns from its last save.
 
+mod backfill;
 mod definition;
 mod guards;
+mod history;
 mod inputs;
 mod output;
 mod succession;
@@ -15,14 +17,13 @@ use std::sync::Arc;
 use freshet_catalog::documents;
 use freshet_dataflow::{Dataflow, StepReport};
 use freshet_state::Space;
-use freshet_storage::{Bookmark, Capture, Derivation, IndexSpec, Op, Position, Save, Stamp, Storage, Version};
-use freshet_types::{Context, Delta, Error, Interrupt, Oid, Result, SqlState};
+use freshet_storage::{Capture, Derivation, Op, Position, Save, Stamp, Storage, Version};
+use freshet_types::{Context, Delta, Error, Interrupt, Micros, Oid, Result, SqlState};
 
-pub use self::definition::Definition;
+pub use self::definition::{Definition, Doubt};
 use self::inputs::TurnInputs;
 use self::output::Output;
 use crate::feed::{Feed, Upstream};
-use crate::moment::Moment;
 use crate::turn::{News, Report, Turn, TurnKind};
 
 pub struct Stream {
@@ -40,6 +41,8 @@ pub struct Stream {
     is_provisional: bool,
     /// Whether an earlier release may have computed its rows in another way, so that a retraction need not find one.
     is_dated: bool,
+    /// Whether what its dataflow gives is thrown away, because the stream that it succeeds has emitted those results.
+    is_muted: bool,
 }
 
 /// Whether the fault is the disk's and not the stream's, so that replay could get past it once the disk is mended.
@@ -48,20 +51,6 @@ fn is_disk_fault(error: &Error) -> bool {
 }
 
 impl Stream {
-    /// A new stream, filled from the rows that its inputs have at `moment`.
-    pub fn backfill(
-        storage: &Storage,
-        version: Version,
-        definition: Definition,
-        key: Option<IndexSpec>,
-        moment: &Moment,
-    ) -> Result<Self> {
-        let mut stream = Self::unfilled(version, definition, key, storage)?;
-        stream.fill(storage, moment)?;
-        stream.note_position(moment);
-        Ok(stream)
-    }
-
     fn new(document: Arc<str>, version: Version, position: Position, interrupt: Arc<Interrupt>) -> Self {
         Self {
             definition: None,
@@ -73,21 +62,8 @@ impl Stream {
             interrupt,
             is_provisional: false,
             is_dated: false,
+            is_muted: false,
         }
-    }
-
-    /// Takes, one by one, the epochs that a new stream has missed up to the moment's.
-    pub fn catch_up(&mut self, moment: &Moment) -> Result<()> {
-        self.take_missed(moment)?;
-        self.note_position(moment);
-        Ok(())
-    }
-
-    fn note_position(&mut self, moment: &Moment) {
-        let Some(feed) = &self.feed else { return };
-        let bookmark = |&(_, end): &(Oid, _)| Bookmark { end, ..Bookmark::default() };
-        let inputs = feed.cursors().iter().map(bookmark).collect();
-        self.position = Position { epoch: moment.world.epoch, time: feed.time(), inputs };
     }
 
     /// What must raise its interrupt from now on.
@@ -108,15 +84,7 @@ impl Stream {
     fn resume(&mut self, storage: &Storage, save: &Save) -> Result<()> {
         self.version = storage.open_save(save)?;
         self.definition = Some(Arc::new(documents::parse(&self.document)?));
-        let is_current = self.definition()?.is_current();
-        self.is_dated = is_current != Some(true);
-        if is_current == Some(false) {
-            tracing::warn!(
-                stream = self.id().0,
-                "functions or time zones have changed since a derived stream was made. It keeps its rows: ALTER STREAM \
-                 ... REBUILD computes them afresh"
-            );
-        }
+        self.is_dated = self.definition()?.is_current() != Some(true);
         if self.version.status.failure.is_none() {
             let ends: Vec<_> = self.position.inputs.iter().map(|input| input.end).collect();
             self.make_feed(storage.dataflow_space(&self.version.layout).reopened(), ends, self.position.time)?;
@@ -128,28 +96,13 @@ impl Stream {
         self.definition.clone().ok_or_else(|| Error::internal("the definition of a derived stream cannot be read"))
     }
 
-    fn make_feed(&mut self, space: Space, ends: Vec<u64>, time: freshet_types::Micros) -> Result<()> {
+    fn make_feed(&mut self, space: Space, ends: Vec<u64>, time: Micros) -> Result<()> {
         let definition = self.definition()?;
         let plan = &definition.derived.plan;
         let context = Context { interrupt: self.interrupt.clone(), ..plan.context()? };
         let dataflow = Dataflow::open(&*definition.physical_plan(&context)?, &context, space.clone())?;
         self.plan = dataflow.explain(false).into();
         self.feed = Some(Feed::at(dataflow, space, definition.inputs().iter().copied().zip(ends).collect(), time));
-        Ok(())
-    }
-
-    /// Starts a new dataflow from the rows that the inputs have.
-    fn fill(&mut self, storage: &Storage, upstream: &dyn Upstream) -> Result<()> {
-        self.feed = None;
-        let space = storage.dataflow_space(&self.version.layout);
-        space.clear()?;
-        let ends = self.definition()?.inputs().iter().map(|&input| upstream.end(input)).collect();
-        self.make_feed(space, ends, upstream.commit().1)?;
-        self.run(upstream, |feed, out| feed.rows(upstream, 0..usize::MAX, out).map(Some)).map(drop)
-    }
-
-    fn take_missed(&mut self, upstream: &dyn Upstream) -> Result<()> {
-        while self.run(upstream, |feed, out| feed.next_epoch(upstream, out))? {}
         Ok(())
     }
 
@@ -164,7 +117,7 @@ impl Stream {
     ) -> Result<()> {
         let predecessor = turn.successor.as_ref().map(|successor| self.hand_over(storage, successor)).transpose();
         self.position.epoch = turn.epoch;
-        let predecessor = predecessor?;
+        let mut predecessor = predecessor?;
         for (at, (arrival, report)) in turn.arrivals.iter().zip(reports).enumerate() {
             if let Some(report) = report {
                 self.position.inputs[at] = report.bookmark.clone();
@@ -209,8 +162,13 @@ impl Stream {
             }
             TurnKind::Replace if turn.world.is_some() => self.fill(storage, upstream)?,
             TurnKind::Attach | TurnKind::Replace | TurnKind::Step => {
-                if turn.kind != TurnKind::Step {
-                    self.take_missed(upstream)?;
+                if let Some(predecessor) = predecessor.take_if(|_| definition.keeps_history) {
+                    self.carry_on_from(storage, predecessor, upstream)?;
+                    self.apply_ops(storage, turn)?;
+                } else if turn.kind != TurnKind::Step {
+                    self.take_missed(upstream, turn.epoch.next())?;
+                } else if turn.was_held && self.has_timed_out(turn.time) {
+                    self.run(upstream, |feed, out| feed.idle(upstream, out).map(Some))?;
                 }
                 self.run(upstream, |feed, out| feed.advance(upstream, out).map(Some))?;
             }
@@ -221,6 +179,12 @@ impl Stream {
         }
         self.position.time = self.feed.as_ref().map_or(turn.time, Feed::time);
         Ok(())
+    }
+
+    /// Whether the clock would have closed an idle window by now, had it been able to give the stream a turn.
+    fn has_timed_out(&self, now: Micros) -> bool {
+        let dataflow = self.feed.as_ref().map(|feed| &feed.dataflow).filter(|dataflow| dataflow.has_idle_timeout());
+        dataflow.and_then(Dataflow::next_deadline).is_some_and(|deadline| deadline <= now)
     }
 
     fn apply_ops(&mut self, storage: &Storage, turn: &Turn) -> Result<()> {
@@ -240,7 +204,7 @@ impl Stream {
         };
         let stamp = Stamp { commit: version.next_offset(), epoch, time };
         let mut output = Output { version, finder: finder.as_deref(), stamp, upstream, has_unmatched: false };
-        let report = step(feed, &mut |delta| output.append(&delta))?;
+        let report = step(feed, &mut |delta| if self.is_muted { Ok(()) } else { output.append(&delta) })?;
         let mut inputs = definition.derived.plan.inputs.iter().filter_map(|input| upstream.version(*input));
         let has_partial_input = self.is_dated || inputs.any(|input| input.status.is_partial);
         output.finish(&mut feed.dataflow, report.as_ref(), has_partial_input)?;
@@ -249,7 +213,8 @@ impl Stream {
 
     /// Stops the stream, with its rows as they were in `before`. `may_pass` if a restart should try again.
     pub(crate) fn fail_at(&mut self, before: Version, error: Error, may_pass: bool) {
-        if !self.interrupt.is_fatal() {
+        // Whoever gives up the backlog of a paused stream logs that.
+        if !self.interrupt.is_fatal() && error.state != SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE {
             tracing::error!(stream = self.id().0, "a derived stream has stopped: {error}");
         }
         self.is_provisional |= may_pass || is_disk_fault(&error);
@@ -274,11 +239,11 @@ impl Stream {
         let uses_clock = self.feed.as_ref().is_none_or(|feed| feed.dataflow.uses_clock());
         let plan = self.definition.as_ref().map(|definition| &definition.derived.plan);
         let guards = plan.filter(|_| !uses_clock).and_then(|plan| Some(guards::of(&plan.query, &plan.context().ok()?)));
-        Derivation {
-            inputs: self.definition.as_ref().map(|definition| definition.inputs().to_vec()).unwrap_or_default(),
-            uses_clock,
-            guards: guards.unwrap_or_default(),
-        }
+        Derivation { inputs: self.inputs().to_vec(), uses_clock, guards: guards.unwrap_or_default(), pause: None }
+    }
+
+    pub fn inputs(&self) -> &[Oid] {
+        self.definition.as_ref().map_or(&[], |definition| definition.inputs())
     }
 
     pub(crate) fn id(&self) -> Oid {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use freshet_catalog::documents;
 use freshet_dataflow::difference;
-use freshet_storage::{Bookmark, IndexSpec, Layout, Position, Save, Stamp, Storage, Version};
-use freshet_types::{Delta, Result};
+use freshet_storage::{Bookmark, IndexSpec, Layout, Position, Save, Stamp, Status, Storage, Version};
+use freshet_types::{Delta, Micros, Result};
 
 use super::Stream;
 use super::definition::Definition;
@@ -18,13 +18,15 @@ use crate::feed::Upstream;
 
 /// A stream as its successor finds it.
 pub(super) struct Predecessor {
-    version: Version,
+    pub version: Version,
+    /// How far it has emitted, if it holds rows back.
+    pub closed_until: Option<Micros>,
     /// The indexes that users have made on it.
     indexes: Vec<IndexSpec>,
 }
 
 impl Stream {
-    /// A successor that has yet to be filled. `version` is empty.
+    /// A stream, or a successor, that has yet to be filled. `version` is empty.
     pub fn unfilled(
         version: Version,
         definition: Definition,
@@ -45,8 +47,8 @@ impl Stream {
     pub(super) fn hand_over(&mut self, storage: &Storage, successor: &Save) -> Result<Predecessor> {
         let finder = self.definition.as_ref().and_then(|definition| definition.key_index).unwrap_or(self.id());
         let indexes = self.version.layout.indexes.iter().filter(|index| index.id() != finder);
-        let predecessor =
-            Predecessor { indexes: indexes.map(|index| index.spec.clone()).collect(), version: self.version.clone() };
+        let (indexes, version) = (indexes.map(|index| index.spec.clone()).collect(), self.version.clone());
+        let predecessor = Predecessor { indexes, version, closed_until: self.closed_until() };
         let was_provisional = self.is_provisional;
         *self = Self::open(storage, successor, &self.interrupt);
         self.is_provisional |= was_provisional;
@@ -60,41 +62,50 @@ impl Stream {
         predecessor: Predecessor,
         upstream: &dyn Upstream,
     ) -> Result<()> {
-        let (Predecessor { mut version, indexes }, own) = (predecessor, self.version.clone());
+        let (Predecessor { mut version, indexes, .. }, own) = (predecessor, self.version.clone());
         let finder = own.layout.indexes.first().map(|index| index.spec.clone());
         // Its indexes are about to be made again, over other row ids.
         self.version.reset(0)?;
         version.layout = Arc::new(Layout::clone(&own.layout));
         version.layout_mut().indexes.clear();
         let check = || upstream.check();
-        // The old rows need not be unique on the new query's key, so they are found by all their values.
-        let (hashed, space) = (storage.private_index(&version.layout, by_hash(&version))?, storage.temporary_space());
-        let rows = |version: &Version| version.scan(version.layout.all_slots()).map(|rows| rows.map(Delta::inserts));
-        let (types, old): (Vec<_>, _) = (version.layout.slots.iter().map(|slot| slot.ty).collect(), rows(&version));
-        version.add_index(hashed.clone(), check)?;
-        let ((epoch, time), has_forgotten) = (upstream.commit(), version.extent().floor > 0);
-        let stamp = Stamp { commit: version.next_offset(), epoch, time };
-        let mut output = Output { version: &mut version, finder: Some(&hashed), stamp, upstream, has_unmatched: false };
-        let (mut old, mut new, mut out) = (old, rows(&own), |delta| output.append(&delta));
-        if has_forgotten {
-            // Forgotten rows would come back as the newest, and retention would take the others in their place.
-            difference(&types, &space, [&mut old, &mut std::iter::empty()], &check, &mut out)?;
-            new.try_for_each(|rows| out(rows?))?;
-        } else {
-            difference(&types, &space, [&mut old, &mut new], &check, &mut out)?;
+        let keeps_history = self.definition()?.keeps_history;
+        if !keeps_history {
+            append_difference(storage, &mut version, &own, upstream)?;
         }
-        version.layout_mut().indexes.clear();
         for spec in finder.into_iter().chain(indexes) {
             version.add_index(storage.index(&version.layout, spec)?, check)?;
         }
         version.layout.keep_indexes();
-        let gaps = version.status.gaps.clone();
-        version.status = own.status.clone();
-        version.status_mut().gaps = gaps;
-        version.status_mut().is_partial |= has_forgotten;
+        let (gaps, forgotten) = (version.status.gaps.clone(), version.status.forgotten.clone());
+        let is_partial = own.status.is_partial || version.extent().floor > 0;
+        version.status = Arc::new(Status { gaps, forgotten, is_partial, ..Status::clone(&own.status) });
         self.version = version;
         Ok(())
     }
+}
+
+/// Turns the rows of `version`, which has no index, into those of `new`, by one commit.
+fn append_difference(storage: &Storage, version: &mut Version, new: &Version, upstream: &dyn Upstream) -> Result<()> {
+    let check = || upstream.check();
+    // The old rows need not be unique on the new query's key, so they are found by all their values.
+    let (hashed, space) = (storage.private_index(&version.layout, by_hash(version))?, storage.temporary_space());
+    let rows = |version: &Version| version.scan(version.layout.all_slots()).map(|rows| rows.map(Delta::inserts));
+    let (types, mut old): (Vec<_>, _) = (version.layout.slots.iter().map(|slot| slot.ty).collect(), rows(version));
+    version.add_index(hashed.clone(), check)?;
+    let ((epoch, time), has_forgotten) = (upstream.commit(), version.extent().floor > 0);
+    let stamp = Stamp { commit: version.next_offset(), epoch, time };
+    let mut output = Output { version, finder: Some(&hashed), stamp, upstream, has_unmatched: false };
+    let (mut new, mut out) = (rows(new), |delta| output.append(&delta));
+    if has_forgotten {
+        // Forgotten rows would come back as the newest, and retention would take the others in their place.
+        difference(&types, &space, [&mut old, &mut std::iter::empty()], &check, &mut out)?;
+        new.try_for_each(|rows| out(rows?))?;
+    } else {
+        difference(&types, &space, [&mut old, &mut new], &check, &mut out)?;
+    }
+    version.layout_mut().indexes.clear();
+    Ok(())
 }
 
 /// An index on all of a row's values.

@@ -6,7 +6,7 @@ use freshet_types::{Interval, Micros, Type, Value};
 pub use names::Names;
 use names::{clause, list, literal};
 
-use crate::tree::{Column, Expr, JoinKind, Query, Rel, Window, WindowShape};
+use crate::tree::{Column, Comparison, Expr, JoinKind, Query, Rel, Window, WindowShape};
 
 pub fn pull(query: &Query) -> Vec<String> {
     let mut lines = Vec::new();
@@ -34,6 +34,7 @@ fn title(rel: &Rel) -> String {
         Rel::Project { .. } => "Project",
         Rel::Join(join) if join.keys.is_empty() => "Nested Loop Join",
         Rel::Join(_) => "Hash Join",
+        Rel::AsOf(_) => "AsOf Join",
         Rel::Aggregate(_) => "Aggregate",
         Rel::Over(_) => "Over",
         Rel::TopN(top) if top.order.is_empty() => "Limit",
@@ -67,6 +68,12 @@ impl Names {
                 };
                 let keys = join.keys.iter().map(|key| self.expr(&key.clone().into_condition()));
                 format!(" ({kind}){}{}", clause(" on ", keys), optional(" where ", &join.condition))
+            }
+            Rel::AsOf(join) => {
+                let compare = |op, [left, right]: [Column; 2]| self.expr(&Expr::compare(op, left.into(), right.into()));
+                let keys = join.keys.iter().map(|&key| compare(Comparison::Eq, key));
+                let kind = if join.is_outer { "left" } else { "inner" };
+                format!(" ({kind}){} nearest {}", clause(" on ", keys), compare(join.op, join.times))
             }
             Rel::Aggregate(aggregate) => {
                 let window = clause(" in ", aggregate.window.iter().map(|window| self.window(window)));

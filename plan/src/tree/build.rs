@@ -5,7 +5,7 @@ use std::ops::Not;
 use freshet_functions::aggregate::AggregateFunction;
 use freshet_types::{ColumnType, Result, Type, Value};
 
-use super::{Aggregate, AggregateCall, Column, Comparison, Expr, Join, JoinKey, JoinKind, Rel};
+use super::{Aggregate, AggregateCall, Column, Comparison, Expr, Join, JoinKey, JoinKind, Rel, SortKey, TopN};
 
 impl Comparison {
     /// The operator that gives the same answer with its sides exchanged.
@@ -161,6 +161,19 @@ impl Join {
 
     pub fn set_condition(&mut self, conjuncts: impl IntoIterator<Item = Expr>) {
         self.condition = Some(Expr::and(conjuncts)).filter(|condition| *condition != Expr::TRUE);
+    }
+}
+
+impl TopN {
+    /// With no offset and no ties.
+    pub fn new(input: Rel, partition: Vec<Column>, order: Vec<SortKey>, limit: Option<Expr>) -> Self {
+        Self { input, partition, order, limit, offset: None, with_ties: false, keeps_first: false }
+    }
+}
+
+impl SortKey {
+    pub fn ascending(column: Column) -> Self {
+        Self { column, descending: false, nulls_first: false }
     }
 }
 

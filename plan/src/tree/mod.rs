@@ -7,7 +7,7 @@ mod walk;
 
 pub use expr::{Column, ColumnId, ColumnIds, Comparison, Expr, SortKey, Subquery, conjuncts};
 pub use rel::{
-    Aggregate, AggregateCall, Index, IndexLookup, Join, JoinKey, JoinKind, Over, OverCall, Query, Recursive, Rel, Scan,
-    ScanColumn, SetCall, SlidingFilter, TopN, Window, WindowShape,
+    Aggregate, AggregateCall, AsOf, Index, IndexLookup, Join, JoinKey, JoinKind, Over, OverCall, Query, Recursive, Rel,
+    Scan, ScanColumn, SetCall, SlidingFilter, TopN, Window, WindowShape,
 };
 pub use walk::Renaming;

@@ -39,6 +39,7 @@ pub enum Rel {
         columns: Vec<(Column, Expr)>,
     },
     Join(Box<Join>),
+    AsOf(Box<AsOf>),
     Aggregate(Box<Aggregate>),
     /// The input's columns, then one for each call.
     Over(Box<Over>),
@@ -144,6 +145,37 @@ pub struct JoinKey {
     pub nulls_equal: bool,
 }
 
+/// `ASOF JOIN`: each left row, beside the nearest of the right rows that have its keys. Of equally near ones, it gets
+/// the last to arrive.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AsOf {
+    pub left: Rel,
+    pub right: Rel,
+    /// Whether a left row that has no such row is kept, beside NULLs.
+    pub is_outer: bool,
+    /// A column of each side. NULL equals nothing.
+    pub keys: Vec<[Column; 2]>,
+    pub times: [Column; 2],
+    /// One of the four inequalities. It holds between the left time and the right.
+    pub op: super::Comparison,
+}
+
+impl AsOf {
+    /// Whether the right row is an earlier one.
+    pub fn looks_back(&self) -> bool {
+        matches!(self.op, super::Comparison::Gt | super::Comparison::GtEq)
+    }
+
+    pub fn allows_equal_times(&self) -> bool {
+        matches!(self.op, super::Comparison::LtEq | super::Comparison::GtEq)
+    }
+
+    /// The key columns of the left side (0) or of the right (1).
+    pub fn keys_of(&self, side: usize) -> Vec<Column> {
+        self.keys.iter().map(|key| key[side]).collect()
+    }
+}
+
 /// Gives the group columns (under their own ids), the window's columns, then one column for each call. With neither
 /// groups nor a window it gives exactly one row. DISTINCT is an aggregate with no calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -217,6 +249,10 @@ pub struct TopN {
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,
     pub with_ties: bool,
+    /// Whether it gives the rows that come first, so that a new row never takes the place of an old one. The optimiser
+    /// finds that out, for continuous queries.
+    #[serde(default)]
+    pub keeps_first: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

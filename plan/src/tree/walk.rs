@@ -65,6 +65,7 @@ macro_rules! inputs {
             Rel::Scan(_) | Rel::Values { .. } | Rel::WorkTable { .. } => Vec::new(),
             Rel::Filter { input, .. } | Rel::Project { input, .. } | Rel::Expand { input, .. } => vec![&$($mut)? **input],
             Rel::Join(join) => vec![&$($mut)? join.left, &$($mut)? join.right],
+            Rel::AsOf(join) => vec![&$($mut)? join.left, &$($mut)? join.right],
             Rel::Aggregate(node) => vec![&$($mut)? node.input],
             Rel::Over(node) => vec![&$($mut)? node.input],
             Rel::TopN(node) => vec![&$($mut)? node.input],
@@ -90,7 +91,8 @@ macro_rules! exprs {
             Rel::TopN(top) => top.limit.$iter().chain(&$($mut)? top.offset).collect(),
             Rel::Expand { calls, .. } => calls.$iter().flat_map(|call| &$($mut)? call.args).collect(),
             Rel::SlidingFilter(filter) => vec![&$($mut)? filter.bound],
-            Rel::Aggregate(_) | Rel::Over(_) | Rel::Union { .. } | Rel::Recursive(_) | Rel::WorkTable { .. } => Vec::new(),
+            Rel::AsOf(_) | Rel::Aggregate(_) | Rel::Over(_) => Vec::new(),
+            Rel::Union { .. } | Rel::Recursive(_) | Rel::WorkTable { .. } => Vec::new(),
         }
     };
 }
@@ -292,6 +294,7 @@ impl Rel {
                 JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => join.left.columns(),
                 _ => [join.left.columns(), join.right.columns()].concat(),
             },
+            Self::AsOf(join) => [join.left.columns(), join.right.columns()].concat(),
             Self::Aggregate(aggregate) => aggregate.groups.clone(),
             Self::Over(over) => over.input.columns(),
             Self::TopN(top) => top.input.columns(),
@@ -328,7 +331,7 @@ impl Rel {
             }
             Self::Recursive(recursive) => all.extend(&recursive.columns),
             Self::SlidingFilter(filter) => all.push(filter.clock),
-            Self::Filter { .. } | Self::TopN(_) => {}
+            Self::Filter { .. } | Self::AsOf(_) | Self::TopN(_) => {}
         }
     }
 
@@ -347,6 +350,7 @@ impl Rel {
                 all.extend(over.calls.iter().flat_map(|(_, call)| call.args.iter().chain(&call.filter)));
             }
             Self::TopN(top) => all.extend(top.partition.iter().copied().chain(sorted_by(&top.order))),
+            Self::AsOf(join) => all.extend(join.keys.iter().flatten().chain(&join.times)),
             Self::Union { inputs, .. } => all.extend(inputs.iter().flat_map(|(_, columns)| columns)),
             Self::Recursive(recursive) => all.extend(recursive.seed.1.iter().chain(&recursive.step.1)),
             Self::SlidingFilter(filter) => all = vec![filter.time],
@@ -417,6 +421,20 @@ impl Rel {
         scans
     }
 
+    /// Lets `change` alter every scan of a plan that has no subqueries.
+    pub fn for_each_scan_mut(&mut self, change: &mut impl FnMut(&mut Scan)) {
+        match self {
+            Self::Scan(scan) => change(scan),
+            _ => self.inputs_mut().into_iter().for_each(|input| input.for_each_scan_mut(change)),
+        }
+    }
+
+    /// Whether it gives all of `columns`.
+    pub fn gives(&self, columns: &[Column]) -> bool {
+        let given = self.columns();
+        columns.iter().all(|column| given.contains(column))
+    }
+
     /// Lets `f` change every part of every expression, in subqueries too.
     pub fn transform_exprs(&mut self, f: &mut dyn FnMut(&mut Expr)) {
         self.inputs_mut().into_iter().for_each(|input| input.transform_exprs(f));
@@ -446,6 +464,7 @@ impl Rel {
             Self::Scan(scan) => all.extend(scan.columns.iter_mut().map(|(column, _)| column)),
             Self::Values { columns, .. } | Self::WorkTable { columns, .. } => all.extend(columns),
             Self::Filter { .. } => {}
+            Self::AsOf(join) => all.extend(join.keys.iter_mut().flatten().chain(&mut join.times)),
             Self::Project { columns, .. } => all.extend(columns.iter_mut().map(|(column, _)| column)),
             Self::Join(join) => {
                 if let JoinKind::Mark(mark) = &mut join.kind {

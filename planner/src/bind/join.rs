@@ -29,7 +29,7 @@ impl<'a> Binder<'a> {
 
     /// The items of `left` are those from `start` on.
     fn join(&mut self, left: Rel, start: usize, join: &'a ast::Join) -> Result<Rel> {
-        let ast::Join { relation, global: _, join_operator } = join;
+        let ast::Join { relation, global: is_asof, join_operator } = join;
         let (kind, constraint) = match join_operator {
             JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => (JoinKind::Inner, on),
             JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (JoinKind::Left, on),
@@ -67,6 +67,10 @@ impl<'a> Binder<'a> {
             JoinConstraint::None if matches!(join_operator, JoinOperator::CrossJoin(_)) => Expr::TRUE,
             JoinConstraint::None => bail!(SYNTAX_ERROR, "syntax error: JOIN needs ON or USING"),
         };
+        if *is_asof {
+            let is_listed = !matches!(constraint, JoinConstraint::On(_));
+            return self.asof_join(left, kind, right, condition, is_listed);
+        }
         let mut joined = left.join(kind, right, Some(condition));
         if let Rel::Join(join) = &mut joined {
             join.is_lookup = matches!(kind, JoinKind::Inner | JoinKind::Left) && self.claim_lookup(relation);

@@ -4,6 +4,7 @@
 //! `coerce`). No unknown is left in a plan. Views and CTEs are copied in where they are used.
 
 mod aggregate;
+mod asof;
 mod call;
 mod change;
 mod coerce;

@@ -48,7 +48,7 @@ impl Limits {
         if order.is_empty() && limit.is_none() && offset.is_none() {
             return Ok(input);
         }
-        Ok(Rel::TopN(Box::new(TopN { input, partition: Vec::new(), order, limit, offset, with_ties })))
+        Ok(Rel::TopN(Box::new(TopN { offset, with_ties, ..TopN::new(input, Vec::new(), order, limit) })))
     }
 }
 

@@ -304,10 +304,10 @@ impl<'a> Binder<'a> {
             return Err(Error::unsupported(format_args!("system column \"{name}\"")));
         }
         match (qualifier.last(), self.item(std::slice::from_ref(last))) {
-            (Some(table), _) => bail!(UNDEFINED_COLUMN, "column {}.{name} does not exist", table.value),
+            (Some(table), _) => Err(missing_column(format_args!("{}.{name}", table.value), name)),
             (None, Ok(Item { is_scalar: true, attributes, .. })) if !attributes.is_empty() => Ok(&attributes[0]),
             (None, Ok(_)) => Err(super::row::unsupported_row()),
-            (None, Err(_)) => bail!(UNDEFINED_COLUMN, "column \"{name}\" does not exist"),
+            (None, Err(_)) => Err(missing_column(format_args!("\"{name}\""), name)),
         }
     }
 
@@ -343,4 +343,10 @@ impl<'a> Binder<'a> {
         let mut modifiers = exprs.into_iter().map(|expr| self.modifier(expr));
         modifiers.next().filter(|&first| first >= 0 && modifiers.all(|other| other == first)).unwrap_or(-1)
     }
+}
+
+fn missing_column(shown: std::fmt::Arguments<'_>, name: &str) -> Error {
+    let mut error = Error::new(freshet_types::SqlState::UNDEFINED_COLUMN, format!("column {shown} does not exist"));
+    error.hint = crate::sql::bound_hint(name).map(str::to_owned);
+    error
 }

@@ -198,14 +198,7 @@ impl<'a> Binder<'a> {
         let partition: Vec<_> = keys.drain(..).map(&mut column_for).collect();
         let order = sorts.iter().map(|sort| sort.clone().planned(&mut column_for));
         let (order, limit) = (order.filter(|key| !partition.contains(&key.column)).collect(), Some(Expr::bigint(1)));
-        Rel::TopN(Box::new(TopN {
-            input: rel.extend(computed),
-            partition,
-            order,
-            limit,
-            offset: None,
-            with_ties: false,
-        }))
+        Rel::TopN(Box::new(TopN::new(rel.extend(computed), partition, order, limit)))
     }
 
     pub(super) fn result(&mut self, selection: Selection, limits: Limits) -> Result<Output> {
@@ -249,7 +242,7 @@ impl<'a> Binder<'a> {
         } else if !partition.is_empty() {
             let order = order.iter().filter(|key| !partition.contains(&key.column)).cloned().collect();
             let limit = Some(Expr::bigint(1));
-            rel = Rel::TopN(Box::new(TopN { input: rel, partition, order, limit, offset: None, with_ties: false }));
+            rel = Rel::TopN(Box::new(TopN::new(rel, partition, order, limit)));
         }
         Ok(Output { rel: limits.apply(rel, order.clone())?.extend(postponed), targets, order })
     }

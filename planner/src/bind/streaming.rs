@@ -9,7 +9,7 @@ use super::constant::{as_string, text, without_parentheses};
 use super::scope::Clause;
 use super::{Binder, query::Target};
 use crate::bound::{Action, Emit, EmitStart, Push};
-use crate::sql::{EmitClause, EmitFrom, Expression, WindowClause, WindowKind};
+use crate::sql::{EmitClause, EmitFrom, Expression, WindowClause, WindowKind, bound_hint};
 use freshet_plan::{Column, Expr, JoinKind, Rel, ScanColumn, Window, WindowShape};
 
 const WINDOW_CLAUSE: &str = "a window clause";
@@ -53,6 +53,7 @@ fn expose(rel: &mut Rel, column: Column, kind: ScanColumn, is_wanted: &dyn Fn(Oi
         Rel::Join(join) if join.kind == JoinKind::Right => expose(&mut join.right).or_else(|| expose(&mut join.left)),
         Rel::Join(join) if join.is_lookup => expose(&mut join.left),
         Rel::Join(join) => expose(&mut join.left).or_else(|| expose(&mut join.right)),
+        Rel::AsOf(join) => expose(&mut join.left).or_else(|| expose(&mut join.right)),
         Rel::Over(over) => expose(&mut over.input),
         Rel::TopN(top) => expose(&mut top.input),
         _ => None,
@@ -229,6 +230,9 @@ impl<'a> Binder<'a> {
                     "window_end" => window.end,
                     _ => window.closed,
                 })
+            }
+            _ if let Some(hint) = bound_hint(name) => {
+                return Err(error!(UNDEFINED_FUNCTION, "function {name} does not exist").with_hint(hint));
             }
             "ingest_time" if call.args.is_empty() => self.stamp(call, ScanColumn::IngestTime, Type::TIMESTAMPTZ)?,
             "proc_time" if call.args.is_empty() => self.stamp(call, ScanColumn::ProcTime, Type::TIMESTAMPTZ)?,

@@ -92,7 +92,9 @@ fn subscription_action(cursor: &mut Cursor) -> Result<Alteration> {
 
 fn relation_action(cursor: &mut Cursor) -> Result<Alteration> {
     refuse(cursor, "ALTER TABLE ...", MISSING_ACTIONS)?;
-    refuse(cursor, "ALTER STREAM ...", &["pause", "resume"])?;
+    if let Some(word) = cursor.eat_one_of(&["pause", "resume"]) {
+        return Ok(Alteration::Pause(word == "pause"));
+    }
     if cursor.eat_word("rebuild") {
         return words::with_options(cursor).map(Alteration::Rebuild);
     }

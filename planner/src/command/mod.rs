@@ -22,7 +22,7 @@ use freshet_types::Type;
 pub use self::copy::{CopyCommand, CopySource};
 pub use self::definition::*;
 pub(crate) use self::statement::parse;
-pub use self::words::{parse_bool, parse_duration};
+pub use self::words::{parse_bool, parse_duration, unknown_option};
 use crate::catalog::Name;
 use crate::sql::{Data, Expression};
 
@@ -69,6 +69,8 @@ pub enum Command {
     Reset(Option<String>),
     /// `None` is ALL.
     Show(Option<String>),
+    ShowStreams,
+    ShowCreate(ObjectKind, Name),
     DiscardAll,
     DiscardSequences,
     Prepare {

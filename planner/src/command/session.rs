@@ -163,6 +163,13 @@ pub fn reset(cursor: &mut Cursor) -> Result<Command> {
 }
 
 pub fn show(cursor: &mut Cursor) -> Result<Command> {
+    if !cursor.symbol_at(1, ".") && cursor.eat_word("streams") {
+        return Ok(Command::ShowStreams);
+    }
+    if cursor.eat_word("create") {
+        let kind = super::words::object_kind(cursor, "SHOW CREATE")?;
+        return Ok(Command::ShowCreate(kind, super::words::object_name(cursor, kind)?));
+    }
     (!cursor.eat_word("all")).then(|| variable(cursor)).transpose().map(Command::Show)
 }
 

@@ -157,7 +157,12 @@ fn fetch(cursor: &mut Cursor, is_move: bool) -> Result<Command> {
         match option.as_str() {
             "timeout" => timeout = Some(parse_duration(&option, &value)?),
             "whole_commits" if is_subscription => whole_commits = parse_bool(&option, &value)?,
-            _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{option}\""),
+            _ => {
+                return Err(words::unknown_option(
+                    &option,
+                    &[&["timeout", "whole_commits"][..=usize::from(is_subscription)]],
+                ));
+            }
         }
     }
     Ok(match is_subscription {

@@ -6,7 +6,7 @@ use super::words::{self, refuse};
 use super::{
     ColumnDefault, ColumnDefinition, Constraint, ConstraintKind, Identity, Including, SequenceOption, TableElement,
 };
-use crate::sql::{Cursor, collation};
+use crate::sql::{Cursor, collation, watermark_refusal};
 
 /// The list in parentheses of CREATE TABLE.
 pub fn elements(cursor: &mut Cursor) -> Result<Vec<TableElement>> {
@@ -15,6 +15,9 @@ pub fn elements(cursor: &mut Cursor) -> Result<Vec<TableElement>> {
     while !cursor.eat_symbol(")") {
         if !elements.is_empty() {
             cursor.expect_symbol(",")?;
+        }
+        if let Some(refusal) = watermark_refusal(cursor) {
+            return Err(refusal);
         }
         if cursor.eat_word("like") {
             elements.push(TableElement::Like { source: cursor.name()?, including: including(cursor)? });

@@ -22,6 +22,8 @@ const MISSING_KINDS: &[&str] = &[
     "domain",
     "event trigger",
     "extension",
+    "sink",
+    "source",
     "foreign data wrapper",
     "foreign table",
     "function",
@@ -64,6 +66,20 @@ pub fn parse_duration(name: &str, value: &str) -> Result<Duration> {
         error!(INVALID_PARAMETER_VALUE, "invalid value for option \"{name}\": \"{value}\"")
             .with_detail("It must be an interval that is not negative, such as '5 seconds'.")
     })
+}
+
+/// The error for an option that is not among those `known`. It names the nearest, if one is near.
+pub fn unknown_option(name: &str, known: &[&[&str]]) -> Error {
+    const NEAR: f64 = 0.75;
+    let mut error = error!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\"");
+    let known = known.concat();
+    let likeness = |other: &str| if other.ends_with(name) { 1.0 } else { strsim::jaro_winkler(name, other) };
+    let nearest = known.iter().map(|other| (likeness(other), other)).max_by(|a, b| a.0.total_cmp(&b.0));
+    error.hint = Some(match nearest.filter(|(likeness, _)| *likeness >= NEAR) {
+        Some((_, other)) => format!("Perhaps you meant \"{other}\"."),
+        None => format!("Available options: {}.", known.join(", ")),
+    });
+    error
 }
 
 /// Fails with 0A000 if one of `phrases` comes next, naming it after `prefix`.

@@ -112,6 +112,10 @@ impl Domain<'_> {
                 tags
             }
             Rel::Join(_) => return self.tag_join(rel),
+            Rel::AsOf(join) if self.is_correlated(&join.right) => {
+                return Err(Error::unsupported("a correlated right side of an ASOF JOIN"));
+            }
+            Rel::AsOf(join) => self.tag_in_place(&mut join.left)?,
             Rel::Aggregate(aggregate) => {
                 let tags = self.tag_in_place(&mut aggregate.input)?;
                 aggregate.groups.retain(|group| !self.outer.contains(group));

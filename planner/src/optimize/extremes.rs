@@ -128,6 +128,7 @@ fn keep_top_values(over: &mut Over, predicate: &Expr, ids: &mut ColumnIds) {
         limit: Some(Expr::bigint(limit)),
         offset: None,
         with_ties: false,
+        keeps_first: false,
     };
     let pairs = keys.into_iter().map(|key| (key, renaming.get(key)));
     over.input = join_on(over.input.take(), JoinKind::Semi, Rel::TopN(Box::new(top)), pairs);

@@ -19,6 +19,7 @@ mod simplify;
 mod subquery;
 #[cfg(test)]
 mod tests;
+mod ties;
 
 use freshet_functions::aggregate;
 use freshet_types::{Context, Result};
@@ -50,6 +51,7 @@ fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
     if target == Target::Continuous {
         ordering::inherit_orders(&mut rel);
     }
+    ties::settle(&mut rel, &mut ids);
     ordering::drop_unseen_sorts(&mut rel, target);
     rel = pushdown::push(rel, Vec::new());
     if let Some(context) = continuous {
@@ -61,7 +63,10 @@ fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
     prune::prune(&mut rel, columns.iter().copied().collect(), &mut ids)?;
     match target {
         Target::Pull => index::choose_lookups(&mut rel),
-        Target::Continuous => clock::refuse_unmaintainable(&rel)?,
+        Target::Continuous => {
+            clock::refuse_unmaintainable(&rel)?;
+            ties::mark_keep_first(&mut rel);
+        }
     }
     Ok(Query { rel, columns, fields, ids })
 }
@@ -89,11 +94,7 @@ fn substitute(expr: &mut Expr, projection: &[(Column, Expr)]) {
 
 /// Has a projection pass on `wanted` as well.
 fn pass_on(projection: &mut Vec<(Column, Expr)>, wanted: impl IntoIterator<Item = Column>) {
-    for column in wanted {
-        if projection.iter().all(|(given, _)| *given != column) {
-            projection.push((column, column.into()));
-        }
-    }
+    wanted.into_iter().for_each(|column| freshet_plan::arrival::pass_on(projection, column));
 }
 
 /// A plain call of an aggregate on columns of the very types that it takes, and a new column for its result.

@@ -22,7 +22,7 @@ pub(super) fn sort(input: Rel, order: Vec<SortKey>) -> Rel {
     if order.is_empty() {
         return input;
     }
-    Rel::TopN(Box::new(TopN { input, partition: Vec::new(), order, limit: None, offset: None, with_ties: false }))
+    Rel::TopN(Box::new(TopN::new(input, Vec::new(), order, None)))
 }
 
 /// `array_agg(x)` over `(SELECT ... ORDER BY y)` becomes `array_agg(x ORDER BY y)`.

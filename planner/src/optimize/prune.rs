@@ -25,8 +25,10 @@ pub(super) fn prune(rel: &mut Rel, mut needed: Needed, ids: &mut ColumnIds) -> R
         needed.clear();
     }
     needed.extend(rel.read_columns());
-    let stores_input =
-        matches!(rel, Rel::Join(_) | Rel::Over(_) | Rel::TopN(_) | Rel::SlidingFilter(_) | Rel::Expand { .. });
+    let stores_input = matches!(
+        rel,
+        Rel::Join(_) | Rel::AsOf(_) | Rel::Over(_) | Rel::TopN(_) | Rel::SlidingFilter(_) | Rel::Expand { .. }
+    );
     for input in rel.inputs_mut() {
         prune(input, needed.clone(), ids)?;
         if stores_input {

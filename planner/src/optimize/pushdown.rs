@@ -21,7 +21,7 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
         }
         Rel::Project { input, columns } => {
             // Below a join, what may fail would meet rows that the join drops.
-            let is_over_join = || input.any(|node| matches!(node, Rel::Join(_)));
+            let is_over_join = || input.any(|node| matches!(node, Rel::Join(_) | Rel::AsOf(_)));
             let stays = |expr: &Expr| expr.is_volatile() || (parses_or_divides(expr) && is_over_join());
             let staying: Vec<_> = columns.iter().filter(|(_, expr)| stays(expr)).map(|(column, _)| *column).collect();
             let rewritten = predicates
@@ -36,6 +36,14 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
             // Below the join, a subquery's rows would be counted for outer values that no row has.
             let (staying, moving): (Vec<_>, Vec<_>) = predicates.into_iter().partition(subquery::checks_row_count);
             return push_into_join(join, moving).filter(Expr::and(staying));
+        }
+        Rel::AsOf(join) => {
+            // An inner one drops rows that a failing predicate should not meet.
+            let (left, is_outer) = (join.left.columns(), join.is_outer);
+            push_into(&mut join.left, &|predicate| {
+                reads_only(predicate, &left) && !reads_clock(predicate) && (is_outer || !parses_or_divides(predicate))
+            });
+            push_into(&mut join.right, &|_| false);
         }
         Rel::Aggregate(aggregate) => {
             // A window would take the rows that a sliding filter retracts for late ones.

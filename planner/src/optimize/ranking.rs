@@ -27,8 +27,7 @@ pub(super) fn limit_partitions(rel: Rel, predicates: &mut Vec<Expr>) -> Rel {
         predicates.remove(at);
     }
     let (partition, order) = (over.partition.clone(), over.order.clone());
-    let top =
-        TopN { input: over.input.take(), partition, order, limit: Some(Expr::bigint(limit)), offset: None, with_ties };
+    let top = TopN { with_ties, ..TopN::new(over.input.take(), partition, order, Some(Expr::bigint(limit))) };
     over.input = Rel::TopN(Box::new(top));
     if limit == 1 && !with_ties {
         return over.input.extend(over.calls.into_iter().map(|(column, _)| (column, Expr::bigint(1))).collect());

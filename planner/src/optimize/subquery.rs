@@ -180,7 +180,7 @@ impl Host<'_> {
             rel = existence(rel);
         }
         remove(&mut rel, self.ids)?;
-        if *test != Expr::TRUE && self.may_lack_rows(&rel, guard) {
+        if self.may_lack_rows(&rel, guard) {
             self.await_outer_row(&mut rel);
         }
         // The left operand of IN belongs to the outer row: it is evaluated there, once.
@@ -393,8 +393,9 @@ fn await_row(rel: &mut Rel, reached: &Expr) {
         _ => {}
     }
     match rel {
-        // The right of a lookup join cannot be correlated.
+        // The right of a lookup or ASOF join cannot be correlated.
         Rel::Join(join) if join.is_lookup => await_row(&mut join.left, reached),
+        Rel::AsOf(join) => await_row(&mut join.left, reached),
         _ => rel.inputs_mut().into_iter().for_each(|input| await_row(input, reached)),
     }
 }

@@ -108,7 +108,7 @@ impl Dialect for Grammar {
     }
 
     fn is_table_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
-        *keyword != Keyword::SET && self.is_column_alias(keyword, parser)
+        !matches!(keyword, Keyword::SET | Keyword::GLOBAL) && self.is_column_alias(keyword, parser)
     }
 
     fn prec_value(&self, precedence: Precedence) -> u8 {

@@ -7,6 +7,7 @@
 mod clause;
 mod cursor;
 mod dialect;
+mod foreign;
 mod keyword;
 mod rewrite;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use sqlparser::ast;
 pub(crate) use clause::{Clauses, WindowClause, WindowKind, collation, takes_definitions};
 pub use clause::{EmitClause, EmitFrom};
 pub(crate) use cursor::Cursor;
+pub(crate) use foreign::{bound_hint, watermark_refusal};
 pub(crate) use keyword::is_reserved;
 pub(crate) use rewrite::{ALL_FIELDS, NO_COLUMNS};
 pub(crate) use token::{bytes, position, too_complex};

@@ -14,7 +14,7 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::clause::{self, Clauses};
 use super::keyword::{is_bare_function, is_reserved};
-use super::{Cursor, TypeName, token, type_name};
+use super::{Cursor, TypeName, foreign, token, type_name};
 
 /// The placeholder that stands for an empty select list.
 pub(crate) const NO_COLUMNS: &str = "#";
@@ -295,7 +295,7 @@ impl Rewriter<'_> {
         let is_label = self.previous_keyword() == Some("as") && !matches!(word, "materialized" | "not");
         if is_label || *self.previous() == Token::Period {
             self.copy_name();
-        } else if !self.streaming_clause(word)? && !self.infix(word, span)? && !self.statement_word(word, span)? {
+        } else if !self.streaming_clause(word, span)? && !self.infix(word, span)? && !self.statement_word(word, span)? {
             if self.typed_literal(span)? {
                 return Ok(());
             }
@@ -331,11 +331,22 @@ impl Rewriter<'_> {
         Ok(true)
     }
 
-    fn streaming_clause(&mut self, word: &str) -> Result<bool> {
+    fn streaming_clause(&mut self, word: &str, span: Span) -> Result<bool> {
         if self.mode != Mode::Statement {
             return Ok(false);
         }
+        if let Some(refusal) = foreign::refusal(&self.cursor, self.is_call()) {
+            return Err(refusal);
+        }
         match (word, self.frame.select) {
+            // sqlparser has a flag for a GLOBAL JOIN, which here stands for ASOF.
+            ("asof", _)
+                if self.follows_operand() && matches!(self.cursor.word_at(1), Some("join" | "left" | "inner")) =>
+            {
+                self.push_keywords(&["global"], span);
+                self.cursor.advance();
+            }
+            ("global", _) => self.copy_name(),
             ("emit", _) if self.cursor.word_at(1) == Some("changes") && self.follows_operand() => {
                 if !self.enclosing.is_empty() {
                     let error = self.cursor.error();

@@ -37,7 +37,7 @@ fn operators_group_as_in_postgresql() {
 
 #[test]
 fn streaming_words_are_names_elsewhere() {
-    let plain = data("select emit changes, hop, session(a, b), top from tumble group by hop(a)");
+    let plain = data("select emit changes, hop, session, top from tumble group by hop");
     assert!(plain.emit().is_none() && plain.0.clauses.windows.is_empty());
     let push = data(
         "select * from (select count(*) from s hop(at, interval '2s', '1s') delay interval '1' second time zone 'UTC') w \

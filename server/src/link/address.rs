@@ -26,6 +26,8 @@ pub(super) enum Authorities {
 pub struct Address {
     pub(super) config: Config,
     pub(super) trust: Trust,
+    /// The connection string, fit to be shown.
+    pub without_password: String,
 }
 
 pub(super) struct Endpoint {
@@ -74,6 +76,12 @@ fn url_pair(written: &str) -> Option<Pair<'_>> {
     Some(Pair { key: decode(key)?, value: decode(value)?, written })
 }
 
+fn url_without_password(url: &str) -> String {
+    let Some((credentials, rest)) = url.split_once('@') else { return url.to_owned() };
+    let password_at = credentials.match_indices(':').nth(1).map_or(credentials.len(), |(at, _)| at);
+    format!("{}@{rest}", &credentials[..password_at])
+}
+
 impl Address {
     pub fn parse(text: &str) -> Result<Self> {
         let (mut pairs, mut rest) = (Vec::new(), text.trim_start());
@@ -89,6 +97,9 @@ impl Address {
             }
             ("", " ")
         };
+        let public: Vec<_> =
+            pairs.iter().filter(|pair| pair.key != "password").map(|pair| pair.written.trim()).collect();
+        let without_password = format!("{}{}", url_without_password(head), public.join(separator));
         let mut take = |key: &str| pairs.extract_if(.., |pair| pair.key == key).last().map(|pair| pair.value);
         let (mode, root) = (take("sslmode"), take("sslrootcert"));
         if take("sslcert").or(take("sslkey")).is_some() {
@@ -112,7 +123,7 @@ impl Address {
         config.ssl_mode(ssl_mode);
         // Anyone can get a certificate from the system's authorities, so only its name tells anything.
         let checks_name = mode == "verify-full" || authorities == Some(Authorities::System);
-        Ok(Self { config, trust: Trust { authorities, checks_name } })
+        Ok(Self { without_password, config, trust: Trust { authorities, checks_name } })
     }
 
     pub(super) fn endpoints(&self) -> Vec<Endpoint> {
@@ -154,6 +165,8 @@ mod tests {
         ] {
             let address = Address::parse(text).unwrap();
             assert_eq!((&address.trust, address.shown().as_deref()), (&file, Some("h:7")));
+            assert!(!address.without_password.contains("disable"), "{}", address.without_password);
+            assert_eq!(Address::parse(&address.without_password).unwrap().trust, file);
             assert_eq!(address.config.get_password(), Some(&b"it's sslmode=disable"[..]));
         }
         assert_eq!(Address::parse("host=h sslmode=require").unwrap().trust, Trust::default());

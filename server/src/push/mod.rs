@@ -5,9 +5,11 @@
 
 mod envelope;
 mod large_commit;
+mod ledger;
 mod options;
 mod origin;
 mod outbox;
+mod recipe;
 mod rights;
 
 use std::sync::Arc;
@@ -15,26 +17,25 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use freshet_dataflow::{Dataflow, PhysicalPlan};
 use freshet_plan::ScanColumn;
 use freshet_plan::properties::filter_and_project;
 use freshet_planner::bound::{Push, Start, Use};
 use freshet_protocol::{Flow, RowSource, Rows};
-use freshet_txn::{Interest, Watch};
-use freshet_types::{Context, Field, Offset, Result};
+use freshet_txn::{Interest, Watch, World};
+use freshet_types::{Context, Field, Micros, Offset, Oid, Result};
 use tokio::time::Instant;
 
 pub use self::envelope::{ENVELOPE_COLUMNS, MARKER, fields as envelope_fields};
 pub use self::options::{DEFAULT_THROTTLE, PushOptions};
-use self::origin::{Computed, Form, Origin, Replayed, Snapshot, key_interest};
+use self::origin::{Form, Origin, Replayed, Snapshot, key_interest};
 use self::outbox::Outbox;
+use self::recipe::Recipe;
 use self::rights::{Basis, ReadRights};
 use crate::backend::{Backend, ChangeReader};
 use crate::caller::Caller;
 use crate::database::Database;
 use freshet_catalog::{ContinuousQuery, Object};
-use freshet_engine::{Feed, Moment, Replay, resume_offset, start_offset};
-use freshet_engine::{SeenBy, check_health, lineage};
+use freshet_engine::{Moment, Replay, check_health, resume_offset, start_offset};
 
 /// Starts a push query whose plan is optimised and has its parameters bound.
 pub async fn start(
@@ -52,27 +53,16 @@ pub async fn start(
     let needs_offsets = reads(ScanColumn::Offset) || options.envelope || matches!(from, Start::Offset(0..));
     let is_simple = filter_and_project(&query.rel).is_some();
     let key = (is_simple && !needs_offsets).then(|| key_interest(&query.rel, &context)).flatten();
-    let choose =
-        || PhysicalPlan::choose(query, options.continuous, &context, &SeenBy(&caller.catalog, caller.scope.role));
-    let plan = (!needs_offsets).then(choose).transpose()?;
-    rights.inputs.extend(plan.iter().flat_map(PhysicalPlan::gauged_relations));
+    let recipe = || Recipe::new(query.clone(), options.continuous, context.clone(), &caller.catalog, caller.scope.role);
+    let recipe = (!needs_offsets).then(recipe).transpose()?;
+    recipe.iter().for_each(|recipe| rights.inputs = recipe.inputs());
     // The watch comes before the world, so that nothing happens unseen between them.
-    let watching = Watching::new(caller, &rights, key);
+    let watching = Watching::new(&caller.database, &rights, key);
     let (clock, world) = (sequencer.clock(), sequencer.world());
-    let upstream = rights.inputs.iter().flat_map(|&input| lineage(&world, input));
-    caller.backend.catch_up(&world, upstream).await?;
-    let origin = if let Some(plan) = plan {
-        let space = sequencer.storage.temporary_space();
-        let dataflow = Dataflow::open(&plan, &context, space.clone())?;
-        let is_derived = |scan: &&freshet_plan::Scan| world.derivations.contains_key(&scan.relation);
-        let trusts_input = query.rel.scans().into_iter().filter(is_derived).any(|scan| scan.append_only);
-        rights.is_brittle = dataflow.keeps_state() && (trusts_input || dataflow.uses_clock());
-        let can_repeat = is_simple && !reads(ScanColumn::ProcTime);
-        let end = |&input| (input, world.version(input).map_or(0, |version| version.next_offset()));
-        let dataflow = if can_repeat { dataflow } else { dataflow.transient() };
-        let feed = Feed::at(dataflow, space, rights.inputs.iter().map(end).collect(), world.time);
-        let snapshot = Some(Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot });
-        Origin::Computed(Box::new(Computed { feed, is_simple, can_repeat, snapshot, large_commit: None }))
+    caller.backend.catch_up(&caller.database.engine, &world, &rights.inputs).await?;
+    let origin = if let Some(recipe) = &recipe {
+        let snapshot = Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot };
+        Origin::Computed(Box::new(recipe.start(&sequencer.storage, snapshot)?))
     } else {
         let replay = Replay::new(query, &context)?;
         let (version, name) =
@@ -96,7 +86,7 @@ pub async fn start(
         Origin::Replayed(Box::new(Replayed { replay, form, snapshot, next, last_marker: None }))
     };
     let state_columns = push.state_columns.iter().map(|column| column.0).collect();
-    Ok(PushQuery::rows(caller, (options.fields(push)?, state_columns), rights, watching, origin, &options))
+    Ok(PushQuery::rows(caller, (options.fields(push)?, state_columns), rights, watching, (origin, recipe), &options))
 }
 
 /// Starts reading a subscription's changes at `next`.
@@ -108,7 +98,8 @@ pub fn subscribe(
     options: &PushOptions,
 ) -> Result<Rows> {
     let rights = ReadRights::new(caller, &plan.query, Basis::Subscription(object.clone()))?;
-    let (watching, replay) = (Watching::new(caller, &rights, None), Replay::new(&plan.query, &plan.context()?)?);
+    let (watching, replay) =
+        (Watching::new(&caller.database, &rights, None), Replay::new(&plan.query, &plan.context()?)?);
     let origin = Origin::Replayed(Box::new(Replayed {
         replay,
         form: Form::Subscription,
@@ -116,7 +107,7 @@ pub fn subscribe(
         next,
         last_marker: None,
     }));
-    Ok(PushQuery::rows(caller, (subscription_fields(plan), Vec::new()), rights, watching, origin, options))
+    Ok(PushQuery::rows(caller, (subscription_fields(plan), Vec::new()), rights, watching, (origin, None), options))
 }
 
 struct Watching {
@@ -125,10 +116,10 @@ struct Watching {
 }
 
 impl Watching {
-    fn new(caller: &Caller, rights: &ReadRights, key: Option<Interest>) -> Self {
+    fn new(database: &Database, rights: &ReadRights, key: Option<Interest>) -> Self {
         let is_keyed = key.is_some();
         let inputs = key.map_or_else(|| rights.inputs.iter().copied().map(Interest::Object).collect(), |key| vec![key]);
-        Self { watch: caller.database.sequencer.watch([inputs, vec![Interest::Documents]].concat()), is_keyed }
+        Self { watch: database.sequencer.watch([inputs, vec![Interest::Documents]].concat()), is_keyed }
     }
 }
 
@@ -148,6 +139,8 @@ struct PushQuery {
     rights: ReadRights,
     watching: Watching,
     origin: Origin,
+    /// Of an origin that is computed.
+    recipe: Option<Recipe>,
     outbox: Outbox,
     ends_at: Option<Instant>,
     /// Whether the last piece of work found nothing more to do.
@@ -162,7 +155,7 @@ impl PushQuery {
         (fields, state_columns): (Arc<[Field]>, Vec<usize>),
         rights: ReadRights,
         watching: Watching,
-        origin: Origin,
+        (origin, recipe): (Origin, Option<Recipe>),
         options: &PushOptions,
     ) -> Rows {
         let (database, backend) = (caller.database.clone(), caller.backend.clone());
@@ -185,6 +178,7 @@ impl PushQuery {
             rights,
             watching,
             origin,
+            recipe,
             outbox,
             ends_at,
             is_caught_up: false,
@@ -200,19 +194,22 @@ impl PushQuery {
         let (time, holds) = self.database.sequencer.clock();
         let (world, catalog) = self.database.now()?;
         self.rights.renew(catalog, &self.backend)?;
-        let (catalog, inputs) = (&self.rights.catalog, &self.rights.inputs);
-        world.catch_up(inputs.iter().flat_map(|&input| lineage(&world, input))).await;
-        match (
-            inputs.iter().try_for_each(|&input| check_health(&world, catalog, input, self.rights.role)),
-            &self.origin,
-        ) {
-            // A subscription pauses until its stream has healed.
+        let (catalog, inputs) = (self.rights.catalog.clone(), &self.rights.inputs);
+        let is_healthy = |&input| check_health(&world, &catalog, input, self.rights.role);
+        let health =
+            self.database.engine.catch_up(&world, inputs).await.and_then(|()| inputs.iter().try_for_each(is_healthy));
+        match (health, &self.origin) {
+            // A subscription waits until its stream has healed, or is resumed.
             (Err(_), Origin::Replayed(replayed)) if replayed.form == Form::Subscription => return Ok(false),
             (health, _) => health?,
         }
+        if self.follow_replacements(&world, (time, &holds))? {
+            return Ok(true);
+        }
         let large = self.origin.large_commit(&world)?;
         let _turn = if large.is_some() { self.database.large_commits.acquire().await.ok() } else { None };
-        let moment = Moment { world: &world, catalog, time, holds: &holds, interrupt: &self.backend.interrupt };
+        let moment =
+            Moment { world: &world, catalog: &catalog, time, holds: &holds, interrupt: &self.backend.interrupt };
         if let Some(offsets) = large {
             self.origin.survey(&moment, &world, offsets)?;
         }
@@ -221,6 +218,26 @@ impl PushQuery {
         self.outbox.make_ready();
         self.reader.position.store(self.origin.position(), Relaxed);
         Ok(is_busy)
+    }
+
+    /// Computes the query again if it must be, and gives whether it has.
+    fn follow_replacements(&mut self, world: &Arc<World>, (time, holds): (Micros, &[(Oid, Micros)])) -> Result<bool> {
+        let (Some(recipe), Origin::Computed(computed)) = (&mut self.recipe, &mut self.origin) else { return Ok(false) };
+        computed.ledger.take_if(|_| !recipe.is_repeatable(world));
+        if computed.snapshot.is_some() {
+            return Ok(false);
+        }
+        let Some(refusal) = recipe.follow(&self.rights.catalog)? else { return Ok(false) };
+        let sent = computed.ledger.take().ok_or(refusal)?;
+        self.rights.inputs = recipe.inputs();
+        self.watching = Watching::new(&self.database, &self.rights, None);
+        self.reader = self.backend.add_reader(recipe.inputs());
+        let snapshot = Snapshot { world: world.clone(), clock: (time, holds.to_vec()), next_piece: 0, is_hidden: true };
+        **computed = recipe.start(&self.database.sequencer.storage, snapshot)?;
+        let moment = Moment { world, catalog: &self.rights.catalog, time, holds, interrupt: &self.backend.interrupt };
+        computed.take_over(sent, &moment, &mut self.outbox)?;
+        self.outbox.make_ready();
+        Ok(true)
     }
 
     fn end(&mut self, ending: Result<()>) {

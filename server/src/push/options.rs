@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use freshet_plan::ContinuousOptions;
 use freshet_planner::bound::Push;
-use freshet_planner::command::{parse_bool, parse_duration};
+use freshet_planner::command::{parse_bool, parse_duration, unknown_option};
 use freshet_types::{Field, Result, Type, bail, error};
 
 use super::envelope;
-use freshet_catalog::set_continuous_option;
+use freshet_catalog::{CONTINUOUS_OPTIONS, set_continuous_option};
 
 /// How long rows wait for their batch to fill, unless `throttle` says otherwise.
 pub const DEFAULT_THROTTLE: Duration = Duration::from_secs(1);
@@ -41,7 +41,12 @@ impl PushOptions {
                 "resume_identity" => parsed.resume_identity = Some(value.parse().map_err(|_| invalid())?),
                 "resume_time" => parsed.resume_time = Some(value.parse().map_err(|_| invalid())?),
                 _ if set_continuous_option(&mut parsed.continuous, name, value)? => {}
-                _ => bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{name}\""),
+                _ => {
+                    return Err(unknown_option(
+                        name,
+                        &[&["batch_size", "throttle", "timeout", "envelope"], CONTINUOUS_OPTIONS],
+                    ));
+                }
             }
         }
         Ok(parsed)

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::envelope;
 use super::large_commit::{BYTES_PER_CHANGE, LargeCommit};
+use super::ledger::Ledger;
 use super::outbox::Outbox;
 use freshet_engine::{Feed, Moment, Replay, resume_offset};
 
@@ -36,6 +37,8 @@ pub struct Computed {
     pub large_commit: Option<LargeCommit>,
     /// The world whose rows have yet to be read, the clock then, and the next piece of them.
     pub snapshot: Option<Snapshot>,
+    /// Kept while it may have to be computed again.
+    pub ledger: Option<Ledger>,
 }
 
 pub struct Snapshot {
@@ -137,7 +140,12 @@ impl Drop for Computed {
 
 impl Computed {
     fn work(&mut self, moment: &Moment, quiet_from: Option<Offset>, outbox: &mut Outbox) -> Result<bool> {
-        let (feed, out) = (&mut self.feed, &mut |delta| outbox.push(delta));
+        let (feed, ledger) = (&mut self.feed, &mut self.ledger);
+        let is_hidden = self.snapshot.as_ref().is_some_and(|snapshot| snapshot.is_hidden);
+        let out = &mut |delta: Delta| {
+            ledger.as_mut().map_or(Ok(()), |ledger| ledger.note(&delta))?;
+            if is_hidden { Ok(()) } else { outbox.push(delta) }
+        };
         let stepped = if let Some(snapshot) = &mut self.snapshot {
             let pieces = match (self.is_simple, snapshot.is_hidden) {
                 (true, true) => 0..0,
@@ -145,8 +153,7 @@ impl Computed {
                 (false, _) => 0..usize::MAX,
             };
             let then = Moment { world: &snapshot.world, time: snapshot.clock.0, holds: &snapshot.clock.1, ..*moment };
-            let report =
-                feed.rows(&then, pieces.clone(), &mut |delta| if snapshot.is_hidden { Ok(()) } else { out(delta) })?;
+            let report = feed.rows(&then, pieces.clone(), out)?;
             snapshot.next_piece = pieces.end;
             let only_input = feed.cursors().first().and_then(|cursor| snapshot.world.version(cursor.0));
             if pieces.is_empty() || only_input.is_none_or(|version| pieces.end >= version.pieces()) {
@@ -181,7 +188,20 @@ impl Computed {
             return Err(error);
         }
         outbox.report(&report);
+        self.ledger.as_mut().map_or(Ok(()), |ledger| ledger.tidy(moment.interrupt))?;
         Ok(is_busy)
+    }
+
+    /// Computes its hidden snapshot, and gives only how that differs from the result that `old` has.
+    pub fn take_over(&mut self, old: Ledger, moment: &Moment, outbox: &mut Outbox) -> Result<()> {
+        let is_needed_later = self.ledger.replace(old.blank()).is_some();
+        while self.snapshot.is_some() {
+            self.work(moment, None, outbox)?;
+        }
+        let mut own = self.ledger.take();
+        own.as_mut().map_or(Ok(()), |own| own.changes_since(old, moment.interrupt, &mut |delta| outbox.push(delta)))?;
+        self.ledger = own.filter(|_| is_needed_later);
+        Ok(())
     }
 }
 

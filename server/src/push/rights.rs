@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_plan::{Query, ScanColumn};
 use freshet_planner::bound::Use;
-use freshet_types::{Oid, Result, Type, bail, error};
+use freshet_types::{Oid, Result, Type, bail};
 
 use crate::backend::Backend;
 use crate::caller::Caller;
@@ -22,8 +22,6 @@ pub struct ReadRights {
     /// The tables and streams that the query reads, each once.
     pub inputs: Vec<Oid>,
     pub role: Oid,
-    /// Whether it could not take the difference that replacing a stream makes.
-    pub is_brittle: bool,
     /// The slots that it reads, with their types.
     slots: Vec<(Oid, usize, Type)>,
 }
@@ -54,7 +52,7 @@ impl ReadRights {
                 "a push query cannot read a column that has been changed but not yet committed"
             );
         }
-        Ok(Self { basis, catalog: caller.catalog.clone(), inputs, role: caller.scope.role, is_brittle: false, slots })
+        Ok(Self { basis, catalog: caller.catalog.clone(), inputs, role: caller.scope.role, slots })
     }
 
     pub fn renew(&mut self, catalog: Arc<Catalog>, backend: &Backend) -> Result<()> {
@@ -88,13 +86,6 @@ impl ReadRights {
                     );
                 }
             }
-        }
-        let generation = |catalog: &Catalog, id: Oid| Some(catalog.get(id)?.derived()?.generation);
-        let is_replaced = |&&id: &&Oid| generation(&catalog, id) != generation(&self.catalog, id);
-        if let Some(&id) = self.inputs.iter().find(is_replaced).filter(|_| self.is_brittle) {
-            let name = catalog.name_of(id);
-            return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "stream \"{name}\" has been replaced or rebuilt")
-                .with_hint("Run the query again. A derived stream with this query would have been rebuilt with it."));
         }
         for &(relation, slot, ty) in &self.slots {
             if catalog.relation(relation)?.column_at(slot).is_none_or(|column| column.ty.ty != ty) {

@@ -1,9 +1,10 @@
-//! The server's own chores: syncing asynchronous commits, retention and history, and warning of streams that lag.
+//! The server's own chores: syncing asynchronous commits, retention and history, and watching streams that lag.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use freshet_engine::pause_over;
 use freshet_storage::{Durability, Op, Version};
 use freshet_txn::{Key, Mode, Transaction, World};
 use freshet_types::{Micros, Offset, Oid, Result, time};
@@ -52,6 +53,7 @@ pub fn start(database: Arc<Database>) -> Result<()> {
         while !database.is_stopping() {
             std::thread::sleep(TRIM_INTERVAL);
             trim(&database).unwrap_or_else(|error| tracing::warn!("could not apply retention: {error}"));
+            limit_backlogs(&database).unwrap_or_else(|error| tracing::warn!("could not free a backlog: {error}"));
             warn_of_lag(&database, &mut warned);
             end_abandoned_sessions(&database);
         }
@@ -82,10 +84,20 @@ fn history_end(database: &Database, relation: &Relation, version: &Version, now:
     by_size.map_or(by_age, |time| by_age.max(time.min(now - LEAST_HISTORY)))
 }
 
+fn limit_backlogs(database: &Database) -> Result<()> {
+    let (world, catalog) = database.now()?;
+    for id in world.paused().filter(|id| database.engine.backlog_bytes(*id) > database.config.max_backlog as u64) {
+        database.sequencer.submit(vec![(id, Op::Abandon)], Durability::Sync)?;
+        tracing::error!(stream = catalog.name_of(id), "a paused stream has passed --max-backlog, and needs a REBUILD");
+    }
+    Ok(())
+}
+
 /// `warned` has when each stream was last warned of.
 fn warn_of_lag(database: &Database, warned: &mut HashMap<Oid, Instant>) {
     warned.retain(|_, at| at.elapsed() < WARNING_INTERVAL);
-    for (id, since) in database.engine.lagging() {
+    let world = database.sequencer.world();
+    for (id, since) in database.engine.lagging().into_iter().filter(|(id, _)| pause_over(&world, *id).is_none()) {
         let lag = time::now() - since.max(database.started);
         if lag >= WARNED_LAG
             && !warned.contains_key(&id)
@@ -134,7 +146,11 @@ fn trim(database: &Database) -> Result<()> {
         );
     }
     // Synced, because derived streams act on them at once.
-    if ops.is_empty() { Ok(()) } else { database.sequencer.submit(ops, Durability::Sync) }
+    if !ops.is_empty() {
+        database.sequencer.submit(ops, Durability::Sync)?;
+        database.engine.consider_checkpoint();
+    }
+    Ok(())
 }
 
 fn retention_floor(version: &Version, options: &StreamOptions, now: Micros) -> Result<Offset> {

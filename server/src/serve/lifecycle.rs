@@ -15,6 +15,7 @@ use super::housekeeping;
 use crate::advisory::AdvisoryLocks;
 use crate::alarms::Alarms;
 use crate::backend::Backends;
+use crate::backfills::Backfills;
 use crate::config::Config;
 use crate::consumers::Consumers;
 use crate::database::{Database, IDENTITY};
@@ -44,6 +45,7 @@ pub fn open(config: Config) -> Result<Arc<Database>> {
         sequences: Sequences::new(sequencer.clone()),
         pull: freshet_pull::Executor::new(share(20), &sequencer.storage.work_directory())?,
         backends: Backends::default(),
+        backfills: Backfills::default(),
         alarms: Alarms::start()?,
         advisory_locks: AdvisoryLocks::default(),
         // Half of a budget can be reserved.

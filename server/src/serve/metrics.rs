@@ -21,7 +21,7 @@ type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
 const STREAMS: &[Metric<StreamFigures>] = &[
-    ("stream_running", "1 unless the stream is failing or has stopped.", |s| Some((s.status == "running").into())),
+    ("stream_running", "1 while the status of the stream is running.", |s| Some((s.status == "running").into())),
     ("stream_rows", "Rows that the stream holds.", |s| Some(s.rows as f64)),
     ("stream_changes_total", "Changes so far, which is the next offset.", |s| Some(s.next_offset as f64)),
     ("stream_first_offset", "The earliest offset that is kept.", |s| Some(s.first_offset as f64)),

@@ -4,6 +4,7 @@
 //! start-up SQL has run.
 
 mod clients;
+mod corrections;
 mod demo;
 mod housekeeping;
 mod http;
@@ -49,6 +50,7 @@ pub fn run(config: Config) -> Result<()> {
 
     let stopping = CancellationToken::new();
     let serving = async {
+        corrections::start(&database).await?;
         init::run_once(&database, scripts).await?;
         if config.demo {
             demo::start(&database, config.demo_rate, stopping.clone()).await?;

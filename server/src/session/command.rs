@@ -11,7 +11,7 @@ use freshet_planner::sql::Expression;
 use freshet_protocol::{Flow, Named, Response, Rows};
 use freshet_txn::{Key, Mode};
 use freshet_types::text::quote_ident;
-use freshet_types::{Error, Field, Result, Type, Value, bail, batch_of, error};
+use freshet_types::{Error, Field, Result, SqlState, Type, Value, bail, batch_of, error};
 
 use super::Session;
 use super::binding::Binding;
@@ -19,6 +19,7 @@ use super::prepared::{Prepared, missing_statement, parse_data};
 use crate::push::{self, PushOptions};
 use crate::spool::Spool;
 use crate::subscription;
+use crate::system::show;
 use crate::write::Copy;
 use freshet_catalog::Privilege;
 
@@ -66,6 +67,10 @@ impl Session {
             Command::Reset(None) => self.reset_all().map(|()| done("RESET")),
             Command::Show(name) => {
                 self.shown(name.as_deref()).and_then(|(fields, rows)| self.text_rows(fields, &rows, "SHOW"))
+            }
+            Command::ShowStreams => self.text_rows(show::stream_fields(), &show::streams(&*self.caller()?)?, "SHOW"),
+            Command::ShowCreate(kind, name) => {
+                self.text_rows(show::create_fields(), &[vec![show::create(&self.caller()?, *kind, name)?]], "SHOW")
             }
             Command::DiscardAll => self.discard_all(is_alone),
             Command::DiscardSequences => {
@@ -307,7 +312,7 @@ impl Session {
         self.backend.wait(("IO", "Checkpoint"), self.database.engine.checkpoint()).await?
     }
 
-    /// Waits until a derived stream, or every one, has caught up.
+    /// Waits until a derived stream, or every one that is not paused, has caught up.
     async fn flush(&self, name: Option<&Name>) -> Result<()> {
         let caller = self.caller()?;
         let named = name.map(|name| caller.catalog.resolve(&caller.scope, name)).transpose()?;
@@ -316,6 +321,12 @@ impl Session {
         }
         named.map_or(Ok(()), |object| caller.catalog.check_owner(caller.scope.role, object))?;
         let streams = caller.world.derivations.keys().copied().filter(|id| named.is_none_or(|object| object.id == *id));
-        self.backend.catch_up(&caller.world, streams).await
+        for stream in streams {
+            match self.backend.catch_up(&self.database.engine, &caller.world, &[stream]).await {
+                Err(paused) if named.is_none() && paused.state == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
 }

@@ -17,6 +17,8 @@ use freshet_catalog::{Catalog, Edit};
 pub(super) enum Undo {
     /// A derived stream is kept current from its CREATE on.
     Detach(Oid),
+    /// PAUSE and RESUME act at once.
+    SetPaused(Oid, bool),
     SetSequence(Oid, i128),
     ForgetSequence(Oid),
 }
@@ -91,6 +93,7 @@ impl Open {
         for undo in self.undo.drain(kept..).rev() {
             let undone = match undo {
                 Undo::Detach(stream) => database.sequencer.submit(vec![(stream, Op::Drop)], Durability::Async),
+                Undo::SetPaused(stream, is_paused) => database.engine.set_paused(stream, is_paused),
                 Undo::SetSequence(sequence, next) => database.sequences.set(sequence, next).map(drop),
                 Undo::ForgetSequence(sequence) => {
                     database.sequences.forget(sequence);

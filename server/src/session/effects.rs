@@ -12,7 +12,7 @@ use freshet_types::{Context, Error, Oid, Result, Type, bail, batch_of, error};
 
 use super::Session;
 use super::control::Undo;
-use super::snapshot::check_not_replaced;
+use super::derived;
 use crate::caller::Caller;
 use crate::subscription;
 use crate::write::{Inputs, Target, duplicate_key};
@@ -114,17 +114,15 @@ impl Definer<'_> {
             Effect::DropSequence(id) => self.push(*id, Op::Register(None)),
             Effect::Mark(id) => self.push(*id, Op::Mark),
             Effect::FillFrom { relation, query } => self.fill(*relation, query).await?,
-            Effect::StartDerived(id) => self.start_derived(*id).await?,
-            Effect::ReplaceDerived { stream, is_first } => self.replace_derived(*stream, *is_first).await?,
+            Effect::StartDerived(id) => derived::start(&self.caller, self.session.open(), *id).await?,
+            Effect::ReplaceDerived { stream, keeps_history } => {
+                derived::replace(&self.caller, self.session.open(), *stream, *keeps_history).await?;
+            }
+            Effect::SetPaused { stream, is_paused } => {
+                derived::set_paused(&self.caller, self.session.open(), *stream, *is_paused)?
+            }
             Effect::CheckNothingForgotten { streams, refusal } => {
-                let world = database.sequencer.world();
-                self.caller.backend.catch_up(&world, streams.iter().copied()).await?;
-                let has_forgotten = |id: &&Oid| world.version(**id).is_some_and(|stream| stream.extent().floor > 0);
-                if let Some(&id) = streams.iter().find(has_forgotten) {
-                    return Err(refusal
-                        .clone()
-                        .with_detail(format!("\"{}\" has forgotten rows.", catalog.name_of(id))));
-                }
+                derived::check_nothing_forgotten(&self.caller, streams, refusal)?
             }
             Effect::StartSubscription { subscription, start } => {
                 subscription::set_start(
@@ -221,32 +219,6 @@ impl Definer<'_> {
             self.rows_written += rows.num_rows() as u64;
             target.add(&mut self.session.open().work, &batch_of(rows.columns().to_vec(), rows.num_rows())?).await?;
         }
-        Ok(())
-    }
-
-    async fn start_derived(&mut self, id: Oid) -> Result<()> {
-        let object = self.caller.catalog.object(id)?;
-        let derived = object.derived().ok_or_else(|| Error::internal("a derived stream is not one"))?;
-        let open = self.session.open();
-        open.work.transaction.check_settled(&derived.plan.inputs)?;
-        check_not_replaced(&open.work.transaction, &self.caller.world, &derived.plan.inputs)?;
-        self.caller.database.engine.attach(super::backfill::backfill(&self.caller, id, derived).await?)?;
-        open.undo.push(Undo::Detach(id));
-        Ok(())
-    }
-
-    async fn replace_derived(&mut self, id: Oid, is_first: bool) -> Result<()> {
-        let (caller, transaction) = (self.caller.clone(), &self.session.open().work.transaction);
-        let derived =
-            caller.catalog.object(id)?.derived().ok_or_else(|| Error::internal("a derived stream is not one"))?;
-        transaction.check_settled(&derived.plan.inputs)?;
-        let successor = match is_first && check_not_replaced(transaction, &caller.world, &derived.plan.inputs).is_ok() {
-            true => super::backfill::backfill(&caller, id, derived).await?,
-            false => super::backfill::unfilled(&caller, id, derived)?,
-        };
-        // No checkpoint is taken from the commit until the old dataflow has finished, so that must not be far off.
-        caller.backend.catch_up(&caller.database.sequencer.world(), [id]).await?;
-        caller.database.engine.replacement(successor)?.into_iter().for_each(|op| self.push(id, op));
         Ok(())
     }
 

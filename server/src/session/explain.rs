@@ -78,7 +78,7 @@ impl Session {
         if let Some(plan) = engine.load(id).and_then(|load| load.plan).filter(|_| !analyze) {
             return Ok(Some(plan.to_vec()));
         }
-        self.backend.catch_up(world, [id]).await?;
+        self.backend.catch_up(engine, world, &[id]).await?;
         loop {
             if let Ok(lines) = engine.inspect(id, Instant::now() + CANCEL_POLL, |dataflow| dataflow.explain(analyze)) {
                 return Ok(lines);

@@ -10,6 +10,7 @@ mod connect;
 mod control;
 mod data;
 mod define;
+mod derived;
 mod effects;
 mod explain;
 mod prepared;

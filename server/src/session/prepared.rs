@@ -222,6 +222,8 @@ impl Session {
                     return Ok(Description { parameters, result: ResultShape::Cursor(name.clone()) });
                 }
                 Command::Show(name) => Some(self.shown(name.as_deref())?.0),
+                Command::ShowStreams => Some(crate::system::show::stream_fields()),
+                Command::ShowCreate(..) => Some(crate::system::show::create_fields()),
                 Command::Explain { .. } => Some(super::explain::fields()),
                 Command::Execute { name, .. } => self.executable(name)?.plan(&caller)?.fields.clone(),
                 Command::FetchSubscription { name, .. } | Command::Subscribe { name, .. } => {

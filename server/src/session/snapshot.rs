@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
 use freshet_plan::{Scan, ScanColumn};
 use freshet_pull::{Batches, Tables};
 use freshet_storage::Part;
 use freshet_txn::{RowScan, Transaction, View, World};
-use freshet_types::{Error, Micros, Oid, Result, Type, Value, bail};
+use freshet_types::{Error, Micros, Oid, Result, Type, Value, bail, batch_of};
 
 use crate::caller::Caller;
 use crate::system;
@@ -46,7 +46,7 @@ impl Snapshot {
             let view = match source.derivations.contains_key(&id) {
                 true => {
                     check_not_replaced(transaction, source, &[id])?;
-                    caller.backend.catch_up(source, [id]).await?;
+                    caller.backend.catch_up(&caller.database.engine, source, &[id]).await?;
                     check_health(source, &caller.catalog, id, caller.scope.role)?;
                     let version = source.version(id).ok_or_else(|| Error::internal("a world lacks a stream"))?;
                     if version.layout.slots.len() < caller.catalog.relation(id)?.slots.len() {
@@ -62,17 +62,25 @@ impl Snapshot {
         Ok(Arc::new(Self { caller: caller.clone(), now: transaction.start(), views }))
     }
 
+    fn system_rows(&self, scan: &Scan) -> Result<RecordBatch> {
+        let parts = parts(scan);
+        let slots: Vec<_> =
+            parts.iter().filter_map(|part| if let Part::Slot(slot) = part { Some(*slot) } else { None }).collect();
+        let rows = system::scan(scan.relation, &slots, &self.caller)?;
+        let mut columns = rows.columns().to_vec();
+        for (at, part) in parts.iter().enumerate() {
+            match part {
+                Part::Slot(_) => {}
+                Part::RowId => columns.insert(at, Arc::new(Int64Array::from_iter_values(0..rows.num_rows() as i64))),
+                _ => return Err(Error::unsupported("this column of a system view")),
+            }
+        }
+        batch_of(columns, rows.num_rows())
+    }
+
     fn rows(&self, scan: &Scan, keys: Option<Vec<Vec<Value>>>) -> Result<RowScan> {
         let Some((_, view)) = self.views.iter().find(|(id, _)| *id == scan.relation) else {
-            let slot = |part| {
-                if let Part::Slot(slot) = part {
-                    Ok(slot)
-                } else {
-                    Err(Error::unsupported("this column of a system view"))
-                }
-            };
-            let slots = parts(scan).into_iter().map(slot).collect::<Result<Vec<_>>>()?;
-            return Ok(Box::new(std::iter::once(system::scan(scan.relation, &slots, &self.caller))));
+            return Ok(Box::new(std::iter::once(self.system_rows(scan))));
         };
         let index = scan.lookup.as_ref().and_then(|lookup| view.layout().index(lookup.index));
         let (Some(index), Some(keys)) = (index, keys) else { return Ok(view.scan(parts(scan))) };

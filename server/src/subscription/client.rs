@@ -6,7 +6,7 @@ use std::time::Duration;
 use freshet_protocol::{Flow, Rows};
 use freshet_storage::Op;
 use freshet_txn::{Interest, Key, Mode};
-use freshet_types::{Offset, Oid, Result, bail, error};
+use freshet_types::{Offset, Oid, Result, SqlState, bail, error};
 use tokio::time::Instant;
 
 use super::{definition, subscription_fields};
@@ -14,8 +14,8 @@ use crate::caller::Caller;
 use crate::spool::Spool;
 use crate::transaction::SessionTransaction;
 use freshet_catalog::{Catalog, ContinuousQuery, Object, Privilege, Publisher, Subscription};
+use freshet_engine::check_health;
 use freshet_engine::{Replay, resume_offset};
-use freshet_engine::{check_health, lineage};
 
 pub struct Fetch {
     /// `None` is ALL.
@@ -96,7 +96,7 @@ pub async fn fetch(work: &mut SessionTransaction, caller: &Caller, name: &str, f
         if started.replace(first) != Some(first) {
             next = first;
         }
-        caller.backend.catch_up(&world, lineage(&world, replay.stream)).await?;
+        caller.backend.catch_up(&caller.database.engine, &world, &[replay.stream]).await?;
         check_health(&world, &catalog, replay.stream, caller.scope.role)?;
         if let Some(version) = world.version(replay.stream) {
             next = resume_offset(version, catalog.name_of(replay.stream), next)?;
@@ -136,8 +136,16 @@ pub async fn acknowledge(work: &mut SessionTransaction, caller: &Caller, name: &
     work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
     work.is_consumer = true;
     let world = caller.database.sequencer.world();
-    caller.backend.catch_up(&world, plan.inputs.iter().copied()).await?;
-    let end = plan.inputs.first().and_then(|stream| world.version(*stream)).map_or(0, |version| version.next_offset());
+    match caller.backend.catch_up(&caller.database.engine, &world, &plan.inputs).await {
+        // What was fetched before a pause can be acknowledged during it.
+        Err(paused) if paused.state == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {}
+        outcome => outcome?,
+    }
+    let end = plan
+        .inputs
+        .first()
+        .and_then(|stream| caller.database.recent_version(&world, *stream))
+        .map_or(0, |version| version.next_offset());
     if !(0..end as i64).contains(&offset) {
         let error = error!(INVALID_PARAMETER_VALUE, "cannot acknowledge offset {offset} of subscription \"{name}\"");
         return Err(error.with_detail(format!("The stream's next offset is {end}.")));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use freshet_storage::Version;
 use freshet_txn::{Interest, World};
-use freshet_types::{Delta, Epoch, Error, Offset, Result};
+use freshet_types::{Delta, Epoch, Error, Offset, Oid, Result};
 use tokio::time::Instant;
 
 use super::apply::Applier;
@@ -18,7 +18,7 @@ use crate::database::Database;
 use crate::push::DEFAULT_THROTTLE;
 use freshet_catalog::{Object, Publisher};
 use freshet_engine::{Replay, resume_offset};
-use freshet_engine::{check_health, lineage};
+use freshet_engine::{check_health, pause_over};
 
 /// A transaction takes about this many batches of changes, so that catching up does not pay a sync for each.
 const BATCHES_PER_COMMIT: u64 = 8;
@@ -45,11 +45,15 @@ pub(super) async fn run(database: Arc<Database>, objects: Vec<Arc<Object>>) {
     let watch = database.sequencer.watch(interests.collect());
     while !database.is_stopping() {
         let world = database.sequencer.world();
-        world
-            .catch_up(members.iter().flat_map(|member| lineage(&world, member.replay.stream)).collect::<Vec<_>>())
-            .await;
+        let is_running = |stream: Oid| pause_over(&world, stream).is_none();
+        let streams: Vec<_> = members.iter().map(|member| member.replay.stream).filter(|id| is_running(*id)).collect();
+        // One has been paused just now.
+        if database.engine.catch_up(&world, &streams).await.is_err() {
+            continue;
+        }
         let mut ready = Vec::new();
-        for (at, member) in members.iter_mut().enumerate().filter(|(_, member)| member.retry.is_due()) {
+        let is_due = |member: &Member| member.retry.is_due() && streams.contains(&member.replay.stream);
+        for (at, member) in members.iter_mut().enumerate().filter(|(_, member)| is_due(member)) {
             match member.next_epoch(&database, &world) {
                 Ok(epoch) => ready.extend(epoch.map(|epoch| (epoch, at))),
                 Err(error) => member.retry.failed(&database, &member.object, error),
@@ -65,7 +69,8 @@ pub(super) async fn run(database: Arc<Database>, objects: Vec<Arc<Object>>) {
             tokio::task::yield_now().await;
             continue;
         }
-        match members.iter().filter_map(Member::deadline).min() {
+        match members.iter().filter(|member| streams.contains(&member.replay.stream)).filter_map(Member::deadline).min()
+        {
             Some(deadline) => _ = tokio::time::timeout_at(deadline, watch.changed()).await,
             None => watch.changed().await,
         }

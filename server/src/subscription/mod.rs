@@ -88,7 +88,7 @@ pub async fn set_start(work: &mut SessionTransaction, catalog: &Catalog, object:
         (Publisher::Remote { .. }, _) => values[0] = Some(AT_NOW),
         (Publisher::Local { stream, .. }, _) => {
             let world = work.database.sequencer.world();
-            work.backend.catch_up(&world, [*stream]).await?;
+            work.backend.catch_up(&work.database.engine, &world, &[*stream]).await?;
             let (version, offset) = (
                 world.version(*stream).map(|version| &**version),
                 if let Start::Offset(offset) = start { offset } else { -1 },

@@ -7,7 +7,7 @@ use freshet_types::text::quote_ident;
 use freshet_types::{Base, ColumnType, Oid, Result, Type, Value, error};
 
 use super::declare::Args;
-use super::model::{Class, Rule, class, constraints};
+use super::model::{Class, Constraint, Rule, class, constraints};
 use super::names::{display_name, object_oid};
 use super::pretty::pretty;
 use super::routines::type_name;
@@ -92,14 +92,17 @@ pub(super) fn index_definition(caller: &Caller, id: Oid, column: i64, is_pretty:
 }
 
 fn constraint_definition(caller: &Caller, args: Args) -> Option<String> {
-    let own = constraints(caller).find(|constraint| constraint.id == args.oid(0))?;
+    constraints(caller).find(|constraint| constraint.id == args.oid(0)).map(|own| constraint_text(own, args.flag(1)))
+}
+
+pub(super) fn constraint_text(own: Constraint, is_pretty: bool) -> String {
     let inside = match own.rule {
-        Rule::Check(check) => expression(&check.condition.text, args.flag(1)),
+        Rule::Check(check) => expression(&check.condition.text, is_pretty),
         Rule::Key(..) => {
             own.slots.iter().map(|slot| quote_ident(own.table.column_name(*slot))).collect::<Vec<_>>().join(", ")
         }
     };
-    Some(format!("{} ({inside})", own.kind().1))
+    format!("{} ({inside})", own.kind().1)
 }
 
 /// The query as it was written.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use freshet_engine::StreamLoad;
+use freshet_engine::{StreamLoad, check_health, pause_over};
 use freshet_txn::World;
 use freshet_types::{Micros, Offset, Oid, Result, time};
 
@@ -14,7 +14,6 @@ use crate::database::Database;
 use crate::link::Address;
 use crate::subscription;
 use freshet_catalog::{Catalog, Object, Publisher, RelationKind};
-use freshet_engine::check_health;
 
 pub struct StreamFigures {
     pub object: Arc<Object>,
@@ -22,7 +21,8 @@ pub struct StreamFigures {
     pub schema: String,
     /// `stream` or `derived`.
     pub kind: &'static str,
-    /// `running`, `failing` (it or its input has failing rows that are not skipped) or `stopped`.
+    /// `running`, `backfilling`, `paused`, `waiting` (for a paused input), `failing` (it or its input has failing rows that
+    /// are not skipped) or `stopped`.
     pub status: &'static str,
     pub rows: u64,
     pub first_offset: Offset,
@@ -38,6 +38,8 @@ pub struct StreamFigures {
     pub lag_seconds: Option<f64>,
     /// What a derived stream has used since the server started.
     pub cpu_seconds: Option<f64>,
+    /// The part of its inputs that a backfill, of the stream or its successor, has read.
+    pub progress: Option<f64>,
 }
 
 pub struct SubscriptionFigures {
@@ -106,13 +108,18 @@ impl Database {
     }
 
     pub fn streams_in(&self, world: &World, catalog: &Catalog) -> Vec<StreamFigures> {
+        let backfills = self.backfills.all();
         let figures = |object: &Arc<Object>| {
             let kind = match &object.relation()?.kind {
                 RelationKind::Stream => "stream",
                 RelationKind::Derived(_) => "derived",
                 RelationKind::Table | RelationKind::View(_) => return None,
             };
-            let (version, load) = (self.recent_version(world, object.id)?, self.engine.load(object.id));
+            let (stored, load) = (self.recent_version(world, object.id), self.engine.load(object.id));
+            let filling = backfills.iter().find(|filling| filling.stream.id == object.id);
+            let empty = || filling.map(|_| Arc::new(self.sequencer.storage.relation(object.id, Vec::new())));
+            let (is_new, version) = (stored.is_none(), stored.or_else(empty)?);
+            let is_paused = world.paused().any(|paused| paused == object.id);
             let lag = |load: &StreamLoad| load.due_since.map_or(0, |since| (time::now() - since).max(0));
             let is_failing = || check_health(world, catalog, object.id, object.owner).is_err();
             Some(StreamFigures {
@@ -120,12 +127,13 @@ impl Database {
                 database: catalog.database_of(object).map_or("", |id| catalog.name_of(id)).to_owned(),
                 schema: catalog.name_of(object.parent).to_owned(),
                 kind,
-                status: if version.status.failure.is_some() {
-                    "stopped"
-                } else if is_failing() {
-                    "failing"
-                } else {
-                    "running"
+                status: match () {
+                    () if is_new => "backfilling",
+                    () if version.status.failure.is_some() => "stopped",
+                    () if is_paused => "paused",
+                    () if pause_over(world, object.id).is_some() => "waiting",
+                    () if is_failing() => "failing",
+                    () => "running",
                 },
                 rows: version.extent().rows,
                 first_offset: version.extent().first_offset,
@@ -141,12 +149,14 @@ impl Database {
                 }),
                 // State that is both cached and stored is counted once.
                 state_bytes: load.as_ref().map_or(0, |load| version.layout.state_bytes().max(load.cached_bytes)),
-                disk_bytes: version.disk_bytes(),
+                disk_bytes: version.disk_bytes() + if is_paused { self.engine.backlog_bytes(object.id) } else { 0 },
                 lag_seconds: load.as_ref().map(|load| lag(load) as f64 / 1e6),
                 cpu_seconds: load.as_ref().map(|load| load.cpu.as_secs_f64()),
+                progress: filling.map(|filling| filling.fraction()),
             })
         };
-        catalog.objects().filter_map(figures).collect()
+        let unborn = backfills.iter().map(|filling| &filling.stream).filter(|stream| catalog.get(stream.id).is_none());
+        catalog.objects().chain(unborn).filter_map(figures).collect()
     }
 
     /// Of every database.

@@ -24,6 +24,7 @@ mod privileges;
 mod relations;
 mod routines;
 mod sequence_row;
+pub mod show;
 mod summaries;
 mod types;
 

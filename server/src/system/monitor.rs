@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use freshet_dataflow::Dataflow;
+use freshet_engine::pause_over;
 use freshet_storage::{Durability, Status};
 use freshet_types::{BATCH_ROWS, Micros, Oid, Result, Severity, Type, Value, error, time};
 
@@ -39,7 +40,7 @@ pub static VIEWS: &[SystemView] = &[
         ("name", TEXT), ("kind", TEXT), ("status", TEXT), ("rows", INT8), ("first_offset", INT8), ("next_offset", INT8),
         ("watermark", TIME), ("late_rows", INT8), ("error_rows", INT8), ("queue_depth", INT8), ("state_bytes", INT8),
         ("disk_bytes", INT8), ("durability", TEXT), ("definition", TEXT), ("schema", TEXT), ("lag_seconds", FLOAT8),
-        ("cpu_seconds", FLOAT8),
+        ("cpu_seconds", FLOAT8), ("progress", FLOAT8),
     ], streams),
     view(15001, "subscriptions", &[
         ("name", TEXT), ("topic", TEXT), ("stream", TEXT), ("target", TEXT), ("acked_offset", INT8), ("lag", INT8),
@@ -105,6 +106,7 @@ fn names(caller: &Caller, relations: &[Oid]) -> Value {
 fn catch_up(caller: &Caller) -> Result<()> {
     let is_settling = |(id, since): &(Oid, Micros)| {
         caller.world.cell(*id).is_some_and(|cell| cell.get().is_none())
+            && pause_over(&caller.world, *id).is_none()
             && time::now() - caller.database.started.max(*since) < SETTLING.as_micros() as Micros
     };
     let deadline = Instant::now() + SETTLING;
@@ -125,8 +127,14 @@ fn inspect<T>(caller: &Caller, object: &Object, deadline: Instant, look: impl Fn
     })
 }
 
-fn streams(caller: &Caller) -> ViewRows {
+pub(super) fn readable_streams(caller: &Caller) -> Result<Vec<StreamFigures>> {
     catch_up(caller)?;
+    let mut all = caller.database.streams_in(&caller.database.sequencer.world(), &caller.catalog);
+    all.retain(|stream| is_readable(caller, &stream.object));
+    Ok(all)
+}
+
+fn streams(caller: &Caller) -> ViewRows {
     let row = |stream: StreamFigures| {
         let StreamFigures { object, kind, status, rows, first_offset, next_offset, late_rows, error_rows, .. } =
             &stream;
@@ -136,11 +144,13 @@ fn streams(caller: &Caller) -> ViewRows {
         row.extend([*late_rows, *error_rows, stream.queue_depth, stream.state_bytes, stream.disk_bytes].map(count));
         row.push(object.relation().map(|relation| relation.options.durability.name()).into());
         row.extend([object.derived().map(|derived| derived.sql.as_str()).into(), stream.schema.as_str().into()]);
-        row.extend([stream.lag_seconds, stream.cpu_seconds].map(|seconds| seconds.map_or(Value::Null, Value::Float)));
+        row.extend(
+            [stream.lag_seconds, stream.cpu_seconds, stream.progress]
+                .map(|figure| figure.map_or(Value::Null, Value::Float)),
+        );
         row
     };
-    let all = caller.database.streams_in(&caller.database.sequencer.world(), &caller.catalog);
-    Ok(all.into_iter().filter(|stream| is_readable(caller, &stream.object)).map(row).collect())
+    Ok(readable_streams(caller)?.into_iter().map(row).collect())
 }
 
 fn readable_subscriptions(caller: &Caller) -> Result<Vec<SubscriptionFigures>> {

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use freshet_engine::pause_over;
 use freshet_txn::{Interest, Key, World};
 use freshet_types::{Oid, Result};
 
@@ -29,6 +30,7 @@ fn is_too_far_behind(database: &Database, world: &World, object: &Object) -> boo
     let is_over = |position| version.changes_from(position) >= limit;
     // One that has stopped holds writers only if it asked to, and one that retention has overtaken never can catch up.
     is_over(position)
+        && pause_over(world, stream).is_none()
         && (subscription.options.max_lag.is_some() || database.consumers.state(object.id).error.is_none())
         && database.consumers.first_pending(object, &version, position).is_ok_and(is_over)
 }

@@ -30,6 +30,30 @@ fn a_rewrite_is_no_change_to_those_who_read_other_columns() {
 }
 
 #[test]
+fn a_transaction_that_rewrites_and_writes_changes_only_the_rows_that_it_writes() {
+    let (mut server, mut db) = start(
+        "CREATE STREAM s (id int PRIMARY KEY, note int); INSERT INTO s SELECT n, n FROM generate_series(1, 20000) n;
+         CREATE STREAM total AS SELECT sum(id) FROM s",
+    );
+    db.run("CREATE SUBSCRIPTION ids AS SELECT id FROM s EMIT CHANGES");
+    db.run(
+        "BEGIN; DELETE FROM s WHERE id = 1; INSERT INTO s VALUES (-1, 1), (-2, 2);
+         ALTER TABLE s ALTER note TYPE text USING 'n' || note; UPDATE s SET id = -3 WHERE id = 9000; DELETE FROM s WHERE id = -1;
+         SAVEPOINT p; ALTER TABLE s ALTER note TYPE text USING ''; ROLLBACK TO p;
+         ALTER TABLE s ADD COLUMN lot serial; DELETE FROM s WHERE id = 20000; INSERT INTO s VALUES (-4); COMMIT",
+    );
+    for _ in 0..2 {
+        let changes = db.rows("FETCH 9 FROM SUBSCRIPTION ids");
+        let changes: Vec<_> = changes.iter().map(|change| change.split_once('|').unwrap().1).collect();
+        assert_eq!(changes, ["-|1", "-|9000", "-|20000", "+|-2", "+|-3", "+|-4"]);
+        db.expect("SELECT note FROM s WHERE id IN (-3, 9001, 19999) ORDER BY id", &["n9000", "n9001", "n19999"]);
+        db.expect("SELECT count(*), sum(id) = (TABLE total) FROM s", &["20000|t"]);
+        server.crash_and_restart();
+        db = server.connect();
+    }
+}
+
+#[test]
 fn a_reader_of_the_rewritten_column_gets_its_new_values() {
     let (server, mut db) = start("CREATE TABLE t (v int); INSERT INTO t VALUES (1), (2)");
     let mut top = server.push("SELECT pg_state(xmax), v FROM t ORDER BY v LIMIT 1 EMIT CHANGES");

@@ -116,5 +116,33 @@ fn mending_a_row_heals_its_freed_window() {
     db.run("UPDATE e SET v = 0 WHERE k < 4");
     db.expect("SELECT * FROM shares ORDER BY 1", &["1|30", "3|20"]);
     db.expect("SELECT * FROM visits ORDER BY 1", &["1|30", "3|20"]);
-    db.expect("TABLE peaks", &["3|20"]);
+    db.expect("SELECT * FROM peaks ORDER BY 1", &["1|30", "3|20"]);
+}
+
+#[test]
+fn a_failing_pair_goes_with_its_older_row_too() {
+    let (_server, mut db) = start(
+        "CREATE STREAM e (k int, v int) APPEND ONLY; CREATE TABLE rates (k int, rate int); INSERT INTO e VALUES (1, 5);
+         CREATE STREAM tested AS SELECT e.k FROM e JOIN rates r ON e.k = r.k AND 1 / (v - rate) > 0;
+         CREATE STREAM shown AS SELECT 1 / (v - rate) FROM e JOIN rates USING (k);
+         CREATE STREAM own AS SELECT * FROM e JOIN (SELECT k, max(1 / (rate - 5)) FROM rates GROUP BY k) r USING (k)",
+    );
+    db.run("INSERT INTO rates VALUES (1, 5)");
+    let failing = "SELECT name FROM freshet.streams WHERE error_rows > 0 ORDER BY 1";
+    db.wait_for(failing, &["own", "shown", "tested"]);
+    db.run("TRUNCATE e");
+    db.wait_for(failing, &["own"]);
+    db.run("DELETE FROM rates");
+    db.expect("SELECT * FROM tested, shown, own", &[]);
+}
+
+#[test]
+fn an_uncorrelated_exists_that_no_row_reaches_does_not_fail() {
+    let query = "SELECT k FROM a WHERE k > 1 AND EXISTS (SELECT FROM b WHERE 1 / v > 0)";
+    let (_server, mut db) =
+        start(&format!("CREATE TABLE a (k int); CREATE TABLE b (v int); CREATE STREAM d AS {query}"));
+    db.run("INSERT INTO a VALUES (1); INSERT INTO b VALUES (0)");
+    [query, "TABLE d"].into_iter().for_each(|read| db.expect(read, &[]));
+    db.run("INSERT INTO a VALUES (2)");
+    [query, "TABLE d"].into_iter().for_each(|read| _ = db.fails(read, "22012"));
 }

@@ -15,8 +15,8 @@ fn archives(name: &str) -> Vec<PathBuf> {
     archives
 }
 
-fn unpacked(archive: &Path) -> Server {
-    let server = Server::prepare(&[], &[]);
+fn unpacked(archive: &Path, flags: &[&str]) -> Server {
+    let server = Server::prepare(flags, &[]);
     succeed(Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(server.path("")));
     server
 }
@@ -24,7 +24,7 @@ fn unpacked(archive: &Path) -> Server {
 #[test]
 fn every_stored_format_opens_and_continues() {
     for archive in archives("basic") {
-        let mut server = unpacked(&archive);
+        let mut server = unpacked(&archive, &[]);
         server.launch();
         go_on(&mut server.connect());
     }
@@ -54,11 +54,27 @@ fn compare_operators(server: &Server) {
 #[test]
 fn every_operator_keeps_its_offsets_and_goes_on_from_its_stored_state() {
     for archive in archives("operators") {
-        let mut server = unpacked(&archive);
-        server.launch();
-        server.restart();
-        compare_operators(&server);
+        for flags in [&["--skip-corrections"][..], &[]] {
+            let mut server = unpacked(&archive, flags);
+            server.launch();
+            server.restart();
+            compare_operators(&server);
+        }
     }
+}
+
+#[test]
+fn a_stream_with_a_wrong_result_is_corrected_unless_that_would_lose_history() {
+    let mut server = unpacked(&repository().join("tests/fixtures/wrong/format-1.tar.gz"), &[]);
+    server.launch();
+    let mut db = server.connect();
+    db.expect("TABLE newest_two ORDER BY 1", &["3", "4"]);
+    db.expect("SELECT count, (SELECT sum(late_rows) FROM freshet.streams) FROM minutes", &["2|0"]);
+    db.expect("FETCH 9 FROM SUBSCRIPTION counted", &["0|+|1", "1|-|1", "2|+|2"]);
+    db.expect("TABLE first_brief", &["1"]);
+    assert!(server.log().lines().any(|line| line.contains("WARN") && line.contains("first_brief")), "{}", server.log());
+    server.restart();
+    assert_eq!(server.log().matches("rebuilt a derived stream").count(), 2, "{}", server.log());
 }
 
 #[test]
@@ -66,7 +82,7 @@ fn a_power_cut_at_any_point_of_a_migration_loses_nothing() {
     let archive = repository().join("tests/fixtures/basic/format-1.tar.gz");
     let stride = super::setting("FRESHET_TEST_MIGRATION_STRIDE", 7) as usize;
     for number in (1..).step_by(stride) {
-        let mut server = unpacked(&archive);
+        let mut server = unpacked(&archive, &[]);
         let mut disk = Disk::under(&mut server);
         disk.strike("kill", ANYTHING, "*", number..=number);
         let has_started = server.try_launch().is_ok();

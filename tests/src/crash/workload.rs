@@ -53,6 +53,22 @@ const OTHERS: &str = "
 pub const FOLLOWED: [&str; 9] =
     ["accounts", "branches", "shares", "richest", "callers", "batches", "hops", "stays", "pulse"];
 
+/// What an operator may do meanwhile. None of it changes a result.
+const OPERATIONS: [&str; 10] = [
+    "ALTER STREAM branches PAUSE",
+    "ALTER STREAM richest PAUSE",
+    "ALTER STREAM stays PAUSE",
+    RESUME,
+    RESUME,
+    "ALTER STREAM branches REBUILD",
+    "ALTER STREAM minutes REBUILD",
+    "ALTER STREAM hops REBUILD WITH (keep_history = true)",
+    "CREATE OR REPLACE STREAM richest AS SELECT id, balance FROM accounts WHERE id >= 0 ORDER BY 2 DESC, 1 LIMIT 5",
+    "BEGIN; CREATE OR REPLACE STREAM callers AS SELECT at, account, 0 AS branch FROM visits; ROLLBACK",
+];
+
+const RESUME: &str = "ALTER STREAM branches RESUME; ALTER STREAM richest RESUME; ALTER STREAM stays RESUME";
+
 fn window_query(clause: &str) -> String {
     format!("SELECT account % 3 AS kind, count(*), window_end(*) FROM visits GROUP BY account % 3 {clause}")
 }
@@ -100,7 +116,7 @@ impl Writer {
             match self.transact(db) {
                 Ok(()) => {}
                 Err(error) if error.code == "08006" => return,
-                Err(error) if is_disk_failing && ["53100", "58030"].contains(&error.code.as_str()) => {
+                Err(error) if is_disk_failing && ["53100", "55000", "58030"].contains(&error.code.as_str()) => {
                     db.try_run("ROLLBACK").ok();
                 }
                 Err(error) => panic!("writer {}: {error}", self.number),
@@ -119,6 +135,7 @@ impl Writer {
                     .try_run("INSERT INTO hasty SELECT (SELECT count(*) FROM hasty) + generate_series(1, 2)")
                     .map(drop);
             }
+            4..9 if number == 2 => return db.try_run(OPERATIONS[self.rng.random_range(0..OPERATIONS.len())]).map(drop),
             _ => {}
         }
         db.try_run(&format!("BEGIN; UPDATE progress SET done = {} WHERE writer = {number}", model.done))?;
@@ -269,6 +286,7 @@ impl Follower {
 /// Checks a server that has just started.
 pub fn check(server: &Server, writers: &mut [Writer], followers: &[Follower]) {
     let db = &mut server.connect();
+    db.run(RESUME);
     writers.iter_mut().for_each(|writer| writer.check(db));
     let total = |of: fn(&Model) -> u32| writers.iter().map(|writer| i64::from(of(&writer.model))).sum::<i64>();
     assert_eq!(db.number("SELECT count(*) FROM visits"), total(|model| model.visits));

@@ -247,6 +247,13 @@ impl Client {
         Ok(self.message_within(PATIENCE)?.unwrap_or_else(|| panic!("{}\nthe server does not answer", self.sql)))
     }
 
+    /// The next message, which must be a notice.
+    pub fn next_notice(&mut self) -> Report {
+        let (tag, body) = self.wire.receive(PATIENCE).unwrap().unwrap();
+        assert_eq!(tag, b'N', "{}", self.sql);
+        Report::parse(&body)
+    }
+
     pub(super) fn message_within(&mut self, wait: Duration) -> Result<Option<(u8, Vec<u8>)>, Report> {
         if self.peeked.is_some() {
             return Ok(self.peeked.take());

@@ -1,4 +1,4 @@
-//! Random queries under random transactions, checkpoints and crashes.
+//! Random queries under random transactions, replacements, pauses, checkpoints and crashes.
 //!
 //! A history is one seed: a server, a set of queries, each of them a case, and the transactions that they all see.
 //! `MAINTAINED_CASES` is how many cases to run, and `MAINTAINED_SEED` the first history's seed.
@@ -27,6 +27,19 @@ struct Case {
 }
 
 impl Case {
+    /// Two statements, with a transaction between them, after which the stream must be as if neither had run.
+    fn detour(&self, rng: &mut StdRng) -> [String; 2] {
+        let Self { name, sql, emit, .. } = self;
+        let replace = |sql: &str| format!("CREATE OR REPLACE STREAM {name} AS {sql} {emit}");
+        let [pause, resume, rebuild] = ["PAUSE", "RESUME", "REBUILD"].map(|verb| format!("ALTER STREAM {name} {verb}"));
+        match rng.random_range(0..4) {
+            0 => [pause, resume],
+            1 => [pause, rebuild],
+            2 => [rebuild.clone(), rebuild],
+            _ => [replace(&format!("SELECT * FROM ({sql}) q WHERE c0 IS NULL")), replace(sql)],
+        }
+    }
+
     fn check(&mut self, server: &Server, db: &mut Client, postgres: &mut Client, with_pull: bool) {
         let (name, sql) = (&self.name, &self.sql);
         let answer = postgres.run(&format!("EXECUTE {name}"));
@@ -91,12 +104,21 @@ fn run_history(seed: u64, oracle: &Oracle) -> u64 {
         if rng.random_bool(0.25) {
             db.run("CHECKPOINT");
         }
+        // The earlier streams are the ones that others read.
+        let chosen = cases.get(rng.random_range(0..CASES_IN_A_HISTORY as usize).pow(2) / CASES_IN_A_HISTORY as usize);
+        let [leave, come_back] = chosen.map(|case| case.detour(&mut rng)).unwrap_or_default();
+        db.run(&leave);
         let sql = history::transaction(&mut rng);
         _ = [&mut db, &mut postgres].map(|client| client.run(&sql));
         if step == crash_at || rng.random_bool(0.03) {
             server.crash_and_restart();
             db = server.connect();
             cases.iter_mut().for_each(|case| case.push = None);
+        }
+        db.run(&come_back);
+        if leave.ends_with("PAUSE") {
+            let reads_stream = |case: &&mut Case| case.sql.contains("FROM q") || case.sql.contains("JOIN q");
+            cases.iter_mut().filter(reads_stream).for_each(|case| case.push = None);
         }
         let with_pull = step % 3 == 0;
         cases.retain_mut(|case| passes(seed, case, |case| case.check(&server, &mut db, &mut postgres, with_pull)));

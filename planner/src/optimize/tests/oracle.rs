@@ -175,6 +175,7 @@ impl Oracle<'_> {
                 }
             }
             Rel::WorkTable { .. } => result.extend(self.work_table.iter().cloned().map(labelled)),
+            Rel::AsOf(_) => bail!(INTERNAL_ERROR, "the oracle has no ASOF JOIN"),
             Rel::SlidingFilter(_) => bail!(INTERNAL_ERROR, "the oracle has no clock"),
         }
         Ok(result)

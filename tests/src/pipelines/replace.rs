@@ -6,14 +6,8 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::harness::{Client, Server};
-
-fn start(schema: &str) -> (Server, Client) {
-    let server = Server::start();
-    let mut db = server.connect();
-    db.run(schema);
-    (server, db)
-}
+use super::start;
+use crate::harness::Server;
 
 #[test]
 fn readers_get_the_difference_as_one_commit_that_outlasts_a_crash() {
@@ -70,11 +64,11 @@ fn what_cannot_take_the_difference_is_rebuilt_with_it() {
         db.run(&format!("INSERT INTO e VALUES ({value}, to_timestamp({second}))"));
     }
     let mut rows = server.push("SELECT pg_state(xmax), sum FROM minutes EMIT CHANGES");
-    let mut least = server.push("SELECT min(sum) FROM minutes EMIT CHANGES");
-    least.expect(&["1"]);
+    let mut least = server.push("SELECT pg_state(xmax), min(sum) FROM minutes EMIT CHANGES");
+    least.expect(&["+|1"]);
     db.run("ALTER STREAM minutes REBUILD");
     rows.expect(&["+|1", "-|1", "+|11"]);
-    least.ends_with("55000");
+    least.expect(&["-|1", "+|11"]);
     db.expect("SELECT *, (SELECT sum(late_rows) FROM freshet.streams) FROM hours, least", &["11|11|0"]);
     db.run("ALTER STREAM minutes SET (early_results = true)");
     server.crash_and_restart();
@@ -96,7 +90,7 @@ fn history_is_not_lost_unasked_and_a_bad_replacement_changes_nothing() {
         ("ALTER STREAM total REBUILD", "55000"),
         ("ALTER STREAM priced REBUILD", "55000"),
         ("ALTER STREAM e REBUILD", "42809"),
-        ("ALTER STREAM total REBUILD WITH (keep_history = true)", "0A000"),
+        ("ALTER STREAM total REBUILD WITH (keep_history = true)", "55000"),
         ("ALTER STREAM total REBUILD WITH (keep = 1)", "22023"),
         ("CREATE OR REPLACE STREAM rates AS SELECT 1", "42809"),
         ("CREATE OR REPLACE STREAM d AS SELECT k::bigint FROM e", "42P16"),
@@ -219,4 +213,88 @@ fn a_stream_that_has_stopped_goes_on_with_a_query_that_fits() {
     db.fails("TABLE d", "53200");
     db.run("CREATE OR REPLACE STREAM d AS SELECT sum(length(pad)) AS n FROM t");
     db.expect("TABLE d", &["64000000"]);
+}
+
+#[test]
+fn replacing_a_view_rebuilds_the_streams_over_it() {
+    let (mut server, mut db) = start(
+        "CREATE STREAM a (v int); CREATE STREAM b (v int) APPEND ONLY; INSERT INTO a VALUES (1), (2); INSERT INTO b VALUES (2), (4);
+         CREATE VIEW source AS TABLE a; CREATE VIEW doubled AS SELECT 2 * v AS v FROM source;
+         CREATE STREAM d AS TABLE doubled; CREATE STREAM total AS SELECT sum(v) FROM d",
+    );
+    let mut push = server.push("SELECT pg_state(xmax), v FROM d EMIT CHANGES FROM NOW");
+    db.run("BEGIN; CREATE OR REPLACE VIEW source AS SELECT 0 AS v; ROLLBACK");
+    db.run("CREATE OR REPLACE VIEW source AS TABLE b");
+    push.expect(&["-|2", "+|8"]);
+    db.run("DROP STREAM a");
+    server.crash_and_restart();
+    let mut db = server.connect();
+    db.run("INSERT INTO b VALUES (5)");
+    db.expect("TABLE total", &["22"]);
+    db.run("TRUNCATE b");
+    db.fails("CREATE OR REPLACE VIEW source AS SELECT -v AS v FROM b", "55000");
+    db.run("CREATE OR REPLACE VIEW source WITH (keep_history = false) AS SELECT -v AS v FROM b");
+    db.expect("TABLE d", &[]);
+}
+
+#[test]
+fn a_rebuild_keeps_the_zone_and_the_search_path_of_the_creator() {
+    let (server, _db) = start(
+        "CREATE SCHEMA shop; CREATE STREAM e (t timestamptz); CREATE STREAM shop.e (t timestamptz);
+         INSERT INTO shop.e VALUES ('2024-01-01 20:00Z'); SET search_path = shop; SET TimeZone = 'Asia/Tokyo';
+         CREATE STREAM d AS SELECT t::date, t > '2024-01-02 00:00' AS is_after FROM e",
+    );
+    let mut db = server.connect();
+    db.run("ALTER STREAM shop.d REBUILD");
+    db.expect("TABLE shop.d", &["2024-01-02|t"]);
+}
+
+#[test]
+fn a_push_query_with_windows_goes_on_unless_its_input_has_forgotten_rows() {
+    let (server, mut db) = start(
+        "CREATE STREAM e (v int, t timestamptz) APPEND ONLY; CREATE STREAM d AS SELECT v, t FROM e;
+         INSERT INTO e VALUES (1, to_timestamp(0)), (2, to_timestamp(1)), (3, to_timestamp(60)), (4, to_timestamp(120))",
+    );
+    let mut push = server.push("SELECT pg_state(xmax), sum(v) FROM d TUMBLE(t, INTERVAL '1 minute') EMIT CHANGES");
+    push.expect(&["+|3", "+|3"]);
+    db.run("CREATE OR REPLACE STREAM d AS SELECT v, t FROM e WHERE v > 1");
+    push.expect(&["-|3", "+|2"]);
+    db.run("INSERT INTO e VALUES (5, to_timestamp(180))");
+    push.expect(&["+|4"]);
+    db.run("ALTER STREAM d SET (retention_rows = 1)");
+    db.wait_for("SELECT count(*) FROM d", &["1"]);
+    db.run("CREATE OR REPLACE STREAM d WITH (keep_history = true) AS SELECT 10 * v AS v, t FROM e");
+    db.run("INSERT INTO e VALUES (6, to_timestamp(181)), (7, to_timestamp(240))");
+    push.expect(&["+|65"]);
+    db.run("ALTER STREAM d REBUILD WITH (keep_history = false)");
+    push.ends_with("55000");
+}
+
+#[test]
+fn a_replacement_that_fails_or_is_cut_short_leaves_the_old_query_and_no_files() {
+    let (mut server, mut db) = start(
+        "CREATE STREAM s (k int, v int); INSERT INTO s SELECT 1, generate_series(1, 30000);
+         CREATE STREAM d AS SELECT count(*) FROM s",
+    );
+    let count_files = |server: &Server| {
+        server.connect().run("CHECKPOINT");
+        let is_kept = |path: &&std::path::PathBuf| !path.to_string_lossy().contains("/work/state/");
+        server.files().iter().filter(is_kept).count()
+    };
+    let before = count_files(&server);
+    let endless = "CREATE OR REPLACE STREAM d AS SELECT count(*) FROM s l JOIN s r ON l.k = r.k AND l.v + r.v = 7";
+    for is_crash in [false, true] {
+        db.send(endless);
+        server.connect().wait_for("SELECT status, progress > 0 FROM freshet.streams WHERE name = 'd'", &["running|t"]);
+        if is_crash {
+            server.crash_and_restart();
+            db = server.connect();
+        } else {
+            db.cancel();
+            db.ends_with("57014");
+        }
+        db.run("BEGIN; CREATE OR REPLACE STREAM d AS SELECT count(DISTINCT v) FROM s; ROLLBACK");
+        db.expect("TABLE d", &["30000"]);
+        crate::harness::eventually("the files have gone", || count_files(&server) <= before);
+    }
 }

@@ -1,0 +1,113 @@
+"""Operating a pipeline: replacing a query while it serves, bounded state, and ASOF joins."""
+
+import threading
+import time
+from collections.abc import Iterator
+from itertools import product
+
+import duckdb
+
+from ..options import SOURCES, Options
+from ..results import Figure, ratio
+from ..servers import Freshet
+from ..usage import disk_mb
+from ..wire import ServerError, Wire
+from .isolation import commit_seconds
+
+# The fraud pipeline's TTL and retention, and what it is sent each second.
+KEPT_SECONDS = 2
+PAYMENTS_A_SECOND = 20_000
+
+
+def replace(options: Options) -> Iterator[Figure]:
+    """REPLACE over 10 million rows against a fresh CREATE, and the longest wait of a writer and a reader meanwhile"""
+    rows = options.rows(10_000_000)
+    with Freshet() as server:
+        server.sql("CREATE STREAM sales (id int, amount int)")
+        for first in range(0, rows, 1_000_000):
+            last = min(rows, first + 1_000_000) - 1
+            server.sql(f"INSERT INTO sales SELECT n, n % 97 FROM generate_series({first}, {last}) n")
+        for groups in (options.rows(10_000), options.rows(1_000_000)):
+            query = f"SELECT id % {groups} AS item, sum(amount) AS total{{}} FROM sales GROUP BY 1"
+            old, new = query.format(""), query.format(", count(*), max(amount)")
+            server.sql(f"CREATE STREAM totals AS {old}")
+            fresh, _ = _beside_clients(server, f"CREATE STREAM fresh AS {new}")
+            server.sql("DROP STREAM fresh")
+            replacing, waits = _beside_clients(server, f"CREATE OR REPLACE STREAM totals AS {new}")
+            server.sql("DROP STREAM totals")
+            case = f"a result of {groups:,} rows"
+            yield ratio(f"REPLACE against CREATE, {case}", replacing, fresh, "s", at_most=1.5)
+            for who, wait in waits.items():
+                yield Figure(f"the longest wait of a {who} meanwhile, {case}", 1000 * wait, " ms", at_most=100)
+
+
+def _beside_clients(server: Freshet, statement: str) -> tuple[float, dict[str, float]]:
+    """The time until the statement's work is done, and the longest that each client waited."""
+    clients = {"writer": "INSERT INTO sales VALUES (1, 1)", "reader": "SELECT total FROM totals WHERE item = 1"}
+    waits, is_done = dict.fromkeys(clients, 0.0), threading.Event()
+
+    def work(who: str) -> None:
+        with Wire(server.port) as wire:
+            while not is_done.wait(0.005):
+                started = time.perf_counter()
+                wire.run(clients[who])
+                waits[who] = max(waits[who], time.perf_counter() - started)
+
+    threads = [threading.Thread(target=work, args=[who]) for who in clients]
+    for thread in threads:
+        thread.start()
+    try:
+        return server.timed(statement) + server.timed("FLUSH"), waits
+    finally:
+        is_done.set()
+        for thread in threads:
+            thread.join()
+
+
+def fraud(options: Options) -> Iterator[Figure]:
+    """the state and disk of examples/fraud.sql under a steady load, after ten times the events"""
+    pipeline = (SOURCES.parent / "examples" / "fraud.sql").read_text().partition("CREATE SUBSCRIPTION")[0]
+    kept, batch = f"'{KEPT_SECONDS} seconds'", PAYMENTS_A_SECOND // 10
+    tenth = max(options.seconds(12), 6 * KEPT_SECONDS) * 10
+    body = (
+        "jsonb_build_object('id', n - n % 10 / 9, 'card', 'card ' || n * 7919 % 5000, 'amount', n % 5100,"
+        " 'currency', 'USD', 'at', 1.7e9 + n / 100)"
+    )
+    states, disks = [], []
+    with Freshet() as server:
+        server.sql(pipeline.replace("'1 day'", kept).replace("'1 hour'", kept))
+        started = time.perf_counter()
+        for step in range(10 * tenth):
+            numbers = f"generate_series({step * batch}::bigint, {(step + 1) * batch - 1}) n"
+            server.sql(f"INSERT INTO raw_payments SELECT {body} FROM {numbers}; FLUSH")
+            states.append(int(server.value("SELECT sum(state_bytes) FROM freshet.streams")) / 1e6)
+            disks.append(disk_mb(server.data) if step % 5 == 0 else 0)
+            time.sleep(max(0, started + (step + 1) / 10 - time.perf_counter()))
+    for name, sizes in (("state", states), ("disk", disks)):
+        measure = f"peak {name} after {10 * tenth * batch:,} payments, against a tenth of them"
+        yield ratio(measure, max(sizes[-tenth:]), max(sizes[:tenth]), "MB", at_most=1.2)
+
+
+def asof(options: Options) -> Iterator[Figure]:
+    """a one-row commit to either side of an ASOF join with ten times the data; its answers are checked with DuckDB"""
+    trades = "SELECT n % 10 AS k, n * 7 % {0} AS t FROM generate_series(1, {0}) AS numbers (n)"
+    quotes = "SELECT n % 7 AS k, n AS t, n % 89 AS price FROM generate_series(1, {0}) AS numbers (n)"
+    join = "SELECT a.k, a.t, price FROM trades a ASOF {} JOIN quotes b ON a.k = b.k AND a.t {} b.t"
+    summary = "SELECT count(*), count(price), sum((t + 1) % 1009 * price) FROM ({}) q".format
+    times = []
+    for rows in (options.rows(100_000), options.rows(1_000_000)):
+        with Freshet() as server, duckdb.connect() as duck:
+            for name, source in (("trades", trades), ("quotes", quotes)):
+                for run in (server.sql, duck.execute):
+                    run(f"CREATE TABLE {name} AS {source.format(rows)}")
+            for kind, operator in product(("", "LEFT"), ("<", "<=", ">", ">=")):
+                query = join.format(kind, operator)
+                server.sql(f"DROP STREAM IF EXISTS priced; CREATE STREAM priced AS {query}")
+                expected = duck.execute(summary(query)).fetchall()
+                if any(server.sql(summary(read)).fetchall() != expected for read in (query, "TABLE priced")):
+                    raise ServerError(f"DuckDB gives another answer to {query}")
+            middle = rows // 2
+            writes = (f"INSERT INTO trades VALUES (1, {middle})", f"INSERT INTO quotes VALUES (2, {middle}, 1)")
+            times.append([1000 * commit_seconds(server, write) for write in writes])
+    for side, small, large in zip(("left", "right"), *times, strict=True):
+        yield ratio(f"a one-row commit to the {side} with ten times the data", large, small, "ms", at_most=1.5)

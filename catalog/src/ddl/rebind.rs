@@ -1,0 +1,108 @@
+//! Binds the text of a view or a derived stream again, provided that it still means what it meant.
+
+use std::sync::Arc;
+
+use freshet_plan::Query;
+use freshet_planner::bind;
+use freshet_planner::bound::Action;
+use freshet_planner::catalog::{self as planner, Name};
+use freshet_planner::sql::Data;
+use freshet_planner::statement::{self, StatementKind};
+use freshet_types::{Context, Error, Oid, Result};
+
+use super::draft::Draft;
+use super::replace::edit_derived;
+use crate::model::{Dependency, Object, RelationKind, View};
+
+/// Finds names as a query's creator did, whatever `search_path` is now.
+pub(super) struct AsCreated<'a> {
+    pub draft: &'a Draft<'a>,
+    pub user: &'a Object,
+    pub context: &'a Context,
+}
+
+impl planner::Catalog for AsCreated<'_> {
+    fn relation(&self, name: &Name) -> Result<Arc<planner::Relation>> {
+        let catalog = &self.draft.catalog;
+        let mut read = self.user.dependencies.iter().filter_map(|dependency| catalog.get(dependency.object));
+        let schema =
+            read.find(|object| object.name == name.name).map(|object| catalog.name_of(object.parent).to_owned());
+        self.draft.relation(&Name { schema: name.schema.clone().or(schema), ..name.clone() })
+    }
+
+    fn context(&self) -> &Context {
+        self.context
+    }
+}
+
+pub fn parse_query(text: &str) -> Option<Data> {
+    let StatementKind::Data(data) = statement::parse(text).ok()?.pop()?.kind else { return None };
+    Some(data)
+}
+
+/// Whether `new` gives the columns of `old`. `SELECT *` stands for those that there were at first, so any more are cut.
+fn fit(new: &mut Query, old: &Query) -> bool {
+    new.columns.truncate(old.columns.len());
+    new.fields.truncate(old.fields.len());
+    let shape = |query: &Query| query.fields.iter().map(|field| (field.name.clone(), field.ty)).collect::<Vec<_>>();
+    shape(new) == shape(old)
+}
+
+impl Draft<'_> {
+    fn names_the_same(&self, new: &[Dependency], old: &[Dependency]) -> bool {
+        let named = |all: &[Dependency]| -> Vec<_> {
+            all.iter().map(|found| found.object).filter(|&id| self.catalog.relation(id).is_ok()).collect()
+        };
+        named(new) == named(old)
+    }
+
+    /// NATURAL JOIN, or a whole row, would now take in the columns that have been added since.
+    fn reads_the_same(&self, new: &[Dependency], old: &[Dependency]) -> bool {
+        self.names_the_same(new, old) && new.iter().all(|read| old.contains(read))
+    }
+
+    pub(super) fn cannot_rebind(&self, replaced: &Object, user: &Object) -> Error {
+        Error::unsupported(format_args!("replacing view \"{}\" under {}", replaced.name, self.describe(user)))
+            .with_hint("Drop what depends on the view, replace it, and create those again.")
+    }
+
+    pub(super) fn rebind_view(&mut self, id: Oid, replaced: &Object) -> Result<()> {
+        let object = self.catalog.object(id)?.clone();
+        let bind = |old: &View| {
+            let (mut query, dependencies) = self.bind_view(&parse_query(&old.sql)?).ok()?;
+            (fit(&mut query, &old.query) && self.names_the_same(&dependencies, &object.dependencies))
+                .then(|| View { query: Arc::new(query), sql: old.sql.clone() })
+        };
+        let view = object.view().and_then(bind).ok_or_else(|| self.cannot_rebind(replaced, &object))?;
+        self.edit_relation(id, |relation| {
+            relation.kind = RelationKind::View(view);
+            Ok(())
+        })
+    }
+
+    /// Plans a derived stream's text as today's catalog and planner would, and gives whether it could.
+    pub(super) fn plan_again(&mut self, id: Oid) -> Result<bool> {
+        let object = self.catalog.object(id)?.clone();
+        let Some((derived, data)) = object.derived().and_then(|own| Some((own, parse_query(&own.sql)?))) else {
+            return Ok(false);
+        };
+        let Context { zone, date_style, .. } = derived.plan.context()?;
+        let context = Context { zone, date_style, ..self.env.binder.context().clone() };
+        let Ok(bound) = bind::continuous(&data, &AsCreated { draft: self, user: &object, context: &context }) else {
+            return Ok(false);
+        };
+        let Action::Push(mut push) = bound.action else { return Ok(false) };
+        if !fit(&mut push.query, &derived.plan.query)
+            || !self.reads_the_same(&self.dependencies(&bound.uses), &object.dependencies)
+        {
+            return Ok(false);
+        }
+        let plan = self.continuous_query(push.query, &context)?;
+        let dependencies = self.dependencies_of_plan(&plan, &bound.uses);
+        self.edit(id, |object| {
+            object.dependencies = dependencies;
+            edit_derived(object, |derived| derived.plan = plan)
+        })?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,72 @@
+//! PAUSE and RESUME. A paused stream is one that is behind on purpose: its turns pile up as any slow stream's do.
+//!
+//! Those that derive from it wait for its reports, so they are *held* too. No held stream makes a writer wait.
+
+use std::collections::HashMap;
+
+use freshet_txn::World;
+use freshet_types::{Epoch, Offset, Oid};
+
+use super::{Board, Slot};
+
+impl Slot {
+    pub(super) fn derives_from(&self, relation: Oid) -> bool {
+        let former = self.mailbox.former.iter().map(|former| &former.lineage);
+        self.inputs.iter().map(|input| &input.lineage).chain(former).any(|lineage| lineage.contains(&relation))
+    }
+}
+
+impl Board {
+    /// Stops a stream's work, and gives the epoch for its `Op::Pause`. Checkpoints wait for every replacement that has
+    /// been committed, so it still takes the turns that those need.
+    pub fn shut(&mut self, id: Oid) -> Option<Epoch> {
+        let waiting = self.slots.iter().filter(|(other, slot)| **other == id || slot.derives_from(id));
+        let needed = waiting.map(|(_, slot)| slot.replaced_at).max()?;
+        self.slots.get(&id).map(|slot| slot.desk.gate.shut(needed.max(slot.mailbox.reached)))
+    }
+
+    /// Has a stream wait, or not, as `world` says.
+    pub fn follow_pause(&mut self, world: &World, id: Oid) {
+        self.slots.get(&id).into_iter().for_each(|slot| slot.desk.gate.set(world.pause_of(id)));
+        self.wake(id);
+    }
+
+    pub(super) fn note_held(&mut self, world: &World) {
+        for id in Vec::from_iter(self.slots.keys().copied()) {
+            self.note_if_held(world, id);
+        }
+    }
+
+    pub(super) fn note_if_held(&mut self, world: &World, id: Oid) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        slot.is_held = world.paused().any(|paused| paused == id || slot.derives_from(paused));
+        self.weigh(id);
+    }
+
+    /// Notes whether a stream is so far behind that writers should wait. What piled up while it was held does not count.
+    pub(super) fn weigh(&mut self, id: Oid) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let backlog = slot.mailbox.backlog();
+        slot.excused = if slot.is_held { backlog } else { slot.excused.min(backlog) };
+        if backlog - slot.excused >= self.most_backlog {
+            self.behind.insert(id);
+        } else {
+            self.behind.remove(&id);
+        }
+    }
+
+    /// The size of what is kept for a paused stream, and for those that wait for it.
+    pub fn backlog_bytes(&self, id: Oid) -> u64 {
+        let (mut needed, mut bytes) = (HashMap::<Oid, Offset>::new(), 0);
+        for (other, slot) in &self.slots {
+            if !slot.mailbox.is_idle() && (*other == id || slot.derives_from(id)) {
+                bytes += slot.mailbox.turns.stored_bytes();
+                for (input, &cursor) in slot.inputs.iter().zip(&slot.cursors) {
+                    needed.entry(input.id).and_modify(|from| *from = cursor.min(*from)).or_insert(cursor);
+                }
+            }
+        }
+        let kept = |(input, from)| self.trails.get(&input).map(|trail| trail.retained.bytes_from(&trail.latest, from));
+        bytes + needed.into_iter().filter_map(kept).sum::<u64>()
+    }
+}

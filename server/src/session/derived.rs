@@ -1,0 +1,102 @@
+//! What DDL does to derived streams: starting, replacing and pausing them.
+
+use freshet_catalog::Derived;
+use freshet_engine::{SeenBy, descendants, lineage, pause_over, paused_error};
+use freshet_txn::Transaction;
+use freshet_types::text::quote_ident;
+use freshet_types::{Error, Oid, Result, error};
+
+use super::backfill::{self, Backfill};
+use super::control::{Open, Undo};
+use super::snapshot::check_not_replaced;
+use crate::caller::Caller;
+
+fn definition(caller: &Caller, id: Oid) -> Result<&Derived> {
+    caller.catalog.object(id)?.derived().ok_or_else(|| Error::internal("a derived stream is not one"))
+}
+
+pub(super) async fn start(caller: &Caller, open: &mut Open, id: Oid) -> Result<()> {
+    let derived = definition(caller, id)?;
+    open.work.transaction.check_settled(&derived.plan.inputs)?;
+    check_not_replaced(&open.work.transaction, &caller.world, &derived.plan.inputs)?;
+    caller.database.engine.attach(Backfill::new(caller, id, derived)?.run(false).await?)?;
+    open.undo.push(Undo::Detach(id));
+    Ok(())
+}
+
+pub(super) async fn replace(caller: &Caller, open: &mut Open, id: Oid, keeps_history: bool) -> Result<()> {
+    let (derived, transaction, engine) = (definition(caller, id)?, &mut open.work.transaction, &caller.database.engine);
+    transaction.check_settled(&derived.plan.inputs)?;
+    let has_settled_inputs = check_not_replaced(transaction, &caller.world, &derived.plan.inputs);
+    if keeps_history {
+        has_settled_inputs.clone().and(check_not_replaced(transaction, &caller.world, &[id]))?;
+        check_dependants_keep_time(caller, id)?;
+    }
+    let is_released = is_released(caller, transaction, id, &derived.plan.inputs)?;
+    let successor = match has_settled_inputs {
+        Ok(()) => Backfill::new(caller, id, derived)?.run(keeps_history).await?,
+        Err(_) => backfill::unfilled(caller, id, derived, false)?,
+    };
+    // No checkpoint is taken from the commit until the old dataflow has finished, so that must not be far off.
+    if !is_released {
+        caller.backend.catch_up(engine, &caller.database.sequencer.world(), &[id]).await?;
+    }
+    engine.replacement(successor)?.into_iter().for_each(|op| transaction.push(id, op));
+    Ok(())
+}
+
+/// Whether the commit will end a pause that the stream is under. Fails if it, or its new `inputs`, would stay under one.
+fn is_released(caller: &Caller, transaction: &Transaction, id: Oid, inputs: &[Oid]) -> Result<bool> {
+    let world = caller.database.sequencer.world();
+    let mut upstream = inputs.iter().chain([&id]).flat_map(|&relation| lineage(&world, relation));
+    let stays_paused =
+        |other: &Oid| *other != id && !transaction.replaces(*other) && world.paused().any(|paused| paused == *other);
+    match upstream.find(stays_paused) {
+        Some(paused) => Err(paused_error(&caller.catalog, paused)),
+        None => Ok(pause_over(&world, id).is_some()),
+    }
+}
+
+/// With `keep_history = true` they are not rebuilt, so their watermarks must come from where they did.
+fn check_dependants_keep_time(caller: &Caller, id: Oid) -> Result<()> {
+    for other in descendants(&caller.world, id).into_iter().skip(1) {
+        let (Some(object), Some(definition)) = (caller.catalog.get(other), caller.database.engine.definition(other)?)
+        else {
+            continue;
+        };
+        if !definition.keeps_time_under(&SeenBy(&caller.catalog, object.owner))? {
+            return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the stream's history cannot be kept")
+                .with_detail(format!("The windows of \"{}\" would follow other times.", object.name))
+                .with_hint("Keep the column that they use as it is computed now, or give keep_history = false."));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_nothing_forgotten(caller: &Caller, streams: &[Oid], refusal: &Error) -> Result<()> {
+    let world = caller.database.sequencer.world();
+    let has_forgotten =
+        |id: &&Oid| caller.database.recent_version(&world, **id).is_some_and(|rows| rows.extent().floor > 0);
+    streams.iter().find(has_forgotten).map_or(Ok(()), |&id| {
+        Err(refusal.clone().with_detail(format!("\"{}\" has forgotten rows.", caller.catalog.name_of(id))))
+    })
+}
+
+pub(super) fn set_paused(caller: &Caller, open: &mut Open, id: Oid, is_paused: bool) -> Result<()> {
+    let world = caller.database.sequencer.world();
+    if world.derivations.keys().any(|stream| open.work.transaction.replaces(*stream)) {
+        return Err(Error::unsupported("PAUSE or RESUME in a transaction that has replaced a stream")
+            .with_hint("Commit first."));
+    }
+    if world.pause_of(id).is_some() != is_paused {
+        caller.database.engine.set_paused(id, is_paused)?;
+        open.undo.push(Undo::SetPaused(id, !is_paused));
+    }
+    if !is_paused && caller.database.sequencer.world().pause_of(id).is_some() {
+        let name = caller.catalog.name_of(id);
+        return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the changes that stream \"{name}\" has missed are gone")
+            .with_detail("They had passed --max-backlog.")
+            .with_hint(format!("ALTER STREAM {} REBUILD computes it afresh.", quote_ident(name))));
+    }
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! SHOW STREAMS, and SHOW CREATE: the statements that make an object again, without its rows, owner or grants.
+
+use std::sync::Arc;
+
+use freshet_catalog::ddl::parse_query;
+use freshet_catalog::{
+    Derived, Identity, Object, ObjectKind, Publisher, Relation, RelationKind, Subscription, written_continuous_options,
+};
+use freshet_plan::Query;
+use freshet_planner::catalog::Name;
+use freshet_planner::sql::{Data, EmitFrom};
+use freshet_types::text::{quote_ident, quote_literal};
+use freshet_types::{Error, Field, Result, Type, bail};
+
+use super::definitions::{constraint_text, index_definition};
+use super::model::{Attribute, Class, class, constraints};
+use super::monitor::readable_streams;
+use crate::caller::Caller;
+use crate::link::Address;
+
+pub fn stream_fields() -> Arc<[Field]> {
+    ["name", "schema", "kind", "status", "rows"].map(|name| Field::new(name, Type::TEXT)).into()
+}
+
+pub fn create_fields() -> Arc<[Field]> {
+    [Field::new("create_statement", Type::TEXT)].into()
+}
+
+pub fn streams(caller: &Caller) -> Result<Vec<Vec<String>>> {
+    let mut all = readable_streams(caller)?;
+    all.sort_by(|a, b| (&a.schema, &a.object.name).cmp(&(&b.schema, &b.object.name)));
+    let rows = all.into_iter().map(|stream| {
+        vec![
+            stream.object.name.clone(),
+            stream.schema,
+            stream.kind.to_owned(),
+            stream.status.to_owned(),
+            stream.rows.to_string(),
+        ]
+    });
+    Ok(rows.collect())
+}
+
+pub fn create(caller: &Arc<Caller>, kind: ObjectKind, name: &Name) -> Result<String> {
+    let (statements, zone) = match kind {
+        ObjectKind::Subscription => {
+            let object = caller.catalog.subscription(caller.scope.database, &name.name)?;
+            let subscription = object.subscription().ok_or_else(|| Error::internal("a subscription is not one"))?;
+            let zone = match &subscription.source {
+                Publisher::Local { plan, .. } => &plan.zone,
+                Publisher::Remote { locale, .. } => &locale.zone,
+            };
+            (create_subscription(caller, object, subscription)?, Some(zone))
+        }
+        ObjectKind::Table | ObjectKind::Stream | ObjectKind::View | ObjectKind::MaterializedView => {
+            let object = caller.catalog.resolve(&caller.scope, name)?;
+            let is_wanted = |relation: &&Relation| relation.is_stored() != (kind == ObjectKind::View);
+            let (Some(own), Some(relation)) = (class(caller, object.id), object.relation().filter(is_wanted)) else {
+                bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {}", object.name, kind.noun());
+            };
+            (create_relation(caller, own, object, relation), object.derived().map(|derived| &derived.plan.zone))
+        }
+        _ => return Err(Error::unsupported(format_args!("SHOW CREATE {}", kind.noun().to_ascii_uppercase()))),
+    };
+    // A continuous query keeps the zone of its creator.
+    let (context, set) = (caller.context(None), |zone: &str| format!("SET TimeZone = {}", quote_literal(zone)));
+    let switch =
+        zone.filter(|zone| *zone != context.zone.name()).map(|zone| (set(zone), set(context.zone.name()))).unzip();
+    Ok(switch.0.into_iter().chain(statements).chain(switch.1).collect::<Vec<_>>().join(";\n"))
+}
+
+fn with(options: impl IntoIterator<Item = (String, String)>) -> String {
+    let written = |(name, value): (String, String)| {
+        format!("{} = {}", name.split('.').map(quote_ident).collect::<Vec<_>>().join("."), quote_literal(&value))
+    };
+    let all: Vec<_> = options.into_iter().map(written).collect();
+    if all.is_empty() { String::new() } else { format!(" WITH ({})", all.join(", ")) }
+}
+
+/// A query's text without its `EMIT CHANGES`, whose options may have been altered since.
+fn before_emit(sql: &str) -> String {
+    let text = parse_query(sql).as_ref().map_or(sql, Data::text_before_emit).trim_end().to_owned();
+    // A comment at its end would swallow what follows.
+    if text.lines().last().is_some_and(|line| line.contains("--")) { text + "\n" } else { text }
+}
+
+fn create_relation(caller: &Caller, own: Class, object: &Object, relation: &Relation) -> Vec<String> {
+    let (name, noun) = (caller.catalog.display_name(&caller.scope, object), object.noun().to_ascii_uppercase());
+    let options = relation.options.written.iter().cloned();
+    let body = match &relation.kind {
+        RelationKind::View(view) => format!("{} AS {}", renamed_columns(relation, &view.query), before_emit(&view.sql)),
+        RelationKind::Derived(Derived { plan, options: own, sql, .. }) => {
+            let options = with(written_continuous_options(*own).into_iter().chain(options));
+            format!("{}{options} AS {}", renamed_columns(relation, &plan.query), before_emit(sql))
+        }
+        RelationKind::Table | RelationKind::Stream => {
+            let columns = own.attributes(caller).into_iter().map(|attribute| column(caller, attribute));
+            let constraints = constraints(caller).filter(|constraint| constraint.table.id == own.id);
+            let constraints =
+                constraints.map(|own| format!("CONSTRAINT {} {}", quote_ident(own.name), constraint_text(own, false)));
+            let elements: Vec<_> = columns.chain(constraints).map(|element| format!("\n    {element}")).collect();
+            format!(
+                " ({}\n){}{}",
+                elements.join(","),
+                if relation.append_only { " APPEND ONLY" } else { "" },
+                with(options)
+            )
+        }
+    };
+    let indexes = caller.catalog.indexes(own.id).filter(|(_, index)| !index.is_implicit && index.constraint.is_none());
+    let indexes = indexes.filter_map(|(index, _)| index_definition(caller, index.id, 0, true));
+    let on_columns = relation
+        .columns
+        .iter()
+        .filter_map(|own| comment("COLUMN", &format!("{name}.{}", quote_ident(&own.name)), &own.comment));
+    let comments = comment(&noun, &name, &object.comment).into_iter().chain(on_columns);
+    std::iter::once(format!("CREATE {noun} {name}{body}")).chain(indexes).chain(comments).collect()
+}
+
+fn comment(noun: &str, name: &str, text: &Option<String>) -> Option<String> {
+    text.as_ref().map(|text| format!("COMMENT ON {noun} {name} IS {}", quote_literal(text)))
+}
+
+/// The list of a relation's columns, unless its query names them so.
+fn renamed_columns(relation: &Relation, query: &Query) -> String {
+    let names = || relation.columns.iter().map(|column| &column.name);
+    if names().eq(query.fields.iter().map(|field| &field.name)) {
+        return String::new();
+    }
+    format!(" ({})", names().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", "))
+}
+
+fn column(caller: &Caller, attribute: Attribute) -> String {
+    let (name, ty) = (quote_ident(attribute.name), attribute.ty);
+    let sequence = attribute.sequence(caller).and_then(Object::sequence);
+    if let (Some(identity), Some(own)) = (attribute.column.and_then(|column| column.identity), sequence) {
+        let when = if identity == Identity::Always { "ALWAYS" } else { "BY DEFAULT" };
+        let (start, increment, min, max, cycle) =
+            (own.start, own.increment, own.min, own.max, if own.cycles { " CYCLE" } else { "" });
+        return format!(
+            "{name} {ty} GENERATED {when} AS IDENTITY (START WITH {start} INCREMENT BY {increment} MINVALUE {min} MAXVALUE {max}{cycle})"
+        );
+    }
+    let serials = [(Type::INT2, "smallserial"), (Type::INT4, "serial"), (Type::INT8, "bigserial")];
+    let is_serial = sequence.is_some() && attribute.default().is_some_and(|default| default.contains("nextval("));
+    if let Some((_, serial)) = serials.iter().find(|(own, _)| is_serial && *own == ty.ty) {
+        return format!("{name} {serial}");
+    }
+    let default = attribute.default().map_or(String::new(), |default| format!(" DEFAULT {default}"));
+    format!("{name} {ty}{}{default}", if attribute.is_not_null() { " NOT NULL" } else { "" })
+}
+
+/// A connection's password is left out.
+fn create_subscription(caller: &Caller, object: &Object, subscription: &Subscription) -> Result<Vec<String>> {
+    let (catalog, name, mut head) = (&caller.catalog, quote_ident(&object.name), String::new());
+    match &subscription.source {
+        Publisher::Local { .. } => {
+            catalog.check_privilege(caller.scope.role, object.id, freshet_catalog::Privilege::Select)?
+        }
+        Publisher::Remote { connection, .. } => {
+            catalog.check_owner(caller.scope.role, object)?;
+            head = format!(" CONNECTION {}", quote_literal(&Address::parse(&connection.0)?.without_password));
+        }
+    }
+    if let Some(target) = &subscription.target {
+        head += &format!(" INTO {}", catalog.display_name(&caller.scope, catalog.object(target.relation)?));
+    }
+    let start = match parse_query(&subscription.sql).as_ref().and_then(Data::emit).and_then(|emit| emit.start.as_ref())
+    {
+        Some(EmitFrom::Snapshot) => " FROM SNAPSHOT".to_owned(),
+        Some(EmitFrom::Offset(offset)) => format!(" FROM OFFSET {}", offset.text()),
+        Some(EmitFrom::Now) | None => String::new(),
+    };
+    let (query, options) = (before_emit(&subscription.sql), with(subscription.options.written()));
+    let disable = (!subscription.is_enabled).then(|| format!("ALTER SUBSCRIPTION {name} DISABLE"));
+    let create = format!("CREATE SUBSCRIPTION {name}{head} AS {query} EMIT CHANGES{start}{options}");
+    Ok([Some(create), disable, comment("SUBSCRIPTION", &name, &object.comment)].into_iter().flatten().collect())
+}

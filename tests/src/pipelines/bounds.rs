@@ -1,0 +1,144 @@
+//! What bounds state: `state_ttl`, the bounds of windows, and `watermark`; and joins that wait with `final_only`.
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::start;
+use crate::harness::Client;
+
+fn plan(db: &mut Client, stream: &str) -> String {
+    db.rows(&format!("EXPLAIN STREAM {stream}")).join("\n")
+}
+
+#[test]
+fn an_idle_key_is_forgotten_and_starts_afresh_beside_its_rows() {
+    let (mut server, mut db) =
+        start("CREATE STREAM e (id int, v int) APPEND ONLY; CREATE STREAM f (LIKE e) APPEND ONLY");
+    let cases: [(&str, &[&str]); 6] = [
+        ("SELECT DISTINCT ON (id) v FROM e", &["7", "9"]),
+        ("SELECT DISTINCT id FROM e", &["1", "1"]),
+        ("SELECT id, sum(v) FROM e GROUP BY id", &["1|10", "1|11"]),
+        ("SELECT DISTINCT ON (id) v FROM e ORDER BY id, v", &["2", "3"]),
+        ("SELECT v, lag(v) OVER (PARTITION BY id ORDER BY v) FROM e", &["2|NULL", "3|NULL", "7|3", "9|2"]),
+        ("SELECT e.v, f.v AS w FROM e LEFT JOIN f USING (id)", &["2|NULL", "3|0", "7|0", "9|NULL"]),
+    ];
+    for (at, (query, _)) in cases.iter().enumerate() {
+        db.run(&format!("CREATE STREAM d{at} WITH (state_ttl = '1 second') AS {query}"));
+        assert!(plan(&mut db, &format!("d{at}")).contains("bounded by state_ttl"), "{query}");
+    }
+    db.run("INSERT INTO e VALUES (1, 7), (1, 3); INSERT INTO f VALUES (1, 0)");
+    server.crash_and_restart();
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    let mut db = server.connect();
+    db.run("INSERT INTO e VALUES (1, 9), (1, 2)");
+    for (at, (query, rows)) in cases.iter().enumerate() {
+        assert_eq!(db.sorted(&format!("TABLE d{at}")), *rows, "{query}");
+    }
+}
+
+#[test]
+fn options_that_cannot_hold_are_refused() {
+    let (_server, mut db) = start("CREATE STREAM e (id int, t timestamptz) APPEND ONLY; CREATE STREAM s (LIKE e)");
+    let join = "SELECT a.id FROM e a LEFT JOIN e b ON a.id = b.id";
+    for (options, query, code) in [
+        ("state_ttl = '1 hour'", "SELECT DISTINCT id FROM s", "0A000"),
+        ("state_ttl = '0s'", "SELECT DISTINCT id FROM e", "22023"),
+        ("final_only = true", &format!("{join} AND b.t BETWEEN a.t AND a.t + INTERVAL '1s'"), "0A000"),
+        ("final_only = true, watermark = '1s'", join, "0A000"),
+        ("final_only = true, watermark = '1s'", "SELECT count(*) FROM e", "0A000"),
+    ] {
+        db.fails(&format!("CREATE STREAM d WITH ({options}) AS {query}"), code);
+        db.fails(&format!("{query} EMIT CHANGES WITH ({options})"), code);
+    }
+}
+
+#[test]
+fn state_does_not_grow_with_the_events() {
+    let (_server, mut db) = start(
+        "CREATE STREAM e (k int, v int, t timestamptz) APPEND ONLY;
+         CREATE STREAM counts AS SELECT k, count(*), window_end(*) FROM e GROUP BY k TUMBLE(t, INTERVAL '10s')",
+    );
+    let queries = [
+        "SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY window_end ORDER BY count DESC) r FROM counts) q WHERE r <= 9",
+        "SELECT window_end, a.k, b.count FROM counts a JOIN counts b USING (k, window_end)",
+        "SELECT v, lag(v) OVER (PARTITION BY k % 2 ORDER BY t) FROM e EMIT CHANGES WITH (watermark = '5s')",
+        "SELECT sum(v) OVER (ORDER BY t RANGE INTERVAL '3s' PRECEDING) FROM e EMIT CHANGES WITH (watermark = '5s')",
+        "SELECT a.v FROM e a ASOF JOIN e b ON a.t > b.t EMIT CHANGES WITH (watermark = '5s')",
+    ];
+    for (at, query) in queries.iter().enumerate() {
+        db.run(&format!("CREATE STREAM d{at} AS {query}"));
+        assert!(!plan(&mut db, &format!("d{at}")).contains("unbounded") || query.contains("lag"), "{query}");
+    }
+    let mut sizes = Vec::new();
+    for round in 0..12 {
+        let (from, to) = (round * 500, round * 500 + 499);
+        db.run(&format!("INSERT INTO e SELECT n % 10, n, to_timestamp(n) FROM generate_series({from}, {to}) n; FLUSH"));
+        let entries = |at| db.number(&format!("SELECT state_bytes FROM freshet.streams WHERE name = 'd{at}'"));
+        sizes.push((0..queries.len()).map(entries).collect::<Vec<_>>());
+    }
+    for (at, query) in queries.iter().enumerate() {
+        let pulled = query.split(" EMIT").next().unwrap();
+        assert_eq!(db.sorted(&format!("TABLE d{at}")), db.sorted(pulled), "{query}");
+        assert!(sizes[11][at] <= 2 * sizes[2][at], "{query}: {sizes:?}");
+    }
+}
+
+#[test]
+fn final_only_sends_each_row_once_and_ends_as_the_plain_query_does() {
+    let bound = "o.k = p.k AND p.t BETWEEN o.t - INTERVAL '1s' AND o.t + INTERVAL '3s'";
+    let queries = [
+        format!("SELECT o.n, p.n AS m FROM o LEFT JOIN p ON {bound}"),
+        format!("SELECT o.n, p.n AS m FROM o FULL JOIN p ON {bound}"),
+        format!("SELECT o.n, p.n AS m FROM p RIGHT JOIN o ON {bound} AND p.n % 2 = 0"),
+        format!("SELECT o.n FROM o WHERE NOT EXISTS (SELECT FROM p WHERE {bound})"),
+        format!("SELECT o.n, EXISTS (SELECT FROM p WHERE {bound}) FROM o"),
+        "SELECT o.n, p.n AS m FROM o ASOF LEFT JOIN p ON o.k = p.k AND o.t >= p.t".to_owned(),
+        "SELECT o.n, p.n AS m FROM o ASOF JOIN p ON o.t < p.t".to_owned(),
+    ];
+    let (mut server, mut db) =
+        start("CREATE STREAM o (k int, n int, t timestamptz) APPEND ONLY; CREATE STREAM p (LIKE o) APPEND ONLY");
+    for (at, query) in queries.iter().enumerate() {
+        db.run(&format!("CREATE STREAM d{at} WITH (watermark = '4s', final_only = true) AS {query}"));
+    }
+    let mut rng = StdRng::seed_from_u64(2);
+    for n in 0..150 {
+        let (side, key) =
+            (["o", "p"][rng.random_range(0..2_usize)], ["1", "2", "3", "NULL"][rng.random_range(0..4_usize)]);
+        db.run(&format!("INSERT INTO {side} VALUES ({key}, {n}, to_timestamp({}))", n / 2 - rng.random_range(0..4)));
+        if n % 60 == 59 {
+            server.crash_and_restart();
+            db = server.connect();
+        }
+    }
+    db.run("ALTER STREAM o ADVANCE TO to_timestamp(999); ALTER STREAM p ADVANCE TO to_timestamp(999)");
+    for (at, query) in queries.iter().enumerate() {
+        assert_eq!(db.sorted(&format!("TABLE d{at}")), db.sorted(query), "{query}");
+        db.expect(&format!("SELECT next_offset = rows, late_rows FROM freshet.streams WHERE name = 'd{at}'"), &["t|0"]);
+    }
+}
+
+#[test]
+fn an_asof_join_equals_its_lateral_form() {
+    let (_server, mut db) = start("CREATE STREAM l (k int, t int); CREATE STREAM r (k int, t int, PRIMARY KEY (k, t))");
+    let (mut rng, mut cases) = (StdRng::seed_from_u64(4), Vec::new());
+    for (operator, order) in [(">=", "DESC"), (">", "DESC"), ("<=", "ASC"), ("<", "ASC")] {
+        for kind in ["", "LEFT"] {
+            let asof =
+                format!("SELECT l.*, r.t AS found FROM l ASOF {kind} JOIN r ON l.k = r.k AND l.t {operator} r.t");
+            let nearest = format!("SELECT t FROM r WHERE l.k = r.k AND l.t {operator} r.t ORDER BY t {order} LIMIT 1");
+            db.run(&format!("CREATE STREAM d{} AS {asof}", cases.len()));
+            cases.push((asof, format!("SELECT l.*, r.t FROM l {kind} JOIN LATERAL ({nearest}) r ON true")));
+        }
+    }
+    for _ in 0..25 {
+        let [k, t, u, gone] = [3, 12, 12, 12].map(|below| rng.random_range(0..below));
+        db.run(&format!(
+            "INSERT INTO l VALUES (nullif({k}, 0), nullif({t}, 0)); INSERT INTO r VALUES ({k}, {u}) ON CONFLICT DO NOTHING;
+             DELETE FROM r WHERE t = {gone}; DELETE FROM l WHERE t = {gone} AND k = {k}"
+        ));
+        for (at, (asof, lateral)) in cases.iter().enumerate() {
+            let expected = db.sorted(lateral);
+            assert_eq!([db.sorted(asof), db.sorted(&format!("TABLE d{at}"))], [expected.clone(), expected], "{asof}");
+        }
+    }
+}
