@@ -45,7 +45,7 @@ mod turn;
 mod worker;
 
 pub use board::StreamLoad;
-pub use columns::{parts, with_proc_time};
+pub use columns::{part, parts, with_proc_time};
 pub use copies::for_each_copy;
 pub use engine::Engine;
 pub use feed::{Feed, Progress, Upstream};
@@ -53,5 +53,5 @@ pub use lineage::{SeenBy, check_health, descendants, lineage, pause_over, paused
 pub use moment::Moment;
 pub use offsets::{resume_offset, start_offset};
 pub use replay::{Piece, Replay, states};
-pub use stream::{Definition, Doubt, Stream};
+pub use stream::{Definition, Doubt, Stream, cannot_keep};
 pub use threads::spawn_blocking;

@@ -10,10 +10,10 @@ const UNKNOWN_ROWS: f64 = 1000.0;
 /// About how many rows `rel` gives; at least one.
 pub fn rows(rel: &Rel) -> f64 {
     let guess = match rel {
-        Rel::Scan(scan) => match &scan.lookup {
-            Some(lookup) => lookup.keys.len() as f64,
-            None if scan.estimated_rows == 0 => UNKNOWN_ROWS,
-            None => scan.estimated_rows as f64,
+        Rel::Scan(scan) => match scan.access.as_ref().and_then(|access| access.lookup.as_ref()) {
+            Some(lookup) if lookup.bounds == [None, None] => lookup.prefixes.len() as f64,
+            _ if scan.estimated_rows == 0 => UNKNOWN_ROWS,
+            _ => scan.estimated_rows as f64,
         },
         Rel::Values { rows, .. } => rows.len() as f64,
         Rel::Filter { input, predicate } => rows(input) * selectivity(predicate),

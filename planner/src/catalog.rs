@@ -7,7 +7,7 @@ use freshet_types::{ColumnType, Context, Oid, Result};
 use freshet_plan::{Expr, Index, Query};
 
 /// A possibly qualified name, with unquoted parts folded to lower case.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Name {
     pub database: Option<String>,
     pub schema: Option<String>,

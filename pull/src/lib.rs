@@ -1,4 +1,4 @@
-//! Runs an optimised one-off query, on the caller's thread, as a lazy stream of batches.
+//! Runs an optimised one-off query as a lazy stream of batches. Only long scans and their filters leave the caller's thread.
 //!
 //! The query is lowered to streams of batches. Groupings are DataFusion's: its physical `planner` chooses their
 //! operators, which account for their memory and spill. Every value that they compare or compute comes from our keys,
@@ -7,6 +7,7 @@
 //! full batch, and so would evaluate rows that a LIMIT does not need. A query with no grouping is not planned again, and
 //! starts in microseconds.
 
+mod access;
 mod accumulate;
 mod aggregate;
 mod arrange;
@@ -15,6 +16,7 @@ mod bridge;
 mod join;
 mod lower;
 mod over;
+mod parallel;
 mod planner;
 mod pool;
 mod port;
@@ -28,27 +30,54 @@ mod stage;
 mod tests;
 mod window;
 
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
-use freshet_types::{Context, Error, Result, Value};
+use freshet_types::{Context, Error, Oid, Result, Value};
 use futures::TryStreamExt;
 
-use freshet_plan::{Query, Scan};
+use freshet_plan::{IndexRange, Query, Scan, ScanColumn};
 use lower::Run;
 use planner::Planner;
 use rows::{BatchStream, Rows};
 
 /// The stored rows, as one statement sees them.
 pub trait Tables: Send + Sync {
-    /// `keys` holds the values of `scan.lookup`. The batches hold `scan.columns`, in order.
-    fn scan(&self, scan: &Scan, keys: Option<Vec<Vec<Value>>>) -> Result<Box<dyn Batches>>;
+    /// At least the rows that `narrowing` asks for, in stored order. The batches hold `scan.columns`, in order.
+    fn scan(&self, scan: &Scan, narrowing: Narrowing) -> Result<Batches>;
+
+    /// How many rows a relation has, about, and how many pieces it can be scanned in. Zeros if that is not known.
+    fn size(&self, _relation: Oid) -> (u64, usize) {
+        (0, 0)
+    }
+
+    /// The rows of `range`, in its order, of which the first `wanted` or so will be read. If a scan turns out to be the
+    /// better way, it sets `gave_up` and ends.
+    fn walk(
+        &self,
+        _scan: &Scan,
+        _range: IndexRange<Value>,
+        _is_backward: bool,
+        _wanted: usize,
+        gave_up: Arc<AtomicBool>,
+    ) -> Result<Batches> {
+        gave_up.store(true, Relaxed);
+        Ok(Box::new(std::iter::empty()))
+    }
 }
 
-pub trait Batches: Send {
-    fn next(&mut self) -> Result<Option<RecordBatch>>;
+/// The values of a scan's [`Access`](freshet_plan::Access).
+#[derive(Default)]
+pub struct Narrowing {
+    pub lookup: Option<IndexRange<Value>>,
+    pub bounds: Vec<(ScanColumn, RangeInclusive<i64>)>,
+    pub pieces: Option<Range<usize>>,
 }
+
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// What all pull queries share: one budget of memory, and a directory for what exceeds it.
 #[derive(Clone)]
@@ -81,6 +110,7 @@ impl Executor {
             context: context.clone(),
             tables,
             work_tables: Vec::new(),
+            way: access::Way::Plain,
         };
         run.lower(&query.rel)?.select(&query.columns)
     }

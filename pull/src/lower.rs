@@ -8,10 +8,11 @@ use freshet_types::{ColumnBuilder, Context, Error, Result, Value, batch_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Tables;
+use crate::access::Way;
 use crate::planner::Planner;
 use crate::rows::{Rows, pieces};
 use freshet_plan::eval::{self, Evaluator, Expander};
-use freshet_plan::{Column, Expr, Rel, Scan, SetCall};
+use freshet_plan::{Column, Expr, Rel, SetCall};
 
 /// One run of one query.
 #[derive(Clone)]
@@ -22,6 +23,8 @@ pub(crate) struct Run {
     pub tables: Arc<dyn Tables>,
     /// The last round of each enclosing recursive query, by its id.
     pub work_tables: Vec<(u32, Vec<RecordBatch>)>,
+    /// How the leftmost scan of the node at hand is read.
+    pub way: Way,
 }
 
 /// Where a projection gets a column.
@@ -32,6 +35,9 @@ enum ScanState {
 
 impl Run {
     pub fn lower(&self, rel: &Rel) -> Result<Rows> {
+        if let Some(rows) = self.on_every_core(rel) {
+            return Ok(rows.interruptible(&self.context.interrupt));
+        }
         let rows = match rel {
             Rel::Filter { input, predicate } => return self.filter(self.lower(input)?, predicate),
             Rel::Project { input, columns } => {
@@ -75,14 +81,6 @@ impl Run {
 
     pub fn constant(&self, expr: &Expr) -> Result<Value> {
         eval::constant(expr, &self.parameters, &self.context)
-    }
-
-    fn scan(&self, scan: &Scan) -> Result<Rows> {
-        let key = |key: &Vec<Expr>| key.iter().map(|expr| self.constant(expr)).collect::<Result<Vec<_>>>();
-        let keys = scan.lookup.as_ref().map(|lookup| lookup.keys.iter().map(key).collect()).transpose()?;
-        let (mut batches, interrupt) = (self.tables.scan(scan, keys)?, Arc::clone(&self.context.interrupt));
-        let batches = std::iter::from_fn(move || interrupt.check().and_then(|()| batches.next()).transpose());
-        Ok(Rows::new(scan.columns.iter().map(|&(column, _)| column).collect(), stream::iter(batches.fuse())))
     }
 
     fn values(&self, columns: &[Column], rows: &[Vec<Expr>]) -> Result<Rows> {

@@ -56,7 +56,7 @@ impl Run {
         }
         let sorted = match top.order.as_slice() {
             [] => self.head(&top.input, end)?,
-            order => self.sort(self.lower(&top.input)?, &[], order, end)?,
+            _ => self.first_sorted(top, end)?,
         };
         Ok(sorted.limit(offset, limit))
     }

@@ -22,18 +22,20 @@ struct Reader {
 }
 
 impl Tables for Remainders {
-    fn scan(&self, scan: &Scan, _: Option<Vec<Vec<Value>>>) -> Result<Box<dyn Batches>> {
+    fn scan(&self, scan: &Scan, _: crate::Narrowing) -> Result<Batches> {
         let modulus =
             |(_, slot): &(Column, ScanColumn)| if let ScanColumn::Slot(m) = slot { *m as i64 } else { i64::MAX };
         Ok(Box::new(Reader { moduli: scan.columns.iter().map(modulus).collect(), rows: 0..scan.estimated_rows as i64 }))
     }
 }
 
-impl Batches for Reader {
-    fn next(&mut self) -> Result<Option<RecordBatch>> {
+impl Iterator for Reader {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
         let rows: Vec<_> = self.rows.by_ref().take(1000).collect();
         let columns = self.moduli.iter().map(|m| Arc::new(rows.iter().map(|n| n % m).collect::<Int64Array>()) as _);
-        (!rows.is_empty()).then(|| batch_of(columns.collect(), rows.len())).transpose()
+        (!rows.is_empty()).then(|| batch_of(columns.collect(), rows.len()))
     }
 }
 
@@ -56,7 +58,7 @@ fn table(rows: u64, columns: &[(u32, usize)]) -> Rel {
         keys: Vec::new(),
         indexes: Vec::new(),
         estimated_rows: rows,
-        lookup: None,
+        access: None,
     })
 }
 

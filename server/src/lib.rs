@@ -12,6 +12,7 @@ mod advisory;
 mod alarms;
 mod backend;
 mod backfills;
+mod by_index;
 mod caller;
 mod config;
 mod consumers;

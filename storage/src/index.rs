@@ -9,10 +9,12 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arrow::array::ArrayRef;
-use freshet_state::{Direction, Space, Table};
+use arrow::array::{Array, ArrayRef, BooleanArray};
+use freshet_plan::eval::Evaluator;
+use freshet_plan::{Column, ColumnId, Expr, Formula};
+use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::key::{self, Packed};
-use freshet_types::{Offset, Oid, Result, Type, row};
+use freshet_types::{Context, Offset, Oid, Result, Type, batch_of, row};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -23,32 +25,77 @@ use crate::part::{Part, RowId};
 /// How many removed entries are remembered. A version that is further behind scans instead.
 const REMEMBERED: usize = 4096;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IndexSpec {
     pub id: Oid,
     pub slots: Vec<usize>,
     /// Keys are 128-bit hashes of the exact values. A derived stream with no key finds its rows by such an index.
     pub is_hashed: bool,
+    /// How keys are made of the slots, if they are not just those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub formula: Option<Arc<Formula>>,
+}
+
+impl IndexSpec {
+    pub fn plain(id: Oid, slots: Vec<usize>) -> Self {
+        Self { id, slots, is_hashed: false, formula: None }
+    }
+}
+
+/// A [`Formula`], ready to be evaluated over the slots of its index.
+struct Compiled {
+    keys: Vec<Evaluator>,
+    predicate: Option<Evaluator>,
+}
+
+/// A key, and then the id of a row that has it.
+pub type Entry = SmallVec<[u8; 32]>;
+
+/// The entries from `from` up to `to`, or with none up to the last.
+#[derive(Clone)]
+pub struct Span {
+    pub from: Vec<u8>,
+    pub to: Option<Vec<u8>>,
+    pub direction: Direction,
+}
+
+impl Span {
+    /// From the keys that start with `least` to those that start with `greatest`.
+    pub fn between(least: Vec<u8>, greatest: &[u8]) -> Self {
+        Self {
+            from: least,
+            to: Some(prefix_end(greatest)).filter(|end| !end.is_empty()),
+            direction: Direction::Forward,
+        }
+    }
 }
 
 /// One key for each row of a batch.
 pub enum Keys {
     Plain(Packed),
+    /// With the rows that the index holds.
+    Partial(Packed, BooleanArray),
     Hashed(Vec<[u8; 16]>),
 }
 
 impl Keys {
     pub fn get(&self, row: usize) -> &[u8] {
         match self {
-            Self::Plain(keys) => keys.get(row),
+            Self::Plain(keys) | Self::Partial(keys, _) => keys.get(row),
             Self::Hashed(keys) => &keys[row],
         }
+    }
+
+    fn is_held(&self, row: usize) -> bool {
+        !matches!(self, Self::Partial(_, is_held) if is_held.is_null(row) || !is_held.value(row))
     }
 }
 
 pub struct Index {
     pub spec: IndexSpec,
+    /// Of its keys.
     types: Vec<Type>,
+    formula: Option<Compiled>,
     space: Space,
     inner: Mutex<Inner>,
     /// Whether the entries go when the index does.
@@ -81,9 +128,18 @@ impl Inner {
 }
 
 impl Index {
-    pub(crate) fn new(spec: IndexSpec, types: Vec<Type>, space: Space) -> Arc<Self> {
+    /// `types` are those of its slots.
+    pub(crate) fn new(spec: IndexSpec, mut types: Vec<Type>, space: Space) -> Result<Arc<Self>> {
+        let input: Vec<_> =
+            spec.slots.iter().zip(&types).map(|(&slot, &ty)| Column { id: ColumnId(slot as u32), ty }).collect();
+        let (mut formula, compile) = (None, |expr: &Expr| Evaluator::new(expr, &input, &[], &Context::default()));
+        if let Some(given) = &spec.formula {
+            let keys = given.guarded_keys().map(|key| compile(&key)).collect::<Result<_>>()?;
+            formula = Some(Compiled { keys, predicate: given.predicate.as_ref().map(compile).transpose()? });
+            types = given.keys.iter().map(Expr::ty).collect();
+        }
         let inner = Mutex::new(Inner { table: Table::new(space.clone()), removed: VecDeque::new(), remembers_from: 0 });
-        Arc::new(Self { spec, types, space, inner, is_discarded: false.into() })
+        Ok(Arc::new(Self { spec, types, formula, space, inner, is_discarded: false.into() }))
     }
 
     pub fn id(&self) -> Oid {
@@ -98,8 +154,20 @@ impl Index {
         self.spec.slots.iter().copied().map(Part::Slot).collect()
     }
 
-    /// The keys of `rows` rows, given the columns of the index.
+    /// The values of the keys of `rows` rows, given its slots. They are NULL in a row that it leaves out.
+    pub fn values(&self, slots: &[ArrayRef], rows: usize) -> Result<Vec<ArrayRef>> {
+        let Some(formula) = &self.formula else { return Ok(slots.to_vec()) };
+        let batch = batch_of(slots.to_vec(), rows)?;
+        formula.keys.iter().map(|key| key.evaluate(&batch)).collect()
+    }
+
+    /// The keys of `rows` rows, given its slots.
     pub fn keys(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
+        if let Some(formula) = &self.formula {
+            let keys = key::encode(&self.types, &self.values(columns, rows)?, None, rows)?;
+            let Some(predicate) = &formula.predicate else { return Ok(Keys::Plain(keys)) };
+            return Ok(Keys::Partial(keys, predicate.test(&batch_of(columns.to_vec(), rows)?)?));
+        }
         if !self.spec.is_hashed {
             return Ok(Keys::Plain(key::encode(&self.types, columns, None, rows)?));
         }
@@ -127,9 +195,27 @@ impl Index {
         Ok(true)
     }
 
+    /// As [`as_of`](Self::as_of), for the entries in `span`, each a key and then an id: at least the first `limit`, in no order.
+    pub(crate) fn entries(&self, span: &Span, limit: usize, offset: Offset, found: &mut Vec<Entry>) -> Result<bool> {
+        let mut inner = self.inner.lock();
+        // Only the store has all keys in order.
+        if offset < inner.remembers_from || inner.table.flush().is_err() {
+            return Ok(false);
+        }
+        let enough = found.len().saturating_add(limit);
+        self.space.scan(&span.from, span.to.as_deref(), span.direction, |entry, _| {
+            found.push(Entry::from_slice(entry));
+            Ok(found.len() < enough)
+        })?;
+        let since = inner.removed.iter().rev().take_while(|removed| removed.0 >= offset);
+        let since = since.map(|(_, id, key)| key.iter().copied().chain(id.to_be_bytes()).collect::<Entry>());
+        found.extend(since.filter(|entry| **entry >= *span.from && span.to.as_deref().is_none_or(|to| **entry < *to)));
+        Ok(true)
+    }
+
     pub(crate) fn insert(&self, keys: &Keys, ids: impl Iterator<Item = RowId>) {
         let mut inner = self.inner.lock();
-        for (row, id) in ids.enumerate() {
+        for (row, id) in ids.enumerate().filter(|(row, _)| keys.is_held(*row)) {
             inner.table.put(keys.get(row), &id.to_be_bytes(), &[]);
         }
         inner.relieve();
@@ -139,7 +225,7 @@ impl Index {
     pub(crate) fn remove(&self, keys: &Keys, ids: &[i64], offset: Offset) {
         let mut inner = self.inner.lock();
         let is_remembered = ids.len() < REMEMBERED / 4 && !self.spec.is_hashed;
-        for (row, &id) in ids.iter().enumerate().filter(|(_, id)| **id >= 0) {
+        for (row, &id) in ids.iter().enumerate().filter(|(row, id)| **id >= 0 && keys.is_held(*row)) {
             inner.table.remove(keys.get(row), &id.to_be_bytes());
             if is_remembered {
                 inner.removed.push_back((offset, id as RowId, SmallVec::from_slice(keys.get(row))));

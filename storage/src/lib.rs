@@ -37,10 +37,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub use block::Block;
 pub use block::cache::{Blocks, QUEUED_BLOCKS};
 pub use block::segment;
+pub use freshet_state::Direction;
 use freshet_state::memory::{Budget, Reservation};
 use freshet_state::{Space, Store};
 use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
-pub use index::{Index, IndexSpec, Keys};
+pub use index::{Entry, Index, IndexSpec, Keys, Span};
 pub use layout::{Layout, Slot};
 pub use log::{Durability, Log};
 pub use manifest::{Chunk, Image, StreamImage};
@@ -259,7 +260,7 @@ impl Storage {
 
     fn index_in(layout: &Layout, spec: IndexSpec, space: Space) -> Result<Arc<Index>> {
         let types = spec.slots.iter().map(|&slot| layout.slots.get(slot).map(|slot| slot.ty)).collect::<Option<_>>();
-        Ok(Index::new(spec, types.ok_or_else(|| Error::internal("an index names a slot that does not exist"))?, space))
+        Index::new(spec, types.ok_or_else(|| Error::internal("an index names a slot that does not exist"))?, space)
     }
 
     /// Does to a relation what a durable op says. After an error, the version must not be used.

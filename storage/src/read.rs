@@ -1,6 +1,6 @@
 //! Reading a version: its rows, in order or by id, and its changes by offset.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
@@ -8,8 +8,8 @@ use arrow::compute::{filter_record_batch, interleave, take};
 use arrow::datatypes::TimestampMicrosecondType;
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Offset, Result, batch_of};
 
-use crate::block::{Block, System};
-use crate::index::Index;
+use crate::block::{Block, SYSTEM_COLUMNS, System};
+use crate::index::{Entry, Index, Span};
 use crate::part::as_ids;
 use crate::part::{Part, RowId};
 use crate::run::{Run, Stamp};
@@ -30,9 +30,28 @@ pub struct Scan {
     version: Version,
     parts: Vec<Part>,
     runs: Range<usize>,
+    bounds: Vec<(Part, RangeInclusive<i64>)>,
 }
 
 impl Scan {
+    /// Passes over the blocks in which no row has these integers, dates or times.
+    pub fn within(self, bounds: &[(Part, RangeInclusive<i64>)]) -> Self {
+        Self { bounds: bounds.to_vec(), ..self }
+    }
+
+    fn may_match(&self, run: &Run) -> bool {
+        self.bounds.iter().all(|(part, wanted)| {
+            let extent = match *part {
+                Part::Slot(slot) => run.block.extent(SYSTEM_COLUMNS + slot),
+                Part::IngestTime if run.block.has(System::IngestTime) => None,
+                Part::IngestTime if run.block.has(System::CommitTime) => run.block.extent(System::CommitTime as usize),
+                Part::IngestTime => Some([run.stamp.time; 2]),
+                Part::Offset | Part::RowId => None,
+            };
+            extent.is_none_or(|[least, greatest]| least <= *wanted.end() && *wanted.start() <= greatest)
+        })
+    }
+
     fn read(&self, run: &Run) -> Result<RecordBatch> {
         let first = run.position(self.version.extent.floor)?;
         let len = run.rows() - first;
@@ -50,7 +69,7 @@ impl Iterator for Scan {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let run = nth(&self.version.rows, &self.version.tail, self.runs.next()?)?;
-            match (run.live > 0).then(|| self.read(run)) {
+            match (run.live > 0 && self.may_match(run)).then(|| self.read(run)) {
                 Some(Ok(batch)) if batch.num_rows() == 0 => {}
                 None => {}
                 found => return found,
@@ -76,7 +95,7 @@ impl Version {
     }
 
     pub fn scan_pieces(&self, parts: Vec<Part>, pieces: Range<usize>) -> Scan {
-        Scan { version: self.clone(), parts, runs: pieces }
+        Scan { version: self.clone(), parts, runs: pieces, bounds: Vec::new() }
     }
 
     fn locate(&self, id: RowId) -> Result<Option<(&Arc<Run>, usize)>> {
@@ -144,6 +163,11 @@ impl Version {
     /// Appends at least the ids of the rows that have `key`. Gives false if only a scan can tell.
     pub fn lookup(&self, index: &Index, key: &[u8], ids: &mut Vec<RowId>) -> Result<bool> {
         index.as_of(key, self.extent.next_offset, ids)
+    }
+
+    /// Appends at least the first `limit` entries of `span`, in no order. Gives false if only a scan can tell.
+    pub fn entries(&self, index: &Index, span: &Span, limit: usize, found: &mut Vec<Entry>) -> Result<bool> {
+        index.entries(span, limit, self.extent.next_offset, found)
     }
 
     /// Blocks that retract those of these rows that are current.

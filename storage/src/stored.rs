@@ -13,6 +13,7 @@ use freshet_types::{Offset, Oid, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::block::cache::Blocks;
+use crate::block::extents::Extents;
 use crate::block::segment::Compression;
 use crate::block::{Block, BlockInfo, SYSTEM_COLUMNS};
 use crate::column::{self, Bytes, damaged};
@@ -60,6 +61,8 @@ pub(crate) struct StoredRun {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     dead: Option<Arc<Vec<u64>>>,
     live: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    extents: Option<Extents>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,7 +98,8 @@ impl Describer {
         let describe = |run: &Arc<Run>| {
             let Run { start, end, stamp, live, .. } = **run;
             let StoredBlock { block, inline } = self.block(&run.block)?;
-            Ok(StoredRun { block, inline, start, end, stamp, dead: run.dead.clone().filter(|_| tracks_rows), live })
+            let (dead, extents) = (run.dead.clone(), run.block.extents.get().filter(|_| tracks_rows).cloned());
+            Ok(StoredRun { block, inline, start, end, stamp, dead: dead.filter(|_| tracks_rows), live, extents })
         };
         runs.iter().map(describe).collect()
     }
@@ -144,6 +148,7 @@ impl StoredRun {
     pub fn restore(&self, blocks: &Arc<Blocks>) -> Result<Arc<Run>> {
         let Self { start, end, stamp, live, .. } = *self;
         let block = reopen(blocks, self.block, self.inline.as_ref())?;
+        self.extents.iter().for_each(|extents| _ = block.extents.get_or_init(|| extents.clone()));
         Ok(Arc::new(Run { block, start, end, stamp, dead: self.dead.clone(), live }))
     }
 }

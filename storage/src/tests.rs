@@ -56,7 +56,7 @@ fn a_relation_has_the_rows_the_changes_and_the_keys_of_its_model() {
     for seed in 0..4 {
         let (mut rng, mut version) =
             (StdRng::seed_from_u64(seed), storage.derived_relation(Oid(1), vec![Type::INT8.into()]));
-        let index = storage.index(&version.layout, IndexSpec { id: Oid(2), slots: vec![0], is_hashed: false }).unwrap();
+        let index = storage.index(&version.layout, IndexSpec::plain(Oid(2), vec![0])).unwrap();
         version.add_index(index, || Ok(())).unwrap();
         let (mut live, mut history, mut retained) = (BTreeMap::new(), Vec::new(), Retained::default());
         for epoch in (1..120).map(Epoch) {

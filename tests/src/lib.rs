@@ -7,6 +7,7 @@
 pub mod harness;
 
 mod access;
+mod applications;
 mod cascades;
 mod clients;
 mod combined;

@@ -1,12 +1,13 @@
 //! A relation as one statement sees it: a committed version, less the rows that its transaction has deleted, plus those
 //! that it has added. Later writes of the transaction do not change a view.
 
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use freshet_storage::{Layout, Part, RowId, Scan, Version, as_ids};
-use freshet_types::{Oid, Result, batch_of};
+use freshet_storage::{Direction, Layout, Part, RowId, Scan, Span, Version, as_ids};
+use freshet_types::{Error, Oid, Result, batch_of};
 
 use crate::row_set::RowSet;
 
@@ -37,11 +38,90 @@ impl View {
     }
 
     pub fn scan(&self, parts: Vec<Part>) -> RowScan {
-        let own = self.own.as_ref().map(|own| own.scan(parts.clone())).into_iter().flatten();
+        self.scan_pieces(parts, 0..usize::MAX, &[])
+    }
+
+    /// How many pieces its rows are in. The last has the transaction's own.
+    pub fn pieces(&self) -> usize {
+        self.committed.pieces() + 1
+    }
+
+    /// About how many rows it has.
+    pub fn rows(&self) -> u64 {
+        self.committed.extent().rows + self.own.as_ref().map_or(0, |own| own.extent().rows)
+    }
+
+    /// At least the rows of `pieces` that are within `bounds`.
+    pub fn scan_pieces(
+        &self,
+        parts: Vec<Part>,
+        pieces: Range<usize>,
+        bounds: &[(Part, RangeInclusive<i64>)],
+    ) -> RowScan {
+        let own = self.own.as_ref().filter(|_| pieces.contains(&self.committed.pieces()));
+        let own = own.map(|own| own.scan(parts.clone())).into_iter().flatten();
+        let committed = |parts| self.committed.scan_pieces(parts, pieces.clone()).within(bounds);
         if self.deleted.is_empty() {
-            return Box::new(self.committed.scan(parts).chain(own));
+            return Box::new(committed(parts).chain(own));
         }
-        Box::new(without(self.committed.scan([parts, vec![Part::Offset]].concat()), self.deleted.clone()).chain(own))
+        Box::new(without(committed([parts, vec![Part::Offset]].concat()), self.deleted.clone()).chain(own))
+    }
+
+    /// The ids in the first `limit` entries of `span`, in order, which is then cut to the rest. The view may lack some
+    /// of those rows. `None` if only a scan can tell.
+    pub fn walk(&self, index: Oid, span: &mut Span, limit: usize) -> Result<Option<Vec<RowId>>> {
+        let mut entries = Vec::new();
+        for version in std::iter::once(&self.committed).chain(&self.own) {
+            let Some(index) = version.layout.index(index) else { return Ok(None) };
+            if !version.entries(index, span, limit, &mut entries)? {
+                return Ok(None);
+            }
+        }
+        let is_forward = span.direction == Direction::Forward;
+        entries.sort_by(|a, b| if is_forward { a.cmp(b) } else { b.cmp(a) });
+        entries.dedup();
+        entries.truncate(limit);
+        match entries.last() {
+            Some(last) if is_forward => span.from = [last, &[0][..]].concat(),
+            Some(last) => span.to = Some(last.to_vec()),
+            None => {}
+        }
+        Ok(Some(entries.iter().filter_map(|entry| entry.last_chunk().copied().map(RowId::from_be_bytes)).collect()))
+    }
+
+    /// At least the rows that have an entry in one of `spans`, in stored order. `None` if that is more than `most`.
+    pub fn lookup_spans(
+        &self,
+        index: Oid,
+        spans: impl Iterator<Item = Span>,
+        most: usize,
+        parts: Vec<Part>,
+    ) -> Result<Option<RowScan>> {
+        let mut ids = Vec::new();
+        for mut span in spans {
+            let Some(found) = self.walk(index, &mut span, (most - ids.len()).saturating_add(1))? else {
+                return Ok(None);
+            };
+            ids.extend(found);
+            if ids.len() > most {
+                return Ok(None);
+            }
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(Some(self.fetch_all(ids, parts)))
+    }
+
+    /// Whether a row has `key` in an index. `None` if the view is too old to tell.
+    pub fn has_key(&self, index: Oid, key: &[u8]) -> Result<Option<bool>> {
+        let mut ids = Vec::new();
+        for version in std::iter::once(&self.committed).chain(&self.own) {
+            let index = version.layout.index(index).ok_or_else(|| Error::internal("a relation lacks an index"))?;
+            if !version.lookup(index, key, &mut ids)? {
+                return Ok(None);
+            }
+        }
+        ids.into_iter().try_fold(false, |found, id| Ok(found || self.contains(id)?)).map(Some)
     }
 
     /// At least the rows that have one of `keys` in `index`, in stored order.
@@ -58,18 +138,25 @@ impl View {
                 }
             }
         }
-        ids.retain(|&id| !self.deleted.contains(id));
         ids.sort_unstable();
         ids.dedup();
+        Ok(self.fetch_all(ids, parts))
+    }
+
+    /// Those of the rows with these ids that it has, in the order given.
+    pub fn fetch_all(&self, mut ids: Vec<RowId>, parts: Vec<Part>) -> RowScan {
+        ids.retain(|&id| !self.deleted.contains(id));
         let (view, mut next) = (self.clone(), 0);
-        Ok(Box::new(std::iter::from_fn(move || {
+        Box::new(std::iter::from_fn(move || {
             let rest = &ids[next..];
             let version = view.version_of(*rest.first()?);
-            let rest = &rest[..rest.partition_point(|&id| Self::is_own(id) == Self::is_own(rest[0]))];
-            let len = version.batch_len(rest);
+            let len = rest[..version.batch_len(rest)]
+                .iter()
+                .take_while(|&&id| Self::is_own(id) == Self::is_own(rest[0]))
+                .count();
             next += len;
             Some(version.fetch(&rest[..len], &parts))
-        })))
+        }))
     }
 
     fn version_of(&self, id: RowId) -> &Version {

@@ -68,7 +68,7 @@ def fraud(options: Options) -> Iterator[Figure]:
     """the state and disk of examples/fraud.sql under a steady load, after ten times the events"""
     pipeline = (SOURCES.parent / "examples" / "fraud.sql").read_text().partition("CREATE SUBSCRIPTION")[0]
     kept, batch = f"'{KEPT_SECONDS} seconds'", PAYMENTS_A_SECOND // 10
-    tenth = max(options.seconds(12), 6 * KEPT_SECONDS) * 10
+    tenth = max(options.seconds(40), 6 * KEPT_SECONDS) * 10
     body = (
         "jsonb_build_object('id', n - n % 10 / 9, 'card', 'card ' || n * 7919 % 5000, 'amount', n % 5100,"
         " 'currency', 'USD', 'at', 1.7e9 + n / 100)"

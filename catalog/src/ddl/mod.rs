@@ -30,6 +30,7 @@ use freshet_types::{Error, Notice, Oid, Result, Type, Value};
 
 use self::draft::Draft;
 pub use self::rebind::parse_query;
+pub use self::respell::query_text;
 pub use self::subscription::is_assignable;
 use crate::model::{Catalog, Edit, Namespace, Scope};
 
@@ -45,6 +46,8 @@ pub struct Env<'a> {
     pub new_oid: &'a dyn Fn() -> Result<Oid>,
     /// Fails if a connection string cannot be used.
     pub check_connection: &'a dyn Fn(&str) -> Result<()>,
+    /// Whether retention has taken rows from a stream.
+    pub has_forgotten: &'a dyn Fn(Oid) -> bool,
 }
 
 #[derive(Debug, Default)]

@@ -196,6 +196,7 @@ impl Draft<'_> {
             is_materialized_view,
             generation: 0,
             recomputations: 0,
+            has_kept_rows: false,
         };
         let mut relation = Relation {
             append_only,

@@ -12,22 +12,23 @@ use freshet_types::{Context, Error, Oid, Result};
 
 use super::draft::Draft;
 use super::replace::edit_derived;
-use crate::model::{Dependency, Object, RelationKind, View};
+use crate::model::{Catalog, Dependency, Object, RelationKind, View};
 
 /// Finds names as a query's creator did, whatever `search_path` is now.
 pub(super) struct AsCreated<'a> {
-    pub draft: &'a Draft<'a>,
+    pub catalog: &'a Catalog,
+    pub binder: &'a dyn planner::Catalog,
     pub user: &'a Object,
     pub context: &'a Context,
 }
 
 impl planner::Catalog for AsCreated<'_> {
     fn relation(&self, name: &Name) -> Result<Arc<planner::Relation>> {
-        let catalog = &self.draft.catalog;
+        let catalog = self.catalog;
         let mut read = self.user.dependencies.iter().filter_map(|dependency| catalog.get(dependency.object));
         let schema =
             read.find(|object| object.name == name.name).map(|object| catalog.name_of(object.parent).to_owned());
-        self.draft.relation(&Name { schema: name.schema.clone().or(schema), ..name.clone() })
+        self.binder.relation(&Name { schema: name.schema.clone().or(schema), ..name.clone() })
     }
 
     fn context(&self) -> &Context {
@@ -88,7 +89,10 @@ impl Draft<'_> {
         };
         let Context { zone, date_style, .. } = derived.plan.context()?;
         let context = Context { zone, date_style, ..self.env.binder.context().clone() };
-        let Ok(bound) = bind::continuous(&data, &AsCreated { draft: self, user: &object, context: &context }) else {
+        let Ok(bound) = bind::continuous(
+            &data,
+            &AsCreated { catalog: &self.catalog, binder: self, user: &object, context: &context },
+        ) else {
             return Ok(false);
         };
         let Action::Push(mut push) = bound.action else { return Ok(false) };

@@ -98,6 +98,8 @@ impl Draft<'_> {
         // A new column makes every row a new one.
         let is_wider =
             old.relation().is_some_and(|was| self.catalog.relation(old.id).is_ok_and(|now| now.slots != was.slots));
+        // A stream that has forgotten rows cannot retract them, so its readers would have them twice.
+        let mut resent = BTreeSet::from_iter(self.may_forget(old).then_some(old.id));
         for id in self.dependents_in_order(old.id) {
             let object = self.catalog.object(id)?.clone();
             let Some(derived) = object.derived() else { continue };
@@ -112,11 +114,15 @@ impl Draft<'_> {
                     self.catalog.check_owner(self.role(), &object)?;
                 }
                 self.succeed(&object, own_history, &changed)?;
+                resent.extend(self.may_forget(&object).then_some(id));
             } else if history == History::Kept {
                 self.edit_access(id, |object| edit_derived(object, |derived| derived.generation += 1))?;
-            } else if self.lets_go(derived, &changed) {
+            } else if self.lets_go(derived, &changed)
+                || (history == History::MayBeLost && derived.plan.inputs.iter().any(|input| resent.contains(input)))
+            {
                 self.plan_again(id)?;
                 self.succeed(&object, own_history, &changed)?;
+                resent.extend(self.may_forget(&object).then_some(id));
             } else if let Some(cause) = unrepeatable(&derived.plan.query, &changed)
                 && (is_wider && own_history == History::MustRepeat && derived.plan.inputs.contains(&old.id))
             {
@@ -127,6 +133,12 @@ impl Draft<'_> {
             changed.insert(id);
         }
         Ok(())
+    }
+
+    fn may_forget(&self, stream: &Object) -> bool {
+        let options = stream.relation().map(|relation| &relation.options);
+        options.is_some_and(|options| options.retention.is_some() || options.retention_rows.is_some())
+            || (self.env.has_forgotten)(stream.id)
     }
 
     /// Whether a stream could not take just any change to the `changed` streams.
@@ -155,6 +167,8 @@ impl Draft<'_> {
                 scan.append_only = self.catalog.relation(scan.relation).is_ok_and(|input| input.append_only);
             });
             derived.raise_generation(history);
+            let is_another_query = derived.sql != was.sql || !changed.is_empty();
+            derived.has_kept_rows = history == History::Kept && (was.has_kept_rows || is_another_query);
             append_only = self.is_append_only(&derived.plan.query, derived.options);
             inputs.extend(&derived.plan.inputs);
         })?;
@@ -164,6 +178,11 @@ impl Draft<'_> {
                 return Err(refusal
                     .with_detail("keep_history = true is for a result that is only appended to, before and after.")
                     .with_hint("To compute it from what is left, give WITH (keep_history = false)."));
+            }
+            History::MustRepeat if was.has_kept_rows => {
+                return Err(
+                    refusal.with_detail("It has rows of an earlier query, which keep_history = true left there.")
+                );
             }
             History::MustRepeat if let Some(cause) = unrepeatable(&was.plan.query, changed) => {
                 return Err(refusal.with_detail(cause));

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use freshet_planner::bind::{self, ColumnMention, Mentions, Shown};
+use freshet_planner::catalog as planner;
 use freshet_types::text::quote_ident;
 use freshet_types::{Oid, Result};
 
@@ -31,7 +32,8 @@ impl Draft<'_> {
         let members = before.objects().take_while(|_| is_schema).filter(|object| object.parent == id);
         let changed = members.map(|object| object.id).chain([id]);
         let users: BTreeSet<_> = changed.flat_map(|id| before.dependents(id)).map(|user| user.id).collect();
-        let users: Vec<_> = users.into_iter().filter_map(|id| Some((id, self.mentions(before.get(id)?)?))).collect();
+        let users: Vec<_> =
+            users.into_iter().filter_map(|id| Some((id, mentions(&self.catalog, self, before.get(id)?)?))).collect();
         change(self)?;
         for (id, mentions) in users {
             let Some(old) = self.catalog.get(id).and_then(|object| text_of(object)) else { continue };
@@ -50,12 +52,32 @@ impl Draft<'_> {
         }
         Ok(())
     }
+}
 
-    /// `None` if it has no text, or one that no longer means anything.
-    fn mentions(&self, user: &Object) -> Option<Mentions> {
-        let as_created = AsCreated { draft: self, user, context: self.env.binder.context() };
-        bind::mentions(&parse_query(text_of(user)?)?, &as_created, user.view().is_none()).ok()
+/// `None` if it has no text, or one that no longer means anything.
+fn mentions(catalog: &Catalog, binder: &dyn planner::Catalog, user: &Object) -> Option<Mentions> {
+    let as_created = AsCreated { catalog, binder, user, context: binder.context() };
+    bind::mentions(&parse_query(text_of(user)?)?, &as_created, user.view().is_none()).ok()
+}
+
+/// The query of a view, derived stream or subscription, with a schema before each name that `binder` would not find
+/// as the query's creator did.
+pub fn query_text(catalog: &Catalog, binder: &dyn planner::Catalog, user: &Object) -> Option<String> {
+    let mut text = text_of(user)?.to_owned();
+    let mut tables = mentions(catalog, binder, user).unwrap_or_default().tables;
+    tables.retain(|table| !table.is_qualified && table.range.end > 0 && text.is_char_boundary(table.range.start));
+    tables.sort_by_key(|table| std::cmp::Reverse(table.range.start));
+    tables.dedup_by_key(|table| table.range.start);
+    for table in tables {
+        let Some(object) = catalog.get(table.relation) else { continue };
+        if !binder
+            .relation(&planner::Name { name: object.name.clone(), ..Default::default() })
+            .is_ok_and(|found| found.id == object.id)
+        {
+            text.insert_str(table.range.start, &format!("{}.", quote_ident(catalog.name_of(object.parent))));
+        }
     }
+    Some(text)
 }
 
 struct Respelling<'a> {

@@ -54,6 +54,7 @@ impl Database {
                     binder: self,
                     new_oid: &new_oid,
                     check_connection: &|_| Ok(()),
+                    has_forgotten: &|_| false,
                 },
             )?;
             let stored: Vec<Edit> = serde_json::from_str(&serde_json::to_string(&last.edits).unwrap()).unwrap();

@@ -34,7 +34,7 @@ impl Catalog {
         });
         let indexes = self.indexes(object.id).map(|(object, index)| planner::RelationIndex {
             name: object.name.clone(),
-            index: plan::Index { id: object.id, slots: index.slots.clone() },
+            index: plan::Index::plain(object.id, index.slots.clone()),
             is_unique: index.is_unique,
             is_primary: index.is_primary,
         });
@@ -67,8 +67,7 @@ impl Catalog {
             scan.append_only = object.relation().is_some_and(|relation| relation.append_only);
             scan.keys = self.keys(object.id).map(|(_, slots)| slots.to_vec()).collect();
             let indexes = self.indexes(object.id);
-            scan.indexes =
-                indexes.map(|(found, index)| plan::Index { id: found.id, slots: index.slots.clone() }).collect();
+            scan.indexes = indexes.map(|(found, index)| plan::Index::plain(found.id, index.slots.clone())).collect();
             scan.estimated_rows = rows(object.id);
         }
         for expr in rel.exprs_mut() {

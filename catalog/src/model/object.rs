@@ -176,6 +176,9 @@ pub struct Derived {
     /// Raised with it, unless `keep_history = true` left the rows alone.
     #[serde(default)]
     pub recomputations: u64,
+    /// Whether `keep_history = true` has left it rows of another query.
+    #[serde(default)]
+    pub has_kept_rows: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

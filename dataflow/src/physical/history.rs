@@ -1,6 +1,7 @@
 //! Which of a query's input rows bear on what it has yet to emit. `keep_history = true` needs none of those forgotten.
 
-use freshet_plan::{Column, Rel, ScanColumn, WindowShape};
+use freshet_plan::explain::Names;
+use freshet_plan::{Column, Comparison, Expr, Rel, ScanColumn, WindowShape};
 use freshet_types::{Context, Error, Micros, Oid, Result};
 
 use super::{Form, PhysicalNode, PhysicalPlan, inputs_of};
@@ -29,6 +30,73 @@ impl PhysicalPlan {
         }
         Ok(all)
     }
+
+    /// Whether, under one watermark, it still holds back just the input rows that `other` does.
+    pub fn holds_back_as(&self, other: &Self, context: &Context) -> Result<bool> {
+        let cadence = |plan: &Self| {
+            let mut closers = Vec::new();
+            find_closers(&plan.rel, &plan.root, &mut closers);
+            Cadence::of(closers.first()?.0, context)
+        };
+        let (own, others) = (self.influences(context)?, other.influences(context)?);
+        let times = |all: &[Influence], relation: Oid| -> Vec<_> {
+            all.iter().filter(|found| found.relation == relation).map(|found| found.time).collect()
+        };
+        let keeps_time = |found: &Influence| {
+            let times = times(&own, found.relation);
+            times.is_empty() || times.contains(&found.time)
+        };
+        Ok(cadence(self) == cadence(other) && others.iter().all(keeps_time))
+    }
+}
+
+/// What decides when the results of an input row are emitted.
+#[derive(PartialEq)]
+enum Cadence {
+    Window(WindowShape, Option<String>),
+    /// For each side, how much later its rows' partners may be.
+    Join(Vec<[Option<Micros>; 2]>),
+    AsOf(Comparison),
+}
+
+impl Cadence {
+    /// With it, in words, what else does if that depends on the row's neighbours.
+    fn of(rel: &Rel, context: &Context) -> Option<(Self, Vec<String>)> {
+        let (names, mut neighbours) = (Names::of(rel), Vec::new());
+        let cadence = match rel {
+            Rel::Aggregate(aggregate) => {
+                let window = aggregate.window.as_ref()?;
+                if matches!(window.shape, WindowShape::Session { .. }) {
+                    let keys = Rel::Filter {
+                        input: Box::new(aggregate.input.clone()),
+                        predicate: Expr::And(aggregate.groups.iter().copied().map(Expr::from).collect()),
+                    };
+                    neighbours = choices(&keys, &names);
+                }
+                Self::Window(window.shape, window.zone.clone())
+            }
+            Rel::Join(join) => Self::Join(
+                Band::all(join, context).iter().map(|band| [0, 1].map(|side| band.partners(side).1)).collect(),
+            ),
+            Rel::AsOf(join) => {
+                if !join.looks_back() {
+                    neighbours = choices(rel, &names);
+                }
+                Self::AsOf(join.op)
+            }
+            _ => return None,
+        };
+        Some((cadence, neighbours))
+    }
+}
+
+/// The nodes that choose and match rows.
+fn choices(rel: &Rel, names: &Names) -> Vec<String> {
+    let mut all = Vec::new();
+    rel.visit(&mut |node| {
+        all.extend((!matches!(node, Rel::Scan(_) | Rel::Project { .. })).then(|| names.detail(node)))
+    });
+    all
 }
 
 /// Finds the nodes that hold rows back and have no such node above them.

@@ -43,7 +43,7 @@ impl Gauge {
         columns.iter().all(is_stored).then(|| {
             let (name, column_names, keys, indexes) = Default::default();
             Self {
-                scan: Scan { columns, name, column_names, keys, indexes, estimated_rows: 0, lookup: None, ..*scan },
+                scan: Scan { columns, name, column_names, keys, indexes, estimated_rows: 0, access: None, ..*scan },
                 time,
                 zone: context.zone.name().to_owned(),
                 date_style: context.date_style,

@@ -196,17 +196,9 @@ impl Running {
 #[derive(Clone, Default)]
 pub struct Stored(pub [Vec<Row>; 3]);
 
-struct Once(Option<RecordBatch>);
-
-impl pull::Batches for Once {
-    fn next(&mut self) -> Result<Option<RecordBatch>> {
-        Ok(self.0.take())
-    }
-}
-
 impl pull::Tables for Stored {
-    fn scan(&self, scan: &Scan, _: Option<Vec<Vec<Value>>>) -> Result<Box<dyn pull::Batches>> {
-        Ok(Box::new(Once(Some(batch(scan, self.0[scan.relation.0 as usize].iter())?))))
+    fn scan(&self, scan: &Scan, _: pull::Narrowing) -> Result<pull::Batches> {
+        Ok(Box::new(std::iter::once(batch(scan, self.0[scan.relation.0 as usize].iter()))))
     }
 }
 

@@ -132,6 +132,13 @@ impl Definition {
             .keeps_time_as(&*self.physical_plan(&context)?))
     }
 
+    /// Whether `successor` could go on where it stands, with no row left out or counted twice.
+    pub fn holds_back_as(&self, successor: &Derived, relations: &dyn Relations) -> Result<bool> {
+        let context = successor.plan.context()?;
+        PhysicalPlan::choose(&successor.plan.query, successor.options, &context, relations)?
+            .holds_back_as(&*self.physical_plan(&self.derived.plan.context()?)?, &context)
+    }
+
     pub fn has_idle_timeout(&self) -> Result<bool> {
         Ok(self.physical_plan(&self.derived.plan.context()?)?.has_idle_timeout())
     }

@@ -16,7 +16,8 @@ use super::succession::Predecessor;
 use crate::feed::{Progress, Upstream};
 use crate::moment::Moment;
 
-fn cannot_keep(detail: impl Into<String>) -> Error {
+/// The refusal of `keep_history = true`.
+pub fn cannot_keep(detail: impl Into<String>) -> Error {
     error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the stream's history cannot be kept")
         .with_detail(detail)
         .with_hint("To compute it from what is left, give WITH (keep_history = false).")
@@ -52,9 +53,6 @@ impl Stream {
         let context = definition.derived.plan.context()?;
         let influences = definition.physical_plan(&context)?.influences(&context)?;
         self.start_afresh(storage, moment)?;
-        if self.closed_until().is_some() != closed_until.is_some() {
-            return Err(cannot_keep("Only one of the two queries holds rows back until a watermark has passed them."));
-        }
         self.is_muted = true;
         self.pin(closed_until);
         self.report_to(progress, moment)?;

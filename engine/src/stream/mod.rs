@@ -21,6 +21,7 @@ use freshet_storage::{Capture, Derivation, Op, Position, Save, Stamp, Storage, V
 use freshet_types::{Context, Delta, Error, Interrupt, Micros, Oid, Result, SqlState};
 
 pub use self::definition::{Definition, Doubt};
+pub use self::history::cannot_keep;
 use self::inputs::TurnInputs;
 use self::output::Output;
 use crate::feed::{Feed, Upstream};

@@ -110,5 +110,10 @@ fn append_difference(storage: &Storage, version: &mut Version, new: &Version, up
 
 /// An index on all of a row's values.
 fn by_hash(version: &Version) -> IndexSpec {
-    IndexSpec { id: version.layout.relation, slots: (0..version.layout.slots.len()).collect(), is_hashed: true }
+    IndexSpec {
+        id: version.layout.relation,
+        slots: (0..version.layout.slots.len()).collect(),
+        is_hashed: true,
+        formula: None,
+    }
 }

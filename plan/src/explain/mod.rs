@@ -6,6 +6,7 @@ use freshet_types::{Interval, Micros, Type, Value};
 pub use names::Names;
 use names::{clause, list, literal};
 
+use crate::Access;
 use crate::tree::{Column, Comparison, Expr, JoinKind, Query, Rel, Window, WindowShape};
 
 pub fn pull(query: &Query) -> Vec<String> {
@@ -24,10 +25,19 @@ fn add_lines(rel: &Rel, names: &Names, depth: usize, lines: &mut Vec<String>) {
 fn title(rel: &Rel) -> String {
     let title = match rel {
         Rel::Scan(scan) => {
-            return match &scan.lookup {
-                Some(lookup) => format!("Index Scan on {} (keys={})", scan.name, lookup.keys.len()),
-                None => format!("Seq Scan on {} (rows={})", scan.name, scan.estimated_rows),
+            let access = scan.access.as_deref().cloned().unwrap_or_default();
+            let way = match access {
+                Access { walk: Some(walk), .. } => {
+                    if walk.is_backward { "in reverse order" } else { "in order" }.to_owned()
+                }
+                Access { lookup: Some(lookup), .. } if lookup.bounds == [None, None] => {
+                    format!("keys={}", lookup.prefixes.len())
+                }
+                Access { lookup: Some(_), .. } => "a range".to_owned(),
+                Access { probe: Some(_), .. } => "the keys of the other side, while they are few".to_owned(),
+                _ => return format!("Seq Scan on {} (rows={})", scan.name, scan.estimated_rows),
             };
+            return format!("Index Scan on {} ({way})", scan.name);
         }
         Rel::Values { .. } => "Values",
         Rel::Filter { .. } => "Filter",

@@ -8,6 +8,7 @@ use freshet_functions::over::{Frame, OverFunction};
 use freshet_types::{Field, Micros, Oid};
 use serde::{Deserialize, Serialize};
 
+use super::access::{Access, Index};
 use super::{Column, ColumnIds, Expr, SortKey};
 
 /// A whole SELECT.
@@ -80,8 +81,9 @@ pub struct Scan {
     /// Every index, for the optimiser to choose from.
     pub indexes: Vec<Index>,
     pub estimated_rows: u64,
-    /// Narrows the scan to a superset of the matching rows. The filter above it stays.
-    pub lookup: Option<Box<IndexLookup>>,
+    /// How a pull query may read fewer rows.
+    #[serde(skip)]
+    pub access: Option<Box<Access>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -96,19 +98,6 @@ pub enum ScanColumn {
     ProcTime,
     /// `stream_offset()`, a `bigint`.
     Offset,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Index {
-    pub id: Oid,
-    pub slots: Vec<usize>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct IndexLookup {
-    pub index: Oid,
-    /// The keys to find, each with one expression for every slot of the index, of that slot's type and with no input.
-    pub keys: Vec<Vec<Expr>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

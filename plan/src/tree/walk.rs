@@ -80,7 +80,7 @@ macro_rules! inputs {
 macro_rules! exprs {
     ($rel:expr, $iter:ident $(, $mut:tt)?) => {
         match $rel {
-            Rel::Scan(scan) => scan.lookup.$iter().flat_map(|lookup| lookup.keys.$iter().flatten()).collect(),
+            Rel::Scan(_) => Vec::new(),
             Rel::Values { rows, .. } => rows.$iter().flatten().collect(),
             Rel::Filter { predicate, .. } => vec![predicate],
             Rel::Project { columns, .. } => columns.$iter().map(|(_, expr)| expr).collect(),

@@ -143,7 +143,9 @@ impl<'a> Binder<'a> {
         let slots =
             columns.iter().zip(&relation.columns).map(|(&column, stored)| (column, ScanColumn::Slot(stored.slot)));
         let is_not_null = |slot: &usize| relation.columns.iter().any(|column| column.slot == *slot && column.not_null);
-        let keys = relation.indexes.iter().filter(|index| index.is_unique && index.index.slots.iter().all(is_not_null));
+        let keys = relation.indexes.iter().filter(|index| {
+            index.is_unique && index.index.formula.is_none() && index.index.slots.iter().all(is_not_null)
+        });
         let scan = Scan {
             relation: relation.id,
             name: relation.name.clone(),
@@ -153,7 +155,7 @@ impl<'a> Binder<'a> {
             keys: keys.map(|index| index.index.slots.clone()).collect(),
             indexes: relation.indexes.iter().map(|index| index.index.clone()).collect(),
             estimated_rows: relation.estimated_rows,
-            lookup: None,
+            access: None,
         };
         let item = Item::of_relation(&relation, &columns);
         (Rel::Scan(scan), Item { source: Some(FromItem { relation, columns, row_id }), ..item })

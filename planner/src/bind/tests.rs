@@ -29,7 +29,7 @@ impl Catalog for TwoRelations {
             default: None,
             is_always_identity: false,
         };
-        let index = Index { id: Oid(id + 10), slots: vec![0] };
+        let index = Index::plain(Oid(id + 10), vec![0]);
         Ok(Arc::new(Relation {
             id: Oid(id),
             schema: "public".to_owned(),

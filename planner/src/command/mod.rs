@@ -173,6 +173,6 @@ pub enum ExplainTarget {
     },
     /// A derived stream that exists.
     Stream(Name),
-    /// The query of `CREATE STREAM ... AS`, to be explained as a continuous one.
-    Continuous(Box<Data>),
+    /// The query of `CREATE STREAM ... AS`, to be explained as a continuous one, and its options.
+    Continuous(Box<Data>, Options),
 }

@@ -213,7 +213,7 @@ fn explain(cursor: &mut Cursor) -> Result<Command> {
             Ddl::CreateAs(create)
                 if matches!(create.kind, ObjectKind::Stream | ObjectKind::MaterializedView) && !analyze =>
             {
-                ExplainTarget::Continuous(Box::new(create.query))
+                ExplainTarget::Continuous(Box::new(create.query), create.options)
             }
             _ => return Err(Error::unsupported("EXPLAIN of this CREATE statement")),
         }

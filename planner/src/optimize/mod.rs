@@ -3,6 +3,7 @@
 //! Each pass runs once, in the order of [`run`]. No pass removes a scan, because a window's watermark comes from its
 //! scans whatever becomes of their rows, and none changes how often a volatile function is called for a row.
 
+mod access;
 mod clock;
 mod domain;
 mod extremes;
@@ -62,7 +63,7 @@ fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
     narrow::narrow_before_expanding(&mut rel, &mut ids);
     prune::prune(&mut rel, columns.iter().copied().collect(), &mut ids)?;
     match target {
-        Target::Pull => index::choose_lookups(&mut rel),
+        Target::Pull => access::choose(&mut rel, &mut ids),
         Target::Continuous => {
             clock::refuse_unmaintainable(&rel)?;
             ties::mark_keep_first(&mut rel);

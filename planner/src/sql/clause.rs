@@ -121,7 +121,9 @@ pub(super) fn window(cursor: &mut Cursor) -> Result<WindowClause> {
 pub(super) fn lookup(cursor: &mut Cursor) -> Result<()> {
     cursor.expect_words(&["for", "system_time", "as", "of"])?;
     if !(cursor.eat_word("proc_time") && cursor.eat_symbol("(") && cursor.eat_symbol(")")) {
-        return Err(Error::unsupported("FOR SYSTEM_TIME AS OF anything but proc_time()").at(cursor.position()));
+        return Err(Error::unsupported("FOR SYSTEM_TIME AS OF anything but proc_time()")
+            .with_hint(super::foreign::ASOF)
+            .at(cursor.position()));
     }
     Ok(())
 }

@@ -8,7 +8,11 @@ const WINDOWS: &str = "A window is a clause of its own, after GROUP BY and with 
                        FROM s GROUP BY k TUMBLE(at, INTERVAL '1 minute'). There are also HOP(at, size, slide) and \
                        SESSION(at, gap).";
 
+pub(super) const ASOF: &str = "For the nearest row in time, write a ASOF [LEFT] JOIN b ON a.k = b.k AND a.t >= b.t.";
+
 const WINDOW_FUNCTIONS: [&str; 4] = ["tumble", "hop", "session", "cumulate"];
+
+const TIME_UNITS: [&str; 5] = ["millisecond", "second", "minute", "hour", "day"];
 
 /// The error for such syntax in a query, if it starts here. `is_call` if a function's call could.
 pub(super) fn refusal(cursor: &Cursor, is_call: bool) -> Option<Error> {
@@ -29,6 +33,14 @@ pub(super) fn refusal(cursor: &Cursor, is_call: bool) -> Option<Error> {
                 "MATCH_RECOGNIZE",
                 "Use lag() for neighbouring rows, an interval join for one event after another, or final_only for an absence.",
             )
+        }
+        ("left" | "inner", Some("asof")) if cursor.word_at(2) == Some("join") => ("this order of words", ASOF),
+        ("match_condition", _) if !is_call && cursor.symbol_at(1, "(") => ("MATCH_CONDITION", ASOF),
+        ("qualify", Some("row_number" | "rank" | "dense_rank")) if cursor.symbol_at(2, "(") => {
+            ("QUALIFY", "Compute the window function in a subquery, and filter it with WHERE.")
+        }
+        ("within", _) if cursor.word_at(2).is_some_and(|unit| TIME_UNITS.contains(&unit.trim_end_matches('s'))) => {
+            ("WITHIN", "Bound the join in its condition: ON b.t BETWEEN a.t AND a.t + INTERVAL '1 hour'.")
         }
         ("emit", Some("final" | "on" | "after"))
             if cursor.word_at(1) != Some("on") || cursor.word_at(3) == Some("close") =>

@@ -39,14 +39,18 @@ const MOST_SPLITS: u32 = 5;
 
 impl Run {
     pub fn join(&self, join: &Join) -> Result<Rows> {
-        let (left, right) = (self.lower(&join.left)?, self.lower(&join.right)?);
+        self.probing(join, self.lower(&join.left)?)
+    }
+
+    /// Unless it `may_hold_left`, it holds the right side.
+    pub fn hash_join(&self, join: &Join, left: Rows, right: Rows, may_hold_left: bool) -> Result<Rows> {
         let both = [&left.columns[..], &right.columns].concat();
         let columns = match join.kind {
             JoinKind::Semi | JoinKind::Anti => left.columns.clone(),
             JoinKind::Mark(mark) => [&left.columns[..], &[mark]].concat(),
             JoinKind::Inner | JoinKind::Left | JoinKind::Right | JoinKind::Full => both.clone(),
         };
-        let holds_left = estimated_rows(&join.left).max(FEW_ROWS) < estimated_rows(&join.right);
+        let holds_left = may_hold_left && estimated_rows(&join.left).max(FEW_ROWS) < estimated_rows(&join.right);
         let condition = |condition: &Expr| {
             let read = condition.columns();
             let places = read.iter().filter_map(|column| both.iter().position(|known| known.id == column.id));

@@ -227,7 +227,7 @@ impl PushQuery {
         if computed.snapshot.is_some() {
             return Ok(false);
         }
-        let Some(refusal) = recipe.follow(&self.rights.catalog)? else { return Ok(false) };
+        let Some(refusal) = recipe.follow(&self.rights.catalog, world)? else { return Ok(false) };
         let sent = computed.ledger.take().ok_or(refusal)?;
         self.rights.inputs = recipe.inputs();
         self.watching = Watching::new(&self.database, &self.rights, None);

@@ -83,7 +83,7 @@ impl Recipe {
     }
 
     /// Takes on a new catalog. If the dataflow cannot go on under it, gives the error for a query that cannot be repeated.
-    pub fn follow(&mut self, catalog: &Arc<Catalog>) -> Result<Option<Error>> {
+    pub fn follow(&mut self, catalog: &Arc<Catalog>, world: &World) -> Result<Option<Error>> {
         if Arc::ptr_eq(&self.catalog, catalog) {
             return Ok(None);
         }
@@ -91,7 +91,13 @@ impl Recipe {
             catalog.get(id).and_then(|object| object.derived()).map(|own| (own.generation, own.recomputations)).unzip()
         };
         let replaced = self.scanned().find(|&id| counts(catalog, id) != counts(&self.catalog, id));
-        let Some(replaced) = replaced.filter(|_| self.is_brittle()) else {
+        // A stream that has forgotten rows sends its whole result again, which state would count twice.
+        let is_resent = |id: Oid| {
+            counts(catalog, id).1 != counts(&self.catalog, id).1
+                && filter_and_project(&self.query.rel).is_none()
+                && world.version(id).is_some_and(|version| version.extent().floor > 0)
+        };
+        let Some(replaced) = replaced.filter(|_| self.is_brittle() || self.scanned().any(is_resent)) else {
             self.catalog = catalog.clone();
             return Ok(None);
         };

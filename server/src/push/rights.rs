@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_plan::{Query, ScanColumn};
 use freshet_planner::bound::Use;
-use freshet_types::{Oid, Result, Type, bail};
+use freshet_types::{Oid, Result, Type, bail, error};
 
 use crate::backend::Backend;
 use crate::caller::Caller;
@@ -71,6 +71,16 @@ impl ReadRights {
         if let Some(&id) = self.inputs.iter().chain(&named).find(|id| catalog.get(**id).is_none()) {
             let (noun, name) = self.catalog.get(id).map_or(("stream", ""), |object| (object.noun(), &object.name));
             bail!(UNDEFINED_TABLE, "{noun} \"{name}\" has been dropped");
+        }
+        let query = |catalog: &Catalog, id: Oid| Some(catalog.get(id)?.view()?.query.clone());
+        let is_replaced = |id: &&Oid| query(&catalog, **id).is_some_and(|now| Some(now) != query(&self.catalog, **id));
+        if let Some(&view) = named.iter().find(is_replaced) {
+            return Err(error!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "view \"{}\" has been replaced",
+                catalog.name_of(view)
+            )
+            .with_hint("Run the query again. A derived stream over the view would go on."));
         }
         match &self.basis {
             Basis::Uses(uses) => catalog.check_uses(self.role, uses)?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_catalog::Derived;
-use freshet_engine::{Definition, Moment, SeenBy, Stream};
+use freshet_engine::{Definition, Moment, SeenBy, Stream, cannot_keep};
 use freshet_storage::{IndexSpec, Slot, Storage};
 use freshet_types::{Error, Micros, Oid, Result, bail};
 use tokio::sync::oneshot;
@@ -31,7 +31,7 @@ pub fn unfilled(caller: &Caller, id: Oid, derived: &Derived, keeps_history: bool
     let mut version = storage.derived_relation(id, relation.slots.iter().copied().map(Slot::from).collect());
     version.layout_mut().compression = relation.options.compression;
     let key = caller.catalog.indexes(id).find(|(_, index)| index.is_implicit);
-    let key = key.map(|(object, index)| IndexSpec { id: object.id, slots: index.slots.clone(), is_hashed: false });
+    let key = key.map(|(object, index)| IndexSpec::plain(object.id, index.slots.clone()));
     let (key_index, relations) =
         (key.as_ref().map(|key| key.id), SeenBy(&caller.catalog, caller.catalog.object(id)?.owner));
     let definition = Definition::new(&relations, derived, key_index, relation.append_only, keeps_history)?;
@@ -79,6 +79,9 @@ impl<'a> Backfill<'a> {
         let (Caller { database, backend, .. }, id) = (self.caller, self.filling.stream.id);
         let world = database.sequencer.world();
         backend.catch_up(&database.engine, &world, &[id]).await?;
+        if database.recent_version(&world, id).is_some_and(|version| version.status.error_rows > 0) {
+            return Err(cannot_keep("It has failing rows, which neither query would emit."));
+        }
         loop {
             let look = |dataflow: &mut freshet_dataflow::Dataflow| Some(dataflow.closer()?.closed_until());
             match database.engine.inspect(id, Instant::now() + CANCEL_POLL, look) {

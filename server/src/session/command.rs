@@ -14,11 +14,11 @@ use freshet_types::text::quote_ident;
 use freshet_types::{Error, Field, Result, SqlState, Type, Value, bail, batch_of, error};
 
 use super::Session;
-use super::binding::Binding;
 use super::prepared::{Prepared, missing_statement, parse_data};
 use crate::push::{self, PushOptions};
 use crate::spool::Spool;
 use crate::subscription;
+use crate::system::Binding;
 use crate::system::show;
 use crate::write::Copy;
 use freshet_catalog::Privilege;

@@ -9,7 +9,7 @@ use freshet_txn::{Key, Mode};
 use freshet_types::{Oid, Result, error};
 
 use super::Session;
-use super::binding::Binding;
+use crate::system::Binding;
 use freshet_catalog::ddl::{self, Env, Lock, Plan};
 use freshet_catalog::{self as catalog, Catalog, Kind, Namespace};
 
@@ -66,6 +66,7 @@ impl Session {
                     binder: &binder,
                     new_oid: &new_oid,
                     check_connection: &|text| crate::link::Address::parse(text).map(drop),
+                    has_forgotten: &|id| super::derived::has_forgotten(&caller, id),
                 },
             )?;
             self.refuse_if_read_only(&plan.tag)?;

@@ -1,7 +1,7 @@
 //! What DDL does to derived streams: starting, replacing and pausing them.
 
 use freshet_catalog::Derived;
-use freshet_engine::{SeenBy, descendants, lineage, pause_over, paused_error};
+use freshet_engine::{SeenBy, cannot_keep, descendants, lineage, pause_over, paused_error};
 use freshet_txn::Transaction;
 use freshet_types::text::quote_ident;
 use freshet_types::{Error, Oid, Result, error};
@@ -30,13 +30,21 @@ pub(super) async fn replace(caller: &Caller, open: &mut Open, id: Oid, keeps_his
     let has_settled_inputs = check_not_replaced(transaction, &caller.world, &derived.plan.inputs);
     if keeps_history {
         has_settled_inputs.clone().and(check_not_replaced(transaction, &caller.world, &[id]))?;
+        check_can_go_on(caller, id, derived)?;
         check_dependants_keep_time(caller, id)?;
     }
     let is_released = is_released(caller, transaction, id, &derived.plan.inputs)?;
+    let name = caller.catalog.name_of(id);
     let successor = match has_settled_inputs {
         Ok(()) => Backfill::new(caller, id, derived)?.run(keeps_history).await?,
-        Err(_) => backfill::unfilled(caller, id, derived, false)?,
+        Err(_) => backfill::unfilled(caller, id, derived, false).map_err(|mut error| {
+            error.message = format!("stream \"{name}\" cannot be rebuilt: {}", error.message);
+            error
+        })?,
     };
+    if caller.world.pause_of(id).is_some() {
+        caller.backend.notices.notice(format!("paused stream \"{name}\" is computed afresh, and will run again"));
+    }
     // No checkpoint is taken from the commit until the old dataflow has finished, so that must not be far off.
     if !is_released {
         caller.backend.catch_up(engine, &caller.database.sequencer.world(), &[id]).await?;
@@ -57,6 +65,16 @@ fn is_released(caller: &Caller, transaction: &Transaction, id: Oid, inputs: &[Oi
     }
 }
 
+fn check_can_go_on(caller: &Caller, id: Oid, successor: &Derived) -> Result<()> {
+    let relations = SeenBy(&caller.catalog, caller.catalog.object(id)?.owner);
+    match caller.database.engine.definition(id)? {
+        Some(running) if !running.holds_back_as(successor, &relations)? => Err(cannot_keep(
+            "The two queries hold back different rows: their windows, sessions or bounds in time differ.",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// With `keep_history = true` they are not rebuilt, so their watermarks must come from where they did.
 fn check_dependants_keep_time(caller: &Caller, id: Oid) -> Result<()> {
     for other in descendants(&caller.world, id).into_iter().skip(1) {
@@ -65,19 +83,19 @@ fn check_dependants_keep_time(caller: &Caller, id: Oid) -> Result<()> {
             continue;
         };
         if !definition.keeps_time_under(&SeenBy(&caller.catalog, object.owner))? {
-            return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the stream's history cannot be kept")
-                .with_detail(format!("The windows of \"{}\" would follow other times.", object.name))
+            return Err(cannot_keep(format!("The windows of \"{}\" would follow other times.", object.name))
                 .with_hint("Keep the column that they use as it is computed now, or give keep_history = false."));
         }
     }
     Ok(())
 }
 
+pub(super) fn has_forgotten(caller: &Caller, id: Oid) -> bool {
+    caller.database.recent_version(&caller.database.sequencer.world(), id).is_some_and(|rows| rows.extent().floor > 0)
+}
+
 pub(super) fn check_nothing_forgotten(caller: &Caller, streams: &[Oid], refusal: &Error) -> Result<()> {
-    let world = caller.database.sequencer.world();
-    let has_forgotten =
-        |id: &&Oid| caller.database.recent_version(&world, **id).is_some_and(|rows| rows.extent().floor > 0);
-    streams.iter().find(has_forgotten).map_or(Ok(()), |&id| {
+    streams.iter().find(|id| has_forgotten(caller, **id)).map_or(Ok(()), |&id| {
         Err(refusal.clone().with_detail(format!("\"{}\" has forgotten rows.", caller.catalog.name_of(id))))
     })
 }

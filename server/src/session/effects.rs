@@ -182,7 +182,7 @@ impl Definer<'_> {
     fn build_index(&mut self, relation: Oid, id: Oid) -> Result<()> {
         let (catalog, interrupt) = (self.caller.catalog.clone(), self.context.interrupt.clone());
         let index = catalog.object(id)?.index().ok_or_else(|| Error::internal("an index is not one"))?;
-        let spec = IndexSpec { id, slots: index.slots.clone(), is_hashed: false };
+        let spec = IndexSpec::plain(id, index.slots.clone());
         if catalog.object(relation)?.derived().is_some() {
             // An implicit index is filled with its stream.
             (!index.is_implicit).then(|| self.push(relation, Op::AddIndex { spec, built: None }));

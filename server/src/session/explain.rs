@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_dataflow::{Dataflow, PhysicalPlan};
-use freshet_plan::explain;
-use freshet_planner::bound::{Action, Push};
+use freshet_plan::{ContinuousOptions, Query, explain};
+use freshet_planner::bound::Action;
 use freshet_planner::command::ExplainTarget;
 use freshet_planner::{bind, optimize};
 use freshet_protocol::Response;
@@ -14,11 +14,11 @@ use freshet_state::Space;
 use freshet_types::{Context, Error, Field, Oid, Result, Type, Value, bail, error};
 
 use super::Session;
-use super::binding::Binding;
 use super::prepared::Prepared;
 use crate::caller::Caller;
 use crate::push::PushOptions;
-use freshet_catalog::Privilege;
+use crate::system::Binding;
+use freshet_catalog::{Privilege, set_continuous_option};
 use freshet_engine::SeenBy;
 
 const CANCEL_POLL: Duration = Duration::from_millis(50);
@@ -27,11 +27,9 @@ pub(super) fn fields() -> Arc<[Field]> {
     [Field::new("QUERY PLAN", Type::TEXT)].into()
 }
 
-/// `push` is optimised.
-fn continuous(push: &Push, caller: &Caller) -> Result<Vec<String>> {
-    let options = PushOptions::parse(&push.emit.options)?.continuous;
-    let plan =
-        PhysicalPlan::choose(&push.query, options, &Context::default(), &SeenBy(&caller.catalog, caller.scope.role))?;
+/// `query` is optimised.
+fn continuous(query: &Query, options: ContinuousOptions, caller: &Caller) -> Result<Vec<String>> {
+    let plan = PhysicalPlan::choose(query, options, &Context::default(), &SeenBy(&caller.catalog, caller.scope.role))?;
     Ok(Dataflow::open(&plan, &Context::default(), Space::in_memory())?.explain(false))
 }
 
@@ -50,14 +48,18 @@ impl Session {
                 let (prepared, values) = self.arguments(name, args)?;
                 self.explain_data(&prepared, &values, analyze).await?
             }
-            ExplainTarget::Continuous(data) => {
+            ExplainTarget::Continuous(data, given) => {
                 let bound = bind::continuous(data, &Binding { caller: &caller, context: &caller.context(None) })?;
                 caller.catalog.check_uses(caller.scope.role, &bound.uses)?;
                 let Action::Push(push) = bound.action else {
                     return Err(Error::internal("a continuous query is not one"));
                 };
                 let query = optimize::continuous(push.query, &caller.context(None))?;
-                continuous(&Push { query, ..*push }, &caller)?
+                let mut options = ContinuousOptions::default();
+                for (name, value) in given.iter().chain(&push.emit.options) {
+                    set_continuous_option(&mut options, name, value)?;
+                }
+                continuous(&query, options, &caller)?
             }
             ExplainTarget::Stream(name) => {
                 let object = caller.catalog.resolve(&caller.scope, name)?;
@@ -98,7 +100,7 @@ impl Session {
                 return Err(Error::unsupported("EXPLAIN ANALYZE of a push query")
                     .with_hint("Derive a stream from it, and use EXPLAIN ANALYZE STREAM."));
             }
-            Action::Push(push) => continuous(push, &caller)?,
+            Action::Push(push) => continuous(&push.query, PushOptions::parse(&push.emit.options)?.continuous, &caller)?,
             Action::Pull(query) => explain::pull(query),
             Action::Lock(lock) => explain::pull(&lock.query),
             Action::Insert(insert) => write("Insert", &insert.target.name, &insert.source),

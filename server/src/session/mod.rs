@@ -4,7 +4,6 @@
 //! client's batch of statements has ended.
 
 mod backfill;
-mod binding;
 mod command;
 mod connect;
 mod control;

@@ -14,10 +14,10 @@ use freshet_protocol::{Description, ResultShape};
 use freshet_types::{Context, DateStyle, Error, Field, Oid, Result, Type, error};
 
 use super::Session;
-use super::binding::Binding;
 use crate::caller::Caller;
 use crate::push::PushOptions;
 use crate::subscription;
+use crate::system::Binding;
 use freshet_catalog::Catalog;
 
 /// How much of a statement `pg_stat_activity` shows.

@@ -1,18 +1,20 @@
 //! What a pull query reads: each of its relations at one commit.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow::array::{Int64Array, RecordBatch};
-use freshet_plan::{Scan, ScanColumn};
-use freshet_pull::{Batches, Tables};
+use freshet_plan::{IndexRange, Scan};
+use freshet_pull::{Batches, Narrowing, Tables};
 use freshet_storage::Part;
 use freshet_txn::{RowScan, Transaction, View, World};
-use freshet_types::{Error, Micros, Oid, Result, Type, Value, bail, batch_of};
+use freshet_types::{Error, Micros, Oid, Result, Value, bail, batch_of};
 
+use crate::by_index;
 use crate::caller::Caller;
 use crate::system;
 use freshet_catalog::FIRST_USER_OID;
-use freshet_engine::{check_health, lineage, parts, with_proc_time};
+use freshet_engine::{check_health, lineage, part, parts, with_proc_time};
 
 pub struct Snapshot {
     caller: Arc<Caller>,
@@ -78,36 +80,43 @@ impl Snapshot {
         batch_of(columns, rows.num_rows())
     }
 
-    fn rows(&self, scan: &Scan, keys: Option<Vec<Vec<Value>>>) -> Result<RowScan> {
-        let Some((_, view)) = self.views.iter().find(|(id, _)| *id == scan.relation) else {
-            return Ok(Box::new(std::iter::once(self.system_rows(scan))));
-        };
-        let index = scan.lookup.as_ref().and_then(|lookup| view.layout().index(lookup.index));
-        let (Some(index), Some(keys)) = (index, keys) else { return Ok(view.scan(parts(scan))) };
-        let column = |(at, ty): (usize, &Type)| {
-            Value::array_of(*ty, &keys.iter().map(|key| key[at].clone()).collect::<Vec<_>>())
-        };
-        let encoded =
-            index.keys(&index.types().iter().enumerate().map(column).collect::<Result<Vec<_>>>()?, keys.len())?;
-        view.lookup(index.id(), (0..keys.len()).map(|row| encoded.get(row)), parts(scan))
+    fn view(&self, relation: Oid) -> Option<&View> {
+        self.views.iter().find(|(id, _)| *id == relation).map(|(_, view)| view)
+    }
+
+    fn completed(&self, scan: &Scan, rows: RowScan) -> Batches {
+        let (columns, now): (Vec<_>, _) = (scan.columns.iter().map(|(_, column)| *column).collect(), self.now);
+        Box::new(rows.map(move |batch| with_proc_time(&columns, batch?, now)))
     }
 }
 
 impl Tables for Snapshot {
-    fn scan(&self, scan: &Scan, keys: Option<Vec<Vec<Value>>>) -> Result<Box<dyn Batches>> {
-        let columns = scan.columns.iter().map(|(_, column)| *column).collect();
-        Ok(Box::new(Scanning { rows: self.rows(scan, keys)?, columns, now: self.now }))
+    fn scan(&self, scan: &Scan, narrowing: Narrowing) -> Result<Batches> {
+        let Some(view) = self.view(scan.relation) else {
+            return Ok(self.completed(scan, Box::new(std::iter::once(self.system_rows(scan)))));
+        };
+        let found = narrowing.lookup.map(|range| by_index::lookup(view, &range, parts(scan))).transpose()?.flatten();
+        let rows = found.unwrap_or_else(|| {
+            let bounds: Vec<_> =
+                narrowing.bounds.into_iter().filter_map(|(column, range)| Some((part(column)?, range))).collect();
+            view.scan_pieces(parts(scan), narrowing.pieces.unwrap_or(0..usize::MAX), &bounds)
+        });
+        Ok(self.completed(scan, rows))
     }
-}
 
-struct Scanning {
-    rows: RowScan,
-    columns: Vec<ScanColumn>,
-    now: Micros,
-}
+    fn size(&self, relation: Oid) -> (u64, usize) {
+        self.view(relation).map_or((0, 0), |view| (view.rows(), view.pieces()))
+    }
 
-impl Batches for Scanning {
-    fn next(&mut self) -> Result<Option<RecordBatch>> {
-        self.rows.next().map(|batch| with_proc_time(&self.columns, batch?, self.now)).transpose()
+    fn walk(
+        &self,
+        scan: &Scan,
+        range: IndexRange<Value>,
+        is_backward: bool,
+        wanted: usize,
+        gave_up: Arc<AtomicBool>,
+    ) -> Result<Batches> {
+        let view = self.view(scan.relation).ok_or_else(|| Error::internal("a system view has no index"))?;
+        Ok(self.completed(scan, by_index::walk(view, &range, is_backward, wanted, parts(scan), gave_up)?))
     }
 }

@@ -197,7 +197,7 @@ impl Applier {
         let view = self.work.latest(self.target.id)?;
         let column =
             |slot: &usize| self.slots.iter().position(|filled| filled == slot).map(|at| rows.column(at).clone());
-        for index in &view.layout().indexes {
+        for index in view.layout().indexes.iter().filter(|index| index.spec.formula.is_none()) {
             if let Some(columns) = index.spec.slots.iter().map(column).collect::<Option<Vec<_>>>() {
                 let keys = index.keys(&columns, rows.num_rows())?;
                 return view.lookup(index.id(), (0..rows.num_rows()).map(|row| keys.get(row)), parts);

@@ -4,15 +4,16 @@ use arrow::array::ArrayRef;
 use freshet_functions::params::{BOOL, INT4, NAME, OID, TEXT};
 use freshet_functions::{Call, Function, Param, map_values};
 use freshet_types::text::quote_ident;
-use freshet_types::{Base, ColumnType, Oid, Result, Type, Value, error};
+use freshet_types::{Base, ColumnType, Context, Oid, Result, Type, Value, error};
 
+use super::binding::Binding;
 use super::declare::Args;
 use super::model::{Class, Constraint, Rule, class, constraints};
 use super::names::{display_name, object_oid};
 use super::pretty::pretty;
 use super::routines::type_name;
 use crate::caller::Caller;
-use freshet_catalog::RelationKind;
+use freshet_catalog::{Object, RelationKind};
 
 const NOTHING: Option<&str> = None;
 
@@ -27,12 +28,12 @@ pub(super) static FUNCTIONS: &[Function] = &[
     }),
     function!("pg_get_constraintdef"(OID) -> TEXT, |caller, args| constraint_definition(caller, args)),
     function!("pg_get_constraintdef"(OID, BOOL) -> TEXT, |caller, args| constraint_definition(caller, args)),
-    function!("pg_get_viewdef"(OID) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(view_definition)),
-    function!("pg_get_viewdef"(OID, BOOL) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(view_definition)),
-    function!("pg_get_viewdef"(OID, INT4) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(view_definition)),
-    function!("pg_get_viewdef"(TEXT) -> TEXT, |caller, args| named_class(caller, args.text(0))?.and_then(view_definition)),
+    function!("pg_get_viewdef"(OID) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(|view| view_definition(caller, view))),
+    function!("pg_get_viewdef"(OID, BOOL) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(|view| view_definition(caller, view))),
+    function!("pg_get_viewdef"(OID, INT4) -> TEXT, |caller, args| class(caller, args.oid(0)).and_then(|view| view_definition(caller, view))),
+    function!("pg_get_viewdef"(TEXT) -> TEXT, |caller, args| named_class(caller, args.text(0))?.and_then(|view| view_definition(caller, view))),
     function!("pg_get_viewdef"(TEXT, BOOL) -> TEXT, |caller, args| {
-        named_class(caller, args.text(0))?.and_then(view_definition)
+        named_class(caller, args.text(0))?.and_then(|view| view_definition(caller, view))
     }),
     function!("pg_get_serial_sequence"(TEXT, TEXT) -> TEXT, |caller, args| serial_sequence(caller, args)?),
     function!("pg_get_userbyid"(OID) -> NAME, |caller, args| role_name(caller, args.oid(0))),
@@ -105,9 +106,14 @@ pub(super) fn constraint_text(own: Constraint, is_pretty: bool) -> String {
     format!("{} ({inside})", own.kind().1)
 }
 
-/// The query as it was written.
-pub(super) fn view_definition(class: Class) -> Option<String> {
-    class.query().map(|query| format!(" {query};"))
+/// The query as it was written, but for the schemas that the caller's search path calls for.
+pub(super) fn query_text(caller: &Caller, object: &Object) -> Option<String> {
+    freshet_catalog::ddl::query_text(&caller.catalog, &Binding { caller, context: &Context::default() }, object)
+}
+
+pub(super) fn view_definition(caller: &Caller, class: Class) -> Option<String> {
+    let own = caller.catalog.get(class.id).and_then(|object| query_text(caller, object));
+    own.or(class.query().map(String::from)).map(|query| format!(" {query};"))
 }
 
 fn named_class<'a>(caller: &'a Caller, name: &str) -> Result<Option<Class<'a>>> {

@@ -58,7 +58,7 @@ pub(super) static VIEWS: &[SystemView] = &[
     }},
     view! { INFORMATION_SCHEMA.views = 13483, |caller| for view in tables(caller).filter(|class| class.kind == "v") => {
         table_catalog: NAME = database_name(caller), table_schema: NAME = view.schema, table_name: NAME = view.name,
-        view_definition: VARCHAR = view_definition(view).filter(|_| owns(caller, view)), check_option: VARCHAR = "NONE",
+        view_definition: VARCHAR = view_definition(caller, view).filter(|_| owns(caller, view)), check_option: VARCHAR = "NONE",
         is_updatable: VARCHAR = "NO", is_insertable_into: VARCHAR = "NO", is_trigger_updatable: VARCHAR = "NO",
         is_trigger_deletable: VARCHAR = "NO", is_trigger_insertable_into: VARCHAR = "NO",
     }},

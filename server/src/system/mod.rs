@@ -11,6 +11,7 @@ mod declare;
 
 mod absent;
 mod actions;
+mod binding;
 mod cluster;
 mod definitions;
 pub mod figures;
@@ -35,6 +36,7 @@ use arrow::array::RecordBatch;
 use freshet_planner::catalog::{Name, Relation, RelationColumn, RelationKind};
 use freshet_types::{ColumnBuilder, Error, Oid, Result, Type, Value, batch_of};
 
+pub use self::binding::Binding;
 pub use self::sequence_row::sequence_relation;
 use crate::caller::Caller;
 use freshet_catalog::Scope;

@@ -12,7 +12,7 @@ use freshet_planner::sql::{Data, EmitFrom};
 use freshet_types::text::{quote_ident, quote_literal};
 use freshet_types::{Error, Field, Result, Type, bail};
 
-use super::definitions::{constraint_text, index_definition};
+use super::definitions::{constraint_text, index_definition, query_text};
 use super::model::{Attribute, Class, class, constraints};
 use super::monitor::readable_streams;
 use crate::caller::Caller;
@@ -78,8 +78,10 @@ fn with(options: impl IntoIterator<Item = (String, String)>) -> String {
 }
 
 /// A query's text without its `EMIT CHANGES`, whose options may have been altered since.
-fn before_emit(sql: &str) -> String {
-    let text = parse_query(sql).as_ref().map_or(sql, Data::text_before_emit).trim_end().to_owned();
+fn before_emit(caller: &Caller, object: &Object) -> String {
+    let remote = || object.subscription().map(|subscription| subscription.sql.clone());
+    let sql = query_text(caller, object).or_else(remote).unwrap_or_default();
+    let text = parse_query(&sql).as_ref().map_or(&*sql, Data::text_before_emit).trim_end().to_owned();
     // A comment at its end would swallow what follows.
     if text.lines().last().is_some_and(|line| line.contains("--")) { text + "\n" } else { text }
 }
@@ -88,10 +90,12 @@ fn create_relation(caller: &Caller, own: Class, object: &Object, relation: &Rela
     let (name, noun) = (caller.catalog.display_name(&caller.scope, object), object.noun().to_ascii_uppercase());
     let options = relation.options.written.iter().cloned();
     let body = match &relation.kind {
-        RelationKind::View(view) => format!("{} AS {}", renamed_columns(relation, &view.query), before_emit(&view.sql)),
-        RelationKind::Derived(Derived { plan, options: own, sql, .. }) => {
+        RelationKind::View(view) => {
+            format!("{} AS {}", renamed_columns(relation, &view.query), before_emit(caller, object))
+        }
+        RelationKind::Derived(Derived { plan, options: own, .. }) => {
             let options = with(written_continuous_options(*own).into_iter().chain(options));
-            format!("{}{options} AS {}", renamed_columns(relation, &plan.query), before_emit(sql))
+            format!("{}{options} AS {}", renamed_columns(relation, &plan.query), before_emit(caller, object))
         }
         RelationKind::Table | RelationKind::Stream => {
             let columns = own.attributes(caller).into_iter().map(|attribute| column(caller, attribute));
@@ -171,7 +175,7 @@ fn create_subscription(caller: &Caller, object: &Object, subscription: &Subscrip
         Some(EmitFrom::Offset(offset)) => format!(" FROM OFFSET {}", offset.text()),
         Some(EmitFrom::Now) | None => String::new(),
     };
-    let (query, options) = (before_emit(&subscription.sql), with(subscription.options.written()));
+    let (query, options) = (before_emit(caller, object), with(subscription.options.written()));
     let disable = (!subscription.is_enabled).then(|| format!("ALTER SUBSCRIPTION {name} DISABLE"));
     let create = format!("CREATE SUBSCRIPTION {name}{head} AS {query} EMIT CHANGES{start}{options}");
     Ok([Some(create), disable, comment("SUBSCRIPTION", &name, &object.comment)].into_iter().flatten().collect())

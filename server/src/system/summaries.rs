@@ -38,13 +38,13 @@ pub(super) static VIEWS: &[SystemView] = &[
     }},
     view! { PG_CATALOG.pg_views = 12028, |caller| for view in classes(caller).filter(|class| class.kind == "v") => {
         schemaname: NAME = view.schema, viewname: NAME = view.name, viewowner: NAME = caller.catalog.name_of(view.owner),
-        definition: TEXT = view_definition(view),
+        definition: TEXT = view_definition(caller, view),
     }},
     view! { PG_CATALOG.pg_matviews = 12038, |caller| for view in user_classes(caller).filter(is_materialized_view) => {
         schemaname: NAME = view.schema, matviewname: NAME = view.name,
         matviewowner: NAME = caller.catalog.name_of(view.owner), tablespace: NAME,
         hasindexes: BOOL = caller.catalog.indexes(view.id).next().is_some(), ispopulated: BOOL = true,
-        definition: TEXT = view_definition(view),
+        definition: TEXT = view_definition(caller, view),
     }},
     view! { PG_CATALOG.pg_indexes = 12043, |caller| for (index, _, table) in indexes(caller) => {
         schemaname: NAME = table.schema, tablename: NAME = table.name, indexname: NAME = index.name, tablespace: NAME,

@@ -4,10 +4,11 @@
 //! deleted with the last reference to it, which is why checkpoints, the log and snapshots all hold their blocks.
 
 pub(crate) mod cache;
+pub(crate) mod extents;
 pub mod segment;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef};
 use freshet_types::{Error, Result};
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::block::cache::Blocks;
+use crate::block::extents::Extents;
 use crate::block::segment::Compression;
 use crate::directory::write_again;
 
@@ -68,6 +70,8 @@ pub struct Block {
     /// What the cache counts for it. Changed only with `columns` locked.
     cached_bytes: AtomicU64,
     pub(crate) was_read: AtomicBool,
+    /// Set when it is written, or first asked for.
+    pub(crate) extents: OnceLock<Extents>,
 }
 
 fn memory_of(columns: &[Option<ArrayRef>]) -> usize {
@@ -107,6 +111,7 @@ impl Block {
             unsynced_name: Mutex::default(),
             cached_bytes: 0.into(),
             was_read: false.into(),
+            extents: OnceLock::new(),
         })
     }
 
@@ -172,6 +177,7 @@ impl Block {
         if self.file_bytes() == 0 {
             *unsynced_name = Some(self.blocks.failed_syncs());
             let columns = self.columns.lock().clone();
+            self.extents.get_or_init(|| Extents::of(&columns));
             let size = segment::write(&self.blocks.path(self.info.id), self.info.id, &columns, self.compression)?;
             self.file_bytes.store(size, Relaxed);
             self.cache(|_| ());

@@ -100,3 +100,55 @@ fn a_stream_that_keeps_its_history_equals_one_that_is_left_alone() {
         }
     }
 }
+
+#[test]
+fn no_row_falls_between_the_two_queries() {
+    let (_server, mut db) = start("CREATE STREAM e (k int, v int, t timestamptz, u timestamptz) APPEND ONLY");
+    db.run("INSERT INTO e VALUES (1, 1, to_timestamp(21), now()), (1, 2, to_timestamp(25), now())");
+    let session = "SELECT sum(v) FROM e WHERE v > 0 GROUP BY k SESSION(t, INTERVAL '9s')";
+    let unpaid = "SELECT e.k FROM e LEFT JOIN e p ON p.k = e.v AND p.t BETWEEN e.t AND e.t + INTERVAL '9s'
+                  EMIT CHANGES WITH (watermark = '0s', final_only = true)";
+    let cases = [
+        (MINUTES, ("1 minute", "1s"), ("sum(v)", "sum(v), count(*)")),
+        (MINUTES, ("(t,", "(u,"), ("FROM e", "FROM e WHERE v > 1")),
+        (session, ("v > 0", "v > 1"), ("sum(v)", "sum(v), max(u)")),
+        (session, ("BY k", "BY v"), ("sum(v)", "sum(2 * v)")),
+        (unpaid, ("9s", "1s"), ("e.k FROM", "e.k, p.v FROM")),
+    ];
+    for (query, refused, taken) in cases {
+        db.run(&format!("DROP STREAM IF EXISTS d; CREATE STREAM d AS {query}"));
+        let replace = |(old, new)| {
+            format!("CREATE OR REPLACE STREAM d WITH (keep_history = true) AS {}", query.replace::<&str>(old, new))
+        };
+        db.fails(&replace(refused), "55000");
+        db.run(&replace(taken));
+    }
+    db.run("CREATE STREAM failing AS SELECT 10 / (v - 1) FROM e");
+    db.fails("ALTER STREAM failing REBUILD WITH (keep_history = true)", "55000");
+}
+
+#[test]
+fn kept_rows_are_not_computed_again_unasked() {
+    let (_server, mut db) = start(
+        "CREATE STREAM e (n int) APPEND ONLY; INSERT INTO e VALUES (1); CREATE STREAM a AS TABLE e; CREATE STREAM b AS TABLE a",
+    );
+    db.run("CREATE OR REPLACE STREAM b WITH (keep_history = true) AS SELECT n * 100 AS n FROM a");
+    db.fails("ALTER STREAM a REBUILD", "55000");
+    db.fails("ALTER STREAM b REBUILD", "55000");
+    db.expect("TABLE b", &["1"]);
+    db.run("ALTER STREAM b REBUILD WITH (keep_history = false)");
+    db.run("ALTER STREAM a REBUILD");
+    db.expect("TABLE b", &["100"]);
+}
+
+#[test]
+fn what_reads_a_stream_that_has_forgotten_rows_does_not_count_them_twice() {
+    let (_server, mut db) = start(
+        "CREATE TABLE t (n int); CREATE STREAM recent WITH (retention_rows = 2) AS TABLE t;
+         CREATE STREAM total AS SELECT count(*) FROM recent",
+    );
+    db.run("INSERT INTO t SELECT generate_series(1, 10)");
+    db.wait_for("SELECT count(*) FROM recent", &["2"]);
+    db.run("ALTER STREAM recent REBUILD WITH (keep_history = false)");
+    db.expect("TABLE total", &["10"]);
+}

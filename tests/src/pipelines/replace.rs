@@ -224,7 +224,9 @@ fn replacing_a_view_rebuilds_the_streams_over_it() {
     );
     let mut push = server.push("SELECT pg_state(xmax), v FROM d EMIT CHANGES FROM NOW");
     db.run("BEGIN; CREATE OR REPLACE VIEW source AS SELECT 0 AS v; ROLLBACK");
+    let over_view = server.push("TABLE doubled EMIT CHANGES FROM NOW");
     db.run("CREATE OR REPLACE VIEW source AS TABLE b");
+    over_view.ends_with("55000");
     push.expect(&["-|2", "+|8"]);
     db.run("DROP STREAM a");
     server.crash_and_restart();

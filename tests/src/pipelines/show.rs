@@ -75,6 +75,10 @@ fn another_system_s_syntax_gets_a_hint_that_shows_ours() {
         ("SELECT window_start, count(*) FROM e TUMBLE(t, INTERVAL '1 minute')", "window_begin(*)"),
         ("CREATE STREAM f (t timestamptz, WATERMARK FOR t AS t - INTERVAL '5' SECOND)", "WATERMARK INTERVAL"),
         ("SELECT * FROM e MATCH_RECOGNIZE (ORDER BY t PATTERN (a) DEFINE a AS v > 0)", "lag"),
+        ("SELECT 1 FROM e LEFT ASOF JOIN e f ON e.t > f.t", "ASOF [LEFT] JOIN"),
+        ("SELECT 1 FROM e ASOF JOIN e f MATCH_CONDITION (e.t > f.t)", "ASOF [LEFT] JOIN"),
+        ("SELECT 1 FROM e JOIN e f WITHIN 1 HOUR ON e.v = f.v", "BETWEEN"),
+        ("SELECT v FROM e QUALIFY row_number() OVER () = 1", "subquery"),
         ("CREATE STREAM d WITH (state_tll = '1 hour') AS TABLE e", "\"state_ttl\""),
         ("ALTER STREAM e SET (retension = '1 day')", "\"retention\""),
         ("TABLE e EMIT CHANGES WITH (timout = '1s')", "\"timeout\""),
@@ -83,4 +87,21 @@ fn another_system_s_syntax_gets_a_hint_that_shows_ours() {
         let error = db.try_run(sql).err().unwrap_or_else(|| panic!("{sql} ran"));
         assert!(error.hint.contains(hint), "{sql}: {error}, hint {}", error.hint);
     }
+}
+
+#[test]
+fn a_definition_means_the_same_under_any_search_path() {
+    let (_server, mut db) = start("CREATE TABLE t (v int); CREATE SCHEMA o; CREATE TABLE o.t (v int)");
+    db.run("SET search_path = o; CREATE STREAM public.d AS SELECT t.v FROM t; CREATE VIEW public.w AS TABLE t");
+    db.run("RESET search_path");
+    db.expect("SHOW CREATE STREAM d", &["CREATE STREAM d AS SELECT t.v FROM o.t"]);
+    db.expect("SELECT pg_get_viewdef('w')", &[" TABLE o.t;"]);
+}
+
+#[test]
+fn explain_of_a_stream_to_be_heeds_its_options() {
+    let (_server, mut db) = start("CREATE STREAM e (k int) APPEND ONLY");
+    let plan = db.sorted("EXPLAIN CREATE STREAM d WITH (state_ttl = '1s') AS SELECT k, count(*) FROM e GROUP BY k");
+    assert!(plan.concat().contains("bounded by state_ttl"), "{plan:?}");
+    db.fails("EXPLAIN CREATE STREAM d WITH (final_only = true) AS SELECT count(*) FROM e", "0A000");
 }

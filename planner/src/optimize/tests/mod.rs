@@ -29,7 +29,7 @@ impl Catalog for Tables {
         };
         let mut columns = vec![("k", Type::INT4), ("v", Type::INT4), ("g", Type::TEXT)];
         columns.extend((name.name == "s").then_some(("at", Type::TIMESTAMPTZ)));
-        let index = Index { id: Oid(2), slots: vec![0] };
+        let index = Index::plain(Oid(2), vec![0]);
         let key = RelationIndex { name: "p_pkey".to_owned(), index, is_unique: true, is_primary: true };
         Ok(Arc::new(Relation {
             id: Oid(1),
@@ -116,7 +116,15 @@ fn plain_shapes_read_each_relation_once_and_join_on_keys() {
 fn equalities_reach_indexes() {
     for filter in ["p.k = 1", "p.k IN (1, 2)", "p.k = 5000000000", "a.k = 1", "p.k = 1 OR p.k = 2"] {
         let optimised = super::pull(bound(&format!("SELECT p.v FROM a JOIN p ON a.k = p.k WHERE {filter}"))).unwrap();
-        assert!(optimised.rel.scans().iter().any(|scan| scan.lookup.is_some() && scan.columns.len() == 2), "{filter}");
+        assert!(
+            optimised
+                .rel
+                .scans()
+                .iter()
+                .any(|scan| scan.access.as_ref().is_some_and(|access| access.lookup.is_some())
+                    && scan.columns.len() == 2),
+            "{filter}"
+        );
     }
 }
 

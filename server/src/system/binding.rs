@@ -6,7 +6,6 @@ use freshet_planner::catalog::{self as planner, Name};
 use freshet_types::{Context, Result};
 
 use crate::caller::Caller;
-use crate::system;
 
 /// The catalog as the binder asks for it.
 pub struct Binding<'a> {
@@ -17,12 +16,12 @@ pub struct Binding<'a> {
 impl planner::Catalog for Binding<'_> {
     fn relation(&self, name: &Name) -> Result<Arc<planner::Relation>> {
         let Caller { catalog, scope, .. } = self.caller;
-        if let Some(relation) = system::lookup(name, self.caller) {
+        if let Some(relation) = super::lookup(name, self.caller) {
             return Ok(relation);
         }
         let object = catalog.resolve(scope, name)?;
         if object.sequence().is_some() {
-            return Ok(Arc::new(system::sequence_relation(object, self.caller)));
+            return Ok(Arc::new(super::sequence_relation(object, self.caller)));
         }
         catalog.planner_relation(object, &|id| self.caller.rows(id)).map(Arc::new)
     }

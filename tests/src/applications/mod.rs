@@ -1,0 +1,12 @@
+//! What applications and their tools need.
+
+mod indexes;
+
+use crate::harness::{Client, Server};
+
+fn start(schema: &str) -> (Server, Client) {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run(schema);
+    (server, db)
+}
