@@ -24,7 +24,7 @@ fi
 
 node=$cache/test-node
 if ! cmp -s clients/package.json "$node/installed"; then
-  echo "Installing node-postgres in $node" >&2
+  echo "Installing the Node clients in $node" >&2
   mkdir -p "$node"
   cp clients/package.json "$node/"
   npm install --prefix "$node" --loglevel error --no-audit --no-fund --no-update-notifier --ignore-scripts

@@ -9,7 +9,7 @@ use imbl::ordmap::DiffItem;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::model::{Catalog, Edit};
+use crate::model::{Catalog, Edit, Object};
 
 /// Remembers the last catalog that it gave, so that asking again costs a comparison of pointers.
 #[derive(Default)]
@@ -26,7 +26,9 @@ impl CatalogCache {
                 match change {
                     DiffItem::Remove(id, _) => catalog.put(*id, None),
                     DiffItem::Add(id, document) | DiffItem::Update { new: (id, document), .. } => {
-                        catalog.put(*id, Some(parse(document)?));
+                        let object: Object = parse(document)?;
+                        object.publish_labels(false);
+                        catalog.put(*id, Some(object));
                     }
                 }
             }

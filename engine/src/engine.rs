@@ -49,6 +49,8 @@ impl Engine {
         let sequencer =
             Sequencer::new(workers.storage.clone(), &image, options.state_cache_bytes / 3, Box::new(deliver));
         workers.sequencer.get_or_init(|| sequencer.clone());
+        // That publishes the labels of enums, which a stream's first step may need.
+        CatalogCache::default().at(&sequencer.world().documents)?;
         let restored = image.epoch;
         workers.board().restore(&sequencer.world(), image)?;
         sequencer.recover()?;

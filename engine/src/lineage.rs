@@ -67,6 +67,7 @@ pub fn check_health(world: &World, catalog: &Catalog, relation: Oid, role: Oid) 
     if !world.derivations.contains_key(&relation) {
         return Ok(());
     }
+    catalog.check_filled(relation)?;
     if let Some(stream) = pause_over(world, relation) {
         return Err(paused_error(catalog, stream));
     }

@@ -18,7 +18,9 @@ pub(crate) enum Category {
     Array,
     Boolean,
     DateTime,
+    Enum,
     Internal,
+    Network,
     Number,
     Pseudo,
     String,
@@ -38,14 +40,16 @@ pub(crate) fn category(ty: Type) -> Category {
         Char => Category::Internal,
         Date | Time | Timestamp | TimestampTz => Category::DateTime,
         Interval => Category::Timespan,
-        Bytea | Uuid | Json | Jsonb => Category::User,
-        Void | Unknown => Category::Pseudo,
+        Bytea | Uuid | Json | Jsonb | JsonPath | Tid => Category::User,
+        Inet | Cidr => Category::Network,
+        Enum(_) => Category::Enum,
+        Void | Unknown | Record => Category::Pseudo,
     }
 }
 
 /// Whether the type wins ties within its category.
 pub(crate) fn is_preferred(ty: Type) -> bool {
-    matches!(ty, Type::BOOL | Type::FLOAT8 | Type::OID | Type::TEXT | Type::TIMESTAMPTZ | Type::INTERVAL)
+    matches!(ty, Type::BOOL | Type::FLOAT8 | Type::OID | Type::TEXT | Type::TIMESTAMPTZ | Type::INTERVAL | Type::INET)
 }
 
 /// An oid that prints as the name of its object.
@@ -89,7 +93,8 @@ fn between_bases(from: Base, to: Base) -> Option<Coercion> {
         (Int4, Bool | Char) | (Bool | Char, Int4) => Explicit,
         (Date, Timestamp | TimestampTz) | (Timestamp, TimestampTz) | (Time, Interval) => Implicit,
         (Timestamp | TimestampTz, Date | Time) | (TimestampTz, Timestamp) | (Interval, Time) => Assignment,
-        (Json, Jsonb) | (Jsonb, Json) => Assignment,
+        (Cidr, Inet) => Implicit,
+        (Inet, Cidr) | (Json, Jsonb) | (Jsonb, Json) => Assignment,
         (Jsonb, _) if to == Bool || number_rank(to).is_some() => Explicit,
         _ => return None,
     })

@@ -6,8 +6,10 @@ mod cast;
 mod characters;
 mod coercion;
 mod datetime;
+mod extension;
 mod function;
 mod generic;
+mod inet;
 mod json;
 mod kernel;
 mod missing;
@@ -15,14 +17,17 @@ mod number;
 pub mod over;
 mod overload;
 pub mod params;
+mod pattern;
 mod registry;
 mod set;
 mod string;
 #[cfg(test)]
 mod tests;
+mod user_types;
 
 pub use cast::cast;
 pub use coercion::{Coercion, coercion, common_type};
+pub use extension::{EXTENSIONS, extension_of};
 pub use function::{Arg, Call, Function, Kernel, Param, Volatility};
 pub use kernel::map_values;
 pub use overload::{Chosen, Signature, choose};
@@ -34,5 +39,17 @@ pub use set::{ResolvedSet, SetFunction, SetFunctionRef, SetRows, is_set_function
 pub const RESULTS_VERSION: u32 = 1;
 
 /// The built-in scalar functions.
-static TABLES: &[&[&[Function]]] =
-    &[number::TABLES, string::TABLES, json::TABLES, datetime::TABLES, &[array::FUNCTIONS, generic::FUNCTIONS]];
+static TABLES: &[&[&[Function]]] = &[
+    number::TABLES,
+    string::TABLES,
+    json::TABLES,
+    datetime::TABLES,
+    &[
+        array::FUNCTIONS,
+        generic::FUNCTIONS,
+        inet::FUNCTIONS,
+        user_types::FUNCTIONS,
+        extension::PGCRYPTO,
+        extension::UUID_OSSP,
+    ],
+];

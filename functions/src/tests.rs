@@ -81,7 +81,8 @@ fn every_allowed_cast_gives_its_type() {
 #[test]
 fn every_kernel_reads_and_gives_its_declared_types() {
     let context = &Context::default();
-    for function in crate::all_functions() {
+    // Those of enums take no other type.
+    for function in crate::all_functions().into_iter().filter(|function| !function.name.starts_with("enum_")) {
         let arg = |param: &crate::Param| {
             let ty = param.instantiate(Type::INT4);
             Arg { array: Value::Null.to_array(ty, 0).unwrap(), ty, is_constant: false }

@@ -22,6 +22,7 @@ impl Catalog for Streams {
             not_null: false,
             default: None,
             is_always_identity: false,
+            is_generated: false,
         };
         let columns = [("k", Type::INT4), ("g", Type::TEXT), ("t", Type::TIMESTAMPTZ)];
         Ok(Arc::new(Relation {

@@ -9,6 +9,9 @@ use freshet_plan::{Column, Expr, Query};
 
 #[derive(Clone, Debug)]
 pub struct Bound {
+    /// The writes within WITH, and the subqueries that lock rows. They run first, in order and on the statement's
+    /// snapshot. What the nth returns is the relation [`step_relation(n)`](step_relation).
+    pub steps: Vec<Action>,
     pub action: Action,
     /// The type of each `$n`, as given or inferred.
     pub parameters: Vec<Type>,
@@ -27,6 +30,66 @@ pub enum Action {
     Insert(Box<Insert>),
     Update(Box<Update>),
     Delete(Box<Delete>),
+    Merge(Box<Merge>),
+}
+
+/// The input of a [`RowExprs::query`]. This id and those of steps are above the system's and below the users'.
+pub const GIVEN_ROWS: Oid = Oid(15_999);
+pub const MOST_STEPS: usize = 300;
+
+pub fn step_relation(step: usize) -> Oid {
+    Oid(GIVEN_ROWS.0 + 1 + step as u32)
+}
+
+impl Action {
+    /// The query that gives it its rows.
+    pub fn source(&self) -> &Query {
+        match self {
+            Self::Pull(query) => query,
+            Self::Lock(lock) => &lock.query,
+            Self::Push(push) => &push.query,
+            Self::Insert(insert) => &insert.source,
+            Self::Update(update) => &update.source,
+            Self::Delete(delete) => &delete.source,
+            Self::Merge(merge) => &merge.source,
+        }
+    }
+
+    /// The columns that it returns, unless it is a push query.
+    pub fn fields(&self) -> Option<&[Field]> {
+        match self {
+            Self::Pull(query) => Some(&query.fields),
+            Self::Lock(lock) => Some(&lock.query.fields[..lock.visible]),
+            Self::Insert(insert) => Some(&insert.returning.as_ref()?.fields),
+            Self::Update(update) => Some(&update.returning.as_ref()?.fields),
+            Self::Delete(delete) => Some(&delete.returning.as_ref()?.fields),
+            Self::Push(_) | Self::Merge(_) => None,
+        }
+    }
+
+    fn queries_mut(&mut self) -> Vec<&mut Query> {
+        let (source, returning, update) = match self {
+            Self::Pull(query) => return vec![query],
+            Self::Lock(lock) => return vec![&mut lock.query],
+            Self::Push(push) => return vec![&mut push.query],
+            Self::Merge(merge) => return vec![&mut merge.source],
+            Self::Insert(insert) => {
+                let update = insert.on_conflict.as_mut().and_then(|clause| clause.update.as_mut());
+                (&mut insert.source, &mut insert.returning, update)
+            }
+            Self::Update(update) => (&mut update.source, &mut update.returning, None),
+            Self::Delete(delete) => (&mut delete.source, &mut delete.returning, None),
+        };
+        let updated = update.into_iter().flat_map(|update| update.condition.iter_mut().chain([&mut update.values]));
+        let computed = updated.chain(returning.as_mut().map(|returning| &mut returning.values));
+        computed.filter_map(|computed| computed.query.as_mut()).chain([source]).collect()
+    }
+}
+
+impl Bound {
+    pub fn queries_mut(&mut self) -> impl Iterator<Item = &mut Query> {
+        self.steps.iter_mut().chain([&mut self.action]).flat_map(Action::queries_mut)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +98,8 @@ pub enum Access {
     Insert,
     Update,
     Delete,
+    /// Of a type or a function, which stands in the place of the relation.
+    Usage,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,12 +166,19 @@ pub enum EmitStart {
     Offset(Expr),
 }
 
-/// RETURNING. Its expressions hold no subquery, and their input is `row`: one column for each of the target's, then
-/// the extra columns of an UPDATE's or DELETE's source.
+/// Values that are computed from each row that a statement writes.
 #[derive(Clone, Debug)]
-pub struct Returning {
+pub struct RowExprs {
     pub row: Vec<Column>,
     pub exprs: Vec<Expr>,
+    /// If they hold a subquery, this computes them, in order, from [`GIVEN_ROWS`].
+    pub query: Option<Query>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Returning {
+    /// Over one column for each of the target's, then the extra columns of an UPDATE's or DELETE's source.
+    pub values: RowExprs,
     pub fields: Vec<Field>,
 }
 
@@ -129,14 +201,12 @@ pub struct OnConflict {
     pub update: Option<ConflictUpdate>,
 }
 
-/// Its expressions hold no subquery.
+/// Both are over the target's columns for the stored row, then again for `excluded`.
 #[derive(Clone, Debug)]
 pub struct ConflictUpdate {
-    /// The target's columns for the stored row, then again for `excluded`.
-    pub row: Vec<Column>,
     /// One for each column of the target.
-    pub values: Vec<Expr>,
-    pub condition: Option<Expr>,
+    pub values: RowExprs,
+    pub condition: Option<RowExprs>,
 }
 
 #[derive(Clone, Debug)]
@@ -155,4 +225,19 @@ pub struct Delete {
     /// Gives the row id, the target's columns, then any that RETURNING needs from other relations.
     pub source: Query,
     pub returning: Option<Returning>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Merge {
+    pub target: Arc<Relation>,
+    /// Gives a [`MergeAction`] as an `integer`, and then what an [`Update`]'s source does.
+    pub source: Query,
+    pub stamped: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MergeAction {
+    Delete,
+    Update,
+    Insert,
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use freshet_types::{ColumnType, Context, Oid, Result};
+use freshet_types::{ColumnType, Context, Error, Field, Oid, Result, Type, error};
+use serde::{Deserialize, Serialize};
 
 use freshet_plan::{Expr, Index, Query};
 
@@ -27,6 +28,113 @@ pub trait Catalog {
 
     /// The session's settings, by which literals are read.
     fn context(&self) -> &Context;
+
+    /// An enum or a domain. Fails with 42704.
+    fn user_type(&self, name: &Name) -> Result<ResolvedType> {
+        Err(no_type(name))
+    }
+
+    /// The users' functions of this name, from the first schema of the search path on.
+    fn routines(&self, _name: &Name) -> Result<Vec<(Oid, Arc<Routine>)>> {
+        Ok(Vec::new())
+    }
+
+    /// The schema of an extension that has been created.
+    fn extension_schema(&self, _extension: &str) -> Option<String> {
+        None
+    }
+}
+
+pub fn no_type(name: &Name) -> Error {
+    error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")
+}
+
+/// A type as a statement names it.
+#[derive(Clone, Debug)]
+pub struct WrittenType {
+    /// If `name` is given, it only says whether an array is meant.
+    pub ty: ColumnType,
+    /// Of a type that is not built in.
+    pub name: Option<Name>,
+}
+
+pub struct ResolvedType {
+    /// For a domain, the type of its values.
+    pub ty: ColumnType,
+    /// Of an enum or a domain.
+    pub id: Option<Oid>,
+    pub domain: Option<Domain>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Domain {
+    pub name: String,
+    /// Each with its name, which is empty for NOT NULL. `VALUE` is the one column.
+    pub conditions: Vec<(String, Expr)>,
+}
+
+impl From<Type> for WrittenType {
+    fn from(ty: Type) -> Self {
+        Self { ty: ty.into(), name: None }
+    }
+}
+
+impl WrittenType {
+    pub fn resolve(&self, catalog: &dyn Catalog) -> Result<ResolvedType> {
+        let Some(name) = &self.name else { return Ok(ResolvedType { ty: self.ty, id: None, domain: None }) };
+        match catalog.user_type(name)? {
+            found if !self.ty.ty.is_array => Ok(found),
+            ResolvedType { domain: Some(_), .. } => Err(Error::unsupported("an array of a domain")),
+            found => Ok(ResolvedType { ty: found.ty.ty.array().into(), ..found }),
+        }
+    }
+}
+
+impl Domain {
+    /// `value`, unless it breaks a constraint. That is evaluated once more for each.
+    pub fn checked(&self, value: &Expr) -> Result<Expr> {
+        self.conditions.iter().try_fold(value.clone(), |checked, (name, condition)| {
+            let mut condition = condition.clone();
+            condition.transform(&mut |part| {
+                if let Expr::Column(_) = part {
+                    *part = value.clone();
+                }
+            });
+            let text = |text: &str| Expr::Literal(text.into(), Type::TEXT);
+            let ty = value.ty();
+            let function =
+                freshet_functions::resolve("domain_check", &[ty, Type::BOOL, Type::TEXT, Type::TEXT])?.function;
+            Ok(Expr::Call { function, args: vec![checked, condition, text(&self.name), text(name)], ty })
+        })
+    }
+}
+
+/// A function written in SQL. A call is replaced by its body. Part of the storage format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Routine {
+    pub parameters: Vec<Parameter>,
+    /// One with no name, unless it returns a table.
+    pub result: Vec<Field>,
+    pub returns_set: bool,
+    /// One query.
+    pub body: String,
+    pub stability: Stability,
+    pub is_strict: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parameter {
+    /// Empty if it has none.
+    pub name: String,
+    pub ty: Type,
+    pub default: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stability {
+    Immutable,
+    Stable,
+    Volatile,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +172,20 @@ pub struct RelationColumn {
     pub default: Option<Expr>,
     /// `GENERATED ALWAYS AS IDENTITY`.
     pub is_always_identity: bool,
+    pub is_generated: bool,
+}
+
+impl Name {
+    pub fn bare(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+}
+
+impl RelationColumn {
+    pub fn plain(name: &str, slot: usize, ty: impl Into<ColumnType>) -> Self {
+        let (name, ty) = (name.to_owned(), ty.into());
+        Self { name, slot, ty, not_null: false, default: None, is_always_identity: false, is_generated: false }
+    }
 }
 
 #[derive(Clone, Debug)]

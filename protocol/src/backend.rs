@@ -165,6 +165,12 @@ impl Output {
         self.send(ErrorResponse::new(report_fields("FATAL", error)));
     }
 
+    pub fn notifications(&mut self, mailbox: &crate::mailbox::Mailbox) {
+        for own in mailbox.take() {
+            self.send(response::NotificationResponse::new(own.pid, string(&own.channel), string(&own.payload)));
+        }
+    }
+
     pub fn notices(&mut self, notices: &Notices) {
         for notice in notices.take() {
             let severity = match notice.severity {

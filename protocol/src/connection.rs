@@ -91,7 +91,7 @@ impl<S: Session> Connection<S> {
         self.wire.out.backend_key(self.session.key());
         self.ready();
         loop {
-            let message = self.wire.receive_idle().await?;
+            let message = self.next_message().await?;
             match message.tag {
                 b'X' => return Ok(()),
                 b'S' => self.is_skipping = false,
@@ -116,6 +116,22 @@ impl<S: Session> Connection<S> {
             if ends_exchange || self.is_skipping || is_flush || self.wire.out.is_full() {
                 self.wire.flush_idle().await?;
             }
+        }
+    }
+
+    /// Meanwhile it passes notifications on, unless a transaction block is open.
+    async fn next_message(&mut self) -> Result<Frame> {
+        let Some(mailbox) = self.session.mailbox().filter(|_| self.session.status() == TransactionStatus::Idle) else {
+            return self.wire.receive_idle().await;
+        };
+        loop {
+            tokio::select! {
+                biased;
+                message = self.wire.receive_idle() => return message,
+                () = mailbox.arrival() => {}
+            }
+            self.wire.out.notifications(&mailbox);
+            self.wire.flush_idle().await?;
         }
     }
 
@@ -182,6 +198,9 @@ impl<S: Session> Connection<S> {
     fn ready(&mut self) {
         self.wire.out.notices(&self.notices);
         self.report_parameters();
+        if let Some(mailbox) = self.session.mailbox().filter(|_| self.session.status() == TransactionStatus::Idle) {
+            self.wire.out.notifications(&mailbox);
+        }
         self.wire.out.ready(self.session.status());
     }
 }

@@ -12,6 +12,7 @@ mod deliver;
 mod driver;
 mod extended;
 mod frontend;
+mod mailbox;
 mod portal;
 mod row;
 mod scram;
@@ -26,5 +27,6 @@ mod tls;
 mod wire;
 
 pub use connection::serve;
+pub use mailbox::{Mailbox, Notification};
 pub use session::*;
 pub use tls::{Tls, crypto_provider, end_point};

@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, RecordBatch};
 use arrow::buffer::NullBuffer;
-use freshet_types::{Context, Error, Field, Result, binary, text};
+use freshet_types::{Context, Error, Field, Result, Type, binary, text};
 
 use crate::frontend::Formats;
 
@@ -17,6 +17,11 @@ impl<'a> RowWriter<'a> {
     pub fn new(fields: &[Field], batch: &'a RecordBatch, formats: &Formats, context: &'a Context) -> Result<Self> {
         if fields.len() != batch.num_columns() {
             return Err(Error::internal("a result does not have the columns that were described"));
+        }
+        if fields.iter().enumerate().any(|(at, field)| field.ty.ty == Type::RECORD && formats.is_binary(at)) {
+            return Err(
+                Error::unsupported("a row value in binary format").with_hint("Cast it to text, or use to_json.")
+            );
         }
         let columns = fields.iter().zip(batch.columns()).enumerate().map(|(position, (field, array))| {
             let form = if formats.is_binary(position) {

@@ -104,6 +104,11 @@ pub trait Session {
 
     fn notices(&self) -> Notices;
 
+    /// `None` unless it has listened to a channel.
+    fn mailbox(&self) -> Option<Arc<crate::mailbox::Mailbox>> {
+        None
+    }
+
     /// The settings by which values are read and printed now.
     fn context(&self) -> Context;
 

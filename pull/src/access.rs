@@ -1,9 +1,8 @@
 //! Scans, and the ways by which they read fewer rows. Which is best is settled here, by the sizes that relations have
 //! now, and changed on the way if the guess was wrong.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, RecordBatch};
 use freshet_plan::{Access, Bounds, Expr, IndexRange, Join, Rel, Scan, TopN, Walk};
@@ -12,28 +11,11 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::lower::Run;
 use crate::rows::{BatchStream, Picked, Rows};
+use crate::way::{Page, Way};
 use crate::{Batches, Narrowing};
 
 /// Finding a row by an index costs about as much as scanning and hashing this many.
 const LOOKUP_COST: u64 = 32;
-
-#[derive(Clone)]
-pub(crate) enum Way {
-    Plain,
-    /// Only these pieces.
-    Pieces(Range<usize>),
-    /// Only the partners of some rows.
-    Probe(IndexRange<Value>),
-    Walk(Arc<Page>),
-}
-
-/// What an `ORDER BY ... LIMIT` and the scan that walks an index for it tell each other.
-pub(crate) struct Page {
-    wanted: usize,
-    /// How many rows have reached the sort.
-    passed: AtomicUsize,
-    gave_up: Arc<AtomicBool>,
-}
 
 /// The scan whose rows `rel` filters and projects, and with `through_joins` joins to others.
 pub(crate) fn leftmost_scan(rel: &Rel, through_joins: bool) -> Option<&Scan> {

@@ -28,6 +28,7 @@ mod spill;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod way;
 mod window;
 
 use std::ops::{Range, RangeInclusive};
@@ -110,7 +111,7 @@ impl Executor {
             context: context.clone(),
             tables,
             work_tables: Vec::new(),
-            way: access::Way::Plain,
+            way: way::Way::Plain,
         };
         run.lower(&query.rel)?.select(&query.columns)
     }

@@ -8,9 +8,9 @@ use freshet_types::{ColumnBuilder, Context, Error, Result, Value, batch_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Tables;
-use crate::access::Way;
 use crate::planner::Planner;
 use crate::rows::{Rows, pieces};
+use crate::way::Way;
 use freshet_plan::eval::{self, Evaluator, Expander};
 use freshet_plan::{Column, Expr, Rel, SetCall};
 

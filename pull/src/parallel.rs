@@ -8,9 +8,10 @@ use futures::channel::oneshot;
 use futures::{StreamExt, TryStreamExt, stream};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::access::{Way, leftmost_scan};
+use crate::access::leftmost_scan;
 use crate::lower::Run;
 use crate::rows::Rows;
+use crate::way::Way;
 
 /// A job takes this many pieces, and holds what comes of them.
 const JOB_PIECES: usize = 4;

@@ -28,6 +28,11 @@ impl AdvisoryLocks {
         });
     }
 
+    /// Each with the process id of its holder.
+    pub fn all(&self) -> Vec<(AdvisoryKey, i32)> {
+        self.0.lock().iter().map(|(key, lock)| (key.clone(), lock.pid)).collect()
+    }
+
     pub fn end_transaction(&self, pid: i32) {
         self.release(pid, |lock| lock.is_held_by_transaction = false);
     }

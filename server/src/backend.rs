@@ -10,6 +10,7 @@ use freshet_txn::World;
 use freshet_types::{Interrupt, Micros, Notices, Oid, Result, bail, error, time};
 use parking_lot::Mutex;
 
+use crate::channels::Channels;
 use crate::settings::Settings;
 
 /// What SET changes, and ROLLBACK puts back.
@@ -74,6 +75,9 @@ pub struct Backend {
     pub cursors: Mutex<BTreeMap<String, bool>>,
     /// `currval` of each sequence, and under the id 0 the id of the one that `nextval` last took from.
     pub sequence_values: Mutex<HashMap<Oid, i64>>,
+    pub channels: Channels,
+    /// The id of its latest transaction.
+    pub transaction: AtomicU64,
 }
 
 impl Backend {
@@ -169,6 +173,8 @@ impl Backends {
             uncommitted: Mutex::default(),
             cursors: Mutex::default(),
             sequence_values: Mutex::default(),
+            channels: Channels::default(),
+            transaction: 0.into(),
         })
     }
 
@@ -179,6 +185,17 @@ impl Backends {
         }
         listed.insert(backend.pid, backend.clone());
         Ok(())
+    }
+
+    /// Passes on the notifications of a transaction that has committed. Every listener gets them in the same order.
+    pub fn signal(&self, sender: &Backend) {
+        let notifications = sender.channels.commit(sender.pid);
+        if notifications.is_empty() {
+            return;
+        }
+        for listener in self.listed.lock().values().filter(|listener| listener.database == sender.database) {
+            listener.channels.hear(&notifications).unwrap_or_else(|error| listener.interrupt.terminate(error));
+        }
     }
 
     pub fn remove(&self, pid: i32) {

@@ -20,8 +20,8 @@ pub struct Caller {
     pub session_role: Oid,
     pub backend: Arc<Backend>,
     pub transaction: u64,
-    /// The relation that the statement gives rows, and whose identity columns it may therefore fill.
-    pub written: std::sync::OnceLock<Oid>,
+    /// The relations that the statement gives rows, and whose identity columns it may therefore fill.
+    pub written: parking_lot::Mutex<Vec<Oid>>,
 }
 
 impl Caller {
@@ -37,6 +37,7 @@ impl Caller {
             database: backend.database,
             role: profile.role,
             search_path: profile.settings.search_path().clone(),
+            session: backend.pid,
         };
         let (database, backend, session_role) = (database.clone(), backend.clone(), profile.session_role);
         Arc::new(Self {
@@ -68,6 +69,20 @@ impl Caller {
             interrupt: self.backend.interrupt.clone(),
             host: Some(self.clone()),
         }
+    }
+
+    /// With the default settings, in which constants such as `'t'::regclass` can be read.
+    pub fn plain_context(&self) -> Context {
+        let host = Self {
+            database: self.database.clone(),
+            catalog: self.catalog.clone(),
+            world: self.world.clone(),
+            scope: self.scope.clone(),
+            backend: self.backend.clone(),
+            written: Default::default(),
+            ..*self
+        };
+        Context { host: Some(Arc::new(host)), ..Context::default() }
     }
 
     pub fn settings(&self) -> Settings {

@@ -11,6 +11,8 @@ use freshet_txn::World;
 use freshet_types::{Error, Micros, Offset, Oid, Result};
 use parking_lot::Mutex;
 
+use crate::config::Config;
+
 /// What is known of a subscription while the server runs.
 #[derive(Clone, Default)]
 pub struct ConsumerState {
@@ -110,4 +112,10 @@ impl Gates {
         }
         last.1.get(&relation).cloned()
     }
+}
+
+/// The worker that runs a subscription, if the server does.
+pub fn worker_of(config: &Config, object: &Object) -> Option<u64> {
+    let subscription = object.subscription().filter(|subscription| subscription.target.is_some())?;
+    Some(subscription.options.worker.unwrap_or(u64::from(object.id.0) % config.subscription_workers.max(1) as u64))
 }

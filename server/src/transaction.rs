@@ -7,6 +7,7 @@ use freshet_types::{Oid, Result, error};
 
 use crate::backend::Backend;
 use crate::database::Database;
+use crate::duties::Duties;
 
 pub struct SessionTransaction {
     pub database: Arc<Database>,
@@ -16,12 +17,21 @@ pub struct SessionTransaction {
     pub snapshot: Option<Arc<World>>,
     /// Whether it has fetched or acknowledged, and so must not wait for whoever may be waiting for that.
     pub is_consumer: bool,
+    pub duties: Duties,
 }
 
 impl SessionTransaction {
     pub fn begin(database: &Arc<Database>, backend: &Arc<Backend>) -> Self {
         let transaction = Transaction::begin(&database.sequencer);
-        Self { database: database.clone(), backend: backend.clone(), transaction, snapshot: None, is_consumer: false }
+        backend.transaction.store(transaction.id(), std::sync::atomic::Ordering::Relaxed);
+        Self {
+            database: database.clone(),
+            backend: backend.clone(),
+            transaction,
+            snapshot: None,
+            is_consumer: false,
+            duties: Duties::default(),
+        }
     }
 
     /// Takes each of `keys`, waiting for those that others hold. `what` names them in `pg_stat_activity`.

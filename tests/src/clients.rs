@@ -11,7 +11,7 @@ use tokio_postgres::types::Type;
 
 use crate::harness::{Oracle, Server, cache_dir, repository, succeed};
 
-fn program(name: &str) -> std::path::PathBuf {
+pub fn program(name: &str) -> std::path::PathBuf {
     repository().join("tests/clients").join(name)
 }
 

@@ -18,7 +18,7 @@ mod view;
 mod world;
 
 pub use holds::{EVERY_RELATION, YOUTH};
-pub use locks::{Key, Mode, Wait};
+pub use locks::{Key, ListedLock, Mode, Wait};
 pub use sequencer::{Progress, Published, Sequencer};
 pub use signals::{Interest, Watch};
 pub use transaction::{Savepoint, Transaction};

@@ -23,6 +23,11 @@ impl Key {
         Self(id, 0)
     }
 
+    /// The object that it is, or is a part of.
+    pub fn within(self) -> Oid {
+        self.0
+    }
+
     pub fn row(relation: Oid, id: u64) -> Self {
         Self(relation, id + 1)
     }
@@ -41,6 +46,14 @@ pub enum Mode {
 
 fn conflict(a: Mode, b: Mode) -> bool {
     a == Mode::Exclusive || b == Mode::Exclusive
+}
+
+/// A lock on an object, or one on a row or a key that somebody waits for.
+pub struct ListedLock {
+    pub key: Key,
+    pub transaction: u64,
+    pub mode: Mode,
+    pub is_granted: bool,
 }
 
 #[derive(Default)]
@@ -206,6 +219,16 @@ impl Locks {
             return Err(error!(DEADLOCK_DETECTED, "deadlock detected").with_detail(detail));
         }
         Ok(())
+    }
+
+    pub fn list(&self) -> Vec<ListedLock> {
+        let table = self.0.lock();
+        let held = table.holders.iter().filter(|(key, _)| key.1 == 0 || table.queues.contains_key(*key));
+        let held = held.flat_map(|(key, holders)| holders.iter().map(move |&(id, mode)| (*key, id, mode, true)));
+        let wanted = table.waiting.iter().map(|(&id, &(key, mode))| (key, id, mode, false));
+        held.chain(wanted)
+            .map(|(key, transaction, mode, is_granted)| ListedLock { key, transaction, mode, is_granted })
+            .collect()
     }
 
     pub fn is_exclusive(&self, id: TransactionId, key: Key) -> bool {

@@ -162,6 +162,10 @@ impl Sequencer {
         Watch::new(self.signals.clone(), interests)
     }
 
+    pub fn listed_locks(&self) -> Vec<crate::locks::ListedLock> {
+        self.locks.list()
+    }
+
     /// Completes when a stream is next paused or resumed, counting from this call.
     pub fn next_pause(&self) -> impl Future<Output = ()> {
         self.pauses.notified()

@@ -62,11 +62,20 @@ impl SqlState {
     pub const INVALID_PARAMETER_VALUE: Self = Self(*b"22023");
     pub const INVALID_ESCAPE_SEQUENCE: Self = Self(*b"22025");
     pub const ARRAY_SUBSCRIPT_ERROR: Self = Self(*b"2202E");
+    pub const INVALID_TABLESAMPLE_ARGUMENT: Self = Self(*b"2202H");
+    pub const INVALID_SQL_JSON_SUBSCRIPT: Self = Self(*b"22033");
+    pub const NON_NUMERIC_SQL_JSON_ITEM: Self = Self(*b"22036");
+    pub const SINGLETON_SQL_JSON_ITEM_REQUIRED: Self = Self(*b"22038");
+    pub const SQL_JSON_ARRAY_NOT_FOUND: Self = Self(*b"22039");
+    pub const SQL_JSON_MEMBER_NOT_FOUND: Self = Self(*b"2203A");
+    pub const SQL_JSON_NUMBER_NOT_FOUND: Self = Self(*b"2203B");
+    pub const SQL_JSON_OBJECT_NOT_FOUND: Self = Self(*b"2203C");
     pub const INVALID_TEXT_REPRESENTATION: Self = Self(*b"22P02");
     pub const INVALID_BINARY_REPRESENTATION: Self = Self(*b"22P03");
     pub const BAD_COPY_FILE_FORMAT: Self = Self(*b"22P04");
     pub const UNTRANSLATABLE_CHARACTER: Self = Self(*b"22P05");
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
+    pub const FOREIGN_KEY_VIOLATION: Self = Self(*b"23503");
     pub const UNIQUE_VIOLATION: Self = Self(*b"23505");
     pub const CHECK_VIOLATION: Self = Self(*b"23514");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self(*b"25001");
@@ -87,16 +96,19 @@ impl SqlState {
     pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
     pub const SYNTAX_ERROR: Self = Self(*b"42601");
     pub const INVALID_NAME: Self = Self(*b"42602");
+    pub const NAME_TOO_LONG: Self = Self(*b"42622");
     pub const DUPLICATE_COLUMN: Self = Self(*b"42701");
     pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
     pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
     pub const DUPLICATE_OBJECT: Self = Self(*b"42710");
     pub const DUPLICATE_ALIAS: Self = Self(*b"42712");
+    pub const DUPLICATE_FUNCTION: Self = Self(*b"42723");
     pub const AMBIGUOUS_FUNCTION: Self = Self(*b"42725");
     pub const GROUPING_ERROR: Self = Self(*b"42803");
     pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
     pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
+    pub const INVALID_FOREIGN_KEY: Self = Self(*b"42830");
     pub const CANNOT_COERCE: Self = Self(*b"42846");
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const GENERATED_ALWAYS: Self = Self(*b"428C9");
@@ -111,6 +123,7 @@ impl SqlState {
     pub const AMBIGUOUS_PARAMETER: Self = Self(*b"42P08");
     pub const AMBIGUOUS_ALIAS: Self = Self(*b"42P09");
     pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
+    pub const INVALID_FUNCTION_DEFINITION: Self = Self(*b"42P13");
     pub const INVALID_TABLE_DEFINITION: Self = Self(*b"42P16");
     pub const INVALID_OBJECT_DEFINITION: Self = Self(*b"42P17");
     pub const INDETERMINATE_DATATYPE: Self = Self(*b"42P18");
@@ -145,6 +158,7 @@ impl SqlState {
     /// Whether a row's own values caused the error, so that the same row always fails and other rows need not.
     pub fn is_caused_by_data(self) -> bool {
         matches!(&self.0[..2], b"21" | b"22" | b"54" | b"0A")
+            || [Self::NOT_NULL_VIOLATION, Self::CHECK_VIOLATION].contains(&self)
     }
 }
 

@@ -33,11 +33,17 @@ impl Json {
     }
 
     /// An object of members in any order. Of those with the same key, the last stays.
-    fn object(mut members: Vec<(String, Self)>) -> Self {
+    pub fn object(mut members: Vec<(String, Self)>) -> Self {
         members.reverse();
         members.sort_by(|a, b| compare_keys(&a.0, &b.0));
         members.dedup_by(|a, b| a.0 == b.0);
         Self::Object(members)
+    }
+
+    pub fn text(&self) -> String {
+        let mut out = String::new();
+        self.write(&mut out);
+        out
     }
 
     /// Appends the text that `jsonb` prints.

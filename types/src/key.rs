@@ -11,6 +11,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use serde::{Deserialize, Serialize};
 
+use crate::inet::Network;
 use crate::json::Json;
 use crate::key_string::write_string;
 use crate::value::view::{Cells, View, span};
@@ -154,7 +155,8 @@ impl<'a> Encoder<'a> {
     fn new(view: &'a View<'a>, base: Base, order: Order) -> Self {
         let is_plain = match &view.cells {
             Cells::Text(values) | Cells::Bytes(values) => {
-                !matches!(base, Base::Bpchar | Base::Jsonb) && memchr::memchr2(0, 1, values.all()).is_none()
+                !matches!(base, Base::Bpchar | Base::Jsonb | Base::Inet | Base::Cidr)
+                    && memchr::memchr2(0, 1, values.all()).is_none()
             }
             _ => false,
         };
@@ -202,6 +204,7 @@ impl<'a> Encoder<'a> {
     fn write_normalised(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {
         match self.base {
             Base::Jsonb => Json::parse(&String::from_utf8_lossy(bytes))?.write_key(out),
+            Base::Inet | Base::Cidr => Network::parse(&String::from_utf8_lossy(bytes), Type::INET)?.write_key(out),
             Base::Bpchar => write_string(&bytes[..bytes.iter().rposition(|&b| b != b' ').map_or(0, |at| at + 1)], out),
             _ => write_string(bytes, out),
         }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field as ArrowField, IntervalUnit, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use crate::enums::EnumId;
 use crate::{Numeric, Oid};
 
 /// A type that is not an array.
@@ -45,6 +46,13 @@ pub enum Base {
     OidVector,
     Void,
     Unknown,
+    Inet,
+    Cidr,
+    JsonPath,
+    /// A row on its way to a client, held as it prints.
+    Record,
+    Tid,
+    Enum(EnumId),
 }
 
 /// PostgreSQL's facts about a base type.
@@ -61,7 +69,6 @@ const fn facts(base: Base, oid: u32, array_oid: u32, names: [&'static str; 2], l
     Facts { base, oid, array_oid, catalog_name: names[0], sql_name: names[1], length }
 }
 
-/// In the order of [`Base`].
 const FACTS: &[Facts] = &[
     facts(Base::Bool, 16, 1000, ["bool", "boolean"], 1),
     facts(Base::Int2, 21, 1005, ["int2", "smallint"], 2),
@@ -94,7 +101,17 @@ const FACTS: &[Facts] = &[
     facts(Base::OidVector, 30, 1013, ["oidvector", "oidvector"], -1),
     facts(Base::Void, 2278, 0, ["void", "void"], 4),
     facts(Base::Unknown, 705, 0, ["unknown", "unknown"], -2),
+    facts(Base::Inet, 869, 1041, ["inet", "inet"], -1),
+    facts(Base::Cidr, 650, 651, ["cidr", "cidr"], -1),
+    facts(Base::JsonPath, 4072, 4073, ["jsonpath", "jsonpath"], -1),
+    facts(Base::Record, 2249, 0, ["record", "record"], -1),
+    facts(Base::Tid, 27, 1010, ["tid", "tid"], 6),
 ];
+
+const ANY_ENUM: Facts = facts(Base::Unknown, 3500, 0, ["anyenum", "anyenum"], 4);
+
+/// Added to the oid of a user's type, it gives that of the type's array.
+pub const ARRAY_OID_OFFSET: u32 = 1 << 30;
 
 /// A base type, or a one-dimensional array of it. The constants work as patterns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -135,6 +152,11 @@ impl Type {
     pub const OIDVECTOR: Self = Self::of(Base::OidVector);
     pub const VOID: Self = Self::of(Base::Void);
     pub const UNKNOWN: Self = Self::of(Base::Unknown);
+    pub const INET: Self = Self::of(Base::Inet);
+    pub const CIDR: Self = Self::of(Base::Cidr);
+    pub const JSONPATH: Self = Self::of(Base::JsonPath);
+    pub const RECORD: Self = Self::of(Base::Record);
+    pub const TID: Self = Self::of(Base::Tid);
 
     pub const fn of(base: Base) -> Self {
         Self { base, is_array: false }
@@ -155,21 +177,38 @@ impl Type {
         }
     }
 
-    /// Every type that is not an array.
+    /// Every built-in type that is not an array.
     pub fn bases() -> impl Iterator<Item = Self> {
         FACTS.iter().map(|facts| Self::of(facts.base))
     }
 
     fn facts(self) -> &'static Facts {
-        &FACTS[self.base as usize]
+        FACTS.get(self.ordinal()).unwrap_or(&ANY_ENUM)
+    }
+
+    /// The place of its base among [`bases`](Self::bases). An enum comes after them.
+    pub fn ordinal(self) -> usize {
+        FACTS.iter().position(|facts| facts.base == self.base).unwrap_or(FACTS.len())
+    }
+
+    /// The enum that it is, or is an array of.
+    pub fn enum_id(self) -> Option<EnumId> {
+        if let Base::Enum(id) = self.base { Some(id) } else { None }
     }
 
     pub fn oid(self) -> u32 {
-        if self.is_array { self.facts().array_oid } else { self.facts().oid }
+        match self.enum_id() {
+            Some(id) => Oid::from(id).0 + if self.is_array { ARRAY_OID_OFFSET } else { 0 },
+            None if self.is_array => self.facts().array_oid,
+            None => self.facts().oid,
+        }
     }
 
     pub fn from_oid(oid: u32) -> Option<Self> {
-        let facts = FACTS.iter().find(|facts| oid != 0 && (facts.oid == oid || facts.array_oid == oid))?;
+        let Some(facts) = FACTS.iter().find(|facts| oid != 0 && (facts.oid == oid || facts.array_oid == oid)) else {
+            let id = EnumId::from(Oid(oid & !ARRAY_OID_OFFSET));
+            return id.is_published().then_some(Self { base: Base::Enum(id), is_array: oid & ARRAY_OID_OFFSET != 0 });
+        };
         Some(Self { base: facts.base, is_array: facts.array_oid == oid })
     }
 
@@ -190,8 +229,9 @@ impl Type {
     /// Whether Arrow's comparison of the stored values is also SQL's. Other types are compared, sorted, grouped and
     /// joined through their [`key`](crate::key).
     pub fn compares_natively(self) -> bool {
-        use Base::{Bpchar, Float4, Float8, Interval, Json, Jsonb, Numeric};
-        self.element().is_none() && !matches!(self.base, Float4 | Float8 | Numeric | Bpchar | Interval | Json | Jsonb)
+        use Base::{Bpchar, Cidr, Float4, Float8, Inet, Interval, Json, Jsonb, Numeric};
+        self.element().is_none()
+            && !matches!(self.base, Float4 | Float8 | Numeric | Bpchar | Interval | Json | Jsonb | Inet | Cidr)
     }
 
     pub fn arrow(self) -> DataType {
@@ -202,7 +242,7 @@ impl Type {
             Base::Bool => DataType::Boolean,
             Base::Int2 => DataType::Int16,
             Base::Int4 => DataType::Int32,
-            Base::Int8 | Base::Oid => DataType::Int64,
+            Base::Int8 | Base::Oid | Base::Tid | Base::Enum(_) => DataType::Int64,
             Base::RegClass | Base::RegType | Base::RegProc | Base::RegNamespace | Base::RegRole => DataType::Int64,
             Base::Float4 => DataType::Float32,
             Base::Float8 => DataType::Float64,
@@ -215,7 +255,7 @@ impl Type {
             // The third field holds microseconds, to reach PostgreSQL's range.
             Base::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
             Base::Uuid => DataType::FixedSizeBinary(16),
-            // `char(n)` is stored padded, and `jsonb` as the text that PostgreSQL would print.
+            // `char(n)` is stored padded, and `jsonb` and addresses as the text that PostgreSQL would print.
             _ => DataType::Utf8,
         }
     }
@@ -224,7 +264,8 @@ impl Type {
 /// The name that error messages use, such as `integer[]`.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.facts().sql_name, if self.is_array { "[]" } else { "" })
+        let name = self.enum_id().map(|id| crate::quote::quote_ident(&id.labels().name));
+        write!(f, "{}{}", name.as_deref().unwrap_or(self.facts().sql_name), if self.is_array { "[]" } else { "" })
     }
 }
 
@@ -285,7 +326,7 @@ impl fmt::Display for ColumnType {
             let (noun, zone) = name.split_at(name.find(' ').unwrap_or(name.len()));
             write!(f, "{noun}({digits}){zone}")?;
         } else {
-            f.write_str(name)?;
+            return self.ty.fmt(f);
         }
         f.write_str(if self.ty.is_array { "[]" } else { "" })
     }

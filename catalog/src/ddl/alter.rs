@@ -3,7 +3,7 @@
 use freshet_plan::eval;
 use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog as _, Name};
-use freshet_planner::command::{Alteration, ColumnChange, Options, RoleName, unknown_option};
+use freshet_planner::command::{Alteration, ColumnChange, ObjectName, Options, RoleName, unknown_option};
 use freshet_planner::sql::Expression;
 use freshet_types::{Error, Micros, Oid, Result, Type, bail, error};
 
@@ -44,8 +44,14 @@ impl Pass {
 }
 
 impl Draft<'_> {
-    pub fn alter(&mut self, kind: ObjectKind, name: &Name, if_exists: bool, actions: &[Alteration]) -> Result<String> {
-        let object = match self.find(kind, name) {
+    pub fn alter(
+        &mut self,
+        kind: ObjectKind,
+        name: &ObjectName,
+        if_exists: bool,
+        actions: &[Alteration],
+    ) -> Result<String> {
+        let object = match self.find_named(kind, name) {
             Ok(object) => object,
             Err(error) => return self.skip(if_exists && is_missing(&error), error).map(|()| tag("ALTER", kind)),
         };
@@ -69,9 +75,32 @@ impl Draft<'_> {
     fn apply(&mut self, object: &Object, action: &Alteration) -> Result<()> {
         let id = object.id;
         match action {
+            Alteration::Rename(_) | Alteration::SetSchema(_)
+                if let (Kind::Enum(_) | Kind::Domain(_) | Kind::Function(_), Some(user)) = (
+                    &object.kind,
+                    self.catalog.dependents(id).find(|user| user.relation().is_some() || user.subscription().is_some()),
+                ) =>
+            {
+                Err(Error::unsupported(format_args!(
+                    "renaming or moving {}, which {} names,",
+                    self.describe(object),
+                    self.describe(user)
+                )))
+            }
             Alteration::Rename(name) => self.respelling(id, |draft| draft.rename(object, name)),
             Alteration::Owner(owner) => self.change_owner(object, owner),
             Alteration::SetSchema(schema) => self.respelling(id, |draft| draft.change_schema(object, schema)),
+            Alteration::AddLabel { .. } | Alteration::RenameLabel { .. } => self.alter_enum(object, action),
+            _ if object.domain().is_some() => self.alter_domain(object, action),
+            Alteration::Fill => self.fill(object),
+            Alteration::ValidateConstraint(name) => self.validate_constraint(object, name),
+            Alteration::AlterConstraint(name, timing) => match self.foreign_key(id, name) {
+                Some(key) => self.alter_foreign_key(key.id, Some(*timing)),
+                None if self.has_constraint(id, name) => {
+                    bail!(WRONG_OBJECT_TYPE, "constraint \"{name}\" is not a foreign key constraint")
+                }
+                None => Err(no_constraint(object, name)),
+            },
             Alteration::SetOptions(_) | Alteration::ResetOptions(_) if object.subscription().is_none() => {
                 self.change_options(object, action)
             }
@@ -133,11 +162,14 @@ impl Draft<'_> {
                 check_schema_name(name)?;
                 self.catalog.check_privilege(self.role(), object.parent, Privilege::Create)?;
             }
-            Kind::Subscription(_) => {}
+            Kind::Subscription(_) | Kind::ForeignKey(_) => {}
             _ => self.catalog.check_privilege(self.role(), object.parent, Privilege::Create)?,
         }
         self.edit(object.id, |object| {
             name.clone_into(&mut object.name);
+            if let Kind::Enum(own) = &mut object.kind {
+                own.version += 1;
+            }
             Ok(())
         })?;
         self.reprint_users(object)
@@ -184,6 +216,9 @@ impl Draft<'_> {
     }
 
     fn change_schema(&mut self, object: &Object, schema: &str) -> Result<()> {
+        if self.catalog.is_temporary(object.id) {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot move objects into or out of temporary schemas");
+        }
         let name = Name { database: None, schema: Some(schema.to_owned()), name: object.name.clone() };
         let schema = self.catalog.creation_schema(self.env.scope, &name)?;
         self.catalog.check_privilege(self.role(), schema, Privilege::Create)?;
@@ -228,7 +263,8 @@ impl Draft<'_> {
         self.edit_relation(id, |relation| {
             set_options(relation, given)?;
             reset.iter().try_for_each(|name| relation.options.set(name, None))
-        })
+        })?;
+        self.recheck_foreign_keys(id, None)
     }
 
     fn pause(&mut self, object: &Object, is_paused: bool) -> Result<()> {
@@ -260,7 +296,7 @@ impl Draft<'_> {
         if !self.has_constraint(table.id, name) {
             return self.skip(if_exists, no_constraint(table, name));
         }
-        if let Some(index) = self.key_constraint(table.id, name) {
+        if let Some(index) = self.constraint_object(table.id, name) {
             let mut removal = Removal::default();
             removal.add(index);
             return self.carry_out(removal, &format!("constraint {name} on {}", self.describe(table)), cascade);
@@ -271,12 +307,29 @@ impl Draft<'_> {
         })
     }
 
+    fn validate_constraint(&mut self, table: &Object, name: &str) -> Result<()> {
+        if let Some(key) = self.foreign_key(table.id, name) {
+            return self.alter_foreign_key(key.id, None);
+        }
+        let check = self.edit_relation(table.id, |relation| {
+            let check = relation
+                .checks
+                .iter_mut()
+                .find(|check| check.name == name)
+                .ok_or_else(|| no_constraint(table, name))?;
+            check.is_unvalidated = false;
+            Ok(check.clone())
+        })?;
+        self.validate_check(table.id, &check);
+        Ok(())
+    }
+
     fn rename_constraint(&mut self, table: &Object, from: &str, to: &str) -> Result<()> {
         if !self.has_constraint(table.id, from) {
             return Err(no_constraint(table, from));
         }
         self.check_constraint_name(table.id, to)?;
-        if let Some(index) = self.key_constraint(table.id, from) {
+        if let Some(index) = self.constraint_object(table.id, from) {
             let index = self.catalog.object(index)?.clone();
             return self.rename(&index, to);
         }

@@ -14,8 +14,8 @@ use super::Effect;
 use super::draft::Draft;
 use super::drop::Removal;
 use super::sequence::names;
-use super::table::{column_mut, push_column, slot_expr};
-use crate::model::{Column, Object};
+use super::table::{column_mut, push_column};
+use crate::model::{Column, Object, slot_expr};
 
 impl Draft<'_> {
     pub fn add_column(
@@ -29,15 +29,20 @@ impl Draft<'_> {
             return self.skip(if_not_exists, error);
         }
         let from = self.catalog.relation(id)?.slots.clone();
-        let slot = self.edit_relation(id, |relation| {
-            push_column(relation, &definition.name, definition.ty, definition.not_null)
-        })?;
+        let (ty, domain) = self.column_type(&definition.ty)?;
+        let slot = self
+            .edit_relation(id, |relation| push_column(relation, &definition.name, ty, domain, definition.not_null))?;
         self.define_default(id, slot, definition)?;
+        self.check_generated(id)?;
         let column = self.column(id, &definition.name)?.clone();
         let ty = column.ty.ty;
-        let default = column.default.as_ref().map_or(Expr::null(ty), |default| default.expr.clone());
+        let default = self
+            .catalog
+            .default_of(&column)
+            .or(column.generated.as_ref())
+            .map_or(Expr::null(ty), |default| default.expr.clone());
         let mut may_be_null = true;
-        if varies_by_row(&default) {
+        if varies_by_row(&default) || column.generated.is_some() {
             let values = identity_values(&from).into_iter().chain([default]).collect();
             self.effect(Effect::RewriteRows { relation: id, from, values });
         } else {
@@ -48,6 +53,7 @@ impl Draft<'_> {
         if column.not_null && may_be_null {
             self.validate_not_null(id, &column);
         }
+        domain.map_or(Ok(()), |domain| self.validate_domain(id, &column, &self.catalog.constraints_of(domain)))?;
         constraints.iter().try_for_each(|constraint| self.add_constraint(id, constraint))
     }
 
@@ -66,23 +72,13 @@ impl Draft<'_> {
     }
 
     pub fn drop_column(&mut self, id: Oid, name: &str, if_exists: bool, cascade: bool) -> Result<()> {
-        let slot = match self.column(id, name) {
-            Ok(column) => column.slot,
+        let column = match self.column(id, name) {
+            Ok(column) => column,
             Err(error) => return self.skip(if_exists, error),
         };
-        let subject = format!("column {name} of {}", self.describe(self.catalog.object(id)?));
-        let mut removal = Removal::default();
-        for user in self.slot_users(id, slot) {
-            removal.add_dependent(user.id, self.describe(user), subject.clone());
-        }
-        self.indexes_on(id, slot).into_iter().for_each(|index| removal.add(index));
-        let sequences = self.catalog.owned_sequences(id).filter(|(_, owning)| *owning == slot);
-        sequences.for_each(|(sequence, _)| removal.add(sequence.id));
-        self.edit_relation(id, |relation| {
-            relation.columns.retain(|column| column.slot != slot);
-            relation.checks.retain(|check| !check.slots.contains(&slot));
-            Ok(())
-        })?;
+        let (subject, mut removal) =
+            (format!("column {name} of {}", self.describe(self.catalog.object(id)?)), Removal::default());
+        self.explore_column(id, column, None, &mut removal);
         self.carry_out(removal, &subject, cascade)
     }
 
@@ -110,11 +106,11 @@ impl Draft<'_> {
     fn reprint(&mut self, id: Oid, is_stale: impl Fn(&Expr) -> bool) -> Result<()> {
         let mut relation = self.catalog.relation(id)?.clone();
         for check in relation.checks.iter_mut().filter(|check| is_stale(&check.condition.expr)) {
-            check.condition.text = self.deparse(&check.condition.expr, &relation.columns);
+            check.condition.text = self.deparser().deparse(&check.condition.expr, &relation.columns);
         }
         let defaults = relation.columns.iter_mut().filter_map(|column| column.default.as_mut());
         for default in defaults.filter(|default| is_stale(&default.expr)) {
-            default.text = self.deparse_default(&default.expr);
+            default.text = self.deparser().deparse_default(&default.expr);
         }
         self.edit_relation(id, |stored| {
             *stored = relation;
@@ -139,7 +135,17 @@ impl Draft<'_> {
             ColumnChange::Default(_) | ColumnChange::NotNull(false) if is_identity => {
                 bail!(SYNTAX_ERROR, "{subject} is an identity column")
             }
-            ColumnChange::Default(expression) => self.set_default(id, slot, column.ty, expression.as_ref()),
+            ColumnChange::Default(_) | ColumnChange::AddIdentity(..) if column.generated.is_some() => {
+                bail!(SYNTAX_ERROR, "{subject} is a generated column")
+            }
+            ColumnChange::DropExpression { if_exists } if column.generated.is_none() => self.skip(
+                *if_exists,
+                error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} is not a stored generated column"),
+            ),
+            ColumnChange::DropExpression { .. } => {
+                self.edit_relation(id, |relation| column_mut(relation, slot).map(|column| column.generated = None))
+            }
+            ColumnChange::Default(expression) => self.set_default(id, name, expression.as_ref()),
             ColumnChange::NotNull(true) => self.require_not_null(id, slot),
             ColumnChange::NotNull(false) => self.allow_null(id, &column),
             ColumnChange::AddIdentity(..) if !column.not_null => {
@@ -179,7 +185,7 @@ impl Draft<'_> {
 
     fn check_keys_unused(&self, id: Oid, column: &Column) -> Result<()> {
         let keys = self.catalog.keys(id).filter(|(_, slots)| slots.contains(&column.slot));
-        match keys.flat_map(|(index, _)| self.catalog.dependents(index)).next() {
+        match keys.flat_map(|(index, _)| self.catalog.dependents(index)).find(|user| user.foreign_key().is_none()) {
             Some(user) => Err(error!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot alter column \"{}\"", column.name)
                 .with_detail(format!("{} relies on a key that holds it", self.describe(user)))),
             None => Ok(()),

@@ -2,15 +2,20 @@
 //!
 //! Every change goes through [`Draft::create`], [`Draft::edit`] or [`Draft::remove`], which note the edit and the locks.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use freshet_planner::catalog::{self as planner, Name};
-use freshet_planner::command::RoleName;
+use freshet_plan::Expr;
+use freshet_planner::catalog::{self as planner, Name, ResolvedType, Routine};
+use freshet_planner::command::{ObjectName, RoleName};
 use freshet_types::{Context, Error, Notice, Oid, Result, Severity, SqlState, bail, error};
 
 use super::{Effect, Env, Lock, Plan};
-use crate::model::{Catalog, Kind, Namespace, Object, ObjectKind, POSTGRES_ROLE, PUBLIC, Privilege, Relation};
+use crate::model::{
+    Catalog, Column, Deparser, Grant, Kind, Namespace, Object, ObjectKind, POSTGRES_ROLE, PUBLIC, Privilege, Relation,
+    StoredExpr, is_own_temporary,
+};
 
 /// PostgreSQL's, to which generated names keep.
 const MAX_NAME_BYTES: usize = 63;
@@ -21,6 +26,10 @@ pub struct Draft<'a> {
     pub plan: Plan,
     /// Indexes to build once the statement's other effects have given the rows their final form.
     pub unbuilt: BTreeSet<Oid>,
+    /// Foreign keys to validate after that.
+    pub unchecked: BTreeSet<Oid>,
+    /// The functions that the binder has been shown since the last [`StoredExpr`] was made.
+    called: RefCell<Vec<Oid>>,
     edited: BTreeSet<Oid>,
     /// Whether each is exclusive.
     object_locks: BTreeMap<Oid, bool>,
@@ -33,6 +42,8 @@ impl<'a> Draft<'a> {
             catalog: env.catalog.clone(),
             plan: Plan::default(),
             unbuilt: BTreeSet::new(),
+            unchecked: BTreeSet::new(),
+            called: RefCell::default(),
             edited: BTreeSet::new(),
             object_locks: BTreeMap::new(),
         }
@@ -40,6 +51,8 @@ impl<'a> Draft<'a> {
 
     pub fn finish(mut self, tag: String) -> Plan {
         self.build_indexes();
+        let unchecked = self.unchecked.iter().filter(|id| self.catalog.get(**id).is_some());
+        self.plan.effects.extend(unchecked.copied().map(Effect::ValidateForeignKey));
         let Self { env, catalog, mut plan, edited, object_locks, .. } = self;
         let existing = object_locks.into_iter().filter(|(id, _)| env.catalog.get(*id).is_some());
         plan.locks.extend(
@@ -56,10 +69,25 @@ impl<'a> Draft<'a> {
 
     pub fn build_indexes(&mut self) {
         for id in std::mem::take(&mut self.unbuilt) {
-            if let Some(index) = self.catalog.get(id).and_then(|object| object.index()) {
+            if let Some(index) =
+                self.catalog.get(id).and_then(|object| object.index()).filter(|index| !index.is_only_recorded)
+            {
                 self.plan.effects.push(Effect::BuildIndex { relation: index.relation, index: id });
             }
         }
+    }
+
+    pub fn deparser(&self) -> Deparser<'_> {
+        Deparser { catalog: &self.catalog, scope: self.env.scope }
+    }
+
+    /// For an expression that has just been bound over `columns`.
+    pub fn stored(&self, expr: Expr, columns: &[Column]) -> StoredExpr {
+        StoredExpr { text: self.deparser().deparse(&expr, columns), expr, functions: self.called.take() }
+    }
+
+    pub fn stored_default(&self, expr: Expr) -> StoredExpr {
+        StoredExpr { text: self.deparser().deparse_default(&expr), expr, functions: self.called.take() }
     }
 
     pub fn role(&self) -> Oid {
@@ -120,15 +148,29 @@ impl<'a> Draft<'a> {
             Namespace::Schemas(_) => (SqlState::DUPLICATE_SCHEMA, "schema"),
             Namespace::Relations(_) => (SqlState::DUPLICATE_TABLE, "relation"),
             Namespace::Subscriptions(_) => (SqlState::DUPLICATE_OBJECT, "subscription"),
+            Namespace::ForeignKeys(_) => (SqlState::DUPLICATE_OBJECT, "constraint"),
+            Namespace::Types(_) => (SqlState::DUPLICATE_OBJECT, "type"),
+            Namespace::Functions(..) => (SqlState::DUPLICATE_FUNCTION, "function"),
+            Namespace::Extensions(_) => (SqlState::DUPLICATE_OBJECT, "extension"),
+            Namespace::DefaultPrivileges(_) => (SqlState::DUPLICATE_OBJECT, "default privileges"),
         };
         Err(Error::new(state, format!("{noun} \"{name}\" already exists")))
     }
 
-    pub fn create(&mut self, object: Object) -> Result<Oid> {
+    pub fn create(&mut self, mut object: Object) -> Result<Oid> {
         let id = object.id;
         self.claim_name(&object)?;
-        self.store(object);
-        Ok(id)
+        object.grants = object.grants.take().or_else(|| self.default_grants(&object));
+        object.grants.iter().flatten().for_each(|grant| self.lock_shared(grant.grantee));
+        if self.catalog.is_temporary(object.parent)
+            && let Kind::Relation(relation) = &mut object.kind
+        {
+            if let crate::model::RelationKind::Derived(_) = relation.kind {
+                return Err(Error::unsupported("a temporary derived stream"));
+            }
+            relation.options.durability = freshet_storage::Durability::Memory;
+        }
+        self.store(object).map(|()| id)
     }
 
     pub fn edit<T>(&mut self, id: Oid, change: impl FnOnce(&mut Object) -> Result<T>) -> Result<T> {
@@ -138,8 +180,7 @@ impl<'a> Draft<'a> {
         if (object.parent, &object.name) != (before.parent, &before.name) {
             self.claim_name(&object)?;
         }
-        self.store(object);
-        Ok(result)
+        self.store(object).map(|()| result)
     }
 
     /// Changes who may use an object, or what a role may do. That waits for no transaction that is using it.
@@ -180,17 +221,51 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn store(&mut self, object: Object) {
+    fn store(&mut self, object: Object) -> Result<()> {
+        if !self.catalog.is_temporary(object.parent)
+            && object.dependencies.iter().any(|on| self.catalog.is_temporary(on.object))
+        {
+            bail!(FEATURE_NOT_SUPPORTED, "a {} cannot use temporary tables or views", object.noun());
+        }
         self.lock_exclusive(object.id);
         let needed = object.dependencies.iter().map(|dependency| dependency.object);
         needed.chain([object.parent, object.owner]).for_each(|id| self.lock_shared(id));
         self.edited.insert(object.id);
         self.catalog.put(object.id, Some(object));
+        Ok(())
+    }
+
+    /// The session's own schema, which is made if there is none.
+    pub fn temporary_schema(&mut self) -> Result<Oid> {
+        let scope = self.env.scope;
+        self.catalog.check_privilege(self.role(), scope.database, Privilege::Temporary)?;
+        if let Some(schema) = self.catalog.temporary_schema(scope) {
+            return Ok(schema.id);
+        }
+        let grant =
+            |privilege| Grant { grantee: PUBLIC, grantor: POSTGRES_ROLE, privilege, is_grantable: false, since: None };
+        let schema =
+            Object::new(self.new_oid()?, scope.temporary_schema(), scope.database, POSTGRES_ROLE, Kind::Schema);
+        self.create(Object { grants: Some(vec![grant(Privilege::Usage), grant(Privilege::Create)]), ..schema })
+    }
+
+    /// The schema in which a relation or a sequence of this name would be made.
+    pub fn relation_schema(&mut self, name: &Name) -> Result<Oid> {
+        match &name.schema {
+            Some(schema) if is_own_temporary(self.env.scope, schema)? => self.temporary_schema(),
+            _ => self.catalog.creation_schema(self.env.scope, name),
+        }
+    }
+
+    /// The schema in which to make a type or a function.
+    pub fn creation_schema(&self, name: &Name) -> Result<Oid> {
+        let schema = self.catalog.creation_schema(self.env.scope, name)?;
+        self.catalog.check_privilege(self.role(), schema, Privilege::Create).map(|()| schema)
     }
 
     /// The schema in which to make `name`, or `None` if it exists and `if_not_exists` passes over that.
     pub fn place(&mut self, name: &Name, if_not_exists: bool) -> Result<Option<Oid>> {
-        let schema = self.catalog.creation_schema(self.env.scope, name)?;
+        let schema = self.relation_schema(name)?;
         self.catalog.check_privilege(self.role(), schema, Privilege::Create)?;
         match self.check_free(Namespace::Relations(schema), &name.name) {
             Ok(()) => Ok(Some(schema)),
@@ -204,6 +279,12 @@ impl<'a> Draft<'a> {
         let object = match kind {
             ObjectKind::Database => self.catalog.database(&name.name)?,
             ObjectKind::Role => self.catalog.role(&name.name)?,
+            ObjectKind::Type | ObjectKind::Domain => self.catalog.type_object(self.env.scope, name)?,
+            ObjectKind::Extension => (self.catalog.find(Namespace::Extensions(database), &name.name))
+                .ok_or_else(|| error!(UNDEFINED_OBJECT, "extension \"{name}\" does not exist"))?,
+            ObjectKind::Schema if is_own_temporary(self.env.scope, &name.name)? => {
+                bail!(FEATURE_NOT_SUPPORTED, "cannot change a temporary schema")
+            }
             ObjectKind::Schema => self.catalog.schema(database, &name.name)?,
             ObjectKind::Subscription => self.catalog.subscription(database, &name.name)?,
             _ => {
@@ -211,13 +292,19 @@ impl<'a> Draft<'a> {
                 if found.is_ok_and(|relation| self.catalog.get(relation.id).is_none()) {
                     bail!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{}\" is a system catalog", name.name);
                 }
-                if let Some(schema) = &name.schema {
+                if let Some(schema) = &name.schema
+                    && !is_own_temporary(self.env.scope, schema)?
+                {
                     self.catalog.schema(database, schema)?;
                 }
                 self.catalog.resolve(self.env.scope, name)?
             }
         };
         Ok(object.clone())
+    }
+
+    pub fn find_named(&self, kind: ObjectKind, named: &ObjectName) -> Result<Arc<Object>> {
+        if kind == ObjectKind::Function { self.find_function(named) } else { self.find(kind, &named.name) }
     }
 
     pub fn find_owned(&self, kind: ObjectKind, name: &Name) -> Result<Arc<Object>> {
@@ -267,6 +354,9 @@ impl<'a> Draft<'a> {
 
     /// As messages name it: `table orders`.
     pub fn describe(&self, object: &Object) -> String {
+        if let (Kind::ForeignKey(_), Some(table)) = (&object.kind, self.catalog.get(object.parent)) {
+            return format!("constraint {} on {}", object.name, self.describe(table));
+        }
         format!("{} {}", object.noun(), self.catalog.display_name(self.env.scope, object))
     }
 }
@@ -284,6 +374,20 @@ impl planner::Catalog for Draft<'_> {
     fn context(&self) -> &Context {
         self.env.binder.context()
     }
+
+    fn user_type(&self, name: &Name) -> Result<ResolvedType> {
+        self.catalog.user_type(self.env.scope, name)
+    }
+
+    fn routines(&self, name: &Name) -> Result<Vec<(Oid, Arc<Routine>)>> {
+        let found = self.catalog.routines(self.env.scope, name)?;
+        self.called.borrow_mut().extend(found.iter().map(|own| own.0));
+        Ok(found)
+    }
+
+    fn extension_schema(&self, extension: &str) -> Option<String> {
+        self.env.binder.extension_schema(extension)
+    }
 }
 
 pub fn not_a(object: &Object, kind: ObjectKind) -> Error {
@@ -297,6 +401,7 @@ pub fn is_a(object: &Object, kind: ObjectKind) -> bool {
     match kind {
         ObjectKind::Table => object.relation().is_some_and(Relation::is_base),
         ObjectKind::Stream | ObjectKind::MaterializedView if object.derived().is_some() => true,
+        ObjectKind::Type if object.domain().is_some() => true,
         _ => object.object_kind() == kind,
     }
 }
@@ -304,7 +409,14 @@ pub fn is_a(object: &Object, kind: ObjectKind) -> bool {
 /// Whether an error of [`Draft::find`] is one that IF EXISTS passes over.
 pub fn is_missing(error: &Error) -> bool {
     use SqlState as S;
-    matches!(error.state, S::UNDEFINED_TABLE | S::UNDEFINED_OBJECT | S::INVALID_SCHEMA_NAME | S::INVALID_CATALOG_NAME)
+    matches!(
+        error.state,
+        S::UNDEFINED_TABLE
+            | S::UNDEFINED_OBJECT
+            | S::UNDEFINED_FUNCTION
+            | S::INVALID_SCHEMA_NAME
+            | S::INVALID_CATALOG_NAME
+    )
 }
 
 pub fn tag(verb: &str, kind: ObjectKind) -> String {

@@ -7,13 +7,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_planner::catalog::Name;
+use freshet_planner::command::ObjectName;
 use freshet_types::{Error, Oid, Result, Severity, SqlState, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, is_a, is_missing, not_a, tag};
 use super::sequence::names;
 use super::table::base_relation;
-use crate::model::{Kind, Namespace, Object, ObjectKind, Privilege, SYSTEM_SCHEMAS};
+use crate::model::{Column, Kind, Namespace, Object, ObjectKind, Privilege, SYSTEM_SCHEMAS};
 
 /// All that one statement drops.
 #[derive(Default)]
@@ -21,6 +22,8 @@ pub struct Removal {
     objects: BTreeSet<Oid>,
     /// Those whose parts and dependents are yet to be found.
     unexplored: Vec<Oid>,
+    /// Each with its table.
+    columns: BTreeSet<(Oid, usize)>,
     /// For each that was not asked for: what it is, and what it depends on.
     cascades: Vec<(String, String)>,
 }
@@ -41,16 +44,22 @@ impl Removal {
 }
 
 impl Draft<'_> {
-    pub fn drop_objects(&mut self, kind: ObjectKind, names: &[Name], if_exists: bool, cascade: bool) -> Result<String> {
+    pub fn drop_objects(
+        &mut self,
+        kind: ObjectKind,
+        names: &[ObjectName],
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<String> {
         let mut targets = Vec::new();
-        for name in names {
+        for named @ ObjectName { name, .. } in names {
             if kind == ObjectKind::Schema && SYSTEM_SCHEMAS.contains(&name.name.as_str()) {
                 bail!(
                     DEPENDENT_OBJECTS_STILL_EXIST,
                     "cannot drop schema {name} because it is required by the database system"
                 );
             }
-            match self.find(kind, name) {
+            match self.find_named(kind, named) {
                 Ok(object) => targets.push(object),
                 Err(error) if error.state == SqlState::UNDEFINED_TABLE => {
                     let state = if kind == ObjectKind::Index { SqlState::UNDEFINED_OBJECT } else { error.state };
@@ -109,6 +118,13 @@ impl Draft<'_> {
         while let Some(id) = removal.unexplored.pop() {
             self.explore(self.catalog.object(id)?, &mut removal);
         }
+        for &(table, slot) in removal.columns.iter().filter(|column| !removal.objects.contains(&column.0)) {
+            self.edit_relation(table, |relation| {
+                relation.columns.retain(|column| column.slot != slot);
+                relation.checks.retain(|check| !check.slots.contains(&slot));
+                Ok(())
+            })?;
+        }
         let doomed: Vec<_> = removal.objects.iter().filter_map(|id| self.catalog.get(*id).cloned()).collect();
         for sequence in doomed.iter().filter(|object| object.sequence().is_some()) {
             self.drop_defaults(sequence, &mut removal)?;
@@ -119,6 +135,9 @@ impl Draft<'_> {
             let existed = self.env.catalog.get(object.id).is_some();
             match &object.kind {
                 Kind::Relation(relation) if relation.is_stored() => self.effect(Effect::DropRelation(object.id)),
+                Kind::ForeignKey(key) => {
+                    [object.parent, key.parent].into_iter().for_each(|table| self.lock_exclusive(table))
+                }
                 Kind::Index(index) if existed && !removal.objects.contains(&index.relation) => {
                     self.lock_exclusive(index.relation);
                     self.unbuild_index(index.relation, object.id);
@@ -134,7 +153,7 @@ impl Draft<'_> {
 
     /// Throws an index's entries away, and has it built afresh if it is still there when the statement ends.
     pub fn unbuild_index(&mut self, relation: Oid, index: Oid) {
-        if self.unbuilt.insert(index) {
+        if self.unbuilt.insert(index) && self.catalog.built_indexes(relation).any(|(own, _)| own.id == index) {
             self.effect(Effect::DropIndex { relation, index });
         }
     }
@@ -150,9 +169,46 @@ impl Draft<'_> {
         let members = catalog.members(Namespace::Relations(id)).filter(|member| !is_part(member));
         catalog.indexes(id).for_each(|(index, _)| removal.add(index.id));
         catalog.owned_sequences(id).for_each(|(sequence, _)| removal.add(sequence.id));
+        [Namespace::ForeignKeys(id), Namespace::DefaultPrivileges(id)]
+            .into_iter()
+            .flat_map(|own| catalog.members(own))
+            .for_each(|own| removal.add(own.id));
+        let members = members.chain(catalog.members(Namespace::Types(id))).chain(catalog.functions_in(id));
         for dependent in members.chain(catalog.dependents(id)) {
-            removal.add_dependent(dependent.id, self.describe(dependent), self.describe(object));
+            match dependent.foreign_key() {
+                Some(_) if removal.objects.contains(&dependent.parent) => removal.add(dependent.id),
+                _ => removal.add_dependent(dependent.id, self.describe(dependent), self.describe(object)),
+            }
         }
+        if matches!(object.kind, Kind::Enum(_) | Kind::Domain(_)) {
+            for (table, column) in self.columns_of_type(id) {
+                if !removal.objects.contains(&table) {
+                    self.explore_column(table, &column, Some(self.describe(object)), removal);
+                }
+            }
+        }
+    }
+
+    /// Adds a column, and all that goes with it. `needed` is what it depends on, unless it was asked for.
+    pub fn explore_column(&self, table: Oid, column: &Column, needed: Option<String>, removal: &mut Removal) {
+        let (catalog, slot) = (&self.catalog, column.slot);
+        let Some(object) = catalog.get(table).filter(|_| removal.columns.insert((table, slot))) else { return };
+        let subject = format!("column {} of {}", column.name, self.describe(object));
+        removal.cascades.extend(needed.map(|needed| (subject.clone(), needed)));
+        for user in self.slot_users(table, slot) {
+            removal.add_dependent(user.id, self.describe(user), subject.clone());
+        }
+        self.indexes_on(table, slot).into_iter().for_each(|index| removal.add(index));
+        catalog
+            .foreign_keys(table)
+            .filter(|(_, key)| key.slots.contains(&slot))
+            .for_each(|(key, _)| removal.add(key.id));
+        catalog
+            .owned_sequences(table)
+            .filter(|owned| owned.1 == slot)
+            .for_each(|(sequence, _)| removal.add(sequence.id));
+        self.generated_from(table, slot)
+            .for_each(|other| self.explore_column(table, other, Some(subject.clone()), removal));
     }
 
     /// Takes the defaults that draw on a sequence out of the tables that stay.
@@ -192,16 +248,34 @@ impl Draft<'_> {
         Ok(())
     }
 
-    pub fn truncate(&mut self, names: &[Name], restart_identity: bool) -> Result<String> {
-        let mut truncated = BTreeSet::new();
+    pub fn truncate(&mut self, names: &[Name], restart_identity: bool, cascade: bool) -> Result<String> {
+        let mut truncated = Vec::new();
         for name in names {
             let object = self.find(ObjectKind::Table, name)?;
             base_relation(&object)?;
-            self.catalog.check_privilege(self.role(), object.id, Privilege::Truncate)?;
-            if truncated.insert(object.id) {
-                self.lock_exclusive(object.id);
-                self.effect(Effect::Truncate(object.id));
+            truncated.extend((!truncated.contains(&object.id)).then_some(object.id));
+        }
+        let mut next = 0;
+        while let Some(&id) = truncated.get(next) {
+            self.catalog.check_privilege(self.role(), id, Privilege::Truncate)?;
+            self.lock_exclusive(id);
+            self.effect(Effect::Truncate(id));
+            for child in self.env.catalog.references_to(id).map(|(key, _)| key.parent) {
+                let name = self.env.catalog.name_of(child);
+                if truncated.contains(&child) {
+                    continue;
+                } else if !cascade {
+                    return Err(error!(
+                        FEATURE_NOT_SUPPORTED,
+                        "cannot truncate a table referenced in a foreign key constraint"
+                    )
+                    .with_detail(format!("Table \"{name}\" references \"{}\".", self.catalog.name_of(id)))
+                    .with_hint(format!("Truncate table \"{name}\" at the same time, or use TRUNCATE ... CASCADE.")));
+                }
+                self.notice(format!("truncate cascades to table \"{name}\""));
+                truncated.push(child);
             }
+            next += 1;
         }
         for id in truncated.into_iter().filter(|_| restart_identity) {
             for (object, _) in self.env.catalog.owned_sequences(id) {

@@ -13,17 +13,22 @@ use crate::model::{Grant, Namespace, Object, ObjectKind, PUBLIC, Privilege};
 
 impl Draft<'_> {
     pub fn grant(&mut self, statement: &command::Grant) -> Result<String> {
-        let objects = self.grant_targets(&statement.target)?;
+        let objects: Vec<_> = self.grant_targets(&statement.target)?.iter().map(|object| object.id).collect();
+        self.grant_on(&objects, statement)?;
+        Ok(if statement.is_revoke { "REVOKE" } else { "GRANT" }.to_owned())
+    }
+
+    pub fn grant_on(&mut self, objects: &[Oid], statement: &command::Grant) -> Result<()> {
         let grantees = statement.grantees.iter().map(|name| self.grantee(name)).collect::<Result<Vec<_>>>()?;
         if statement.grant_option && !statement.is_revoke && grantees.contains(&PUBLIC) {
             bail!(INVALID_GRANT_OPERATION, "grant options can only be granted to roles");
         }
         grantees.iter().for_each(|grantee| self.lock_shared(*grantee));
-        for object in objects {
-            let object = self.catalog.object(object.id)?.clone();
+        for &id in objects {
+            let object = self.catalog.object(id)?.clone();
             self.change_grants(&object, statement, &grantees)?;
         }
-        Ok(if statement.is_revoke { "REVOKE" } else { "GRANT" }.to_owned())
+        Ok(())
     }
 
     fn grant_targets(&self, target: &GrantTarget) -> Result<Vec<Arc<Object>>> {
@@ -31,7 +36,7 @@ impl Draft<'_> {
         match target {
             GrantTarget::Objects(kind, names) => {
                 for name in names {
-                    let object = self.find(*kind, name)?;
+                    let object = self.find_named(*kind, name)?;
                     if object.index().is_some() || (*kind != ObjectKind::Table && !is_a(&object, *kind)) {
                         return Err(not_a(&object, *kind));
                     }
@@ -46,7 +51,13 @@ impl Draft<'_> {
                         ObjectKind::Table => object.relation().is_some(),
                         kind => is_a(object, *kind),
                     };
-                    objects.extend(self.catalog.members(Namespace::Relations(schema)).filter(is_meant).cloned());
+                    objects.extend(
+                        self.catalog
+                            .members(Namespace::Relations(schema))
+                            .chain(self.catalog.functions_in(schema))
+                            .filter(is_meant)
+                            .cloned(),
+                    );
                 }
             }
         }

@@ -5,11 +5,15 @@
 
 mod alter;
 mod alter_column;
-mod deparse;
+mod default_privileges;
 mod draft;
 mod drop;
+mod foreign_key;
+mod function;
+mod generated;
 mod grant;
 mod index;
+mod pin;
 mod query;
 mod rebind;
 mod replace;
@@ -22,6 +26,7 @@ mod subscription;
 mod table;
 #[cfg(test)]
 mod tests;
+mod user_type;
 
 use freshet_plan::{Expr, Query};
 use freshet_planner::bound::Start;
@@ -29,6 +34,7 @@ use freshet_planner::command::Ddl;
 use freshet_types::{Error, Notice, Oid, Result, Type, Value};
 
 use self::draft::Draft;
+pub use self::index::{INDEX_METHODS, key_names};
 pub use self::rebind::parse_query;
 pub use self::respell::query_text;
 pub use self::subscription::is_assignable;
@@ -46,6 +52,10 @@ pub struct Env<'a> {
     pub new_oid: &'a dyn Fn() -> Result<Oid>,
     /// Fails if a connection string cannot be used.
     pub check_connection: &'a dyn Fn(&str) -> Result<()>,
+    /// Fails if a parameter cannot be set to this.
+    pub check_setting: &'a dyn Fn(&str, &str) -> Result<()>,
+    /// `check_function_bodies`.
+    pub checks_function_bodies: bool,
     /// Whether retention has taken rows from a stream.
     pub has_forgotten: &'a dyn Fn(Oid) -> bool,
 }
@@ -113,6 +123,8 @@ pub enum Effect {
         condition: Expr,
         error: freshet_types::Error,
     },
+    /// Fails with 23503 if a row has no parent.
+    ValidateForeignKey(Oid),
     Truncate(Oid),
     /// Gives a slot another type, whose values are stored in the same way.
     Relabel {
@@ -184,7 +196,17 @@ pub fn plan(ddl: &Ddl, env: &Env<'_>) -> Result<Plan> {
         Ddl::Alter { kind, name, if_exists, actions } => draft.alter(*kind, name, *if_exists, actions),
         Ddl::AlterRole { role, options } => draft.alter_role(role, options),
         Ddl::Drop { kind, names, if_exists, cascade } => draft.drop_objects(*kind, names, *if_exists, *cascade),
-        Ddl::Truncate { names, restart_identity } => draft.truncate(names, *restart_identity),
+        Ddl::Truncate { names, restart_identity, cascade } => draft.truncate(names, *restart_identity, *cascade),
+        Ddl::CreateEnum { name, labels } => draft.create_enum(name, labels),
+        Ddl::CreateDomain { name, column, constraints } => draft.create_domain(name, column, constraints),
+        Ddl::CreateFunction(function) => draft.create_function(function),
+        Ddl::CreateExtension { name, schema, if_not_exists } => {
+            draft.create_extension(name, schema.as_deref(), *if_not_exists)
+        }
+        Ddl::AlterDefaults { roles, schemas, grant } => draft.alter_default_privileges(roles, schemas, grant),
+        Ddl::AlterSettings { role, database, name, value } => {
+            draft.alter_settings(role.as_ref(), database.as_deref(), name.as_deref(), value.as_deref())
+        }
         Ddl::Comment { target, text } => draft.comment(target, text.as_deref()),
         Ddl::Grant(grant) => draft.grant(grant),
         Ddl::GrantRole { is_revoke, roles, members, admin_option } => {

@@ -7,14 +7,17 @@ use std::sync::Arc;
 
 use freshet_plan::{ContinuousOptions, Query, Rel, properties};
 use freshet_planner::bound::{Action, Bound, EmitStart, Push, Use};
-use freshet_planner::command::CreateAs;
+use freshet_planner::catalog as planner;
+use freshet_planner::command::{CreateAs, take_flag};
 use freshet_planner::sql::Data;
 use freshet_planner::{bind, optimize};
+use freshet_types::time::Zone;
 use freshet_types::{Context, Error, Oid, Result, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, not_a, tag};
 use super::index::{check_indexable, plain_index};
+use super::rebind::AsCreated;
 use super::replace::History;
 use super::table::{push_column, set_options};
 use crate::model::{
@@ -31,7 +34,7 @@ impl Draft<'_> {
             return Err(Error::unsupported("a view with options"));
         }
         if create.or_replace {
-            let schema = self.catalog.creation_schema(self.env.scope, &create.name)?;
+            let schema = self.relation_schema(&create.name)?;
             if let Some(old) = self.catalog.find(Namespace::Relations(schema), &create.name.name).cloned() {
                 let replace = if create.kind == ObjectKind::View { Self::replace_view } else { Self::replace_derived };
                 return replace(self, &old, create).map(|()| plain_tag);
@@ -43,8 +46,15 @@ impl Draft<'_> {
             ObjectKind::Table => self.create_filled_table(object, create)?,
             ObjectKind::View => {
                 let (query, dependencies) = self.bind_view(&create.query)?;
-                let kind = Kind::Relation(view(query, create.query.text(), &create.columns)?);
-                self.create(Object { kind, dependencies, ..object })?;
+                let kind = Kind::Relation(view(query, &self.pinned_view(create.query.text()), &create.columns)?);
+                let mut object = Object { kind, dependencies, ..object };
+                if !self.catalog.is_temporary(schema)
+                    && object.dependencies.iter().any(|on| self.catalog.is_temporary(on.object))
+                {
+                    self.notice(format!("view \"{}\" will be a temporary view", object.name));
+                    object.parent = self.temporary_schema()?;
+                }
+                self.create(object)?;
             }
             _ => self.create_derived(object, create)?,
         }
@@ -52,26 +62,26 @@ impl Draft<'_> {
     }
 
     pub(super) fn bind_view(&self, data: &Data) -> Result<(Query, Vec<Dependency>)> {
-        let (query, uses, keys) = self.bind_pull(data, "a view")?;
+        self.bind_view_in(data, self)
+    }
+
+    pub(super) fn bind_view_in(&self, data: &Data, catalog: &dyn planner::Catalog) -> Result<(Query, Vec<Dependency>)> {
+        let (query, uses, keys) = bind_pull(data, catalog, "a view")?;
         let keys = keys.into_iter().map(|object| Dependency { object, slots: Vec::new() });
         Ok((query, self.dependencies(&uses).into_iter().chain(keys).collect()))
     }
 
-    /// The query, what it names, and the primary keys that its GROUP BY relies on.
-    fn bind_pull(&self, data: &Data, what: &str) -> Result<(Query, Vec<Use>, Vec<Oid>)> {
-        let bound = without_parameters(bind::statement(data, self, &[])?, what)?;
-        match bound.action {
-            Action::Pull(query) => Ok((query, bound.uses, bound.grouped_keys)),
-            Action::Push(_) => Err(Error::unsupported(format_args!("EMIT CHANGES in {what}"))
-                .with_hint("CREATE STREAM ... AS keeps the result of a query current.")),
-            _ => Err(Error::unsupported(format_args!("locking or changing rows in {what}"))),
-        }
-    }
-
     fn create_filled_table(&mut self, object: Object, create: &CreateAs) -> Result<()> {
-        let (query, uses, _) = self.bind_pull(&create.query, "CREATE TABLE AS")?;
+        let (query, uses, _) = bind_pull(&create.query, self, "CREATE TABLE AS")?;
         let mut relation = with_columns(RelationKind::Table, &query, &create.columns)?;
+        for (column, field) in relation.columns.iter_mut().zip(&query.fields) {
+            let shown =
+                |(id, number): (Oid, i16)| self.catalog.relation(id).ok()?.column_at(usize::try_from(number - 1).ok()?);
+            column.domain = field.origin.and_then(shown).and_then(|source| source.domain);
+            column.domain.into_iter().for_each(|domain| self.lock_shared(domain));
+        }
         set_options(&mut relation, &create.options)?;
+        relation.on_commit = self.on_commit(object.parent, create.on_commit)?;
         let id = self.create(Object { kind: Kind::Relation(relation), ..object })?;
         self.effect(Effect::CreateRelation(id));
         if create.with_data {
@@ -85,7 +95,7 @@ impl Draft<'_> {
         let (Some(_), Some(before)) = (old.view(), old.relation()) else { return Err(not_a(old, ObjectKind::View)) };
         self.catalog.check_owner(self.role(), old)?;
         let (query, dependencies) = self.bind_view(&create.query)?;
-        let mut relation = view(query, create.query.text(), &create.columns)?;
+        let mut relation = view(query, &self.pinned_view(create.query.text()), &create.columns)?;
         check_columns_kept(before, &mut relation, "view")?;
         let above = self.dependents_in_order(old.id);
         if dependencies.iter().any(|on| on.object == old.id || above.contains(&on.object)) {
@@ -95,8 +105,13 @@ impl Draft<'_> {
             (object.kind, object.dependencies) = (Kind::Relation(relation), dependencies);
             Ok(())
         })?;
+        self.rebind_above(old, History::take_from(&mut create.options.clone())?)
+    }
+
+    /// Binds again all whose plans hold a view's query, a function's body or a domain's checks. `old` is that as it was.
+    pub(super) fn rebind_above(&mut self, old: &Object, history: History) -> Result<()> {
         let (mut inlined, mut stale) = (vec![old.id], Vec::new());
-        for id in above {
+        for id in self.dependents_in_order(old.id) {
             let object = self.catalog.object(id)?.clone();
             if !object.dependencies.iter().any(|on| inlined.contains(&on.object)) {
                 continue;
@@ -105,12 +120,14 @@ impl Draft<'_> {
                 // Its changes so far are kept, and from now on only the new inputs would guard them.
                 self.env.catalog.check_readable(object.owner, id)?;
                 stale.push(id);
-            } else {
+            } else if object.domain().is_some() {
+                inlined.push(id);
+            } else if old.domain().is_none() || !object.relation().is_some_and(Relation::is_base) {
                 self.rebind_view(id, old)?;
                 inlined.push(id);
             }
         }
-        self.pass_on(old, &stale, History::take_from(&mut create.options.clone())?)
+        self.pass_on(old, &stale, history)
     }
 
     /// All that depends on `id`, however indirectly, each after all of them that it depends on.
@@ -151,8 +168,10 @@ impl Draft<'_> {
             derived.options.state_ttl.is_none() || !derived.plan.query.rel.any(|node| matches!(node, Rel::Join(_)))
         };
         let key = object.derived().filter(is_keyed).and_then(|derived| shortest_key(&derived.plan.query));
-        if let Some(slots) = key.filter(|slots| check_indexable(relation, slots).is_ok()) {
-            self.add_index(None, Index { is_implicit: true, ..plain_index(id, slots) })?;
+        if let Some(index) =
+            key.map(|slots| plain_index(id, slots)).filter(|index| check_indexable(relation, index).is_ok())
+        {
+            self.add_index(None, Index { is_implicit: true, ..index })?;
         }
         self.build_indexes();
         Ok(())
@@ -169,26 +188,38 @@ impl Draft<'_> {
         create: &CreateAs,
         kept: StreamOptions,
     ) -> Result<(Relation, Vec<Dependency>)> {
-        let (push, uses) = self.bind_continuous(&create.query, "a derived stream")?;
+        let (mut given, mut context) = (create.options.clone(), self.env.binder.context().clone());
+        if let Some((_, zone)) = given.extract_if(.., |option| option.0 == "timezone").last() {
+            context.zone = Zone::parse(&zone)?;
+        }
+        if let Some((_, style)) = given.extract_if(.., |option| option.0 == "datestyle").last() {
+            let found = context.date_style.with_words(style.split(',').map(str::trim));
+            context.date_style =
+                found.ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "invalid datestyle \"{style}\""))?;
+        }
+        let creator = Object::new(Oid(0), "", Oid(0), self.role(), Kind::Schema);
+        let in_zone = AsCreated { catalog: &self.catalog, binder: self, user: &creator, context: &context };
+        let (push, uses) = self.bind_continuous(&create.query, &in_zone, "a derived stream")?;
         if matches!(push.emit.start, Some(EmitStart::Now | EmitStart::Offset(_))) {
             return Err(Error::unsupported("FROM NOW or FROM OFFSET in a derived stream")
                 .with_hint("A subscription INTO a stream can start there."));
         }
-        if !create.with_data {
-            self.notice(format!("\"{}\" is filled and kept current even WITH NO DATA", create.name.name));
-        }
+        let is_materialized_view =
+            !take_flag(&mut given, "stream")?.unwrap_or(create.kind != ObjectKind::MaterializedView);
         let (mut options, mut storage) = (ContinuousOptions::default(), Vec::new());
-        for option in create.options.iter().chain(&push.emit.options) {
+        for option in given.iter().chain(&push.emit.options) {
             if !set_continuous_option(&mut options, &option.0, &option.1)? {
                 storage.push(option.clone());
             }
         }
-        let plan = self.continuous_query(push.query, self.env.binder.context())?;
+        let plan = self.continuous_query(push.query, &context)?;
         let query = plan.query.clone();
         let append_only = self.is_append_only(&query, options);
         let dependencies = self.dependencies_of_plan(&plan, &uses);
+        if create.with_data {
+            plan.inputs.iter().try_for_each(|input| self.catalog.check_filled(*input))?;
+        }
 
-        let is_materialized_view = create.kind == ObjectKind::MaterializedView;
         let derived = Derived {
             plan,
             options,
@@ -197,6 +228,7 @@ impl Draft<'_> {
             generation: 0,
             recomputations: 0,
             has_kept_rows: false,
+            is_unfilled: !create.with_data,
         };
         let mut relation = Relation {
             append_only,
@@ -215,8 +247,8 @@ impl Draft<'_> {
     }
 
     /// Binds the query of a derived stream or subscription, and checks that the current role may run it.
-    pub fn bind_continuous(&self, data: &Data, what: &str) -> Result<(Push, Vec<Use>)> {
-        let bound = without_parameters(bind::continuous(data, self)?, what)?;
+    pub fn bind_continuous(&self, data: &Data, catalog: &dyn planner::Catalog, what: &str) -> Result<(Push, Vec<Use>)> {
+        let bound = without_parameters(bind::continuous(data, catalog)?, what)?;
         let Action::Push(push) = bound.action else { return Err(Error::internal("a continuous query is not a push")) };
         self.catalog.check_uses(self.role(), &bound.uses)?;
         if !push.state_columns.is_empty() {
@@ -284,7 +316,7 @@ fn with_columns(kind: RelationKind, query: &Query, names: &[String]) -> Result<R
     }
     let mut relation = Relation::new(kind);
     for (position, field) in query.fields.iter().enumerate() {
-        push_column(&mut relation, names.get(position).unwrap_or(&field.name), field.ty, false)?;
+        push_column(&mut relation, names.get(position).unwrap_or(&field.name), field.ty, None, false)?;
     }
     Ok(relation)
 }
@@ -295,4 +327,15 @@ fn shortest_key(query: &Query) -> Option<Vec<usize>> {
     let keys = properties::keys(&query.rel).into_iter();
     let visible = keys.filter_map(|key| key.into_iter().map(position).collect::<Option<Vec<_>>>());
     visible.min_by_key(Vec::len).filter(|slots| !slots.is_empty())
+}
+
+/// The query, what it names, and the primary keys that its GROUP BY relies on.
+fn bind_pull(data: &Data, catalog: &dyn planner::Catalog, what: &str) -> Result<(Query, Vec<Use>, Vec<Oid>)> {
+    let bound = without_parameters(bind::statement(data, catalog, &[])?, what)?;
+    match bound.action {
+        Action::Pull(query) if bound.steps.is_empty() => Ok((query, bound.uses, bound.grouped_keys)),
+        Action::Push(_) => Err(Error::unsupported(format_args!("EMIT CHANGES in {what}"))
+            .with_hint("CREATE STREAM ... AS keeps the result of a query current.")),
+        _ => Err(Error::unsupported(format_args!("locking or changing rows in {what}"))),
+    }
 }

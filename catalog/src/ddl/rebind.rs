@@ -12,7 +12,7 @@ use freshet_types::{Context, Error, Oid, Result};
 
 use super::draft::Draft;
 use super::replace::edit_derived;
-use crate::model::{Catalog, Dependency, Object, RelationKind, View};
+use crate::model::{Catalog, Dependency, Namespace, Object, RelationKind, View};
 
 /// Finds names as a query's creator did, whatever `search_path` is now.
 pub(super) struct AsCreated<'a> {
@@ -22,13 +22,31 @@ pub(super) struct AsCreated<'a> {
     pub context: &'a Context,
 }
 
+impl AsCreated<'_> {
+    /// With the schema of what it meant, which is an object that `is_meant`.
+    fn qualified(&self, name: &Name, is_meant: fn(Namespace) -> bool) -> Name {
+        let mut read = self.user.dependencies.iter().filter_map(|dependency| self.catalog.get(dependency.object));
+        let found = read.find(|object| object.name == name.name && is_meant(object.namespace()));
+        let schema = found.map(|object| self.catalog.name_of(object.parent).to_owned());
+        Name { schema: name.schema.clone().or(schema), ..name.clone() }
+    }
+}
+
 impl planner::Catalog for AsCreated<'_> {
     fn relation(&self, name: &Name) -> Result<Arc<planner::Relation>> {
-        let catalog = self.catalog;
-        let mut read = self.user.dependencies.iter().filter_map(|dependency| catalog.get(dependency.object));
-        let schema =
-            read.find(|object| object.name == name.name).map(|object| catalog.name_of(object.parent).to_owned());
-        self.binder.relation(&Name { schema: name.schema.clone().or(schema), ..name.clone() })
+        self.binder.relation(&self.qualified(name, |within| matches!(within, Namespace::Relations(_))))
+    }
+
+    fn user_type(&self, name: &Name) -> Result<planner::ResolvedType> {
+        self.binder.user_type(&self.qualified(name, |within| matches!(within, Namespace::Types(_))))
+    }
+
+    fn routines(&self, name: &Name) -> Result<Vec<(Oid, Arc<planner::Routine>)>> {
+        self.binder.routines(&self.qualified(name, |within| matches!(within, Namespace::Functions(..))))
+    }
+
+    fn extension_schema(&self, extension: &str) -> Option<String> {
+        self.binder.extension_schema(extension)
     }
 
     fn context(&self) -> &Context {
@@ -59,18 +77,20 @@ impl Draft<'_> {
 
     /// NATURAL JOIN, or a whole row, would now take in the columns that have been added since.
     fn reads_the_same(&self, new: &[Dependency], old: &[Dependency]) -> bool {
-        self.names_the_same(new, old) && new.iter().all(|read| old.contains(read))
+        self.names_the_same(new, old) && new.iter().all(|read| read.slots.is_empty() || old.contains(read))
     }
 
     pub(super) fn cannot_rebind(&self, replaced: &Object, user: &Object) -> Error {
-        Error::unsupported(format_args!("replacing view \"{}\" under {}", replaced.name, self.describe(user)))
-            .with_hint("Drop what depends on the view, replace it, and create those again.")
+        Error::unsupported(format_args!("replacing {} under {}", self.describe(replaced), self.describe(user)))
+            .with_hint("Drop what depends on it, replace it, and create those again.")
     }
 
     pub(super) fn rebind_view(&mut self, id: Oid, replaced: &Object) -> Result<()> {
         let object = self.catalog.object(id)?.clone();
         let bind = |old: &View| {
-            let (mut query, dependencies) = self.bind_view(&parse_query(&old.sql)?).ok()?;
+            let as_created =
+                AsCreated { catalog: &self.catalog, binder: self, user: &object, context: self.env.binder.context() };
+            let (mut query, dependencies) = self.bind_view_in(&parse_query(&old.sql)?, &as_created).ok()?;
             (fit(&mut query, &old.query) && self.names_the_same(&dependencies, &object.dependencies))
                 .then(|| View { query: Arc::new(query), sql: old.sql.clone() })
         };

@@ -62,6 +62,9 @@ impl Draft<'_> {
         self.catalog.check_owner(self.role(), old)?;
         // Its changes so far are kept, and from now on only the new inputs would guard them.
         self.catalog.check_readable(old.owner, old.id)?;
+        if !create.with_data {
+            return Err(Error::unsupported("replacing a stream WITH NO DATA"));
+        }
         let mut create = create.clone();
         let history = History::take_from(&mut create.options)?;
         let (mut relation, dependencies) = self.derived_relation(&create, before.options.clone())?;
@@ -91,6 +94,15 @@ impl Draft<'_> {
         self.pass_on(old, &[], history)
     }
 
+    /// The first REFRESH of a stream that was made WITH NO DATA.
+    pub(super) fn fill(&mut self, old: &Object) -> Result<()> {
+        let derived = old.derived().ok_or_else(|| not_a_derived_stream(old))?;
+        derived.plan.inputs.iter().try_for_each(|input| self.catalog.check_filled(*input))?;
+        self.catalog.check_readable(old.owner, old.id)?;
+        self.edit(old.id, |object| edit_derived(object, |derived| derived.is_unfilled = false))?;
+        self.rebuild(old, History::MayBeLost)
+    }
+
     /// Deals with all that depends on a stream or view that has been changed. `old` is that as it was, and `stale` has
     /// the streams whose plans hold its old query.
     pub(super) fn pass_on(&mut self, old: &Object, stale: &[Oid], history: History) -> Result<()> {
@@ -102,7 +114,10 @@ impl Draft<'_> {
         let mut resent = BTreeSet::from_iter(self.may_forget(old).then_some(old.id));
         for id in self.dependents_in_order(old.id) {
             let object = self.catalog.object(id)?.clone();
-            let Some(derived) = object.derived() else { continue };
+            // One that is unfilled is planned afresh when it is filled.
+            let Some(derived) = object.derived().filter(|derived| !derived.is_unfilled || stale.contains(&id)) else {
+                continue;
+            };
             // Only its owner can agree to what becomes of its history.
             let is_owned = self.catalog.check_owner(self.role(), &object).is_ok();
             let own_history = if is_owned { history } else { History::MustRepeat };
@@ -179,6 +194,7 @@ impl Draft<'_> {
                     .with_detail("keep_history = true is for a result that is only appended to, before and after.")
                     .with_hint("To compute it from what is left, give WITH (keep_history = false)."));
             }
+            History::MustRepeat if was.is_unfilled => {}
             History::MustRepeat if was.has_kept_rows => {
                 return Err(
                     refusal.with_detail("It has rows of an earlier query, which keep_history = true left there.")

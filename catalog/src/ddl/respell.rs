@@ -13,7 +13,7 @@ use freshet_types::{Oid, Result};
 
 use super::draft::Draft;
 use super::rebind::{AsCreated, parse_query};
-use crate::model::{Catalog, Kind, Object, Publisher, Relation, RelationKind};
+use crate::model::{Catalog, Kind, Object, Publisher, Relation, RelationKind, Scope};
 
 fn text_of(object: &Object) -> Option<&str> {
     let local = object.subscription().filter(|found| matches!(found.source, Publisher::Local { .. }));
@@ -60,21 +60,18 @@ fn mentions(catalog: &Catalog, binder: &dyn planner::Catalog, user: &Object) -> 
     bind::mentions(&parse_query(text_of(user)?)?, &as_created, user.view().is_none()).ok()
 }
 
-/// The query of a view, derived stream or subscription, with a schema before each name that `binder` would not find
+/// The query of a view, derived stream or subscription, with a schema before each name that `scope` would not find
 /// as the query's creator did.
-pub fn query_text(catalog: &Catalog, binder: &dyn planner::Catalog, user: &Object) -> Option<String> {
-    let mut text = text_of(user)?.to_owned();
-    let mut tables = mentions(catalog, binder, user).unwrap_or_default().tables;
-    tables.retain(|table| !table.is_qualified && table.range.end > 0 && text.is_char_boundary(table.range.start));
-    tables.sort_by_key(|table| std::cmp::Reverse(table.range.start));
-    tables.dedup_by_key(|table| table.range.start);
-    for table in tables {
-        let Some(object) = catalog.get(table.relation) else { continue };
-        if !binder
-            .relation(&planner::Name { name: object.name.clone(), ..Default::default() })
-            .is_ok_and(|found| found.id == object.id)
-        {
-            text.insert_str(table.range.start, &format!("{}.", quote_ident(catalog.name_of(object.parent))));
+pub fn query_text(catalog: &Catalog, scope: &Scope, binder: &dyn planner::Catalog, user: &Object) -> Option<String> {
+    let (mut text, Mentions { tables, others: mut names, .. }) =
+        (text_of(user)?.to_owned(), mentions(catalog, binder, user).unwrap_or_default());
+    names.extend(tables.iter().filter(|table| !table.is_qualified).map(|table| (table.range.start, table.relation)));
+    names.retain(|(start, _)| *start > 0 && text.is_char_boundary(*start));
+    names.sort_unstable();
+    names.dedup();
+    for (start, object) in names.into_iter().rev().filter_map(|(start, id)| Some((start, catalog.get(id)?))) {
+        if !catalog.is_visible(scope, object) {
+            text.insert_str(start, &format!("{}.", quote_ident(catalog.name_of(object.parent))));
         }
     }
     Some(text)
@@ -181,8 +178,12 @@ impl Respelling<'_> {
             let [old, new] = [self.before, self.after].map(|catalog| catalog.relation(relation).ok());
             old.zip(new).is_some_and(|(old, new)| old.slots.len() < new.slots.len())
         };
-        let is_stale =
-            move |shown: &Shown| shown.read.is_some_and(|read| has_grown(read.0) || self.renamed(read).is_some());
+        // All the columns that a table had may be hidden in those of USING.
+        let is_stale = move |shown: &Shown| {
+            shown.read.is_some_and(|read| has_grown(read.0) || self.renamed(read).is_some())
+                || (self.mentions.implied.contains(&shown.name)
+                    && self.mentions.tables.iter().any(|own| has_grown(own.relation)))
+        };
         let written = |shown: &Shown| {
             let qualifier = shown.qualifier.as_ref().map_or(String::new(), |name| format!("{}.", quote_ident(name)));
             let new = self.new_name(&shown.name, shown.read).map_or(String::new(), |new| format!("{new} AS "));

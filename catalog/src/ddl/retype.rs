@@ -1,6 +1,7 @@
 //! ALTER COLUMN ... TYPE. All such clauses of a statement read the rows as they were, and rewrite them once.
 
 use freshet_plan::Expr;
+use freshet_planner::catalog::WrittenType;
 use freshet_planner::command::{Alteration, ColumnChange, SequenceOption};
 use freshet_planner::sql::{self, Expression};
 use freshet_types::{ColumnType, Oid, Result, Type, bail, error};
@@ -11,13 +12,14 @@ use super::draft::Draft;
 use super::index::check_indexable;
 use super::sequence::check_identity_type;
 use super::subscription::is_assignable;
-use super::table::{check_column_type, column_mut, slot_expr};
-use crate::model::{Column, StoredExpr};
+use super::table::{check_column_type, column_mut};
+use crate::model::{Column, Index, Kind, StoredExpr, slot_expr};
 
 struct Retyping {
     /// As it was.
     column: Column,
     to: ColumnType,
+    domain: Option<Oid>,
     /// `None` if the stored values will do.
     value: Option<Expr>,
 }
@@ -30,16 +32,15 @@ impl Draft<'_> {
             if changes.iter().any(|change| change.column.name == *name) {
                 bail!(FEATURE_NOT_SUPPORTED, "cannot alter type of column \"{name}\" twice");
             }
-            changes.push(self.retyping(id, self.column(id, name)?.clone(), *ty, using.as_ref())?);
+            changes.push(self.retyping(id, self.column(id, name)?.clone(), ty, using.as_ref())?);
         }
         let from = self.catalog.relation(id)?.slots.clone();
         let (mut values, rewrites) = (identity_values(&from), changes.iter().any(|change| change.value.is_some()));
-        for Retyping { column, to, value } in &changes {
+        for Retyping { column, to, domain, value } in &changes {
             let slot = column.slot;
-            self.set_type(id, column, *to)?;
+            self.set_type(id, column, *to, *domain)?;
             if value.is_some() || column.ty.ty != to.ty {
                 for index in self.indexes_on(id, slot) {
-                    check_indexable(self.catalog.relation(id)?, &[slot])?;
                     self.unbuild_index(id, index);
                 }
             }
@@ -53,34 +54,43 @@ impl Draft<'_> {
         if rewrites {
             self.effect(Effect::RewriteRows { relation: id, from, values });
         }
-        for Retyping { column, to, value } in changes {
+        for Retyping { column, to, domain, value } in changes {
             if column.not_null && value.is_some() {
                 self.validate_not_null(id, &Column { ty: to, ..column.clone() });
             }
             if value.is_some() || column.ty.ty != to.ty {
                 self.rebind_checks(id, column.slot)?;
+                self.indexes_on(id, column.slot).into_iter().try_for_each(|index| self.rebind_index(index))?;
+                self.recheck_foreign_keys(id, Some(column.slot))?;
+            }
+            if let Some(domain) = domain {
+                self.validate_domain(id, &Column { ty: to, ..column }, &self.catalog.constraints_of(domain))?;
             }
         }
         Ok(())
     }
 
-    fn retyping(&mut self, id: Oid, column: Column, to: ColumnType, using: Option<&Expression>) -> Result<Retyping> {
-        let name = &column.name;
+    fn retyping(&mut self, id: Oid, column: Column, to: &WrittenType, using: Option<&Expression>) -> Result<Retyping> {
+        let (name, (to, domain)) = (&column.name, self.column_type(to)?);
         check_column_type(name, to)?;
+        if self.generated_from(id, column.slot).next().is_some() || (column.generated.is_some() && using.is_some()) {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a generated column");
+        }
         if let Some(user) = self.slot_users(id, column.slot).next() {
             return Err(error!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a {}", user.noun())
                 .with_detail(format!("{} depends on column \"{name}\"", self.describe(user))));
         }
         let value = match using {
-            Some(using) => self.bind_over(id, using, to, "transform expressions")?,
+            Some(using) => self.bind_over(id, using, Some(to), "transform expressions")?.expr,
             None => assign(slot_expr(column.slot, column.ty.ty), to, &format!("column \"{name}\""))
                 .map_err(|error| error.with_hint(format!("You might need to specify \"USING {name}::{to}\".")))?,
         };
         let value = (using.is_some() || !holds_every_value(column.ty, to)).then_some(value);
-        Ok(Retyping { column, to, value })
+        Ok(Retyping { column, to, domain, value })
     }
 
-    fn set_type(&mut self, id: Oid, column: &Column, to: ColumnType) -> Result<()> {
+    fn set_type(&mut self, id: Oid, column: &Column, to: ColumnType, domain: Option<Oid>) -> Result<()> {
+        let generated = column.generated.as_ref().map(|own| self.retype_default(own, to, &column.name)).transpose()?;
         let default =
             column.default.as_ref().map(|default| self.retype_default(default, to, &column.name)).transpose()?;
         if let Some(sequence) = self.column_sequence(id, column.slot).filter(|_| column.identity.is_some()) {
@@ -89,7 +99,9 @@ impl Draft<'_> {
         }
         self.edit_relation(id, |relation| {
             relation.slots[column.slot] = to.ty;
-            column_mut(relation, column.slot).map(|column| (column.ty, column.default) = (to, default))
+            column_mut(relation, column.slot).map(|column| {
+                (column.ty, column.domain, column.default, column.generated) = (to, domain, default, generated)
+            })
         })
     }
 
@@ -98,9 +110,24 @@ impl Draft<'_> {
         while let Expr::Cast { input, is_explicit: false, .. } = expr {
             expr = input;
         }
-        Ok(StoredExpr {
-            expr: assign(expr.clone(), to, &format!("default for column \"{name}\""))?,
-            text: default.text.clone(),
+        Ok(StoredExpr { expr: assign(expr.clone(), to, &format!("default for column \"{name}\""))?, ..default.clone() })
+    }
+
+    fn written(&self, id: Oid, stored: &StoredExpr) -> Result<Expression> {
+        sql::parse_expression(&self.deparser().deparse(&stored.expr, &self.catalog.relation(id)?.columns))
+    }
+
+    fn rebind_index(&mut self, id: Oid) -> Result<()> {
+        let Some(mut index): Option<Index> = self.catalog.object(id)?.index().cloned() else { return Ok(()) };
+        if !index.keys.is_empty() {
+            let keys = index.keys.iter().map(|key| self.written(index.relation, key)).collect::<Result<Vec<_>>>()?;
+            let predicate = index.predicate.as_ref().map(|own| self.written(index.relation, own)).transpose()?;
+            self.bind_keys(&mut index, keys.iter(), predicate.as_ref())?;
+        }
+        check_indexable(self.catalog.relation(index.relation)?, &index)?;
+        self.edit(id, |object| {
+            object.kind = Kind::Index(index);
+            Ok(())
         })
     }
 
@@ -108,11 +135,10 @@ impl Draft<'_> {
     fn rebind_checks(&mut self, id: Oid, slot: usize) -> Result<()> {
         let mut checks = self.catalog.relation(id)?.checks.clone();
         for check in checks.iter_mut().filter(|check| check.slots.contains(&slot)) {
-            let expr = self.bind_check(id, &sql::parse_expression(&check.condition.text)?).map_err(|mut error| {
+            check.condition = self.bind_check(id, &self.written(id, &check.condition)?).map_err(|mut error| {
                 error.position = None;
                 error.with_context(format!("check constraint \"{}\"", check.name))
             })?;
-            check.condition = StoredExpr { text: self.deparse(&expr, &self.catalog.relation(id)?.columns), expr };
             self.validate_check(id, check);
         }
         self.edit_relation(id, |relation| {

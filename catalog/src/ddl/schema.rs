@@ -1,11 +1,11 @@
-//! CREATE DATABASE, CREATE SCHEMA and COMMENT ON.
+//! CREATE DATABASE, CREATE SCHEMA, the settings that sessions start with, and COMMENT ON.
 
 use freshet_planner::command::{CommentTarget, RoleName};
 use freshet_types::{Oid, Result, bail, error};
 
 use super::draft::{Draft, is_a, not_a};
 use super::table::column_mut;
-use crate::model::{Kind, Namespace, Object, ObjectKind, Privilege, SYSTEM_SCHEMAS};
+use crate::model::{Kind, Namespace, Object, ObjectKind, Privilege, SYSTEM_SCHEMAS, Setting};
 
 impl Draft<'_> {
     pub fn create_database(&mut self, name: &str, owner: Option<&RoleName>) -> Result<String> {
@@ -41,11 +41,39 @@ impl Draft<'_> {
         Ok("CREATE SCHEMA".to_owned())
     }
 
+    /// With no `name` it is RESET ALL, and with no `value` RESET.
+    pub fn alter_settings(
+        &mut self,
+        role: Option<&RoleName>,
+        database: Option<&str>,
+        name: Option<&str>,
+        value: Option<&str>,
+    ) -> Result<String> {
+        let database =
+            database.map(|name| self.catalog.database(name).map(|found| found.id)).transpose()?.unwrap_or(Oid(0));
+        let (id, database) =
+            role.map_or(Ok((database, Oid(0))), |role| self.find_role(role).map(|role| (role, database)))?;
+        if id != self.role() {
+            self.check_control(self.catalog.object(id)?)?;
+        }
+        name.zip(value).map_or(Ok(()), |(name, value)| (self.env.check_setting)(name, value))?;
+        self.edit_access(id, |object| {
+            object.settings.retain(|own| own.database != database || name.is_some_and(|name| name != own.name));
+            object.settings.extend(name.zip(value).map(|(name, value)| Setting {
+                database,
+                name: name.into(),
+                value: value.into(),
+            }));
+            Ok(())
+        })?;
+        Ok(if role.is_some() { "ALTER ROLE" } else { "ALTER DATABASE" }.to_owned())
+    }
+
     pub fn comment(&mut self, target: &CommentTarget, text: Option<&str>) -> Result<String> {
         let text = text.filter(|text| !text.is_empty()).map(str::to_owned);
         match target {
             CommentTarget::Object(kind, name) => {
-                let object = self.find(*kind, name)?;
+                let object = self.find_named(*kind, name)?;
                 if !is_a(&object, *kind) {
                     return Err(not_a(&object, *kind));
                 }
@@ -61,7 +89,7 @@ impl Draft<'_> {
             }
             CommentTarget::Constraint(relation, name) => {
                 let object = self.find_owned(ObjectKind::Table, relation)?;
-                match self.key_constraint(object.id, name) {
+                match self.constraint_object(object.id, name) {
                     Some(index) => self.set_comment(index, text)?,
                     None => self.edit_relation(object.id, |relation| {
                         let check = relation.checks.iter_mut().find(|check| check.name == *name);

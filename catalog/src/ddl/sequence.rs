@@ -8,7 +8,7 @@ use freshet_types::{Error, Oid, Result, Type, Value, bail};
 use super::Effect;
 use super::draft::{Draft, not_a};
 use super::table::{base_relation, column_mut};
-use crate::model::{Identity, Kind, Object, ObjectKind, Sequence, StoredExpr};
+use crate::model::{Identity, Kind, Object, ObjectKind, Sequence};
 
 impl Draft<'_> {
     pub fn create_sequence(&mut self, name: &Name, if_not_exists: bool, options: &[SequenceOption]) -> Result<String> {
@@ -98,7 +98,7 @@ impl Draft<'_> {
 
         let sequence = Expr::Literal(Value::Int(sequence.0.into()), Type::REGCLASS);
         let expr = Expr::call("nextval", vec![sequence])?.cast(column.ty.ty);
-        let default = StoredExpr { text: self.deparse_default(&expr), expr };
+        let default = self.stored_default(expr);
         self.edit_relation(id, |relation| {
             let column = column_mut(relation, slot)?;
             (column.default, column.identity, column.not_null) = (Some(default), identity, true);

@@ -98,7 +98,8 @@ impl Draft<'_> {
         if !relation.append_only {
             self.catalog.check_privilege(self.role(), object.id, Privilege::Delete)?;
         }
-        Ok(Target { relation: object.id, slots: relation.columns.iter().map(|column| column.slot).collect() })
+        let given = relation.columns.iter().filter(|column| column.generated.is_none());
+        Ok(Target { relation: object.id, slots: given.map(|column| column.slot).collect() })
     }
 
     fn local_source(
@@ -106,7 +107,7 @@ impl Draft<'_> {
         create: &CreateSubscription,
         target: Option<&mut Target>,
     ) -> Result<(Publisher, Vec<Dependency>)> {
-        let (push, uses) = self.bind_continuous(&create.query, "a subscription")?;
+        let (push, uses) = self.bind_continuous(&create.query, self, "a subscription")?;
         let mut query = push.query;
         let target = match target {
             Some(target) => {
@@ -114,13 +115,21 @@ impl Draft<'_> {
                 fit(
                     &mut query,
                     self.catalog.name_of(target.relation),
-                    &self.catalog.relation(target.relation)?.columns,
+                    &self
+                        .catalog
+                        .relation(target.relation)?
+                        .columns
+                        .iter()
+                        .filter(|column| column.generated.is_none())
+                        .cloned()
+                        .collect::<Vec<_>>(),
                 )?;
                 Some(target.relation)
             }
             None => None,
         };
         let plan = self.continuous_query(query, self.env.binder.context())?;
+        plan.inputs.iter().try_for_each(|input| self.catalog.check_filled(*input))?;
         let Some(stream) = properties::filter_and_project(&plan.query.rel).map(|scan| scan.relation) else {
             return Err(Error::unsupported("a subscription that does more than filter and project one stream")
                 .with_hint("Derive a stream with CREATE STREAM ... AS, and subscribe to that."));

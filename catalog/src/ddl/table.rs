@@ -1,18 +1,20 @@
 //! CREATE TABLE and CREATE STREAM, and the columns, defaults and checks that ALTER can add as well.
 
-use freshet_plan::{self as plan, ColumnId, Expr};
+use freshet_plan::{ColumnId, Expr};
 use freshet_planner::bind;
-use freshet_planner::catalog::Name;
+use freshet_planner::catalog::{Name, WrittenType};
 use freshet_planner::command::{
-    ColumnDefault, ColumnDefinition, Constraint, ConstraintKind, CreateTable, Including, Options, SequenceOption,
-    TableElement,
+    ColumnDefault, ColumnDefinition, Constraint, ConstraintKind, CreateTable, Including, OnCommit, Options,
+    SequenceOption, TableElement,
 };
 use freshet_planner::sql::Expression;
 use freshet_types::{ColumnType, Error, Oid, Result, Type, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, not_a, tag};
-use crate::model::{Check, Column, Index, Kind, Object, ObjectKind, Privilege, Relation, RelationKind, StoredExpr};
+use crate::model::{
+    Check, Column, Index, Kind, Object, ObjectKind, Privilege, Relation, RelationKind, StoredExpr, slot_expr,
+};
 
 /// Dropped columns count too, as in PostgreSQL.
 const MAX_COLUMNS: usize = 1600;
@@ -26,6 +28,7 @@ impl Draft<'_> {
         let Some(schema) = self.place(&create.name, create.if_not_exists)? else { return Ok(tag("CREATE", kind)) };
         let mut relation = Relation { append_only: create.append_only, ..Relation::new(relation_kind) };
         set_options(&mut relation, &create.options)?;
+        relation.on_commit = self.on_commit(schema, create.on_commit)?;
 
         // The columns are made before the relation is stored, as each later edit copies all of it.
         let mut definitions = Vec::new();
@@ -33,13 +36,14 @@ impl Draft<'_> {
         for element in &create.elements {
             match element {
                 TableElement::Column(column) => {
-                    definitions.push((push_column(&mut relation, &column.name, column.ty, column.not_null)?, column));
+                    let (ty, domain) = self.column_type(&column.ty)?;
+                    definitions.push((push_column(&mut relation, &column.name, ty, domain, column.not_null)?, column));
                 }
                 TableElement::Like { source, including } => {
                     let source = self.like_source(source)?;
                     likes.push((source, relation.slots.len(), *including));
                     for column in &self.catalog.relation(source)?.columns {
-                        push_column(&mut relation, &column.name, column.ty, column.not_null)?;
+                        push_column(&mut relation, &column.name, column.ty, column.domain, column.not_null)?;
                     }
                 }
                 TableElement::Constraint(_) => {}
@@ -51,13 +55,18 @@ impl Draft<'_> {
         for (slot, definition) in definitions {
             self.define_default(id, slot, definition)?;
         }
+        self.check_generated(id)?;
         let mut constraints: Vec<_> = (create.elements.iter())
             .filter_map(
                 |element| if let TableElement::Constraint(constraint) = element { Some(constraint) } else { None },
             )
             .collect();
-        // The primary key comes first, so that a UNIQUE on the same columns adds nothing.
-        constraints.sort_by_key(|constraint| !matches!(constraint.kind, ConstraintKind::Key { is_primary: true, .. }));
+        // The primary key comes first, so that a UNIQUE on the same columns adds nothing. A foreign key may need a key.
+        constraints.sort_by_key(|constraint| match constraint.kind {
+            ConstraintKind::Key { is_primary: true, .. } => 0,
+            ConstraintKind::ForeignKey(_) => 2,
+            _ => 1,
+        });
         for constraint in constraints {
             if !self.repeats_key(id, constraint) {
                 self.add_constraint(id, constraint)?;
@@ -69,8 +78,22 @@ impl Draft<'_> {
         Ok(tag("CREATE", kind))
     }
 
+    pub fn on_commit(&self, schema: Oid, given: OnCommit) -> Result<OnCommit> {
+        if given != OnCommit::PreserveRows && !self.catalog.is_temporary(schema) {
+            bail!(INVALID_TABLE_DEFINITION, "ON COMMIT can only be used on temporary tables");
+        }
+        Ok(given)
+    }
+
+    /// The type of its values, and its domain if it is one.
+    pub fn column_type(&mut self, written: &WrittenType) -> Result<(ColumnType, Option<Oid>)> {
+        let found = written.resolve(self)?;
+        found.id.into_iter().for_each(|id| self.lock_shared(id));
+        Ok((found.ty, found.domain.and(found.id)))
+    }
+
     fn repeats_key(&self, id: Oid, constraint: &Constraint) -> bool {
-        let Constraint { name: None, kind: ConstraintKind::Key { columns, is_primary: false } } = constraint else {
+        let Constraint { name: None, kind: ConstraintKind::Key { columns, is_primary: false }, .. } = constraint else {
             return false;
         };
         let slots: Result<Vec<_>> = columns.iter().map(|name| Ok(self.column(id, name)?.slot)).collect();
@@ -88,12 +111,22 @@ impl Draft<'_> {
     fn copy_like(&mut self, id: Oid, source: Oid, first_slot: usize, including: Including) -> Result<()> {
         let from = self.catalog.relation(source)?.clone();
         let new_slot = |slot: usize| first_slot + from.columns.partition_point(|column| column.slot < slot);
+        let moved = |stored: &StoredExpr| {
+            let mut stored = stored.clone();
+            stored.expr.transform(&mut |part| {
+                if let Expr::Column(column) = part {
+                    column.id = ColumnId(new_slot(column.id.0 as usize) as u32);
+                }
+            });
+            stored
+        };
         for column in &from.columns {
             let slot = new_slot(column.slot);
             let has_default = including.defaults && column.identity.is_none();
             self.edit_relation(id, |relation| {
                 let copy = column_mut(relation, slot)?;
                 copy.default = column.default.clone().filter(|_| has_default);
+                copy.generated = column.generated.as_ref().filter(|_| including.generated).map(moved);
                 copy.comment = column.comment.clone().filter(|_| including.comments);
                 Ok(())
             })?;
@@ -109,19 +142,23 @@ impl Draft<'_> {
             }
         }
         for check in from.checks.iter().filter(|_| including.constraints) {
-            let mut condition = check.condition.expr.clone();
-            condition.transform(&mut |part| {
-                if let Expr::Column(column) = part {
-                    column.id = ColumnId(new_slot(column.id.0 as usize) as u32);
-                }
-            });
-            self.add_check(id, Some(&check.name), condition)?;
+            self.add_check(id, Some(&check.name), moved(&check.condition), true)?;
         }
         let indexes = self.catalog.indexes(source).map(|(_, index)| index.clone());
         for index in indexes.filter(|index| including.indexes && !index.is_implicit).collect::<Vec<_>>() {
             let constraint = index.constraint.map(|_| self.new_oid()).transpose()?;
             let slots = index.slots.iter().copied().map(new_slot).collect();
-            self.add_index(None, Index { relation: id, slots, constraint, ..index })?;
+            self.add_index(
+                None,
+                Index {
+                    relation: id,
+                    slots,
+                    constraint,
+                    keys: index.keys.iter().map(moved).collect(),
+                    predicate: index.predicate.as_ref().map(moved),
+                    ..index
+                },
+            )?;
         }
         Ok(())
     }
@@ -140,58 +177,69 @@ impl Draft<'_> {
             Some(ColumnDefault::Identity(identity, options)) => {
                 self.attach_sequence(id, slot, Some(*identity), options)
             }
-            Some(ColumnDefault::Expression(expression)) => self.set_default(id, slot, definition.ty, Some(expression)),
+            Some(ColumnDefault::Expression(expression)) => self.set_default(id, &definition.name, Some(expression)),
+            Some(ColumnDefault::Generated(expression)) => self.set_generated(id, &definition.name, expression),
         }
     }
 
-    pub fn set_default(&mut self, id: Oid, slot: usize, ty: ColumnType, expression: Option<&Expression>) -> Result<()> {
-        let mut default = None;
-        if let Some(expression) = expression {
-            if !expression.column_names().is_empty() {
-                bail!(FEATURE_NOT_SUPPORTED, "cannot use column reference in DEFAULT expression");
-            }
-            let expr = bind::expression(expression, self, None, Some(ty), "DEFAULT expressions")?;
-            let mut text = self.deparse_default(&expr);
-            // The binder makes this a call of now(), but tools compare the text with what they wrote.
-            if expression.text().eq_ignore_ascii_case("current_timestamp") {
-                text = "CURRENT_TIMESTAMP".to_owned();
-            }
-            default = (text != "NULL").then_some(StoredExpr { expr, text });
+    /// `None` if it is NULL.
+    pub fn bind_default(&self, expression: Option<&Expression>, ty: ColumnType) -> Result<Option<StoredExpr>> {
+        let Some(expression) = expression else { return Ok(None) };
+        if !expression.column_names().is_empty() {
+            bail!(FEATURE_NOT_SUPPORTED, "cannot use column reference in DEFAULT expression");
         }
+        let mut default =
+            self.stored_default(bind::expression(expression, self, None, Some(ty), "DEFAULT expressions")?);
+        // The binder makes this a call of now(), but tools compare the text with what they wrote.
+        if expression.text().eq_ignore_ascii_case("current_timestamp") {
+            default.text = "CURRENT_TIMESTAMP".to_owned();
+        }
+        Ok((default.text != "NULL").then_some(default))
+    }
+
+    pub fn set_default(&mut self, id: Oid, name: &str, expression: Option<&Expression>) -> Result<()> {
+        let &Column { slot, ty, .. } = self.column(id, name)?;
+        let default = self.bind_default(expression, ty)?;
         self.edit_relation(id, |relation| column_mut(relation, slot).map(|column| column.default = default))
     }
 
     pub fn add_constraint(&mut self, id: Oid, constraint: &Constraint) -> Result<()> {
-        let name = constraint.name.as_deref();
+        let (name, is_valid) = (constraint.name.as_deref(), constraint.is_valid || self.env.catalog.get(id).is_none());
         match &constraint.kind {
             ConstraintKind::Key { columns, is_primary } => self.add_key(id, name, columns, *is_primary),
-            ConstraintKind::Check(expression) => {
-                let condition = self.bind_check(id, expression)?;
-                self.add_check(id, name, condition)
-            }
+            ConstraintKind::Check(expression) => self.add_check(id, name, self.bind_check(id, expression)?, is_valid),
+            ConstraintKind::ForeignKey(reference) => self.add_foreign_key(id, name, reference, is_valid),
         }
     }
 
-    pub fn bind_over(&self, id: Oid, expression: &Expression, to: ColumnType, what: &str) -> Result<Expr> {
+    pub fn bind_over(
+        &self,
+        id: Oid,
+        expression: &Expression,
+        to: Option<ColumnType>,
+        what: &str,
+    ) -> Result<StoredExpr> {
         let relation = self.catalog.planner_relation(self.catalog.object(id)?, &|_| 0)?;
-        bind::expression(expression, self, Some(&relation), Some(to), what)
+        Ok(self.stored(
+            bind::expression(expression, self, Some(&relation), to, what)?,
+            &self.catalog.relation(id)?.columns,
+        ))
     }
 
-    pub fn bind_check(&self, id: Oid, expression: &Expression) -> Result<Expr> {
-        self.bind_over(id, expression, Type::BOOL.into(), "check constraints")
+    pub fn bind_check(&self, id: Oid, expression: &Expression) -> Result<StoredExpr> {
+        self.bind_over(id, expression, Some(Type::BOOL.into()), "check constraints")
     }
 
-    fn add_check(&mut self, id: Oid, name: Option<&str>, expr: Expr) -> Result<()> {
+    fn add_check(&mut self, id: Oid, name: Option<&str>, condition: StoredExpr, is_valid: bool) -> Result<()> {
         let object = self.catalog.object(id)?;
         let relation = self.catalog.relation(id)?;
-        let slots: Vec<_> = expr.columns().iter().map(|column| column.id.0 as usize).collect();
+        let slots = condition.slots();
         let name = match (name, slots.as_slice()) {
             (Some(name), _) => self.check_constraint_name(id, name).map(|()| name.to_owned())?,
             (None, [slot]) => self.choose_name(object, &column_names(relation, &[*slot]), "check"),
             (None, _) => self.choose_name(object, &[], "check"),
         };
-        let condition = StoredExpr { text: self.deparse(&expr, &relation.columns), expr };
-        let check = Check { id: self.new_oid()?, name, condition, slots, comment: None };
+        let check = Check { id: self.new_oid()?, name, condition, slots, comment: None, is_unvalidated: !is_valid };
         self.validate_check(id, &check);
         self.edit_relation(id, |relation| {
             // Checks are tried in the order of their names, which decides the one that an error reports.
@@ -201,6 +249,9 @@ impl Draft<'_> {
     }
 
     pub fn validate_check(&mut self, id: Oid, check: &Check) {
+        if check.is_unvalidated {
+            return;
+        }
         let (name, table) = (&check.name, self.catalog.name_of(id));
         let mut error =
             error!(CHECK_VIOLATION, "check constraint \"{name}\" of relation \"{table}\" is violated by some row");
@@ -215,7 +266,7 @@ impl Draft<'_> {
         self.validate(id, !slot_expr(column.slot, column.ty.ty).null_test(), error);
     }
 
-    fn validate(&mut self, id: Oid, condition: Expr, mut error: Error) {
+    pub fn validate(&mut self, id: Oid, condition: Expr, mut error: Error) {
         if self.env.catalog.get(id).is_some() {
             error.table = Some(self.catalog.name_of(id).to_owned());
             self.effect(Effect::Validate { relation: id, condition, error });
@@ -231,7 +282,7 @@ impl Draft<'_> {
 
     pub fn has_constraint(&self, id: Oid, name: &str) -> bool {
         let is_check = self.catalog.relation(id).is_ok_and(|found| found.checks.iter().any(|check| check.name == name));
-        is_check || self.key_constraint(id, name).is_some()
+        is_check || self.constraint_object(id, name).is_some()
     }
 
     pub fn check_constraint_name(&self, id: Oid, name: &str) -> Result<()> {
@@ -255,7 +306,13 @@ pub fn base_relation(object: &Object) -> Result<&Relation> {
 }
 
 /// Adds a column in a new slot, and gives the slot.
-pub fn push_column(relation: &mut Relation, name: &str, ty: ColumnType, not_null: bool) -> Result<usize> {
+pub fn push_column(
+    relation: &mut Relation,
+    name: &str,
+    ty: ColumnType,
+    domain: Option<Oid>,
+    not_null: bool,
+) -> Result<usize> {
     let slot = relation.slots.len();
     if slot >= MAX_COLUMNS {
         bail!(TOO_MANY_COLUMNS, "tables can have at most {MAX_COLUMNS} columns");
@@ -266,12 +323,22 @@ pub fn push_column(relation: &mut Relation, name: &str, ty: ColumnType, not_null
     check_column_type(name, ty)?;
     relation.slots.push(ty.ty);
     let name = name.to_owned();
-    relation.columns.push(Column { name, slot, ty, not_null, default: None, identity: None, comment: None });
+    relation.columns.push(Column {
+        name,
+        slot,
+        ty,
+        not_null,
+        default: None,
+        identity: None,
+        generated: None,
+        domain,
+        comment: None,
+    });
     Ok(slot)
 }
 
 pub fn check_column_type(name: &str, ty: ColumnType) -> Result<()> {
-    if matches!(Type::of(ty.ty.base), Type::VOID | Type::UNKNOWN) {
+    if matches!(Type::of(ty.ty.base), Type::VOID | Type::UNKNOWN | Type::RECORD) {
         bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" has pseudo-type {ty}");
     }
     Ok(())
@@ -297,8 +364,4 @@ pub fn column_mut(relation: &mut Relation, slot: usize) -> Result<&mut Column> {
 
 pub fn column_names<'a>(relation: &'a Relation, slots: &[usize]) -> Vec<&'a str> {
     slots.iter().filter_map(|slot| relation.column_at(*slot)).map(|column| column.name.as_str()).collect()
-}
-
-pub fn slot_expr(slot: usize, ty: Type) -> Expr {
-    Expr::Column(plan::Column { id: ColumnId(slot as u32), ty })
 }

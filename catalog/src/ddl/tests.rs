@@ -30,8 +30,12 @@ impl planner::Catalog for Database {
 
 impl Database {
     fn with(script: &str) -> Self {
-        let scope =
-            Scope { database: POSTGRES_DATABASE, role: POSTGRES_ROLE, search_path: ["public".to_owned()].into() };
+        let scope = Scope {
+            database: POSTGRES_DATABASE,
+            role: POSTGRES_ROLE,
+            search_path: ["public".to_owned()].into(),
+            session: 1,
+        };
         let catalog = Catalog::default().apply(&Catalog::bootstrap());
         let mut database = Self { catalog, scope, context: Context::default(), next_oid: Cell::new(FIRST_USER_OID.0) };
         database.run(script).unwrap();
@@ -54,6 +58,8 @@ impl Database {
                     binder: self,
                     new_oid: &new_oid,
                     check_connection: &|_| Ok(()),
+                    check_setting: &|_, _| Ok(()),
+                    checks_function_bodies: true,
                     has_forgotten: &|_| false,
                 },
             )?;

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use freshet_planner::bound::{Access, Use};
 use freshet_types::{Error, Oid, Result, bail, error};
 
-use super::{Catalog, Grant, Kind, Object, PUBLIC, Privilege};
+use super::{Catalog, Grant, Kind, Object, ObjectKind, PUBLIC, Privilege};
 
 impl Object {
     /// A database's first schema, which all may use but only its owner create in.
@@ -30,13 +30,25 @@ impl Object {
     /// What ALL PRIVILEGES means for it.
     pub fn privileges(&self) -> &'static [Privilege] {
         use Privilege::*;
+        match self.granted_as() {
+            ObjectKind::Database => &[Create, Temporary, Connect],
+            ObjectKind::Schema => &[Usage, Create],
+            ObjectKind::Table => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
+            ObjectKind::Sequence => &[Select, Update, Usage],
+            ObjectKind::Subscription => &[Select, Update],
+            ObjectKind::Type => &[Usage],
+            ObjectKind::Function => &[Execute],
+            _ => &[],
+        }
+    }
+
+    /// The kind whose privileges it has.
+    pub fn granted_as(&self) -> ObjectKind {
         match self.kind {
-            Kind::Database => &[Create, Temporary, Connect],
-            Kind::Schema => &[Usage, Create],
-            Kind::Relation(_) => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
-            Kind::Sequence(_) => &[Select, Update, Usage],
-            Kind::Subscription(_) => &[Select, Update],
-            Kind::Role(_) | Kind::Index(_) => &[],
+            Kind::Relation(_) => ObjectKind::Table,
+            Kind::Domain(_) => ObjectKind::Type,
+            Kind::DefaultPrivileges(kind) => kind,
+            _ => self.object_kind(),
         }
     }
 
@@ -47,7 +59,11 @@ impl Object {
         }
         let grant =
             |grantee, privilege| Grant { grantee, grantor: self.owner, privilege, is_grantable: false, since: None };
-        let public: &[_] = if self.kind == Kind::Database { &[Privilege::Temporary, Privilege::Connect] } else { &[] };
+        let public: &[_] = match self.granted_as() {
+            ObjectKind::Database => &[Privilege::Temporary, Privilege::Connect],
+            ObjectKind::Type | ObjectKind::Function => self.privileges(),
+            _ => &[],
+        };
         let public = public.iter().map(|privilege| grant(PUBLIC, *privilege));
         public.chain(self.privileges().iter().map(|privilege| grant(self.owner, *privilege))).collect()
     }
@@ -140,6 +156,8 @@ impl Catalog {
                 Access::Insert => Privilege::Insert,
                 Access::Update => Privilege::Update,
                 Access::Delete => Privilege::Delete,
+                Access::Usage if object.routine().is_some() => Privilege::Execute,
+                Access::Usage => continue,
             };
             self.check_privilege(role, object.parent, Privilege::Usage)?;
             self.check_privilege(role, object.id, privilege)?;

@@ -6,9 +6,23 @@ use freshet_plan::{self as plan, Expr, Query, Rel};
 use freshet_planner::catalog as planner;
 use freshet_types::{Oid, Result, bail};
 
-use super::{Catalog, Identity, Object, RelationKind};
+use super::{Catalog, Identity, Index, Object, RelationKind, Scope};
+
+fn planned(object: &Object, index: &Index) -> plan::Index {
+    plan::Index { id: object.id, slots: index.slots.clone(), formula: index.formula() }
+}
 
 impl Catalog {
+    /// Those that have entries.
+    pub fn built_indexes(&self, relation: Oid) -> impl Iterator<Item = (&Object, &Index)> {
+        self.indexes(relation).filter(|(_, index)| !index.is_only_recorded)
+    }
+
+    /// As the binder asks for them.
+    pub fn routines(&self, scope: &Scope, name: &planner::Name) -> Result<Vec<(Oid, Arc<planner::Routine>)>> {
+        Ok(self.functions(scope, name)?.into_iter().filter_map(|own| Some((own.id, own.routine()?.clone()))).collect())
+    }
+
     /// `rows` estimates the rows of any stored relation. Fails with 42809 for an index or a sequence.
     pub fn planner_relation(&self, object: &Object, rows: &dyn Fn(Oid) -> u64) -> Result<planner::Relation> {
         let Some(relation) = object.relation() else {
@@ -29,13 +43,14 @@ impl Catalog {
             slot: column.slot,
             ty: column.ty,
             not_null: column.not_null,
-            default: column.default.as_ref().map(|default| default.expr.clone()),
+            default: self.default_of(column).map(|default| default.expr.clone()),
             is_always_identity: column.identity == Some(Identity::Always),
+            is_generated: column.generated.is_some(),
         });
-        let indexes = self.indexes(object.id).map(|(object, index)| planner::RelationIndex {
+        let indexes = self.built_indexes(object.id).map(|(object, index)| planner::RelationIndex {
             name: object.name.clone(),
-            index: plan::Index::plain(object.id, index.slots.clone()),
-            is_unique: index.is_unique,
+            index: planned(object, index),
+            is_unique: index.is_unique && relation.is_base(),
             is_primary: index.is_primary,
         });
         Ok(planner::Relation {
@@ -52,9 +67,11 @@ impl Catalog {
 
     /// The unique indexes of a relation whose columns are all NOT NULL, each with its slots.
     pub fn keys(&self, id: Oid) -> impl Iterator<Item = (Oid, &[usize])> {
-        let relation = self.get(id).and_then(|object| object.relation());
+        let relation = self.get(id).and_then(|object| object.relation()).filter(|relation| relation.is_base());
         let is_not_null = move |slot: &usize| relation.and_then(|r| r.column_at(*slot)).is_some_and(|c| c.not_null);
-        let keys = self.indexes(id).filter(move |(_, index)| index.is_unique && index.slots.iter().all(is_not_null));
+        let keys = self
+            .indexes(id)
+            .filter(move |(_, index)| index.is_unique && index.keys.is_empty() && index.slots.iter().all(is_not_null));
         keys.map(|(object, index)| (object.id, index.slots.as_slice()))
     }
 
@@ -66,8 +83,8 @@ impl Catalog {
             scan.name.clone_from(&object.name);
             scan.append_only = object.relation().is_some_and(|relation| relation.append_only);
             scan.keys = self.keys(object.id).map(|(_, slots)| slots.to_vec()).collect();
-            let indexes = self.indexes(object.id);
-            scan.indexes = indexes.map(|(found, index)| plan::Index::plain(found.id, index.slots.clone())).collect();
+            let indexes = self.built_indexes(object.id);
+            scan.indexes = indexes.map(|(found, index)| planned(found, index)).collect();
             scan.estimated_rows = rows(object.id);
         }
         for expr in rel.exprs_mut() {

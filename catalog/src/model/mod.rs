@@ -1,24 +1,30 @@
-//! What exists: databases, schemas, roles, relations, indexes, sequences and subscriptions.
+//! What exists: databases, roles, schemas, and all that is in those.
 //!
 //! A [`Catalog`] never changes. DDL gives a list of [`Edit`]s, and applying them makes a new catalog that shares the
 //! untouched objects with the old one. Ids are never reused.
 
 mod access;
 mod binding;
+mod deparse;
 mod lookup;
 mod object;
 mod options;
 mod past;
+mod temporary;
+mod user_type;
 
 use std::sync::Arc;
 
-pub use freshet_planner::command::{Identity, ObjectKind, Privilege, Secret};
+pub use freshet_planner::command::{Identity, ObjectKind, OnCommit, Privilege, ReferenceAction, Secret, Timing};
 use freshet_types::{Oid, Result, error};
 use imbl::{OrdMap, OrdSet};
 
-pub use self::lookup::Scope;
+pub use self::deparse::Deparser;
+pub(crate) use self::lookup::is_own_temporary;
+pub use self::lookup::{Scope, signature};
 pub use self::object::*;
 pub use self::options::*;
+pub use self::user_type::{Domain, Enumeration};
 
 /// Stands for every role, as a grantee.
 pub const PUBLIC: Oid = Oid(0);
@@ -87,6 +93,9 @@ impl Catalog {
                 && names.get(old.name.as_str()) == Some(&id)
             {
                 names.remove(old.name.as_str());
+                if names.is_empty() {
+                    self.names.remove(&old.namespace());
+                }
             }
             if let Some(indexes) = old.index().and_then(|index| self.indexes.get_mut(&index.relation)) {
                 indexes.retain(|index| *index != id);
@@ -94,9 +103,6 @@ impl Catalog {
         }
         let Some(object) = object else {
             self.indexes.remove(&id);
-            self.names.remove(&Namespace::Relations(id));
-            self.names.remove(&Namespace::Schemas(id));
-            self.names.remove(&Namespace::Subscriptions(id));
             return;
         };
         self.names.entry(object.namespace()).or_default().insert(object.name.as_str().into(), id);
@@ -124,6 +130,20 @@ impl Catalog {
         object.relation().ok_or_else(|| error!(WRONG_OBJECT_TYPE, "\"{}\" is not a table or stream", object.name))
     }
 
+    /// Fails with 55000 for a derived stream that awaits its first REFRESH.
+    pub fn check_filled(&self, id: Oid) -> Result<()> {
+        match self.get(id).filter(|object| object.derived().is_some_and(|derived| derived.is_unfilled)) {
+            Some(object) => Err(error!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "{} \"{}\" has not been populated",
+                object.noun(),
+                object.name
+            )
+            .with_hint("Use the REFRESH MATERIALIZED VIEW command.")),
+            None => Ok(()),
+        }
+    }
+
     /// Every object, oldest first.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.objects.values()
@@ -142,6 +162,31 @@ impl Catalog {
     pub fn indexes(&self, relation: Oid) -> impl Iterator<Item = (&Object, &Index)> {
         let objects = self.indexes.get(&relation).into_iter().flatten().filter_map(|id| self.get(*id));
         objects.filter_map(|object| Some((&**object, object.index()?)))
+    }
+
+    /// Those by which the relation refers to others, in the order of their names.
+    pub fn foreign_keys(&self, relation: Oid) -> impl Iterator<Item = (&Arc<Object>, &ForeignKey)> {
+        self.members(Namespace::ForeignKeys(relation)).filter_map(|object| Some((object, object.foreign_key()?)))
+    }
+
+    /// The foreign keys that refer to the relation.
+    pub fn references_to(&self, relation: Oid) -> impl Iterator<Item = (&Arc<Object>, &ForeignKey)> {
+        let users = self.indexes(relation).flat_map(|(index, _)| self.users(index.id));
+        users.filter_map(|object| Some((object, object.foreign_key()?)))
+    }
+
+    /// The tables that deleting or changing the relation's rows may search, or change in turn.
+    pub fn referrers(&self, relation: Oid) -> Vec<Oid> {
+        let (mut changed, mut all, mut next) = (vec![relation], Vec::new(), 0);
+        while let Some(&parent) = changed.get(next) {
+            for (object, key) in self.references_to(parent) {
+                let writes = key.rules.on_delete.writes() || key.rules.on_update.writes();
+                changed.extend((writes && !changed.contains(&object.parent)).then_some(object.parent));
+                all.push(object.parent);
+            }
+            next += 1;
+        }
+        all
     }
 
     /// Of every database, oldest first.
@@ -171,7 +216,7 @@ impl Catalog {
         match object.namespace() {
             Namespace::Databases | Namespace::Roles => None,
             Namespace::Schemas(database) | Namespace::Subscriptions(database) => Some(database),
-            Namespace::Relations(schema) => self.get(schema).map(|schema| schema.parent),
+            _ => self.get(object.parent).and_then(|parent| self.database_of(parent).or(Some(parent.id))),
         }
     }
 

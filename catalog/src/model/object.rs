@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use freshet_plan::ContinuousOptions;
-use freshet_plan::{Expr, Query};
-use freshet_planner::command::{Identity, ObjectKind, Privilege, Secret};
+use freshet_plan::{ColumnId, Expr, Formula, Query};
+use freshet_planner::catalog::Routine;
+use freshet_planner::command::{Identity, ObjectKind, OnCommit, Privilege, ReferenceRules, Secret};
 use freshet_types::time::Zone;
 use freshet_types::{ColumnType, Context, DateStyle, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{StreamOptions, SubscriptionOptions};
+use super::{Domain, Enumeration, StreamOptions, SubscriptionOptions, signature};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
     pub id: Oid,
     pub name: String,
-    /// The database of a schema or subscription, the schema of a relation, index or sequence, and otherwise 0.
+    /// What its name is unique within: a database, a schema, or the table of a foreign key. Otherwise 0.
     pub parent: Oid,
     /// 0 for a role. An index has its relation's owner.
     pub owner: Oid,
@@ -24,7 +25,19 @@ pub struct Object {
     pub comment: Option<String>,
     /// What a view, derived stream or subscription names, and the indexes whose uniqueness its plan may rely on.
     pub dependencies: Vec<Dependency>,
+    /// Of a role or a database.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<Setting>,
     pub kind: Kind,
+}
+
+/// What a session starts with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    /// The one database in which a role has it, or 0.
+    pub database: Oid,
+    pub name: String,
+    pub value: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +49,14 @@ pub enum Kind {
     Index(Index),
     Sequence(Sequence),
     Subscription(Subscription),
+    ForeignKey(ForeignKey),
+    Enum(Enumeration),
+    Domain(Domain),
+    Function(Arc<Routine>),
+    /// With its schema.
+    Extension(Oid),
+    /// Its grants are those that its owner's new objects of this kind get, in its schema or database.
+    DefaultPrivileges(ObjectKind),
 }
 
 /// A set of objects among which a name is unique.
@@ -49,6 +70,16 @@ pub enum Namespace {
     Relations(Oid),
     /// Of this database.
     Subscriptions(Oid),
+    /// Of this table.
+    ForeignKeys(Oid),
+    /// Of this schema.
+    Types(Oid),
+    /// Of this schema, with this [`signature`].
+    Functions(Oid, u64),
+    /// Of this database.
+    Extensions(Oid),
+    /// Of this schema or database.
+    DefaultPrivileges(Oid),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +135,8 @@ pub struct Relation {
     pub checks: Vec<Check>,
     pub append_only: bool,
     pub options: StreamOptions,
+    #[serde(default)]
+    pub on_commit: OnCommit,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +156,12 @@ pub struct Column {
     /// Cast to `ty`. An identity column has one too, which clients are not shown.
     pub default: Option<StoredExpr>,
     pub identity: Option<Identity>,
+    /// It reads no other generated column.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generated: Option<StoredExpr>,
+    /// Then `ty` is the type of the domain's values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<Oid>,
     pub comment: Option<String>,
 }
 
@@ -132,6 +171,9 @@ pub struct StoredExpr {
     pub expr: Expr,
     /// As `pg_get_expr` prints it.
     pub text: String,
+    /// The users' functions whose bodies it holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub functions: Vec<Oid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -142,6 +184,9 @@ pub struct Check {
     pub condition: StoredExpr,
     pub slots: Vec<usize>,
     pub comment: Option<String>,
+    /// NOT VALID.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unvalidated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -179,14 +224,35 @@ pub struct Derived {
     /// Whether `keep_history = true` has left it rows of another query.
     #[serde(default)]
     pub has_kept_rows: bool,
+    /// WITH NO DATA: until its first REFRESH it runs a query that gives nothing.
+    #[serde(default)]
+    pub is_unfilled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Index {
     pub relation: Oid,
+    /// Its keys; or if it has `keys`, the slots that those and `predicate` read.
     pub slots: Vec<usize>,
-    /// For each slot. It is only ever printed.
+    /// Only if it is partial, or on an expression.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<StoredExpr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predicate: Option<StoredExpr>,
+    /// For each key. This and the next three are only ever printed.
     pub descending: Vec<bool>,
+    /// Whether NULLs come at the other end than by default.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves_nulls: Vec<bool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<Option<String>>,
+    /// `None` is `btree`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// It has no entries.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_only_recorded: bool,
+    /// Of a derived stream, it is only printed.
     pub is_unique: bool,
     pub is_primary: bool,
     /// The row in `pg_constraint` of the PRIMARY KEY or UNIQUE constraint that it serves, which has its name.
@@ -194,6 +260,21 @@ pub struct Index {
     /// Made with a derived stream, on the key that its query gives it. It is not marked unique: rows derived from
     /// ones that retention has forgotten may share a key with later ones.
     pub is_implicit: bool,
+}
+
+/// Its object's parent is the table that refers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForeignKey {
+    pub slots: Vec<usize>,
+    pub parent: Oid,
+    /// For each of `slots`.
+    pub parent_slots: Vec<usize>,
+    /// The unique index on those, perhaps in another order.
+    pub index: Oid,
+    pub rules: ReferenceRules,
+    /// Those of `slots` that ON DELETE sets, if not all.
+    pub cleared: Vec<usize>,
+    pub is_valid: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -258,11 +339,28 @@ pub struct Target {
 
 impl Object {
     pub fn new(id: Oid, name: impl Into<String>, parent: Oid, owner: Oid, kind: Kind) -> Self {
-        Self { id, name: name.into(), parent, owner, grants: None, comment: None, dependencies: Vec::new(), kind }
+        Self {
+            id,
+            name: name.into(),
+            parent,
+            owner,
+            grants: None,
+            comment: None,
+            dependencies: Vec::new(),
+            settings: Vec::new(),
+            kind,
+        }
     }
 
     pub fn namespace(&self) -> Namespace {
-        match self.kind {
+        match &self.kind {
+            Kind::ForeignKey(_) => Namespace::ForeignKeys(self.parent),
+            Kind::Enum(_) | Kind::Domain(_) => Namespace::Types(self.parent),
+            Kind::Function(routine) => {
+                Namespace::Functions(self.parent, signature(routine.parameters.iter().map(|own| own.ty)))
+            }
+            Kind::Extension(_) => Namespace::Extensions(self.parent),
+            Kind::DefaultPrivileges(_) => Namespace::DefaultPrivileges(self.parent),
             Kind::Database => Namespace::Databases,
             Kind::Role(_) => Namespace::Roles,
             Kind::Schema => Namespace::Schemas(self.parent),
@@ -279,6 +377,12 @@ impl Object {
             Kind::Index(_) => ObjectKind::Index,
             Kind::Sequence(_) => ObjectKind::Sequence,
             Kind::Subscription(_) => ObjectKind::Subscription,
+            Kind::ForeignKey(_) => ObjectKind::ForeignKey,
+            Kind::Enum(_) => ObjectKind::Type,
+            Kind::Domain(_) => ObjectKind::Domain,
+            Kind::Function(_) => ObjectKind::Function,
+            Kind::Extension(_) => ObjectKind::Extension,
+            Kind::DefaultPrivileges(_) => ObjectKind::DefaultPrivileges,
             Kind::Relation(relation) => match &relation.kind {
                 RelationKind::Table => ObjectKind::Table,
                 RelationKind::View(_) => ObjectKind::View,
@@ -313,6 +417,22 @@ impl Object {
         if let Kind::Index(index) = &self.kind { Some(index) } else { None }
     }
 
+    pub fn foreign_key(&self) -> Option<&ForeignKey> {
+        if let Kind::ForeignKey(own) = &self.kind { Some(own) } else { None }
+    }
+
+    pub fn enumeration(&self) -> Option<&Enumeration> {
+        if let Kind::Enum(own) = &self.kind { Some(own) } else { None }
+    }
+
+    pub fn domain(&self) -> Option<&Domain> {
+        if let Kind::Domain(own) = &self.kind { Some(own) } else { None }
+    }
+
+    pub fn routine(&self) -> Option<&Arc<Routine>> {
+        if let Kind::Function(own) = &self.kind { Some(own) } else { None }
+    }
+
     pub fn sequence(&self) -> Option<&Sequence> {
         if let Kind::Sequence(sequence) = &self.kind { Some(sequence) } else { None }
     }
@@ -326,7 +446,15 @@ impl Relation {
     /// One with no columns yet.
     pub fn new(kind: RelationKind) -> Self {
         let options = StreamOptions::default();
-        Self { kind, columns: Vec::new(), slots: Vec::new(), checks: Vec::new(), append_only: false, options }
+        Self {
+            kind,
+            columns: Vec::new(),
+            slots: Vec::new(),
+            checks: Vec::new(),
+            append_only: false,
+            options,
+            on_commit: OnCommit::default(),
+        }
     }
 
     /// Whether it takes writes.
@@ -346,6 +474,32 @@ impl Relation {
     pub fn column_at(&self, slot: usize) -> Option<&Column> {
         self.columns.iter().find(|column| column.slot == slot)
     }
+}
+
+impl Index {
+    pub fn formula(&self) -> Option<Arc<Formula>> {
+        let (keys, predicate) = (self.keys.iter().map(|key| key.expr.clone()), self.predicate.as_ref());
+        (!self.keys.is_empty())
+            .then(|| Formula { keys: keys.collect(), predicate: predicate.map(|own| own.expr.clone()) }.into())
+    }
+
+    /// Its keys, whichever way it holds them. `relation` is its table.
+    pub fn key_exprs(&self, relation: &Relation) -> Vec<Expr> {
+        match self.keys.is_empty() {
+            true => self.slots.iter().map(|&slot| slot_expr(slot, relation.slots[slot])).collect(),
+            false => self.keys.iter().map(|key| key.expr.clone()).collect(),
+        }
+    }
+}
+
+impl StoredExpr {
+    pub fn slots(&self) -> Vec<usize> {
+        self.expr.columns().iter().map(|column| column.id.0 as usize).collect()
+    }
+}
+
+pub fn slot_expr(slot: usize, ty: Type) -> Expr {
+    Expr::Column(freshet_plan::Column { id: ColumnId(slot as u32), ty })
 }
 
 impl Subscription {

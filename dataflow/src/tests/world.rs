@@ -41,6 +41,7 @@ impl Catalog for Streams {
             not_null: false,
             default: None,
             is_always_identity: false,
+            is_generated: false,
         };
         Ok(Arc::new(Relation {
             id: Oid(u32::from(name.name.as_bytes()[0] - b'a')),

@@ -1,10 +1,11 @@
 //! What a save keeps of a derived stream besides its rows and state. The catalog may not have the stream yet.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use freshet_catalog::{ContinuousQuery, Derived};
 use freshet_dataflow::{PhysicalPlan, Relations};
-use freshet_plan::{Expr, Rel};
+use freshet_plan::{ContinuousOptions, Expr, Rel};
 use freshet_types::time::zone_data_version;
 use freshet_types::{Context, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
@@ -87,6 +88,16 @@ impl Definition {
         append_only: bool,
         keeps_history: bool,
     ) -> Result<Self> {
+        if derived.is_unfilled {
+            // A query that could never run is refused now.
+            PhysicalPlan::choose(&derived.plan.query, derived.options, &derived.plan.context()?, relations)?;
+            let mut idle = Derived { options: ContinuousOptions::default(), is_unfilled: false, ..derived.clone() };
+            let query = Arc::make_mut(&mut idle.plan.query);
+            query.columns.iter_mut().for_each(|column| *column = query.ids.column(column.ty));
+            query.rel = Rel::Values { columns: query.columns.clone(), rows: Vec::new() };
+            idle.plan.inputs.clear();
+            return Self::new(relations, &idle, key_index, append_only, false);
+        }
         let plan = &derived.plan;
         let physical = PhysicalPlan::choose(&plan.query, derived.options, &plan.context()?, relations)?;
         let versions = Some(Versions::now(plan));

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Field;
+use freshet_types::inet::Network;
 use freshet_types::text::{self, NAME_BYTES, Printer};
 use freshet_types::{ColumnBuilder, ColumnType, Context, Error, Result, Type, bail, error};
 
@@ -69,6 +70,12 @@ fn convert(call: &Call, from: Type, to: Type) -> Result<ArrayRef> {
         }),
         (Type::BOOL, Type::TEXT | Type::VARCHAR | Type::BPCHAR) => {
             strict1(call, |value: bool| Ok(if value { "true" } else { "false" }))
+        }
+        (Type::INET | Type::CIDR, Type::INET | Type::CIDR | Type::TEXT | Type::VARCHAR) => {
+            strict1(call, |text: &str| {
+                let address = Network::parse(text, from)?;
+                Ok(if to == Type::CIDR { address.network() } else { address }.text(to))
+            })
         }
         (Type::JSONB, Type::JSON) => Ok(array.clone()),
         (Type::JSON | Type::JSONB | Type::CHAR, Type::TEXT | Type::VARCHAR) => Ok(array.clone()),

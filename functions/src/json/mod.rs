@@ -3,8 +3,10 @@
 //! Both types are held as valid text, and any value inside normalised `jsonb` text is itself normalised. So reading
 //! needs no tree and is shared by the two; whatever makes a new `jsonb` normalises it last.
 
+mod assign;
 mod build;
 mod edit;
+pub(crate) mod path;
 mod read;
 mod record;
 pub(crate) mod scan;
@@ -16,8 +18,17 @@ pub(crate) use scan::type_name;
 
 use crate::Function;
 
-pub(crate) static TABLES: &[&[Function]] =
-    &[read::OF_JSON, read::OF_JSONB, read::FUNCTIONS, record::FUNCTIONS, build::FUNCTIONS, edit::FUNCTIONS];
+pub(crate) static TABLES: &[&[Function]] = &[
+    read::OF_JSON,
+    read::OF_JSONB,
+    read::FUNCTIONS,
+    record::FUNCTIONS,
+    build::FUNCTIONS,
+    edit::FUNCTIONS,
+    assign::FUNCTIONS,
+    path::FUNCTIONS,
+    path::OPERATORS,
+];
 
 fn normalise(text: &str) -> Result<String> {
     let mut out = String::with_capacity(text.len());

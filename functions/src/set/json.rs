@@ -1,8 +1,10 @@
 //! Set-returning functions that take a JSON array or object apart.
 
-use freshet_types::{Error, Result, Value, error};
+use freshet_types::jsonpath::Path;
+use freshet_types::{Context, Error, Result, Type, Value, error};
 
 use super::{SetFunction, SetRows, column, mistyped};
+use crate::json::path::follow;
 use crate::json::scan::{as_text, elements, is_scalar, members};
 use crate::params::*;
 
@@ -18,7 +20,15 @@ pub(super) static FUNCTIONS: &[SetFunction] = &[
     SetFunction::new("jsonb_each_text", &[JSONB], &[("key", TEXT), ("value", TEXT)], |args, _, _| each(args, text)),
     SetFunction::new("json_object_keys", &[JSON], &[("", TEXT)], |args, _, _| keys(args, "json_object_keys")),
     SetFunction::new("jsonb_object_keys", &[JSONB], &[("", TEXT)], |args, _, _| keys(args, "jsonb_object_keys")),
+    SetFunction::new("jsonb_path_query", &[JSONB, JSONPATH], &[("", JSONB)], by_path),
+    SetFunction::new("jsonb_path_query", &[JSONB, JSONPATH, JSONB], &[("", JSONB)], by_path),
+    SetFunction::new("jsonb_path_query", &[JSONB, JSONPATH, JSONB, BOOL], &[("", JSONB)], by_path),
 ];
+
+fn by_path(args: &[Value], _: &[Type], context: &Context) -> Result<SetRows> {
+    let path = Path::parse(args[1].as_str().ok_or_else(mistyped)?)?;
+    Ok(column(follow(&path, args, false, context)?.items.into_iter().map(|item| item.text().into())))
+}
 
 fn json(item: &str) -> Result<Value> {
     Ok(item.into())

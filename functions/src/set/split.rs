@@ -5,7 +5,7 @@ use freshet_types::{Context, Result, Type, Value};
 use super::{SetFunction, SetRows, column, mistyped};
 use crate::array::{first_subscript, split_string};
 use crate::params::*;
-use crate::string::pattern::Pattern;
+use crate::pattern::Pattern;
 use crate::string::regexp::{groups, split};
 
 pub(super) static FUNCTIONS: &[SetFunction] = &[

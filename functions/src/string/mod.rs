@@ -3,7 +3,6 @@
 mod bytes;
 mod format;
 mod like;
-pub(crate) mod pattern;
 pub(crate) mod regexp;
 mod size;
 mod text;

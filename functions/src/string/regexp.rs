@@ -8,10 +8,10 @@ use fancy_regex::Captures;
 use freshet_types::{Error, Result, Type, Value, bail, error};
 
 use super::like::escape_character;
-use super::pattern::Pattern;
 use super::{char_offset, char_position};
 use crate::kernel::{Output, check_length, strict_rows, strict1, strict2, strict3};
 use crate::params::*;
+use crate::pattern::Pattern;
 use crate::{Call, Function};
 
 pub(super) static FUNCTIONS: &[Function] = &[

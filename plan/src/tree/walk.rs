@@ -183,6 +183,18 @@ impl Expr {
         )
     }
 
+    /// Whether a subquery of it calls a volatile function.
+    pub fn has_volatile_subquery(&self) -> bool {
+        self.any(|part| {
+            let mut found = false;
+            if let Self::Subquery(_) = part {
+                part.clone()
+                    .transform_deep(&mut |inner| found |= matches!(inner, Self::Call { .. }) && inner.is_volatile());
+            }
+            found
+        })
+    }
+
     /// Whether it has one value throughout a pull query.
     pub fn is_constant(&self) -> bool {
         !self.any(|part| matches!(part, Self::Column(_) | Self::Subquery(_))) && !self.is_volatile()

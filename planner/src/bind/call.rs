@@ -3,12 +3,13 @@
 use freshet_functions::aggregate::is_aggregate;
 use freshet_functions::over::is_over_function;
 use freshet_functions::{candidates, coercion, is_set_function};
-use freshet_types::{ColumnType, Error, Result, SqlState, Type, Value, bail, error};
+use freshet_types::{ColumnType, Error, Result, SqlState, Type, Value, bail};
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments};
 
 use super::constant::{as_number, integer};
 use super::row::{Row, idents, unsupported_row};
 use super::{Binder, at, qualified, refuse_syntax};
+use crate::catalog::{Name, ResolvedType};
 use crate::sql::named_type;
 use freshet_plan::{Comparison, Expr};
 
@@ -18,6 +19,8 @@ const MAX_ARGUMENTS: usize = 100;
 #[derive(Clone)]
 pub(super) struct Call<'a> {
     pub(super) name: &'a str,
+    /// As it was written.
+    pub(super) full: Name,
     pub(super) start: &'a ast::Ident,
     pub(super) args: Vec<&'a FunctionArgExpr>,
     /// For the last of `args`, which were given as `name => value`.
@@ -58,13 +61,6 @@ impl<'a> Call<'a> {
 
     pub(super) fn plain(name: &'a ast::ObjectName, written: &'a [FunctionArg]) -> Result<Self> {
         let (full, start, last) = qualified(name)?;
-        if full
-            .schema
-            .as_deref()
-            .is_some_and(|schema| !matches!(schema, "pg_catalog" | "information_schema" | "freshet"))
-        {
-            return Err(at(start)(error!(UNDEFINED_FUNCTION, "function {full} does not exist")));
-        }
         let (mut args, mut names) = (Vec::new(), Vec::new());
         for arg in written {
             match arg {
@@ -83,6 +79,7 @@ impl<'a> Call<'a> {
         let name = last.value.as_str();
         Ok(Self {
             name,
+            full,
             start,
             args,
             names,
@@ -132,7 +129,9 @@ impl<'a> Binder<'a> {
 
     pub(super) fn dispatch(&mut self, call: &Call<'a>) -> Result<Expr> {
         let name = call.name;
-        if let Some(bound) = self.streaming_call(call)? {
+        if let Some(bound) = self.routine_call(call)? {
+            Ok(bound)
+        } else if let Some(bound) = self.streaming_call(call)? {
             Ok(bound)
         } else if is_over_function(name) && !call.within_group.is_empty() {
             Err(Error::unsupported(format_args!("{name} WITHIN GROUP")))
@@ -159,7 +158,10 @@ impl<'a> Binder<'a> {
                 if to.fields.is_some() {
                     return Err(Error::unsupported("try_cast to an interval type with fields"));
                 }
-                self.try_cast(input, to.ty)
+                match self.named_type(to)? {
+                    ResolvedType { domain: None, ty, .. } => self.try_cast(input, ty),
+                    _ => Err(Error::unsupported("try_cast to a domain")),
+                }
             }
             "grouping" => self.grouping_call(call),
             "row" => Err(unsupported_row()),
@@ -177,7 +179,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn named_function(&mut self, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    pub(super) fn named_function(&mut self, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
         match (name, args.len()) {
             ("coalesce" | "greatest" | "least", 0) | ("nullif", 0 | 1 | 3..) => {
                 bail!(SYNTAX_ERROR, "syntax error at or near \")\"")
@@ -263,7 +265,7 @@ impl<'a> Binder<'a> {
         for &arg in &call.args {
             let row: Row = match arg {
                 FunctionArgExpr::QualifiedWildcard(name) if takes_row => self.whole_row(&idents(name))?,
-                FunctionArgExpr::Expr(expr) if takes_row && let Some(row) = self.row(expr)? => row,
+                FunctionArgExpr::Expr(expr) if takes_row && let Some(row) = self.nested_row(expr)? => row,
                 FunctionArgExpr::Expr(expr) => {
                     args.push(self.expr(expr)?);
                     continue;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use freshet_types::{Error, Field, Result, bail, error};
+use crate::sql::Expression;
+use freshet_types::{ColumnType, Error, Field, Result, Type, bail, error};
 use sqlparser::ast::{self, AssignmentTarget, FromTable, TableFactor, UpdateTableFromKind};
 
 use super::call::Call;
@@ -31,6 +32,12 @@ pub(super) fn place_of(target: &Relation, name: &ast::ObjectName) -> Result<usiz
     }
 }
 
+pub(super) fn generated(column: &RelationColumn, complaint: &str) -> Error {
+    let name = &column.name;
+    error!(GENERATED_ALWAYS, "column \"{name}\" {complaint}")
+        .with_detail(format!("Column \"{name}\" is a generated column."))
+}
+
 pub(super) fn refuse_if_append_only(target: &Relation, verb: &str) -> Result<()> {
     if target.append_only {
         bail!(WRONG_OBJECT_TYPE, "cannot {verb} APPEND ONLY stream \"{}\"", target.name);
@@ -45,7 +52,7 @@ impl<'a> Binder<'a> {
         let verb = match access {
             Access::Update => "update",
             Access::Delete => "delete from",
-            Access::Insert | Access::Select => "insert into",
+            _ => "insert into",
         };
         let kind = match target.kind {
             RelationKind::Derived => "derived stream",
@@ -88,8 +95,7 @@ impl<'a> Binder<'a> {
     ) -> Result<Option<Returning>> {
         let Some(items) = items else { return Ok(None) };
         let (mut exprs, mut fields) = (Vec::new(), Vec::new());
-        let targets = self.in_clause(Clause::Standalone("RETURNING"), |this| this.targets(items))?;
-        super::row::refuse_rows(&targets)?;
+        let targets = self.in_clause(Clause::Plain("RETURNING"), |this| this.targets(items))?;
         for mut target in targets {
             self.settle(&mut target)?;
             for column in target.expr.columns() {
@@ -98,9 +104,9 @@ impl<'a> Binder<'a> {
                 }
             }
             exprs.push(target.expr);
-            fields.push(target.field);
+            fields.push(if target.is_row { Field::new(target.field.name, Type::RECORD) } else { target.field });
         }
-        Ok(Some(Returning { row, exprs, fields }))
+        Ok(Some(Returning { values: self.row_exprs(row, exprs), fields }))
     }
 
     /// Scans the target, and joins to it the relations of FROM or USING.
@@ -155,7 +161,7 @@ impl<'a> Binder<'a> {
         let rel = self.attach_stamps(rel)?.filter(predicate);
         let rel = self.expand(rel);
         let (rel, new) = self.with_columns(rel, values);
-        let extra = returning.iter().flat_map(|returning| &returning.row[old.len()..]);
+        let extra = returning.iter().flat_map(|returning| &returning.values.row[old.len()..]);
         let columns = row_id.iter().chain(&old).chain(&new).chain(extra).copied().collect();
         Ok(Action::Update(Box::new(Update { target, source: self.source(rel, columns), stamped, returning })))
     }
@@ -183,7 +189,7 @@ impl<'a> Binder<'a> {
         let predicate = self.where_clause(selection.as_ref())?;
         let returning = self.returning(returning.as_deref(), source.columns.clone())?;
         let rel = self.attach_stamps(rel)?.filter(predicate);
-        let row = returning.as_ref().map_or(&source.columns, |returning| &returning.row);
+        let row = returning.as_ref().map_or(&source.columns, |returning| &returning.values.row);
         let columns = source.row_id.iter().chain(row).copied().collect();
         Ok(Action::Delete(Box::new(Delete { target: source.relation, source: self.source(rel, columns), returning })))
     }
@@ -195,7 +201,7 @@ impl<'a> Binder<'a> {
         old: &[Column],
         assignments: &'a [ast::Assignment],
     ) -> Result<Vec<Expr>> {
-        let mut values = vec![None; old.len()];
+        let (mut values, mut subscripted) = (vec![None; old.len()], Vec::new());
         for ast::Assignment { target: names, value } in assignments {
             let (names, given) = match names {
                 AssignmentTarget::ColumnName(name) => (std::slice::from_ref(name), vec![self.unless_default(value)?]),
@@ -206,8 +212,20 @@ impl<'a> Binder<'a> {
             }
             for (name, given) in names.iter().zip(given) {
                 let place = place_of(target, name)?;
+                let position = crate::sql::position(qualified(name)?.1.span);
+                let subscripts = self.clauses.subscripts.iter().find(|found| found.0 == position);
                 let column @ RelationColumn { name, .. } = &target.columns[place];
                 let new = match given {
+                    Some(_) if column.is_generated => return Err(generated(column, "can only be updated to DEFAULT")),
+                    Some(given) if let Some((_, subscripts)) = subscripts => {
+                        self.record_use(target.id, Access::Select, Some(column.slot));
+                        let earlier = values[place].take_if(|_| subscripted.contains(&place));
+                        subscripted.push(place);
+                        self.with_element(earlier.unwrap_or(old[place].into()), subscripts, given, column)?
+                    }
+                    None if subscripts.is_some() => {
+                        bail!(FEATURE_NOT_SUPPORTED, "cannot set an array element to DEFAULT")
+                    }
                     None => default_of(column),
                     Some(_) if column.is_always_identity => {
                         return Err(error!(GENERATED_ALWAYS, "column \"{name}\" can only be updated to DEFAULT")
@@ -223,6 +241,35 @@ impl<'a> Binder<'a> {
             }
         }
         Ok(values.into_iter().zip(old).map(|(new, &old)| new.unwrap_or(old.into())).collect())
+    }
+
+    /// `whole` with `value` at `subscripts`.
+    fn with_element(
+        &mut self,
+        whole: Expr,
+        subscripts: &'a [Expression],
+        value: Expr,
+        column: &RelationColumn,
+    ) -> Result<Expr> {
+        let mut path = Vec::new();
+        for subscript in subscripts {
+            path.push(self.detached(subscript, "a subscript", Self::expr)?);
+        }
+        let (ty, modifier) = (whole.ty(), column.ty.modifier);
+        let element = RelationColumn { ty: ColumnType { ty: Type::of(ty.base), modifier }, ..column.clone() };
+        match (ty, &mut path[..]) {
+            (Type::JSONB, _) => {
+                let value = self.stored(value, &element)?;
+                self.apply("jsonb_assign", [whole, value].into_iter().chain(path).collect())
+            }
+            (Type { is_array: true, .. }, [index]) => {
+                let (index, value) =
+                    (self.argument_of("a subscript", index.take(), Type::INT4)?, self.stored(value, &element)?);
+                self.apply("array_assign", vec![whole, index, value])
+            }
+            (Type { is_array: true, .. }, _) => Err(Error::unsupported("an array of more than one dimension")),
+            _ => bail!(DATATYPE_MISMATCH, "cannot subscript type {ty} because it does not support subscripting"),
+        }
     }
 
     fn unless_default(&mut self, value: &'a ast::Expr) -> Result<Option<Expr>> {

@@ -18,7 +18,7 @@ pub(super) fn fits(value: i64, ty: Type) -> bool {
 }
 
 pub(super) fn has_order(ty: Type) -> bool {
-    !matches!(ty.base, Base::Json | Base::Void)
+    !matches!(ty.base, Base::Json | Base::JsonPath | Base::Record | Base::Void)
 }
 
 /// `purpose` is "equality" or "ordering".
@@ -46,7 +46,9 @@ impl Binder<'_> {
                 Expr::Literal(Value::Text(written), to)
             }
             Expr::Literal(Value::Text(written), Type::UNKNOWN) => {
-                Expr::Literal(text::parse(to.into(), &written, self.catalog.context())?, to)
+                let value = text::parse(to.into(), &written, self.catalog.context())?;
+                self.mentions.iter_mut().for_each(|all| all.readings.push((written.clone(), value.clone(), to)));
+                Expr::Literal(value, to)
             }
             Expr::Literal(Value::Int(value), Type::INT4 | Type::INT8) if fits(value, to) => {
                 Expr::Literal(Value::Int(value), to)

@@ -5,6 +5,8 @@ use sqlparser::ast;
 
 use super::Binder;
 use super::coerce::fits;
+use crate::bound::Access;
+use crate::catalog::{ResolvedType, WrittenType};
 use crate::sql::{self, IntervalField, TypeName};
 use freshet_plan::Expr;
 
@@ -105,7 +107,10 @@ impl<'a> Binder<'a> {
     pub(super) fn value(&mut self, value: &ast::ValueWithSpan) -> Result<Expr> {
         let bound = match &value.value {
             ast::Value::Number(digits, _) => number(digits),
-            ast::Value::SingleQuotedString(text) => Ok(Expr::Literal(Value::Text(text.clone()), Type::UNKNOWN)),
+            ast::Value::SingleQuotedString(text) => {
+                self.mentions.iter_mut().for_each(|all| all.strings.push((sql::bytes(value.span), text.clone())));
+                Ok(Expr::Literal(Value::Text(text.clone()), Type::UNKNOWN))
+            }
             ast::Value::Boolean(value) => Ok(Expr::boolean(*value)),
             ast::Value::Null => Ok(Expr::null(Type::UNKNOWN)),
             ast::Value::Placeholder(name) if name.starts_with('$') => self.parameter(name),
@@ -118,7 +123,8 @@ impl<'a> Binder<'a> {
     }
 
     fn parameter(&mut self, name: &str) -> Result<Expr> {
-        let Ok(number @ 1..=MAX_PARAMETERS) = name[1..].parse::<usize>() else {
+        let most = if self.callers.is_empty() { MAX_PARAMETERS } else { self.parameters.len() };
+        let Some(number) = name[1..].parse::<usize>().ok().filter(|number| (1..=most).contains(number)) else {
             bail!(UNDEFINED_PARAMETER, "there is no parameter {name}");
         };
         if self.parameters.len() < number {
@@ -134,12 +140,13 @@ impl<'a> Binder<'a> {
             _ => None,
         };
         found
-            .and_then(|index| self.clauses.types.get(index).copied())
+            .and_then(|index| self.clauses.types.get(index).cloned())
             .ok_or_else(|| error!(SYNTAX_ERROR, "syntax error in a type name"))
     }
 
     pub(super) fn written_cast(&mut self, input: &'a ast::Expr, to: &ast::Expr) -> Result<Expr> {
-        let TypeName { ty: to, fields } = self.type_name(to)?;
+        let named = self.type_name(to)?;
+        let (fields, ResolvedType { ty: to, domain, .. }) = (named.fields, self.named_type(named)?);
         let bound = match (without_parentheses(input), to.ty.element(), fields.zip(as_string(input))) {
             (ast::Expr::Array(array), Some(element), _) if to.ty.is_array => self.array(&array.elem, Some(element))?,
             (.., Some((fields, written))) => Expr::Literal(Value::Text(with_fields(written, fields)), Type::UNKNOWN),
@@ -155,8 +162,26 @@ impl<'a> Binder<'a> {
         let cast = self.cast(bound, to).map_err(|error| point_at_value(error, input))?;
         match fields {
             Some((_, last)) if last != IntervalField::Second => Expr::call("date_trunc", vec![text(last.name()), cast]),
+            _ if let Some(domain) = domain => {
+                if cast.has_subquery() {
+                    return Err(Error::unsupported("a cast of a subquery to a domain").with_hint("Cast within it."));
+                }
+                domain.checked(&self.shared("a cast to a domain", cast)?)
+            }
             _ => Ok(cast),
         }
+    }
+
+    pub(super) fn named_type(&mut self, TypeName { ty, name, .. }: TypeName) -> Result<ResolvedType> {
+        let found = self.resolve(&WrittenType { ty, name: name.as_ref().map(|name| name.0.clone()) })?;
+        found.id.zip(name).into_iter().for_each(|(id, (name, span))| self.mention_other(id, &name, span));
+        Ok(found)
+    }
+
+    pub(super) fn resolve(&mut self, written: &WrittenType) -> Result<ResolvedType> {
+        let found = written.resolve(self.catalog)?;
+        found.id.into_iter().for_each(|id| self.record_use(id, Access::Usage, None));
+        Ok(found)
     }
 
     /// `ARRAY[...]`, perhaps under a cast to an array of `element`.

@@ -22,6 +22,8 @@ enum Body {
     Bound(Rc<Table>),
     /// Its recursive term is being bound. The table is a [`Rel::WorkTable`].
     Recursing(u32, Rc<Table>),
+    /// A write with no RETURNING.
+    Silent,
     /// It is being bound, and may not name itself here, for this reason.
     Closed(&'static str),
 }
@@ -60,6 +62,7 @@ impl<'a> Binder<'a> {
         super::refuse_syntax(!locks.is_empty() || for_clause.is_some(), "FOR")?;
         let enclosing = self.ctes.len();
         let defined = with.as_ref().map_or(&[][..], |with| &with.cte_tables);
+        let outer = query;
         for (index, ast::Cte { alias, query, from: _, materialized: _, closing_paren_token: _ }) in
             defined.iter().enumerate()
         {
@@ -71,9 +74,19 @@ impl<'a> Binder<'a> {
             if is_recursive && names_one_of(query, &defined[index + 1..]) {
                 return Err(Error::unsupported("a WITH query that names a later one"));
             }
-            let mut table = if is_recursive { self.recursive(alias, query)? } else { self.table(query)? };
-            rename(&mut table.fields, alias)?;
-            self.ctes.push(Cte { name, body: Body::Bound(Rc::new(table)), references: 0 });
+            let mut table = match &*query.body {
+                SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_) => {
+                    self.write_step(&name, query, outer)?
+                }
+                _ if is_recursive => Some(self.recursive(alias, query)?),
+                _ => Some(self.table(query)?),
+            };
+            table.iter_mut().try_for_each(|table| rename(&mut table.fields, alias))?;
+            self.ctes.push(Cte {
+                name,
+                body: table.map_or(Body::Silent, |table| Body::Bound(Rc::new(table))),
+                references: 0,
+            });
         }
         let bound = bind(self);
         self.ctes.truncate(enclosing);
@@ -85,6 +98,7 @@ impl<'a> Binder<'a> {
         let Some(cte) = self.ctes.iter_mut().rev().find(|cte| cte.name == name) else { return Ok(None) };
         cte.references += 1;
         let table = match &cte.body {
+            Body::Silent => bail!(FEATURE_NOT_SUPPORTED, "WITH query \"{name}\" does not have a RETURNING clause"),
             Body::Closed(reason) => {
                 bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear {reason}")
             }

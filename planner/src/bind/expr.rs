@@ -205,7 +205,7 @@ impl<'a> Binder<'a> {
 
     /// Makes `expr` safe to read more than once for a row.
     pub(super) fn shared(&mut self, construct: &str, expr: Expr) -> Result<Expr> {
-        if !expr.is_volatile() {
+        if !expr.is_volatile() && !expr.has_volatile_subquery() {
             return Ok(expr);
         }
         if !matches!(self.level.clause, Clause::Select | Clause::Set | Clause::Row) {

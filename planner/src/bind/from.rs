@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_types::{Error, Field, Result, Type, bail, error};
+use freshet_types::{Error, Field, Result, Type, Value, bail, error};
 use sqlparser::ast::{self, TableFactor};
 
 use super::call::Call;
@@ -10,8 +10,8 @@ use super::scope::{FromItem, Item, unqualified};
 use super::{Binder, at, refuse_syntax, relation_name};
 use crate::bound::Access;
 use crate::catalog::{Relation, RelationKind};
-use crate::sql;
-use freshet_plan::{Column, JoinKind, Rel, Scan, ScanColumn};
+use crate::sql::{self, Clauses};
+use freshet_plan::{Column, Comparison, Expr, JoinKind, Rel, Scan, ScanColumn};
 
 /// Each makes the plan one level deeper.
 const MAX_ITEMS: usize = 1_000;
@@ -103,7 +103,7 @@ impl<'a> Binder<'a> {
         {
             self.mention_implied(&name.name);
             self.add_item(table.item(Some(name.name)).aliased(alias)?)?;
-            return Ok(table.rel);
+            return self.sampled(table.rel, Some(alias.map_or(start, |alias| &alias.name)));
         }
         let relation = self.catalog.relation(&name).map_err(at(start))?;
         self.record_use(relation.id, Access::Select, None);
@@ -115,10 +115,29 @@ impl<'a> Binder<'a> {
                 (table.rel, Item::of_relation(&relation, &table.columns))
             }
             RelationKind::System => self.scan(relation, false),
-            _ => self.scan(relation, !self.clauses.locks.is_empty()),
+            _ => {
+                let Clauses { locks, inner_locks, names_ctid, .. } = self.clauses;
+                self.scan(relation, !locks.is_empty() || !inner_locks.is_empty() || *names_ctid)
+            }
         };
         self.add_item(item.aliased(alias)?)?;
-        Ok(rel)
+        self.sampled(rel, alias.map(|alias| &alias.name).or(written.0.last().and_then(ast::ObjectNamePart::as_ident)))
+    }
+
+    /// Applies the TABLESAMPLE that follows `name`, if one does.
+    fn sampled(&mut self, rel: Rel, name: Option<&ast::Ident>) -> Result<Rel> {
+        let position = name.map(|name| sql::position(name.span));
+        let Some((_, written)) = self.clauses.samples.iter().find(|sample| Some(sample.0) == position) else {
+            return Ok(rel);
+        };
+        let percentage = self.detached(written, "TABLESAMPLE", Self::expr)?;
+        let percentage = self.argument_of("TABLESAMPLE", percentage, Type::FLOAT8)?;
+        let Value::Float(percentage @ 0.0..=100.0) = self.evaluate(&percentage, "the percentage of TABLESAMPLE")?
+        else {
+            bail!(INVALID_TABLESAMPLE_ARGUMENT, "sample percentage must be between 0 and 100");
+        };
+        let share = Expr::Literal(Value::Float(percentage / 100.0), Type::FLOAT8);
+        Ok(rel.filter(Expr::compare(Comparison::Lt, Expr::call("random", Vec::new())?, share)))
     }
 
     fn describe_relation(&mut self, relation: &Relation, columns: &[Column]) {

@@ -1,16 +1,14 @@
-//! INSERT, with its defaults and ON CONFLICT.
-
-use std::sync::Arc;
+//! INSERT, with its defaults.
 
 use freshet_types::{Result, bail, error};
-use sqlparser::ast::{self, ConflictTarget, OnConflictAction, OnInsert, SetExpr, TableObject};
+use sqlparser::ast::{self, SetExpr, TableObject};
 
-use super::change::{default_of, place_of, refuse_if_append_only};
+use super::change::{default_of, generated, place_of};
 use super::constant::{is_placeholder, point_at_value};
 use super::query::{has_modifiers, value_rows};
 use super::scope::{Clause, Item};
 use super::{Binder, refuse_syntax};
-use crate::bound::{Access, Action, ConflictUpdate, Insert, OnConflict};
+use crate::bound::{Access, Action, Insert};
 use crate::catalog::{Catalog, Relation, RelationColumn};
 use crate::statement::StatementKind;
 use freshet_plan::{Column, Expr, Rel};
@@ -35,7 +33,7 @@ struct ValuesRows {
 }
 
 /// The place among the target's columns of each of `width` values.
-fn places(target: &Relation, names: &[ast::ObjectName], width: usize) -> Result<Vec<usize>> {
+pub(super) fn places(target: &Relation, names: &[ast::ObjectName], width: usize) -> Result<Vec<usize>> {
     let mut places = Vec::new();
     for name in names {
         let place = place_of(target, name)?;
@@ -124,6 +122,9 @@ impl<'a> Binder<'a> {
 
     /// What is stored for a value that the statement gives.
     fn inserted(&mut self, value: Expr, column: &RelationColumn) -> Result<Expr> {
+        if column.is_generated {
+            return Err(generated(column, "can only be given DEFAULT"));
+        }
         let value = self.stored(value, column)?;
         if !column.is_always_identity || self.clauses.overrides_system_value {
             return Ok(value);
@@ -147,19 +148,31 @@ impl<'a> Binder<'a> {
         self.spend(written.len() * (target.columns.len() - places.len()) / 16)?;
         let mut rows = Vec::with_capacity(written.len());
         for values in written {
-            let mut row = vec![None; target.columns.len()];
-            for (value, &place) in values.iter().zip(&places).filter(|(value, _)| !is_placeholder(value, "default")) {
-                let bound = self.expr(value)?;
-                row[place] =
-                    Some(self.inserted(bound, &target.columns[place]).map_err(|error| point_at_value(error, value))?);
-            }
-            let filled =
-                row.into_iter().zip(&target.columns).map(|(value, column)| value.unwrap_or_else(|| default_of(column)));
-            rows.push(filled.collect::<Vec<_>>());
+            rows.push(self.inserted_row(target, &places, values)?);
         }
         let is_stamped = (0..target.columns.len()).map(|place| rows.iter().all(|row| is_now(&row[place]))).collect();
         let columns: Vec<_> = target.columns.iter().map(|column| self.ids.column(column.ty.ty)).collect();
         Ok(ValuesRows { rel: self.rows(columns.clone(), rows), columns, is_stamped })
+    }
+
+    /// A value for each of the target's columns.
+    pub(super) fn inserted_row(
+        &mut self,
+        target: &Relation,
+        places: &[usize],
+        values: &'a [ast::Expr],
+    ) -> Result<Vec<Expr>> {
+        let mut row = vec![None; target.columns.len()];
+        for (value, &place) in values.iter().zip(places).filter(|(value, _)| !is_placeholder(value, "default")) {
+            let bound = self.expr(value)?;
+            row[place] =
+                Some(self.inserted(bound, &target.columns[place]).map_err(|error| point_at_value(error, value))?);
+        }
+        Ok(row
+            .into_iter()
+            .zip(&target.columns)
+            .map(|(value, column)| value.unwrap_or_else(|| default_of(column)))
+            .collect())
     }
 
     fn inserted_query(
@@ -178,72 +191,5 @@ impl<'a> Binder<'a> {
         }
         let columns: Vec<_> = values.iter().map(|value| self.ids.column(value.ty())).collect();
         Ok(ValuesRows { rel: output.rel.project(columns.iter().copied().zip(values).collect()), columns, is_stamped })
-    }
-
-    fn on_conflict(&mut self, target: &Arc<Relation>, stored: &[Column], on: &'a OnInsert) -> Result<OnConflict> {
-        let OnInsert::OnConflict(ast::OnConflict { conflict_target, action }) = on else {
-            bail!(SYNTAX_ERROR, "syntax error at or near \"DUPLICATE\"");
-        };
-        let indexes = arbiters(target, conflict_target.as_ref())?;
-        if conflict_target.is_some() {
-            self.record_use(target.id, Access::Select, None);
-        }
-        let OnConflictAction::DoUpdate(ast::DoUpdate { assignments, selection }) = action else {
-            return Ok(OnConflict { indexes, update: None });
-        };
-        if conflict_target.is_none() {
-            return Err(error!(
-                SYNTAX_ERROR,
-                "ON CONFLICT DO UPDATE requires inference specification or constraint name"
-            )
-            .with_hint("For example, ON CONFLICT (column_name)."));
-        }
-        refuse_if_append_only(target, "update")?;
-        self.record_use(target.id, Access::Update, None);
-        let excluded = self.columns_of(target);
-        let names = target.columns.iter().map(|column| column.name.clone());
-        self.add_item(Item::of_columns(Some("excluded".to_owned()), names.zip(excluded.iter().copied())))?;
-        self.level.clause = Clause::Standalone("ON CONFLICT DO UPDATE");
-        let values = self.assignments(target, stored, assignments)?;
-        let condition = selection.as_ref().map(|condition| self.condition("WHERE", condition)).transpose()?;
-        self.level.items.pop();
-        Ok(OnConflict {
-            indexes,
-            update: Some(ConflictUpdate { row: [stored, &excluded].concat(), values, condition }),
-        })
-    }
-}
-
-/// The unique indexes that ON CONFLICT names.
-fn arbiters(target: &Relation, named: Option<&ConflictTarget>) -> Result<Vec<freshet_types::Oid>> {
-    let mut unique = target.indexes.iter().filter(|index| index.is_unique);
-    match named {
-        None => Ok(unique.map(|index| index.index.id).collect()),
-        Some(ConflictTarget::OnConstraint(name)) => {
-            let name = super::qualified(name)?.0.name;
-            match unique.find(|index| index.name == name) {
-                Some(index) => Ok(vec![index.index.id]),
-                None => bail!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", target.name),
-            }
-        }
-        Some(ConflictTarget::Columns(names)) => {
-            let slot = |name: &ast::Ident| match target.columns.iter().find(|column| column.name == name.value) {
-                Some(column) => Ok(column.slot),
-                None => Err(super::at(name)(error!(UNDEFINED_COLUMN, "column \"{}\" does not exist", name.value))),
-            };
-            let slots = names.iter().map(slot).collect::<Result<Vec<_>>>()?;
-            let covers = |these: &[usize], those: &[usize]| these.iter().all(|slot| those.contains(slot));
-            let matching = unique
-                .map(|index| &index.index)
-                .filter(|index| covers(&index.slots, &slots) && covers(&slots, &index.slots));
-            let indexes: Vec<_> = matching.map(|index| index.id).collect();
-            if indexes.is_empty() {
-                bail!(
-                    INVALID_COLUMN_REFERENCE,
-                    "there is no unique or exclusion constraint matching the ON CONFLICT specification"
-                );
-            }
-            Ok(indexes)
-        }
     }
 }

@@ -9,10 +9,10 @@ use super::query::Target;
 use super::scope::FromItem;
 use crate::bound::{Access, Action, Lock};
 use crate::catalog::RelationKind;
+use crate::sql::LockClause;
 
 impl<'a> Binder<'a> {
-    pub(super) fn lock(&mut self, query: &'a ast::Query) -> Result<Action> {
-        let clauses = &self.clauses.locks[..];
+    pub(super) fn lock(&mut self, query: &'a ast::Query, clauses: &[&LockClause]) -> Result<Action> {
         let Some(first) = clauses.first() else { return Err(Error::internal("no locking clause")) };
         if clauses.iter().any(|other| (other.is_shared, other.wait) != (first.is_shared, first.wait)) {
             return Err(Error::unsupported("more than one kind of locking clause"));
@@ -26,7 +26,8 @@ impl<'a> Binder<'a> {
             if let Some(clause) = selection.reshaped_by {
                 bail!(FEATURE_NOT_SUPPORTED, "{name} is not allowed with {clause}");
             }
-            let (limits, sources, visible) = (this.limits(query)?, this.locked_sources(name)?, selection.targets.len());
+            let (limits, sources, visible) =
+                (this.limits(query)?, this.locked_sources(clauses, name)?, selection.targets.len());
             if sources.is_empty() {
                 let output = this.result(selection, limits)?;
                 return Ok(Action::Pull(this.finish(output)?));
@@ -55,8 +56,8 @@ impl<'a> Binder<'a> {
         self.with(query, |this| this.in_level(bind))
     }
 
-    fn locked_sources(&self, clause: &str) -> Result<Vec<FromItem>> {
-        let (locks, items) = (&self.clauses.locks, &self.level.items);
+    fn locked_sources(&self, locks: &[&LockClause], clause: &str) -> Result<Vec<FromItem>> {
+        let items = &self.level.items;
         let named = || locks.iter().flat_map(|lock| &lock.of);
         if let Some(missing) = named().find(|&name| !items.iter().any(|item| item.name.as_ref() == Some(name))) {
             bail!(UNDEFINED_TABLE, "relation \"{missing}\" in {clause} clause not found in FROM clause");

@@ -2,18 +2,21 @@
 
 use std::ops::Range;
 
-use freshet_types::Oid;
+use freshet_types::{Oid, Type, Value};
 use sqlparser::ast::{self, Ident, SelectItem, SelectItemQualifiedWildcardKind};
 use sqlparser::tokenizer::Span;
 
 use super::Binder;
 use super::scope::{Attribute, unqualified};
+use crate::catalog::Name;
 use crate::sql::bytes;
 
 /// Ranges are of bytes.
 #[derive(Default)]
 pub struct Mentions {
     pub tables: Vec<TableMention>,
+    /// The types (a table may be one) and functions of users that it names with no schema, each with where its name starts.
+    pub others: Vec<(usize, Oid)>,
     pub columns: Vec<ColumnMention>,
     pub stars: Vec<(Range<usize>, Vec<Shown>)>,
     /// Where a name of the select list stands alone, and so names its column of the result too.
@@ -21,6 +24,10 @@ pub struct Mentions {
     /// Names that count where no column is written out: in USING, NATURAL or a whole row, or as the name of a
     /// result's column or of a WITH query.
     pub implied: Vec<String>,
+    /// Each string constant.
+    pub strings: Vec<(Range<usize>, String)>,
+    /// Those that were read as a type other than text, each with its value.
+    pub readings: Vec<(String, Value, Type)>,
 }
 
 pub struct TableMention {
@@ -61,6 +68,13 @@ impl Binder<'_> {
         column.qualifier.take_if(|_| is_qualified);
         mentions.columns.push(ColumnMention { range: bytes(name.span), column });
         self.mentions = Some(mentions);
+    }
+
+    pub(super) fn mention_other(&mut self, id: Oid, name: &Name, span: Span) {
+        self.mentions
+            .iter_mut()
+            .filter(|_| name.schema.is_none())
+            .for_each(|mentions| mentions.others.push((bytes(span).start, id)));
     }
 
     pub(super) fn mention_implied(&mut self, name: &str) {

@@ -9,6 +9,7 @@ mod call;
 mod change;
 mod coerce;
 mod compare;
+mod conflict;
 mod constant;
 mod copy;
 mod cte;
@@ -20,15 +21,19 @@ mod join;
 mod label;
 mod lock;
 mod mention;
+mod merge;
 mod order;
 mod over;
 mod query;
 mod record_function;
+mod routine;
+mod routine_scope;
 mod row;
 mod scope;
 mod select;
 mod set_function;
 mod set_operation;
+mod steps;
 mod streaming;
 mod subquery;
 #[cfg(test)]
@@ -44,6 +49,7 @@ use crate::catalog::{Catalog, Name, Relation};
 use crate::sql::{self, Clauses, Data, Expression};
 use freshet_plan::{Column, ColumnId, ColumnIds, Expr};
 pub use mention::{ColumnMention, Mentions, Shown};
+pub use routine::{check_routine, routine_mentions};
 use scope::{Clause, Item, Level};
 
 /// Binds a query or a write. `parameters` has the types that the client gave.
@@ -117,7 +123,10 @@ fn bind(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>], is_push
     if binder.has_untyped_parameter {
         return bind(data, catalog, &binder.parameters, is_push);
     }
-    Ok(Bound { action, parameters, uses: binder.uses, grouped_keys: binder.grouped_keys })
+    if is_push && !binder.steps.is_empty() {
+        return Err(Error::unsupported("locking or changing rows in a continuous query"));
+    }
+    Ok(Bound { steps: binder.steps, action, parameters, uses: binder.uses, grouped_keys: binder.grouped_keys })
 }
 
 /// What a client is told about a column besides its type.
@@ -136,9 +145,17 @@ struct Binder<'a> {
     /// A parameter entered the plan before its type was known, so the statement must be bound again.
     has_untyped_parameter: bool,
     uses: Vec<Use>,
+    steps: Vec<Action>,
+    /// The query whose WITH may hold writes.
+    top: Option<&'a ast::Query>,
+    /// In the body of a function: the names of its parameters, and the functions that are being called, itself last.
+    parameter_names: Vec<String>,
+    callers: Vec<String>,
     grouped_keys: Vec<Oid>,
     /// `None` unless they are wanted.
     mentions: Option<Mentions>,
+    /// Those of the body of the function that is bound next.
+    body_mentions: Option<Mentions>,
     /// The SELECT being bound, and those around it, outermost first.
     level: Level<'a>,
     outer: Vec<Level<'a>>,
@@ -166,8 +183,13 @@ impl<'a> Binder<'a> {
             parameters: parameters.iter().map(|ty| ty.filter(|&ty| ty != Type::UNKNOWN)).collect(),
             has_untyped_parameter: false,
             uses: Vec::new(),
+            steps: Vec::new(),
+            top: None,
+            parameter_names: Vec::new(),
+            callers: Vec::new(),
             grouped_keys: Vec::new(),
             mentions: None,
+            body_mentions: None,
             level: Level::default(),
             outer: Vec::new(),
             ctes: Vec::new(),
@@ -186,17 +208,30 @@ impl<'a> Binder<'a> {
             let clause = if self.is_push { "EMIT CHANGES" } else { "FOR UPDATE" };
             bail!(SYNTAX_ERROR, "{clause} is allowed only in a SELECT");
         }
+        self.top = Some(query);
+        if let Some(write) = self.write(query)? {
+            return Ok(write);
+        }
         match &*query.body {
-            SetExpr::Insert(Statement::Insert(insert)) => self.with(query, |this| this.insert(insert)),
-            SetExpr::Update(Statement::Update(update)) => self.with(query, |this| this.update(update)),
-            SetExpr::Delete(Statement::Delete(delete)) => self.with(query, |this| this.delete(delete)),
             _ if self.is_push => self.push(query),
-            _ if !self.clauses.locks.is_empty() => self.lock(query),
+            _ if !self.clauses.locks.is_empty() => self.lock(query, &self.clauses.locks.iter().collect::<Vec<_>>()),
             _ => {
                 let output = self.query(query)?;
                 Ok(Action::Pull(self.finish(output)?))
             }
         }
+    }
+
+    /// `None` if it is a query.
+    fn write(&mut self, query: &'a ast::Query) -> Result<Option<Action>> {
+        match &*query.body {
+            SetExpr::Insert(Statement::Insert(insert)) => self.with(query, |this| this.insert(insert)),
+            SetExpr::Update(Statement::Update(update)) => self.with(query, |this| this.update(update)),
+            SetExpr::Delete(Statement::Delete(delete)) => self.with(query, |this| this.delete(delete)),
+            SetExpr::Merge(Statement::Merge(merge)) => self.with(query, |this| this.merge_into(merge)),
+            _ => return Ok(None),
+        }
+        .map(Some)
     }
 
     fn record_use(&mut self, relation: Oid, access: Access, slot: Option<usize>) {

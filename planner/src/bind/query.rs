@@ -69,6 +69,9 @@ pub(super) fn value_rows(values: &ast::Values) -> Result<impl ExactSizeIterator<
 
 impl<'a> Binder<'a> {
     pub(super) fn query(&mut self, query: &'a ast::Query) -> Result<Output> {
+        if let Some(locked) = self.locking_step(query)? {
+            return Ok(locked);
+        }
         self.with(query, |this| match &*query.body {
             SetExpr::Select(select) => this.select(select, Some(query)),
             // ORDER BY after the parentheses may still read the input of the SELECT within.
@@ -144,8 +147,9 @@ impl<'a> Binder<'a> {
 
     /// To be called when no more columns will be made.
     pub(super) fn finish(&mut self, output: Output) -> Result<Query> {
-        super::row::refuse_rows(&output.targets)?;
-        let Table { rel, columns, fields, order: _ } = self.settled(output)?;
+        let rows: Vec<_> = output.targets.iter().map(|target| target.is_row).collect();
+        let Table { rel, columns, mut fields, order: _ } = self.settled(output)?;
+        fields.iter_mut().zip(rows).filter(|field| field.1).for_each(|(field, _)| field.ty = Type::RECORD.into());
         Ok(Query { rel, columns, fields, ids: self.ids.clone() })
     }
 

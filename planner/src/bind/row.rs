@@ -1,7 +1,8 @@
 //! Rows as values: `(a, b)`, `ROW(a, b)`, a table's name, and a function of several columns.
 //!
 //! There is no record type. A row is taken apart where it stands, to be compared, printed or turned into JSON. A
-//! subquery in FROM passes a row on as text with its fields beside it, and only the fields can be read.
+//! subquery in FROM passes a row on as text with its fields beside it, and only the fields can be read. A client gets
+//! that text as a `record`.
 
 use freshet_types::{Error, Result, Type, bail};
 use sqlparser::ast::{self, Ident};
@@ -15,17 +16,20 @@ use freshet_plan::{Comparison, Expr};
 
 pub(super) type Fields = Vec<(String, Expr)>;
 
+#[derive(Clone)]
 pub(super) struct Row {
     pub(super) fields: Fields,
     /// An outer join may have put NULL in its place. That is taken to be so when every field is NULL.
     is_nullable: bool,
     /// It was written out field by field.
     is_constructed: bool,
+    /// The fields that are rows themselves, by their place. Such a field's value is its text.
+    inner: Vec<(usize, Row)>,
 }
 
 impl Row {
     fn of(fields: Fields) -> Self {
-        Self { fields, is_nullable: false, is_constructed: true }
+        Self { fields, is_nullable: false, is_constructed: true, inner: Vec::new() }
     }
 }
 
@@ -45,6 +49,14 @@ pub(super) fn idents(name: &ast::ObjectName) -> Vec<Ident> {
 impl<'a> Binder<'a> {
     /// `None` if `expr` is not a row.
     pub(super) fn row(&mut self, expr: &'a ast::Expr) -> Result<Option<Row>> {
+        match self.nested_row(expr)? {
+            Some(row) if row.is_nested() => Err(unsupported_row()),
+            row => Ok(row),
+        }
+    }
+
+    /// As [`row`](Self::row), where a row within it will do.
+    pub(super) fn nested_row(&mut self, expr: &'a ast::Expr) -> Result<Option<Row>> {
         Ok(match without_parentheses(expr) {
             ast::Expr::Tuple(items) if !items.is_empty() => Some(self.constructed(items.iter().collect())?),
             ast::Expr::QualifiedWildcard(name, _) => Some(self.whole_row(&idents(name))?),
@@ -66,7 +78,12 @@ impl<'a> Binder<'a> {
             return Ok(None);
         };
         let is_nullable = self.levels().find_map(|level| level.owner(column)).is_some_and(|owner| owner.0.is_nullable);
-        Ok(Some(Row { fields: fields.clone().ok_or_else(unsupported_row)?, is_nullable, is_constructed: false }))
+        Ok(Some(Row {
+            fields: fields.clone().ok_or_else(unsupported_row)?,
+            is_nullable,
+            is_constructed: false,
+            inner: Vec::new(),
+        }))
     }
 
     /// Unless both were written out, two rows are equal where both have NULL in a field.
@@ -90,19 +107,36 @@ impl<'a> Binder<'a> {
             return self.record_call(&call).map(|fields| fields.map(Row::of));
         }
         call.require_plain()?;
-        let mut fields = Vec::new();
+        let mut row = Row::of(Vec::new());
         for arg in &call.args {
             match arg {
-                ast::FunctionArgExpr::Expr(expr) => fields.extend(self.constructed(vec![expr])?.fields),
-                ast::FunctionArgExpr::QualifiedWildcard(name) => fields.extend(self.whole_row(&idents(name))?.fields),
+                ast::FunctionArgExpr::Expr(expr) => self.add_field(&mut row, expr)?,
+                ast::FunctionArgExpr::QualifiedWildcard(name) => {
+                    row.fields.extend(self.whole_row(&idents(name))?.fields)
+                }
                 _ => bail!(SYNTAX_ERROR, "syntax error at or near \"*\""),
             }
         }
-        Ok(Some(numbered(fields.into_iter().map(|field| field.1))))
+        Ok(Some(numbered(row)))
     }
 
     fn constructed(&mut self, items: Vec<&'a ast::Expr>) -> Result<Row> {
-        Ok(numbered(self.exprs(items)?))
+        let mut row = Row::of(Vec::new());
+        items.into_iter().try_for_each(|item| self.add_field(&mut row, item))?;
+        Ok(numbered(row))
+    }
+
+    fn add_field(&mut self, row: &mut Row, written: &'a ast::Expr) -> Result<()> {
+        let value = match self.nested_row(written)? {
+            Some(inner) => {
+                self.spend(inner.size())?;
+                row.inner.push((row.fields.len(), inner.clone()));
+                self.row_text(inner)?
+            }
+            None => self.expr(written)?,
+        };
+        row.fields.push((String::new(), value));
+        Ok(())
     }
 
     pub(super) fn whole_row(&mut self, qualifier: &[Ident]) -> Result<Row> {
@@ -110,7 +144,7 @@ impl<'a> Binder<'a> {
         let Item { attributes, is_nullable, .. } = self.item(qualifier).map_err(locate)?;
         let (attributes, is_nullable) = (attributes.clone(), *is_nullable);
         attributes.iter().for_each(|attribute| self.mention_implied(&attribute.name));
-        Ok(Row { fields: self.read_all(attributes)?, is_nullable, is_constructed: false })
+        Ok(Row { fields: self.read_all(attributes)?, is_nullable, is_constructed: false, inner: Vec::new() })
     }
 
     pub(super) fn read_all(&mut self, attributes: Vec<Attribute>) -> Result<Fields> {
@@ -139,7 +173,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn expr_or_row_text(&mut self, expr: &'a ast::Expr) -> Result<Expr> {
-        match self.row(expr)? {
+        match self.nested_row(expr)? {
             Some(row) => self.row_text(row),
             None => self.expr(expr),
         }
@@ -152,8 +186,11 @@ impl<'a> Binder<'a> {
         Ok(unless(absent, printed))
     }
 
-    pub(super) fn row_json(&mut self, row: Row) -> Result<Expr> {
+    pub(super) fn row_json(&mut self, mut row: Row) -> Result<Expr> {
         let absent = row.absence();
+        for (place, inner) in row.inner {
+            row.fields[place].1 = self.row_json(inner)?;
+        }
         let args: Vec<_> = row.fields.into_iter().flat_map(|(name, value)| [text(name), value]).collect();
         let object = if args.is_empty() { text("{}").cast(Type::JSON) } else { self.apply("row_json", args)? };
         Ok(unless(absent, object))
@@ -170,6 +207,15 @@ impl Row {
         self.fields.into_iter().map(|field| field.1).collect()
     }
 
+    pub(super) fn is_nested(&self) -> bool {
+        !self.inner.is_empty()
+    }
+
+    /// About how many plan nodes a copy takes.
+    fn size(&self) -> usize {
+        self.fields.len() + self.inner.iter().map(|inner| 2 * inner.1.size()).sum::<usize>()
+    }
+
     fn absence(&self) -> Option<Expr> {
         self.is_nullable.then(|| Expr::and(self.fields.iter().map(|field| field.1.clone().null_test())))
     }
@@ -182,6 +228,7 @@ fn unless(absent: Option<Expr>, value: Expr) -> Expr {
     }
 }
 
-fn numbered(values: impl IntoIterator<Item = Expr>) -> Row {
-    Row::of(values.into_iter().zip(1..).map(|(value, number): (_, usize)| (format!("f{number}"), value)).collect())
+fn numbered(mut row: Row) -> Row {
+    row.fields.iter_mut().zip(1..).for_each(|(field, number): (_, usize)| field.0 = format!("f{number}"));
+    row
 }

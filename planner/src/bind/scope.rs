@@ -268,22 +268,40 @@ impl<'a> Binder<'a> {
         let (Some(first), Some((last, qualifier))) = (parts.first(), parts.split_last()) else {
             return Err(Error::internal("an empty name"));
         };
-        if last.value == "tableoid"
-            && let Some((oid, key)) = self.system_catalog(qualifier)
+        if (!self.callers.is_empty() || matches!(last.value.as_str(), "tableoid" | "ctid"))
+            && self.attribute(qualifier, last).is_err()
+            && let Some(found) =
+                self.parameter_named(qualifier, &last.value).or_else(|| self.system_column(qualifier, &last.value))
         {
-            let is_missing = self.read(key)?.null_test();
-            return Ok(Expr::when(is_missing, Expr::null(Type::OID), Expr::Literal(oid.into(), Type::OID)));
+            return Ok(found);
         }
         let attribute = self.attribute(qualifier, last).map_err(at(first))?.clone();
         self.mention_column(last, !qualifier.is_empty(), &attribute);
         self.read(attribute).map_err(at(first))
     }
 
-    /// The oid of a relation of `pg_catalog`, and its first column, which only an outer join makes NULL.
-    fn system_catalog(&self, qualifier: &[Ident]) -> Option<(u32, Attribute)> {
-        let item = self.item(Some(qualifier).filter(|parts| !parts.is_empty())?).ok()?;
-        let relation = &item.source.as_ref().filter(|source| source.relation.schema == "pg_catalog")?.relation;
-        Some((relation.id.0, item.attributes.first()?.clone()))
+    /// `ctid` or `tableoid`.
+    fn system_column(&mut self, qualifier: &[Ident], name: &str) -> Option<Expr> {
+        let mut stored = self.level.visible().iter().filter(|item| item.source.is_some());
+        let item = if qualifier.is_empty() {
+            stored.next().filter(|_| stored.next().is_none())?
+        } else {
+            self.item(qualifier).ok()?
+        };
+        let FromItem { relation, columns, row_id } = item.source.clone()?;
+        let oid = Expr::Literal(relation.id.0.into(), Type::OID);
+        match name {
+            "ctid" if !self.is_push => {
+                self.record_use(relation.id, Access::Select, None);
+                Expr::call("row_address", vec![row_id?.into()]).ok()
+            }
+            "tableoid" if !item.is_nullable => Some(oid),
+            // Only an outer join makes the first column of a catalog NULL.
+            "tableoid" if relation.schema == "pg_catalog" => {
+                Some(Expr::when(Expr::from(*columns.first()?).null_test(), Expr::null(Type::OID), oid))
+            }
+            _ => None,
+        }
     }
 
     pub(super) fn attribute(&self, qualifier: &[Ident], last: &Ident) -> Result<&Attribute> {

@@ -144,14 +144,14 @@ impl<'a> Binder<'a> {
 
     fn target(&mut self, written: &'a ast::Expr) -> Result<Target> {
         let is_state = streaming::is_state(written);
-        let row = if is_state { None } else { self.row(written)? };
+        let row = if is_state { None } else { self.nested_row(written)? };
         let is_row = row.is_some();
         let expr = match row {
             Some(row) => {
                 let known = |(name, value): &(String, Expr)| Ok((name.clone(), self.known(value.clone())?));
                 let fields = row.fields.iter().map(known).collect::<Result<_>>()?;
-                let printed = self.row_text(row)?;
-                self.level.rows.push((printed.clone(), fields));
+                let (is_flat, printed) = (!row.is_nested(), self.row_text(row)?);
+                self.level.rows.extend(is_flat.then(|| (printed.clone(), fields)));
                 printed
             }
             None if is_state => text("+"),

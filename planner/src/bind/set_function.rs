@@ -6,6 +6,7 @@ use sqlparser::ast;
 
 use super::call::Call;
 use super::coerce::types_of;
+use super::record_function::is_populating;
 use super::row::{Fields, unsupported_row};
 use super::scope::{Clause, Item};
 use super::{Binder, at};
@@ -70,6 +71,9 @@ impl<'a> Binder<'a> {
 
     /// The fields of a call to a function of several columns.
     pub(super) fn record_call(&mut self, call: &Call<'a>) -> Result<Option<Fields>> {
+        if is_populating(call.name) && !call.name.ends_with("set") {
+            return self.populated_row(call).map(Some);
+        }
         let gives_record =
             is_set_function(call.name) && (call.name.contains("_each") || call.name == "_pg_expandarray");
         gives_record.then(|| self.gather_set_call(call).map_err(at(call.start))).transpose()
@@ -117,7 +121,7 @@ impl<'a> Binder<'a> {
         has_ordinality: bool,
         alias: Option<&ast::TableAlias>,
     ) -> Result<Rel> {
-        if crate::sql::takes_definitions(call.name) {
+        if crate::sql::takes_definitions(call.name) || is_populating(call.name) {
             super::refuse_syntax(has_ordinality, "WITH")?;
             return self.record_table(call, alias);
         }
@@ -137,6 +141,14 @@ impl<'a> Binder<'a> {
         label: &str,
         ordinality: Option<Column>,
     ) -> Result<(Rel, Vec<(String, Column)>)> {
+        if let Some(table) = self.routine_table(call)? {
+            if ordinality.is_some() {
+                return Err(Error::unsupported("WITH ORDINALITY after a function written in SQL"));
+            }
+            let names =
+                table.fields.into_iter().map(|field| if field.name.is_empty() { label.to_owned() } else { field.name });
+            return Ok((table.rel, names.zip(table.columns).collect()));
+        }
         if !is_set_function(call.name) {
             let value = self.dispatch(call).and_then(|value| self.known(value))?;
             let column = self.ids.column(value.ty());

@@ -93,7 +93,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds an expression that was parsed apart from the statement.
-    fn detached<T>(
+    pub(super) fn detached<T>(
         &mut self,
         expression: &'a Expression,
         place: &'a str,

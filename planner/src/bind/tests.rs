@@ -24,10 +24,11 @@ impl Catalog for TwoRelations {
         let column = |(slot, (name, ty)): (usize, (&str, &str))| RelationColumn {
             name: name.to_owned(),
             slot,
-            ty: sql::parse_type(ty).unwrap(),
+            ty: sql::parse_type(ty).unwrap().ty,
             not_null: slot == 0,
             default: None,
             is_always_identity: false,
+            is_generated: false,
         };
         let index = Index::plain(Oid(id + 10), vec![0]);
         Ok(Arc::new(Relation {
@@ -63,6 +64,7 @@ fn outcome(text: &str) -> String {
         Action::Lock(lock) => (lock.query.clone(), lock.query.fields[..lock.visible].to_vec()),
         Action::Insert(write) => (write.source, write.returning.map_or(Vec::new(), |returning| returning.fields)),
         Action::Update(write) => (write.source, write.returning.map_or(Vec::new(), |returning| returning.fields)),
+        Action::Merge(merge) => (merge.source, Vec::new()),
         Action::Delete(write) => (write.source, write.returning.map_or(Vec::new(), |returning| returning.fields)),
     };
     assert_eq!(query.rel.outer_columns(), [], "{text}");
@@ -158,7 +160,7 @@ fn writes() {
         insert into t (k) values (true) => 42804
         insert into t (k) values (1) on conflict (g) do nothing => 42P10
         delete from s => 42809
-        with c as (delete from t returning k) select 1 => 0A000",
+        with c as (delete from t returning k) select 1 => (?column? integer)",
     );
 }
 

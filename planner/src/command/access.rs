@@ -53,7 +53,44 @@ fn unquoted_password(mut error: Error) -> Error {
     error.with_hint("A password is written in single quotes.")
 }
 
+/// Starts after ALTER DEFAULT PRIVILEGES.
+pub fn default_privileges(cursor: &mut Cursor) -> Result<Ddl> {
+    let (mut roles, mut schemas) = (Vec::new(), Vec::new());
+    loop {
+        if cursor.eat_words(&["for", "role"]) || cursor.eat_words(&["for", "user"]) {
+            roles = cursor.list(role_name)?;
+        } else if cursor.eat_words(&["in", "schema"]) {
+            schemas = cursor.list(Cursor::identifier)?;
+        } else {
+            break;
+        }
+    }
+    let (start, verb) = (*cursor, cursor.eat_one_of(&["grant", "revoke"]).ok_or_else(|| cursor.error())?);
+    let of_kind = |cursor: &mut Cursor, _: &str| plural_kind(cursor).map(|kind| GrantTarget::Objects(kind, Vec::new()));
+    match grant_on(cursor, verb == "revoke", of_kind)? {
+        Ddl::Grant(grant) => Ok(Ddl::AlterDefaults { roles, schemas, grant }),
+        _ => Err(start.error()),
+    }
+}
+
+fn plural_kind(cursor: &mut Cursor) -> Result<ObjectKind> {
+    const KINDS: [(&str, ObjectKind); 7] = [
+        ("tables", ObjectKind::Table),
+        ("streams", ObjectKind::Stream),
+        ("sequences", ObjectKind::Sequence),
+        ("functions", ObjectKind::Function),
+        ("routines", ObjectKind::Function),
+        ("types", ObjectKind::Type),
+        ("schemas", ObjectKind::Schema),
+    ];
+    KINDS.iter().find(|kind| cursor.eat_word(kind.0)).map(|kind| kind.1).ok_or_else(|| cursor.error())
+}
+
 pub fn grant(cursor: &mut Cursor, is_revoke: bool) -> Result<Ddl> {
+    grant_on(cursor, is_revoke, target)
+}
+
+fn grant_on(cursor: &mut Cursor, is_revoke: bool, target: fn(&mut Cursor, &str) -> Result<GrantTarget>) -> Result<Ddl> {
     let option_only =
         is_revoke && (cursor.eat_words(&["grant", "option", "for"]) || cursor.eat_words(&["admin", "option", "for"]));
     let preposition = if is_revoke { "from" } else { "to" };
@@ -94,19 +131,20 @@ fn ending(cursor: &mut Cursor, is_revoke: bool) -> Result<bool> {
 
 fn target(cursor: &mut Cursor, preposition: &str) -> Result<GrantTarget> {
     if cursor.eat_word("all") {
-        refuse(cursor, "a privilege on", &["functions", "procedures", "routines"])?;
-        let what = cursor.eat_one_of(&["tables", "streams", "sequences"]).ok_or_else(|| cursor.error())?;
-        let kind = match what {
-            "tables" => ObjectKind::Table,
-            "streams" => ObjectKind::Stream,
-            _ => ObjectKind::Sequence,
-        };
+        refuse(cursor, "a privilege on", &["procedures"])?;
+        let kind = plural_kind(cursor)?;
         cursor.expect_words(&["in", "schema"])?;
         return Ok(GrantTarget::AllInSchemas(kind, cursor.list(Cursor::identifier)?));
     }
     let is_name = cursor.word_at(1) == Some(preposition) || cursor.symbol_at(1, ",") || cursor.symbol_at(1, ".");
     let kind = match if is_name { ObjectKind::Table } else { words::object_kind(cursor, "a privilege on")? } {
-        kind @ (ObjectKind::Database | ObjectKind::Schema | ObjectKind::Sequence | ObjectKind::Subscription) => kind,
+        kind @ (ObjectKind::Database
+        | ObjectKind::Schema
+        | ObjectKind::Sequence
+        | ObjectKind::Subscription
+        | ObjectKind::Type
+        | ObjectKind::Domain
+        | ObjectKind::Function) => kind,
         _ => ObjectKind::Table,
     };
     Ok(GrantTarget::Objects(kind, cursor.list(|cursor| words::object_name(cursor, kind))?))

@@ -1,17 +1,18 @@
 //! ALTER, DROP, TRUNCATE and COMMENT.
 
-use freshet_types::Result;
+use freshet_types::{Error, Result};
 
 use super::statement::is_last;
 use super::words::{self, cascade, if_exists, object_kind, object_name, refuse};
-use super::{Alteration, ColumnChange, CommentTarget, Ddl, ObjectKind, Secret, access, table};
+use super::{
+    Alteration, ColumnChange, Command, CommentTarget, Ddl, ObjectKind, RoleName, Secret, access, session, table,
+    user_type,
+};
 use crate::bound::Start;
 use crate::sql::{Cursor, collation};
 
 const MISSING_ACTIONS: &[&str] = &[
-    "alter constraint",
     "attach partition",
-    "cluster on",
     "depends on",
     "detach partition",
     "disable",
@@ -21,25 +22,41 @@ const MISSING_ACTIONS: &[&str] = &[
     "no",
     "not of",
     "of",
-    "replica identity",
     "set access method",
     "set logged",
     "set tablespace",
     "set unlogged",
     "set without",
-    "validate constraint",
 ];
 
 pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
     refuse(cursor, "ALTER", &["group"])?;
+    if cursor.eat_words(&["default", "privileges"]) {
+        return access::default_privileges(cursor);
+    }
+    refuse(cursor, "ALTER", &["role all", "user all", "extension"])?;
     let kind = object_kind(cursor, "ALTER")?;
+    if kind == ObjectKind::Database
+        && matches!(cursor.word_at(1), Some("set" | "reset"))
+        && cursor.word_at(2) != Some("tablespace")
+    {
+        let database = cursor.identifier()?;
+        return settings(cursor, None, Some(database));
+    }
     if kind == ObjectKind::Role && cursor.word_at(1) != Some("rename") {
         let role = words::role_name(cursor)?;
-        refuse(cursor, "ALTER ROLE ...", &["set", "reset", "in database"])?;
+        let database = cursor.eat_words(&["in", "database"]).then(|| cursor.identifier()).transpose()?;
+        if database.is_some() || matches!(cursor.word(), Some("set" | "reset")) {
+            return settings(cursor, Some(role), database);
+        }
         return Ok(Ddl::AlterRole { role, options: access::role_options(cursor)? });
     }
     let if_exists = if_exists(cursor);
-    let name = if kind.is_in_schema() { words::relation_name(cursor)? } else { object_name(cursor, kind)? };
+    let name = if kind.is_in_schema() && kind != ObjectKind::Function {
+        words::relation_name(cursor)?.into()
+    } else {
+        object_name(cursor, kind)?
+    };
     let actions = if cursor.eat_words(&["rename", "to"]) {
         vec![Alteration::Rename(cursor.identifier()?)]
     } else if kind.is_in_schema() && cursor.eat_words(&["set", "schema"]) {
@@ -48,6 +65,17 @@ pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
         cursor.list(|cursor| action(cursor, kind))?
     };
     Ok(Ddl::Alter { kind, name, if_exists, actions })
+}
+
+/// Starts at SET or RESET.
+fn settings(cursor: &mut Cursor, role: Option<RoleName>, database: Option<String>) -> Result<Ddl> {
+    let verb = cursor.eat_one_of(&["set", "reset"]).ok_or_else(|| cursor.error())?;
+    let (name, value) = match if verb == "set" { session::set(cursor)? } else { session::reset(cursor)? } {
+        Command::Set { name, value, is_local: false } => (Some(name), value),
+        Command::Reset(name) => (name, None),
+        _ => return Err(Error::unsupported("this setting for a role or a database")),
+    };
+    Ok(Ddl::AlterSettings { role, database, name, value })
 }
 
 fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
@@ -67,8 +95,13 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
             options => Ok(Alteration::Sequence(options)),
         },
         ObjectKind::Database => {
-            let phrases = ["set", "reset", "with", "connection limit", "allow_connections", "is_template", "refresh"];
+            let phrases = ["set", "with", "connection limit", "allow_connections", "is_template", "refresh"];
             refuse(cursor, "ALTER DATABASE ...", &phrases).and_then(|()| Err(cursor.error()))
+        }
+        ObjectKind::Type => user_type::enum_action(cursor),
+        ObjectKind::Domain => user_type::domain_action(cursor),
+        ObjectKind::Function => {
+            Err(Error::unsupported("this ALTER FUNCTION").with_hint("Use CREATE OR REPLACE FUNCTION."))
         }
         ObjectKind::Schema | ObjectKind::Role => Err(cursor.error()),
         _ => relation_action(cursor),
@@ -92,11 +125,20 @@ fn subscription_action(cursor: &mut Cursor) -> Result<Alteration> {
 
 fn relation_action(cursor: &mut Cursor) -> Result<Alteration> {
     refuse(cursor, "ALTER TABLE ...", MISSING_ACTIONS)?;
+    if tuning(cursor)? {
+        return Ok(Alteration::ResetOptions(Vec::new()));
+    }
     if let Some(word) = cursor.eat_one_of(&["pause", "resume"]) {
         return Ok(Alteration::Pause(word == "pause"));
     }
     if cursor.eat_word("rebuild") {
         return words::with_options(cursor).map(Alteration::Rebuild);
+    }
+    if cursor.eat_words(&["validate", "constraint"]) {
+        return cursor.identifier().map(Alteration::ValidateConstraint);
+    }
+    if cursor.eat_words(&["alter", "constraint"]) {
+        return Ok(Alteration::AlterConstraint(cursor.identifier()?, table::timing(cursor)?));
     }
     let verb = cursor.eat_one_of(&["add", "drop", "alter", "rename", "advance"]).ok_or_else(|| cursor.error())?;
     if verb == "advance" {
@@ -134,11 +176,30 @@ fn relation_action(cursor: &mut Cursor) -> Result<Alteration> {
     })
 }
 
+/// Passes over an action that only tunes PostgreSQL's storage or planner, as dumps have them.
+fn tuning(cursor: &mut Cursor) -> Result<bool> {
+    let mut ahead = *cursor;
+    if ahead.eat_words(&["cluster", "on"]) || ahead.eat_words(&["replica", "identity", "using", "index"]) {
+        ahead.identifier()?;
+    } else if ahead.eat_words(&["replica", "identity"]) {
+        ahead.eat_one_of(&["default", "full", "nothing"]).ok_or_else(|| ahead.error())?;
+    } else if !(ahead.eat_words(&["alter", "column"]) || ahead.eat_word("alter")) || ahead.identifier().is_err() {
+        return Ok(false);
+    } else if ahead.eat_words(&["set", "statistics"]) {
+        ahead.integer()?;
+    } else if ahead.eat_words(&["set", "storage"]) || ahead.eat_words(&["set", "compression"]) {
+        ahead.identifier()?;
+    } else {
+        return Ok(false);
+    }
+    *cursor = ahead;
+    Ok(true)
+}
+
 fn column_change(cursor: &mut Cursor) -> Result<ColumnChange> {
-    let missing = ["set statistics", "set storage", "set compression", "drop expression", "reset"];
-    refuse(cursor, "ALTER COLUMN ...", &missing)?;
+    refuse(cursor, "ALTER COLUMN ...", &["reset"])?;
     if cursor.eat_word("type") || cursor.eat_words(&["set", "data", "type"]) {
-        let ty = cursor.data_type()?;
+        let ty = cursor.written_type()?;
         collation(cursor)?;
         return Ok(ColumnChange::Type {
             ty,
@@ -155,7 +216,8 @@ fn column_change(cursor: &mut Cursor) -> Result<ColumnChange> {
         return table::identity(cursor).map(|(identity, options)| ColumnChange::AddIdentity(identity, options));
     }
     if cursor.eat_word("drop") {
-        return match cursor.eat_one_of(&["default", "identity"]) {
+        return match cursor.eat_one_of(&["default", "identity", "expression"]) {
+            Some("expression") => Ok(ColumnChange::DropExpression { if_exists: if_exists(cursor) }),
             Some("default") => Ok(ColumnChange::Default(None)),
             Some(_) => Ok(ColumnChange::DropIdentity { if_exists: if_exists(cursor) }),
             None => cursor.expect_words(&["not", "null"]).map(|()| ColumnChange::NotNull(false)),
@@ -199,9 +261,7 @@ pub fn truncate(cursor: &mut Cursor) -> Result<Ddl> {
     }
     let names = cursor.list(words::relation_name)?;
     let restart_identity = !cursor.eat_words(&["continue", "identity"]) && cursor.eat_words(&["restart", "identity"]);
-    // With no foreign keys there is nothing to cascade to.
-    cascade(cursor);
-    Ok(Ddl::Truncate { names, restart_identity })
+    Ok(Ddl::Truncate { names, restart_identity, cascade: cascade(cursor) })
 }
 
 pub fn comment(cursor: &mut Cursor) -> Result<Ddl> {

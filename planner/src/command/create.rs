@@ -3,20 +3,21 @@
 use freshet_types::{Error, Result, bail};
 
 use super::statement::query;
-use super::words::{self, if_not_exists, refuse, with_options};
+use super::words::{self, if_not_exists, refuse, take_flag, with_options};
 use super::{
-    CreateAs, CreateIndex, CreateSubscription, CreateTable, Ddl, IndexColumn, ObjectKind, RoleName, RoleOption, Secret,
-    access, table,
+    CreateAs, CreateIndex, CreateSubscription, CreateTable, Ddl, IndexColumn, ObjectKind, OnCommit, RoleName,
+    RoleOption, Secret, TEMPORARY_SCHEMA, access, function, table, user_type,
 };
-use crate::sql::{Cursor, collation};
+use crate::catalog::Name;
+use crate::sql::Cursor;
 
 pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
     let or_replace = cursor.eat_words(&["or", "replace"]);
-    refuse(
-        cursor,
-        "CREATE",
-        &["temp", "temporary", "local temp", "local temporary", "global temp", "global temporary"],
-    )?;
+    let is_scoped = cursor.eat_one_of(&["local", "global"]).is_some();
+    let is_temporary = cursor.eat_one_of(&["temp", "temporary"]).is_some();
+    if is_scoped && !is_temporary {
+        return Err(cursor.error());
+    }
     // It permits a loss of data, and does not ask for one.
     cursor.eat_word("unlogged");
     if !or_replace && cursor.eat_words(&["unique", "index"]) {
@@ -25,16 +26,28 @@ pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
     let start = *cursor;
     let kind = words::object_kind(cursor, "CREATE")?;
     match kind {
-        ObjectKind::View | ObjectKind::Stream | ObjectKind::MaterializedView => relation(cursor, kind, or_replace),
+        ObjectKind::View | ObjectKind::Stream | ObjectKind::MaterializedView => {
+            relation(cursor, kind, or_replace, is_temporary)
+        }
+        _ if is_temporary && !matches!(kind, ObjectKind::Table | ObjectKind::Sequence) => Err(start.error()),
+        ObjectKind::Function => function::create(cursor, or_replace),
         _ if or_replace => Err(start.error()),
-        ObjectKind::Table => relation(cursor, kind, false),
+        ObjectKind::Table => relation(cursor, kind, false, is_temporary),
+        ObjectKind::Type => user_type::create_enum(cursor),
+        ObjectKind::Domain => user_type::create_domain(cursor),
+        ObjectKind::Extension => extension(cursor),
+        ObjectKind::ForeignKey | ObjectKind::DefaultPrivileges => Err(start.error()),
         ObjectKind::Database => database(cursor),
         ObjectKind::Schema => schema(cursor),
         ObjectKind::Index => index(cursor, false),
         ObjectKind::Subscription => subscription(cursor),
         ObjectKind::Sequence => {
             let if_not_exists = if_not_exists(cursor);
-            Ok(Ddl::CreateSequence { if_not_exists, name: cursor.name()?, options: table::sequence_options(cursor)? })
+            Ok(Ddl::CreateSequence {
+                if_not_exists,
+                name: new_name(cursor, is_temporary)?,
+                options: table::sequence_options(cursor)?,
+            })
         }
         ObjectKind::Role => {
             let name = cursor.identifier()?;
@@ -45,14 +58,42 @@ pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
     }
 }
 
-fn relation(cursor: &mut Cursor, kind: ObjectKind, or_replace: bool) -> Result<Ddl> {
+fn new_name(cursor: &mut Cursor, is_temporary: bool) -> Result<Name> {
+    let mut name = cursor.name()?;
+    if is_temporary && !name.schema.get_or_insert_with(|| TEMPORARY_SCHEMA.to_owned()).starts_with(TEMPORARY_SCHEMA) {
+        bail!(INVALID_TABLE_DEFINITION, "cannot create temporary relation in non-temporary schema");
+    }
+    Ok(name)
+}
+
+fn on_commit(cursor: &mut Cursor) -> OnCommit {
+    let forms: [(&[&str], _); 3] = [
+        (&["on", "commit", "preserve", "rows"], OnCommit::PreserveRows),
+        (&["on", "commit", "delete", "rows"], OnCommit::DeleteRows),
+        (&["on", "commit", "drop"], OnCommit::Drop),
+    ];
+    forms.into_iter().find(|form| cursor.eat_words(form.0)).map(|form| form.1).unwrap_or_default()
+}
+
+fn extension(cursor: &mut Cursor) -> Result<Ddl> {
+    let (if_not_exists, name) = (if_not_exists(cursor), cursor.identifier()?);
+    cursor.eat_word("with");
+    let schema = cursor.eat_word("schema").then(|| cursor.identifier()).transpose()?;
+    cursor.eat_word("version").then(|| words::value(cursor)).transpose()?;
+    cursor.eat_word("cascade");
+    Ok(Ddl::CreateExtension { name, schema, if_not_exists })
+}
+
+fn relation(cursor: &mut Cursor, kind: ObjectKind, or_replace: bool, is_temporary: bool) -> Result<Ddl> {
     let if_not_exists = kind != ObjectKind::View && !or_replace && if_not_exists(cursor);
-    let name = cursor.name()?;
+    let name = new_name(cursor, is_temporary)?;
     refuse(cursor, "CREATE TABLE ...", &["of", "partition of"])?;
     let mut ahead = *cursor;
-    let has_query = words::column_list(&mut ahead).is_ok() && with_options(&mut ahead).is_ok() && ahead.peek_word("as");
+    let has_query = words::column_list(&mut ahead).is_ok() && with_options(&mut ahead).is_ok();
+    on_commit(&mut ahead);
+    let has_query = has_query && ahead.peek_word("as");
     if has_query || or_replace || !matches!(kind, ObjectKind::Table | ObjectKind::Stream) {
-        let (columns, options) = (words::column_list(cursor)?, with_options(cursor)?);
+        let (columns, options, on_commit) = (words::column_list(cursor)?, with_options(cursor)?, on_commit(cursor));
         cursor.expect_word("as")?;
         let query = query(cursor)?;
         refuse(cursor, "", &["with check option", "with local check option", "with cascaded check option"])?;
@@ -68,19 +109,22 @@ fn relation(cursor: &mut Cursor, kind: ObjectKind, or_replace: bool) -> Result<D
             options,
             query,
             with_data,
+            on_commit,
         }));
     }
     let elements = table::elements(cursor)?;
     refuse(cursor, "CREATE TABLE ...", &["inherits", "partition by"])?;
     cursor.eat_words(&["using", "heap"]);
     let append_only = cursor.eat_words(&["append", "only"]);
-    let options = with_options(cursor)?;
-    let append_only = append_only || cursor.eat_words(&["append", "only"]);
+    let mut options = with_options(cursor)?;
+    let append_only =
+        take_flag(&mut options, "append_only")?.unwrap_or(append_only) | cursor.eat_words(&["append", "only"]);
     cursor.eat_words(&["without", "oids"]);
+    let on_commit = on_commit(cursor);
     cursor.eat_words(&["tablespace", "pg_default"]);
-    refuse(cursor, "CREATE TABLE ...", &["using", "on commit", "tablespace"])?;
-    let is_stream = kind == ObjectKind::Stream;
-    Ok(Ddl::CreateTable(CreateTable { name, is_stream, if_not_exists, elements, append_only, options }))
+    refuse(cursor, "CREATE TABLE ...", &["using", "tablespace"])?;
+    let is_stream = take_flag(&mut options, "stream")?.unwrap_or(kind == ObjectKind::Stream);
+    Ok(Ddl::CreateTable(CreateTable { name, is_stream, if_not_exists, elements, append_only, options, on_commit }))
 }
 
 fn database(cursor: &mut Cursor) -> Result<Ddl> {
@@ -133,33 +177,19 @@ fn index(cursor: &mut Cursor, is_unique: bool) -> Result<Ddl> {
     let name = (if_not_exists || !cursor.peek_word("on")).then(|| cursor.identifier()).transpose()?;
     cursor.expect_word("on")?;
     let relation = words::relation_name(cursor)?;
-    if cursor.eat_word("using") && cursor.eat_one_of(&["btree", "hash"]).is_none() {
-        return Err(Error::unsupported(format_args!("index method \"{}\"", cursor.identifier()?)));
-    }
+    let method = cursor.eat_word("using").then(|| cursor.identifier()).transpose()?.filter(|method| method != "btree");
     let columns = cursor.parenthesized(index_column)?;
     table::index_parameters(cursor)?;
-    if cursor.peek_word("where") {
-        return Err(Error::unsupported("a partial index"));
-    }
-    Ok(Ddl::CreateIndex(CreateIndex { name, relation, if_not_exists, is_unique, columns }))
+    let predicate = cursor.eat_word("where").then(|| cursor.expression()).transpose()?;
+    Ok(Ddl::CreateIndex(CreateIndex { name, relation, if_not_exists, is_unique, method, columns, predicate }))
 }
 
 fn index_column(cursor: &mut Cursor) -> Result<IndexColumn> {
-    if cursor.peek_symbol("(") || cursor.symbol_at(1, "(") {
-        return Err(Error::unsupported("an index on an expression"));
-    }
-    let name = cursor.identifier()?;
-    collation(cursor)?;
-    // Text is ordered by code point, so the classes that ask for that change nothing.
-    cursor.eat_one_of(&["text_pattern_ops", "varchar_pattern_ops", "bpchar_pattern_ops"]);
+    let key = cursor.expression()?;
+    let class = (cursor.peek_identifier() && !cursor.peek_word("nulls")).then(|| cursor.name()).transpose()?;
     let descending = cursor.eat_one_of(&["asc", "desc"]) == Some("desc");
-    if cursor.eat_word("nulls") {
-        cursor.eat_one_of(&["first", "last"]).ok_or_else(|| cursor.error())?;
-    }
-    if let Some(class) = cursor.word().filter(|word| word.ends_with("_ops")) {
-        return Err(Error::unsupported(format_args!("operator class \"{class}\"")));
-    }
-    Ok(IndexColumn { name, descending })
+    let nulls_first = cursor.eat_words(&["nulls", "first"]) || (!cursor.eat_words(&["nulls", "last"]) && descending);
+    Ok(IndexColumn { key, class: class.map(|class| class.name), descending, nulls_first })
 }
 
 fn subscription(cursor: &mut Cursor) -> Result<Ddl> {

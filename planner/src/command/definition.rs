@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use crate::bound::Start;
-use crate::catalog::Name;
+use crate::catalog::{Name, Stability, WrittenType};
 use crate::sql::{Data, Expression};
 
 #[derive(Clone, Debug)]
@@ -35,9 +35,38 @@ pub enum Ddl {
         options: Vec<RoleOption>,
     },
     CreateSubscription(CreateSubscription),
+    CreateEnum {
+        name: Name,
+        labels: Vec<String>,
+    },
+    /// The column has the domain's type, default and NOT NULL.
+    CreateDomain {
+        name: Name,
+        column: ColumnDefinition,
+        constraints: Vec<Constraint>,
+    },
+    CreateFunction(CreateFunction),
+    CreateExtension {
+        name: String,
+        schema: Option<String>,
+        if_not_exists: bool,
+    },
+    /// ALTER DEFAULT PRIVILEGES. The target of `grant` has only a kind.
+    AlterDefaults {
+        roles: Vec<RoleName>,
+        schemas: Vec<String>,
+        grant: Grant,
+    },
+    /// SET or RESET for a role, a database, or a role in a database. With no `name` it is RESET ALL.
+    AlterSettings {
+        role: Option<RoleName>,
+        database: Option<String>,
+        name: Option<String>,
+        value: Option<String>,
+    },
     Alter {
         kind: ObjectKind,
-        name: Name,
+        name: ObjectName,
         if_exists: bool,
         actions: Vec<Alteration>,
     },
@@ -48,13 +77,14 @@ pub enum Ddl {
     /// For a database, `cascade` is `WITH (FORCE)`.
     Drop {
         kind: ObjectKind,
-        names: Vec<Name>,
+        names: Vec<ObjectName>,
         if_exists: bool,
         cascade: bool,
     },
     Truncate {
         names: Vec<Name>,
         restart_identity: bool,
+        cascade: bool,
     },
     Comment {
         target: CommentTarget,
@@ -69,7 +99,20 @@ pub enum Ddl {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A name, and for a function perhaps the types of its parameters.
+#[derive(Clone, Debug)]
+pub struct ObjectName {
+    pub name: Name,
+    pub parameters: Option<Vec<WrittenType>>,
+}
+
+impl From<Name> for ObjectName {
+    fn from(name: Name) -> Self {
+        Self { name, parameters: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ObjectKind {
     Database,
     Schema,
@@ -82,6 +125,13 @@ pub enum ObjectKind {
     Index,
     Sequence,
     Subscription,
+    /// An enum or a domain.
+    Type,
+    Domain,
+    Function,
+    Extension,
+    ForeignKey,
+    DefaultPrivileges,
 }
 
 impl ObjectKind {
@@ -98,12 +148,27 @@ impl ObjectKind {
             Self::Index => "index",
             Self::Sequence => "sequence",
             Self::Subscription => "subscription",
+            Self::Type => "type",
+            Self::Domain => "domain",
+            Self::Function => "function",
+            Self::Extension => "extension",
+            Self::ForeignKey => "constraint",
+            Self::DefaultPrivileges => "default privileges",
         }
     }
 
     /// Whether objects of this kind live in a schema.
     pub fn is_in_schema(self) -> bool {
-        !matches!(self, Self::Database | Self::Schema | Self::Role | Self::Subscription)
+        !matches!(
+            self,
+            Self::Database
+                | Self::Schema
+                | Self::Role
+                | Self::Subscription
+                | Self::Extension
+                | Self::ForeignKey
+                | Self::DefaultPrivileges
+        )
     }
 }
 
@@ -124,6 +189,19 @@ pub struct CreateTable {
     pub elements: Vec<TableElement>,
     pub append_only: bool,
     pub options: Options,
+    pub on_commit: OnCommit,
+}
+
+/// The schema that stands for the session's own.
+pub const TEMPORARY_SCHEMA: &str = "pg_temp";
+
+/// What becomes of a temporary table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnCommit {
+    #[default]
+    PreserveRows,
+    DeleteRows,
+    Drop,
 }
 
 /// A column's own keys and checks follow it as constraints.
@@ -141,12 +219,13 @@ pub struct Including {
     pub indexes: bool,
     pub identity: bool,
     pub comments: bool,
+    pub generated: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct ColumnDefinition {
     pub name: String,
-    pub ty: ColumnType,
+    pub ty: WrittenType,
     pub not_null: bool,
     pub default: Option<ColumnDefault>,
 }
@@ -155,6 +234,7 @@ pub struct ColumnDefinition {
 pub enum ColumnDefault {
     Expression(Expression),
     Serial,
+    Generated(Expression),
     Identity(Identity, Vec<SequenceOption>),
 }
 
@@ -168,12 +248,92 @@ pub enum Identity {
 pub struct Constraint {
     pub name: Option<String>,
     pub kind: ConstraintKind,
+    /// Unless NOT VALID leaves the rows that there are unchecked.
+    pub is_valid: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum ConstraintKind {
     Check(Expression),
     Key { columns: Vec<String>, is_primary: bool },
+    ForeignKey(Reference),
+}
+
+#[derive(Clone, Debug)]
+pub struct Reference {
+    pub columns: Vec<String>,
+    pub parent: Name,
+    /// Empty for its primary key.
+    pub parent_columns: Vec<String>,
+    pub rules: ReferenceRules,
+    /// The columns that ON DELETE sets, if not all.
+    pub cleared: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReferenceRules {
+    pub on_delete: ReferenceAction,
+    pub on_update: ReferenceAction,
+    pub is_match_full: bool,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ReferenceAction {
+    #[default]
+    NoAction,
+    Restrict,
+    Cascade,
+    SetNull,
+    SetDefault,
+}
+
+impl ReferenceAction {
+    /// Each with its words, and its letter in `pg_constraint`.
+    pub(super) const ALL: [(Self, &'static str, &'static str); 5] = [
+        (Self::NoAction, "no action", "a"),
+        (Self::Restrict, "restrict", "r"),
+        (Self::Cascade, "cascade", "c"),
+        (Self::SetNull, "set null", "n"),
+        (Self::SetDefault, "set default", "d"),
+    ];
+
+    pub fn keywords(self) -> String {
+        Self::ALL[self as usize].1.to_ascii_uppercase()
+    }
+
+    pub fn letter(self) -> &'static str {
+        Self::ALL[self as usize].2
+    }
+
+    /// Whether it changes the rows that refer.
+    pub fn writes(self) -> bool {
+        !matches!(self, Self::NoAction | Self::Restrict)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Timing {
+    #[default]
+    NotDeferrable,
+    InitiallyImmediate,
+    InitiallyDeferred,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateFunction {
+    pub name: Name,
+    pub or_replace: bool,
+    /// Each with its name, which may be empty, and the text of its default.
+    pub parameters: Vec<(String, WrittenType, Option<String>)>,
+    /// One with no name, unless it returns a table.
+    pub result: Vec<(String, WrittenType)>,
+    pub returns_set: bool,
+    pub body: String,
+    /// Written with RETURN, so that its names mean what they do now.
+    pub is_bound_now: bool,
+    pub stability: Stability,
+    pub is_strict: bool,
 }
 
 /// A table, view or derived stream defined by a query.
@@ -187,6 +347,7 @@ pub struct CreateAs {
     pub options: Options,
     pub query: Data,
     pub with_data: bool,
+    pub on_commit: OnCommit,
 }
 
 #[derive(Clone, Debug)]
@@ -195,13 +356,18 @@ pub struct CreateIndex {
     pub relation: Name,
     pub if_not_exists: bool,
     pub is_unique: bool,
+    /// `None` is `btree`.
+    pub method: Option<String>,
     pub columns: Vec<IndexColumn>,
+    pub predicate: Option<Expression>,
 }
 
 #[derive(Clone, Debug)]
 pub struct IndexColumn {
-    pub name: String,
+    pub key: Expression,
+    pub class: Option<String>,
     pub descending: bool,
+    pub nulls_first: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -286,6 +452,20 @@ pub enum Alteration {
         from: String,
         to: String,
     },
+    ValidateConstraint(String),
+    AlterConstraint(String, Timing),
+    /// `beside` is a label, and whether the new one comes after it.
+    AddLabel {
+        label: String,
+        if_not_exists: bool,
+        beside: Option<(String, bool)>,
+    },
+    RenameLabel {
+        from: String,
+        to: String,
+    },
+    /// The first REFRESH of a derived stream that was made WITH NO DATA.
+    Fill,
     Advance(Expression),
     Rebuild(Options),
     /// PAUSE, or with `false` RESUME.
@@ -298,17 +478,18 @@ pub enum Alteration {
 
 #[derive(Clone, Debug)]
 pub enum ColumnChange {
-    Type { ty: ColumnType, using: Option<Expression> },
+    Type { ty: WrittenType, using: Option<Expression> },
     Default(Option<Expression>),
     NotNull(bool),
     AddIdentity(Identity, Vec<SequenceOption>),
     SetIdentity(Option<Identity>, Vec<SequenceOption>),
     DropIdentity { if_exists: bool },
+    DropExpression { if_exists: bool },
 }
 
 #[derive(Clone, Debug)]
 pub enum CommentTarget {
-    Object(ObjectKind, Name),
+    Object(ObjectKind, ObjectName),
     Column(Name, String),
     Constraint(Name, String),
 }
@@ -326,11 +507,12 @@ pub enum Privilege {
     Create,
     Temporary,
     Connect,
+    Execute,
 }
 
 impl Privilege {
     /// Each with its keyword and its letter in an ACL, in the order of an ACL.
-    const ALL: [(Self, &'static str, char); 11] = [
+    const ALL: [(Self, &'static str, char); 12] = [
         (Self::Insert, "INSERT", 'a'),
         (Self::Select, "SELECT", 'r'),
         (Self::Update, "UPDATE", 'w'),
@@ -342,6 +524,7 @@ impl Privilege {
         (Self::Create, "CREATE", 'C'),
         (Self::Temporary, "TEMPORARY", 'T'),
         (Self::Connect, "CONNECT", 'c'),
+        (Self::Execute, "EXECUTE", 'X'),
     ];
 
     pub fn parse(word: &str) -> Option<Self> {
@@ -374,6 +557,6 @@ pub struct Grant {
 #[derive(Clone, Debug)]
 pub enum GrantTarget {
     /// `Table` stands for any relation.
-    Objects(ObjectKind, Vec<Name>),
+    Objects(ObjectKind, Vec<ObjectName>),
     AllInSchemas(ObjectKind, Vec<String>),
 }

@@ -8,22 +8,22 @@ mod alter;
 mod copy;
 mod create;
 mod definition;
+mod function;
 mod session;
 mod statement;
 mod table;
 #[cfg(test)]
 mod tests;
+mod user_type;
 mod words;
 
 use std::time::Duration;
 
-use freshet_types::Type;
-
 pub use self::copy::{CopyCommand, CopySource};
 pub use self::definition::*;
 pub(crate) use self::statement::parse;
-pub use self::words::{parse_bool, parse_duration, unknown_option};
-use crate::catalog::Name;
+pub use self::words::{parse_bool, parse_duration, take_flag, unknown_option};
+use crate::catalog::{Name, WrittenType};
 use crate::sql::{Data, Expression};
 
 /// `name = value` pairs: the names in lower case, the values as text.
@@ -73,9 +73,22 @@ pub enum Command {
     ShowCreate(ObjectKind, Name),
     DiscardAll,
     DiscardSequences,
+    DiscardTemporary,
+    /// No names means ALL.
+    SetConstraints {
+        names: Vec<Name>,
+        is_deferred: bool,
+    },
+    Listen(String),
+    /// `None` is `*`.
+    Unlisten(Option<String>),
+    Notify {
+        channel: String,
+        payload: String,
+    },
     Prepare {
         name: String,
-        types: Vec<Type>,
+        types: Vec<WrittenType>,
         data: Box<Data>,
     },
     Execute {
@@ -116,7 +129,7 @@ pub enum Command {
     Flush,
     Refresh(Name),
     Backup(String),
-    /// A statement whose work is always done already, such as UNLISTEN or DISCARD PLANS. Holds its tag.
+    /// A statement whose work is always done already, such as DISCARD PLANS. Holds its tag.
     Nothing(&'static str),
     /// A `count` of `None` is ALL.
     FetchSubscription {

@@ -75,11 +75,12 @@ pub fn set(cursor: &mut Cursor) -> Result<Command> {
     if !cursor.symbol_at(1, ".") && !matches!(cursor.word_at(1), Some("authorization" | "characteristics")) {
         cursor.eat_word("session");
     }
-    refuse(cursor, "SET", &["transaction snapshot", "constraints all deferred"])?;
-    if cursor.eat_words(&["constraints", "all", "immediate"]) {
-        return Ok(Command::Nothing("SET CONSTRAINTS"));
+    refuse(cursor, "SET", &["transaction snapshot"])?;
+    if !cursor.symbol_at(1, ".") && cursor.eat_word("constraints") {
+        let names = if cursor.eat_word("all") { Vec::new() } else { cursor.list(Cursor::name)? };
+        let timing = cursor.eat_one_of(&["deferred", "immediate"]).ok_or_else(|| cursor.error())?;
+        return Ok(Command::SetConstraints { names, is_deferred: timing == "deferred" });
     }
-    refuse(cursor, "SET", &["constraints"])?;
     if cursor.eat_words(&["session", "characteristics", "as", "transaction"]) {
         return modes(cursor).map(Command::SetSessionCharacteristics);
     }
@@ -168,7 +169,7 @@ pub fn show(cursor: &mut Cursor) -> Result<Command> {
     }
     if cursor.eat_word("create") {
         let kind = super::words::object_kind(cursor, "SHOW CREATE")?;
-        return Ok(Command::ShowCreate(kind, super::words::object_name(cursor, kind)?));
+        return Ok(Command::ShowCreate(kind, super::words::object_name(cursor, kind)?.name));
     }
     (!cursor.eat_word("all")).then(|| variable(cursor)).transpose().map(Command::Show)
 }
@@ -178,6 +179,6 @@ pub fn discard(cursor: &mut Cursor) -> Result<Command> {
         "all" => Command::DiscardAll,
         "sequences" => Command::DiscardSequences,
         "plans" => Command::Nothing("DISCARD PLANS"),
-        _ => Command::Nothing("DISCARD TEMP"),
+        _ => Command::DiscardTemporary,
     })
 }

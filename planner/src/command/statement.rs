@@ -13,10 +13,7 @@ const MISSING_STATEMENTS: &[&str] = &[
     "commit prepared",
     "do",
     "import foreign schema",
-    "listen",
     "load",
-    "merge",
-    "notify",
     "reassign owned",
     "reindex",
     "rollback prepared",
@@ -69,8 +66,13 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         "checkpoint" => Ok(Command::Checkpoint),
         "flush" => Ok(Command::Flush),
         "refresh" => refresh(cursor),
-        "unlisten" if cursor.eat_symbol("*") => Ok(Command::Nothing("UNLISTEN")),
-        "unlisten" => cursor.identifier().map(|_| Command::Nothing("UNLISTEN")),
+        "listen" => cursor.identifier().map(Command::Listen),
+        "unlisten" => (!cursor.eat_symbol("*")).then(|| cursor.identifier()).transpose().map(Command::Unlisten),
+        "notify" => {
+            let (channel, payload) =
+                (cursor.identifier()?, cursor.eat_symbol(",").then(|| cursor.string()).transpose()?);
+            Ok(Command::Notify { channel, payload: payload.unwrap_or_default() })
+        }
         "backup" => cursor.expect_word("to").and_then(|()| cursor.string()).map(Command::Backup),
         "subscribe" => subscribe(cursor),
         "ack" => {
@@ -107,7 +109,7 @@ fn prepare(cursor: &mut Cursor) -> Result<Command> {
     }
     let mut types = Vec::new();
     if cursor.peek_symbol("(") {
-        types = cursor.parenthesized(|cursor| Ok(cursor.data_type()?.ty))?;
+        types = cursor.parenthesized(Cursor::written_type)?;
     }
     cursor.expect_word("as")?;
     Ok(Command::Prepare { name, types, data: Box::new(cursor.data()?) })
@@ -219,7 +221,7 @@ fn explain(cursor: &mut Cursor) -> Result<Command> {
         }
     } else {
         if !is_last(cursor) && !cursor.symbol_at(1, ".") && !cursor.eat_words(&["materialized", "view"]) {
-            refuse(cursor, "EXPLAIN", &["declare", "refresh", "merge"])?;
+            refuse(cursor, "EXPLAIN", &["declare", "refresh"])?;
             cursor.expect_word("stream")?;
         }
         ExplainTarget::Stream(cursor.name()?)

@@ -55,10 +55,8 @@ fn reads_what_clients_send() {
 fn tells_the_missing_from_the_malformed() {
     for (text, state) in [
         ("begin isolation level serializable", "0A000"),
-        ("create temp table t (a int)", "0A000"),
-        ("create table t (a int references u)", "0A000"),
-        ("create or replace function f() returns int as 'x'", "0A000"),
-        ("create index on t (lower(a))", "0A000"),
+        ("create table t (a int) inherits (u)", "0A000"),
+        ("create or replace function f() returns int language plpgsql as 'x'", "0A000"),
         ("create table t (a text collate \"en_US\")", "0A000"),
         ("create index on t (a collate nonesuch)", "42704"),
         ("copy t to '/tmp/x'", "0A000"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use freshet_types::text::parse_interval;
 use freshet_types::{Error, Result, bail, error};
 
-use super::{ObjectKind, RoleName};
+use super::{ObjectKind, ObjectName, RoleName, function};
 use crate::catalog::Name;
 use crate::sql::Cursor;
 
@@ -18,15 +18,11 @@ const MISSING_KINDS: &[&str] = &[
     "constraint trigger",
     "conversion",
     "default conversion",
-    "default privileges",
-    "domain",
     "event trigger",
-    "extension",
     "sink",
     "source",
     "foreign data wrapper",
     "foreign table",
-    "function",
     "language",
     "large object",
     "operator",
@@ -46,7 +42,6 @@ const MISSING_KINDS: &[&str] = &[
     "transform",
     "trigger",
     "trusted",
-    "type",
     "user mapping",
 ];
 
@@ -87,10 +82,18 @@ pub fn refuse(cursor: &Cursor, prefix: &str, phrases: &[&str]) -> Result<()> {
     let is_next =
         |phrase: &&&str| phrase.split(' ').enumerate().all(|(ahead, word)| cursor.word_at(ahead) == Some(word));
     match phrases.iter().find(is_next) {
-        Some(phrase) => Err(Error::unsupported(format!("{prefix} {}", phrase.to_ascii_uppercase()).trim_start())),
+        Some(phrase) => {
+            let mut error = Error::unsupported(format!("{prefix} {}", phrase.to_ascii_uppercase()).trim_start());
+            let is_procedural = phrase.ends_with("trigger") || matches!(*phrase, "do" | "call" | "procedure" | "rule");
+            error.hint = is_procedural.then(|| PROCEDURAL_HINT.to_owned());
+            Err(error)
+        }
         None => Ok(()),
     }
 }
+
+pub const PROCEDURAL_HINT: &str = "To keep a value current, use a generated column or CREATE STREAM ... AS. To copy changes to \
+    another table, use CREATE SUBSCRIPTION ... INTO. For a computation, use a LANGUAGE sql function.";
 
 /// The kind of object that follows `verb`.
 pub fn object_kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
@@ -105,18 +108,20 @@ pub fn object_kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
         Some("index") => ObjectKind::Index,
         Some("sequence") => ObjectKind::Sequence,
         Some("subscription") => ObjectKind::Subscription,
+        Some("type") => ObjectKind::Type,
+        Some("domain") => ObjectKind::Domain,
+        Some("function") => ObjectKind::Function,
+        Some("extension") => ObjectKind::Extension,
         _ => return cursor.expect_words(&["materialized", "view"]).map(|()| ObjectKind::MaterializedView),
     };
     cursor.advance();
     Ok(kind)
 }
 
-pub fn object_name(cursor: &mut Cursor, kind: ObjectKind) -> Result<Name> {
-    if kind.is_in_schema() {
-        cursor.name()
-    } else {
-        Ok(Name { database: None, schema: None, name: cursor.identifier()? })
-    }
+pub fn object_name(cursor: &mut Cursor, kind: ObjectKind) -> Result<ObjectName> {
+    let name = if kind.is_in_schema() { cursor.name()? } else { Name::bare(&cursor.identifier()?) };
+    let parameters = (kind == ObjectKind::Function && cursor.peek_symbol("(")).then(|| function::parameters(cursor));
+    Ok(ObjectName { name, parameters: parameters.transpose()?.map(|all| all.into_iter().map(|own| own.1).collect()) })
 }
 
 /// `[ONLY] name [*]`. Nothing inherits, so neither means anything.
@@ -127,11 +132,16 @@ pub fn relation_name(cursor: &mut Cursor) -> Result<Name> {
     Ok(name)
 }
 
-/// `[schema.]relation.column`.
+/// `[[database.]schema.]relation.column`.
 pub fn column_name(cursor: &mut Cursor) -> Result<(Name, String)> {
-    let Name { database, schema, name } = cursor.name()?;
-    let relation = schema.ok_or_else(|| error!(SYNTAX_ERROR, "column name must be qualified"))?;
-    Ok((Name { database: None, schema: database, name: relation }, name))
+    let mut parts = vec![cursor.identifier()?];
+    while parts.len() < 4 && cursor.eat_symbol(".") {
+        parts.push(cursor.label()?);
+    }
+    let (Some(column), Some(name)) = (parts.pop(), parts.pop()) else {
+        bail!(SYNTAX_ERROR, "column name must be qualified")
+    };
+    Ok((Name { name, schema: parts.pop(), database: parts.pop() }, column))
 }
 
 /// `(a, b)`, or nothing.
@@ -164,6 +174,11 @@ pub fn cascade(cursor: &mut Cursor) -> bool {
 /// `[WITH (name = value, ...)]`.
 pub fn with_options(cursor: &mut Cursor) -> Result<super::Options> {
     if cursor.symbol_at(1, "(") && cursor.eat_word("with") { cursor.options() } else { Ok(Vec::new()) }
+}
+
+/// Takes a Boolean option out of `options`.
+pub fn take_flag(options: &mut super::Options, name: &str) -> Result<Option<bool>> {
+    options.extract_if(.., |option| option.0 == name).last().map(|(name, value)| parse_bool(&name, &value)).transpose()
 }
 
 /// A string, a number or a word.

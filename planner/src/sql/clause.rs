@@ -1,10 +1,11 @@
 //! The clauses that sqlparser has no place for: Freshet's own, and a few of PostgreSQL's.
 
 use freshet_functions::over::Exclude;
-use freshet_types::{ColumnType, Error, Result, bail};
+use freshet_types::{Error, Result, bail};
 
 use super::{Cursor, Expression, TypeName};
 use crate::bound::LockWait;
+use crate::catalog::WrittenType;
 
 /// What was taken out of one statement's tokens. A position is that of a token which stayed in the tree.
 #[derive(Debug, Default)]
@@ -18,8 +19,19 @@ pub(crate) struct Clauses {
     /// By the position of the name with which their window's definition starts.
     pub(crate) exclusions: Vec<(usize, Exclude)>,
     /// Column definition lists, by the position of their function's name.
-    pub(crate) definitions: Vec<(usize, Vec<(String, ColumnType)>)>,
+    pub(crate) definitions: Vec<(usize, Vec<(String, WrittenType)>)>,
     pub(crate) locks: Vec<LockClause>,
+    /// Those of subqueries, by the position of their SELECT.
+    pub(crate) inner_locks: Vec<(usize, LockClause)>,
+    /// By the position of the one name that stands for each.
+    pub(crate) conflict_targets: Vec<(usize, ConflictTarget)>,
+    /// The subscripts of a column that is assigned to, by the position of its name.
+    pub(crate) subscripts: Vec<(usize, Vec<Expression>)>,
+    /// The percentage of TABLESAMPLE, by the position of the name or alias before it.
+    pub(crate) samples: Vec<(usize, Expression)>,
+    /// The positions of the WHENs of a MERGE that DO NOTHING.
+    pub(crate) idle_arms: Vec<usize>,
+    pub(crate) names_ctid: bool,
     /// An INSERT's own value replaces that of a `GENERATED ALWAYS` column.
     pub(crate) overrides_system_value: bool,
     pub(crate) emit: Option<EmitClause>,
@@ -56,6 +68,13 @@ pub(crate) struct WindowClause {
     pub(crate) allowed_lateness: Option<Expression>,
     pub(crate) idle_timeout: Option<Expression>,
     pub(crate) zone: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ConflictTarget {
+    pub(crate) keys: Vec<Expression>,
+    /// It only chooses among partial indexes.
+    pub(crate) predicate: Option<Expression>,
 }
 
 #[derive(Debug)]
@@ -178,16 +197,35 @@ pub(crate) fn takes_definitions(function: &str) -> bool {
     matches!(function, "json_to_record" | "json_to_recordset" | "jsonb_to_record" | "jsonb_to_recordset")
 }
 
-/// Starts at the `(` after `ON CONFLICT`, and refuses what is not a list of columns. Gives the number of its tokens,
-/// and that of the WHERE after it, which only chooses among partial indexes.
-pub(super) fn conflict_target(mut cursor: Cursor) -> Result<(usize, usize)> {
-    let start = cursor.mark();
-    if cursor.parenthesized(Cursor::identifier).is_err() {
-        return Err(Error::unsupported("an expression in the target of ON CONFLICT").at(cursor.position()));
+/// Starts at the `(` after `ON CONFLICT`.
+pub(super) fn conflict_target(cursor: &mut Cursor) -> Result<ConflictTarget> {
+    let keys = cursor.parenthesized(|cursor| {
+        let key = cursor.expression()?;
+        cursor.peek_identifier().then(|| cursor.name()).transpose().map(|_| key)
+    })?;
+    Ok(ConflictTarget { keys, predicate: cursor.eat_word("where").then(|| cursor.expression()).transpose()? })
+}
+
+/// Starts at the `[` after the name of a column that is assigned to.
+pub(super) fn subscripts(cursor: &mut Cursor) -> Result<Vec<Expression>> {
+    let mut all = Vec::new();
+    while cursor.eat_symbol("[") {
+        all.extend((!cursor.peek_symbol(":")).then(|| cursor.expression()).transpose()?);
+        if !cursor.eat_symbol("]") {
+            return Err(Error::unsupported("assigning to a slice").at(cursor.position()));
+        }
     }
-    let end = cursor.mark();
-    if cursor.eat_word("where") {
-        cursor.expression()?;
+    Ok(all)
+}
+
+/// Starts at `TABLESAMPLE`, and gives the percentage. Both methods choose row by row.
+pub(super) fn sample(cursor: &mut Cursor) -> Result<Expression> {
+    cursor.advance();
+    if cursor.eat_one_of(&["system", "bernoulli"]).is_none() {
+        bail!(UNDEFINED_OBJECT, "tablesample method {} does not exist", cursor.name()?);
     }
-    Ok((end - start, cursor.mark() - end))
+    cursor.expect_symbol("(")?;
+    let percentage = cursor.expression()?;
+    cursor.expect_symbol(")")?;
+    if cursor.peek_word("repeatable") { Err(Error::unsupported("TABLESAMPLE ... REPEATABLE")) } else { Ok(percentage) }
 }

@@ -10,8 +10,8 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::keyword::is_reserved;
 use super::rewrite::{Mode, rewrite};
-use super::{Data, Expression, Parsed, dialect, token, type_name};
-use crate::catalog::Name;
+use super::{Data, Expression, Parsed, TypeName, dialect, token, type_name};
+use crate::catalog::{Name, WrittenType, no_type};
 
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
@@ -240,15 +240,26 @@ impl<'a> Cursor<'a> {
         })
     }
 
+    pub fn written_type(&mut self) -> Result<WrittenType> {
+        match type_name::parse(self)? {
+            TypeName { ty, name, fields: None } => Ok(WrittenType { ty, name: name.map(|name| name.0) }),
+            _ => Err(Error::unsupported("an interval type with fields")),
+        }
+    }
+
+    /// One that is built in.
     pub fn data_type(&mut self) -> Result<ColumnType> {
-        let name = type_name::parse(self)?;
-        if name.fields.is_some() { Err(Error::unsupported("an interval type with fields")) } else { Ok(name.ty) }
+        let WrittenType { ty, name } = self.written_type()?;
+        name.map_or(Ok(ty), |name| Err(no_type(&name)))
     }
 
     /// The longest expression that starts here.
     pub fn expression(&mut self) -> Result<Expression> {
-        const ENDS: &[&str] = &["check", "constraint", "except", "intersect", "limit", "order", "primary", "union"];
-        let length = self.extent(|at| at.peek_symbol(",") || at.word().is_some_and(|word| ENDS.contains(&word)));
+        const ENDS: &[&str] =
+            &["check", "constraint", "do", "except", "intersect", "limit", "order", "primary", "union"];
+        let length = self.extent(|at| {
+            at.peek_symbol(",") || at.peek_symbol("]") || at.word().is_some_and(|word| ENDS.contains(&word))
+        });
         let (start, part) = (self.next, self.part(length));
         let (tokens, clauses) = rewrite(part, Mode::Expression)?;
         let (tree, rest) = dialect::parse(part, tokens, |parser| parser.parse_expr())?;
@@ -260,6 +271,7 @@ impl<'a> Cursor<'a> {
     pub fn peek_data(&self) -> bool {
         self.peek_symbol("(")
             || matches!(self.word(), Some("select" | "with" | "values" | "table" | "insert" | "update" | "delete"))
+            || self.peek_words(&["merge", "into"])
     }
 
     /// A query or a write. It runs to the end, to an unmatched `)`, or to a `WITH [NO] DATA` or `WITH CHECK OPTION`.
@@ -286,6 +298,7 @@ impl<'a> Cursor<'a> {
             match at.kind(0) {
                 Token::LParen | Token::LBracket => depth += 1,
                 Token::RParen if depth == 0 => break,
+                Token::RBracket if depth == 0 && is_end(&at) => break,
                 Token::RParen | Token::RBracket => depth = depth.saturating_sub(1),
                 _ if depth == 0 && is_end(&at) => break,
                 _ => {}

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use freshet_types::Result;
 use sqlparser::ast;
 
-pub(crate) use clause::{Clauses, WindowClause, WindowKind, collation, takes_definitions};
+pub(crate) use clause::{Clauses, ConflictTarget, LockClause, WindowClause, WindowKind, collation, takes_definitions};
 pub use clause::{EmitClause, EmitFrom};
 pub(crate) use cursor::Cursor;
 pub(crate) use foreign::{bound_hint, watermark_refusal};
@@ -100,8 +100,8 @@ pub fn parse_expression(text: &str) -> Result<Expression> {
 }
 
 /// The type that `text` names, as `'text'::regtype` reads it.
-pub fn parse_type(text: &str) -> Result<freshet_types::ColumnType> {
-    parse_all(text, |cursor| cursor.data_type())
+pub fn parse_type(text: &str) -> Result<crate::catalog::WrittenType> {
+    parse_all(text, |cursor| cursor.written_type())
 }
 
 pub(crate) fn parse_all<T>(text: &str, parse: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {

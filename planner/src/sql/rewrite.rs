@@ -54,6 +54,8 @@ struct Frame {
     /// It is within the SET of an UPDATE.
     is_assigning: bool,
     awaits_escape: bool,
+    /// In a MERGE, the position of the latest WHEN, and whether it is for matched rows.
+    merge_arm: Option<(usize, bool)>,
     /// Where in the output its select list starts, if that is just after the `)` of DISTINCT ON.
     list_start: Option<usize>,
     /// The height of the enclosing brackets, and of its own.
@@ -111,6 +113,10 @@ fn unsupported_test(mut cursor: Cursor) -> Option<&'static str> {
 impl Rewriter<'_> {
     fn previous(&self) -> &Token {
         self.output.last().map_or(&Token::EOF, |token| &token.token)
+    }
+
+    fn previous_position(&self) -> usize {
+        self.output.last().map_or(0, |token| token::position(token.span))
     }
 
     fn last_two(&self) -> Option<(&Token, &Token)> {
@@ -189,11 +195,14 @@ impl Rewriter<'_> {
     }
 
     fn step(&mut self, next: &TokenWithSpan) -> Result<()> {
+        self.clauses.names_ctid |= matches!(&next.token, Token::Word(word) if word.value == "ctid");
         match &next.token {
             Token::Word(word) if word.quote_style.is_none() => return self.word(&word.value, next.span),
             Token::Word(_) if self.typed_literal(next.span)? => return Ok(()),
             Token::LBracket if self.is_at_assigned_column() => {
-                return Err(Error::unsupported("assigning to a subscript").at(token::position(next.span)));
+                let (column, subscripts) = (self.previous_position(), clause::subscripts(&mut self.cursor)?);
+                self.clauses.subscripts.push((column, subscripts));
+                return Ok(());
             }
             Token::LBracket if *self.previous() == Token::LBracket => {
                 return Err(Error::unsupported("an array of more than one dimension").at(token::position(next.span)));
@@ -283,7 +292,7 @@ impl Rewriter<'_> {
         let has_as = at.eat_word("as");
         let alias = at.token(0).filter(|_| at.identifier().is_ok());
         if (has_as || alias.is_some()) && at.peek_symbol("(") {
-            let list = at.parenthesized(|at| Ok((at.identifier()?, at.data_type()?)))?;
+            let list = at.parenthesized(|at| Ok((at.identifier()?, at.written_type()?)))?;
             self.clauses.definitions.push((function, list));
             self.output.extend(alias.cloned());
             self.cursor = at;
@@ -323,9 +332,9 @@ impl Rewriter<'_> {
 
     /// This and the next three give whether they dealt with the word.
     fn typed_literal(&mut self, span: Span) -> Result<bool> {
-        let Some((name, text)) = type_name::typed_literal(&mut self.cursor)? else { return Ok(false) };
+        let Some((name, text, of_text)) = type_name::typed_literal(&mut self.cursor)? else { return Ok(false) };
         self.shield_string(span);
-        self.push(Token::SingleQuotedString(text), span);
+        self.push(Token::SingleQuotedString(text), of_text);
         self.push_operator("::", span);
         self.push_type(name, span);
         Ok(true)
@@ -445,6 +454,7 @@ impl Rewriter<'_> {
             _ => {}
         }
         match word {
+            "merge" | "when" | "do" | "default" if self.merge_word(span) => {}
             "using" if self.cursor.symbol_at(1, "<") || self.cursor.symbol_at(1, ">") => {
                 self.push_keywords(&[if self.cursor.symbol_at(1, "<") { "asc" } else { "desc" }], span);
                 self.cursor.skip(2);
@@ -457,9 +467,10 @@ impl Rewriter<'_> {
             }
             "conflict" if self.previous_keyword() == Some("on") && self.cursor.symbol_at(1, "(") => {
                 self.copy();
-                let (columns, predicate) = clause::conflict_target(self.cursor)?;
-                (0..columns).for_each(|_| self.copy());
-                self.cursor.skip(predicate);
+                self.clauses.conflict_targets.push((token::position(span), clause::conflict_target(&mut self.cursor)?));
+                [Token::LParen, Token::make_word("target", Some('"')), Token::RParen]
+                    .into_iter()
+                    .for_each(|token| self.push(token, span));
             }
             "where" if self.cursor.peek_words(&["where", "current", "of"]) => {
                 return Err(Error::unsupported("WHERE CURRENT OF").at(token::position(span)));
@@ -513,10 +524,11 @@ impl Rewriter<'_> {
             "for" if self.cursor.eat_words(&["for", "read", "only"]) => {}
             "for" if self.mode == Mode::Statement => {
                 let Some(lock) = clause::lock(&mut self.cursor)? else { return Ok(false) };
-                if !self.enclosing.is_empty() {
-                    return Err(Error::unsupported("FOR UPDATE or FOR SHARE in a subquery").at(token::position(span)));
+                match (self.enclosing.is_empty(), self.frame.select) {
+                    (true, _) => self.clauses.locks.push(lock),
+                    (false, Some(select)) => self.clauses.inner_locks.push((select, lock)),
+                    (false, None) => return Err(Error::unsupported("a locking clause here").at(token::position(span))),
                 }
-                self.clauses.locks.push(lock);
             }
             "exclude" => return Ok(self.exclusion(span)),
             "is" if let Some(test) = unsupported_test(self.cursor) => {
@@ -531,7 +543,11 @@ impl Rewriter<'_> {
             }
             "fetch" if let Some(length) = self.fetch_before_offset() => self.offset_first(length),
             "fetch" if self.cursor.symbol_at(2, "(") => self.computed_fetch(span)?,
-            "tablesample" | "variadic" => return Err(Error::unsupported(word.to_uppercase()).at(token::position(span))),
+            "tablesample" => {
+                let (table, percentage) = (self.previous_position(), clause::sample(&mut self.cursor)?);
+                self.clauses.samples.push((table, percentage));
+            }
+            "variadic" => return Err(Error::unsupported(word.to_uppercase()).at(token::position(span))),
             "rows"
                 if self.cursor.word_at(1) == Some("from")
                     && matches!(self.previous_keyword(), Some("from" | "join" | "lateral")) =>
@@ -542,6 +558,36 @@ impl Rewriter<'_> {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// sqlparser's MERGE lacks DO NOTHING and DEFAULT VALUES, so those are spelled as other actions.
+    fn merge_word(&mut self, span: Span) -> bool {
+        if self.cursor.eat_words(&["merge", "into"]) {
+            self.frame.merge_arm = Some((0, true));
+            self.push_keywords(&["merge", "into"], span);
+            return true;
+        }
+        let Some((position, is_matched)) = self.frame.merge_arm else { return false };
+        let defaults = |this: &mut Self| {
+            this.push_keywords(&["values"], span);
+            [Token::LParen, Token::make_keyword("default"), Token::RParen]
+                .into_iter()
+                .for_each(|token| this.push(token, span));
+        };
+        let arms: [&[&str]; 2] = [&["when", "matched"], &["when", "not", "matched"]];
+        if let Some(words) = arms.into_iter().find(|words| self.cursor.eat_words(words)) {
+            (self.frame.merge_arm, self.frame.is_assigning) = (Some((token::position(span), words.len() == 2)), false);
+            self.push_keywords(words, span);
+        } else if self.cursor.eat_words(&["do", "nothing"]) {
+            self.clauses.idle_arms.push(position);
+            self.push_keywords(&[if is_matched { "delete" } else { "insert" }], span);
+            (!is_matched).then(|| defaults(self));
+        } else if self.cursor.eat_words(&["default", "values"]) {
+            defaults(self);
+        } else {
+            return false;
+        }
+        true
     }
 
     /// Whether this word has arguments, and is not a table with a list of columns.

@@ -1,9 +1,10 @@
 //! The names of types, in all of PostgreSQL's spellings.
 
-use freshet_types::{Base, ColumnType, Error, Result, SqlState, Type, bail, error};
-use sqlparser::tokenizer::Token;
+use freshet_types::{Base, ColumnType, Error, Result, SqlState, Type, bail};
+use sqlparser::tokenizer::{Span, Token};
 
 use super::Cursor;
+use crate::catalog::Name;
 
 const MAX_STRING_LENGTH: i64 = 10_485_760;
 const MAX_NUMERIC_PRECISION: i64 = 1000;
@@ -11,9 +12,9 @@ const MAX_NUMERIC_PRECISION: i64 = 1000;
 /// PostgreSQL has these and Freshet does not.
 #[rustfmt::skip]
 const UNSUPPORTED: &[&str] = &[
-    "aclitem", "bit", "box", "cid", "cidr", "circle", "daterange", "inet", "int4range", "int8range", "jsonpath", "line",
+    "aclitem", "bit", "box", "cid", "circle", "daterange", "int4range", "int8range", "line",
     "lseg", "macaddr", "macaddr8", "money", "numrange", "path", "pg_lsn", "point", "polygon", "record", "regconfig",
-    "regoper", "regoperator", "tid", "timetz", "tsquery", "tsrange", "tstzrange", "tsvector", "varbit", "xid8", "xml",
+    "regoper", "regoperator", "timetz", "tsquery", "tsrange", "tstzrange", "tsvector", "varbit", "xid8", "xml",
     "datemultirange", "int4multirange", "int8multirange", "nummultirange", "tsmultirange", "tstzmultirange",
     "pg_snapshot", "refcursor", "regcollation", "regdictionary", "txid_snapshot",
 ];
@@ -40,9 +41,11 @@ impl IntervalField {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TypeName {
     pub(crate) ty: ColumnType,
+    /// As in a [`WrittenType`](crate::catalog::WrittenType), with where it starts.
+    pub(crate) name: Option<(Name, Span)>,
     /// The first and last field of `INTERVAL DAY TO HOUR`.
     pub(crate) fields: Option<(IntervalField, IntervalField)>,
 }
@@ -52,7 +55,7 @@ pub(crate) fn named_type(name: &str) -> Option<Type> {
     let base = |name| match name {
         "regprocedure" => Some(Type::REGPROC),
         "xid" => Some(Type::OID),
-        _ => Type::bases().find(|ty| ty.catalog_name() == name),
+        _ => Type::bases().find(|ty| *ty != Type::RECORD && ty.catalog_name() == name),
     };
     name.strip_prefix('_').map_or_else(|| base(name), |element| base(element).map(Type::array))
 }
@@ -73,7 +76,7 @@ fn standard_type(word: &str) -> Option<Type> {
 }
 
 /// Reads `type 'string'`, or leaves the cursor where it is.
-pub(super) fn typed_literal(cursor: &mut Cursor) -> Result<Option<(TypeName, String)>> {
+pub(super) fn typed_literal(cursor: &mut Cursor) -> Result<Option<(TypeName, String, Span)>> {
     let Token::Word(first) = cursor.kind(0) else { return Ok(None) };
     let word = first.value.as_str();
     let mut at = *cursor;
@@ -98,10 +101,10 @@ pub(super) fn typed_literal(cursor: &mut Cursor) -> Result<Option<(TypeName, Str
     if name.ty.ty == Type::BPCHAR && !cursor.symbol_at(1, "(") {
         name.ty.modifier = -1;
     }
-    let text = at.string()?;
+    let (span, text) = (at.token(0).map_or(Span::empty(), |token| token.span), at.string()?);
     interval_fields(&mut at, &mut name)?;
     *cursor = at;
-    Ok(Some((name, text)))
+    Ok(Some((name, text, span)))
 }
 
 pub(super) fn parse(cursor: &mut Cursor) -> Result<TypeName> {
@@ -117,7 +120,7 @@ pub(super) fn parse(cursor: &mut Cursor) -> Result<TypeName> {
     }
     if is_array {
         name.ty.ty = name.ty.ty.array();
-        if name.ty.ty.oid() == 0 {
+        if name.name.is_none() && name.ty.ty.oid() == 0 {
             bail!(UNDEFINED_OBJECT, "type \"{}\" does not exist", name.ty.ty);
         }
     }
@@ -131,7 +134,16 @@ fn scalar(cursor: &mut Cursor) -> Result<TypeName> {
             cursor.skip(if word == "double" { 2 } else { 1 });
             if ty == Type::BPCHAR && cursor.eat_word("varying") { Type::VARCHAR } else { ty }
         }
-        None => catalog_type(cursor)?,
+        None => {
+            let (span, name) = (cursor.token(0).map_or(Span::empty(), |token| token.span), cursor.name()?);
+            let Some(ty) = catalog_type(&name)? else {
+                if cursor.peek_symbol("(") {
+                    return Err(crate::catalog::no_type(&name));
+                }
+                return Ok(TypeName { ty: Type::UNKNOWN.into(), name: Some((name, span)), fields: None });
+            };
+            ty
+        }
     };
     let mut modifiers = if cursor.peek_symbol("(") { cursor.parenthesized(Cursor::integer)? } else { Vec::new() };
     match (word, modifiers.as_slice()) {
@@ -153,14 +165,14 @@ fn scalar(cursor: &mut Cursor) -> Result<TypeName> {
         ("time" | "timestamp", _) => _ = cursor.eat_words(&["without", "time", "zone"]),
         _ => {}
     }
-    let mut name = TypeName { ty: modified(ty, &modifiers)?, fields: None };
+    let mut name = TypeName { ty: modified(ty, &modifiers)?, name: None, fields: None };
     interval_fields(cursor, &mut name)?;
     Ok(name)
 }
 
-fn catalog_type(cursor: &mut Cursor) -> Result<Type> {
-    let name = cursor.name()?;
-    let found = match (name.schema.as_deref(), name.name.as_str()) {
+/// `None` unless it is built in.
+fn catalog_type(name: &Name) -> Result<Option<Type>> {
+    Ok(match (name.schema.as_deref(), name.name.as_str()) {
         (None | Some("pg_catalog"), known) if UNSUPPORTED.contains(&known) => {
             return Err(Error::unsupported(format_args!("type {known}")));
         }
@@ -169,8 +181,7 @@ fn catalog_type(cursor: &mut Cursor) -> Result<Type> {
         (Some("information_schema"), "character_data" | "yes_or_no") => Some(Type::VARCHAR),
         (Some("information_schema"), "cardinal_number") => Some(Type::INT4),
         _ => None,
-    };
-    found.ok_or_else(|| error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist"))
+    })
 }
 
 fn interval_fields(cursor: &mut Cursor, name: &mut TypeName) -> Result<()> {

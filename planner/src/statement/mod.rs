@@ -59,7 +59,9 @@ fn select_into(cursor: &mut Cursor) -> Result<Option<Command>> {
         return Ok(None);
     }
     let mut at = *cursor;
-    at.skip(at.extent(|at| at.peek_word("into") || at.peek_words(&["insert", "into"])));
+    at.skip(
+        at.extent(|at| at.peek_word("into") || at.peek_words(&["insert", "into"]) || at.peek_words(&["merge", "into"])),
+    );
     let head = at.text_since(0);
     at.rewind(at.mark().saturating_sub(1));
     let is_label = at.peek_word("as") || at.peek_symbol(".");

@@ -72,15 +72,13 @@ impl ReadRights {
             let (noun, name) = self.catalog.get(id).map_or(("stream", ""), |object| (object.noun(), &object.name));
             bail!(UNDEFINED_TABLE, "{noun} \"{name}\" has been dropped");
         }
-        let query = |catalog: &Catalog, id: Oid| Some(catalog.get(id)?.view()?.query.clone());
+        let query = |catalog: &Catalog, id: Oid| {
+            catalog.get(id).map(|own| (own.view().map(|view| view.query.clone()), own.routine().cloned()))
+        };
         let is_replaced = |id: &&Oid| query(&catalog, **id).is_some_and(|now| Some(now) != query(&self.catalog, **id));
         if let Some(&view) = named.iter().find(is_replaced) {
-            return Err(error!(
-                OBJECT_NOT_IN_PREREQUISITE_STATE,
-                "view \"{}\" has been replaced",
-                catalog.name_of(view)
-            )
-            .with_hint("Run the query again. A derived stream over the view would go on."));
+            return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "\"{}\" has been replaced", catalog.name_of(view))
+                .with_hint("Run the query again. A derived stream that uses it would go on."));
         }
         match &self.basis {
             Basis::Uses(uses) => catalog.check_uses(self.role, uses)?,

@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::consumers::Consumers;
 use crate::database::{Database, IDENTITY};
 use crate::sequences::Sequences;
-use crate::{password, subscription, system};
+use crate::{password, session, subscription, system};
 
 /// Set once the start-up scripts have run.
 const INITIALISED: Oid = Oid(3);
@@ -65,12 +65,18 @@ pub fn open(config: Config) -> Result<Arc<Database>> {
 }
 
 /// Fills a new directory, empties what was kept in memory, passes over the offsets that a crash may have lost, drops
-/// what uncommitted DDL left, and sets the password.
+/// temporary objects and what uncommitted DDL left, and sets the password.
 fn settle_after_start(database: &Database) -> Result<()> {
     if database.sequencer.world().documents.is_empty() {
         let mut ops = Catalog::bootstrap().iter().map(documents::op).collect::<Result<Vec<_>>>()?;
         ops.push((IDENTITY, Op::Register(Some(rand::random()))));
         database.sequencer.submit(ops, Durability::Sync)?;
+    }
+    let catalog = database.now()?.1;
+    let temporary =
+        catalog.objects().filter(|object| object.kind == catalog::Kind::Schema && catalog.is_temporary(object.id));
+    for schema in temporary {
+        database.sequencer.submit(session::discarding(&catalog, schema), Durability::Async)?;
     }
     let (world, catalog) = database.now()?;
     password::check(&database.config, password::is_stored(&catalog))?;

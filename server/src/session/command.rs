@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_plan::eval;
 use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog as _, Name};
-use freshet_planner::command::{Command, CopyCommand, CopySource};
+use freshet_planner::command::{Alteration, Command, CopyCommand, CopySource, Ddl, ObjectKind};
 use freshet_planner::sql::Expression;
 use freshet_protocol::{Flow, Named, Response, Rows};
 use freshet_txn::{Key, Mode};
@@ -15,6 +15,7 @@ use freshet_types::{Error, Field, Result, SqlState, Type, Value, bail, batch_of,
 
 use super::Session;
 use super::prepared::{Prepared, missing_statement, parse_data};
+use crate::channels::Signal;
 use crate::push::{self, PushOptions};
 use crate::spool::Spool;
 use crate::subscription;
@@ -77,11 +78,26 @@ impl Session {
                 self.backend.sequence_values.lock().clear();
                 Ok(done("DISCARD SEQUENCES"))
             }
+            Command::DiscardTemporary => self.discard_temporary().map(|()| done("DISCARD TEMP")),
+            Command::SetConstraints { names, is_deferred } => {
+                self.block("SET CONSTRAINTS")
+                    .err()
+                    .into_iter()
+                    .filter(|_| is_alone)
+                    .for_each(|warning| self.warn(warning));
+                self.set_constraints(names, *is_deferred).await.map(|()| done("SET CONSTRAINTS"))
+            }
+            Command::Listen(channel) => self.signal(Signal::Listen(channel.clone()), "LISTEN"),
+            Command::Unlisten(channel) => self.signal(Signal::Unlisten(channel.clone()), "UNLISTEN"),
+            Command::Notify { channel, payload } => self.signal(Signal::notify(channel, payload)?, "NOTIFY"),
             Command::Prepare { name, types, data } => {
                 if self.named.contains_key(name) {
                     bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
                 }
-                let prepared = Prepared::of_data(data, &types.iter().copied().map(Some).collect::<Vec<_>>());
+                let caller = self.caller()?;
+                let binder = Binding { caller: &caller, context: &caller.context(None) };
+                let types = types.iter().map(|ty| Ok(Some(ty.resolve(&binder)?.ty.ty))).collect::<Result<Vec<_>>>()?;
+                let prepared = Prepared::of_data(data, &types);
                 let description = self.describe(&prepared)?;
                 self.named.insert(name.clone(), Named { prepared: Some(Rc::new(prepared)), description });
                 Ok(done("PREPARE"))
@@ -123,7 +139,7 @@ impl Session {
             Command::Analyze(names) => self.check_exist(names).map(|()| done("ANALYZE")),
             Command::Checkpoint => self.checkpoint("do CHECKPOINT").await.map(|()| done("CHECKPOINT")),
             Command::Flush => self.flush(None).await.map(|()| done("FLUSH")),
-            Command::Refresh(name) => self.flush(Some(name)).await.map(|()| done("REFRESH MATERIALIZED VIEW")),
+            Command::Refresh(name) => self.refresh(name).await.map(|()| done("REFRESH MATERIALIZED VIEW")),
             Command::Backup(directory) => {
                 self.checkpoint("take a backup").await?;
                 let check = || self.backend.interrupt.check();
@@ -166,6 +182,20 @@ impl Session {
             }
             Command::Ddl(ddl) => self.define(ddl, is_alone).await,
         }
+    }
+
+    fn signal(&mut self, signal: Signal, tag: &str) -> Result<Response> {
+        self.open().work.backend.channels.add(signal).map(|()| Response::Done(tag.to_owned()))
+    }
+
+    /// Only a stream that was made WITH NO DATA is not current already.
+    async fn refresh(&mut self, name: &Name) -> Result<()> {
+        let caller = self.caller()?;
+        if caller.catalog.check_filled(caller.catalog.resolve(&caller.scope, name)?.id).is_ok() {
+            return self.flush(Some(name)).await;
+        }
+        let (kind, actions) = (ObjectKind::MaterializedView, vec![Alteration::Fill]);
+        self.define(&Ddl::Alter { kind, name: name.clone().into(), if_exists: false, actions }, false).await.map(drop)
     }
 
     pub(super) fn text_rows(&self, fields: Arc<[Field]>, rows: &[Vec<String>], tag: &'static str) -> Result<Response> {
@@ -217,8 +247,16 @@ impl Session {
             CopySource::Relation { name, columns } => (name, columns),
             CopySource::Query(_) => return self.copy_to(copy, prepared, values).await,
         };
+        let caller = self.caller()?;
+        let table = Binding { caller: &caller, context: &caller.context(None) }.relation(name)?;
         let columns = if columns.is_empty() {
-            "*".to_owned()
+            table
+                .columns
+                .iter()
+                .filter(|own| !own.is_generated)
+                .map(|own| quote_ident(&own.name))
+                .collect::<Vec<_>>()
+                .join(", ")
         } else {
             columns.iter().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", ")
         };
@@ -255,7 +293,8 @@ impl Session {
             self.enter(id).await?;
         };
         let (relation, table) = (caller.catalog.relation(id)?, caller.catalog.name_of(id));
-        let mut columns: Vec<_> = relation.columns.iter().filter(|_| names.is_empty()).collect();
+        let mut columns: Vec<_> =
+            relation.columns.iter().filter(|column| names.is_empty() && column.generated.is_none()).collect();
         for (at, name) in names.iter().enumerate() {
             if names[..at].contains(name) {
                 bail!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once");
@@ -265,6 +304,9 @@ impl Session {
                     error!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{table}\" does not exist")
                 })?,
             );
+        }
+        if let Some(column) = columns.iter().find(|column| column.generated.is_some()) {
+            bail!(INVALID_COLUMN_REFERENCE, "column \"{}\" is a generated column", column.name);
         }
         let fields: Arc<[Field]> = columns.iter().map(|column| Field::new(&column.name, column.ty)).collect();
         let mut options = copy.options(&field_names(&fields))?;

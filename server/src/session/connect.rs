@@ -68,7 +68,16 @@ impl freshet_protocol::Database for Connector {
         let role = role.ok_or_else(|| error!(INVALID_AUTHORIZATION, "role \"{user}\" is not permitted to log in"))?;
         let id = catalog.database(&name)?.id;
         catalog.check_privilege(role.id, id, Privilege::Connect)?;
-        let mut settings = Settings::new(&parameters)?;
+        let of = |object: &'_ Object, only_in: Oid| -> Vec<_> {
+            object
+                .settings
+                .iter()
+                .filter(|own| own.database == only_in)
+                .map(|own| (own.name.clone(), own.value.clone()))
+                .collect()
+        };
+        let mut settings =
+            Settings::new(&[of(catalog.object(id)?, Oid(0)), of(role, Oid(0)), of(role, id), parameters].concat())?;
         settings.set_fixed("max_connections", &database.config.max_connections.to_string());
         settings.set_fixed("port", &database.config.port.to_string());
         settings.set_fixed("ssl", if database.config.tls.is_some() { "on" } else { "off" });

@@ -11,7 +11,9 @@ use freshet_types::{Error, Oid, Result, Severity, bail, error};
 use super::Session;
 use crate::backend::Variables;
 use crate::transaction::SessionTransaction;
-use freshet_catalog::{Catalog, Edit};
+use crate::write::Integrity;
+use freshet_catalog::{Catalog, Edit, Timing};
+use freshet_planner::catalog::Name;
 
 /// What a rollback must take back, of the things that a transaction does outside its own writes.
 pub(super) enum Undo {
@@ -45,6 +47,8 @@ struct Savepoint {
     writes: freshet_txn::Savepoint,
     edits: usize,
     undo: usize,
+    timings: usize,
+    signals: usize,
     variables: Variables,
 }
 
@@ -84,6 +88,10 @@ impl Open {
     }
 
     fn publish_edits(&self) {
+        // A change to an enum that others can see is published by its commit.
+        let committed = self.work.database.sequencer.world();
+        let own = self.edits.iter().filter(|edit| !committed.documents.contains_key(&edit.0));
+        own.filter_map(|edit| edit.1.as_ref()).for_each(|object| object.publish_labels(true));
         let last = |id: Oid| self.edits.iter().rfind(|edit| edit.0 == id).is_some_and(|edit| edit.1.is_some());
         *self.work.backend.uncommitted.lock() = self.edits.iter().map(|edit| edit.0).filter(|id| last(*id)).collect();
     }
@@ -110,6 +118,8 @@ impl Open {
         let savepoint = &self.savepoints[at];
         *self.work.backend.variables.lock() = savepoint.variables.clone();
         self.edits.truncate(savepoint.edits);
+        self.work.duties.timings.truncate(savepoint.timings);
+        self.work.backend.channels.keep_first(savepoint.signals);
         self.edited.take();
         self.publish_edits();
         self.undo_to(self.savepoints[at].undo);
@@ -222,10 +232,40 @@ impl Session {
         if chain { self.begin(modes, tag) } else { done(tag) }
     }
 
+    /// Checks what has been deferred for the foreign keys that `is_due`.
+    async fn check_deferred(&mut self, is_due: impl Fn(Oid) -> bool) -> Result<()> {
+        if self.open().work.duties.deferred.is_empty() {
+            return Ok(());
+        }
+        let (caller, work) = (self.caller()?, &mut self.open().work);
+        let context = caller.context(Some(work.transaction.start()));
+        Box::pin(Integrity { catalog: &caller.catalog, context: &context }.check_deferred(work, is_due)).await
+    }
+
+    /// No `names` means all.
+    pub(super) async fn set_constraints(&mut self, names: &[Name], is_deferred: bool) -> Result<()> {
+        let (caller, mut keys) = (self.caller()?, Vec::from_iter(names.is_empty().then_some(None)));
+        for name in names {
+            let found = caller.catalog.foreign_keys_named(&caller.scope, name)?;
+            if found.iter().any(|(_, key)| key.rules.timing == Timing::NotDeferrable) {
+                bail!(WRONG_OBJECT_TYPE, "constraint \"{name}\" is not deferrable");
+            }
+            keys.extend(found.iter().map(|(object, _)| Some(object.id)));
+        }
+        self.open().work.duties.timings.extend(keys.iter().map(|key| (*key, is_deferred)));
+        self.check_deferred(|key| !is_deferred && (names.is_empty() || keys.contains(&Some(key)))).await
+    }
+
     pub(super) async fn commit(&mut self) -> Result<()> {
-        let Some(open) = &mut self.open else { return Ok(()) };
-        let mut outcome = Ok(());
-        if open.needs_checkpoint {
+        if self.open.is_none() {
+            return Ok(());
+        }
+        let mut outcome = self.check_deferred(|_| true).await;
+        if outcome.is_ok() && self.has_temporary {
+            outcome = Box::pin(self.end_temporary_tables()).await;
+        }
+        let Some(open) = &mut self.open else { return outcome };
+        if outcome.is_ok() && open.needs_checkpoint {
             outcome = self.backend.wait(("IO", "Checkpoint"), self.database.engine.checkpoint()).await.flatten();
         }
         if outcome.is_ok() {
@@ -233,6 +273,7 @@ impl Session {
         }
         if outcome.is_ok() {
             open.undo.clear();
+            self.database.backends.signal(&self.backend);
             let variables = self.backend.variables.lock();
             open.variables = Variables { current: variables.lasting.clone(), lasting: variables.lasting.clone() };
         }
@@ -244,6 +285,7 @@ impl Session {
     pub(super) fn close(&mut self) {
         let Some(mut open) = self.open.take() else { return };
         open.undo_to(0);
+        self.backend.channels.keep_first(0);
         if !open.edits.is_empty() {
             self.backend.uncommitted.lock().clear();
         }
@@ -259,6 +301,7 @@ impl Session {
     /// After an error: ends an implicit transaction, and leaves a block failed, holding only what a savepoint covers.
     pub(super) fn abort(&mut self) {
         let Some(open) = self.open.as_mut().filter(|open| open.is_block) else { return self.close() };
+        open.work.duties.due.clear();
         if std::mem::replace(&mut open.is_failed, true) {
             return;
         }
@@ -274,7 +317,8 @@ impl Session {
         let variables = self.backend.variables.lock().clone();
         let open = self.block("SAVEPOINT")?;
         let (writes, edits, undo) = (open.work.transaction.savepoint(), open.edits.len(), open.undo.len());
-        open.savepoints.push(Savepoint { name: name.to_owned(), writes, edits, undo, variables });
+        let (timings, signals) = (open.work.duties.timings.len(), open.work.backend.channels.pending());
+        open.savepoints.push(Savepoint { name: name.to_owned(), writes, edits, undo, timings, signals, variables });
         done("SAVEPOINT")
     }
 

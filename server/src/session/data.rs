@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use freshet_plan::Query;
 use freshet_plan::eval;
-use freshet_planner::bound::{Action, EmitStart, Push, Start, Use};
+use freshet_planner::bound::{Action, Bound, EmitStart, Push, Start, Use, step_relation};
 use freshet_protocol::{Flow, Response, RowSource, Rows};
 use freshet_pull::Output;
 use freshet_txn::{Key, Mode, World};
@@ -15,10 +14,12 @@ use freshet_types::{Context, Error, Oid, Result, Value, bail, error};
 
 use super::Session;
 use super::prepared::{Planned, Prepared};
-use super::snapshot::Snapshot;
 use crate::caller::Caller;
 use crate::push::{self, PushOptions};
-use crate::write::{self, Inputs, Modification, Target};
+use crate::snapshot::Snapshot;
+use crate::spool::Spool;
+use crate::transaction::SessionTransaction;
+use crate::write::{self, Inputs, Integrity, Modification, Outcome, Target};
 use freshet_catalog::Catalog;
 
 struct Pulled(Output);
@@ -38,6 +39,7 @@ fn targets(action: &Action) -> (Vec<Oid>, &'static str) {
         Action::Insert(insert) => (vec![insert.target.id], "INSERT"),
         Action::Update(update) => (vec![update.target.id], "UPDATE"),
         Action::Delete(delete) => (vec![delete.target.id], "DELETE"),
+        Action::Merge(merge) => (vec![merge.target.id], "MERGE"),
     }
 }
 
@@ -74,17 +76,11 @@ impl Session {
                 bail!(UNDEFINED_PARAMETER, "there is no parameter ${}", planned.bound.parameters.len());
             }
             caller.catalog.check_uses(caller.scope.role, &planned.bound.uses)?;
-            let (targets, name) = targets(&planned.bound.action);
-            if !targets.is_empty() {
-                self.refuse_if_read_only(name)?;
-                for target in targets {
-                    match planned.bound.action {
-                        Action::Lock(_) => {
-                            self.open().work.lock(&[Key::object(target)], Mode::Shared, "relation").await?
-                        }
-                        _ => self.enter(target).await?,
-                    }
-                }
+            let mut has_locked = false;
+            for action in planned.bound.steps.iter().chain([&planned.bound.action]) {
+                has_locked |= self.lock_targets(&caller.catalog, action).await?;
+            }
+            if has_locked {
                 let planned_under = std::mem::replace(&mut caller, self.caller()?);
                 if !Arc::ptr_eq(&planned_under.catalog, &caller.catalog) {
                     continue;
@@ -94,15 +90,29 @@ impl Session {
         }
     }
 
-    /// Starts a pull query on the statement's snapshot. `reads` are the relations that it scans. `None` asks for
-    /// another run, because one of them has been rewritten since.
-    pub(super) async fn pull(
-        &mut self,
-        caller: &Arc<Caller>,
-        query: &Query,
-        reads: &[Oid],
-        inputs: Inputs<'_>,
-    ) -> Result<Option<Output>> {
+    /// Gives whether it has any.
+    async fn lock_targets(&mut self, catalog: &Catalog, action: &Action) -> Result<bool> {
+        let (targets, name) = targets(action);
+        for &target in &targets {
+            self.refuse_if_read_only(name)
+                .or_else(|error| if catalog.is_temporary(target) { Ok(()) } else { Err(error) })?;
+            let others = match action {
+                Action::Lock(_) => vec![target],
+                Action::Insert(insert) if insert.on_conflict.is_none() => {
+                    self.enter(target).await.map(|()| Vec::new())?
+                }
+                _ => self.enter(target).await.map(|()| catalog.referrers(target))?,
+            };
+            for other in others {
+                self.open().work.lock(&[Key::object(other)], Mode::Shared, "relation").await?;
+            }
+        }
+        Ok(!targets.is_empty())
+    }
+
+    /// The statement's snapshot of the relations that it `reads`. `None` asks for another run, because one of them has
+    /// been rewritten since.
+    pub(super) async fn snapshot(&mut self, caller: &Arc<Caller>, reads: &[Oid]) -> Result<Option<Arc<Snapshot>>> {
         let work = &mut self.open().work;
         let world = work.snapshot.as_ref().unwrap_or(&caller.world);
         let snapshot = Snapshot::take(caller, world, &mut work.transaction, reads).await?;
@@ -114,16 +124,17 @@ impl Session {
                 Ok(None)
             };
         }
-        self.database.pull.run(query, inputs.parameters, inputs.context, snapshot).await.map(Some)
+        Ok(Some(snapshot))
     }
 
     pub(super) async fn execute_data(&mut self, prepared: &Prepared, parameters: &[Value]) -> Result<Response> {
         loop {
             let (caller, planned) = self.plan(prepared, parameters).await?;
             let context = caller.context(Some(self.start_query()));
-            if let Some(response) = self.attempt(&caller, &planned, Inputs { parameters, context: &context }).await? {
+            if let Some(response) = self.attempt(&caller, &planned, parameters, &context).await? {
                 return Ok(response);
             }
+            self.open().work.duties.due.clear();
             self.backend.interrupt.check()?;
         }
     }
@@ -133,56 +144,97 @@ impl Session {
         &mut self,
         caller: &Arc<Caller>,
         planned: &Planned,
-        inputs: Inputs<'_>,
+        parameters: &[Value],
+        context: &Context,
     ) -> Result<Option<Response>> {
-        let target = |id, stamped| Target::new(&caller.catalog, id, stamped, inputs.context);
-        let rows = |source: Box<dyn RowSource>| {
-            Response::Rows(Rows {
-                fields: planned.fields.clone().unwrap_or_default(),
-                source,
-                flow: Flow::Pull,
-                tag: "SELECT",
-            })
-        };
-        let action = &planned.bound.action;
-        if let (Action::Insert(_) | Action::Update(_), [written]) = (action, &targets(action).0[..]) {
-            caller.written.get_or_init(|| *written);
+        let Bound { steps, action, uses, .. } = &planned.bound;
+        if let Action::Push(push) = action {
+            return Ok(Some(Response::Rows(start_push(caller, push, uses, parameters, context).await?)));
         }
-        let query = match action {
-            Action::Push(push) => {
-                let rows = start_push(caller, push, &planned.bound.uses, inputs.parameters, inputs.context).await?;
-                return Ok(Some(Response::Rows(rows)));
-            }
-            Action::Pull(query) => query,
-            Action::Lock(lock) => &lock.query,
-            Action::Insert(insert) => &insert.source,
-            Action::Update(update) => &update.source,
-            Action::Delete(delete) => &delete.source,
-        };
-        let Some(source) = self.pull(caller, query, &planned.reads, inputs).await? else { return Ok(None) };
+        let Some(mut snapshot) = self.snapshot(caller, &planned.reads).await? else { return Ok(None) };
         let work = &mut self.open().work;
-        Ok(match action {
-            Action::Pull(_) | Action::Push(_) => Some(rows(Box::new(Pulled(source)))),
-            Action::Lock(lock) => {
-                let targets =
-                    lock.targets.iter().map(|relation| target(relation.id, &[])).collect::<Result<Vec<_>>>()?;
-                write::select_for_update(work, &targets, lock, source, inputs).await?.map(|spool| rows(Box::new(spool)))
+        let start = (!steps.is_empty() || matches!(action, Action::Merge(_))).then(|| work.transaction.savepoint());
+        let mut last = None;
+        for (number, part) in steps
+            .iter()
+            .chain([action])
+            .enumerate()
+            .filter(|(at, part)| *at < steps.len() || !matches!(part, Action::Pull(_)))
+        {
+            let Some(mut outcome) =
+                run(work, caller, part, Inputs { parameters, context, snapshot: &snapshot }, number > 0).await?
+            else {
+                return start.map_or(Ok(()), |start| work.transaction.undo_to(&start)).map(|()| None);
+            };
+            if number == steps.len() {
+                last = Some(outcome);
+            } else if let (Some(rows), Some(fields)) = (&mut outcome.returning, part.fields()) {
+                let types: Vec<_> = fields.iter().map(|field| field.ty.ty).collect();
+                snapshot =
+                    snapshot.with(step_relation(number), &types, std::iter::from_fn(|| rows.pop().transpose()))?;
             }
-            Action::Insert(insert) => {
-                let target = target(insert.target.id, &insert.stamped)?;
-                Some(write::insert(work, target, insert, source, inputs).await?.respond("INSERT 0"))
+        }
+        Integrity { catalog: &caller.catalog, context }.settle(work, false).await?;
+        let tag = match action {
+            Action::Insert(_) => "INSERT 0",
+            Action::Lock(_) => "SELECT",
+            _ => targets(action).1,
+        };
+        let source: Box<dyn RowSource> = match last {
+            None => Box::new(Pulled(snapshot.run(action.source(), parameters, context).await?)),
+            Some(Outcome { returning: Some(rows), .. }) => Box::new(rows),
+            Some(Outcome { count, .. }) => return Ok(Some(Response::Done(format!("{tag} {count}")))),
+        };
+        Ok(Some(Response::Rows(Rows {
+            fields: planned.fields.clone().unwrap_or_default(),
+            source,
+            flow: Flow::Pull,
+            tag,
+        })))
+    }
+}
+
+/// Runs a step, or a statement's own write, to its end. `None` asks for another run of the whole statement.
+async fn run(
+    work: &mut SessionTransaction,
+    caller: &Caller,
+    action: &Action,
+    inputs: Inputs<'_>,
+    follows_steps: bool,
+) -> Result<Option<Outcome>> {
+    let target = |id, stamped| Target::new(&caller.catalog, id, stamped, inputs.context);
+    if let Action::Insert(_) | Action::Update(_) | Action::Merge(_) = action {
+        caller.written.lock().extend(targets(action).0);
+    }
+    let mut source = inputs.snapshot.run(action.source(), inputs.parameters, inputs.context).await?;
+    let returned = |rows| Outcome { count: 0, returning: Some(rows) };
+    match action {
+        Action::Pull(_) | Action::Push(_) => {
+            let mut rows = Spool::new(
+                &work.database.sequencer.storage,
+                action.source().columns.iter().map(|column| column.ty).collect(),
+            );
+            while let Some(batch) = source.next().await? {
+                rows.push(batch)?;
             }
-            Action::Update(update) => {
-                let (target, returning) = (target(update.target.id, &update.stamped)?, update.returning.as_ref());
-                let outcome = write::modify(work, target, Modification::Update, returning, source, inputs).await?;
-                outcome.map(|outcome| outcome.respond("UPDATE"))
-            }
-            Action::Delete(delete) => {
-                let (target, returning) = (target(delete.target.id, &[])?, delete.returning.as_ref());
-                let outcome = write::modify(work, target, Modification::Delete, returning, source, inputs).await?;
-                outcome.map(|outcome| outcome.respond("DELETE"))
-            }
-        })
+            Ok(Some(returned(rows)))
+        }
+        Action::Lock(lock) => {
+            let targets = lock.targets.iter().map(|relation| target(relation.id, &[])).collect::<Result<Vec<_>>>()?;
+            Ok(write::select_for_update(work, &targets, lock, source, inputs).await?.map(returned))
+        }
+        Action::Insert(insert) => {
+            write::insert(work, target(insert.target.id, &insert.stamped)?, insert, source, inputs).await.map(Some)
+        }
+        Action::Update(update) => {
+            let (target, returning) = (target(update.target.id, &update.stamped)?, update.returning.as_ref());
+            write::modify(work, target, Modification::Update, returning, source, inputs, follows_steps).await
+        }
+        Action::Delete(delete) => {
+            let (target, returning) = (target(delete.target.id, &[])?, delete.returning.as_ref());
+            write::modify(work, target, Modification::Delete, returning, source, inputs, follows_steps).await
+        }
+        Action::Merge(merge) => write::merge(work, target(merge.target.id, &merge.stamped)?, source).await,
     }
 }
 

@@ -9,9 +9,10 @@ use freshet_txn::{Key, Mode};
 use freshet_types::{Oid, Result, error};
 
 use super::Session;
+use crate::settings::Settings;
 use crate::system::Binding;
 use freshet_catalog::ddl::{self, Env, Lock, Plan};
-use freshet_catalog::{self as catalog, Catalog, Kind, Namespace};
+use freshet_catalog::{self as catalog, Catalog, Kind, Namespace, Object};
 
 pub fn name_key(namespace: Namespace, name: &str) -> Key {
     let (within, kind) = match namespace {
@@ -20,6 +21,11 @@ pub fn name_key(namespace: Namespace, name: &str) -> Key {
         Namespace::Schemas(database) => (database, 'n'),
         Namespace::Subscriptions(database) => (database, 's'),
         Namespace::Relations(schema) => (schema, 'c'),
+        Namespace::ForeignKeys(table) => (table, 'k'),
+        Namespace::Types(schema) => (schema, 't'),
+        Namespace::Functions(schema, _) => (schema, 'f'),
+        Namespace::Extensions(database) => (database, 'e'),
+        Namespace::DefaultPrivileges(place) => (place, 'p'),
     };
     Key::value(within, format!("{kind}{name}").as_bytes())
 }
@@ -33,7 +39,10 @@ impl Session {
             .iter()
             .filter_map(|(id, object)| Some((*id, object.as_ref()?.relation()?.options.clone())))
             .collect();
+        self.refuse_if_pending(&before, &plan)?;
         self.open().edit(plan.edits)?;
+        let caller = self.caller()?;
+        self.has_temporary |= caller.catalog.temporary_schema(&caller.scope).is_some();
         let rows = self.carry_out(&plan.effects).await?;
         let open = self.open();
         for (id, options) in reconfigured {
@@ -66,6 +75,8 @@ impl Session {
                     binder: &binder,
                     new_oid: &new_oid,
                     check_connection: &|text| crate::link::Address::parse(text).map(drop),
+                    check_setting: &|name, value| Settings::default().set(name, Some(value)),
+                    checks_function_bodies: caller.settings().is_on("check_function_bodies"),
                     has_forgotten: &|id| super::derived::has_forgotten(&caller, id),
                 },
             )?;
@@ -85,6 +96,25 @@ impl Session {
             }
             self.backend.interrupt.check()?;
         }
+    }
+
+    /// What is deferred holds keys of the types that they have now.
+    fn refuse_if_pending(&mut self, catalog: &Catalog, plan: &Plan) -> Result<()> {
+        for key in self.open().work.duties.deferred.iter().filter_map(|duty| catalog.get(duty.foreign_key)) {
+            let types = |relation: &catalog::Relation| {
+                Some(key.foreign_key()?.parent_slots.iter().map(|slot| relation.slots[*slot]).collect::<Vec<_>>())
+            };
+            let parent = plan.edits.iter().find(|edit| key.foreign_key().is_some_and(|key| key.parent == edit.0));
+            if let Some((id, Some(Object { kind: Kind::Relation(new), name, .. }))) = parent
+                && types(new) != types(catalog.relation(*id)?)
+            {
+                return Err(error!(
+                    OBJECT_IN_USE,
+                    "cannot ALTER TABLE \"{name}\" because it has pending trigger events"
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn check_subscription_limit(&self, catalog: &Catalog, plan: &Plan) -> Result<()> {

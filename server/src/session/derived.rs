@@ -8,8 +8,8 @@ use freshet_types::{Error, Oid, Result, error};
 
 use super::backfill::{self, Backfill};
 use super::control::{Open, Undo};
-use super::snapshot::check_not_replaced;
 use crate::caller::Caller;
+use crate::snapshot::check_not_replaced;
 
 fn definition(caller: &Caller, id: Oid) -> Result<&Derived> {
     caller.catalog.object(id)?.derived().ok_or_else(|| Error::internal("a derived stream is not one"))

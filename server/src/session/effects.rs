@@ -15,7 +15,7 @@ use super::control::Undo;
 use super::derived;
 use crate::caller::Caller;
 use crate::subscription;
-use crate::write::{Inputs, Target, duplicate_key};
+use crate::write::{Integrity, Target, duplicate_key};
 use freshet_catalog::Relation;
 use freshet_catalog::ddl::Effect;
 
@@ -98,6 +98,9 @@ impl Definer<'_> {
             Effect::BuildIndex { relation, index } => self.build_index(*relation, *index)?,
             Effect::DropIndex { relation, index } => self.push(*relation, Op::DropIndex(*index)),
             Effect::Validate { relation, condition, error } => self.validate(*relation, condition, error)?,
+            Effect::ValidateForeignKey(id) => {
+                Integrity { catalog: &catalog, context: &self.context }.validate(&self.session.open().work, *id)?
+            }
             Effect::Truncate(id) => {
                 let transaction = &mut self.session.open().work.transaction;
                 truncate(transaction, &database.sequencer.world(), *id, catalog.relation(*id)?, &self.context)?;
@@ -182,7 +185,7 @@ impl Definer<'_> {
     fn build_index(&mut self, relation: Oid, id: Oid) -> Result<()> {
         let (catalog, interrupt) = (self.caller.catalog.clone(), self.context.interrupt.clone());
         let index = catalog.object(id)?.index().ok_or_else(|| Error::internal("an index is not one"))?;
-        let spec = IndexSpec::plain(id, index.slots.clone());
+        let spec = IndexSpec { formula: index.formula(), ..IndexSpec::plain(id, index.slots.clone()) };
         if catalog.object(relation)?.derived().is_some() {
             // An implicit index is filled with its stream.
             (!index.is_implicit).then(|| self.push(relation, Op::AddIndex { spec, built: None }));
@@ -194,11 +197,12 @@ impl Definer<'_> {
         for rows in view.scan(built.parts()) {
             let rows = interrupt.check().and(rows)?;
             let keys = built.keys(rows.columns(), rows.num_rows())?;
-            for row in (0..rows.num_rows()).filter(|&row| rows.columns().iter().all(|column| column.is_valid(row))) {
+            let values = built.values(rows.columns(), rows.num_rows())?;
+            for row in (0..rows.num_rows()).filter(|&row| values.iter().all(|column| column.is_valid(row))) {
                 view.holders(id, keys.get(row), &mut holders)?;
                 if holders.len() > 1 {
                     let message = format!("could not create unique index \"{}\"", catalog.name_of(id));
-                    let mut error = duplicate_key(&catalog, id, rows.columns(), row, &self.context, message);
+                    let mut error = duplicate_key(&catalog, id, &values, row, &self.context, message);
                     error.detail =
                         error.detail.as_ref().map(|detail| detail.replace(" already exists.", " is duplicated."));
                     return Err(error);
@@ -210,10 +214,10 @@ impl Definer<'_> {
 
     async fn fill(&mut self, id: Oid, query: &Query) -> Result<()> {
         let reads: Vec<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
-        let source =
-            self.session.pull(&self.caller, query, &reads, Inputs { parameters: &[], context: &self.context }).await?;
-        let mut source =
-            source.ok_or_else(|| error!(SERIALIZATION_FAILURE, "a table was rewritten while the query started"))?;
+        let snapshot = self.session.snapshot(&self.caller, &reads).await?;
+        let snapshot =
+            snapshot.ok_or_else(|| error!(SERIALIZATION_FAILURE, "a table was rewritten while the query started"))?;
+        let mut source = snapshot.run(query, &[], &self.context).await?;
         let mut target = Target::new(&self.caller.catalog, id, &[], &self.context)?;
         while let Some(rows) = source.next().await? {
             self.rows_written += rows.num_rows() as u64;

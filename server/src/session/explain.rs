@@ -106,7 +106,12 @@ impl Session {
             Action::Insert(insert) => write("Insert", &insert.target.name, &insert.source),
             Action::Update(update) => write("Update", &update.target.name, &update.source),
             Action::Delete(delete) => write("Delete", &delete.target.name, &delete.source),
+            Action::Merge(merge) => write("Merge", &merge.target.name, &merge.source),
         };
+        for (step, number) in planned.bound.steps.iter().zip(1..) {
+            lines.push(format!("Step {number}, which runs first"));
+            lines.extend(explain::pull(step.source()).into_iter().map(|line| format!("  {line}")));
+        }
         if analyze {
             let (started, mut count) = (Instant::now(), 0);
             if let Response::Rows(mut rows) = self.execute_data(prepared, values).await? {

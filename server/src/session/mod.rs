@@ -13,7 +13,7 @@ mod derived;
 mod effects;
 mod explain;
 mod prepared;
-mod snapshot;
+mod temporary;
 mod variables;
 
 use std::collections::HashMap;
@@ -24,12 +24,15 @@ use async_trait::async_trait;
 use freshet_formats::CopiedRows;
 use freshet_planner::command::Command;
 use freshet_planner::statement::{Script, Statement, StatementKind};
-use freshet_protocol::{Description, Named, PushFormat, Response, Session as _, Statements, TransactionStatus};
+use freshet_protocol::{
+    Description, Mailbox, Named, PushFormat, Response, Session as _, Statements, TransactionStatus,
+};
 use freshet_state::memory::Reservation;
 use freshet_types::{Context, Error, Interrupt, Notices, Result, Type, Value, bail, error, time};
 use tracing::Instrument;
 
 pub use self::connect::{Connector, local_session};
+pub use self::temporary::discarding;
 
 use self::control::Open;
 use self::prepared::Prepared;
@@ -55,6 +58,8 @@ pub struct Session {
     /// The settings that the client was last told of.
     reported: Option<Settings>,
     timeout: Option<Alarm>,
+    /// Whether it may have temporary objects.
+    has_temporary: bool,
 }
 
 impl Session {
@@ -77,6 +82,7 @@ impl Session {
             copy: None,
             reported: None,
             timeout: None,
+            has_temporary: false,
         };
         session.become_user(session.backend.user, false)?;
         Ok(session)
@@ -147,6 +153,9 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.close();
+        if self.has_temporary {
+            self.drop_temporary().unwrap_or_else(|error| tracing::warn!("could not drop temporary tables: {error}"));
+        }
         self.database.advisory_locks.end_session(self.backend.pid);
         self.database.backends.remove(self.backend.pid);
     }
@@ -167,6 +176,10 @@ impl freshet_protocol::Session for Session {
 
     fn notices(&self) -> Notices {
         self.backend.notices.clone()
+    }
+
+    fn mailbox(&self) -> Option<Arc<Mailbox>> {
+        self.backend.channels.mailbox()
     }
 
     fn context(&self) -> Context {
@@ -253,7 +266,7 @@ impl freshet_protocol::Session for Session {
 
     async fn copy_done(&mut self) -> Result<u64> {
         let copy = self.copy.take().ok_or_else(|| Error::internal("no COPY is running"))?;
-        Ok(copy.finish(&self.backend.notices))
+        copy.finish(&mut self.open().work).await
     }
 
     fn fail(&mut self, _: &Error) {

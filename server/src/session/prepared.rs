@@ -52,61 +52,40 @@ struct Setting {
     date_style: DateStyle,
 }
 
-/// The query that gives a statement its rows.
-pub(super) fn query_of(action: &mut Action) -> &mut Query {
-    match action {
-        Action::Pull(query) => query,
-        Action::Lock(lock) => &mut lock.query,
-        Action::Push(push) => &mut push.query,
-        Action::Insert(insert) => &mut insert.source,
-        Action::Update(update) => &mut update.source,
-        Action::Delete(delete) => &mut delete.source,
-    }
-}
-
 impl Planned {
     /// The plan for these parameters, if the generic one will not do.
     pub fn specialize(&self, values: &[freshet_types::Value]) -> Result<Self> {
         let mut bound = self.bound.clone();
-        query_of(&mut bound.action).bind_parameters(values);
+        bound.queries_mut().for_each(|query| query.bind_parameters(values));
         let Setting { role, search_path, zone, date_style } = &self.setting;
         let context =
             Context { zone: freshet_types::time::Zone::parse(zone)?, date_style: *date_style, ..Context::default() };
-        let reads = optimise(&mut bound.action, &context)?;
+        let reads = optimise(&mut bound, &context)?;
         let setting =
             Setting { role: *role, search_path: search_path.clone(), zone: zone.clone(), date_style: *date_style };
         Ok(Self { bound, is_generic: true, reads, fields: self.fields.clone(), catalog: self.catalog.clone(), setting })
     }
 }
 
-/// Optimises a statement's query, and gives the relations that it scans.
-fn optimise(action: &mut Action, context: &Context) -> Result<Vec<Oid>> {
-    let is_push = matches!(action, Action::Push(_));
-    let query = query_of(action);
-    let taken = Query {
-        rel: query.rel.take(),
-        columns: query.columns.clone(),
-        fields: std::mem::take(&mut query.fields),
-        ids: query.ids.clone(),
-    };
-    *query = if is_push { optimize::continuous(taken, context)? } else { optimize::pull(taken)? };
-    let mut reads: Vec<_> = query.rel.scans().iter().map(|scan| scan.relation).collect();
+/// Optimises a statement's queries, and gives the relations that they scan.
+fn optimise(bound: &mut Bound, context: &Context) -> Result<Vec<Oid>> {
+    let (is_push, mut reads) = (matches!(bound.action, Action::Push(_)), Vec::new());
+    for query in bound.queries_mut() {
+        let (rel, fields) = (query.rel.take(), std::mem::take(&mut query.fields));
+        let taken = Query { rel, columns: query.columns.clone(), fields, ids: query.ids.clone() };
+        *query = if is_push { optimize::continuous(taken, context)? } else { optimize::pull(taken)? };
+        reads.extend(query.rel.scans().iter().map(|scan| scan.relation));
+    }
     reads.sort_unstable();
     reads.dedup();
     Ok(reads)
 }
 
 fn fields_of(action: &Action) -> Result<Option<Arc<[Field]>>> {
-    let returned =
-        |returning: &Option<freshet_planner::bound::Returning>| returning.as_ref().map(|found| found.fields[..].into());
-    Ok(match action {
-        Action::Pull(query) => Some(query.fields[..].into()),
-        Action::Lock(lock) => Some(lock.query.fields[..lock.visible].into()),
-        Action::Push(push) => Some(PushOptions::parse(&push.emit.options)?.fields(push)?),
-        Action::Insert(insert) => returned(&insert.returning),
-        Action::Update(update) => returned(&update.returning),
-        Action::Delete(delete) => returned(&delete.returning),
-    })
+    match action {
+        Action::Push(push) => PushOptions::parse(&push.emit.options)?.fields(push).map(Some),
+        _ => Ok(action.fields().map(Arc::from)),
+    }
 }
 
 impl Prepared {
@@ -183,8 +162,9 @@ impl Prepared {
             rel.exprs().iter().any(|expr| expr.any(|part| matches!(part, Expr::CompareArray { .. })))
         };
         let is_push = matches!(bound.action, Action::Push(_));
-        let is_generic = bound.parameters.is_empty() || !(is_push || query_of(&mut bound.action).rel.any(has_list));
-        let reads = if is_generic { optimise(&mut bound.action, &context)? } else { Vec::new() };
+        let is_generic =
+            bound.parameters.is_empty() || !(is_push || bound.queries_mut().any(|query| query.rel.any(has_list)));
+        let reads = if is_generic { optimise(&mut bound, &context)? } else { Vec::new() };
         let planned = Rc::new(Planned { bound, is_generic, reads, fields, catalog: caller.catalog.clone(), setting });
         self.planned.replace(Some(planned.clone()));
         Ok(planned)

@@ -7,6 +7,7 @@ use freshet_types::{Field, Oid, Result, Type, bail, error};
 
 use super::Session;
 use crate::backend::Profile;
+use crate::channels::Signal;
 
 type Shown = (Arc<[Field]>, Vec<Vec<String>>);
 
@@ -81,6 +82,8 @@ impl Session {
         self.refuse_in_block("DISCARD ALL", is_alone)?;
         self.set_session_authorization(None, false)?;
         self.reset_all()?;
+        self.discard_temporary()?;
+        self.backend.channels.add(Signal::Unlisten(None))?;
         self.named.retain(|name, _| name.is_empty());
         self.backend.cursors.lock().clear();
         self.backend.sequence_values.lock().clear();

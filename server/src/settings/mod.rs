@@ -248,6 +248,10 @@ impl Settings {
     }
 
     /// That of the transaction, or else the session's default.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.show(name).is_ok_and(|(_, value)| value == "on")
+    }
+
     pub fn is_read_only(&self) -> bool {
         self.transaction.read_only.unwrap_or(self.current.read_only)
     }

@@ -68,26 +68,7 @@ pub fn zone_name(text: &str) -> Option<String> {
 }
 
 pub fn date_style(text: &str, current: DateStyle) -> Option<DateStyle> {
-    let (mut output, mut order) = (None, None);
-    for word in identifiers(text)? {
-        let (new_output, new_order) = match word.to_ascii_lowercase().as_str() {
-            "iso" => (Some(DateOutput::Iso), None),
-            "sql" => (Some(DateOutput::Sql), None),
-            "postgres" => (Some(DateOutput::Postgres), None),
-            "german" => (Some(DateOutput::German), None),
-            "ymd" => (None, Some(DateOrder::Ymd)),
-            "dmy" | "euro" | "european" => (None, Some(DateOrder::Dmy)),
-            "mdy" | "us" | "noneuro" | "noneuropean" => (None, Some(DateOrder::Mdy)),
-            "default" => (Some(output.unwrap_or_default()), Some(order.unwrap_or_default())),
-            _ => return None,
-        };
-        if output.zip(new_output).is_some_and(|(a, b)| a != b) || order.zip(new_order).is_some_and(|(a, b)| a != b) {
-            return None;
-        }
-        (output, order) = (new_output.or(output), new_order.or(order));
-    }
-    let implied = if output == Some(DateOutput::German) { DateOrder::Dmy } else { current.order };
-    Some(DateStyle { output: output.unwrap_or(current.output), order: order.unwrap_or(implied) })
+    current.with_words(identifiers(text)?)
 }
 
 pub fn date_style_name(style: DateStyle) -> String {

@@ -47,7 +47,15 @@ impl Applier {
         crate::write::wait_for_room(&work, into.relation, subscription.is_pinned()).await?;
         work.lock(&[Key::object(into.relation)], Mode::Shared, "relation").await?;
         work.transaction.hold(into.relation);
-        let (world, catalog) = database.now()?;
+        let mut catalog = database.now()?.1;
+        loop {
+            let referrers: Vec<_> = catalog.referrers(into.relation).into_iter().map(Key::object).collect();
+            work.lock(&referrers, Mode::Shared, "relation").await?;
+            let locked_under = std::mem::replace(&mut catalog, database.now()?.1);
+            if referrers.is_empty() || Arc::ptr_eq(&locked_under, &catalog) {
+                break;
+            }
+        }
         catalog.check_subscription(object.owner, object)?;
         catalog.check_privilege(object.owner, into.relation, Privilege::Insert)?;
         let (relation, name) = (catalog.relation(into.relation)?, catalog.name_of(into.relation));
@@ -56,11 +64,12 @@ impl Applier {
             .get(..columns)
             .ok_or_else(|| error!(DATATYPE_MISMATCH, "the query has more columns than \"{name}\""))?
             .to_vec();
-        let context = Caller::new(database, backend, world, catalog.clone(), work.transaction.id())
-            .context(Some(work.transaction.start()));
+        let context =
+            Caller::new(database, backend, database.sequencer.world(), catalog.clone(), work.transaction.id())
+                .context(Some(work.transaction.start()));
         Ok(Self {
             target: Target::new(&catalog, into.relation, &Defaults::stamped(relation, &slots), &context)?,
-            defaults: Defaults::new(relation, &slots, &context)?,
+            defaults: Defaults::new(&catalog, relation, &slots, &context)?,
             skips_errors: subscription.options.on_error == OnError::Skip,
             may_delete: catalog.check_privilege(object.owner, into.relation, Privilege::Delete),
             object: object.clone(),
@@ -148,7 +157,7 @@ impl Applier {
 
     async fn insert(&mut self, rows: &RecordBatch) -> Result<()> {
         let rows = self.defaults.complete(rows, &[])?;
-        self.target.add(&mut self.work, &rows).await
+        self.target.add(&mut self.work, &rows).await.map(drop)
     }
 
     /// Deletes, for each of `rows`, one stored row that is equal to it in the query's columns, if there is one.
@@ -164,7 +173,7 @@ impl Applier {
         let keys = key::encode(&types, rows.columns(), None, rows.num_rows())?;
         let mut wanted = HashMap::<&[u8], usize>::new();
         keys.iter().for_each(|key| *wanted.entry(key).or_default() += 1);
-        let mut found = Vec::new();
+        let (mut found, mut left) = (Vec::new(), rows.num_rows());
         for candidates in self.candidates(rows, parts)? {
             let candidates = candidates?;
             let (ids, width) = (as_ids(candidates.column(types.len())), types.len());
@@ -173,23 +182,24 @@ impl Applier {
             let matches =
                 arrow::compute::filter_record_batch(&candidates, &keys.iter().map(|key| Some(take(key))).collect())?;
             let ids: Vec<_> = as_ids(matches.column(width)).values().iter().map(|&id| id as RowId).collect();
-            if !self
-                .target
-                .claim(&mut self.work, &ids, &batch_of(matches.columns()[width + 1..].to_vec(), ids.len())?)
-                .await?
-            {
+            let stored = batch_of(matches.columns()[width + 1..].to_vec(), ids.len())?;
+            if !self.target.claim(&mut self.work, &ids, &stored).await? {
                 bail!(
                     SERIALIZATION_FAILURE,
                     "a row of \"{}\" was changed while it was being deleted",
                     self.target.relation.name
                 );
             }
-            found.extend(ids);
-            if found.len() == rows.num_rows() {
+            left -= ids.len();
+            found.push((ids, stored));
+            if left == 0 {
                 break;
             }
         }
-        self.target.delete(&mut self.work, &found)
+        for (ids, stored) in found {
+            self.target.remove(&mut self.work, &ids, &stored).await?;
+        }
+        Ok(())
     }
 
     /// At least the stored rows that equal one of `rows`: through an index on the query's columns, or else all.
@@ -208,6 +218,9 @@ impl Applier {
 
     /// Commits with these counters. `committed_at` is when the source committed the last of the changes.
     pub async fn commit(mut self, counters: [Option<i64>; 3], committed_at: Option<Micros>) -> Result<()> {
+        // An update comes as a retraction and an insertion.
+        self.target.integrity().settle(&mut self.work, true).await?;
+        self.target.integrity().check_deferred(&mut self.work, |_| true).await?;
         let (id, database) = (self.object.id, self.work.database.clone());
         self.work.lock(&[Key::object(id)], Mode::Shared, "subscription").await?;
         let (world, catalog) = database.now()?;

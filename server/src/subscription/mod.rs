@@ -19,7 +19,6 @@ use freshet_txn::World;
 use freshet_types::{Error, Offset, Oid, Result, error};
 
 pub use self::client::{Fetch, acknowledge, fetch, readable, start};
-pub use self::worker::worker_of;
 use crate::consumers::position;
 use crate::database::Database;
 use crate::push::subscription_fields;

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::anchor::{self, Anchor};
 use super::{local, remote};
 use crate::backend::Backend;
-use crate::config::Config;
+use crate::consumers::worker_of;
 use crate::database::Database;
 use crate::settings::Settings;
 use freshet_catalog::{Catalog, Object, Publisher, Subscription};
@@ -49,12 +49,6 @@ impl Retry {
 /// A subscription writes as its owner.
 pub(super) fn backend_for(database: &Database, object: &Object) -> Arc<Backend> {
     database.backends.make(object.parent, object.owner, None, Settings::default())
-}
-
-/// The worker that runs a subscription, if the server does.
-pub fn worker_of(config: &Config, object: &Object) -> Option<u64> {
-    let subscription = object.subscription().filter(|subscription| subscription.target.is_some())?;
-    Some(subscription.options.worker.unwrap_or(u64::from(object.id.0) % config.subscription_workers.max(1) as u64))
 }
 
 fn enabled(catalog: &Catalog) -> impl Iterator<Item = &Arc<Object>> {

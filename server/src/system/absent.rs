@@ -21,21 +21,8 @@ pub(super) static VIEWS: &[SystemView] = &[
         oid: OID, conname: NAME, connamespace: OID, conowner: OID, conforencoding: INT4, contoencoding: INT4,
         conproc: REGPROC, condefault: BOOL,
     }},
-    view! { PG_CATALOG.pg_db_role_setting = 2964 {
-        setdatabase: OID, setrole: OID, setconfig: TEXT[],
-    }},
-    view! { PG_CATALOG.pg_default_acl = 826 {
-        oid: OID, defaclrole: OID, defaclnamespace: OID, defaclobjtype: CHAR, defaclacl: TEXT[],
-    }},
-    view! { PG_CATALOG.pg_enum = 3501 {
-        oid: OID, enumtypid: OID, enumsortorder: FLOAT4, enumlabel: NAME,
-    }},
     view! { PG_CATALOG.pg_event_trigger = 3466 {
         oid: OID, evtname: NAME, evtevent: NAME, evtowner: OID, evtfoid: OID, evtenabled: CHAR, evttags: TEXT[],
-    }},
-    view! { PG_CATALOG.pg_extension = 3079 {
-        oid: OID, extname: NAME, extowner: OID, extnamespace: OID, extrelocatable: BOOL, extversion: TEXT,
-        extconfig: OID[], extcondition: TEXT[],
     }},
     view! { PG_CATALOG.pg_foreign_data_wrapper = 2328 {
         oid: OID, fdwname: NAME, fdwowner: OID, fdwhandler: OID, fdwvalidator: OID, fdwacl: TEXT[], fdwoptions: TEXT[],
@@ -141,9 +128,6 @@ pub(super) static VIEWS: &[SystemView] = &[
     view! { PG_CATALOG.pg_user_mapping = 1418 {
         oid: OID, umuser: OID, umserver: OID, umoptions: TEXT[],
     }},
-    view! { PG_CATALOG.pg_available_extensions = 12081 {
-        name: NAME, default_version: TEXT, installed_version: TEXT, comment: TEXT,
-    }},
     view! { PG_CATALOG.pg_available_extension_versions = 12085 {
         name: NAME, version: TEXT, installed: BOOL, superuser: BOOL, trusted: BOOL, relocatable: BOOL, schema: NAME,
         requires: NAME[], comment: TEXT,
@@ -206,15 +190,6 @@ pub(super) static VIEWS: &[SystemView] = &[
         constraint_catalog: NAME, constraint_schema: NAME, constraint_name: NAME, domain_catalog: NAME,
         domain_schema: NAME, domain_name: NAME, is_deferrable: VARCHAR, initially_deferred: VARCHAR,
     }},
-    view! { INFORMATION_SCHEMA.domains = 13320 {
-        domain_catalog: NAME, domain_schema: NAME, domain_name: NAME, data_type: VARCHAR,
-        character_maximum_length: INT4, character_octet_length: INT4, character_set_catalog: NAME,
-        character_set_schema: NAME, character_set_name: NAME, collation_catalog: NAME, collation_schema: NAME,
-        collation_name: NAME, numeric_precision: INT4, numeric_precision_radix: INT4, numeric_scale: INT4,
-        datetime_precision: INT4, interval_type: VARCHAR, interval_precision: INT4, domain_default: VARCHAR,
-        udt_catalog: NAME, udt_schema: NAME, udt_name: NAME, scope_catalog: NAME, scope_schema: NAME, scope_name: NAME,
-        maximum_cardinality: INT4, dtd_identifier: NAME,
-    }},
     view! { INFORMATION_SCHEMA.foreign_servers = 13528 {
         foreign_server_catalog: NAME, foreign_server_name: NAME, foreign_data_wrapper_catalog: NAME,
         foreign_data_wrapper_name: NAME, foreign_server_type: VARCHAR, foreign_server_version: VARCHAR,
@@ -234,39 +209,9 @@ pub(super) static VIEWS: &[SystemView] = &[
         udt_name: NAME, scope_catalog: NAME, scope_schema: NAME, scope_name: NAME, maximum_cardinality: INT4,
         dtd_identifier: NAME, parameter_default: VARCHAR,
     }},
-    view! { INFORMATION_SCHEMA.referential_constraints = 13339 {
-        constraint_catalog: NAME, constraint_schema: NAME, constraint_name: NAME, unique_constraint_catalog: NAME,
-        unique_constraint_schema: NAME, unique_constraint_name: NAME, match_option: VARCHAR, update_rule: VARCHAR,
-        delete_rule: VARCHAR,
-    }},
     view! { INFORMATION_SCHEMA.routine_privileges = 13353 {
         grantor: NAME, grantee: NAME, specific_catalog: NAME, specific_schema: NAME, specific_name: NAME,
         routine_catalog: NAME, routine_schema: NAME, routine_name: NAME, privilege_type: VARCHAR, is_grantable: VARCHAR,
-    }},
-    view! { INFORMATION_SCHEMA.routines = 13377 {
-        specific_catalog: NAME, specific_schema: NAME, specific_name: NAME, routine_catalog: NAME, routine_schema: NAME,
-        routine_name: NAME, routine_type: VARCHAR, module_catalog: NAME, module_schema: NAME, module_name: NAME,
-        udt_catalog: NAME, udt_schema: NAME, udt_name: NAME, data_type: VARCHAR, character_maximum_length: INT4,
-        character_octet_length: INT4, character_set_catalog: NAME, character_set_schema: NAME, character_set_name: NAME,
-        collation_catalog: NAME, collation_schema: NAME, collation_name: NAME, numeric_precision: INT4,
-        numeric_precision_radix: INT4, numeric_scale: INT4, datetime_precision: INT4, interval_type: VARCHAR,
-        interval_precision: INT4, type_udt_catalog: NAME, type_udt_schema: NAME, type_udt_name: NAME,
-        scope_catalog: NAME, scope_schema: NAME, scope_name: NAME, maximum_cardinality: INT4, dtd_identifier: NAME,
-        routine_body: VARCHAR, routine_definition: VARCHAR, external_name: VARCHAR, external_language: VARCHAR,
-        parameter_style: VARCHAR, is_deterministic: VARCHAR, sql_data_access: VARCHAR, is_null_call: VARCHAR,
-        sql_path: VARCHAR, schema_level_routine: VARCHAR, max_dynamic_result_sets: INT4, is_user_defined_cast: VARCHAR,
-        is_implicitly_invocable: VARCHAR, security_type: VARCHAR, to_sql_specific_catalog: NAME,
-        to_sql_specific_schema: NAME, to_sql_specific_name: NAME, as_locator: VARCHAR, created: TIMESTAMPTZ,
-        last_altered: TIMESTAMPTZ, new_savepoint_level: VARCHAR, is_udt_dependent: VARCHAR,
-        result_cast_from_data_type: VARCHAR, result_cast_as_locator: VARCHAR, result_cast_char_max_length: INT4,
-        result_cast_char_octet_length: INT4, result_cast_char_set_catalog: NAME, result_cast_char_set_schema: NAME,
-        result_cast_char_set_name: NAME, result_cast_collation_catalog: NAME, result_cast_collation_schema: NAME,
-        result_cast_collation_name: NAME, result_cast_numeric_precision: INT4,
-        result_cast_numeric_precision_radix: INT4, result_cast_numeric_scale: INT4,
-        result_cast_datetime_precision: INT4, result_cast_interval_type: VARCHAR, result_cast_interval_precision: INT4,
-        result_cast_type_udt_catalog: NAME, result_cast_type_udt_schema: NAME, result_cast_type_udt_name: NAME,
-        result_cast_scope_catalog: NAME, result_cast_scope_schema: NAME, result_cast_scope_name: NAME,
-        result_cast_maximum_cardinality: INT4, result_cast_dtd_identifier: NAME,
     }},
     view! { INFORMATION_SCHEMA.triggered_update_columns = 13435 {
         trigger_catalog: NAME, trigger_schema: NAME, trigger_name: NAME, event_object_catalog: NAME,

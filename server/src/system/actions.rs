@@ -11,6 +11,7 @@ use freshet_types::{Oid, Result, Severity, Type, Value, bail, error};
 use crate::advisory::AdvisoryKey;
 use crate::backend::Backend;
 use crate::caller::Caller;
+use crate::channels::Signal;
 use freshet_catalog::{Privilege, Sequence};
 
 const REGCLASS: Param = Param::Exact(Type::REGCLASS);
@@ -34,6 +35,12 @@ pub static FUNCTIONS: &[Function] = &[
     volatile("setval", &[REGCLASS, INT8], INT8, |call| each(call, setval)),
     volatile("setval", &[REGCLASS, INT8, BOOL], INT8, |call| each(call, setval)),
     volatile("set_config", &[TEXT, TEXT, BOOL], TEXT, set_config),
+    volatile("pg_notify", &[TEXT, TEXT], VOID, |call| {
+        map_values(call, false, |args| {
+            let signal = Signal::notify(args[0].as_str().unwrap_or_default(), args[1].as_str().unwrap_or_default())?;
+            Caller::of(call.context)?.backend.channels.add(signal).map(|()| "".into())
+        })
+    }),
     volatile("pg_sleep", &[FLOAT8], VOID, |call| each(call, sleep)),
     volatile("pg_cancel_backend", &[INT4], BOOL, |call| {
         each(call, |caller, args| signal(caller, args, Backend::cancel))
@@ -83,7 +90,7 @@ fn sequence<'a>(caller: &'a Caller, id: &Value, privileges: &[Privilege]) -> Res
         let column = caller.catalog.relation(table).ok().and_then(|relation| relation.column_at(slot));
         column.is_some_and(|column| column.identity.is_some())
             && privileges.contains(&Privilege::Usage)
-            && caller.written.get() == Some(&table)
+            && caller.written.lock().contains(&table)
     });
     if !is_for_identity
         && !privileges.iter().any(|privilege| caller.catalog.has_privilege(caller.scope.role, object, *privilege))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_planner::catalog::{self as planner, Name};
-use freshet_types::{Context, Result};
+use freshet_types::{Context, Oid, Result};
 
 use crate::caller::Caller;
 
@@ -28,5 +28,17 @@ impl planner::Catalog for Binding<'_> {
 
     fn context(&self) -> &Context {
         self.context
+    }
+
+    fn user_type(&self, name: &Name) -> Result<planner::ResolvedType> {
+        self.caller.catalog.user_type(&self.caller.scope, name)
+    }
+
+    fn routines(&self, name: &Name) -> Result<Vec<(Oid, Arc<planner::Routine>)>> {
+        self.caller.catalog.routines(&self.caller.scope, name)
+    }
+
+    fn extension_schema(&self, extension: &str) -> Option<String> {
+        self.caller.catalog.extension_schema(&self.caller.scope, extension).map(|schema| schema.name.clone())
     }
 }

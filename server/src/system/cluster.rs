@@ -1,7 +1,7 @@
 //! The catalogs that are the same in every database: databases, roles, settings and time zones.
 
 use freshet_functions::resolve_set;
-use freshet_types::{Context, Error, Result, Value, bail, time};
+use freshet_types::{Context, Error, Oid, Result, Value, bail, time};
 
 use super::SystemView;
 use super::privileges::acl;
@@ -38,7 +38,7 @@ pub(super) static VIEWS: &[SystemView] = &[
         rolname: NAME = &own.name, rolsuper: BOOL = role.is_superuser, rolinherit: BOOL = role.inherits,
         rolcreaterole: BOOL = role.can_create_role, rolcreatedb: BOOL = role.can_create_database,
         rolcanlogin: BOOL = role.can_login, rolreplication: BOOL = false, rolconnlimit: INT4 = -1,
-        rolpassword: TEXT = HIDDEN, rolvaliduntil: TIMESTAMPTZ, rolbypassrls: BOOL = false, rolconfig: TEXT[],
+        rolpassword: TEXT = HIDDEN, rolvaliduntil: TIMESTAMPTZ, rolbypassrls: BOOL = false, rolconfig: TEXT[] = settings_in(own, Oid(0)),
         oid: OID = own.id.0,
     }},
     view! { PG_CATALOG.pg_shadow = 12005,
@@ -71,11 +71,28 @@ pub(super) static VIEWS: &[SystemView] = &[
         source: TEXT = own.source, min_val: TEXT, max_val: TEXT, enumvals: TEXT[], boot_val: TEXT = own.boot_value,
         reset_val: TEXT = own.reset_value, sourcefile: TEXT, sourceline: INT4, pending_restart: BOOL = false,
     }},
+    view! { PG_CATALOG.pg_db_role_setting = 2964, |caller| for (database, role, all) in settings(caller) => {
+        setdatabase: OID = database.0, setrole: OID = role.0, setconfig: TEXT[] = all,
+    }},
     SystemView {
         rows: time_zones,
         ..view! { PG_CATALOG.pg_timezone_names = 12126 { name: TEXT, abbrev: TEXT, utc_offset: INTERVAL, is_dst: BOOL }}
     },
 ];
+
+fn settings_in(object: &Object, database: Oid) -> Option<Vec<String>> {
+    let own = object.settings.iter().filter(|own| own.database == database);
+    Some(own.map(|own| format!("{}={}", own.name, own.value)).collect::<Vec<_>>()).filter(|all| !all.is_empty())
+}
+
+/// Each with its database and its role, of which one may be 0.
+fn settings(caller: &Caller) -> impl Iterator<Item = (Oid, Oid, Vec<String>)> {
+    let databases = || caller.catalog.members(Namespace::Databases);
+    let of_roles = roles(caller).flat_map(move |(role, _)| {
+        databases().map(|own| own.id).chain([Oid(0)]).filter_map(|id| Some((id, role.id, settings_in(role, id)?)))
+    });
+    databases().filter_map(|own| Some((own.id, Oid(0), settings_in(own, Oid(0))?))).chain(of_roles)
+}
 
 fn time_zones(_: &Caller) -> Result<Vec<Vec<Value>>> {
     let zones =

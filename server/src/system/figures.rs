@@ -12,7 +12,6 @@ use crate::backend::{Backend, ChangeReader};
 use crate::consumers::{self, ConsumerState};
 use crate::database::Database;
 use crate::link::Address;
-use crate::subscription;
 use freshet_catalog::{Catalog, Object, Publisher, RelationKind};
 
 pub struct StreamFigures {
@@ -202,7 +201,7 @@ impl Database {
                 stream: stream.to_owned(),
                 target: subscription.target.as_ref().map(|target| catalog.name_of(target.relation).to_owned()),
                 acked_offset: position.map(|next| next as i64 - 1),
-                worker: subscription::worker_of(&self.config, object),
+                worker: consumers::worker_of(&self.config, object),
                 publisher,
                 lag,
                 status,

@@ -5,13 +5,14 @@ use freshet_functions::params::{BOOL, INT4, INT8, NAME, OID, REGCLASS, TEXT};
 use freshet_functions::{Call, Function, map_values};
 use freshet_types::{ColumnType, Oid, Result, Type, Value, bail};
 
+use super::addresses::comment;
 use super::cluster::{DEFAULT_TABLESPACE, TABLESPACES, UTF8, commented};
 use super::declare::Args;
 use super::information_schema::{
     character_length, datetime_precision, numeric_precision, numeric_radix, numeric_scale, octet_length,
 };
 use super::model::{Class, class, database_name};
-use super::relations::{bytes, comment};
+use super::relations::bytes;
 use super::summaries::may_read_sequence;
 use crate::caller::Caller;
 use crate::settings::SERVER_VERSION;
@@ -38,8 +39,12 @@ pub(super) static FUNCTIONS: &[Function] = &[
     }),
     function!("pg_is_in_recovery"() -> BOOL, |_, _| false),
     function!("pg_jit_available"() -> BOOL, |_, _| false),
-    function!("pg_my_temp_schema"() -> OID, |_, _| 0),
-    function!("pg_is_other_temp_schema"(OID) -> BOOL, |_, _| false),
+    function!("pg_my_temp_schema"() -> OID, |caller, _| caller.catalog.temporary_schema(&caller.scope).map_or(0, |own| own.id.0)),
+    function!("pg_is_other_temp_schema"(OID) -> BOOL, |caller, args| {
+        caller.catalog.is_temporary(args.oid(0)) && caller.catalog.temporary_schema(&caller.scope).is_none_or(|own| own.id != args.oid(0))
+    }),
+    // Scans are not counted.
+    function!("pg_stat_get_numscans"(OID) -> INT8, |_, _| None::<i64>),
     function!("pg_tablespace_location"(OID) -> TEXT, |_, _| ""),
     function!("pg_relation_is_publishable"(REGCLASS) -> BOOL, |caller, args| class(caller, args.oid(0)).map(|_| false)),
     function!("row_security_active"(REGCLASS) -> BOOL, |_, _| false),

@@ -1,17 +1,18 @@
 //! The standard's views. Unlike `pg_catalog`, they show only what the current role owns or has a privilege on.
 
+use freshet_planner::catalog::Stability;
 use freshet_types::{ColumnType, Oid, Type};
 
 use super::cluster::memberships;
 use super::definitions::view_definition;
 use super::model::{
     Attribute, Class, Constraint, Schema, attribute_number, class, classes, constraints, database_name, is_identity,
-    schemas, sequences, user_classes,
+    objects, schemas, sequences, user_classes,
 };
 use super::types::{self, COLLATIONS};
 use super::{PG_CATALOG, SystemView};
 use crate::caller::Caller;
-use freshet_catalog::{Grant, Identity, Object, PUBLIC, Privilege, Sequence};
+use freshet_catalog::{Grant, Identity, Object, PUBLIC, Privilege, Sequence, Timing};
 
 const MAX_TEXT_BYTES: i64 = 1 << 30;
 const MAX_CHARACTER_BYTES: i64 = 4;
@@ -44,6 +45,36 @@ pub(super) static VIEWS: &[SystemView] = &[
     view! { INFORMATION_SCHEMA.information_schema_catalog_name = 13227, |caller| for name in [database_name(caller)] => {
         catalog_name: NAME = name,
     }},
+    view! { INFORMATION_SCHEMA.routines = 13377, |caller| for (object, own) in objects(caller).filter_map(|own| Some((own, own.routine()?))) => {
+        specific_catalog: NAME = database_name(caller), specific_schema: NAME = caller.catalog.name_of(object.parent),
+        specific_name: NAME = format!("{}_{}", object.name, object.id.0), routine_catalog: NAME = database_name(caller),
+        routine_schema: NAME = caller.catalog.name_of(object.parent), routine_name: NAME = &object.name,
+        routine_type: VARCHAR = "FUNCTION", module_catalog: NAME, module_schema: NAME, module_name: NAME,
+        udt_catalog: NAME, udt_schema: NAME, udt_name: NAME,
+        data_type: VARCHAR = if let [only] = &own.result[..] { data_type(only.ty.ty) } else { "record".to_owned() },
+        character_maximum_length: INT4, character_octet_length: INT4, character_set_catalog: NAME,
+        character_set_schema: NAME, character_set_name: NAME, collation_catalog: NAME, collation_schema: NAME,
+        collation_name: NAME, numeric_precision: INT4, numeric_precision_radix: INT4, numeric_scale: INT4,
+        datetime_precision: INT4, interval_type: VARCHAR, interval_precision: INT4, type_udt_catalog: NAME,
+        type_udt_schema: NAME, type_udt_name: NAME, scope_catalog: NAME, scope_schema: NAME, scope_name: NAME,
+        maximum_cardinality: INT4, dtd_identifier: NAME, routine_body: VARCHAR = "SQL",
+        routine_definition: VARCHAR = caller.catalog.acts_as(caller.scope.role, object.owner).then_some(&own.body),
+        external_name: VARCHAR, external_language: VARCHAR = "SQL", parameter_style: VARCHAR,
+        is_deterministic: VARCHAR = yes(own.stability == Stability::Immutable), sql_data_access: VARCHAR,
+        is_null_call: VARCHAR, sql_path: VARCHAR, schema_level_routine: VARCHAR, max_dynamic_result_sets: INT4,
+        is_user_defined_cast: VARCHAR, is_implicitly_invocable: VARCHAR, security_type: VARCHAR = "INVOKER",
+        to_sql_specific_catalog: NAME, to_sql_specific_schema: NAME, to_sql_specific_name: NAME, as_locator: VARCHAR,
+        created: TIMESTAMPTZ, last_altered: TIMESTAMPTZ, new_savepoint_level: VARCHAR, is_udt_dependent: VARCHAR,
+        result_cast_from_data_type: VARCHAR, result_cast_as_locator: VARCHAR, result_cast_char_max_length: INT4,
+        result_cast_char_octet_length: INT4, result_cast_char_set_catalog: NAME, result_cast_char_set_schema: NAME,
+        result_cast_char_set_name: NAME, result_cast_collation_catalog: NAME, result_cast_collation_schema: NAME,
+        result_cast_collation_name: NAME, result_cast_numeric_precision: INT4,
+        result_cast_numeric_precision_radix: INT4, result_cast_numeric_scale: INT4,
+        result_cast_datetime_precision: INT4, result_cast_interval_type: VARCHAR, result_cast_interval_precision: INT4,
+        result_cast_type_udt_catalog: NAME, result_cast_type_udt_schema: NAME, result_cast_type_udt_name: NAME,
+        result_cast_scope_catalog: NAME, result_cast_scope_schema: NAME, result_cast_scope_name: NAME,
+        result_cast_maximum_cardinality: INT4, result_cast_dtd_identifier: NAME,
+    }},
     view! { INFORMATION_SCHEMA.schemata = 13382, |caller| for own in schemas(caller).filter(|own| may_use(caller, own)) => {
         catalog_name: NAME = database_name(caller), schema_name: NAME = own.name,
         schema_owner: NAME = role_name(caller, own.owner), default_character_set_catalog: NAME,
@@ -51,7 +82,12 @@ pub(super) static VIEWS: &[SystemView] = &[
     }},
     view! { INFORMATION_SCHEMA.tables = 13425, |caller| for table in tables(caller) => {
         table_catalog: NAME = database_name(caller), table_schema: NAME = table.schema, table_name: NAME = table.name,
-        table_type: VARCHAR = if table.kind == "v" { "VIEW" } else { "BASE TABLE" }, self_referencing_column_name: NAME,
+        table_type: VARCHAR = match table.kind {
+            _ if caller.catalog.is_temporary(table.id) => "LOCAL TEMPORARY",
+            "v" => "VIEW",
+            _ => "BASE TABLE",
+        },
+        self_referencing_column_name: NAME,
         reference_generation: VARCHAR, user_defined_type_catalog: NAME, user_defined_type_schema: NAME,
         user_defined_type_name: NAME, is_insertable_into: VARCHAR = yes(table.takes_writes()), is_typed: VARCHAR = "NO",
         commit_action: VARCHAR,
@@ -65,15 +101,17 @@ pub(super) static VIEWS: &[SystemView] = &[
     view! { INFORMATION_SCHEMA.columns = 13295, |caller| for (own, identity) in columns(caller) => {
         table_catalog: NAME = database_name(caller), table_schema: NAME = own.class.schema,
         table_name: NAME = own.class.name, column_name: NAME = own.name, ordinal_position: INT4 = own.number,
-        column_default: VARCHAR = own.default(), is_nullable: VARCHAR = yes(!own.is_not_null()),
-        data_type: VARCHAR = if own.ty.ty.element().is_some() { "ARRAY".to_owned() } else { own.ty.ty.to_string() },
+        column_default: VARCHAR = own.default(caller).filter(|_| own.generated().is_none()), is_nullable: VARCHAR = yes(!own.is_not_null()),
+        data_type: VARCHAR = data_type(own.ty.ty),
         character_maximum_length: INT4 = character_length(own.ty), character_octet_length: INT4 = octet_length(own.ty),
         numeric_precision: INT4 = numeric_precision(own.ty), numeric_precision_radix: INT4 = numeric_radix(own.ty),
         numeric_scale: INT4 = numeric_scale(own.ty), datetime_precision: INT4 = datetime_precision(own.ty),
         interval_type: VARCHAR, interval_precision: INT4, character_set_catalog: NAME, character_set_schema: NAME,
         character_set_name: NAME, collation_catalog: NAME, collation_schema: NAME, collation_name: NAME,
-        domain_catalog: NAME, domain_schema: NAME, domain_name: NAME, udt_catalog: NAME = database_name(caller),
-        udt_schema: NAME = PG_CATALOG, udt_name: NAME = types::name(own.ty.ty), scope_catalog: NAME, scope_schema: NAME,
+        domain_catalog: NAME = own.domain().map(|_| database_name(caller)),
+        domain_schema: NAME = own.domain().map(|id| schema_of(caller, Some(id))),
+        domain_name: NAME = own.domain().map(|id| caller.catalog.name_of(id)), udt_catalog: NAME = database_name(caller),
+        udt_schema: NAME = schema_of(caller, own.ty.ty.enum_id().map(Oid::from)), udt_name: NAME = types::name(own.ty.ty), scope_catalog: NAME, scope_schema: NAME,
         scope_name: NAME, maximum_cardinality: INT4, dtd_identifier: NAME = own.number.to_string(),
         is_self_referencing: VARCHAR = "NO", is_identity: VARCHAR = yes(identity.is_some()),
         identity_generation: VARCHAR = own.column.and_then(|column| column.identity)
@@ -83,7 +121,8 @@ pub(super) static VIEWS: &[SystemView] = &[
         identity_maximum: VARCHAR = identity.map(|sequence| sequence.max.to_string()),
         identity_minimum: VARCHAR = identity.map(|sequence| sequence.min.to_string()),
         identity_cycle: VARCHAR = yes(identity.is_some_and(|sequence| sequence.cycles)),
-        is_generated: VARCHAR = "NEVER", generation_expression: VARCHAR,
+        is_generated: VARCHAR = own.generated().map_or("NEVER", |_| "ALWAYS"),
+        generation_expression: VARCHAR = own.generated().and(own.default(caller)),
         is_updatable: VARCHAR = yes(own.class.takes_writes()),
     }},
     view! { INFORMATION_SCHEMA.element_types = 13493,
@@ -113,7 +152,8 @@ pub(super) static VIEWS: &[SystemView] = &[
         constraint_catalog: NAME = database_name(caller), constraint_schema: NAME = own.table.schema,
         constraint_name: NAME = own.name, table_catalog: NAME = database_name(caller),
         table_schema: NAME = own.table.schema, table_name: NAME = own.table.name, constraint_type: VARCHAR = own.kind,
-        is_deferrable: VARCHAR = "NO", initially_deferred: VARCHAR = "NO", enforced: VARCHAR = "YES",
+        is_deferrable: VARCHAR = yes(own.timing != Timing::NotDeferrable),
+        initially_deferred: VARCHAR = yes(own.timing == Timing::InitiallyDeferred), enforced: VARCHAR = "YES",
         nulls_distinct: VARCHAR = (own.kind == "UNIQUE").then_some("YES"),
     }},
     view! { INFORMATION_SCHEMA.check_constraints = 13260,
@@ -122,23 +162,44 @@ pub(super) static VIEWS: &[SystemView] = &[
         constraint_name: NAME = own.name, check_clause: VARCHAR = own.clause,
     }},
     view! { INFORMATION_SCHEMA.key_column_usage = 13329, |caller| for (own, place, column) in
-        constrained_columns(caller).filter(|(own, ..)| own.index().is_some() && may_see(caller, own.table)) => {
+        constrained_columns(caller).filter(|(own, ..)| own.check().is_none() && may_see(caller, own.table)) => {
         constraint_catalog: NAME = database_name(caller), constraint_schema: NAME = own.table.schema,
         constraint_name: NAME = own.name, table_catalog: NAME = database_name(caller),
         table_schema: NAME = own.table.schema, table_name: NAME = own.table.name, column_name: NAME = column,
-        ordinal_position: INT4 = attribute_number(place), position_in_unique_constraint: INT4,
+        ordinal_position: INT4 = attribute_number(place), position_in_unique_constraint: INT4 = place_in_parent(caller, own, place),
     }},
-    view! { INFORMATION_SCHEMA.constraint_column_usage = 13300,
-        |caller| for (own, _, column) in constrained_columns(caller).filter(|(own, ..)| owns(caller, own.table)) => {
-        table_catalog: NAME = database_name(caller), table_schema: NAME = own.table.schema,
-        table_name: NAME = own.table.name, column_name: NAME = column, constraint_catalog: NAME = database_name(caller),
+    view! { INFORMATION_SCHEMA.constraint_column_usage = 13300, |caller| for (own, table, slot) in
+        used_tables(caller).flat_map(|(own, table, slots)| slots.iter().map(move |slot| (own, table, *slot))) => {
+        table_catalog: NAME = database_name(caller), table_schema: NAME = table.schema,
+        table_name: NAME = table.name, column_name: NAME = table.column_name(slot), constraint_catalog: NAME = database_name(caller),
         constraint_schema: NAME = own.table.schema, constraint_name: NAME = own.name,
     }},
     view! { INFORMATION_SCHEMA.constraint_table_usage = 13305,
-        |caller| for own in constraints(caller).filter(|own| own.index().is_some() && owns(caller, own.table)) => {
-        table_catalog: NAME = database_name(caller), table_schema: NAME = own.table.schema,
-        table_name: NAME = own.table.name, constraint_catalog: NAME = database_name(caller),
+        |caller| for (own, table, _) in used_tables(caller).filter(|own| own.0.check().is_none()) => {
+        table_catalog: NAME = database_name(caller), table_schema: NAME = table.schema,
+        table_name: NAME = table.name, constraint_catalog: NAME = database_name(caller),
         constraint_schema: NAME = own.table.schema, constraint_name: NAME = own.name,
+    }},
+    view! { INFORMATION_SCHEMA.referential_constraints = 13339, |caller| for (own, key) in
+        constraints(caller).filter(|own| may_change(caller, own.table)).filter_map(|own| Some((own, own.reference()?))) => {
+        constraint_catalog: NAME = database_name(caller), constraint_schema: NAME = own.table.schema,
+        constraint_name: NAME = own.name, unique_constraint_catalog: NAME = database_name(caller),
+        unique_constraint_schema: NAME = schema_of(caller, Some(key.index)),
+        unique_constraint_name: NAME = caller.catalog.name_of(key.index),
+        match_option: VARCHAR = if key.rules.is_match_full { "FULL" } else { "NONE" },
+        update_rule: VARCHAR = key.rules.on_update.keywords(), delete_rule: VARCHAR = key.rules.on_delete.keywords(),
+    }},
+    view! { INFORMATION_SCHEMA.domains = 13320, |caller| for (object, own) in objects(caller).filter_map(|own| Some((own, own.domain()?))) => {
+        domain_catalog: NAME = database_name(caller), domain_schema: NAME = schema_of(caller, Some(object.id)),
+        domain_name: NAME = &object.name, data_type: VARCHAR = data_type(own.ty.ty),
+        character_maximum_length: INT4 = character_length(own.ty), character_octet_length: INT4 = octet_length(own.ty),
+        character_set_catalog: NAME, character_set_schema: NAME, character_set_name: NAME, collation_catalog: NAME,
+        collation_schema: NAME, collation_name: NAME, numeric_precision: INT4 = numeric_precision(own.ty),
+        numeric_precision_radix: INT4 = numeric_radix(own.ty), numeric_scale: INT4 = numeric_scale(own.ty),
+        datetime_precision: INT4 = datetime_precision(own.ty), interval_type: VARCHAR, interval_precision: INT4,
+        domain_default: VARCHAR = own.default.as_ref().map(|own| &own.text), udt_catalog: NAME = database_name(caller),
+        udt_schema: NAME = schema_of(caller, own.ty.ty.enum_id().map(Oid::from)), udt_name: NAME = types::name(own.ty.ty),
+        scope_catalog: NAME, scope_schema: NAME, scope_name: NAME, maximum_cardinality: INT4, dtd_identifier: NAME = "1",
     }},
     view! { INFORMATION_SCHEMA.view_table_usage = 13478, |caller| for (view, table, _) in view_sources(caller) => {
         view_catalog: NAME = database_name(caller), view_schema: NAME = view.schema, view_name: NAME = view.name,
@@ -176,6 +237,40 @@ pub(super) static VIEWS: &[SystemView] = &[
     SystemView { oid: 13459, name: "role_usage_grants", ..USAGE_PRIVILEGES },
 ];
 
+fn data_type(ty: Type) -> String {
+    match ty {
+        _ if ty.element().is_some() => "ARRAY".to_owned(),
+        _ if ty.enum_id().is_some() => "USER-DEFINED".to_owned(),
+        _ => ty.to_string(),
+    }
+}
+
+/// `None` is something that is built in.
+fn schema_of(caller: &Caller, id: Option<Oid>) -> &str {
+    id.and_then(|id| caller.catalog.get(id)).map_or(PG_CATALOG, |own| caller.catalog.name_of(own.parent))
+}
+
+fn place_in_parent(caller: &Caller, own: Constraint, place: usize) -> Option<i16> {
+    let key = own.reference()?;
+    caller
+        .catalog
+        .get(key.index)?
+        .index()?
+        .slots
+        .iter()
+        .position(|slot| *slot == key.parent_slots[place])
+        .map(attribute_number)
+}
+
+/// Each constraint with the table and the slots that it uses, which for a foreign key are those that it refers to.
+fn used_tables(caller: &Caller) -> impl Iterator<Item = (Constraint<'_>, Class<'_>, &[usize])> {
+    let used = constraints(caller).filter_map(|own| match own.reference() {
+        Some(key) => Some((own, class(caller, key.parent)?, &key.parent_slots[..])),
+        None => Some((own, own.table, own.slots)),
+    });
+    used.filter(|(_, table, _)| owns(caller, *table))
+}
+
 fn yes(is_so: bool) -> &'static str {
     if is_so { "YES" } else { "NO" }
 }
@@ -208,7 +303,9 @@ fn may_change(caller: &Caller, class: Class) -> bool {
 }
 
 fn tables(caller: &Caller) -> impl Iterator<Item = Class<'_>> {
-    classes(caller).filter(|class| class.has_rows() && may_see(caller, *class))
+    let own = caller.catalog.temporary_schema(&caller.scope).map(|schema| schema.id);
+    let is_others = move |class: &Class| caller.catalog.is_temporary(class.id) && Some(class.schema_id) != own;
+    classes(caller).filter(move |class| class.has_rows() && may_see(caller, *class) && !is_others(class))
 }
 
 /// Each with its sequence, if it is an identity column.
@@ -246,6 +343,7 @@ struct StandardConstraint<'a> {
     name: String,
     kind: &'static str,
     clause: Option<String>,
+    timing: Timing,
 }
 
 fn standard_constraints(caller: &Caller) -> impl Iterator<Item = StandardConstraint<'_>> {
@@ -253,13 +351,15 @@ fn standard_constraints(caller: &Caller) -> impl Iterator<Item = StandardConstra
         table: own.table,
         name: own.name.to_owned(),
         kind: own.kind().1,
-        clause: own.check().map(|check| format!("({})", check.condition.text)),
+        clause: own.condition(caller).map(|text| format!("({text})")),
+        timing: own.timing(),
     });
     let not_null = user_classes(caller).flat_map(|table| table.attributes(caller)).filter(|own| own.is_not_null());
     named.chain(not_null.map(|own| StandardConstraint {
         table: own.class,
         name: format!("{}_{}_{}_not_null", own.class.schema_id, own.class.id, own.number),
         kind: "CHECK",
+        timing: Timing::NotDeferrable,
         clause: Some(format!("{} IS NOT NULL", own.name)),
     }))
 }

@@ -11,12 +11,15 @@ mod declare;
 
 mod absent;
 mod actions;
+mod addresses;
 mod binding;
 mod cluster;
+mod defaults;
 mod definitions;
 pub mod figures;
 mod information;
 mod information_schema;
+mod locks;
 mod model;
 mod monitor;
 mod names;
@@ -60,6 +63,9 @@ pub struct SystemView {
 fn views() -> impl Iterator<Item = &'static SystemView> {
     let tables = [
         relations::VIEWS,
+        addresses::VIEWS,
+        defaults::VIEWS,
+        locks::VIEWS,
         types::VIEWS,
         routines::VIEWS,
         cluster::VIEWS,
@@ -84,14 +90,7 @@ static RELATIONS: LazyLock<HashMap<&str, Vec<Arc<Relation>>>> = LazyLock::new(||
 
 impl SystemView {
     fn relation(&self) -> Relation {
-        let columns = self.columns.iter().enumerate().map(|(slot, &(name, ty))| RelationColumn {
-            name: name.to_owned(),
-            slot,
-            ty: ty.into(),
-            not_null: false,
-            default: None,
-            is_always_identity: false,
-        });
+        let columns = self.columns.iter().enumerate().map(|(slot, &(name, ty))| RelationColumn::plain(name, slot, ty));
         Relation {
             id: Oid(self.oid),
             schema: self.schema.to_owned(),
@@ -142,8 +141,15 @@ pub fn scan(oid: Oid, slots: &[usize], caller: &Caller) -> Result<RecordBatch> {
 }
 
 pub fn register_functions() {
-    let tables =
-        [actions::FUNCTIONS, definitions::FUNCTIONS, information::FUNCTIONS, names::FUNCTIONS, routines::FUNCTIONS];
+    let tables = [
+        actions::FUNCTIONS,
+        definitions::FUNCTIONS,
+        information::FUNCTIONS,
+        names::FUNCTIONS,
+        routines::FUNCTIONS,
+        defaults::FUNCTIONS,
+        locks::FUNCTIONS,
+    ];
     tables.iter().chain(privileges::FUNCTIONS).for_each(|table| freshet_functions::register(table));
 }
 

@@ -8,7 +8,11 @@ use freshet_types::{ColumnType, Oid, Type};
 use super::sequence_row::SEQUENCE_COLUMNS;
 use super::{INFORMATION_SCHEMA, PG_CATALOG, SystemView};
 use crate::caller::Caller;
-use freshet_catalog::{Check, Column, Index, Kind, Namespace, Object, POSTGRES_ROLE, Relation, Sequence};
+use freshet_catalog::ddl::key_names;
+use freshet_catalog::{
+    Check, Column, Deparser, ForeignKey, Index, Kind, Namespace, Object, POSTGRES_ROLE, Relation, Sequence, Timing,
+};
+use freshet_plan::Expr;
 
 pub(super) const PG_CATALOG_OID: Oid = Oid(11);
 const SYSTEM_SCHEMAS: [(Oid, &str); 3] =
@@ -34,7 +38,7 @@ pub(super) struct Class<'a> {
     pub schema_id: Oid,
     pub schema: &'a str,
     pub owner: Oid,
-    /// Streams are `r`, since clients hide the kinds that they do not know.
+    /// Streams are `r`, since clients hide the kinds that they do not know. To `pg_dump` a derived one is `m`.
     pub kind: &'static str,
     /// `None` for a system view.
     pub object: Option<&'a Object>,
@@ -63,6 +67,7 @@ pub(super) struct Constraint<'a> {
 pub(super) enum Rule<'a> {
     Check(&'a Check),
     Key(&'a Object, &'a Index),
+    Reference(&'a Object, &'a ForeignKey),
 }
 
 pub(super) fn attribute_number(slot: usize) -> i16 {
@@ -74,7 +79,8 @@ pub(super) fn database_name(caller: &Caller) -> &str {
 }
 
 pub(super) fn schemas(caller: &Caller) -> impl Iterator<Item = Schema<'_>> {
-    let system = SYSTEM_SCHEMAS.into_iter().map(|(id, name)| Schema { id, name, owner: POSTGRES_ROLE, object: None });
+    let system = SYSTEM_SCHEMAS.into_iter().filter(|(_, name)| is_listed(caller, name));
+    let system = system.map(|(id, name)| Schema { id, name, owner: POSTGRES_ROLE, object: None });
     let own = caller.catalog.members(Namespace::Schemas(caller.scope.database));
     system.chain(own.map(|own| Schema { id: own.id, name: &own.name, owner: own.owner, object: Some(own) }))
 }
@@ -86,16 +92,20 @@ pub(super) fn objects(caller: &Caller) -> impl Iterator<Item = &Object> {
 }
 
 pub(super) fn user_classes(caller: &Caller) -> impl Iterator<Item = Class<'_>> {
-    caller.catalog.objects().filter_map(|object| Class::of_object(caller, object))
+    caller
+        .catalog
+        .objects()
+        .filter(|object| object.domain().is_none())
+        .filter_map(|object| Class::of_object(caller, object))
 }
 
 pub(super) fn classes(caller: &Caller) -> impl Iterator<Item = Class<'_>> {
-    user_classes(caller).chain(super::views().map(Class::of_view))
+    user_classes(caller).chain(super::views().filter(|view| is_listed(caller, view.schema)).map(Class::of_view))
 }
 
 pub(super) fn class(caller: &Caller, id: Oid) -> Option<Class<'_>> {
     match caller.catalog.get(id) {
-        Some(object) => Class::of_object(caller, object),
+        Some(object) => Class::of_object(caller, object).filter(|_| object.domain().is_none()),
         None => super::view(id).map(Class::of_view),
     }
 }
@@ -115,23 +125,54 @@ pub(super) fn constraints(caller: &Caller) -> impl Iterator<Item = Constraint<'_
             let rule = Rule::Key(object, index);
             Some(Constraint { id: index.constraint?, name: &object.name, table, slots: &index.slots, rule })
         });
-        let checks = table.relation().into_iter().flat_map(|relation| &relation.checks).map(move |check| Constraint {
-            id: check.id,
-            name: &check.name,
+        let checks = table.relation().into_iter().flat_map(|relation| &relation.checks);
+        let references = caller.catalog.foreign_keys(table.id).map(move |(object, key)| Constraint {
+            id: object.id,
+            name: &object.name,
             table,
-            slots: &check.slots,
-            rule: Rule::Check(check),
+            slots: &key.slots,
+            rule: Rule::Reference(object, key),
         });
-        keys.chain(checks)
+        keys.chain(checks.map(move |check| Constraint::of_check(table, check))).chain(references)
     })
+}
+
+/// Whether the session is `pg_dump`'s. Its name can be changed, but nothing else has cause to make this setting.
+pub(super) fn is_dumping(caller: &Caller) -> bool {
+    !caller.settings().is_on("synchronize_seqscans")
+}
+
+/// `pg_dump` would take our own schema of system views for a user's.
+fn is_listed(caller: &Caller, system_schema: &str) -> bool {
+    system_schema != "freshet" || !is_dumping(caller)
+}
+
+fn is_materialized(caller: &Caller, object: &Object) -> bool {
+    object.derived().is_some_and(|derived| derived.is_materialized_view || is_dumping(caller))
+}
+
+pub(super) fn deparser(caller: &Caller) -> Deparser<'_> {
+    Deparser { catalog: &caller.catalog, scope: &caller.scope }
+}
+
+/// A domain is not a class, but has constraints as one does.
+pub(super) fn domain_constraints(caller: &Caller) -> impl Iterator<Item = Constraint<'_>> {
+    let domains = objects(caller).filter_map(|own| Some((own.domain()?, Class::of_object(caller, own)?)));
+    domains.flat_map(|(domain, table)| domain.checks.iter().map(move |check| Constraint::of_check(table, check)))
 }
 
 impl<'a> Class<'a> {
     fn of_object(caller: &'a Caller, object: &'a Object) -> Option<Self> {
         let kind = match &object.kind {
+            _ if is_materialized(caller, object) => "m",
             Kind::Relation(relation) if relation.is_stored() => "r",
             Kind::Relation(_) => "v",
+            // Tools would try to make it, or to drop it.
+            Kind::Index(index) if index.is_implicit && is_materialized(caller, caller.catalog.get(index.relation)?) => {
+                return None;
+            }
             Kind::Index(_) => "i",
+            Kind::Domain(_) => "",
             Kind::Sequence(_) => "S",
             _ => return None,
         };
@@ -176,7 +217,16 @@ impl<'a> Class<'a> {
     }
 
     pub fn has_rows(self) -> bool {
-        matches!(self.kind, "r" | "v")
+        matches!(self.kind, "r" | "v" | "m")
+    }
+
+    /// Whether it is a table or stream of a user's.
+    pub fn is_stored(self) -> bool {
+        self.relation().is_some_and(Relation::is_stored)
+    }
+
+    pub fn columns(self) -> &'a [Column] {
+        self.relation().map_or(&[], |relation| &relation.columns)
     }
 
     pub fn takes_writes(self) -> bool {
@@ -204,9 +254,14 @@ impl<'a> Class<'a> {
                 relation.columns.iter().map(|own| attribute(own.slot, &own.name, own.ty, Some(own))).collect()
             }
             Some(Kind::Index(index)) => {
-                let table = caller.catalog.relation(index.relation).ok();
-                let columns = index.slots.iter().filter_map(|slot| table?.column_at(*slot));
-                columns.enumerate().map(|(place, column)| attribute(place, &column.name, column.ty, None)).collect()
+                let Ok(table) = caller.catalog.relation(index.relation) else { return Vec::new() };
+                let ty = |key: &Expr| {
+                    key.as_column()
+                        .and_then(|own| table.column_at(own.id.0 as usize))
+                        .map_or(key.ty().into(), |own| own.ty)
+                };
+                let keys = key_names(table, index).into_iter().zip(index.key_exprs(table));
+                keys.enumerate().map(|(place, (name, key))| attribute(place, name, ty(&key), None)).collect()
             }
             Some(_) => fixed(&SEQUENCE_COLUMNS),
         }
@@ -218,9 +273,24 @@ impl<'a> Attribute<'a> {
         self.column.is_some_and(|column| column.not_null)
     }
 
-    /// An identity column shows none.
-    pub fn default(self) -> Option<&'a str> {
-        Some(&self.column.filter(|column| column.identity.is_none())?.default.as_ref()?.text)
+    /// An identity column shows none, and a generated one its expression.
+    pub fn default(self, caller: &Caller) -> Option<String> {
+        let column = self.column.filter(|column| column.identity.is_none())?;
+        match self.generated() {
+            Some(Expr::Cast { input, is_explicit: false, .. }) => {
+                Some(deparser(caller).deparse(input, self.class.columns()))
+            }
+            Some(generated) => Some(deparser(caller).deparse(generated, self.class.columns())),
+            None => Some(deparser(caller).default_text(column.default.as_ref()?)),
+        }
+    }
+
+    pub fn generated(self) -> Option<&'a Expr> {
+        Some(&self.column?.generated.as_ref()?.expr)
+    }
+
+    pub fn domain(self) -> Option<Oid> {
+        self.column?.domain
     }
 
     /// The sequence of a serial or identity column.
@@ -231,12 +301,40 @@ impl<'a> Attribute<'a> {
 }
 
 impl<'a> Constraint<'a> {
+    fn of_check(table: Class<'a>, check: &'a Check) -> Self {
+        Self { id: check.id, name: &check.name, table, slots: &check.slots, rule: Rule::Check(check) }
+    }
+
+    pub fn reference(self) -> Option<&'a ForeignKey> {
+        if let Rule::Reference(_, key) = self.rule { Some(key) } else { None }
+    }
+
+    pub fn timing(self) -> Timing {
+        self.reference().map_or(Timing::NotDeferrable, |key| key.rules.timing)
+    }
+
+    pub fn is_valid(self) -> bool {
+        self.reference().is_none_or(|key| key.is_valid) && self.check().is_none_or(|check| !check.is_unvalidated)
+    }
+
+    pub fn comment(self) -> &'a Option<String> {
+        match self.rule {
+            Rule::Check(check) => &check.comment,
+            Rule::Key(object, _) | Rule::Reference(object, _) => &object.comment,
+        }
+    }
+
+    pub fn condition(self, caller: &Caller) -> Option<String> {
+        Some(deparser(caller).deparse(&self.check()?.condition.expr, self.table.columns()))
+    }
+
     /// Its `contype`, and its name in SQL.
     pub fn kind(self) -> (&'static str, &'static str) {
         match self.rule {
             Rule::Check(_) => ("c", "CHECK"),
             Rule::Key(_, index) if index.is_primary => ("p", "PRIMARY KEY"),
             Rule::Key(..) => ("u", "UNIQUE"),
+            Rule::Reference(..) => ("f", "FOREIGN KEY"),
         }
     }
 

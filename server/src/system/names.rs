@@ -30,8 +30,13 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function!("pg_table_is_visible"(OID) -> BOOL, |caller, args| {
         class(caller, args.oid(0)).map(|class| is_visible(caller, class))
     }),
-    function!("pg_type_is_visible"(OID) -> BOOL, |_, args| routines::type_name(args.oid(0).0).map(|_| true)),
-    function!("pg_function_is_visible"(OID) -> BOOL, |_, args| routines::by_oid(args.oid(0)).map(|_| true)),
+    function!("pg_type_is_visible"(OID) -> BOOL, |caller, args| match types::user_type(caller, args.oid(0).0) {
+        Some(own) => Some(caller.catalog.is_visible(&caller.scope, own)),
+        None => types::type_name(None, args.oid(0).0).map(|_| true),
+    }),
+    function!("pg_function_is_visible"(OID) -> BOOL, |caller, args| {
+        routines::find(caller, args.oid(0)).map(|own| own.object.is_none_or(|own| caller.catalog.is_visible(&caller.scope, &own)))
+    }),
     function!("pg_collation_is_visible"(OID) -> BOOL, |_, args| {
         types::COLLATIONS.iter().any(|collation| collation.0 == args.oid(0).0).then_some(true)
     }),
@@ -52,8 +57,10 @@ pub fn object_name(caller: &Caller, ty: Type, oid: u32) -> Option<String> {
     let id = Oid(oid);
     match ty {
         Type::REGCLASS => class(caller, id).map(|class| display_name(caller, class)),
-        Type::REGTYPE => routines::type_name(oid),
-        Type::REGPROC => routines::by_oid(id).map(|routine| quote_ident(&routine.name)),
+        Type::REGTYPE => types::type_name(Some(caller), oid),
+        Type::REGPROC => routines::find(caller, id).map(|own| {
+            own.object.map_or_else(|| quote_ident(&own.name), |own| caller.catalog.display_name(&caller.scope, &own))
+        }),
         Type::REGNAMESPACE => schemas(caller).find(|schema| schema.id == id).map(|schema| quote_ident(schema.name)),
         Type::REGROLE => caller.catalog.get(id).filter(|own| own.role().is_some()).map(|role| quote_ident(&role.name)),
         _ => None,
@@ -65,7 +72,7 @@ pub fn object_oid(caller: &Caller, ty: Type, text: &str) -> Result<u32> {
         Type::REGCLASS => class_oid(caller, &qualified_name(text)?).map(|id| id.0),
         Type::REGTYPE => match PSEUDO_TYPES.iter().find(|pseudo| pseudo.1 == text.trim_start_matches("pg_catalog.")) {
             Some(pseudo) => Ok(pseudo.0),
-            None => parse_type(text).map(|found| found.ty.oid()).map_err(|mut error| {
+            None => type_oid(caller, text).map_err(|mut error| {
                 // It would be taken for a place in the statement.
                 error.position = None;
                 error
@@ -73,13 +80,23 @@ pub fn object_oid(caller: &Caller, ty: Type, text: &str) -> Result<u32> {
         },
         Type::REGPROC => {
             let name = qualified_name(text.split_once('(').map_or(text, |(name, _)| name))?;
-            let found = routines::by_name(&name.name).filter(|_| name.schema.is_none_or(|own| own == PG_CATALOG));
-            found.map(|found| found.oid).ok_or_else(|| error!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist"))
+            let found =
+                routines::by_name(&name.name).filter(|_| name.schema.as_ref().is_none_or(|own| own == PG_CATALOG));
+            let own = caller.catalog.functions(&caller.scope, &name)?.first().map(|own| own.id.0);
+            found
+                .map(|found| found.oid)
+                .or(own)
+                .ok_or_else(|| error!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist"))
         }
         Type::REGNAMESPACE => schema(caller, &bare_name(text)?).map(|schema| schema.id.0),
         Type::REGROLE => caller.catalog.role(&bare_name(text)?).map(|role| role.id.0),
         _ => Err(Error::internal(format_args!("{ty} does not name an object"))),
     }
+}
+
+fn type_oid(caller: &Caller, text: &str) -> Result<u32> {
+    let found = parse_type(text)?.resolve(&super::binding::Binding { caller, context: &Default::default() })?;
+    Ok(found.domain.and(found.id).map_or(found.ty.ty.oid(), |id| id.0))
 }
 
 /// As [`object_oid`], but `None` if there is no such object.
@@ -121,6 +138,7 @@ pub(super) fn search_path(caller: &Caller, has_implicit: bool) -> Vec<&str> {
     if has_implicit && !names.contains(&PG_CATALOG) {
         names.insert(0, PG_CATALOG);
     }
+    names.splice(..0, catalog.temporary_schema(&caller.scope).filter(|_| has_implicit).map(|own| own.name.as_str()));
     names
 }
 

@@ -8,7 +8,7 @@ use super::cluster::{TABLESPACES, memberships};
 use super::declare::Args;
 use super::model::{Class, class, schemas};
 use super::names::{object_oid, schema};
-use super::routines;
+use super::{routines, types};
 use crate::caller::Caller;
 use freshet_catalog::{Grant, Kind, Object, PUBLIC, Privilege};
 
@@ -191,12 +191,12 @@ fn on_database(question: &Question) -> Answer {
 
 fn on_function(question: &Question) -> Answer {
     let id = question.oid(|name| object_oid(question.caller, Type::REGPROC, name).map(Oid))?;
-    routines::by_oid(id).map(|_| question.on_built_in("EXECUTE")).transpose()
+    routines::find(question.caller, id).map(|_| question.on_built_in("EXECUTE")).transpose()
 }
 
 fn on_type(question: &Question) -> Answer {
     let id = question.oid(|name| object_oid(question.caller, Type::REGTYPE, name).map(Oid))?;
-    routines::type_name(id.0).map(|_| question.on_built_in("USAGE")).transpose()
+    types::type_name(Some(question.caller), id.0).map(|_| question.on_built_in("USAGE")).transpose()
 }
 
 fn on_tablespace(question: &Question) -> Answer {

@@ -1,24 +1,31 @@
-//! `pg_proc`: the scalar functions, and the input and output functions by whose names drivers tell types apart.
+//! Extensions, and `pg_proc`: users' functions, the scalar ones, and the input and output functions by whose names drivers
+//! tell types apart.
 //!
 //! The oids of scalar functions hold only while the server runs.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use freshet_functions::params::{OID, TEXT};
-use freshet_functions::{Function, Param, Volatility, all_functions};
+use freshet_functions::{EXTENSIONS, Function, Param, Volatility, all_functions};
 use freshet_types::{Base, Oid, Type};
 
 use super::SystemView;
-use super::model::PG_CATALOG_OID;
-use freshet_catalog::POSTGRES_ROLE;
+use super::model::{PG_CATALOG_OID, objects};
+use super::privileges::acl;
+use super::types::type_name;
+use crate::caller::Caller;
+use freshet_catalog::{Namespace, Object, POSTGRES_ROLE};
+use freshet_planner::catalog as planner;
+use freshet_types::text::{quote_ident, quote_literal};
 
 pub(super) const SUBSCRIPT_HANDLER: u32 = 6179;
 const FIRST_TRANSFER_FUNCTION: u32 = 6500;
 const FIRST_SCALAR_FUNCTION: u32 = 7000;
 const INTERNAL_LANGUAGE: u32 = 12;
+const SQL_LANGUAGE: u32 = 14;
 
 /// The types that only signatures have.
-pub(super) const PSEUDO_TYPES: [(u32, &str); 7] = [
+pub(super) const PSEUDO_TYPES: [(u32, &str); 9] = [
     (ANY, "\"any\""),
     (ANY_ARRAY, "anyarray"),
     (ANY_ELEMENT, "anyelement"),
@@ -26,6 +33,8 @@ pub(super) const PSEUDO_TYPES: [(u32, &str); 7] = [
     (CSTRING, "cstring"),
     (INTERNAL, "internal"),
     (2249, "record"),
+    (2279, "trigger"),
+    (3838, "event_trigger"),
 ];
 const CSTRING: u32 = 2275;
 const ANY: u32 = 2276;
@@ -35,36 +44,75 @@ const ANY_ELEMENT: u32 = 2283;
 const ANY_NON_ARRAY: u32 = 2776;
 
 pub(super) static VIEWS: &[SystemView] = &[
-    view! { PG_CATALOG.pg_proc = 1255, |_| for own in ROUTINES.iter() => {
-        oid: OID = own.oid, proname: NAME = &own.name, pronamespace: OID = PG_CATALOG_OID.0,
-        proowner: OID = POSTGRES_ROLE.0, prolang: OID = INTERNAL_LANGUAGE, procost: FLOAT4 = 1.0, prorows: FLOAT4 = 0.0,
+    view! { PG_CATALOG.pg_proc = 1255, |caller| for own in all(caller) => {
+        oid: OID = own.oid, proname: NAME = &own.name, pronamespace: OID = own.object.as_ref().map_or(PG_CATALOG_OID, |own| own.parent).0,
+        proowner: OID = own.object.as_ref().map_or(POSTGRES_ROLE, |own| own.owner).0,
+        prolang: OID = own.written().map_or(INTERNAL_LANGUAGE, |_| SQL_LANGUAGE), procost: FLOAT4 = own.written().map_or(1.0, |_| 100.0),
+        prorows: FLOAT4 = if own.returns_set() { 1000.0 } else { 0.0 },
         provariadic: OID = own.params.last().filter(|_| own.is_variadic).map_or(0, |last| *last),
         prosupport: REGPROC = 0, prokind: CHAR = "f", prosecdef: BOOL = false, proleakproof: BOOL = false,
-        proisstrict: BOOL = !own.is_variadic, proretset: BOOL = false,
+        proisstrict: BOOL = own.written().map_or(!own.is_variadic, |own| own.is_strict), proretset: BOOL = own.returns_set(),
         provolatile: CHAR = match own.volatility {
             Volatility::Immutable => "i",
             Volatility::Volatile => "v",
             _ => "s",
         },
-        proparallel: CHAR = "s", pronargs: INT2 = own.params.len() as i64, pronargdefaults: INT2 = 0,
-        prorettype: OID = own.result, proargtypes: OIDVECTOR = own.params.clone(), proallargtypes: OID[],
-        proargmodes: CHAR[], proargnames: TEXT[], proargdefaults: TEXT, protrftypes: OID[], prosrc: TEXT = &own.name,
-        probin: TEXT, prosqlbody: TEXT, proconfig: TEXT[], proacl: TEXT[],
+        proparallel: CHAR = own.written().map_or("s", |_| "u"), pronargs: INT2 = own.params.len() as i64,
+        pronargdefaults: INT2 = own.parameters().iter().filter(|own| own.default.is_some()).count() as i64,
+        prorettype: OID = own.result, proargtypes: OIDVECTOR = own.params.clone(), proallargtypes: OID[], proargmodes: CHAR[],
+        proargnames: TEXT[] = Some(Vec::from_iter(own.parameters().iter().map(|own| &own.name)))
+            .filter(|names| names.iter().any(|name| !name.is_empty())),
+        proargdefaults: TEXT, protrftypes: OID[], prosrc: TEXT = own.written().map_or(&own.name, |own| &own.body),
+        probin: TEXT, prosqlbody: TEXT, proconfig: TEXT[], proacl: TEXT[] = own.object.as_ref().and_then(|own| acl(caller, own)),
     }},
-    view! { PG_CATALOG.pg_language = 2612, |_| for (oid, name) in [(INTERNAL_LANGUAGE, "internal")] => {
+    view! { PG_CATALOG.pg_language = 2612, |_| for (oid, name) in [(INTERNAL_LANGUAGE, "internal"), (SQL_LANGUAGE, "sql")] => {
         oid: OID = oid, lanname: NAME = name, lanowner: OID = POSTGRES_ROLE.0, lanispl: BOOL = false,
-        lanpltrusted: BOOL = false, lanplcallfoid: OID = 0, laninline: OID = 0, lanvalidator: OID = 0, lanacl: TEXT[],
+        lanpltrusted: BOOL = oid == SQL_LANGUAGE, lanplcallfoid: OID = 0, laninline: OID = 0, lanvalidator: OID = 0, lanacl: TEXT[],
+    }},
+    view! { PG_CATALOG.pg_extension = 3079, |caller| for (own, known) in EXTENSIONS.iter().filter_map(|known| Some((installed(caller, known.name)?, known))) => {
+        oid: OID = own.id.0, extname: NAME = known.name, extowner: OID = own.owner.0,
+        extnamespace: OID = caller.catalog.extension_schema(&caller.scope, known.name).map(|schema| schema.id.0),
+        extrelocatable: BOOL = true, extversion: TEXT = known.version, extconfig: OID[], extcondition: TEXT[],
+    }},
+    view! { PG_CATALOG.pg_available_extensions = 12081, |caller| for known in &EXTENSIONS => {
+        name: NAME = known.name, default_version: TEXT = known.version,
+        installed_version: TEXT = installed(caller, known.name).map(|_| known.version), comment: TEXT = known.comment,
     }},
 ];
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    function!("pg_get_function_arguments"(OID) -> TEXT, |_, args| by_oid(args.oid(0)).map(Routine::arguments)),
-    function!("pg_get_function_identity_arguments"(OID) -> TEXT, |_, args| by_oid(args.oid(0)).map(Routine::arguments)),
-    function!("pg_get_function_result"(OID) -> TEXT, |_, args| {
-        by_oid(args.oid(0)).and_then(|own| type_name(own.result))
+    function!("pg_get_function_arguments"(OID) -> TEXT, |caller, args| find(caller, args.oid(0)).map(|own| own.arguments(caller, true))),
+    function!("pg_get_function_identity_arguments"(OID) -> TEXT, |caller, args| {
+        find(caller, args.oid(0)).map(|own| own.arguments(caller, false))
     }),
+    function!("pg_get_function_result"(OID) -> TEXT, |caller, args| find(caller, args.oid(0)).map(|own| own.result(caller))),
+    function!("pg_get_functiondef"(OID) -> TEXT, |caller, args| find(caller, args.oid(0)).and_then(|own| own.definition(caller))),
 ];
 
+fn installed<'a>(caller: &'a Caller, extension: &str) -> Option<&'a Arc<Object>> {
+    caller.catalog.find(Namespace::Extensions(caller.scope.database), extension)
+}
+
+fn all(caller: &Caller) -> impl Iterator<Item = Routine> {
+    ROUTINES.iter().cloned().chain(objects(caller).filter_map(|object| find(caller, object.id)))
+}
+
+pub(super) fn find(caller: &Caller, id: Oid) -> Option<Routine> {
+    let is_here = |object: &&Arc<Object>| caller.catalog.database_of(object) == Some(caller.scope.database);
+    let Some(object) = caller.catalog.get(id).filter(is_here) else { return by_oid(id).cloned() };
+    let written = object.routine()?;
+    Some(Routine {
+        oid: id.0,
+        name: object.name.clone(),
+        params: written.parameters.iter().map(|own| own.ty.oid()).collect(),
+        is_variadic: false,
+        result: if let [only] = &written.result[..] { only.ty.ty } else { Type::RECORD }.oid(),
+        volatility: [Volatility::Immutable, Volatility::Stable, Volatility::Volatile][written.stability as usize],
+        object: Some(object.clone()),
+    })
+}
+
+#[derive(Clone)]
 pub(super) struct Routine {
     pub oid: u32,
     pub name: String,
@@ -72,6 +120,8 @@ pub(super) struct Routine {
     is_variadic: bool,
     result: u32,
     volatility: Volatility,
+    /// Unless it is built in.
+    pub object: Option<Arc<Object>>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,6 +146,7 @@ static ROUTINES: LazyLock<Vec<Routine>> = LazyLock::new(|| {
         is_variadic: function.is_variadic,
         result: param_oid(function.result),
         volatility: function.volatility,
+        object: None,
     }));
     all.sort_by_key(|routine| routine.oid);
     all
@@ -103,15 +154,62 @@ static ROUTINES: LazyLock<Vec<Routine>> = LazyLock::new(|| {
 
 impl Routine {
     fn of_one(oid: u32, name: String, param: u32, result: u32) -> Self {
-        Self { oid, name, params: vec![param], is_variadic: false, result, volatility: Volatility::Stable }
+        Self {
+            oid,
+            name,
+            params: vec![param],
+            is_variadic: false,
+            result,
+            volatility: Volatility::Stable,
+            object: None,
+        }
     }
 
-    fn arguments(&self) -> String {
-        let mut names: Vec<_> = self.params.iter().copied().filter_map(type_name).collect();
-        if let Some(last) = names.last_mut().filter(|_| self.is_variadic) {
+    fn written(&self) -> Option<&planner::Routine> {
+        Some(self.object.as_ref()?.routine()?)
+    }
+
+    fn parameters(&self) -> &[planner::Parameter] {
+        self.written().map_or(&[], |own| &own.parameters)
+    }
+
+    fn returns_set(&self) -> bool {
+        self.written().is_some_and(|own| own.returns_set)
+    }
+
+    fn arguments(&self, caller: &Caller, has_defaults: bool) -> String {
+        let mut all: Vec<_> = self.params.iter().filter_map(|oid| type_name(Some(caller), *oid)).collect();
+        for (text, own) in all.iter_mut().zip(self.parameters()) {
+            text.insert_str(0, &if own.name.is_empty() { String::new() } else { quote_ident(&own.name) + " " });
+            text.extend(own.default.iter().filter(|_| has_defaults).flat_map(|default| [" DEFAULT ", default]));
+        }
+        if let Some(last) = all.last_mut().filter(|_| self.is_variadic) {
             last.insert_str(0, "VARIADIC ");
         }
-        names.join(", ")
+        all.join(", ")
+    }
+
+    fn result(&self, caller: &Caller) -> String {
+        let name = |oid| type_name(Some(caller), oid).unwrap_or_default();
+        let columns = self.written().into_iter().flat_map(|own| &own.result).filter(|column| !column.name.is_empty());
+        match columns.map(|own| format!("{} {}", quote_ident(&own.name), name(own.ty.ty.oid()))).collect::<Vec<_>>() {
+            columns if !columns.is_empty() => format!("TABLE({})", columns.join(", ")),
+            _ => format!("{}{}", if self.returns_set() { "SETOF " } else { "" }, name(self.result)),
+        }
+    }
+
+    fn definition(&self, caller: &Caller) -> Option<String> {
+        let (own, schema) = (self.written()?, caller.catalog.name_of(self.object.as_ref()?.parent));
+        let (stability, strict) =
+            ([" IMMUTABLE", " STABLE", ""][own.stability as usize], if own.is_strict { " STRICT" } else { "" });
+        Some(format!(
+            "CREATE OR REPLACE FUNCTION {}.{}({})\n RETURNS {}\n LANGUAGE sql{stability}{strict}\nAS {}\n",
+            quote_ident(schema),
+            quote_ident(&self.name),
+            self.arguments(caller, true),
+            self.result(caller),
+            quote_literal(&own.body),
+        ))
     }
 }
 
@@ -122,7 +220,20 @@ impl Transfer {
         let is_joined = !ty.is_array
             && !matches!(
                 ty.base,
-                Numeric | Date | Time | Timestamp | TimestampTz | Interval | Uuid | Json | Jsonb | Void
+                Numeric
+                    | Date
+                    | Time
+                    | Timestamp
+                    | TimestampTz
+                    | Interval
+                    | Uuid
+                    | Json
+                    | Jsonb
+                    | Void
+                    | Inet
+                    | Cidr
+                    | JsonPath
+                    | Record
             );
         let (suffix, param, result) = match self {
             Self::In => ("in", CSTRING, own),
@@ -137,7 +248,7 @@ impl Transfer {
 
 pub(super) fn transfer_function(ty: Type, way: Transfer) -> u32 {
     match way {
-        _ if !ty.is_array => FIRST_TRANSFER_FUNCTION + 4 * ty.base as u32 + way as u32,
+        _ if !ty.is_array => FIRST_TRANSFER_FUNCTION + 4 * ty.ordinal() as u32 + way as u32,
         Transfer::In => 750,
         Transfer::Out => 751,
         Transfer::Receive => 2400,
@@ -153,12 +264,6 @@ fn param_oid(param: Param) -> u32 {
         Param::AnyNonArray => ANY_NON_ARRAY,
         Param::AnyArray => ANY_ARRAY,
     }
-}
-
-/// As SQL spells it.
-pub(super) fn type_name(oid: u32) -> Option<String> {
-    let pseudo = || PSEUDO_TYPES.iter().find(|pseudo| pseudo.0 == oid).map(|pseudo| pseudo.1.to_owned());
-    Type::from_oid(oid).map(|ty| ty.to_string()).or_else(pseudo)
 }
 
 pub(super) fn by_oid(oid: Oid) -> Option<&'static Routine> {

@@ -18,6 +18,7 @@ pub fn sequence_relation(object: &Object, caller: &Caller) -> Relation {
         not_null: true,
         default: None,
         is_always_identity: false,
+        is_generated: false,
     };
     Relation {
         id: object.id,

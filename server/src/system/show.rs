@@ -6,13 +6,12 @@ use freshet_catalog::ddl::parse_query;
 use freshet_catalog::{
     Derived, Identity, Object, ObjectKind, Publisher, Relation, RelationKind, Subscription, written_continuous_options,
 };
-use freshet_plan::Query;
 use freshet_planner::catalog::Name;
 use freshet_planner::sql::{Data, EmitFrom};
 use freshet_types::text::{quote_ident, quote_literal};
 use freshet_types::{Error, Field, Result, Type, bail};
 
-use super::definitions::{constraint_text, index_definition, query_text};
+use super::definitions::{before_emit, constraint_text, index_definition, renamed_columns};
 use super::model::{Attribute, Class, class, constraints};
 use super::monitor::readable_streams;
 use crate::caller::Caller;
@@ -77,31 +76,22 @@ fn with(options: impl IntoIterator<Item = (String, String)>) -> String {
     if all.is_empty() { String::new() } else { format!(" WITH ({})", all.join(", ")) }
 }
 
-/// A query's text without its `EMIT CHANGES`, whose options may have been altered since.
-fn before_emit(caller: &Caller, object: &Object) -> String {
-    let remote = || object.subscription().map(|subscription| subscription.sql.clone());
-    let sql = query_text(caller, object).or_else(remote).unwrap_or_default();
-    let text = parse_query(&sql).as_ref().map_or(&*sql, Data::text_before_emit).trim_end().to_owned();
-    // A comment at its end would swallow what follows.
-    if text.lines().last().is_some_and(|line| line.contains("--")) { text + "\n" } else { text }
-}
-
 fn create_relation(caller: &Caller, own: Class, object: &Object, relation: &Relation) -> Vec<String> {
     let (name, noun) = (caller.catalog.display_name(&caller.scope, object), object.noun().to_ascii_uppercase());
     let options = relation.options.written.iter().cloned();
     let body = match &relation.kind {
-        RelationKind::View(view) => {
-            format!("{} AS {}", renamed_columns(relation, &view.query), before_emit(caller, object))
+        RelationKind::View(_) => {
+            format!("{} AS {}", renamed_columns(object), before_emit(caller, object))
         }
-        RelationKind::Derived(Derived { plan, options: own, .. }) => {
+        RelationKind::Derived(Derived { options: own, .. }) => {
             let options = with(written_continuous_options(*own).into_iter().chain(options));
-            format!("{}{options} AS {}", renamed_columns(relation, &plan.query), before_emit(caller, object))
+            format!("{}{options} AS {}", renamed_columns(object), before_emit(caller, object))
         }
         RelationKind::Table | RelationKind::Stream => {
             let columns = own.attributes(caller).into_iter().map(|attribute| column(caller, attribute));
             let constraints = constraints(caller).filter(|constraint| constraint.table.id == own.id);
-            let constraints =
-                constraints.map(|own| format!("CONSTRAINT {} {}", quote_ident(own.name), constraint_text(own, false)));
+            let constraints = constraints
+                .map(|own| format!("CONSTRAINT {} {}", quote_ident(own.name), constraint_text(caller, own, false)));
             let elements: Vec<_> = columns.chain(constraints).map(|element| format!("\n    {element}")).collect();
             format!(
                 " ({}\n){}{}",
@@ -125,15 +115,6 @@ fn comment(noun: &str, name: &str, text: &Option<String>) -> Option<String> {
     text.as_ref().map(|text| format!("COMMENT ON {noun} {name} IS {}", quote_literal(text)))
 }
 
-/// The list of a relation's columns, unless its query names them so.
-fn renamed_columns(relation: &Relation, query: &Query) -> String {
-    let names = || relation.columns.iter().map(|column| &column.name);
-    if names().eq(query.fields.iter().map(|field| &field.name)) {
-        return String::new();
-    }
-    format!(" ({})", names().map(|name| quote_ident(name)).collect::<Vec<_>>().join(", "))
-}
-
 fn column(caller: &Caller, attribute: Attribute) -> String {
     let (name, ty) = (quote_ident(attribute.name), attribute.ty);
     let sequence = attribute.sequence(caller).and_then(Object::sequence);
@@ -146,11 +127,15 @@ fn column(caller: &Caller, attribute: Attribute) -> String {
         );
     }
     let serials = [(Type::INT2, "smallserial"), (Type::INT4, "serial"), (Type::INT8, "bigserial")];
-    let is_serial = sequence.is_some() && attribute.default().is_some_and(|default| default.contains("nextval("));
+    let is_serial = sequence.is_some() && attribute.default(caller).is_some_and(|default| default.contains("nextval("));
     if let Some((_, serial)) = serials.iter().find(|(own, _)| is_serial && *own == ty.ty) {
         return format!("{name} {serial}");
     }
-    let default = attribute.default().map_or(String::new(), |default| format!(" DEFAULT {default}"));
+    let ty = caller.catalog.type_name(&caller.scope, ty, attribute.domain());
+    let default = attribute.default(caller).map_or(String::new(), |default| match attribute.generated() {
+        Some(_) => format!(" GENERATED ALWAYS AS ({default}) STORED"),
+        None => format!(" DEFAULT {default}"),
+    });
     format!("{name} {ty}{}{default}", if attribute.is_not_null() { " NOT NULL" } else { "" })
 }
 

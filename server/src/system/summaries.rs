@@ -7,7 +7,7 @@ use crate::caller::Caller;
 use freshet_catalog::Privilege;
 
 const TABLE_FIGURES: SystemView = view! { PG_CATALOG.pg_stat_user_tables = 12161,
-    |caller| for table in user_classes(caller).filter(|class| class.kind == "r") => {
+    |caller| for table in user_classes(caller).filter(|class| class.is_stored()) => {
     relid: OID = table.id.0, schemaname: NAME = table.schema, relname: NAME = table.name, seq_scan: INT8,
     seq_tup_read: INT8, idx_scan: INT8, idx_tup_fetch: INT8, n_tup_ins: INT8, n_tup_upd: INT8, n_tup_del: INT8,
     n_tup_hot_upd: INT8, n_live_tup: INT8 = caller.rows(table.id) as i64, n_dead_tup: INT8, n_mod_since_analyze: INT8,
@@ -23,7 +23,7 @@ const INDEX_FIGURES: SystemView = view! { PG_CATALOG.pg_stat_user_indexes = 1219
 }};
 
 const TABLE_READS: SystemView = view! { PG_CATALOG.pg_statio_user_tables = 12179,
-    |caller| for table in user_classes(caller).filter(|class| class.kind == "r") => {
+    |caller| for table in user_classes(caller).filter(|class| class.is_stored()) => {
     relid: OID = table.id.0, schemaname: NAME = table.schema, relname: NAME = table.name, heap_blks_read: INT8,
     heap_blks_hit: INT8, idx_blks_read: INT8, idx_blks_hit: INT8, toast_blks_read: INT8, toast_blks_hit: INT8,
     tidx_blks_read: INT8, tidx_blks_hit: INT8,
@@ -43,7 +43,7 @@ pub(super) static VIEWS: &[SystemView] = &[
     view! { PG_CATALOG.pg_matviews = 12038, |caller| for view in user_classes(caller).filter(is_materialized_view) => {
         schemaname: NAME = view.schema, matviewname: NAME = view.name,
         matviewowner: NAME = caller.catalog.name_of(view.owner), tablespace: NAME,
-        hasindexes: BOOL = caller.catalog.indexes(view.id).next().is_some(), ispopulated: BOOL = true,
+        hasindexes: BOOL = caller.catalog.indexes(view.id).next().is_some(), ispopulated: BOOL = caller.catalog.check_filled(view.id).is_ok(),
         definition: TEXT = view_definition(caller, view),
     }},
     view! { PG_CATALOG.pg_indexes = 12043, |caller| for (index, _, table) in indexes(caller) => {

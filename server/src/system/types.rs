@@ -1,15 +1,22 @@
 //! The catalogs of types, and of the casts, collations and access methods that go with them.
 
 use freshet_functions::{Coercion, coercion};
-use freshet_types::{Base, Type};
+use freshet_types::{ARRAY_OID_OFFSET, Base, Oid, Type};
 
 use super::SystemView;
-use super::model::PG_CATALOG_OID;
-use super::routines::{SUBSCRIPT_HANDLER, Transfer, transfer_function};
-use freshet_catalog::POSTGRES_ROLE;
+use super::model::{PG_CATALOG_OID, deparser, objects};
+use super::privileges::acl;
+use super::routines::{PSEUDO_TYPES, SUBSCRIPT_HANDLER, Transfer, transfer_function};
+use crate::caller::Caller;
+use freshet_catalog::ddl::INDEX_METHODS;
+use freshet_catalog::{Domain, Object, POSTGRES_ROLE};
 
 pub(super) const HEAP: u32 = 2;
-pub(super) const BTREE: u32 = 403;
+const BTREE: u32 = 403;
+/// Of each of [`INDEX_METHODS`].
+const METHOD_OIDS: [u32; 6] = [BTREE, 405, 783, 2742, 4000, 3580];
+/// A label has no lasting oid.
+const FIRST_LABEL: u32 = 3 << 29;
 const DEFAULT_COLLATION: u32 = 100;
 const C_COLLATION: u32 = 950;
 const FIRST_OPERATOR_CLASS: u32 = 10000;
@@ -20,21 +27,33 @@ pub(super) const COLLATIONS: [(u32, &str); 4] =
     [(DEFAULT_COLLATION, "default"), (C_COLLATION, "C"), (951, "POSIX"), (12340, "ucs_basic")];
 
 pub(super) static VIEWS: &[SystemView] = &[
-    view! { PG_CATALOG.pg_type = 1247, |_| for ty in all() => {
-        oid: OID = ty.oid(), typname: NAME = name(ty), typnamespace: OID = PG_CATALOG_OID.0,
-        typowner: OID = POSTGRES_ROLE.0, typlen: INT2 = ty.length(), typbyval: BOOL = is_by_value(ty),
-        typtype: CHAR = if matches!(ty, Type::VOID | Type::UNKNOWN) { "p" } else { "b" },
-        typcategory: CHAR = category(ty), typispreferred: BOOL = is_preferred(ty), typisdefined: BOOL = true,
+    view! { PG_CATALOG.pg_type = 1247, |caller| for own @ Listed { ty, .. } in listed(caller) => {
+        oid: OID = own.oid(), typname: NAME = own.name(), typnamespace: OID = own.object.map_or(PG_CATALOG_OID, |own| own.parent).0,
+        typowner: OID = own.object.map_or(POSTGRES_ROLE, |own| own.owner).0, typlen: INT2 = ty.length(),
+        typbyval: BOOL = is_by_value(ty),
+        typtype: CHAR = match ty {
+            _ if own.domain().is_some() => "d",
+            Type { base: Base::Enum(_), is_array: false } => "e",
+            Type::VOID | Type::UNKNOWN | Type::RECORD => "p",
+            _ => "b",
+        },
+        typcategory: CHAR = category(ty), typispreferred: BOOL = own.object.is_none() && is_preferred(ty), typisdefined: BOOL = true,
         typdelim: CHAR = ",", typrelid: OID = 0, typsubscript: REGPROC = ty.element().map_or(0, |_| SUBSCRIPT_HANDLER),
-        typelem: OID = if ty == Type::NAME { Type::CHAR.oid() } else { ty.element().map_or(0, Type::oid) },
-        typarray: OID = if ty.is_array { 0 } else { ty.array().oid() },
+        typelem: OID = if ty == Type::NAME { Type::CHAR.oid() } else { ty.element().filter(|_| own.domain().is_none()).map_or(0, Type::oid) },
+        typarray: OID = if ty.is_array || own.domain().is_some() { 0 } else { ty.array().oid() },
         typinput: REGPROC = transfer_function(ty, Transfer::In),
         typoutput: REGPROC = transfer_function(ty, Transfer::Out),
         typreceive: REGPROC = transfer_function(ty, Transfer::Receive),
         typsend: REGPROC = transfer_function(ty, Transfer::Send), typmodin: REGPROC = 0, typmodout: REGPROC = 0,
         typanalyze: REGPROC = 0, typalign: CHAR = alignment(ty), typstorage: CHAR = storage(ty),
-        typnotnull: BOOL = false, typbasetype: OID = 0, typtypmod: INT4 = -1, typndims: INT4 = 0,
-        typcollation: OID = collation(ty), typdefaultbin: TEXT, typdefault: TEXT, typacl: TEXT[],
+        typnotnull: BOOL = own.domain().is_some_and(|own| own.not_null),
+        typbasetype: OID = own.domain().map_or(0, |own| own.base.map_or(ty.oid(), |base| base.0)),
+        typtypmod: INT4 = own.domain().filter(|own| own.base.is_none()).map_or(-1, |own| own.ty.modifier), typndims: INT4 = 0,
+        typcollation: OID = collation(ty), typdefaultbin: TEXT = own.default(caller), typdefault: TEXT = own.default(caller),
+        typacl: TEXT[] = own.object.filter(|own| !ty.is_array || own.domain().is_some()).and_then(|own| acl(caller, own)),
+    }},
+    view! { PG_CATALOG.pg_enum = 3501, |caller| for (oid, (ty, place, label)) in (FIRST_LABEL..).zip(labels(caller)) => {
+        oid: OID = oid, enumtypid: OID = ty.0, enumsortorder: FLOAT4 = f64::from(place), enumlabel: NAME = label,
     }},
     view! { PG_CATALOG.pg_cast = 2605, |_| for ((from, to, context), oid) in casts().zip(FIRST_CAST..) => {
         oid: OID = oid, castsource: OID = from.oid(), casttarget: OID = to.oid(), castfunc: OID = 0,
@@ -46,8 +65,8 @@ pub(super) static VIEWS: &[SystemView] = &[
         collencoding: INT4 = -1, collcollate: TEXT = (oid != DEFAULT_COLLATION).then_some("C"),
         collctype: TEXT = (oid != DEFAULT_COLLATION).then_some("C"), colliculocale: TEXT, collversion: TEXT,
     }},
-    view! { PG_CATALOG.pg_am = 2601, |_| for (oid, name, kind) in [(HEAP, "heap", "t"), (BTREE, "btree", "i")] => {
-        oid: OID = oid, amname: NAME = name, amhandler: REGPROC = 0, amtype: CHAR = kind,
+    view! { PG_CATALOG.pg_am = 2601, |_| for (oid, name) in METHOD_OIDS.into_iter().zip(INDEX_METHODS).chain([(HEAP, "heap")]) => {
+        oid: OID = oid, amname: NAME = name, amhandler: REGPROC = 0, amtype: CHAR = if oid == HEAP { "t" } else { "i" },
     }},
     view! { PG_CATALOG.pg_opclass = 2616, |_| for ty in all() => {
         oid: OID = operator_class(ty), opcmethod: OID = BTREE, opcname: NAME = format!("{}_ops", name(ty)),
@@ -55,6 +74,71 @@ pub(super) static VIEWS: &[SystemView] = &[
         opcintype: OID = ty.oid(), opcdefault: BOOL = true, opckeytype: OID = 0,
     }},
 ];
+
+/// A row of `pg_type`.
+#[derive(Clone, Copy)]
+struct Listed<'a> {
+    /// For a domain, that of its values.
+    ty: Type,
+    /// A user's enum, which stands for its array too, or domain.
+    object: Option<&'a Object>,
+}
+
+impl<'a> Listed<'a> {
+    fn domain(self) -> Option<&'a Domain> {
+        self.object?.domain()
+    }
+
+    fn oid(self) -> u32 {
+        self.object.filter(|own| own.domain().is_some()).map_or(self.ty.oid(), |own| own.id.0)
+    }
+
+    fn name(self) -> String {
+        self.object.filter(|own| own.domain().is_some()).map_or_else(|| name(self.ty), |own| own.name.clone())
+    }
+
+    fn default(self, caller: &Caller) -> Option<String> {
+        Some(deparser(caller).default_text(self.domain()?.default.as_ref()?))
+    }
+}
+
+fn listed(caller: &Caller) -> impl Iterator<Item = Listed<'_>> {
+    let own = objects(caller).flat_map(|object| {
+        let labelled = object.enumeration().map(|_| Type::of(Base::Enum(object.id.into())));
+        let types = labelled.into_iter().flat_map(|ty| [ty, ty.array()]).chain(object.domain().map(|own| own.ty.ty));
+        types.map(move |ty| Listed { ty, object: Some(object) })
+    });
+    all().map(|ty| Listed { ty, object: None }).chain(own)
+}
+
+/// Each with its enum, and its place counted from 1.
+fn labels(caller: &Caller) -> impl Iterator<Item = (Oid, u32, &String)> {
+    let enums = objects(caller).filter_map(|object| Some((object.id, object.enumeration()?)));
+    enums.flat_map(|(id, own)| own.members.iter().zip(1..).map(move |(member, place)| (id, place, &member.1)))
+}
+
+/// The enum or domain that has this oid, or whose array has.
+pub(super) fn user_type(caller: &Caller, oid: u32) -> Option<&Object> {
+    let object = caller
+        .catalog
+        .get(Oid(oid & !ARRAY_OID_OFFSET))
+        .filter(|own| own.enumeration().is_some() || own.domain().is_some())?;
+    (caller.catalog.database_of(object) == Some(caller.scope.database)).then_some(object)
+}
+
+/// As SQL spells it.
+pub(super) fn type_name(caller: Option<&Caller>, oid: u32) -> Option<String> {
+    if let Some((caller, object)) = caller.and_then(|caller| Some((caller, user_type(caller, oid)?))) {
+        return Some(caller.catalog.display_name(&caller.scope, object) + if oid == object.id.0 { "" } else { "[]" });
+    }
+    let pseudo = || PSEUDO_TYPES.iter().find(|pseudo| pseudo.0 == oid).map(|pseudo| pseudo.1.to_owned());
+    Type::from_oid(oid).map(|ty| ty.to_string()).or_else(pseudo)
+}
+
+/// `None` is `btree`.
+pub(super) fn access_method(name: Option<&str>) -> u32 {
+    INDEX_METHODS.iter().position(|method| Some(*method) == name).map_or(BTREE, |place| METHOD_OIDS[place])
+}
 
 fn all() -> impl Iterator<Item = Type> {
     Type::bases().chain(Type::bases().map(Type::array)).filter(|ty| ty.oid() != 0)
@@ -76,7 +160,8 @@ fn casts() -> impl Iterator<Item = (Type, Type, &'static str)> {
 
 /// Its `typname`.
 pub(super) fn name(ty: Type) -> String {
-    format!("{}{}", if ty.is_array { "_" } else { "" }, ty.catalog_name())
+    let own = ty.enum_id().map_or_else(|| ty.catalog_name().to_owned(), |id| id.labels().name.clone());
+    format!("{}{own}", if ty.is_array { "_" } else { "" })
 }
 
 fn category(ty: Type) -> &'static str {
@@ -91,8 +176,10 @@ fn category(ty: Type) -> &'static str {
         Char => "Z",
         Date | Time | Timestamp | TimestampTz => "D",
         Interval => "T",
-        Bytea | Uuid | Json | Jsonb => "U",
-        Void => "P",
+        Bytea | Uuid | Json | Jsonb | JsonPath | Tid => "U",
+        Inet | Cidr => "I",
+        Enum(_) => "E",
+        Void | Record => "P",
         Unknown => "X",
     }
 }
@@ -102,7 +189,7 @@ fn is_preferred(ty: Type) -> bool {
 }
 
 pub(super) fn is_by_value(ty: Type) -> bool {
-    (1..=8).contains(&ty.length())
+    matches!(ty.length(), 1 | 2 | 4 | 8)
 }
 
 pub(super) fn alignment(ty: Type) -> &'static str {
@@ -134,5 +221,5 @@ pub(super) fn collation(ty: Type) -> u32 {
 }
 
 pub(super) fn operator_class(ty: Type) -> u32 {
-    FIRST_OPERATOR_CLASS + 2 * ty.base as u32 + u32::from(ty.is_array)
+    FIRST_OPERATOR_CLASS + 2 * ty.ordinal() as u32 + u32::from(ty.is_array)
 }

@@ -1,29 +1,29 @@
 //! ON CONFLICT: turns the rows that a statement proposes into the rows that it stores.
 
-use arrow::array::{Array, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, filter_record_batch, interleave, take_arrays};
-use freshet_plan::eval::Evaluator;
 use freshet_planner::bound::OnConflict;
 use freshet_storage::RowId;
 use freshet_txn::{Key, Mode, View};
 use freshet_types::{Error, Oid, Result, batch_of, error};
 use hashbrown::HashSet;
 
+use super::computed::Computed;
 use super::target::concurrent_update;
 use super::{Inputs, Target};
 use crate::transaction::SessionTransaction;
 
-pub(super) struct Conflicts {
+pub(super) struct Conflicts<'a> {
     /// The unique indexes whose conflicts it handles.
     indexes: Vec<Oid>,
-    update: Option<Update>,
+    update: Option<Update<'a>>,
     /// The rows from this id on are the statement's own.
     first_new_row: RowId,
 }
 
-struct Update {
-    values: Vec<Evaluator>,
-    condition: Option<Evaluator>,
+struct Update<'a> {
+    values: Computed<'a>,
+    condition: Option<Computed<'a>>,
 }
 
 fn affected_twice() -> Error {
@@ -32,11 +32,11 @@ fn affected_twice() -> Error {
     )
 }
 
-impl Conflicts {
-    pub fn new(work: &SessionTransaction, target: &Target, clause: &OnConflict, inputs: Inputs) -> Result<Self> {
+impl<'a> Conflicts<'a> {
+    pub fn new(work: &SessionTransaction, target: &Target, clause: &'a OnConflict, inputs: Inputs<'a>) -> Result<Self> {
         let update = clause.update.as_ref().map(|update| {
-            let compile = |expr| Evaluator::new(expr, &update.row, inputs.parameters, inputs.context);
-            let values = update.values.iter().map(compile).collect::<Result<_>>()?;
+            let compile = |exprs| Computed::new(exprs, inputs);
+            let values = compile(&update.values)?;
             update.condition.as_ref().map(compile).transpose().map(|condition| Update { values, condition })
         });
         Ok(Self {
@@ -58,6 +58,7 @@ impl Conflicts {
         target: &mut Target,
         rows: RecordBatch,
     ) -> Result<RecordBatch> {
+        let rows = target.generate(&rows)?;
         target.check(&rows)?;
         let is_shared = !work.transaction.is_alone_in(target.id);
         let rows = if is_shared && self.update.is_none() { self.unstored(work, target, rows).await? } else { rows };
@@ -130,7 +131,7 @@ impl Conflicts {
     }
 }
 
-impl Update {
+impl Update<'_> {
     /// `conflicts` pairs proposed rows with the stored rows in their way, whose keys are locked.
     async fn apply(
         &self,
@@ -153,7 +154,14 @@ impl Update {
         let mut pairs =
             batch_of([stored.columns(), &take_arrays(rows.columns(), &proposed, None)?].concat(), ids.len())?;
         if let Some(condition) = &self.condition {
-            let holds = condition.test(&pairs)?;
+            let holds: BooleanArray = condition
+                .evaluate(&pairs)
+                .await?
+                .column(0)
+                .as_boolean()
+                .iter()
+                .map(|holds| Some(holds == Some(true)))
+                .collect();
             conflicts =
                 conflicts.into_iter().zip(holds.values()).filter(|(_, holds)| *holds).map(|found| found.0).collect();
             pairs = filter_record_batch(&pairs, &holds)?;
@@ -162,7 +170,13 @@ impl Update {
         if ids.iter().collect::<HashSet<_>>().len() < ids.len() {
             return Err(affected_twice());
         }
-        target.delete(work, &ids)?;
+        if ids.is_empty() {
+            return Ok(filter_record_batch(rows, &BooleanArray::from(is_new.to_vec()))?);
+        }
+        let new = target.generate(&self.values.evaluate(&pairs).await?)?;
+        target
+            .vacate(work, &ids, &batch_of(pairs.columns()[..target.width()].to_vec(), ids.len())?, Some(&new))
+            .await?;
         let mut updated = conflicts.iter().enumerate().peekable();
         let place = |row: usize| {
             updated
@@ -171,12 +185,7 @@ impl Update {
                 .or(is_new[row].then_some((0, row)))
         };
         let places: Vec<_> = (0..rows.num_rows()).filter_map(place).collect();
-        let merge = |(proposed, value): (&dyn Array, &Evaluator)| {
-            Ok(interleave(&[proposed, &value.evaluate(&pairs)?], &places)?)
-        };
-        batch_of(
-            rows.columns().iter().map(AsRef::as_ref).zip(&self.values).map(merge).collect::<Result<_>>()?,
-            places.len(),
-        )
+        let merge = |(proposed, new): (&ArrayRef, &ArrayRef)| Ok(interleave(&[proposed, new], &places)?);
+        batch_of(rows.columns().iter().zip(new.columns()).map(merge).collect::<Result<_>>()?, places.len())
     }
 }

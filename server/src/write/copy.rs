@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_formats::CopiedRows;
-use freshet_types::{Context, Notices, Oid, Result};
+use freshet_types::{Context, Oid, Result};
 
 use super::conflict::Conflicts;
 use super::{Defaults, Target};
@@ -13,7 +13,7 @@ use freshet_catalog::Catalog;
 pub struct Copy {
     target: Target,
     defaults: Defaults,
-    conflicts: Option<Conflicts>,
+    conflicts: Option<Conflicts<'static>>,
     stored: u64,
     duplicates: u64,
 }
@@ -29,7 +29,13 @@ impl Copy {
         let relation = catalog.relation(id)?;
         let target = Target::new(catalog, id, &Defaults::stamped(relation, &[]), context)?;
         let conflicts = ignores_conflicts.then(|| Conflicts::ignore_all(&target));
-        Ok(Self { target, defaults: Defaults::new(relation, slots, context)?, conflicts, stored: 0, duplicates: 0 })
+        Ok(Self {
+            target,
+            defaults: Defaults::new(catalog, relation, slots, context)?,
+            conflicts,
+            stored: 0,
+            duplicates: 0,
+        })
     }
 
     pub async fn write(&mut self, work: &mut SessionTransaction, rows: &CopiedRows) -> Result<()> {
@@ -47,16 +53,18 @@ impl Copy {
         }
         self.duplicates += (given.batch.num_rows() - rows.num_rows()) as u64;
         self.stored += rows.num_rows() as u64;
-        self.target.add(work, &rows).await
+        self.target.add(work, &rows).await.map(drop)
     }
 
     /// The number of rows stored.
-    pub fn finish(self, notices: &Notices) -> u64 {
+    pub async fn finish(self, work: &mut SessionTransaction) -> Result<u64> {
+        self.target.integrity().settle(work, false).await?;
+        let notices = &work.backend.notices;
         match self.duplicates {
             0 => {}
             1 => notices.notice("1 row was skipped due to a duplicate key"),
             rows => notices.notice(format!("{rows} rows were skipped due to duplicate keys")),
         }
-        self.stored
+        Ok(self.stored)
     }
 }

@@ -6,7 +6,7 @@ use freshet_plan::Expr;
 use freshet_plan::eval::Evaluator;
 use freshet_types::{Context, Result, batch_of};
 
-use freshet_catalog::{Column, Relation};
+use freshet_catalog::{Catalog, Column, Relation};
 
 enum Origin {
     /// With the column's default, for the rows that leave it out.
@@ -19,15 +19,16 @@ pub struct Defaults(Vec<Origin>);
 
 impl Defaults {
     /// `given` is the slot of each column that the rows have.
-    pub fn new(relation: &Relation, given: &[usize], context: &Context) -> Result<Self> {
+    pub fn new(catalog: &Catalog, relation: &Relation, given: &[usize], context: &Context) -> Result<Self> {
         let origin = |column: &Column| match given.iter().position(|slot| *slot == column.slot) {
             Some(at) => {
-                let default = column.default.as_ref().map(|default| Evaluator::new(&default.expr, &[], &[], context));
+                let default =
+                    catalog.default_of(column).map(|default| Evaluator::new(&default.expr, &[], &[], context));
                 Ok(Origin::Given(at, default.transpose()?))
             }
             None => {
                 let null = Expr::null(column.ty.ty);
-                Evaluator::new(column.default.as_ref().map_or(&null, |default| &default.expr), &[], &[], context)
+                Evaluator::new(catalog.default_of(column).map_or(&null, |default| &default.expr), &[], &[], context)
                     .map(Origin::Default)
             }
         };

@@ -5,7 +5,7 @@ use freshet_pull::Output;
 use freshet_types::Result;
 
 use super::conflict::Conflicts;
-use super::{Inputs, Outcome, Target};
+use super::{Inputs, Outcome, Tally, Target};
 use crate::transaction::SessionTransaction;
 
 pub async fn insert(
@@ -15,15 +15,14 @@ pub async fn insert(
     mut source: Output,
     inputs: Inputs<'_>,
 ) -> Result<Outcome> {
-    let mut outcome = Outcome::new(work, insert.returning.as_ref(), inputs)?;
+    let mut tally = Tally::new(work, insert.returning.as_ref(), inputs)?;
     let mut conflicts =
         insert.on_conflict.as_ref().map(|clause| Conflicts::new(work, &target, clause, inputs)).transpose()?;
     while let Some(mut rows) = source.next().await? {
         if let Some(conflicts) = &mut conflicts {
             rows = conflicts.resolve(work, &mut target, rows).await?;
         }
-        target.add(work, &rows).await?;
-        outcome.add(&rows)?;
+        tally.add(&target.add(work, &rows).await?).await?;
     }
-    Ok(outcome)
+    Ok(tally.outcome)
 }

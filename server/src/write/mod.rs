@@ -4,27 +4,37 @@
 //! a key holds its lock until the commit is visible, so with the lock in hand the index tells the truth about the key.
 
 mod admission;
+mod computed;
 mod conflict;
 mod copy;
 mod defaults;
 mod insert;
+mod integrity;
+mod keys;
+mod link;
+mod merge;
 mod modify;
 mod select_for_update;
 mod target;
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
-use freshet_plan::eval::Evaluator;
 use freshet_planner::bound::Returning;
-use freshet_protocol::{Flow, Response, Rows};
-use freshet_types::{Context, Result, Value, batch_of};
+use freshet_types::{Context, Result, Value};
 
 pub use self::admission::wait_for_room;
+use self::computed::Computed;
 pub use self::copy::Copy;
 pub use self::defaults::Defaults;
 pub use self::insert::insert;
+pub use self::integrity::Integrity;
+pub use self::keys::duplicate_key;
+pub use self::merge::merge;
 pub use self::modify::{Modification, modify};
 pub use self::select_for_update::select_for_update;
-pub use self::target::{Target, duplicate_key};
+pub use self::target::Target;
+use crate::snapshot::Snapshot;
 use crate::spool::Spool;
 use crate::transaction::SessionTransaction;
 
@@ -33,41 +43,36 @@ use crate::transaction::SessionTransaction;
 pub struct Inputs<'a> {
     pub parameters: &'a [Value],
     pub context: &'a Context,
+    pub snapshot: &'a Arc<Snapshot>,
+}
+
+pub struct Outcome {
+    /// The rows that were written.
+    pub count: u64,
+    pub returning: Option<Spool>,
 }
 
 /// Counts the rows that a statement writes, and keeps what it returns of them.
-pub struct Outcome {
-    count: u64,
-    returning: Option<(Vec<Evaluator>, Spool, Returning)>,
+struct Tally<'a> {
+    outcome: Outcome,
+    values: Option<Computed<'a>>,
 }
 
-impl Outcome {
-    fn new(work: &SessionTransaction, returning: Option<&Returning>, inputs: Inputs) -> Result<Self> {
-        let compile = |returning: &Returning| {
-            let exprs = returning
-                .exprs
-                .iter()
-                .map(|expr| Evaluator::new(expr, &returning.row, inputs.parameters, inputs.context));
-            let spool =
-                Spool::new(&work.database.sequencer.storage, returning.exprs.iter().map(|expr| expr.ty()).collect());
-            exprs.collect::<Result<_>>().map(|exprs| (exprs, spool, returning.clone()))
+impl<'a> Tally<'a> {
+    fn new(work: &SessionTransaction, returning: Option<&'a Returning>, inputs: Inputs<'a>) -> Result<Self> {
+        let spool = |own: &Returning| {
+            Spool::new(&work.database.sequencer.storage, own.values.exprs.iter().map(|expr| expr.ty()).collect())
         };
-        Ok(Self { count: 0, returning: returning.map(compile).transpose()? })
+        let values = returning.map(|own| Computed::new(&own.values, inputs)).transpose()?;
+        Ok(Self { outcome: Outcome { count: 0, returning: returning.map(spool) }, values })
     }
 
     /// `rows` has the target's columns, then any others that RETURNING reads.
-    fn add(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.count += rows.num_rows() as u64;
-        let Some((exprs, spool, _)) = &mut self.returning else { return Ok(()) };
-        spool.push(batch_of(exprs.iter().map(|expr| expr.evaluate(rows)).collect::<Result<_>>()?, rows.num_rows())?)
-    }
-
-    pub fn respond(self, tag: &'static str) -> Response {
-        match self.returning {
-            Some((_, spool, returning)) => {
-                Response::Rows(Rows { fields: returning.fields.into(), source: Box::new(spool), flow: Flow::Pull, tag })
-            }
-            None => Response::Done(format!("{tag} {}", self.count)),
+    async fn add(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.outcome.count += rows.num_rows() as u64;
+        match (&self.values, &mut self.outcome.returning) {
+            (Some(values), Some(spool)) if rows.num_rows() > 0 => spool.push(values.evaluate(rows).await?),
+            _ => Ok(()),
         }
     }
 }

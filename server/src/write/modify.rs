@@ -11,7 +11,7 @@ use freshet_storage::{RowId, as_ids};
 use freshet_types::{Result, batch_of};
 use hashbrown::HashSet;
 
-use super::{Inputs, Outcome, Target};
+use super::{Inputs, Outcome, Tally, Target};
 use crate::transaction::SessionTransaction;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub enum Modification {
     Delete,
 }
 
-/// `None` asks for another run.
+/// `None` asks for another run. `follows_steps` if other parts of the statement may have changed the same rows.
 pub async fn modify(
     work: &mut SessionTransaction,
     mut target: Target,
@@ -28,34 +28,42 @@ pub async fn modify(
     returning: Option<&Returning>,
     mut source: Output,
     inputs: Inputs<'_>,
+    follows_steps: bool,
 ) -> Result<Option<Outcome>> {
-    let (mut outcome, width) = (Outcome::new(work, returning, inputs)?, target.width());
+    let (mut tally, width) = (Tally::new(work, returning, inputs)?, target.width());
     let (mut start, mut is_stale) = (None, false);
     let mut next = source.next().await?;
     while let Some(found) = next {
         next = source.next().await?;
-        let found = if start.is_some() || found.num_rows() > 1 { unseen(work, &target, found)? } else { found };
+        let found = if follows_steps || start.is_some() || found.num_rows() > 1 {
+            unseen(work, &target, found)?
+        } else {
+            found
+        };
         let ids: Vec<_> = as_ids(found.column(0)).values().iter().map(|&id| id as RowId).collect();
         let columns = |range: std::ops::Range<usize>| batch_of(found.columns()[range].to_vec(), ids.len());
         // A run that is bound to be repeated still locks the rest, so that the next finds less in its way.
-        is_stale |= !target.claim(work, &ids, &columns(1..1 + width)?).await?;
+        let old = columns(1..1 + width)?;
+        is_stale |= !target.claim(work, &ids, &old).await?;
         if is_stale {
             continue;
         }
         if next.is_some() {
             start.get_or_insert_with(|| work.transaction.savepoint());
         }
-        target.delete(work, &ids)?;
-        let first_returned = if kind == Modification::Update { 1 + width } else { 1 };
-        if kind == Modification::Update {
-            target.add(work, &columns(first_returned..first_returned + width)?).await?;
-        }
-        outcome.add(&columns(first_returned..found.num_columns())?)?;
+        let returned = if kind == Modification::Update {
+            let new = target.replace(work, &ids, &old, &columns(1 + width..1 + 2 * width)?).await?;
+            batch_of([new.columns(), &found.columns()[1 + 2 * width..]].concat(), ids.len())?
+        } else {
+            target.remove(work, &ids, &old).await?;
+            columns(1..found.num_columns())?
+        };
+        tally.add(&returned).await?;
     }
     if let (true, Some(start)) = (is_stale, start) {
         work.transaction.undo_to(&start)?;
     }
-    Ok((!is_stale).then_some(outcome))
+    Ok((!is_stale).then_some(tally.outcome))
 }
 
 /// Leaves out the rows that a join has found before.

@@ -58,6 +58,12 @@ pub async fn select_for_update(
                     .filter(|side| side.1.is_valid(row))
                     .map(|(target, ids, keys)| (target, ids.value(row) as RowId, keys))
             };
+            // An earlier part of the statement may have changed it.
+            if present().try_fold(false, |found, (target, id, _)| {
+                work.latest(target.id)?.has_deleted(id).map(|gone| found || gone)
+            })? {
+                continue;
+            }
             locks.clear();
             present().for_each(|(target, id, keys)| target.locks(keys, row, Some(id), &mut locks));
             match lock.wait {

@@ -1,21 +1,23 @@
-//! A table or base stream as a statement writes to it. Every new row is checked by [`Target::add`].
+//! A table or base stream as a statement writes to it. Every row that comes or goes passes through it.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::TimestampMicrosecondType;
 use freshet_plan::eval::Evaluator;
-use freshet_plan::{self as plan, ColumnId};
+use freshet_plan::{self as plan, ColumnId, Expr};
 use freshet_storage::{Durability, NewestTime, RowId};
 use freshet_txn::{Key, Mode, View};
-use freshet_types::key::{self, Packed};
-use freshet_types::text::{describe_row, quote_ident};
-use freshet_types::{Context, Error, Micros, Oid, Result, Severity, Type, error};
+use freshet_types::text::describe_row;
+use freshet_types::{Context, Error, Micros, Oid, Result, Severity, Type, batch_of, error};
 use hashbrown::HashSet;
 
+use super::Integrity;
+use super::keys::{Keys, duplicate_key, reader_of};
+use super::link::Link;
 use crate::caller::Caller;
 use crate::transaction::SessionTransaction;
-use freshet_catalog::{self as catalog, Catalog, Object, Privilege, Relation};
+use freshet_catalog::{self as catalog, Catalog, Object, Relation};
 
 /// A `timestamp` has no zone, and local time is at most this far ahead of UTC.
 const FARTHEST_ZONE: Micros = 14 * 3600 * 1_000_000;
@@ -25,23 +27,8 @@ const ROUNDING: Micros = 1_000_000;
 
 pub(super) struct Unique {
     pub index: Oid,
-    /// Positions among the columns.
-    columns: Vec<usize>,
-}
-
-/// One unique index's keys for a batch of rows.
-pub(super) struct Keys {
-    pub index: Oid,
-    packed: Packed,
-    /// The key's columns that have NULLs.
-    nullable: Vec<ArrayRef>,
-}
-
-impl Keys {
-    /// `None` if the key has a NULL, and so equals no other.
-    pub fn get(&self, row: usize) -> Option<&[u8]> {
-        self.nullable.iter().all(|column| column.is_valid(row)).then(|| self.packed.get(row))
-    }
+    keys: Vec<Evaluator>,
+    types: Vec<Type>,
 }
 
 /// Batches given to it have the relation's columns, in order.
@@ -51,7 +38,14 @@ pub struct Target {
     catalog: Arc<Catalog>,
     context: Context,
     types: Vec<Type>,
+    /// Each with the place of its column.
+    generated: Vec<(usize, Evaluator)>,
+    /// Each fails if a column's value is not one of its domain.
+    domains: Vec<Evaluator>,
     checks: Vec<Evaluator>,
+    /// The foreign keys by which it refers, and by which it is referred to.
+    parents: Vec<Link>,
+    children: Vec<Link>,
     pub(super) uniques: Vec<Unique>,
     /// The slots to which the statement gives `now()`.
     stamped: Vec<usize>,
@@ -61,67 +55,48 @@ pub struct Target {
     pub culprit: Option<usize>,
 }
 
-/// Whether an error may quote a row. The row of an UPDATE holds stored values that the writer did not give.
-fn may_quote(catalog: &Catalog, relation: Oid, context: &Context) -> bool {
-    Caller::of(context)
-        .is_ok_and(|caller| catalog.check_privilege(caller.scope.role, relation, Privilege::Select).is_ok())
-}
-
-/// 23505, for a key whose values are in `row` of `columns`.
-pub fn duplicate_key(
-    catalog: &Catalog,
-    index: Oid,
-    columns: &[ArrayRef],
-    row: usize,
-    context: &Context,
-    message: String,
-) -> Error {
-    let mut error = error!(UNIQUE_VIOLATION, "{message}");
-    error.constraint = Some(catalog.name_of(index).to_owned());
-    let Some(index) = catalog.get(index).and_then(|object| object.index()) else { return error };
-    let keyed = index.slots.iter().filter_map(|&slot| catalog.relation(index.relation).ok()?.column_at(slot));
-    let (names, types): (Vec<_>, Vec<_>) = keyed.map(|column| (quote_ident(&column.name), column.ty.ty)).unzip();
-    error.table = Some(catalog.name_of(index.relation).to_owned());
-    if !may_quote(catalog, index.relation, context) {
-        return error;
-    }
-    error.with_detail(format!(
-        "Key ({})={} already exists.",
-        names.join(", "),
-        describe_row(&types, columns, row, context)
-    ))
-}
-
 impl Target {
     pub fn new(catalog: &Arc<Catalog>, id: Oid, stamped: &[usize], context: &Context) -> Result<Self> {
         let relation = catalog.relation(id)?;
         if let Ok(caller) = Caller::of(context) {
-            caller.written.get_or_init(|| id);
+            let mut written = caller.written.lock();
+            if !written.contains(&id) {
+                written.push(id);
+            }
         }
         let by_slot = |column: &catalog::Column| plan::Column { id: ColumnId(column.slot as u32), ty: column.ty.ty };
-        let check = |check: &catalog::Check| {
-            Evaluator::new(
-                &check.condition.expr,
-                &relation.columns.iter().map(by_slot).collect::<Vec<_>>(),
-                &[],
-                context,
-            )
+        let row: Vec<_> = relation.columns.iter().map(by_slot).collect();
+        let compile = |expr: &Expr| Evaluator::new(expr, &row, &[], context);
+        let generated =
+            relation.columns.iter().enumerate().filter_map(|(place, column)| Some((place, column.generated.as_ref()?)));
+        let domains = relation
+            .columns
+            .iter()
+            .filter_map(|column| Some((by_slot(column), catalog.constraints_of(column.domain?))));
+        let unique = |(object, index): (&Object, &catalog::Index)| {
+            let keys =
+                index.formula().map_or_else(|| index.key_exprs(relation), |formula| formula.guarded_keys().collect());
+            Ok(Unique {
+                index: object.id,
+                types: keys.iter().map(Expr::ty).collect(),
+                keys: keys.iter().map(compile).collect::<Result<_>>()?,
+            })
         };
-        let position = |slot: &usize| relation.columns.iter().position(|column| column.slot == *slot);
-        let uniques = catalog.indexes(id).filter(|(_, index)| index.is_unique);
+        let link = |(object, _): (&Arc<Object>, _)| Link::new(catalog, object.id);
         Ok(Self {
             id,
             relation: catalog.object(id)?.clone(),
             catalog: catalog.clone(),
             context: context.clone(),
             types: relation.columns.iter().map(|column| column.ty.ty).collect(),
-            checks: relation.checks.iter().map(check).collect::<Result<_>>()?,
-            uniques: uniques
-                .map(|(object, index)| Unique {
-                    index: object.id,
-                    columns: index.slots.iter().filter_map(position).collect(),
-                })
-                .collect(),
+            generated: generated.map(|(place, own)| Ok((place, compile(&own.expr)?))).collect::<Result<_>>()?,
+            domains: domains
+                .map(|(column, domain)| compile(&domain.checked(&column.into())?))
+                .collect::<Result<_>>()?,
+            checks: relation.checks.iter().map(|check| compile(&check.condition.expr)).collect::<Result<_>>()?,
+            parents: catalog.foreign_keys(id).filter_map(link).collect(),
+            children: catalog.references_to(id).filter_map(link).collect(),
+            uniques: catalog.indexes(id).filter(|(_, index)| index.is_unique).map(unique).collect::<Result<_>>()?,
             stamped: stamped.to_vec(),
             durability: relation.options.durability,
             has_warned: false,
@@ -131,6 +106,22 @@ impl Target {
 
     pub fn definition(&self) -> Result<&Relation> {
         self.catalog.relation(self.id)
+    }
+
+    pub fn integrity(&self) -> Integrity<'_> {
+        Integrity { catalog: &self.catalog, context: &self.context }
+    }
+
+    /// The rows with their generated columns computed.
+    pub(super) fn generate(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        if self.generated.is_empty() {
+            return Ok(rows.clone());
+        }
+        let mut columns = rows.columns().to_vec();
+        for (place, value) in &self.generated {
+            columns[*place] = value.evaluate(rows)?;
+        }
+        batch_of(columns, rows.num_rows())
     }
 
     pub fn width(&self) -> usize {
@@ -145,7 +136,7 @@ impl Target {
     fn violation(&mut self, mut error: Error, rows: &RecordBatch, row: usize) -> Error {
         self.culprit = Some(row);
         error.table = Some(self.relation.name.clone());
-        if !may_quote(&self.catalog, self.id, &self.context) {
+        if reader_of(&self.catalog, self.id, &self.context).is_none() {
             return error;
         }
         error.with_detail(format!(
@@ -155,6 +146,7 @@ impl Target {
     }
 
     pub(super) fn check(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.domains.iter().try_for_each(|domain| domain.evaluate(rows).map(drop))?;
         let (relation, name) = (self.definition()?, &self.relation.name);
         let required = relation
             .columns
@@ -187,11 +179,11 @@ impl Target {
     /// The keys of each unique index.
     pub(super) fn keys(&self, rows: &RecordBatch) -> Result<Vec<Keys>> {
         let keys = |unique: &Unique| {
-            let (types, mut columns): (Vec<_>, Vec<_>) =
-                unique.columns.iter().map(|&at| (self.types[at], rows.column(at).clone())).unzip();
-            let packed = key::encode(&types, &columns, None, rows.num_rows())?;
-            columns.retain(|column| column.null_count() > 0);
-            Ok(Keys { index: unique.index, packed, nullable: columns })
+            Keys::new(
+                unique.index,
+                &unique.types,
+                unique.keys.iter().map(|key| key.evaluate(rows)).collect::<Result<_>>()?,
+            )
         };
         self.uniques.iter().map(keys).collect()
     }
@@ -221,12 +213,60 @@ impl Target {
         Ok(())
     }
 
-    /// Checks and stores new rows.
-    pub async fn add(&mut self, work: &mut SessionTransaction, rows: &RecordBatch) -> Result<()> {
+    /// Checks and stores new rows, and gives them as they are stored.
+    pub async fn add(&mut self, work: &mut SessionTransaction, rows: &RecordBatch) -> Result<RecordBatch> {
+        let rows = self.generate(rows)?;
+        self.store(work, &rows, None).await.map(|()| rows)
+    }
+
+    /// Deletes rows that the transaction has claimed.
+    pub async fn remove(&self, work: &mut SessionTransaction, ids: &[RowId], rows: &RecordBatch) -> Result<()> {
+        self.vacate(work, ids, rows, None).await
+    }
+
+    /// Updates rows that the transaction has claimed, and gives them as they are stored.
+    pub async fn replace(
+        &mut self,
+        work: &mut SessionTransaction,
+        ids: &[RowId],
+        old: &RecordBatch,
+        new: &RecordBatch,
+    ) -> Result<RecordBatch> {
+        let new = self.generate(new)?;
+        self.vacate(work, ids, old, Some(&new)).await?;
+        self.store(work, &new, Some(old)).await.map(|()| new)
+    }
+
+    /// Deletes claimed rows, which the caller will store again as `new` if it gives those.
+    pub(super) async fn vacate(
+        &self,
+        work: &mut SessionTransaction,
+        ids: &[RowId],
+        old: &RecordBatch,
+        new: Option<&RecordBatch>,
+    ) -> Result<()> {
+        work.transaction.delete(self.id, ids, self.durability)?;
+        for link in &self.children {
+            link.release(work, old, new).await?;
+        }
+        Ok(())
+    }
+
+    /// `old` has the rows that these take the place of.
+    async fn store(
+        &mut self,
+        work: &mut SessionTransaction,
+        rows: &RecordBatch,
+        old: Option<&RecordBatch>,
+    ) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
         self.check(rows)?;
+        let referred = |link: &Link| {
+            link.keys_of_child(rows, &self.context).and_then(|keys| link.check_match(&keys).map(|()| keys))
+        };
+        let referred = self.parents.iter().map(referred).collect::<Result<Vec<_>>>()?;
         let keys = self.keys(rows)?;
         self.lock(work, &keys, rows.num_rows(), None).await?;
         self.check_unique(work, &keys, rows)?;
@@ -240,6 +280,10 @@ impl Target {
         let dropped = |ty: &Type| new_null_array(&ty.arrow(), rows.num_rows());
         let slots = slots.into_iter().zip(&relation.slots).map(|(array, ty)| array.unwrap_or_else(|| dropped(ty)));
         work.transaction.insert(self.id, slots.collect(), rows.num_rows(), self.durability)?;
+        for (link, keys) in self.parents.iter().zip(&referred) {
+            let before = old.map(|old| link.keys_of_child(old, &self.context)).transpose()?;
+            link.refer(work, keys, before.as_ref()).await?;
+        }
         self.note_times(work, rows)
     }
 
@@ -248,18 +292,17 @@ impl Target {
             return Ok(());
         }
         let (view, mut holders) = (work.latest(self.id)?, Vec::new());
-        for (keys, unique) in keys.iter().zip(&self.uniques) {
+        for keys in keys {
             let mut seen = HashSet::with_capacity(if rows.num_rows() > 1 { rows.num_rows() } else { 0 });
-            for (row, key) in (0..rows.num_rows()).filter_map(|row| Some((row, keys.get(row)?))) {
+            for (row, key) in keys.iter() {
                 view.holders(keys.index, key, &mut holders)?;
                 if !holders.is_empty() || (rows.num_rows() > 1 && !seen.insert(key)) {
                     self.culprit = Some(row);
-                    let columns: Vec<_> = unique.columns.iter().map(|&at| rows.column(at).clone()).collect();
                     let message = format!(
                         "duplicate key value violates unique constraint \"{}\"",
                         self.catalog.name_of(keys.index)
                     );
-                    return Err(duplicate_key(&self.catalog, keys.index, &columns, row, &self.context, message));
+                    return Err(duplicate_key(&self.catalog, keys.index, &keys.columns, row, &self.context, message));
                 }
             }
         }
@@ -307,11 +350,6 @@ impl Target {
         let is_stream = self.definition().is_ok_and(|relation| relation.kind == catalog::RelationKind::Stream);
         is_stream
             || world.clocked().any(|id| world.derivations.get(&id).is_some_and(|found| found.inputs.contains(&self.id)))
-    }
-
-    /// Deletes rows that the transaction has locked.
-    pub fn delete(&self, work: &mut SessionTransaction, ids: &[RowId]) -> Result<()> {
-        work.transaction.delete(self.id, ids, self.durability)
     }
 
     /// Locks stored rows, and gives whether they are all still the latest versions.

@@ -1,6 +1,10 @@
 //! What applications and their tools need.
 
+mod dumps;
+mod foreign_keys;
 mod indexes;
+mod objects;
+mod tools;
 
 use crate::harness::{Client, Server};
 

@@ -99,6 +99,7 @@ fn probes_give_the_answers_of_postgresql() {
         include_str!("queries.sql"),
         include_str!("writes.sql"),
         include_str!("edges.sql"),
+        include_str!("applications.sql"),
     ];
     let (mut pair, mut differences) = (Pair::start(), Vec::new());
     for probe in files.into_iter().flat_map(lines) {

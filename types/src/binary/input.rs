@@ -2,7 +2,8 @@
 
 use arrow::datatypes::i256;
 
-use super::{EPOCH_MICROS, JSONB_VERSION, sign};
+use super::{EPOCH_MICROS, IPV4_FAMILY, JSONB_VERSION, sign};
+use crate::inet::Network;
 use crate::time::{self, Interval};
 use crate::{Base, ColumnBuilder, ColumnType, Context, Error, Numeric, Result, Type, Value, bail, error, text};
 
@@ -63,6 +64,16 @@ impl<'a> BinaryReader<'a> {
         bail!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": 0x{:02x}", bytes[at])
     }
 
+    fn network(&mut self) -> Result<Network> {
+        let [family, prefix, _, bytes] = self.take()?;
+        let address = match (family.wrapping_sub(IPV4_FAMILY), prefix, bytes) {
+            (0, ..=32, 4) => u32::from_be_bytes(self.take()?).into(),
+            (1, ..=128, 16) => u128::from_be_bytes(self.take()?),
+            _ => bail!(INVALID_BINARY_REPRESENTATION, "invalid external \"inet\" value"),
+        };
+        Ok(Network { is_v6: bytes == 16, address, prefix })
+    }
+
     fn value(&mut self, builder: &mut ColumnBuilder, ty: ColumnType) -> Result<()> {
         if let Some(element) = ty.ty.element() {
             // PostgreSQL counts the elements of `int2vector` and `oidvector` from 0.
@@ -105,9 +116,11 @@ impl<'a> BinaryReader<'a> {
                 days: self.int4()?,
                 months: self.int4()?,
             }),
+            Base::Tid => builder.push_int(self.take::<6>()?.iter().fold(0, |sum, &byte| sum << 8 | i64::from(byte))),
+            Base::Inet | Base::Cidr => builder.push_str(&self.network()?.checked(ty.ty)?.text(ty.ty)),
             Base::Char => self.take().and_then(|[byte]| builder.push_str(&text::char_text(byte))),
             _ => {
-                if ty.ty == Type::JSONB
+                if matches!(ty.ty, Type::JSONB | Type::JSONPATH)
                     && let [version] = self.take()?
                     && version != JSONB_VERSION
                 {

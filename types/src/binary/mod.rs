@@ -13,6 +13,8 @@ use crate::time::{DAY, POSTGRES_EPOCH_DAYS};
 
 const EPOCH_MICROS: Micros = POSTGRES_EPOCH_DAYS as Micros * DAY;
 const JSONB_VERSION: u8 = 1;
+/// That of IPv6 is the next.
+const IPV4_FAMILY: u8 = 2;
 
 /// The sign word of a `numeric`.
 mod sign {

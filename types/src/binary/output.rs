@@ -3,7 +3,8 @@
 use arrow::array::Array;
 use smallvec::SmallVec;
 
-use super::{EPOCH_MICROS, JSONB_VERSION, sign};
+use super::{EPOCH_MICROS, IPV4_FAMILY, JSONB_VERSION, sign};
+use crate::inet::Network;
 use crate::text::char_byte;
 use crate::time::{self, Interval};
 use crate::value::view::{Cells, View, span};
@@ -38,6 +39,9 @@ fn write_cell(ty: Type, view: &View, row: usize, out: &mut Vec<u8>) {
         Cells::I64(values) if ty.is_timestamp() && time::is_finite(values[row]) => {
             out.extend(values[row].saturating_sub(EPOCH_MICROS).to_be_bytes());
         }
+        Cells::I64(values) if ty == Type::INT8 || ty.is_timestamp() => out.extend(values[row].to_be_bytes()),
+        Cells::I64(values) if let Some(id) = ty.enum_id() => out.extend(id.labels().label(values[row]).as_bytes()),
+        Cells::I64(values) if ty == Type::TID => out.extend(&values[row].to_be_bytes()[2..]),
         Cells::I64(values) if ty.length() == 4 => out.extend((values[row] as u32).to_be_bytes()),
         Cells::I64(values) => out.extend(values[row].to_be_bytes()),
         Cells::F32(values) => out.extend(values[row].to_be_bytes()),
@@ -51,8 +55,16 @@ fn write_cell(ty: Type, view: &View, row: usize, out: &mut Vec<u8>) {
             out.extend(months.to_be_bytes());
         }
         Cells::Text(values) if ty == Type::CHAR => out.push(char_byte(&String::from_utf8_lossy(values.get(row)))),
+        Cells::Text(values)
+            if matches!(ty, Type::INET | Type::CIDR)
+                && let Ok(network) = Network::parse(&String::from_utf8_lossy(values.get(row)), ty) =>
+        {
+            let family = IPV4_FAMILY + u8::from(network.is_v6);
+            out.extend([family, network.prefix, (ty == Type::CIDR).into(), network.width() / 8]);
+            out.extend(network.octets());
+        }
         Cells::Text(values) | Cells::Bytes(values) => {
-            out.extend((ty == Type::JSONB).then_some(JSONB_VERSION));
+            out.extend(matches!(ty, Type::JSONB | Type::JSONPATH).then_some(JSONB_VERSION));
             out.extend_from_slice(values.get(row));
         }
         Cells::List(offsets, elements) => write_array(ty, elements, span(offsets, row), out),

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use super::array;
 use super::datetime;
+use crate::inet::Network;
 use crate::json::{self, Json};
+use crate::jsonpath::Path;
 use crate::time::{self, Interval};
 use crate::{Base, ColumnBuilder, ColumnType, Context, Error, Numeric, Result, Type, Value, bail, error};
 
@@ -83,6 +85,11 @@ fn parse_any(builder: &mut ColumnBuilder, ty: ColumnType, text: &str, context: &
             Json::parse(text)?.write(&mut normal);
             builder.push_str(&normal)
         }
+        Base::Inet | Base::Cidr => builder.push_str(&Network::parse(text, ty.ty)?.text(ty.ty)),
+        Base::JsonPath => builder.push_str(&Path::parse(text)?.to_string()),
+        Base::Record => Err(Error::unsupported("input of anonymous composite types")),
+        Base::Tid => builder.push_int(tid(text).ok_or_else(|| invalid(Type::TID, text))?),
+        Base::Enum(id) => builder.push_int(id.labels().code(text)?),
         Base::Oid => builder.push_int(oid(text)?.into()),
         Base::RegClass | Base::RegType | Base::RegProc | Base::RegNamespace | Base::RegRole => {
             builder.push_int(object(text, ty.ty, context)?.into())
@@ -134,6 +141,12 @@ fn integer(text: &str, ty: Type, least: i64, greatest: i64) -> Result<i64> {
 /// Negative numbers wrap around, as they do in PostgreSQL.
 fn oid(text: &str) -> Result<u32> {
     integer(text, Type::OID, i32::MIN.into(), u32::MAX.into()).map(|value| value as u32)
+}
+
+/// It is held as the block, and then 16 bits for the place in that.
+fn tid(text: &str) -> Option<i64> {
+    let (block, place) = trim(text).strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
+    Some(i64::from(oid(block).ok()?) << 16 | i64::from(trim(place).parse::<u16>().ok()?))
 }
 
 fn object(text: &str, ty: Type, context: &Context) -> Result<u32> {

@@ -5,10 +5,9 @@ mod datetime;
 mod input;
 mod interval;
 mod output;
-mod quote;
 
+pub use crate::quote::{COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS, quote_ident, quote_literal};
 pub use datetime::parse_timestamptz;
 pub use input::{NAME_BYTES, char_byte, char_text, parse, parse_bool, parse_into, unescape_bytea};
 pub use interval::parse_interval;
 pub use output::{Printer, describe_row, format};
-pub use quote::{COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS, quote_ident, quote_literal};

@@ -67,6 +67,8 @@ impl<'a> Printer<'a> {
         let Context { zone, date_style, host, .. } = self.context;
         match ty.base {
             Base::Date => time::write_date(value as i32, *date_style, out),
+            Base::Enum(id) => out.extend_from_slice(id.labels().label(value).as_bytes()),
+            Base::Tid => out.extend_from_slice(format!("({},{})", value >> 16, value & 0xffff).as_bytes()),
             Base::Time => time::write_time(value, out),
             Base::Timestamp => time::write_timestamp(value, None, *date_style, out),
             Base::TimestampTz => time::write_timestamp(value, Some(zone), *date_style, out),

@@ -25,3 +25,30 @@ pub struct DateStyle {
     pub output: DateOutput,
     pub order: DateOrder,
 }
+
+impl DateStyle {
+    /// As the words of a setting, such as `iso` and `dmy`, change it.
+    pub fn with_words(self, words: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Self> {
+        let (mut output, mut order) = (None, None);
+        for word in words {
+            let (new_output, new_order) = match word.as_ref().to_ascii_lowercase().as_str() {
+                "iso" => (Some(DateOutput::Iso), None),
+                "sql" => (Some(DateOutput::Sql), None),
+                "postgres" => (Some(DateOutput::Postgres), None),
+                "german" => (Some(DateOutput::German), None),
+                "ymd" => (None, Some(DateOrder::Ymd)),
+                "dmy" | "euro" | "european" => (None, Some(DateOrder::Dmy)),
+                "mdy" | "us" | "noneuro" | "noneuropean" => (None, Some(DateOrder::Mdy)),
+                "default" => (Some(output.unwrap_or_default()), Some(order.unwrap_or_default())),
+                _ => return None,
+            };
+            if output.zip(new_output).is_some_and(|(a, b)| a != b) || order.zip(new_order).is_some_and(|(a, b)| a != b)
+            {
+                return None;
+            }
+            (output, order) = (new_output.or(output), new_order.or(order));
+        }
+        let implied = if output == Some(DateOutput::German) { DateOrder::Dmy } else { self.order };
+        Some(Self { output: output.unwrap_or(self.output), order: order.unwrap_or(implied) })
+    }
+}

@@ -26,6 +26,7 @@ impl Catalog for Tables {
             not_null: name.name == "p" && slot == 0,
             default: None,
             is_always_identity: false,
+            is_generated: false,
         };
         let mut columns = vec![("k", Type::INT4), ("v", Type::INT4), ("g", Type::TEXT)];
         columns.extend((name.name == "s").then_some(("at", Type::TIMESTAMPTZ)));

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arrow::array::{Int64Array, RecordBatch};
-use freshet_plan::{IndexRange, Scan};
-use freshet_pull::{Batches, Narrowing, Tables};
-use freshet_storage::Part;
+use freshet_plan::{IndexRange, Query, Scan};
+use freshet_pull::{Batches, Narrowing, Output, Tables};
+use freshet_storage::{Part, Stamp};
 use freshet_txn::{RowScan, Transaction, View, World};
-use freshet_types::{Error, Micros, Oid, Result, Value, bail, batch_of};
+use freshet_types::{Context, Error, Micros, Oid, Result, Type, Value, bail, batch_of};
 
 use crate::by_index;
 use crate::caller::Caller;
@@ -16,6 +16,7 @@ use crate::system;
 use freshet_catalog::FIRST_USER_OID;
 use freshet_engine::{check_health, lineage, part, parts, with_proc_time};
 
+#[derive(Clone)]
 pub struct Snapshot {
     caller: Arc<Caller>,
     now: Micros,
@@ -23,7 +24,7 @@ pub struct Snapshot {
 }
 
 /// A stream that a transaction replaces gets its new rows only at the commit, as does all that derives from it.
-pub(super) fn check_not_replaced(transaction: &Transaction, world: &World, relations: &[Oid]) -> Result<()> {
+pub fn check_not_replaced(transaction: &Transaction, world: &World, relations: &[Oid]) -> Result<()> {
     if relations.iter().flat_map(|&id| lineage(world, id)).any(|id| transaction.replaces(id)) {
         return Err(
             Error::unsupported("reading a stream that this transaction has replaced").with_hint("Commit first.")
@@ -62,6 +63,29 @@ impl Snapshot {
             views.push((id, view));
         }
         Ok(Arc::new(Self { caller: caller.clone(), now: transaction.start(), views }))
+    }
+
+    /// The same, with rows of the statement's own as a relation.
+    pub fn with(
+        &self,
+        relation: Oid,
+        types: &[Type],
+        rows: impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<Arc<Self>> {
+        let mut version =
+            self.caller.database.sequencer.storage.relation(Oid(0), types.iter().map(|&ty| ty.into()).collect());
+        for batch in rows {
+            let batch = batch?;
+            version.append(version.layout.insertions(batch.columns().to_vec(), batch.num_rows())?, Stamp::default())?;
+            version.drop_history()?;
+        }
+        let mut snapshot = self.clone();
+        snapshot.views.push((relation, View::of(Arc::new(version))));
+        Ok(Arc::new(snapshot))
+    }
+
+    pub async fn run(self: &Arc<Self>, query: &Query, parameters: &[Value], context: &Context) -> Result<Output> {
+        self.caller.database.pull.run(query, parameters, context, self.clone()).await
     }
 
     fn system_rows(&self, scan: &Scan) -> Result<RecordBatch> {

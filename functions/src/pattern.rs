@@ -55,7 +55,7 @@ impl Pattern {
         Ok(())
     }
 
-    pub(super) fn is_match(&self, text: &str) -> Result<bool> {
+    pub(crate) fn is_match(&self, text: &str) -> Result<bool> {
         self.regex.is_match(text).map_err(too_complex)
     }
 

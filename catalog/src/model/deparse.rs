@@ -1,16 +1,43 @@
-//! Prints defaults and checks as PostgreSQL does: every operator in parentheses, every literal with its type.
+//! Prints stored expressions as PostgreSQL does: every operator in parentheses, every literal with its type.
 //!
 //! Schema tools compare this text, and ALTER COLUMN TYPE reads it back, so it must be SQL that means the same.
 
 use freshet_plan::{Comparison, Expr};
-use freshet_planner::catalog::Catalog as _;
 use freshet_types::text::{self, quote_ident};
-use freshet_types::{Context, Oid, Type, Value};
+use freshet_types::{ColumnType, Context, Oid, Type, Value};
 
-use super::draft::Draft;
-use crate::model::Column;
+use super::{Catalog, Column, Scope, StoredExpr};
 
-impl Draft<'_> {
+/// Names get a schema where `scope` would not find them without.
+#[derive(Clone, Copy)]
+pub struct Deparser<'a> {
+    pub catalog: &'a Catalog,
+    pub scope: &'a Scope,
+}
+
+impl Deparser<'_> {
+    /// The text of a default, as it was printed when it was made unless that depends on the search path.
+    pub fn default_text(&self, default: &StoredExpr) -> String {
+        let names_object = |part: &Expr| match part {
+            Expr::Call { function, .. } if freshet_functions::extension_of(function.name).is_some() => true,
+            _ => part.ty() == Type::REGCLASS || part.ty().enum_id().is_some(),
+        };
+        if default.expr.any(names_object) { self.deparse_default(&default.expr) } else { default.text.clone() }
+    }
+
+    fn type_name(&self, ty: impl Into<ColumnType>) -> String {
+        self.catalog.type_name(self.scope, ty.into(), None)
+    }
+
+    fn function_name(&self, name: &str) -> String {
+        let schema =
+            freshet_functions::extension_of(name).and_then(|own| self.catalog.extension_schema(self.scope, own));
+        match schema.filter(|schema| self.catalog.search_path(self.scope).all(|found| found.id != schema.id)) {
+            Some(schema) => format!("{}.{name}", quote_ident(&schema.name)),
+            None => name.to_owned(),
+        }
+    }
+
     /// Leaves out the cast to the column's type.
     pub fn deparse_default(&self, expr: &Expr) -> String {
         match expr {
@@ -18,20 +45,21 @@ impl Draft<'_> {
             Expr::Literal(Value::Null, _) => "NULL".to_owned(),
             // These were written as bare numbers, and only then made to fit the column.
             Expr::Literal(value @ (Value::Int(0..) | Value::Numeric(_) | Value::Float(_)), ty) if is_number(*ty) => {
-                let text = text::format(*ty, value, self.context());
+                let text = text::format(*ty, value, &Context::default());
                 if is_plain_number(&text) { text } else { self.literal(value, *ty) }
             }
             _ => self.deparse(expr, &[]),
         }
     }
 
+    /// A column that is not among `columns` is the VALUE of a domain.
     pub fn deparse(&self, expr: &Expr, columns: &[Column]) -> String {
         let one = |expr: &Expr| self.deparse(expr, columns);
         let join = |exprs: &[Expr], separator: &str| exprs.iter().map(one).collect::<Vec<_>>().join(separator);
         match expr {
             Expr::Column(column) => {
                 let found = columns.iter().find(|found| found.slot == column.id.0 as usize);
-                quote_ident(found.map_or("?column?", |found| &found.name))
+                found.map_or_else(|| "VALUE".to_owned(), |found| quote_ident(&found.name))
             }
             Expr::Literal(value, ty) => self.literal(value, *ty),
             Expr::Parameter(index, _) => format!("${}", index + 1),
@@ -42,7 +70,7 @@ impl Draft<'_> {
                     name.to_ascii_uppercase()
                 }
                 (name @ ("greatest" | "least"), _) => format!("{}({})", name.to_ascii_uppercase(), join(args, ", ")),
-                ("array_of", []) => format!("ARRAY[]::{ty}"),
+                ("array_of", []) => format!("ARRAY[]::{}", self.type_name(*ty)),
                 ("array_of", _) => format!("ARRAY[{}]", join(args, ", ")),
                 ("array_subscript", [array, index]) => format!("({})[{}]", one(array), one(index)),
                 ("array_slice", [array, from, to]) => format!("({})[{}:{}]", one(array), one(from), one(to)),
@@ -50,10 +78,10 @@ impl Draft<'_> {
                     format!("EXTRACT({field} FROM {})", one(time))
                 }
                 ("position", [string, part]) => format!("POSITION(({}) IN ({}))", one(part), one(string)),
-                (name, _) => format!("{name}({})", join(args, ", ")),
+                (name, _) => format!("{}({})", self.function_name(name), join(args, ", ")),
             },
-            Expr::Cast { input, to, .. } => format!("({})::{to}", one(input)),
-            Expr::TryCast { input, to } => format!("try_cast({} AS {to})", one(input)),
+            Expr::Cast { input, to, .. } => format!("({})::{}", one(input), self.type_name(*to)),
+            Expr::TryCast { input, to } => format!("try_cast({} AS {})", one(input), self.type_name(*to)),
             Expr::Compare { op, left, right } => format!("({} {} {})", one(left), symbol(*op), one(right)),
             Expr::CompareArray { op, is_all, left, array } => {
                 format!("({} {} {} ({}))", one(left), symbol(*op), if *is_all { "ALL" } else { "ANY" }, one(array))
@@ -79,11 +107,11 @@ impl Draft<'_> {
     fn literal(&self, value: &Value, ty: Type) -> String {
         let named = value.as_int().filter(|_| ty == Type::REGCLASS).and_then(|id| self.catalog.get(Oid(id as u32)));
         let text = match (value, named) {
-            (Value::Null, _) => return format!("NULL::{ty}"),
+            (Value::Null, _) => return format!("NULL::{}", self.type_name(ty)),
             (Value::Bool(value), _) => return value.to_string(),
-            (_, Some(object)) => self.catalog.display_name(self.env.scope, object),
-            // In ISO style, which every session reads alike.
-            _ => text::format(ty, value, &Context { date_style: Default::default(), ..self.context().clone() }),
+            (_, Some(object)) => self.catalog.display_name(self.scope, object),
+            // In ISO style and UTC, which every session reads alike.
+            _ => text::format(ty, value, &Context::default()),
         };
         let quoted = format!("'{}'", text.replace('\'', "''"));
         match ty {
@@ -94,7 +122,7 @@ impl Draft<'_> {
             Type::UNKNOWN => quoted,
             // As `character` it would be cut to one.
             Type::BPCHAR => format!("{quoted}::bpchar"),
-            _ => format!("{quoted}::{ty}"),
+            _ => format!("{quoted}::{}", self.type_name(ty)),
         }
     }
 }

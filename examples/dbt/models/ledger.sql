@@ -1,0 +1,3 @@
+{{ config(materialized='incremental', unique_key='id', incremental_strategy='merge') }}
+
+select * from {{ ref('harvests') }}

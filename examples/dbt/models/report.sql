@@ -1,0 +1,3 @@
+{{ config(materialized='table') }}
+
+select count(*) as harvests, max(kilos) as largest from {{ ref('apples') }}

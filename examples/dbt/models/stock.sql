@@ -1,0 +1,3 @@
+{{ config(materialized='incremental', unique_key='fruit') }}
+
+select * from {{ ref('totals') }}

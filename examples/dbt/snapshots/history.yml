@@ -1,0 +1,7 @@
+snapshots:
+  - name: history
+    relation: ref('totals')
+    config:
+      unique_key: fruit
+      strategy: check
+      check_cols: [kilos]
