@@ -13,7 +13,18 @@ from . import nexmark_report
 from .options import CACHE, Options
 from .queries import QUERIES
 from .results import TABLE_HEAD, Figure, Results, Trial, describe, number
-from .suites import incremental, isolation, nexmark, operations, pipelines, reads, subscriptions, windows, writes
+from .suites import (
+    applications,
+    incremental,
+    isolation,
+    nexmark,
+    operations,
+    pipelines,
+    reads,
+    subscriptions,
+    windows,
+    writes,
+)
 
 Suite = Callable[[Options], Iterator[Figure | Trial]]
 
@@ -21,6 +32,7 @@ _ALL: list[Suite] = [
     *(nexmark.nexmark, nexmark.long_run, nexmark.cores, nexmark.large_state),
     *(writes.copy, writes.insert_cost, writes.inserts, writes.pgbench),
     *(reads.push_latency, reads.fan_out, reads.pull),
+    *(applications.indexes, applications.foreign_keys, applications.last_hour),
     *(windows.hop, windows.window_state, windows.window_close),
     *(incremental.small_change, incremental.tpch),
     *(isolation.runaway, isolation.checkpoint_pause, isolation.unread_column, isolation.many_streams),
