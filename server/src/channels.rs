@@ -99,7 +99,7 @@ impl Channels {
         let (Some(mailbox), heard) = (self.mailbox.get(), self.heard.lock()) else { return Ok(()) };
         let wanted = notifications.iter().filter(|own| heard.contains(&own.channel));
         let sizes = wanted.map(|own| mailbox.post(own.clone(), OVERHEAD_BYTES + own.payload.len()));
-        match sizes.last() {
+        match sizes.max() {
             Some(bytes) if bytes > 2 * MOST_BYTES => {
                 Err(error!(PROGRAM_LIMIT_EXCEEDED, "terminating connection because too many notifications wait for it"))
             }

@@ -112,12 +112,15 @@ impl Version {
 
     /// The rows with these ids, in the order given, leaving out those that are not current.
     pub fn fetch(&self, ids: &[RowId], parts: &[Part]) -> Result<RecordBatch> {
-        let mut sources: Vec<&Arc<Run>> = Vec::new();
+        // Each run with the stretch of it that is needed, since some parts are made up for every row that is read.
+        let mut sources: Vec<(&Arc<Run>, Range<usize>)> = Vec::new();
         let mut places = Vec::with_capacity(ids.len());
         for &id in ids {
             if let Some((run, row)) = self.locate(id)? {
-                let source = sources.iter().rposition(|source| Arc::ptr_eq(source, run)).unwrap_or(sources.len());
-                sources.extend((source == sources.len()).then_some(run));
+                let source = sources.iter().rposition(|source| Arc::ptr_eq(source.0, run)).unwrap_or(sources.len());
+                sources.extend((source == sources.len()).then_some((run, row..row)));
+                let stretch = &mut sources[source].1;
+                *stretch = stretch.start.min(row)..stretch.end.max(row + 1);
                 places.push((source, row));
             }
         }
@@ -126,11 +129,12 @@ impl Version {
             // A copy, so that the row does not keep its whole block in memory.
             [(_, row)] => {
                 let first = UInt32Array::from_value(0, 1);
-                let slices = sources[0].read(&self.layout, parts, row, 1)?;
+                let slices = sources[0].0.read(&self.layout, parts, row, 1)?;
                 slices.iter().map(|slice| take(slice, &first, None)).collect::<Result<_, _>>()?
             }
             _ => {
-                let read = sources.iter().map(|run| run.read(&self.layout, parts, 0, run.rows()));
+                places.iter_mut().for_each(|(source, row)| *row -= sources[*source].1.start);
+                let read = sources.iter().map(|(run, rows)| run.read(&self.layout, parts, rows.start, rows.len()));
                 let read = read.collect::<Result<Vec<_>>>()?;
                 let gather = |part: usize| interleave(&read.iter().map(|run| &*run[part]).collect::<Vec<_>>(), &places);
                 (0..parts.len()).map(gather).collect::<Result<_, _>>()?

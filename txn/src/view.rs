@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use freshet_storage::{Direction, Layout, Part, RowId, Scan, Span, Version, as_ids};
-use freshet_types::{Error, Oid, Result, batch_of};
+use freshet_storage::{Direction, Entry, Index, Layout, Part, RowId, Scan, Span, Version, as_ids};
+use freshet_types::{BATCH_ROWS, Error, Interrupt, Oid, Result, batch_of};
 
 use crate::row_set::RowSet;
 
@@ -23,6 +23,14 @@ pub struct View {
 
 /// Batches of a view's rows.
 pub type RowScan = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+fn key_of(entry: &[u8]) -> &[u8] {
+    &entry[..entry.len().saturating_sub(size_of::<RowId>())]
+}
+
+fn id_of(entry: &[u8]) -> Option<RowId> {
+    entry.last_chunk().copied().map(RowId::from_be_bytes)
+}
 
 impl View {
     pub fn of(committed: Arc<Version>) -> Self {
@@ -70,6 +78,36 @@ impl View {
     /// The ids in the first `limit` entries of `span`, in order, which is then cut to the rest. The view may lack some
     /// of those rows. `None` if only a scan can tell.
     pub fn walk(&self, index: Oid, span: &mut Span, limit: usize) -> Result<Option<Vec<RowId>>> {
+        Ok(self.entries(index, span, limit)?.map(|entries| entries.iter().filter_map(|entry| id_of(entry)).collect()))
+    }
+
+    /// Shows `visit`, a batch at a time, at least one row for each key that several have in `index`.
+    pub fn visit_repeats(
+        &self,
+        index: &Index,
+        interrupt: &Interrupt,
+        mut visit: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let (mut span, mut last) = (Span::between(Vec::new(), &[]), None::<Entry>);
+        let mut visit_all = |mut rows: RowScan| rows.try_for_each(|rows| visit(interrupt.check().and(rows)?));
+        while let Some(entries) = self.entries(index.id(), &mut span, BATCH_ROWS)? {
+            if entries.is_empty() {
+                return Ok(());
+            }
+            let mut ids = Vec::new();
+            for entry in entries {
+                if last.as_ref().is_some_and(|last| key_of(last) == key_of(&entry)) {
+                    ids.extend(id_of(&entry));
+                }
+                last = Some(entry);
+            }
+            ids.sort_unstable();
+            interrupt.check().and_then(|()| visit_all(self.fetch_all(ids, index.parts())))?;
+        }
+        visit_all(self.scan(index.parts()))
+    }
+
+    fn entries(&self, index: Oid, span: &mut Span, limit: usize) -> Result<Option<Vec<Entry>>> {
         let mut entries = Vec::new();
         for version in std::iter::once(&self.committed).chain(&self.own) {
             let Some(index) = version.layout.index(index) else { return Ok(None) };
@@ -86,7 +124,7 @@ impl View {
             Some(last) => span.to = Some(last.to_vec()),
             None => {}
         }
-        Ok(Some(entries.iter().filter_map(|entry| entry.last_chunk().copied().map(RowId::from_be_bytes)).collect()))
+        Ok(Some(entries))
     }
 
     /// At least the rows that have an entry in one of `spans`, in stored order. `None` if that is more than `most`.

@@ -2,7 +2,7 @@
 //!
 //! A predicate that arrives at a filter goes after that filter's own, so what guarded it against errors still does.
 
-use super::simplify::{parses_or_divides, reads_clock, rejects_nulls};
+use super::simplify::{often_fails, reads_clock, rejects_nulls};
 use super::{implied, ranking, reads_any, reads_only, subquery, substitute};
 use freshet_plan::estimate;
 use freshet_plan::{Column, Expr, Join, JoinKind, Rel};
@@ -22,7 +22,7 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
         Rel::Project { input, columns } => {
             // Below a join, what may fail would meet rows that the join drops.
             let is_over_join = || input.any(|node| matches!(node, Rel::Join(_) | Rel::AsOf(_)));
-            let stays = |expr: &Expr| expr.is_volatile() || (parses_or_divides(expr) && is_over_join());
+            let stays = |expr: &Expr| expr.is_volatile() || (often_fails(expr) && is_over_join());
             let staying: Vec<_> = columns.iter().filter(|(_, expr)| stays(expr)).map(|(column, _)| *column).collect();
             let rewritten = predicates
                 .extract_if(.., |predicate| !reads_any(predicate, &staying) && stays_small(predicate, columns));
@@ -41,7 +41,7 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
             // An inner one drops rows that a failing predicate should not meet.
             let (left, is_outer) = (join.left.columns(), join.is_outer);
             push_into(&mut join.left, &|predicate| {
-                reads_only(predicate, &left) && !reads_clock(predicate) && (is_outer || !parses_or_divides(predicate))
+                reads_only(predicate, &left) && !reads_clock(predicate) && (is_outer || !often_fails(predicate))
             });
             push_into(&mut join.right, &|_| false);
         }

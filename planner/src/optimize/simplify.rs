@@ -68,7 +68,8 @@ pub(super) fn can_fail(expr: &Expr) -> bool {
     })
 }
 
-/// As [`can_fail`], leaving out overflow. It is worth a costlier plan to show such an expression no needless row.
+/// As [`can_fail`], leaving out overflow of anything but integers. It is worth a costlier plan to show such an
+/// expression no needless row.
 pub(super) fn is_risky(expr: &Expr) -> bool {
     const TAKE_ANY: [&str; 19] = [
         "+",
@@ -91,7 +92,7 @@ pub(super) fn is_risky(expr: &Expr) -> bool {
         "extract",
         "date_trunc",
     ];
-    parses_or_divides(expr)
+    often_fails(expr)
         || expr.any(|part| match part {
             _ if part.is_constant() => false,
             Expr::Call { function, args, .. } if matches!(function.name, "/" | "%" | "~" | "~*") => {
@@ -102,10 +103,18 @@ pub(super) fn is_risky(expr: &Expr) -> bool {
         })
 }
 
-/// The ways in which rows most often fail.
-pub(super) fn parses_or_divides(expr: &Expr) -> bool {
+/// The ways in which rows most often fail: by parsing, by division, and by the overflow of an integer.
+pub(super) fn often_fails(expr: &Expr) -> bool {
     expr.any(|part| match part {
         _ if part.is_constant() => false,
+        Expr::Call { function, ty: Type::INT2 | Type::INT4 | Type::INT8, .. }
+            if matches!(function.name, "+" | "-" | "*" | "abs") =>
+        {
+            true
+        }
+        Expr::Cast { input, to, .. } if matches!(to.ty, Type::INT2 | Type::INT4 | Type::INT8) => {
+            input.ty() != Type::BOOL && !is_integer_widening(input.ty(), to.ty)
+        }
         Expr::Call { function, args, .. } => matches!(function.name, "/" | "%") && !args[1].is_constant(),
         Expr::Cast { input, to, .. } => {
             let is_parsed = matches!(input.ty(), Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::JSONB);

@@ -194,8 +194,7 @@ impl Definer<'_> {
         self.session.open().work.transaction.add_index(relation, spec, || interrupt.check())?;
         let (view, mut holders) = (self.view(relation)?, Vec::new());
         let Some(built) = view.layout().index(id).filter(|_| index.is_unique) else { return Ok(()) };
-        for rows in view.scan(built.parts()) {
-            let rows = interrupt.check().and(rows)?;
+        view.visit_repeats(built, &interrupt, |rows| {
             let keys = built.keys(rows.columns(), rows.num_rows())?;
             let values = built.values(rows.columns(), rows.num_rows())?;
             for row in (0..rows.num_rows()).filter(|&row| values.iter().all(|column| column.is_valid(row))) {
@@ -208,8 +207,8 @@ impl Definer<'_> {
                     return Err(error);
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     async fn fill(&mut self, id: Oid, query: &Query) -> Result<()> {

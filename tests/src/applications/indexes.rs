@@ -98,3 +98,16 @@ fn a_page_is_read_from_the_index() {
         db.expect(&format!("SELECT id FROM {relation} WHERE 9999 / v > 0 AND id BETWEEN 8 AND 9"), &["8", "9"]);
     }
 }
+
+#[test]
+fn a_new_unique_index_finds_a_repeat_among_stored_and_uncommitted_rows() {
+    let (_server, mut db) = start("CREATE TABLE n AS SELECT generate_series(1, 20000) AS a");
+    for repeated in [1, 8192, 8193, 20000] {
+        db.run(&format!("BEGIN; INSERT INTO n VALUES ({repeated}), (NULL), (NULL)"));
+        db.fails("CREATE UNIQUE INDEX ON n (a)", "23505");
+        db.run("ROLLBACK");
+    }
+    db.run("INSERT INTO n VALUES (7)");
+    db.fails("CREATE UNIQUE INDEX ON n (a)", "23505");
+    db.run("BEGIN; DELETE FROM n WHERE a = 7; INSERT INTO n VALUES (7); CREATE UNIQUE INDEX ON n (a); COMMIT");
+}

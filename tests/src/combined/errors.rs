@@ -18,7 +18,8 @@ const SHAPES: [&str; 9] = [
     "SELECT k FROM b WHERE v IN (SELECT $1 FROM a WHERE a.k = b.k)",
     "SELECT (SELECT $1 FROM a WHERE a.k = b.k) FROM b",
 ];
-const RISKS: [&str; 3] = ["6 / v", "(k + 1) % (v - 1)", "(CASE v WHEN 2 THEN 'two' ELSE '2' END)::int"];
+const RISKS: [&str; 4] =
+    ["6 / v", "v * 1500000000 - v * 1499999999", "(k + 1) % (v - 1)", "(CASE v WHEN 2 THEN 'two' ELSE '2' END)::int"];
 
 #[test]
 fn a_derived_stream_fails_exactly_while_its_plain_query_does() {
@@ -71,6 +72,23 @@ fn a_row_that_no_outer_row_reaches_raises_no_error() {
     db.run("INSERT INTO wanted VALUES (2), (6)");
     for (at, code) in ["22P02", "22P02", "22012", "22012", "22P02", "22P02", "22P02", "22P02"].into_iter().enumerate() {
         db.fails(&format!("TABLE q{at}"), code);
+    }
+}
+
+#[test]
+fn a_row_that_no_outer_row_reaches_does_not_overflow() {
+    let (_server, mut db) = start("CREATE TABLE wanted (k int); CREATE STREAM e (k int, v int)");
+    db.run("INSERT INTO wanted VALUES (1); INSERT INTO e VALUES (1, 7), (2, 2000000000)");
+    let queries = [
+        ("SELECT (SELECT max(v * 2) FROM e WHERE e.k = wanted.k) FROM wanted", "14"),
+        ("SELECT (SELECT max(v::smallint) FROM e WHERE e.k = wanted.k) FROM wanted", "7"),
+        ("SELECT count(*) FROM wanted WHERE EXISTS (SELECT FROM e WHERE v + v > 0 AND e.k = wanted.k)", "1"),
+        ("SELECT count(*) FROM wanted WHERE k > 5 AND k > (SELECT sum(v * v) FROM e)", "0"),
+    ];
+    for (at, (query, answer)) in queries.into_iter().enumerate() {
+        db.run(&format!("CREATE STREAM q{at} AS {query}"));
+        db.expect(query, &[answer]);
+        db.expect(&format!("TABLE q{at}"), &[answer]);
     }
 }
 

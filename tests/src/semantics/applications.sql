@@ -119,3 +119,5 @@ set local datestyle = 'iso, dmy' ;; create function f() returns date language sq
 create domain d as int check (value < 10) ;; create domain e as d ;; create table x (v d) ;; create view w as select 50::e + 0 as n ;; alter domain d drop constraint d_check ;; table w
 create domain d as int check (value > 0) ;; create table x (v d) ;; create table y as table x ;; insert into y values (-1)
 create domain d as int check (value > 0) ;; select * from json_to_record('{"v": -1}') r (v d)
+create table x as select generate_series(1, 20000) as a ;; insert into x values (8192), (null), (null) ;; alter table x add unique (a)
+create table x as select generate_series(1, 20000) as a ;; insert into x values (8192), (null), (null) ;; delete from x where a = 8192 ;; alter table x add unique (a)
