@@ -19,6 +19,9 @@ use crate::sequencer::{Commit, Sequencer};
 use crate::view::{FIRST_OWN_ROW, View};
 use crate::world::World;
 
+/// A commit of this many changes to a relation is a bulk load.
+const BULK_ROWS: u64 = 1 << 16;
+
 /// What a transaction has done to one relation.
 #[derive(Clone)]
 struct Pending {
@@ -360,7 +363,7 @@ impl Transaction {
     /// it succeeds or not, the transaction is over and should be dropped, which frees its locks.
     pub fn commit(&mut self) -> Result<()> {
         let mut commit = Commit { must_sync: !self.writes.ops.is_empty(), ..Commit::default() };
-        let mut changes = Vec::new();
+        let (mut changes, mut loaded) = (Vec::new(), Vec::new());
         for (&id, pending) in &self.writes.relations {
             let change = self.change(id, pending)?;
             if change.rows() == 0 {
@@ -374,11 +377,25 @@ impl Transaction {
                 let large = change.blocks.iter().rev().filter(|block| block.is_large());
                 self.storage().blocks().make_durable(large).inspect_err(|error| self.sequencer.report(error))?;
             }
+            loaded.extend((change.rows() >= BULK_ROWS).then_some(id));
             changes.push((id, Op::Change(change)));
         }
         commit.ops = std::mem::take(&mut self.writes.ops);
         commit.ops.extend(changes);
-        if commit.ops.is_empty() { Ok(()) } else { self.sequencer.commit(commit) }
+        if !commit.ops.is_empty() {
+            self.sequencer.commit(commit)?;
+        }
+        loaded.into_iter().for_each(|id| self.store_indexes(id));
+        Ok(())
+    }
+
+    /// A read in an index's order first writes out its cached changes. A bulk load should not leave that to the next page.
+    fn store_indexes(&self, relation: Oid) {
+        let world = self.sequencer.world();
+        for index in world.version(relation).iter().flat_map(|version| version.layout.indexes.iter()) {
+            // The entries stay cached if this fails, and the next checkpoint reports why.
+            let _ = index.flush_some(&mut { usize::MAX });
+        }
     }
 }
 

@@ -66,3 +66,14 @@ fn a_group_is_spelled_as_one_of_its_rows_is() {
     db.run("DELETE FROM e WHERE id = 2");
     db.expect("SELECT * FROM sizes, terms", &["NULL|1|NULL"]);
 }
+
+#[test]
+fn ties_are_left_out_of_a_frame_that_lacks_the_current_row() {
+    const QUERY: &str =
+        "SELECT a, first_value(a) OVER (ORDER BY a ROWS BETWEEN 1 FOLLOWING AND 2 FOLLOWING EXCLUDE TIES) FROM t";
+    let (_server, mut db) = start("CREATE STREAM t (a int); INSERT INTO t VALUES (1), (1), (2)");
+    db.run(&format!("CREATE STREAM next AS {QUERY}"));
+    for query in [QUERY, "TABLE next"] {
+        assert_eq!(db.sorted(query), ["1|2", "1|2", "2|NULL"]);
+    }
+}

@@ -279,7 +279,9 @@ impl Generator {
             (-2..=2, Some(unit)) => format!("{unit}'{}' {}", at.abs(), if at < 0 { "PRECEDING" } else { "FOLLOWING" }),
             _ => format!("UNBOUNDED {unbounded}"),
         };
-        let exclusion = self.pick(&["", "", "", "", " EXCLUDE CURRENT ROW", " EXCLUDE GROUP", " EXCLUDE TIES"]);
+        // Beside the current row the two mean the same, and there PostgreSQL's `first_value` is wrong with TIES.
+        let ties = if bounds[0] > 0 || bounds[1] < 0 { " EXCLUDE GROUP" } else { " EXCLUDE TIES" };
+        let exclusion = self.pick(&["", "", "", "", " EXCLUDE CURRENT ROW", " EXCLUDE GROUP", ties]);
         format!(" {mode} BETWEEN {} AND {}{exclusion}", bound(bounds[0], "PRECEDING"), bound(bounds[1], "FOLLOWING"))
     }
 
