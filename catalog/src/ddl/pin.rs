@@ -9,8 +9,7 @@ use freshet_types::{Base, Context, Oid, Type, Value};
 
 use super::draft::Draft;
 use super::rebind::parse_query;
-
-type Edit = (Range<usize>, String);
+use super::respell::{edited, schema_prefixes};
 
 impl Draft<'_> {
     /// With no constant that depends on `search_path`, `DateStyle` or `TimeZone`.
@@ -28,24 +27,11 @@ impl Draft<'_> {
         let constant = |(range, written): &(Range<usize>, String)| {
             Some((range.clone(), quote_literal(&self.pinned_constant(mentions, written)?)))
         };
-        let mut edits: Vec<Edit> = mentions.strings.iter().filter_map(constant).collect();
+        let mut edits: Vec<_> = mentions.strings.iter().filter_map(constant).collect();
         if pins_names {
-            let tables = mentions.tables.iter().filter(|table| !table.is_qualified);
-            let names = tables.map(|table| (table.range.start, table.relation)).chain(mentions.others.iter().copied());
-            edits.extend(names.filter_map(|(start, id)| Some((start..start, self.schema_prefix(id)?))));
+            edits.extend(schema_prefixes(&self.catalog, mentions, |object| !self.catalog.is_temporary(object.id)));
         }
-        // The parser makes up some tokens, and a part of a query may be bound twice.
-        edits.retain(|(range, _)| range.start > 0 && query.get(range.clone()).is_some());
-        edits.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
-        edits.dedup_by_key(|(range, _)| range.start);
-        let mut query = query.to_owned();
-        edits.into_iter().for_each(|(range, new)| query.replace_range(range, &new));
-        query
-    }
-
-    fn schema_prefix(&self, id: Oid) -> Option<String> {
-        let object = self.catalog.get(id).filter(|_| !self.catalog.is_temporary(id))?;
-        Some(quote_ident(self.catalog.name_of(object.parent)) + ".")
+        edited(query, edits)
     }
 
     /// `None` if it needs no other spelling, or is not read in the same way wherever it stands.
@@ -60,8 +46,8 @@ impl Draft<'_> {
             Context { zone: Context::default().zone, date_style: Default::default(), ..self.context().clone() };
         match value {
             Value::Int(id) if *ty == Type::REGCLASS => {
-                let id = Oid(*id as u32);
-                Some(self.schema_prefix(id)? + &quote_ident(self.catalog.name_of(id)))
+                let object = self.catalog.get(Oid(*id as u32)).filter(|own| !self.catalog.is_temporary(own.id))?;
+                Some(format!("{}.{}", quote_ident(self.catalog.name_of(object.parent)), quote_ident(&object.name)))
             }
             _ if !matches!(ty.base, Base::Date | Base::Timestamp | Base::TimestampTz) => None,
             _ if text::parse((*ty).into(), written, &neutral).is_ok_and(|own| own == *value) => None,

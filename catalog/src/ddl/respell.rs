@@ -15,6 +15,9 @@ use super::draft::Draft;
 use super::rebind::{AsCreated, parse_query};
 use crate::model::{Catalog, Kind, Object, Publisher, Relation, RelationKind, Scope};
 
+/// A range of bytes, and what takes its place.
+type Edit = (Range<usize>, String);
+
 fn text_of(object: &Object) -> Option<&str> {
     let local = object.subscription().filter(|found| matches!(found.source, Publisher::Local { .. }));
     object
@@ -63,18 +66,34 @@ fn mentions(catalog: &Catalog, binder: &dyn planner::Catalog, user: &Object) -> 
 /// The query of a view, derived stream or subscription, with a schema before each name that `scope` would not find
 /// as the query's creator did.
 pub fn query_text(catalog: &Catalog, scope: &Scope, binder: &dyn planner::Catalog, user: &Object) -> Option<String> {
-    let (mut text, Mentions { tables, others: mut names, .. }) =
-        (text_of(user)?.to_owned(), mentions(catalog, binder, user).unwrap_or_default());
-    names.extend(tables.iter().filter(|table| !table.is_qualified).map(|table| (table.range.start, table.relation)));
-    names.retain(|(start, _)| *start > 0 && text.is_char_boundary(*start));
-    names.sort_unstable();
-    names.dedup();
-    for (start, object) in names.into_iter().rev().filter_map(|(start, id)| Some((start, catalog.get(id)?))) {
-        if !catalog.is_visible(scope, object) {
-            text.insert_str(start, &format!("{}.", quote_ident(catalog.name_of(object.parent))));
-        }
-    }
-    Some(text)
+    let mentions = mentions(catalog, binder, user).unwrap_or_default();
+    let is_hidden = |object: &Object| !catalog.is_visible(scope, object);
+    Some(edited(text_of(user)?, schema_prefixes(catalog, &mentions, is_hidden)))
+}
+
+/// Puts its schema before each bare name whose object `needs_one`.
+pub(super) fn schema_prefixes(
+    catalog: &Catalog,
+    mentions: &Mentions,
+    needs_one: impl Fn(&Object) -> bool,
+) -> Vec<Edit> {
+    let tables = mentions.tables.iter().filter(|table| !table.is_qualified);
+    let names = tables.map(|table| (table.range.start, table.relation)).chain(mentions.others.iter().copied());
+    let prefix = |(start, id)| {
+        let object = catalog.get(id).filter(|object| needs_one(object))?;
+        Some((start..start, quote_ident(catalog.name_of(object.parent)) + "."))
+    };
+    names.filter_map(prefix).collect()
+}
+
+pub(super) fn edited(text: &str, mut edits: Vec<Edit>) -> String {
+    // The parser makes up some tokens, and a part of a query may be bound twice.
+    edits.retain(|(range, _)| range.end > 0 && text.get(range.clone()).is_some());
+    edits.sort_by_key(|(range, _)| std::cmp::Reverse((range.start, range.end)));
+    edits.dedup_by(|earlier, later| earlier.0 == later.0 || earlier.0.end > later.0.start);
+    let mut text = text.to_owned();
+    edits.into_iter().for_each(|(range, new)| text.replace_range(range, &new));
+    text
 }
 
 struct Respelling<'a> {
@@ -91,13 +110,7 @@ impl Respelling<'_> {
                 *new = format!("SELECT {new} FROM");
             }
         }
-        // The parser makes up some tokens, and a part of a query may be bound twice.
-        edits.retain(|(range, _)| range.end > 0 && text.get(range.clone()).is_some());
-        edits.sort_by_key(|(range, _)| std::cmp::Reverse((range.start, range.end)));
-        edits.dedup_by(|earlier, later| earlier.0 == later.0 || earlier.0.end > later.0.start);
-        let mut text = text.to_owned();
-        edits.into_iter().for_each(|(range, new)| text.replace_range(range, &new));
-        text
+        edited(text, edits)
     }
 
     /// The old and the new name of a column that has been renamed.
@@ -123,7 +136,7 @@ impl Respelling<'_> {
         (old == name).then(|| quote_ident(new))
     }
 
-    fn tables(&self) -> Vec<(Range<usize>, String)> {
+    fn tables(&self) -> Vec<Edit> {
         let mut edits = Vec::new();
         for table in &self.mentions.tables {
             let (Some(old), Some(new)) = (self.before.get(table.relation), self.after.get(table.relation)) else {
@@ -150,7 +163,7 @@ impl Respelling<'_> {
         edits
     }
 
-    fn columns(&self) -> impl Iterator<Item = (Range<usize>, String)> {
+    fn columns(&self) -> impl Iterator<Item = Edit> {
         self.mentions.columns.iter().filter_map(|ColumnMention { range, column }| {
             let old = quote_ident(&column.name);
             let new = match self.new_name(&column.name, column.read) {
@@ -173,7 +186,7 @@ impl Respelling<'_> {
     }
 
     /// `*` stands for the columns that there were when the query was made.
-    fn stars(&self) -> impl Iterator<Item = (Range<usize>, String)> {
+    fn stars(&self) -> impl Iterator<Item = Edit> {
         let has_grown = |relation: Oid| {
             let [old, new] = [self.before, self.after].map(|catalog| catalog.relation(relation).ok());
             old.zip(new).is_some_and(|(old, new)| old.slots.len() < new.slots.len())

@@ -144,7 +144,7 @@ fn dependencies(caller: &Caller) -> Vec<(Address, Address, &'static str)> {
 /// Those that an expression names, as `nextval('s')` does.
 fn named_relations(expr: &Expr) -> Vec<Oid> {
     let mut all = Vec::new();
-    expr.clone().transform(&mut |part| {
+    expr.visit(&mut |part| {
         if let Expr::Literal(Value::Int(id), Type::REGCLASS) = part {
             all.push(Oid(*id as u32));
         }
