@@ -9,6 +9,7 @@ packages=(postgresql libpq-dev libpostgresql-jdbc-java)
 command -v cc >/dev/null || packages+=(gcc libc6-dev)
 command -v javac >/dev/null || packages+=(default-jdk-headless)
 command -v npm >/dev/null || packages+=(nodejs npm)
+command -v curl >/dev/null || packages+=(curl)
 command -v openssl >/dev/null || packages+=(openssl)
 python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
 ../scripts/install-packages "${packages[@]}"
@@ -29,6 +30,18 @@ if ! cmp -s clients/package.json "$node/installed"; then
   cp clients/package.json "$node/"
   npm install --prefix "$node" --loglevel error --no-audit --no-fund --no-update-notifier --ignore-scripts
   cp clients/package.json "$node/installed"
+fi
+
+# PostgreSQL does not run as root, and its own user cannot read root's home.
+newest=$cache/test-postgres-18
+((EUID != 0)) || newest=/opt/freshet-test-postgres-18
+if [[ ! -x $newest/bin/initdb ]]; then
+  if command -v micromamba >/dev/null; then
+    echo "Installing PostgreSQL 18 from conda-forge in $newest" >&2
+    micromamba create --quiet --yes --prefix "$newest" --channel conda-forge postgresql=18
+  elif [[ ! -x /usr/lib/postgresql/18/bin/initdb ]]; then
+    echo "The tests that follow PostgreSQL 18 will fail: install micromamba, or the package postgresql-18" >&2
+  fi
 fi
 
 # Unpacked and not installed, because the package would start a service that listens on every interface.

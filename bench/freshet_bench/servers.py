@@ -21,14 +21,18 @@ def postgres_program(name: str) -> Path:
     return max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), key=lambda path: float(path.parts[-3]))
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 class Server:
     stop_signal = signal.SIGKILL
 
     def __init__(self) -> None:
         self.directory = scratch_directory()
         self.data = self.directory / "data"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self.port = free_port()
         self.conninfo = f"host=127.0.0.1 port={self.port} user=postgres dbname=postgres"
         self._connection: psycopg.Connection[Any] | None = None
 
@@ -109,6 +113,10 @@ class Postgres(Server):
 
     stop_signal = signal.SIGQUIT
 
+    def __init__(self, *flags: str) -> None:
+        super().__init__()
+        self._flags = flags
+
     def __enter__(self) -> "Postgres":
         user = "postgres" if os.geteuid() == 0 else None
         if user:
@@ -116,6 +124,6 @@ class Postgres(Server):
         initdb: list[str | Path] = [postgres_program("initdb"), self.data, "-U", "postgres", "-A", "trust"]
         initdb += ["-E", "UTF8", "--locale", "C", "--no-sync"]
         subprocess.run(initdb, user=user, cwd=self.directory, check=True, stdout=subprocess.DEVNULL)
-        flags = ["-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+        flags = ["-p", str(self.port), "-h", "127.0.0.1", "-k", "", *self._flags]
         self._launch([postgres_program("postgres"), "-D", self.data, *flags], user=user)
         return self

@@ -160,7 +160,7 @@ impl Rules {
     fn load(&mut self, record: Record<'_>, line: u64, loader: &mut Loader) -> Result<()> {
         let columns = self.nullable.len();
         if record.len() == 1 {
-            if record.raw == END_MARKER {
+            if record.raw == END_MARKER && self.options.has_end_marker {
                 self.stage = Stage::Ended { has_warned: false };
                 return Ok(());
             }

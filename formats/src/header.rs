@@ -1,9 +1,79 @@
 //! What a header says of the order of a file's columns.
 
-use freshet_types::Field;
+use std::sync::Arc;
 
-use crate::hints::is_name;
-use crate::split::Record;
+use freshet_types::copy::CopyOptions;
+use freshet_types::{Context, Field, Notices, Result, error};
+
+use crate::hints::{self, Evidence, Place, is_name};
+use crate::lines::{Extent, Lines, Records};
+use crate::loader::{Loader, clip};
+use crate::split::{Record, Splitter};
+
+/// The columns that a file's header names, which need not be all of `fields`. Fails if it names anything else.
+pub fn named_columns(data: &[u8], relation: &str, fields: Arc<[Field]>, options: &CopyOptions) -> Result<Vec<usize>> {
+    let mut named = Vec::new();
+    let probe = Probe { splitter: Splitter::new(options, fields.len())?, options, named: &mut named };
+    let mut lines = Lines::new(probe, options.encoding.as_deref())?;
+    let mut loader = Loader::new(relation.to_owned(), fields, false, Context::default(), Notices::default());
+    for piece in data.chunks(4096).chain([&[][..]]) {
+        let outcome = lines.read(piece, piece.is_empty(), &mut loader);
+        if !lines.records.named.is_empty() {
+            break;
+        }
+        outcome?;
+    }
+    Ok(named)
+}
+
+/// Reads up to the header, and passes over the rest.
+struct Probe<'a> {
+    splitter: Splitter,
+    options: &'a CopyOptions,
+    named: &'a mut Vec<usize>,
+}
+
+impl Records for Probe<'_> {
+    fn read(&mut self, text: &str, is_last: bool, line: u64, loader: &mut Loader) -> Result<Option<Extent>> {
+        if !self.named.is_empty() {
+            return Ok(Some(Extent { length: text.len(), next: text.len(), inner_lines: 0 }));
+        }
+        let split = self.splitter.split(text, is_last).map_err(|error| loader.locate(error, line, None, None))?;
+        let Some(extent) = split else { return Ok(None) };
+        let (record, fields) = (self.splitter.record(&text[..extent.length]), &loader.fields);
+        if record.texts().all(|name| name.trim().is_empty()) || record.raw.trim_matches('"').starts_with("sep=") {
+            return Ok(Some(extent));
+        }
+        let mut named = Vec::new();
+        for name in record.texts() {
+            let column = fields
+                .iter()
+                .position(|field| field.name == name)
+                .or_else(|| fields.iter().position(|field| is_name(name, field)));
+            let fault = match column {
+                Some(column) if !named.contains(&column) => {
+                    named.push(column);
+                    continue;
+                }
+                Some(_) => "twice",
+                None => "but there is no such column",
+            };
+            let separator = Evidence { record, place: Place::First, options: self.options }.other_separator(fields);
+            let separator = separator.or_else(|| name.bytes().find(|byte| b",;	|".contains(byte)));
+            let hint = match separator {
+                Some(separator) => format!("The values seem to have another separator: use {}.", hints::delimiter_option(separator)),
+                None if !named.is_empty() => "Remove that column from the file, with its separator if it is empty.".to_owned(),
+                None => "The first line must name columns, with no title above it. If there is no header, set HEADER to false.".to_owned(),
+            };
+            let error = error!(BAD_COPY_FILE_FORMAT, "the header has \"{}\" {fault}", clip(name, 63)).with_hint(hint);
+            return Err(loader.locate(error, line, None, Some(record.raw)));
+        }
+        *self.named = named;
+        Ok(Some(extent))
+    }
+
+    fn finish(&mut self, _: &Loader) {}
+}
 
 /// For each column, the cell that names it, if the record names every column once and nothing else.
 pub(crate) fn order(record: Record<'_>, fields: &[Field]) -> Option<Vec<usize>> {

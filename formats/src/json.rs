@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
-use freshet_types::{ColumnBuilder, ColumnType, Context, Error, Field, Result, Type, error, text};
+use freshet_types::{ColumnBuilder, ColumnType, Context, Error, Field, Result, Type, Value, error, text};
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -70,7 +70,7 @@ impl JsonLines {
         }
     }
 
-    fn load(&mut self, text: &str, line: u64, loader: &mut Loader) -> Result<()> {
+    pub fn load(&mut self, text: &str, line: u64, loader: &mut Loader) -> Result<()> {
         self.values.fill(None);
         let mut parser = serde_json::Deserializer::from_str(text);
         let members = Members { target: self, line: text, fields: &loader.fields };
@@ -185,6 +185,12 @@ fn unquote(json: &str) -> Result<Cow<'_, str>> {
             _ => Err(error!(UNTRANSLATABLE_CHARACTER, "unsupported Unicode escape sequence")),
         },
     }
+}
+
+/// A value of this type, read from JSON as a row's would be.
+pub fn from_json(ty: Type, json: &str, context: &Context) -> Result<Value> {
+    let mut builder = ColumnBuilder::new(ty, 1);
+    push_value(&mut builder, ty.into(), json, context).map(|()| Value::at(&builder.finish(), 0))
 }
 
 fn push_value(builder: &mut ColumnBuilder, ty: ColumnType, json: &str, context: &Context) -> Result<()> {

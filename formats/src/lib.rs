@@ -9,6 +9,7 @@ mod encoding;
 mod header;
 mod hints;
 mod json;
+mod json_document;
 mod lines;
 mod loader;
 mod reader;
@@ -18,6 +19,8 @@ mod tests;
 mod utf8;
 
 pub use encoding::Encoding;
+pub use header::named_columns;
+pub use json::from_json;
 pub use loader::CopiedRows;
 pub use reader::CopyReader;
 pub use split::END_MARKER;

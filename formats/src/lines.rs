@@ -45,7 +45,7 @@ pub(crate) trait Records {
 }
 
 pub(crate) struct Lines<R> {
-    records: R,
+    pub records: R,
     decoder: Decoder,
     /// Decoded and not yet loaded. It starts at the start of a record.
     text: String,

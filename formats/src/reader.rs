@@ -8,12 +8,14 @@ use freshet_types::{Context, Field, Notices, Result};
 use crate::binary::Binary;
 use crate::delimited::Delimited;
 use crate::json::JsonLines;
+use crate::json_document::JsonDocument;
 use crate::lines::Lines;
 use crate::loader::{CopiedRows, Loader};
 
 enum Format {
     Delimited(Box<Lines<Delimited>>),
     JsonLines(Box<Lines<JsonLines>>),
+    JsonDocument(Box<Lines<JsonDocument>>),
     Binary(Binary),
 }
 
@@ -48,6 +50,19 @@ impl CopyReader {
         Ok(Self { format, loader })
     }
 
+    /// As [`new`](Self::new), for JSON objects that need not be one to a line. All must be given before any is read.
+    pub fn of_json_document(
+        relation: String,
+        fields: Arc<[Field]>,
+        options: CopyOptions,
+        context: Context,
+        notices: Notices,
+    ) -> Result<Self> {
+        let records = Lines::new(JsonDocument(JsonLines::new(&fields)), options.encoding.as_deref())?;
+        let loader = Loader::new(relation, fields, options.ignore_errors, context, notices);
+        Ok(Self { format: Format::JsonDocument(Box::new(records)), loader })
+    }
+
     /// Reads binary data from another Freshet, whose rows may be as long as any that it can send.
     pub fn of_publisher(fields: Arc<[Field]>) -> Self {
         let loader = Loader::new("publisher".to_owned(), fields, false, Context::default(), Notices::default());
@@ -77,6 +92,7 @@ impl CopyReader {
         match &mut self.format {
             Format::Delimited(lines) => lines.read(bytes, is_last, &mut self.loader),
             Format::JsonLines(lines) => lines.read(bytes, is_last, &mut self.loader),
+            Format::JsonDocument(lines) => lines.read(bytes, is_last, &mut self.loader),
             Format::Binary(binary) => binary.read(bytes, is_last, &mut self.loader),
         }
     }

@@ -29,6 +29,7 @@ pub use cast::cast;
 pub use coercion::{Coercion, coercion, common_type};
 pub use extension::{EXTENSIONS, extension_of};
 pub use function::{Arg, Call, Function, Kernel, Param, Volatility};
+pub use json::write_value as write_json;
 pub use kernel::map_values;
 pub use overload::{Chosen, Signature, choose};
 pub use registry::{FunctionRef, Resolved, all_functions, candidates, register, resolve};

@@ -46,6 +46,15 @@ impl Verifier {
     }
 }
 
+/// Whether a password that was sent as it is matches a verifier. With none, it takes as long to fail.
+pub fn is_password(user: &str, verifier: Option<&str>, password: &str) -> bool {
+    let verifier = verifier.and_then(Verifier::parse).unwrap_or_else(|| Verifier::made_up(user));
+    let password = stringprep::saslprep(password).unwrap_or(password.into());
+    let salt = STANDARD.decode(&verifier.salt).unwrap_or_default();
+    let salted = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(password.as_bytes(), &salt, verifier.iterations);
+    Sha256::digest(hmac(&salted, "Client Key")).as_slice().ct_eq(&verifier.stored_key).into()
+}
+
 /// An exchange that waits for the client's proof.
 pub(crate) struct Exchange {
     verifier: Verifier,

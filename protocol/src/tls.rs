@@ -19,13 +19,14 @@ pub struct Tls {
     cert: PathBuf,
     key: PathBuf,
     /// Whether a client that does not ask for TLS is refused.
-    pub(crate) is_required: bool,
+    pub is_required: bool,
     identity: Arc<RwLock<Identity>>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Identity {
     pub acceptor: TlsAcceptor,
+    http_acceptor: TlsAcceptor,
     /// `tls-server-end-point` (RFC 5929), which a certificate has only if its signature names a hash function.
     pub binding: Option<Vec<u8>>,
 }
@@ -50,6 +51,10 @@ impl Tls {
         Ok(())
     }
 
+    pub fn http_acceptor(&self) -> TlsAcceptor {
+        self.identity.read().http_acceptor.clone()
+    }
+
     pub(crate) fn identity(&self) -> Identity {
         self.identity.read().clone()
     }
@@ -64,12 +69,16 @@ impl Identity {
             return Err(unusable("certificate", cert, "it holds no certificate in PEM form"));
         };
         let secret = PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|cause| unusable("private key", key, cause))?;
-        let mut config = ServerConfig::builder_with_provider(crypto_provider())
+        let config = ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
             .map_err(|cause| unusable("private key", key, cause))?;
-        config.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(Self { acceptor: TlsAcceptor::from(Arc::new(config)), binding })
+        let acceptor = |protocol: &[u8]| {
+            let mut config = config.clone();
+            config.alpn_protocols = vec![protocol.to_vec()];
+            TlsAcceptor::from(Arc::new(config))
+        };
+        Ok(Self { acceptor: acceptor(b"postgresql"), http_acceptor: acceptor(b"http/1.1"), binding })
     }
 }
 

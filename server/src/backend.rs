@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 
 use freshet_engine::Engine;
 use freshet_protocol::Peer;
@@ -76,6 +76,8 @@ pub struct Backend {
     /// `currval` of each sequence, and under the id 0 the id of the one that `nextval` last took from.
     pub sequence_values: Mutex<HashMap<Oid, i64>>,
     pub channels: Channels,
+    /// Whether each push query gets `pg_state` as its first column, asked for or not.
+    pub always_shows_state: AtomicBool,
     /// The id of its latest transaction.
     pub transaction: AtomicU64,
 }
@@ -174,6 +176,7 @@ impl Backends {
             cursors: Mutex::default(),
             sequence_values: Mutex::default(),
             channels: Channels::default(),
+            always_shows_state: false.into(),
             transaction: 0.into(),
         })
     }

@@ -45,6 +45,9 @@ pub struct Config {
     /// Serve /health and /metrics on this port
     #[arg(long, value_name = "PORT")]
     pub http_port: Option<u16>,
+    /// Serve the HTTP API on this port
+    #[arg(long, value_name = "PORT")]
+    pub web_port: Option<u16>,
     /// Memory for caches and queries [default: 2GB, or less in a smaller container]
     #[arg(long, value_name = "SIZE", value_parser = memory_size)]
     #[arg(default_value_t = default_memory_limit(), hide_default_value = true)]
@@ -86,6 +89,10 @@ pub struct Config {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
     #[arg(hide_default_value = true, hide_possible_values = true, help_heading = "Security")]
     pub allow_plaintext: bool,
+
+    /// The origins whose pages may use the HTTP API, such as https://app.example.com; separated by commas
+    #[arg(long, value_name = "ORIGINS", value_delimiter = ',', value_parser = origin, help_heading = "Security")]
+    pub web_origins: Vec<String>,
 
     /// Sessions at one time, of which 3 are kept for superusers
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = up_to(100_000), help_heading = "Limits")]
@@ -226,7 +233,7 @@ fn with_defaults_from(path: &Path, mut command: Command) -> Result<Command> {
             return Err(invalid(format!("unknown key \"{key}\"")).with_hint("The keys are the flags of --help."));
         }
         let values = match value {
-            toml::Value::Array(values) if id == "init" => values,
+            toml::Value::Array(values) if id == "init" || id == "web_origins" => values,
             value => vec![value],
         };
         let values: Option<Vec<_>> = values.into_iter().map(flag_value).collect();
@@ -267,6 +274,14 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
         "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
         _ => text.parse().map_err(|_| "expected an IP address, such as 127.0.0.1 or 0.0.0.0"),
     }
+}
+
+/// As a browser would send it.
+fn origin(text: &str) -> Result<String, &'static str> {
+    let url = url::Url::parse(text.trim())
+        .ok()
+        .filter(|url| url.path() == "/" && url.origin().is_tuple() && !text.contains('*'));
+    url.map(|url| url.origin().ascii_serialization()).ok_or("expected an origin, such as https://app.example.com")
 }
 
 fn memory_size(text: &str) -> Result<usize, &'static str> {

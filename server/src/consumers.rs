@@ -1,6 +1,6 @@
 //! How far each subscription has got, which decides who may write and what may be forgotten.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Object, Publisher};
@@ -12,6 +12,7 @@ use freshet_types::{Error, Micros, Offset, Oid, Result};
 use parking_lot::Mutex;
 
 use crate::config::Config;
+use crate::sequences::OBJECT_ID_LIMIT;
 
 /// What is known of a subscription while the server runs.
 #[derive(Clone, Default)]
@@ -28,13 +29,59 @@ pub struct ConsumerState {
     pub last_update: Option<Micros>,
     /// How far a remote publisher is known to have got.
     pub publisher_offset: Option<Offset>,
+    /// What a connector is doing, while that is not yet its steady work.
+    pub phase: Option<String>,
+    /// The bytes of its upstream's WAL that a subscription to PostgreSQL has yet to read.
+    pub bytes_behind: Option<u64>,
     /// The filter drops every change in this range.
     pub filtered: std::ops::Range<Offset>,
+}
+
+/// How many skipped records of each connector `freshet.errors` lists.
+const LISTED_SKIPS: usize = 1000;
+
+/// The latest records that `on_error = 'skip'` has passed over, each with its cause.
+#[derive(Clone, Default)]
+pub struct Skipped {
+    pub count: u64,
+    pub latest: VecDeque<(Error, String)>,
+}
+
+impl Skipped {
+    pub fn add(&mut self, error: Error, record: String) {
+        self.count += 1;
+        self.latest.push_back((error, record));
+        if self.latest.len() > LISTED_SKIPS {
+            self.latest.pop_front();
+        }
+    }
+}
+
+impl ConsumerState {
+    /// Counts changes that have been applied. The last of them was first committed at `committed_at`.
+    pub fn count(&mut self, changes: u64, committed_at: Option<Micros>) {
+        self.processed += changes;
+        if let (Some(then), 1..) = (committed_at, changes) {
+            let now = freshet_types::time::now();
+            (self.last_latency, self.last_update) = ((now - then).max(0), Some(now));
+            self.total_latency = self.total_latency.saturating_add(self.last_latency.saturating_mul(changes as i64));
+        }
+    }
+
+    pub fn fail(&mut self, name: &str, error: Error) {
+        if self.error.as_ref() != Some(&error) {
+            tracing::warn!(subscription = ?name, error = ?error.message, hint = ?error.hint, "a subscription has stopped, and will retry");
+            self.failed += u64::from(!error.state.as_str().starts_with("08"));
+        }
+        (self.last_error, self.error) = (Some(error.message.clone()), Some(error));
+    }
 }
 
 #[derive(Default)]
 pub struct Consumers {
     states: Mutex<HashMap<Oid, ConsumerState>>,
+    skipped: Mutex<HashMap<Oid, Skipped>>,
+    turns: Mutex<HashMap<Oid, Arc<tokio::sync::Mutex<()>>>>,
     pub gates: Gates,
 }
 
@@ -45,6 +92,29 @@ impl Consumers {
 
     pub fn retain(&self, is_kept: impl Fn(Oid) -> bool) {
         self.states.lock().retain(|id, _| is_kept(*id));
+        self.skipped.lock().retain(|id, _| is_kept(*id));
+        self.turns.lock().retain(|id, turn| is_kept(*id) || Arc::strong_count(turn) > 1);
+    }
+
+    /// Held by whoever talks to a connector's other side, so that one who starts has seen the last one end.
+    pub async fn take_turn(&self, id: Oid) -> tokio::sync::OwnedMutexGuard<()> {
+        let turn = self.turns.lock().entry(id).or_default().clone();
+        turn.lock_owned().await
+    }
+
+    pub fn skipped(&self, id: Oid) -> Skipped {
+        self.skipped.lock().get(&id).cloned().unwrap_or_default()
+    }
+
+    pub fn add_skipped(&self, id: Oid, skipped: Skipped) {
+        let Some((last, _)) = skipped.latest.back() else { return };
+        self.update(id, |state| {
+            (state.failed, state.last_error) = (state.failed + skipped.count, Some(last.message.clone()))
+        });
+        let mut all = self.skipped.lock();
+        for (error, record) in skipped.latest {
+            all.entry(id).or_default().add(error, record);
+        }
     }
 
     pub fn update(&self, id: Oid, change: impl FnOnce(&mut ConsumerState)) {
@@ -77,6 +147,11 @@ impl Consumers {
         }
         Ok(next)
     }
+}
+
+/// A subscription's counters: its position, and two more whose meaning depends on its kind.
+pub fn registers(id: Oid) -> [Oid; 3] {
+    [0, 1, 2].map(|number| Oid(id.0 + number * OBJECT_ID_LIMIT))
 }
 
 /// The committed position, unless the subscription has yet to find its start.

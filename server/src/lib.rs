@@ -3,7 +3,7 @@
 //! Imports go one way, and an INSERT goes the same way:
 //!
 //! 1. `serve` builds the database and accepts connections.
-//! 2. `session` plans each statement, and runs it in a transaction.
+//! 2. `session` plans each statement, and runs it in a transaction. `web` and `connector` use sessions as clients do.
 //! 3. `push`, `subscription` and `system` serve the statements that read changes or the server's own views.
 //! 4. `write` admits a writer, and checks and stores its rows.
 //! 5. `database` holds the parts below: the sequencer that commits the rows, and the engine that derives from them.
@@ -16,13 +16,16 @@ mod by_index;
 mod caller;
 mod channels;
 mod config;
+mod connector;
 mod consumers;
 mod container;
+mod cursor;
 mod database;
 mod duties;
 mod link;
 mod password;
 mod push;
+mod row_json;
 mod sequences;
 mod serve;
 mod session;
@@ -33,6 +36,7 @@ mod subscription;
 mod system;
 mod threads;
 mod transaction;
+mod web;
 mod write;
 
 pub use config::{Config, Task};

@@ -17,6 +17,7 @@ use crate::entries::{Entries, Entry, Position};
 use crate::gap::{Edge, Gap};
 use crate::memory::Meter;
 use crate::{Direction, Evicted, Space, prefix_end, sort_by_bytes};
+use freshet_types::key::Packed;
 use freshet_types::{Result, error};
 
 /// A partition with more stored entries than this is not loaded whole.
@@ -401,6 +402,16 @@ impl Table {
             self.resize(0, self.bytes);
         }
         Ok(())
+    }
+
+    /// Writes many keys with empty values straight to the store, which takes a fraction of the time and memory. Each is
+    /// the name of a partition and then a key in it, and is not in the table yet.
+    pub fn put_all(&mut self, keys: &Packed) -> Result<()> {
+        self.evict()?;
+        (self.has_written, self.evicted) = (true, Evicted::new(false));
+        let mut order: Vec<_> = (0..keys.len() as u32).collect();
+        sort_by_bytes(&mut order, |at| keys.get(at as usize));
+        self.space.write_with(|write| order.iter().try_for_each(|at| write(keys.get(*at as usize), Some(&[]))))
     }
 
     /// Removes every entry.

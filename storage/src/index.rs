@@ -86,7 +86,7 @@ impl Keys {
         }
     }
 
-    fn is_held(&self, row: usize) -> bool {
+    pub(crate) fn is_held(&self, row: usize) -> bool {
         !matches!(self, Self::Partial(_, is_held) if is_held.is_null(row) || !is_held.value(row))
     }
 }
@@ -219,6 +219,18 @@ impl Index {
             inner.table.put(keys.get(row), &id.to_be_bytes(), &[]);
         }
         inner.relieve();
+    }
+
+    /// As [`insert`](Self::insert), for many rows at once. Each entry is a key and then an id.
+    pub(crate) fn load(&self, entries: &Packed) {
+        let mut inner = self.inner.lock();
+        // The entries go to the cache if this fails, and the next checkpoint reports why.
+        if inner.table.put_all(entries).is_err() {
+            for entry in entries.iter() {
+                let (key, id) = entry.split_at(entry.len() - size_of::<RowId>());
+                inner.table.put(key, id, &[]);
+            }
+        }
     }
 
     /// Removes rows for the versions whose next offset is above `offset`.

@@ -12,6 +12,7 @@ mod directory;
 mod forgotten;
 mod index;
 mod layout;
+mod load;
 mod log;
 mod manifest;
 mod migration;
@@ -268,7 +269,9 @@ impl Storage {
         match op {
             Op::Change(change) => {
                 let stamp = Stamp { commit: version.next_offset(), epoch, time };
-                if change.rewritten.is_empty() {
+                if version.is_loaded_by(change) && change.rewritten.is_empty() {
+                    version.load(change, stamp)?;
+                } else if change.rewritten.is_empty() {
                     change.blocks.iter().try_for_each(|block| version.append(block.clone(), stamp))?;
                 } else {
                     version.rewrite(change, stamp)?;
@@ -276,7 +279,7 @@ impl Storage {
                 change.times.iter().for_each(|time| version.status_mut().see(*time));
             }
             Op::AddSlot(slot) => version.layout_mut().slots.push(slot.clone()),
-            Op::Retype(slot, ty) => version.layout_mut().slots[*slot].retype(*ty),
+            Op::Retype(slot, ty) => version.retype(*slot, *ty),
             Op::AddIndex { spec, built } => {
                 match built {
                     Some(index) => version.layout_mut().indexes.push(index.clone()),

@@ -98,6 +98,11 @@ impl Version {
         Scan { version: self.clone(), parts, runs: pieces, bounds: Vec::new() }
     }
 
+    /// The rows from this id on, and perhaps some before it.
+    pub fn scan_from(&self, id: RowId, parts: Vec<Part>) -> Scan {
+        self.scan_pieces(parts, seek(&self.rows, &self.tail, id)..self.pieces())
+    }
+
     fn locate(&self, id: RowId) -> Result<Option<(&Arc<Run>, usize)>> {
         let run = nth(&self.rows, &self.tail, seek(&self.rows, &self.tail, id)).filter(|_| id >= self.extent.floor);
         Ok(match run {

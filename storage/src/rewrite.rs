@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
-use freshet_types::{Error, Offset, Result};
+use freshet_types::{Error, Offset, Result, Type, error};
 
 use crate::block::{Block, SYSTEM_COLUMNS, System};
 use crate::part::{Part, RowId};
@@ -66,9 +66,36 @@ impl Version {
         insertions.iter().try_for_each(|block| self.append(block.clone(), stamp))
     }
 
+    pub(crate) fn retype(&mut self, slot: usize, ty: Type) {
+        let (before, start) = (self.layout.slots[slot].ty, self.next_offset());
+        self.layout_mut().slots[slot].retype(ty);
+        if [before, ty].iter().any(|ty| !matches!(*ty, Type::TEXT | Type::VARCHAR)) {
+            let retypes = &mut self.status_mut().retypes;
+            retypes.retain(|earlier| earlier.0 != slot);
+            retypes.push((slot, start));
+        }
+    }
+
+    /// The values that a slot had under another type are gone, from the retractions that end them too.
+    fn check_types_kept(&self, changes: &Changes, parts: &[Part]) -> Result<()> {
+        let read = self.status.retypes.iter().filter(|(slot, _)| parts.contains(&Part::Slot(*slot)));
+        let (Some(start), first) = (read.map(|retype| retype.1).max(), changes.offsets.start) else { return Ok(()) };
+        if first < start
+            || (changes.delta.weight(0) < 0 && self.stamp(first)?.is_some_and(|stamp| stamp.commit == start))
+        {
+            return Err(error!(
+                INVALID_PARAMETER_VALUE,
+                "the change at offset {first} is from before a column was given another type"
+            )
+            .with_hint("Read the current rows again, or leave that column out."));
+        }
+        Ok(())
+    }
+
     /// As [`changes`](Self::changes), but a rewrite of other slots than `parts` comes with no rows.
     pub fn changes_to(&self, offsets: Range<Offset>, parts: &[Part]) -> Result<Option<Changes>> {
         let Some(mut changes) = self.changes(offsets.clone(), parts)? else { return Ok(None) };
+        self.check_types_kept(&changes, parts)?;
         let rewrites = self.status.rewrites.iter();
         let mut unseen = rewrites.filter(|(_, slots)| slots.iter().all(|&slot| !parts.contains(&Part::Slot(slot))));
         // Its retractions may share a block with earlier changes.

@@ -49,6 +49,9 @@ pub struct Status {
     /// The changes of each ALTER that rewrote the rows, and the slots that it changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rewrites: Vec<(Range<Offset>, Vec<usize>)>,
+    /// A slot that was given another type, and the offset at which that commit starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retypes: Vec<(usize, Offset)>,
     /// No forgotten row had a later time in this slot, or with `None` a later `ingest_time()`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forgotten: Vec<(Option<usize>, Micros)>,

@@ -184,3 +184,18 @@ fn a_copy_may_be_larger_than_memory() {
     server.crash_and_restart();
     server.connect().expect("SELECT sum, (SELECT count(*) FROM pages) FROM size", &["299970000|30000"]);
 }
+
+#[test]
+fn a_first_commit_of_a_million_rows_is_indexed_like_any_other() {
+    let mut server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE TABLE t (id int); CREATE INDEX ON t (id)");
+    db.run("INSERT INTO t SELECT n * 7919::bigint % 1100000 FROM generate_series(1, 1100000) n");
+    db.run("DELETE FROM t WHERE id = 5; INSERT INTO t VALUES (6)");
+    for _ in 0..2 {
+        let mut db = server.connect();
+        db.expect("SELECT id FROM t WHERE id >= 4 ORDER BY id LIMIT 4", &["4", "6", "6", "7"]);
+        db.expect("SELECT count(*) FROM t WHERE id IN (0, 5, 1099999)", &["2"]);
+        server.crash_and_restart();
+    }
+}

@@ -52,3 +52,13 @@ fn the_java_consumers_resume_after_a_restart() {
         assert_eq!(written, receipts);
     }
 }
+
+#[test]
+fn the_live_copy_follows_its_postgresql() {
+    let (server, postgres) = (Server::start(), crate::harness::Oracle::publisher());
+    let script = |name: &str| repository().join("examples/postgres").join(name);
+    succeed(psql(&server).arg(postgres.conninfo()).arg("-f").arg(script("upstream.sql")));
+    succeed(psql(&server).arg(format!("--set=upstream={}", postgres.conninfo())).arg("-f").arg(script("follow.sql")));
+    postgres.connect().run("UPDATE customers SET country = 'Peru' WHERE customer_id = 2");
+    server.connect().wait_for("TABLE revenue ORDER BY 1", &["Norway|2|17.50", "Peru|1|8.00"]);
+}

@@ -169,6 +169,13 @@ impl Transaction {
         own.drop_history()
     }
 
+    /// Stops indexing the rows that it adds to a relation, for a caller that will look none of them up by key. The commit
+    /// indexes them as ever.
+    pub fn forgo_indexes(&mut self, relation: Oid) -> Result<()> {
+        Arc::make_mut(&mut self.pending(relation, Durability::Memory)?.own).layout_mut().indexes.clear();
+        Ok(())
+    }
+
     pub fn saw_time(&mut self, relation: Oid, time: NewestTime) {
         self.writes.relations.entry(relation).and_modify(|pending| pending.times.see(time));
     }

@@ -28,6 +28,8 @@ pub struct CopyOptions {
     pub header: CopyHeader,
     /// Whether the COPY lists its columns, which then say how the file is laid out, whatever its header does.
     pub has_column_list: bool,
+    /// Whether a line of only `\.` ends the data.
+    pub has_end_marker: bool,
     pub quote: u8,
     pub escape: u8,
     pub force_quote: Vec<usize>,
@@ -50,6 +52,7 @@ impl CopyOptions {
             null: if is_csv { "" } else { "\\N" }.to_owned(),
             header: CopyHeader::Absent,
             has_column_list: false,
+            has_end_marker: true,
             quote: b'"',
             escape: b'"',
             force_quote: Vec::new(),

@@ -15,7 +15,7 @@ use super::role::check_role_name;
 use super::schema::check_schema_name;
 use super::table::{base_relation, set_options};
 use crate::model::{
-    Kind, Object, ObjectKind, POSTGRES_ROLE, Privilege, Publisher, reset_continuous_option, set_continuous_option,
+    Kind, Object, ObjectKind, POSTGRES_ROLE, Privilege, reset_continuous_option, set_continuous_option,
 };
 
 /// As in PostgreSQL, the clauses of one ALTER run in this order, and not as they are written.
@@ -43,6 +43,19 @@ impl Pass {
     }
 }
 
+fn changes_shape(action: &Alteration) -> bool {
+    use Alteration::{AddColumn, AddConstraint, Column, DropColumn, DropConstraint, RenameColumn};
+    matches!(
+        action,
+        AddColumn { .. }
+            | DropColumn { .. }
+            | RenameColumn { .. }
+            | Column { .. }
+            | AddConstraint(_)
+            | DropConstraint { .. }
+    )
+}
+
 impl Draft<'_> {
     pub fn alter(
         &mut self,
@@ -60,6 +73,9 @@ impl Draft<'_> {
             return Err(not_a(&object, kind));
         }
         self.check_control(&object)?;
+        if actions.iter().any(changes_shape) {
+            self.catalog.check_not_followed(object.id)?;
+        }
         let mut actions: Vec<_> = actions.iter().collect();
         actions.sort_by_key(|action| Pass::of(action));
         for alike in actions.chunk_by(|a, b| Pass::of(a) == Pass::Retype && Pass::of(b) == Pass::Retype) {
@@ -108,6 +124,7 @@ impl Draft<'_> {
             | Alteration::ResetOptions(_)
             | Alteration::Enable(_)
             | Alteration::Restart(_)
+            | Alteration::Publications(_)
             | Alteration::Connection(_) => self.alter_subscription(id, action),
             Alteration::Sequence(options) => self.alter_sequence(id, options),
             Alteration::Rebuild(options) => {
@@ -192,10 +209,11 @@ impl Draft<'_> {
         }
         let owner = self.new_owner(Some(owner))?;
         match &object.kind {
-            Kind::Subscription(found)
-                if matches!(found.source, Publisher::Remote { .. }) && !self.catalog.is_superuser(owner) =>
-            {
-                bail!(INSUFFICIENT_PRIVILEGE, "the owner of a subscription with CONNECTION must be a superuser")
+            Kind::Subscription(found) if found.connects() && !self.catalog.is_superuser(owner) => {
+                bail!(
+                    INSUFFICIENT_PRIVILEGE,
+                    "the owner of a sink, or of a subscription with CONNECTION, must be a superuser"
+                )
             }
             Kind::Subscription(_) | Kind::Role(_) => {}
             _ if self.is_superuser() => {}
@@ -264,6 +282,10 @@ impl Draft<'_> {
             set_options(relation, given)?;
             reset.iter().try_for_each(|name| relation.options.set(name, None))
         })?;
+        // A restart would empty it, and the subscription would go on.
+        if self.catalog.relation(id)?.options.durability == freshet_storage::Durability::Memory {
+            self.catalog.check_not_followed(id)?;
+        }
         self.recheck_foreign_keys(id, None)
     }
 

@@ -286,7 +286,7 @@ impl<'a> Draft<'a> {
                 bail!(FEATURE_NOT_SUPPORTED, "cannot change a temporary schema")
             }
             ObjectKind::Schema => self.catalog.schema(database, &name.name)?,
-            ObjectKind::Subscription => self.catalog.subscription(database, &name.name)?,
+            ObjectKind::Subscription | ObjectKind::Sink => self.catalog.subscription(database, &name.name)?,
             _ => {
                 let found = self.env.binder.relation(name);
                 if found.is_ok_and(|relation| self.catalog.get(relation.id).is_none()) {
@@ -402,6 +402,7 @@ pub fn is_a(object: &Object, kind: ObjectKind) -> bool {
         ObjectKind::Table => object.relation().is_some_and(Relation::is_base),
         ObjectKind::Stream | ObjectKind::MaterializedView if object.derived().is_some() => true,
         ObjectKind::Type if object.domain().is_some() => true,
+        ObjectKind::Subscription => object.subscription().is_some(),
         _ => object.object_kind() == kind,
     }
 }

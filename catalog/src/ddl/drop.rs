@@ -143,7 +143,7 @@ impl Draft<'_> {
                     self.unbuild_index(index.relation, object.id);
                 }
                 Kind::Sequence(_) => self.effect(Effect::DropSequence(object.id)),
-                Kind::Subscription(_) => self.effect(Effect::DropSubscription(object.id)),
+                Kind::Subscription(_) => self.effect(Effect::DropSubscription(object.clone())),
                 _ => {}
             }
             self.remove(object.id);
@@ -258,6 +258,7 @@ impl Draft<'_> {
         let mut next = 0;
         while let Some(&id) = truncated.get(next) {
             self.catalog.check_privilege(self.role(), id, Privilege::Truncate)?;
+            self.catalog.check_not_followed(id)?;
             self.lock_exclusive(id);
             self.effect(Effect::Truncate(id));
             for child in self.env.catalog.references_to(id).map(|(key, _)| key.parent) {

@@ -5,6 +5,7 @@
 
 mod alter;
 mod alter_column;
+mod connector;
 mod default_privileges;
 mod draft;
 mod drop;
@@ -28,6 +29,8 @@ mod table;
 mod tests;
 mod user_type;
 
+use std::sync::Arc;
+
 use freshet_plan::{Expr, Query};
 use freshet_planner::bound::Start;
 use freshet_planner::command::Ddl;
@@ -38,7 +41,7 @@ pub use self::index::{INDEX_METHODS, key_names};
 pub use self::rebind::parse_query;
 pub use self::respell::query_text;
 pub use self::subscription::is_assignable;
-use crate::model::{Catalog, Edit, Namespace, Scope};
+use crate::model::{Catalog, Edit, Namespace, Object, Scope};
 
 pub struct Env<'a> {
     /// With the transaction's own edits.
@@ -167,12 +170,14 @@ pub enum Effect {
         streams: Vec<Oid>,
         refusal: Error,
     },
+    /// Makes sure that a connector can reach the other side, and for a publication makes the tables.
+    Connect(Oid),
     /// For CREATE and RESTART.
     StartSubscription {
         subscription: Oid,
         start: Start,
     },
-    DropSubscription(Oid),
+    DropSubscription(Arc<Object>),
     /// Fails with 55006 if another session is connected to it, or with `force` ends that session.
     VacateDatabase {
         database: Oid,
@@ -193,6 +198,10 @@ pub fn plan(ddl: &Ddl, env: &Env<'_>) -> Result<Plan> {
         Ddl::CreateSequence { name, if_not_exists, options } => draft.create_sequence(name, *if_not_exists, options),
         Ddl::CreateRole { name, options } => draft.create_role(name, options),
         Ddl::CreateSubscription(subscription) => draft.create_subscription(subscription),
+        Ddl::FollowPublication { name, connection, publications, options } => {
+            draft.follow_publication(name, connection, publications, options)
+        }
+        Ddl::CreateSink(sink) => draft.create_sink(sink),
         Ddl::Alter { kind, name, if_exists, actions } => draft.alter(*kind, name, *if_exists, actions),
         Ddl::AlterRole { role, options } => draft.alter_role(role, options),
         Ddl::Drop { kind, names, if_exists, cascade } => draft.drop_objects(*kind, names, *if_exists, *cascade),

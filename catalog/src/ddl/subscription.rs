@@ -61,7 +61,7 @@ impl Draft<'_> {
         dependencies
             .extend(target.iter().map(|target| Dependency { object: target.relation, slots: target.slots.clone() }));
         let sql = create.query.text().to_owned();
-        let kind = Kind::Subscription(Subscription { source, target, options, is_enabled: true, generation: 0, sql });
+        let kind = Kind::Subscription(Subscription { target, ..Subscription::new(source, options, sql) });
         let id = self.new_oid()?;
         self.create(Object { dependencies, ..Object::new(id, &create.name, database, self.role(), kind) })?;
         self.check_max_lag(id)?;
@@ -69,7 +69,7 @@ impl Draft<'_> {
         Ok("CREATE SUBSCRIPTION".to_owned())
     }
 
-    fn check_connection(&self, connection: &Secret) -> Result<()> {
+    pub(super) fn check_connection(&self, connection: &Secret) -> Result<()> {
         if !self.is_superuser() {
             bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to create a subscription with CONNECTION");
         }
@@ -94,6 +94,7 @@ impl Draft<'_> {
     fn target(&self, name: &Name) -> Result<Target> {
         let object = self.find(ObjectKind::Table, name)?;
         let relation = base_relation(&object)?;
+        self.catalog.check_not_followed(object.id)?;
         self.catalog.check_privilege(self.role(), object.id, Privilege::Insert)?;
         if !relation.append_only {
             self.catalog.check_privilege(self.role(), object.id, Privilege::Delete)?;
@@ -171,6 +172,13 @@ impl Draft<'_> {
     }
 
     pub fn alter_subscription(&mut self, id: Oid, action: &Alteration) -> Result<()> {
+        if self.catalog.object(id)?.subscription().is_some_and(Subscription::is_connector) {
+            return self.alter_connector(id, action);
+        }
+        self.change_subscription(id, action)
+    }
+
+    pub(super) fn change_subscription(&mut self, id: Oid, action: &Alteration) -> Result<()> {
         match action {
             Alteration::Connection(connection) => self.check_connection(connection)?,
             Alteration::Restart(start) => self.effect(Effect::StartSubscription { subscription: id, start: *start }),
@@ -189,6 +197,9 @@ impl Draft<'_> {
                 }
                 (Alteration::ResetOptions(names), _) => {
                     names.iter().try_for_each(|name| subscription.options.set(name, None))?;
+                }
+                (Alteration::Publications(_), _) => {
+                    bail!(WRONG_OBJECT_TYPE, "subscription \"{}\" follows no publication", object.name)
                 }
                 _ => bail!(WRONG_OBJECT_TYPE, "subscription \"{}\" has no CONNECTION", object.name),
             }

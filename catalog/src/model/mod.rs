@@ -10,6 +10,7 @@ mod lookup;
 mod object;
 mod options;
 mod past;
+mod subscription;
 mod temporary;
 mod user_type;
 
@@ -24,6 +25,7 @@ pub(crate) use self::lookup::is_own_temporary;
 pub use self::lookup::{Scope, signature};
 pub use self::object::*;
 pub use self::options::*;
+pub use self::subscription::*;
 pub use self::user_type::{Domain, Enumeration};
 
 /// Stands for every role, as a grantee.

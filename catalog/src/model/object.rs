@@ -10,7 +10,7 @@ use freshet_types::time::Zone;
 use freshet_types::{ColumnType, Context, DateStyle, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
 
-use super::{Domain, Enumeration, StreamOptions, SubscriptionOptions, signature};
+use super::{Domain, Enumeration, StreamOptions, Subscription, signature};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
@@ -290,53 +290,6 @@ pub struct Sequence {
     pub owned_by: Option<(Oid, usize)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Subscription {
-    pub source: Publisher,
-    /// `None` if clients read it.
-    pub target: Option<Target>,
-    pub options: SubscriptionOptions,
-    pub is_enabled: bool,
-    /// Raised by RESTART. A position that was stored under an earlier generation is void.
-    pub generation: u64,
-    /// The query as it was written, which never holds the connection string.
-    pub sql: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Publisher {
-    /// `plan` filters and projects `stream`. With a target, its columns are cast for assignment to the target's.
-    Local { stream: Oid, plan: ContinuousQuery },
-    /// `select` is the query without `EMIT CHANGES` and what follows. Only the publisher can bind it.
-    Remote {
-        connection: Secret,
-        select: String,
-        #[serde(default)]
-        locale: Locale,
-    },
-}
-
-/// The settings of a subscription's creator, by which its query reads and prints times.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Locale {
-    pub zone: String,
-    pub date_style: DateStyle,
-}
-
-impl Default for Locale {
-    fn default() -> Self {
-        Self { zone: "UTC".to_owned(), date_style: DateStyle::default() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Target {
-    pub relation: Oid,
-    /// The slot that each of the query's columns fills; the others take their defaults. For a remote source these are
-    /// all that the target had at first, of which the query may fill only the leading ones.
-    pub slots: Vec<usize>,
-}
-
 impl Object {
     pub fn new(id: Oid, name: impl Into<String>, parent: Oid, owner: Oid, kind: Kind) -> Self {
         Self {
@@ -376,6 +329,7 @@ impl Object {
             Kind::Role(_) => ObjectKind::Role,
             Kind::Index(_) => ObjectKind::Index,
             Kind::Sequence(_) => ObjectKind::Sequence,
+            Kind::Subscription(Subscription { sink: Some(_), .. }) => ObjectKind::Sink,
             Kind::Subscription(_) => ObjectKind::Subscription,
             Kind::ForeignKey(_) => ObjectKind::ForeignKey,
             Kind::Enum(_) => ObjectKind::Type,
@@ -500,13 +454,6 @@ impl StoredExpr {
 
 pub fn slot_expr(slot: usize, ty: Type) -> Expr {
     Expr::Column(freshet_plan::Column { id: ColumnId(slot as u32), ty })
-}
-
-impl Subscription {
-    /// Whether it runs in one group with the others on its worker, in commit order across their streams.
-    pub fn is_pinned(&self) -> bool {
-        self.options.worker.is_some() && matches!(self.source, Publisher::Local { .. })
-    }
 }
 
 impl ContinuousQuery {

@@ -11,7 +11,8 @@ mod read;
 mod record;
 pub(crate) mod scan;
 
-pub(crate) use build::{write_key, write_value};
+pub(crate) use build::write_key;
+pub use build::write_value;
 use freshet_types::Result;
 use freshet_types::json::Json;
 pub(crate) use scan::type_name;

@@ -5,10 +5,8 @@ use freshet_types::{Error, Result};
 use super::statement::is_last;
 use super::words::{self, cascade, if_exists, object_kind, object_name, refuse};
 use super::{
-    Alteration, ColumnChange, Command, CommentTarget, Ddl, ObjectKind, RoleName, Secret, access, session, table,
-    user_type,
+    Alteration, ColumnChange, Command, CommentTarget, Ddl, ObjectKind, RoleName, access, session, table, user_type,
 };
-use crate::bound::Start;
 use crate::sql::{Cursor, collation};
 
 const MISSING_ACTIONS: &[&str] = &[
@@ -89,7 +87,7 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
         return cursor.parenthesized(Cursor::label).map(Alteration::ResetOptions);
     }
     match kind {
-        ObjectKind::Subscription => subscription_action(cursor),
+        ObjectKind::Subscription | ObjectKind::Sink => super::subscription::action(cursor),
         ObjectKind::Sequence => match table::sequence_options(cursor)? {
             options if options.is_empty() => Err(cursor.error()),
             options => Ok(Alteration::Sequence(options)),
@@ -106,21 +104,6 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
         ObjectKind::Schema | ObjectKind::Role => Err(cursor.error()),
         _ => relation_action(cursor),
     }
-}
-
-fn subscription_action(cursor: &mut Cursor) -> Result<Alteration> {
-    if let Some(word) = cursor.eat_one_of(&["enable", "disable"]) {
-        return Ok(Alteration::Enable(word == "enable"));
-    }
-    if cursor.eat_word("connection") {
-        return Ok(Alteration::Connection(Secret(cursor.string()?)));
-    }
-    cursor.expect_words(&["restart", "from"])?;
-    Ok(Alteration::Restart(match cursor.eat_one_of(&["now", "snapshot", "offset"]).ok_or_else(|| cursor.error())? {
-        "now" => Start::Now,
-        "snapshot" => Start::Snapshot,
-        _ => Some(cursor.integer()?).filter(|offset| *offset >= 0).map_or(Start::Now, Start::Offset),
-    }))
 }
 
 fn relation_action(cursor: &mut Cursor) -> Result<Alteration> {

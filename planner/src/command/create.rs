@@ -5,8 +5,8 @@ use freshet_types::{Error, Result, bail};
 use super::statement::query;
 use super::words::{self, if_not_exists, refuse, take_flag, with_options};
 use super::{
-    CreateAs, CreateIndex, CreateSubscription, CreateTable, Ddl, IndexColumn, ObjectKind, OnCommit, RoleName,
-    RoleOption, Secret, TEMPORARY_SCHEMA, access, function, table, user_type,
+    CreateAs, CreateIndex, CreateTable, Ddl, IndexColumn, ObjectKind, OnCommit, RoleName, RoleOption, TEMPORARY_SCHEMA,
+    access, function, subscription, table, user_type,
 };
 use crate::catalog::Name;
 use crate::sql::Cursor;
@@ -40,7 +40,8 @@ pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
         ObjectKind::Database => database(cursor),
         ObjectKind::Schema => schema(cursor),
         ObjectKind::Index => index(cursor, false),
-        ObjectKind::Subscription => subscription(cursor),
+        ObjectKind::Subscription => subscription::create(cursor),
+        ObjectKind::Sink => subscription::create_sink(cursor),
         ObjectKind::Sequence => {
             let if_not_exists = if_not_exists(cursor);
             Ok(Ddl::CreateSequence {
@@ -190,13 +191,4 @@ fn index_column(cursor: &mut Cursor) -> Result<IndexColumn> {
     let descending = cursor.eat_one_of(&["asc", "desc"]) == Some("desc");
     let nulls_first = cursor.eat_words(&["nulls", "first"]) || (!cursor.eat_words(&["nulls", "last"]) && descending);
     Ok(IndexColumn { key, class: class.map(|class| class.name), descending, nulls_first })
-}
-
-fn subscription(cursor: &mut Cursor) -> Result<Ddl> {
-    let name = cursor.identifier()?;
-    let connection = cursor.eat_word("connection").then(|| cursor.string()).transpose()?.map(Secret);
-    refuse(cursor, "CREATE SUBSCRIPTION ...", &["publication"])?;
-    let target = cursor.eat_word("into").then(|| cursor.name()).transpose()?;
-    cursor.expect_word("as")?;
-    Ok(Ddl::CreateSubscription(CreateSubscription { name, connection, target, query: query(cursor)? }))
 }

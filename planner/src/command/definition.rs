@@ -35,6 +35,14 @@ pub enum Ddl {
         options: Vec<RoleOption>,
     },
     CreateSubscription(CreateSubscription),
+    /// CREATE SUBSCRIPTION ... PUBLICATION.
+    FollowPublication {
+        name: String,
+        connection: Secret,
+        publications: Vec<String>,
+        options: Options,
+    },
+    CreateSink(CreateSink),
     CreateEnum {
         name: Name,
         labels: Vec<String>,
@@ -124,7 +132,9 @@ pub enum ObjectKind {
     View,
     Index,
     Sequence,
+    /// A sink is one too.
     Subscription,
+    Sink,
     /// An enum or a domain.
     Type,
     Domain,
@@ -148,6 +158,7 @@ impl ObjectKind {
             Self::Index => "index",
             Self::Sequence => "sequence",
             Self::Subscription => "subscription",
+            Self::Sink => "sink",
             Self::Type => "type",
             Self::Domain => "domain",
             Self::Function => "function",
@@ -165,6 +176,7 @@ impl ObjectKind {
                 | Self::Schema
                 | Self::Role
                 | Self::Subscription
+                | Self::Sink
                 | Self::Extension
                 | Self::ForeignKey
                 | Self::DefaultPrivileges
@@ -418,6 +430,18 @@ pub struct CreateSubscription {
 }
 
 #[derive(Clone, Debug)]
+pub struct CreateSink {
+    pub name: String,
+    pub stream: Name,
+    /// The word after INTO.
+    pub kind: String,
+    /// What follows it in parentheses.
+    pub settings: Vec<(String, Secret)>,
+    pub start: Start,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug)]
 pub enum Alteration {
     Rename(String),
     Owner(RoleName),
@@ -474,6 +498,7 @@ pub enum Alteration {
     Enable(bool),
     Restart(Start),
     Connection(Secret),
+    Publications(Vec<String>),
 }
 
 #[derive(Clone, Debug)]

@@ -11,6 +11,7 @@ mod definition;
 mod function;
 mod session;
 mod statement;
+mod subscription;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -23,6 +23,10 @@ pub(super) struct Guarded<S> {
 }
 
 impl<S> Guarded<S> {
+    pub fn binding(&self) -> Option<Vec<u8>> {
+        self.binding.clone()
+    }
+
     pub fn new(inner: S, binding: Option<Vec<u8>>) -> Self {
         Self { inner, binding, head: Some(Vec::new()), seen: 0 }
     }

@@ -38,7 +38,7 @@ impl TlsConnect<TcpStream> for Connector {
 
     fn connect(self, socket: TcpStream) -> Self::Future {
         Box::pin(async move {
-            let stream = self.0.connect(self.1, socket).await?;
+            let stream = self.wrap(socket).await?;
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let binding = certificate.and_then(freshet_protocol::end_point);
             Ok(Guarded::new(stream, binding))
@@ -47,6 +47,11 @@ impl TlsConnect<TcpStream> for Connector {
 }
 
 impl Connector {
+    /// For a protocol other than PostgreSQL's.
+    pub async fn wrap(self, socket: TcpStream) -> std::io::Result<TlsStream<TcpStream>> {
+        self.0.connect(self.1, socket).await
+    }
+
     pub fn new(trust: &Trust, name: &str) -> Result<Self> {
         let provider = freshet_protocol::crypto_provider();
         let verifier = Arc::new(Verifier {
@@ -59,7 +64,7 @@ impl Connector {
             .map_err(Error::internal)?;
         let config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
         let name = ServerName::try_from(name.to_owned())
-            .map_err(|cause| error!(CONNECTION_FAILURE, "could not use the publisher's name for TLS: {cause}"))?;
+            .map_err(|cause| error!(CONNECTION_FAILURE, "could not use the remote server's name for TLS: {cause}"))?;
         Ok(Self(Arc::new(config).into(), name))
     }
 }

@@ -85,8 +85,17 @@ pub async fn start(
         let form = if options.envelope { Form::Envelope } else { Form::Query };
         Origin::Replayed(Box::new(Replayed { replay, form, snapshot, next, last_marker: None }))
     };
-    let state_columns = push.state_columns.iter().map(|column| column.0).collect();
-    Ok(PushQuery::rows(caller, (options.fields(push)?, state_columns), rights, watching, (origin, recipe), &options))
+    let (mut fields, mut state_columns) =
+        (options.fields(push)?, Vec::from_iter(push.state_columns.iter().map(|own| own.0)));
+    if caller.backend.always_shows_state.load(Relaxed) {
+        if options.envelope {
+            return Err(freshet_types::Error::unsupported("envelope over HTTP"));
+        }
+        fields =
+            [Field::new("pg_state", freshet_types::Type::TEXT)].into_iter().chain(fields.iter().cloned()).collect();
+        state_columns.push(0);
+    }
+    Ok(PushQuery::rows(caller, (fields, state_columns), rights, watching, (origin, recipe), &options))
 }
 
 /// Starts reading a subscription's changes at `next`.

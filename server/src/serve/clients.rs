@@ -1,9 +1,10 @@
-//! A thread for each SQL client. `--max-connections` bounds the threads that have a session; this file bounds the rest.
+//! A thread for each client. `--max-connections` bounds the threads that have a session; this file bounds the rest.
 
 use std::sync::Arc;
 
 use freshet_protocol::{Credential, Startup, Tls};
 use freshet_types::{Result, error};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
@@ -13,6 +14,7 @@ use super::listener::Listener;
 use crate::database::Database;
 use crate::session::Connector;
 use crate::threads;
+use crate::web::Site;
 
 /// Clients that have yet to log in. Each has a minute to do so.
 const MOST_STRANGERS: usize = 1024;
@@ -20,25 +22,39 @@ const MOST_STRANGERS: usize = 1024;
 pub(super) async fn serve(listener: Listener, database: &Arc<Database>, tls: Option<Tls>) {
     let admit = |socket, permit| {
         let door = Door { connector: Connector(database.clone()), permit: Mutex::new(Some(permit)) };
-        if let Err(error) = start_thread(socket, door, tls.clone()) {
-            tracing::warn!(%error, "dropped a connection");
-        }
+        let tls = tls.clone();
+        start_thread(socket, move |socket| freshet_protocol::serve(socket, Arc::new(door), tls));
     };
     listener.accept(MOST_STRANGERS, admit).await;
 }
 
-fn start_thread(socket: TcpStream, door: Door, tls: Option<Tls>) -> Result<()> {
+/// A web client has a session only during a request, so its connection is counted for as long as it lasts.
+pub(super) async fn serve_web(listener: Listener, site: Arc<Site>) {
+    let most = site.database.config.max_connections + MOST_STRANGERS;
+    let admit = |socket, permit| {
+        let site = site.clone();
+        start_thread(socket, move |socket| site.serve(socket).map(|()| drop(permit)));
+    };
+    listener.accept(most, admit).await;
+}
+
+fn start_thread<F: Future<Output = ()>>(socket: TcpStream, serve: impl FnOnce(TcpStream) -> F + Send + 'static) {
     // A socket wakes the runtime that it was made in, so it crosses to its own thread as a plain one.
-    let socket = socket.into_std().map_err(|cause| error!(IO_ERROR, "could not hand over a socket: {cause}"))?;
-    threads::spawn("connection", move || async move {
-        match TcpStream::from_std(socket) {
-            Ok(socket) => {
-                let span = tracing::debug_span!("connection", peer = socket.peer_addr().ok().map(display));
-                freshet_protocol::serve(socket, Arc::new(door), tls).instrument(span).await;
+    let socket = socket.into_std().map_err(|cause| error!(IO_ERROR, "could not hand over a socket: {cause}"));
+    let started = socket.and_then(|socket| {
+        threads::spawn("connection", move || async move {
+            match TcpStream::from_std(socket) {
+                Ok(socket) => {
+                    let span = tracing::debug_span!("connection", peer = socket.peer_addr().ok().map(display));
+                    serve(socket).instrument(span).await;
+                }
+                Err(error) => tracing::warn!(%error, "dropped a connection"),
             }
-            Err(error) => tracing::warn!(%error, "dropped a connection"),
-        }
-    })
+        })
+    });
+    if let Err(error) = started {
+        tracing::warn!(%error, "dropped a connection");
+    }
 }
 
 /// One client's way in, which holds its place among the strangers until it has a session.

@@ -145,6 +145,7 @@ fn trim(database: &Database) -> Result<()> {
                 .then_some((object.id, Op::Trim(trimmed))),
         );
     }
+    ops.extend(crate::web::expire_receipts(&world, now)?);
     // Synced, because derived streams act on them at once.
     if !ops.is_empty() {
         database.sequencer.submit(ops, Durability::Sync)?;
@@ -175,7 +176,9 @@ fn settle_subscriptions(
         let Ok(pending) = database.consumers.first_pending(object, version, stored) else { continue };
         let mut transaction = Transaction::begin(&database.sequencer);
         if pending > stored
-            && object.subscription().is_some_and(|subscription| subscription.target.is_none())
+            && object
+                .subscription()
+                .is_some_and(|subscription| subscription.target.is_none() && subscription.sink.is_none())
             && transaction.try_lock(&[Key::object(object.id)], Mode::Exclusive) == 1
             && transaction.register(object.id) == Some(stored as i64)
         {

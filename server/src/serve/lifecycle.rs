@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::consumers::Consumers;
 use crate::database::{Database, IDENTITY};
 use crate::sequences::Sequences;
-use crate::{password, session, subscription, system};
+use crate::{connector, password, session, subscription, system};
 
 /// Set once the start-up scripts have run.
 const INITIALISED: Oid = Oid(3);
@@ -61,6 +61,7 @@ pub fn open(config: Config) -> Result<Arc<Database>> {
     database.engine.go_live()?;
     housekeeping::start(database.clone())?;
     subscription::start_workers(database.clone())?;
+    connector::start(database.clone())?;
     Ok(database)
 }
 

@@ -37,9 +37,9 @@ const STREAMS: &[Metric<StreamFigures>] = &[
 
 #[rustfmt::skip]
 const SUBSCRIPTIONS: &[Metric<SubscriptionFigures>] = &[
-    ("subscription_active", "1 unless it is disabled, connecting or failing.", |s| Some((s.status == "active").into())),
+    ("subscription_active", "1 unless it is disabled, connecting, copying or failing.", |s| Some((s.status == "active").into())),
     ("subscription_acked_offset", "The last offset acknowledged.", |s| s.acked_offset.map(|offset| offset as f64)),
-    ("subscription_lag", "Changes that are not yet acknowledged.", |s| s.lag.map(|lag| lag as f64)),
+    ("subscription_lag", "Changes that are not yet acknowledged, or bytes of a PostgreSQL's WAL.", |s| s.lag.map(|lag| lag as f64)),
     ("subscription_connected", "1 while a remote subscription is connected to its publisher.",
         |s| s.publisher.as_ref().map(|_| s.state.is_connected.into())),
     ("subscription_processed_total", "Changes that the server has applied to its target.",

@@ -33,11 +33,18 @@ pub fn run(config: Config) -> Result<()> {
     process::start_logging(&config);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
 
-    let (sql, http, stop_signal, hang_up) = {
+    let (sql, http, web, stop_signal, hang_up) = {
         let _inside = runtime.enter();
         let http = config.http_port.map(|port| Listener::bind(config.host, port, "--http-port"));
+        let web = config.web_port.map(|port| Listener::bind(config.host, port, "--web-port"));
         let hang_up = signal(SignalKind::hangup()).map_err(cannot_start)?;
-        (Listener::bind(config.host, config.port, "--port")?, http.transpose()?, stop_signal()?, hang_up)
+        (
+            Listener::bind(config.host, config.port, "--port")?,
+            http.transpose()?,
+            web.transpose()?,
+            stop_signal()?,
+            hang_up,
+        )
     };
     let insists_on_tls = !config.is_loopback() && !config.allow_plaintext;
     let tls = config.tls.as_ref().map(|(cert, key)| Tls::load(cert, key, insists_on_tls)).transpose()?;
@@ -58,6 +65,10 @@ pub fn run(config: Config) -> Result<()> {
         if let Some(http) = http {
             tracing::info!(address = %http.address, "serving /health and /metrics");
             tokio::spawn(http::serve(http, database.clone()));
+        }
+        if let Some(web) = web {
+            tracing::info!(address = %web.address, "serving the HTTP API");
+            tokio::spawn(clients::serve_web(web, crate::web::Site::open(database.clone(), tls.clone())?));
         }
         announce(&database, &sql);
         clients::serve(sql, &database, tls).await;

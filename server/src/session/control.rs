@@ -12,7 +12,7 @@ use super::Session;
 use crate::backend::Variables;
 use crate::transaction::SessionTransaction;
 use crate::write::Integrity;
-use freshet_catalog::{Catalog, Edit, Timing};
+use freshet_catalog::{Catalog, Edit, Object, Timing};
 use freshet_planner::catalog::Name;
 
 /// What a rollback must take back, of the things that a transaction does outside its own writes.
@@ -36,6 +36,8 @@ pub(super) struct Open {
     /// The last committed catalog that was asked for, and the same with `edits`.
     edited: RefCell<Option<(Arc<Catalog>, Arc<Catalog>)>>,
     pub undo: Vec<Undo>,
+    /// The connectors that it has dropped, unless a savepoint has taken that back.
+    pub dropped: Vec<Arc<Object>>,
     /// Whether the log alone could not bring back what the transaction has made.
     pub needs_checkpoint: bool,
     variables: Variables,
@@ -147,6 +149,7 @@ impl Session {
             edits: Vec::new(),
             edited: RefCell::default(),
             undo: Vec::new(),
+            dropped: Vec::new(),
             needs_checkpoint: false,
             variables: self.backend.variables.lock().clone(),
             savepoints: Vec::new(),
@@ -277,7 +280,13 @@ impl Session {
             let variables = self.backend.variables.lock();
             open.variables = Variables { current: variables.lasting.clone(), lasting: variables.lasting.clone() };
         }
+        let dropped = std::mem::take(&mut open.dropped);
         self.close();
+        for connector in dropped {
+            if self.database.now()?.1.get(connector.id).is_none() {
+                Box::pin(crate::subscription::ends::part(&self.database, &connector, &self.backend.notices)).await;
+            }
+        }
         outcome
     }
 

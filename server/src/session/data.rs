@@ -57,13 +57,13 @@ impl Session {
 
     /// Gets ready to write to a relation: waits for its consumers to catch up and for any DDL on it to end.
     pub(super) async fn enter(&mut self, relation: Oid) -> Result<()> {
-        let work = &mut self.open().work;
-        if !work.transaction.has_written(relation) {
-            crate::write::wait_for_room(work, relation, false).await?;
-            work.lock(&[Key::object(relation)], Mode::Shared, "relation").await?;
+        let open = self.open();
+        if !open.work.transaction.has_written(relation) {
+            crate::write::wait_for_room(&open.work, relation, false).await?;
+            open.work.lock(&[Key::object(relation)], Mode::Shared, "relation").await?;
         }
-        work.transaction.hold(relation);
-        Ok(())
+        open.work.transaction.hold(relation);
+        open.catalog(open.work.database.now()?.1).check_not_followed(relation)
     }
 
     /// The plan under the latest catalog, which cannot change for its targets any more.
@@ -97,7 +97,7 @@ impl Session {
             self.refuse_if_read_only(name)
                 .or_else(|error| if catalog.is_temporary(target) { Ok(()) } else { Err(error) })?;
             let others = match action {
-                Action::Lock(_) => vec![target],
+                Action::Lock(_) => catalog.check_not_followed(target).map(|()| vec![target])?,
                 Action::Insert(insert) if insert.on_conflict.is_none() => {
                     self.enter(target).await.map(|()| Vec::new())?
                 }

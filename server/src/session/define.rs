@@ -30,6 +30,10 @@ pub fn name_key(namespace: Namespace, name: &str) -> Key {
     Key::value(within, format!("{kind}{name}").as_bytes())
 }
 
+pub(super) fn definition_key(id: Oid) -> Key {
+    Key::value(id, b"\0definition")
+}
+
 impl Session {
     pub(super) async fn define(&mut self, ddl: &Ddl, is_alone: bool) -> Result<Response> {
         let (before, plan) = self.plan_definition(ddl, is_alone).await?;
@@ -86,7 +90,7 @@ impl Session {
                 let (key, mode) = match lock {
                     Lock::Shared(id) => (Key::object(*id), Mode::Shared),
                     Lock::Exclusive(id) => (Key::object(*id), Mode::Exclusive),
-                    Lock::Definition(id) => (Key::value(*id, b"\0definition"), Mode::Exclusive),
+                    Lock::Definition(id) => (definition_key(*id), Mode::Exclusive),
                     Lock::Name(namespace, name) => (name_key(*namespace, name), Mode::Exclusive),
                 };
                 self.open().work.lock(&[key], mode, "object").await?;

@@ -14,10 +14,10 @@ use super::Session;
 use super::control::Undo;
 use super::derived;
 use crate::caller::Caller;
-use crate::subscription;
+use crate::subscription::{self, ends};
 use crate::write::{Integrity, Target, duplicate_key};
-use freshet_catalog::Relation;
 use freshet_catalog::ddl::Effect;
+use freshet_catalog::{Object, Relation};
 
 /// How long DROP DATABASE gives other sessions to leave.
 const VACATE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -90,7 +90,10 @@ impl Definer<'_> {
                 work.transaction.create(*id, relation.slots.iter().copied().map(Slot::from).collect())?;
                 self.push(*id, Op::Compress(relation.options.compression));
             }
-            Effect::DropRelation(id) => self.push(*id, Op::Drop),
+            Effect::DropRelation(id) => {
+                self.push(*id, Op::Drop);
+                self.session.forget_copy(*id);
+            }
             Effect::AddSlot { relation, ty, fill } => {
                 self.push(*relation, Op::AddSlot(Slot { ty: *ty, fill: fill.clone() }))
             }
@@ -136,12 +139,44 @@ impl Definer<'_> {
                 )
                 .await?;
             }
-            Effect::DropSubscription(id) => {
-                subscription::registers(*id).into_iter().for_each(|id| self.push(id, Op::Register(None)))
-            }
+            Effect::Connect(id) => Box::pin(self.connect(catalog.object(*id)?)).await?,
+            Effect::DropSubscription(object) => self.drop_subscription(object),
             Effect::VacateDatabase { database, force } => self.vacate(*database, *force).await?,
         }
         Ok(())
+    }
+
+    async fn connect(&mut self, object: &Object) -> Result<()> {
+        let (Caller { catalog, backend, database, .. }, subscription) = (&*self.caller, object.subscription());
+        let is_new = database.now()?.1.get(object.id).is_none();
+        if let Some(sink) = subscription.and_then(|own| own.sink.as_ref()) {
+            let check = ends::check_sink(catalog, object, sink, is_new, &backend.notices);
+            backend.wait(("Client", "Sink"), check).await??;
+        }
+        let Some(upstream) = subscription.and_then(|own| own.upstream()) else { return Ok(()) };
+        let check = ends::check_upstream(upstream, is_new, &backend.notices);
+        let (published, system) = backend.wait(("Client", "Publisher"), check).await??;
+        if is_new {
+            let copies = self.session.shape_copies(object, published, system, true).await?;
+            self.session.follow_copies(object.id, copies).await?;
+        }
+        Ok(())
+    }
+
+    fn drop_subscription(&mut self, object: &Arc<Object>) {
+        let (registers, subscription) = (subscription::registers(object.id), object.subscription());
+        if let Some(upstream) = subscription.and_then(|own| own.upstream()) {
+            let system = self.session.work().transaction.register(registers[1]);
+            for table in upstream.tables.iter().filter(|table| self.caller.catalog.get(table.relation).is_some()) {
+                self.session.release_copy(table.relation, system.unwrap_or(0));
+            }
+        }
+        for id in registers {
+            self.push(id, Op::Register(None));
+        }
+        if subscription.is_some_and(|own| own.is_connector()) {
+            self.session.open().dropped.push(object.clone());
+        }
     }
 
     fn rewrite(&mut self, id: Oid, from: &[Type], values: &[Expr]) -> Result<()> {

@@ -7,6 +7,7 @@ mod backfill;
 mod command;
 mod connect;
 mod control;
+mod copies;
 mod data;
 mod define;
 mod derived;
@@ -41,6 +42,7 @@ use crate::backend::Backend;
 use crate::caller::Caller;
 use crate::database::Database;
 use crate::settings::Settings;
+use crate::transaction::SessionTransaction;
 use crate::write::Copy;
 
 /// Of `--max-connections`, so that an operator can get in when an application has taken all that it can.
@@ -71,6 +73,11 @@ impl Session {
             Some(_) => most - SUPERUSER_CONNECTIONS.min(most / 2),
         };
         database.backends.list(&backend, limit)?;
+        Self::unlisted(database, backend)
+    }
+
+    /// One that `pg_stat_activity` does not show, and that nobody waits for to end.
+    pub fn unlisted(database: &Arc<Database>, backend: Arc<Backend>) -> Result<Self> {
         let (database, named) = (database.clone(), HashMap::new());
         let session = Self {
             database,
@@ -119,13 +126,18 @@ impl Session {
     }
 
     /// The latest world and catalog, as this session sees them.
-    fn caller(&self) -> Result<Arc<Caller>> {
+    pub fn caller(&self) -> Result<Arc<Caller>> {
         let (world, mut catalog) = self.database.now()?;
         if let Some(open) = &self.open {
             catalog = open.catalog(catalog);
         }
         let transaction = self.open.as_ref().map_or(0, |open| open.work.transaction.id());
         Ok(Caller::new(&self.database, &self.backend, world, catalog, transaction))
+    }
+
+    /// The running transaction, which is an implicit one if there was none.
+    pub fn work(&mut self) -> &mut SessionTransaction {
+        &mut self.open().work
     }
 
     fn settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {

@@ -91,7 +91,10 @@ fn fields_of(action: &Action) -> Result<Option<Arc<[Field]>>> {
 impl Prepared {
     pub(super) fn new(statement: Statement, types: &[Option<Type>]) -> Self {
         let is_secret = |text: &str| {
-            ["password", "connection"].iter().filter_map(|word| text.to_ascii_lowercase().find(word)).min()
+            ["password", "connection", "url", "secret"]
+                .iter()
+                .filter_map(|word| text.to_ascii_lowercase().find(word))
+                .min()
         };
         let text = &statement.text;
         let shown = match matches!(statement.kind, StatementKind::Command(Command::Ddl(_)))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use freshet_storage::{Op, Part, RowId, as_ids};
 use freshet_txn::{Key, Mode};
-use freshet_types::{Delta, Error, Micros, Result, Type, bail, batch_of, error, key, time};
+use freshet_types::{Delta, Error, Micros, Result, Type, bail, batch_of, error, key};
 
 use super::{definition, registers};
 use crate::backend::Backend;
@@ -44,18 +44,8 @@ impl Applier {
         let subscription = definition(object)?;
         let into = subscription.target.as_ref().ok_or_else(|| Error::internal("a subscription has no target"))?;
         let mut work = SessionTransaction::begin(database, backend);
-        crate::write::wait_for_room(&work, into.relation, subscription.is_pinned()).await?;
-        work.lock(&[Key::object(into.relation)], Mode::Shared, "relation").await?;
-        work.transaction.hold(into.relation);
-        let mut catalog = database.now()?.1;
-        loop {
-            let referrers: Vec<_> = catalog.referrers(into.relation).into_iter().map(Key::object).collect();
-            work.lock(&referrers, Mode::Shared, "relation").await?;
-            let locked_under = std::mem::replace(&mut catalog, database.now()?.1);
-            if referrers.is_empty() || Arc::ptr_eq(&locked_under, &catalog) {
-                break;
-            }
-        }
+        let catalog = crate::write::enter_as_worker(&mut work, into.relation, subscription.is_pinned()).await?;
+        catalog.check_not_followed(into.relation)?;
         catalog.check_subscription(object.owner, object)?;
         catalog.check_privilege(object.owner, into.relation, Privilege::Insert)?;
         let (relation, name) = (catalog.relation(into.relation)?, catalog.name_of(into.relation));
@@ -234,17 +224,11 @@ impl Applier {
         }
         self.work.transaction.commit()?;
         self.work.backend.notices.take();
-        let now = time::now();
         database.consumers.update(id, |state| {
             state.error = None;
-            state.processed += self.applied;
+            state.count(self.applied, committed_at);
             state.failed += self.skipped.0;
             state.last_error = self.skipped.1.map(|error| error.message.clone()).or(state.last_error.take());
-            if let (Some(then), 1..) = (committed_at, self.applied) {
-                (state.last_latency, state.last_update) = ((now - then).max(0), Some(now));
-                state.total_latency =
-                    state.total_latency.saturating_add(state.last_latency.saturating_mul(self.applied as i64));
-            }
         });
         Ok(())
     }

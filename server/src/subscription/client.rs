@@ -34,7 +34,7 @@ pub fn readable<'a>(
     let object = caller.catalog.subscription(caller.scope.database, name)?;
     caller.catalog.check_subscription(caller.scope.role, object)?;
     match definition(object)? {
-        subscription @ Subscription { source: Publisher::Local { plan, .. }, target: None, .. } => {
+        subscription @ Subscription { source: Publisher::Local { plan, .. }, target: None, sink: None, .. } => {
             Ok((object, plan, subscription))
         }
         _ => {

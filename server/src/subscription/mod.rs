@@ -7,6 +7,7 @@
 mod anchor;
 mod apply;
 mod client;
+pub mod ends;
 mod local;
 mod remote;
 mod worker;
@@ -20,23 +21,18 @@ use freshet_types::{Error, Offset, Oid, Result, error};
 
 pub use self::client::{Fetch, acknowledge, fetch, readable, start};
 use crate::consumers::position;
+pub use crate::consumers::registers;
 use crate::database::Database;
 use crate::push::subscription_fields;
-use crate::sequences::OBJECT_ID_LIMIT;
 use crate::transaction::SessionTransaction;
 use freshet_catalog::{Catalog, Object, Publisher, Subscription};
 use freshet_engine::start_offset;
 
 /// The position of a subscription that has yet to copy the current rows.
-const AT_SNAPSHOT: i64 = -1;
+pub const AT_SNAPSHOT: i64 = -1;
 
 /// The position of one that starts at the end of a stream on a server that it has yet to reach.
 const AT_NOW: i64 = -2;
-
-/// A subscription's counters: its position, and for a remote one the identity and the time of its last marker.
-pub fn registers(id: Oid) -> [Oid; 3] {
-    [0, 1, 2].map(|number| Oid(id.0 + number * OBJECT_ID_LIMIT))
-}
 
 fn definition(object: &Object) -> Result<&Subscription> {
     object.subscription().ok_or_else(|| Error::internal("a subscription is not one"))
@@ -72,7 +68,9 @@ pub async fn set_start(work: &mut SessionTransaction, catalog: &Catalog, object:
     let subscription = definition(object)?;
     let mut values = [None; 3];
     match (&subscription.source, start) {
-        (_, Start::Snapshot) if subscription.target.is_none() => {
+        // It keeps the identity of its upstream only until it is told to start again.
+        (Publisher::Postgres(_), _) => values[0] = Some(AT_SNAPSHOT),
+        (_, Start::Snapshot) if subscription.target.is_none() && subscription.sink.is_none() => {
             return Err(Error::unsupported("FROM SNAPSHOT in a subscription without INTO")
                 .with_hint("Use FROM OFFSET 0, or a push query."));
         }

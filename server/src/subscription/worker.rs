@@ -36,13 +36,7 @@ impl Retry {
     pub fn failed(&mut self, database: &Database, object: &Object, error: Error) {
         let pause = self.0.map_or(FIRST_RETRY, |(_, last)| (last * 2).min(LONGEST_RETRY));
         self.0 = Some((Instant::now() + pause, pause));
-        database.consumers.update(object.id, |state| {
-            if state.error.as_ref() != Some(&error) {
-                tracing::warn!(subscription = ?object.name, error = ?error.message, "a subscription has stopped, and will retry");
-                state.failed += u64::from(!error.state.as_str().starts_with("08"));
-            }
-            (state.last_error, state.error) = (Some(error.message.clone()), Some(error));
-        });
+        database.consumers.update(object.id, |state| state.fail(&object.name, error));
     }
 }
 

@@ -12,7 +12,8 @@ use crate::backend::{Backend, ChangeReader};
 use crate::consumers::{self, ConsumerState};
 use crate::database::Database;
 use crate::link::Address;
-use freshet_catalog::{Catalog, Object, Publisher, RelationKind};
+use crate::link::webhook::Webhook;
+use freshet_catalog::{Catalog, Object, Publisher, RelationKind, Sink};
 
 pub struct StreamFigures {
     pub object: Arc<Object>,
@@ -52,7 +53,7 @@ pub struct SubscriptionFigures {
     pub acked_offset: Option<i64>,
     /// Unknown for a remote one that is not connected.
     pub lag: Option<u64>,
-    /// `active`, `disabled`, `connecting`, or `error: ` and a message.
+    /// `active`, `disabled`, `connecting`, `copying: ` and how far, or `error: ` and a message.
     pub status: String,
     pub worker: Option<u64>,
     pub state: ConsumerState,
@@ -176,13 +177,22 @@ impl Database {
                     let lag = pending
                         .unwrap_or(position.map(|position| position.max(version.extent().first_offset)))
                         .map_or(version.extent().rows, |next| version.changes_from(next));
-                    (self.config.node_name.clone(), catalog.name_of(*stream), None, Some(lag))
+                    let rows_left = world.registers.get(&consumers::registers(object.id)[1]);
+                    let lag = lag
+                        + rows_left
+                            .zip(position)
+                            .map_or(0, |(next, base)| version.extent().rows.min(base.saturating_sub(*next as u64)));
+                    (self.config.node_name.clone(), catalog.name_of(*stream).to_owned(), None, Some(lag))
+                }
+                Publisher::Postgres(upstream) => {
+                    let address = publisher(&upstream.connection.0);
+                    (address.clone().unwrap_or_default(), upstream.publications.join(","), address, state.bytes_behind)
                 }
                 Publisher::Remote { connection, select, .. } => {
                     let lag = state.publisher_offset.zip(position).map(|(end, next)| end.saturating_sub(next));
                     (
                         publisher(&connection.0).unwrap_or_default(),
-                        remote_stream(select),
+                        remote_stream(select).to_owned(),
                         publisher(&connection.0),
                         lag.filter(|_| state.is_connected),
                     )
@@ -190,17 +200,33 @@ impl Database {
             };
             let status = match &state.error {
                 _ if !subscription.is_enabled => "disabled".to_owned(),
+                Some(error)
+                    if subscription.is_connector()
+                        && let Some(hint) = &error.hint =>
+                {
+                    format!("error: {error}. {hint}")
+                }
                 Some(error) => format!("error: {error}"),
-                None if publisher.is_some() && !state.is_connected => "connecting".to_owned(),
-                None => "active".to_owned(),
+                None if subscription.connects() && !state.is_connected => "connecting".to_owned(),
+                None => state.phase.clone().unwrap_or_else(|| "active".to_owned()),
+            };
+            let target = match (&subscription.sink, subscription.upstream()) {
+                (Some(Sink::Http { url, .. }), _) => Webhook::new(url, None).ok().map(|hook| hook.origin()),
+                (Some(Sink::Postgres { connection, table }), _) => {
+                    self::publisher(&connection.0).map(|at| format!("{at}/{table}"))
+                }
+                (_, Some(upstream)) => Some(
+                    upstream.tables.iter().map(|table| catalog.name_of(table.relation)).collect::<Vec<_>>().join(","),
+                ),
+                _ => subscription.target.as_ref().map(|target| catalog.name_of(target.relation).to_owned()),
             };
             Some(SubscriptionFigures {
                 object: object.clone(),
                 database: catalog.name_of(object.parent).to_owned(),
                 topic: format!("{node}/{stream}/{}", object.name),
-                stream: stream.to_owned(),
-                target: subscription.target.as_ref().map(|target| catalog.name_of(target.relation).to_owned()),
-                acked_offset: position.map(|next| next as i64 - 1),
+                stream,
+                target,
+                acked_offset: position.map(|next| next as i64 - i64::from(subscription.upstream().is_none())),
                 worker: consumers::worker_of(&self.config, object),
                 publisher,
                 lag,

@@ -274,6 +274,18 @@ fn errors(caller: &Caller) -> ViewRows {
         });
         rows.extend(copies.take(LISTED_ERRORS));
     }
+    let (catalog, role) = (&caller.catalog, caller.scope.role);
+    for connector in catalog.subscriptions().filter(|own| is_readable(caller, own) && catalog.acts_as(role, own.owner))
+    {
+        for (error, record) in caller.database.consumers.skipped(connector.id).latest {
+            rows.push(vec![
+                connector.name.as_str().into(),
+                error.state.as_str().into(),
+                error.message.as_str().into(),
+                record.into(),
+            ]);
+        }
+    }
     Ok(rows)
 }
 

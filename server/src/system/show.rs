@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use freshet_catalog::ddl::parse_query;
 use freshet_catalog::{
-    Derived, Identity, Object, ObjectKind, Publisher, Relation, RelationKind, Subscription, written_continuous_options,
+    Derived, Identity, Object, ObjectKind, Publisher, Relation, RelationKind, Secret, Sink, Subscription,
+    written_continuous_options,
 };
 use freshet_planner::catalog::Name;
 use freshet_planner::sql::{Data, EmitFrom};
@@ -16,6 +17,7 @@ use super::model::{Attribute, Class, class, constraints};
 use super::monitor::readable_streams;
 use crate::caller::Caller;
 use crate::link::Address;
+use crate::link::webhook::Webhook;
 
 pub fn stream_fields() -> Arc<[Field]> {
     ["name", "schema", "kind", "status", "rows"].map(|name| Field::new(name, Type::TEXT)).into()
@@ -42,14 +44,18 @@ pub fn streams(caller: &Caller) -> Result<Vec<Vec<String>>> {
 
 pub fn create(caller: &Arc<Caller>, kind: ObjectKind, name: &Name) -> Result<String> {
     let (statements, zone) = match kind {
-        ObjectKind::Subscription => {
+        ObjectKind::Subscription | ObjectKind::Sink => {
             let object = caller.catalog.subscription(caller.scope.database, &name.name)?;
             let subscription = object.subscription().ok_or_else(|| Error::internal("a subscription is not one"))?;
+            if kind == ObjectKind::Sink && subscription.sink.is_none() {
+                bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sink", object.name);
+            }
             let zone = match &subscription.source {
-                Publisher::Local { plan, .. } => &plan.zone,
-                Publisher::Remote { locale, .. } => &locale.zone,
+                Publisher::Local { plan, .. } if subscription.sink.is_none() => Some(&plan.zone),
+                Publisher::Remote { locale, .. } => Some(&locale.zone),
+                _ => None,
             };
-            (create_subscription(caller, object, subscription)?, Some(zone))
+            (create_subscription(caller, object, subscription)?, zone)
         }
         ObjectKind::Table | ObjectKind::Stream | ObjectKind::View | ObjectKind::MaterializedView => {
             let object = caller.catalog.resolve(&caller.scope, name)?;
@@ -139,17 +145,49 @@ fn column(caller: &Caller, attribute: Attribute) -> String {
     format!("{name} {ty}{}{default}", if attribute.is_not_null() { " NOT NULL" } else { "" })
 }
 
-/// A connection's password is left out.
+fn without_password(connection: &Secret) -> Result<String> {
+    Ok(quote_literal(&Address::parse(&connection.0)?.without_password))
+}
+
+/// A connection's password is left out, as are a sink's secret and all of its URL but the origin.
 fn create_subscription(caller: &Caller, object: &Object, subscription: &Subscription) -> Result<Vec<String>> {
-    let (catalog, name, mut head) = (&caller.catalog, quote_ident(&object.name), String::new());
-    match &subscription.source {
-        Publisher::Local { .. } => {
-            catalog.check_privilege(caller.scope.role, object.id, freshet_catalog::Privilege::Select)?
+    let (catalog, name, noun) = (&caller.catalog, quote_ident(&object.name), object.noun().to_ascii_uppercase());
+    match subscription.connects() {
+        true => catalog.check_owner(caller.scope.role, object)?,
+        false => catalog.check_privilege(caller.scope.role, object.id, freshet_catalog::Privilege::Select)?,
+    }
+    let mut options = subscription.options.written();
+    let body = match (&subscription.source, &subscription.sink) {
+        (Publisher::Postgres(upstream), _) => {
+            options.extend(upstream.schema.clone().map(|schema| ("schema".to_owned(), schema)));
+            let names: Vec<_> = upstream.publications.iter().map(|name| quote_ident(name)).collect();
+            format!(" CONNECTION {} PUBLICATION {}", without_password(&upstream.connection)?, names.join(", "))
         }
-        Publisher::Remote { connection, .. } => {
-            catalog.check_owner(caller.scope.role, object)?;
-            head = format!(" CONNECTION {}", quote_literal(&Address::parse(&connection.0)?.without_password));
+        (Publisher::Local { stream, .. }, Some(sink)) => {
+            let into = match sink {
+                Sink::Http { url, .. } => format!("HTTP (url = {})", quote_literal(&Webhook::new(url, None)?.origin())),
+                Sink::Postgres { connection, table } => {
+                    format!(
+                        "POSTGRES (connection = {}, table = {})",
+                        without_password(connection)?,
+                        quote_literal(table)
+                    )
+                }
+            };
+            format!(" FROM {} INTO {into}", catalog.display_name(&caller.scope, catalog.object(*stream)?))
         }
+        _ => query_subscription(caller, object, subscription)?,
+    };
+    let disable = (!subscription.is_enabled).then(|| format!("ALTER {noun} {name} DISABLE"));
+    let create = format!("CREATE {noun} {name}{body}{}", with(options));
+    Ok([Some(create), disable, comment(&noun, &name, &object.comment)].into_iter().flatten().collect())
+}
+
+/// What follows the name of a subscription to a query, up to its options.
+fn query_subscription(caller: &Caller, object: &Object, subscription: &Subscription) -> Result<String> {
+    let (catalog, mut head) = (&caller.catalog, String::new());
+    if let Publisher::Remote { connection, .. } = &subscription.source {
+        head = format!(" CONNECTION {}", without_password(connection)?);
     }
     if let Some(target) = &subscription.target {
         head += &format!(" INTO {}", catalog.display_name(&caller.scope, catalog.object(target.relation)?));
@@ -160,8 +198,5 @@ fn create_subscription(caller: &Caller, object: &Object, subscription: &Subscrip
         Some(EmitFrom::Offset(offset)) => format!(" FROM OFFSET {}", offset.text()),
         Some(EmitFrom::Now) | None => String::new(),
     };
-    let (query, options) = (before_emit(caller, object), with(subscription.options.written()));
-    let disable = (!subscription.is_enabled).then(|| format!("ALTER SUBSCRIPTION {name} DISABLE"));
-    let create = format!("CREATE SUBSCRIPTION {name}{head} AS {query} EMIT CHANGES{start}{options}");
-    Ok([Some(create), disable, comment("SUBSCRIPTION", &name, &object.comment)].into_iter().flatten().collect())
+    Ok(format!("{head} AS {} EMIT CHANGES{start}", before_emit(caller, object)))
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_engine::pause_over;
-use freshet_txn::{Interest, Key, World};
+use freshet_txn::{Interest, Key, Mode, World};
 use freshet_types::{Oid, Result};
 
 use crate::consumers::position;
 use crate::database::Database;
 use crate::transaction::SessionTransaction;
-use freshet_catalog::{Object, Publisher};
+use freshet_catalog::{Catalog, Object, Publisher};
 
 /// How often a writer looks at the queue of derived streams, which shrinks with no commit to announce it.
 const QUEUE_POLL: Duration = Duration::from_millis(2);
@@ -87,6 +87,23 @@ pub async fn wait_for_room(work: &SessionTransaction, relation: Oid, is_pinned: 
                 watching =
                     Some((slow.id, database.sequencer.watch(vec![Interest::Object(slow.id), Interest::Documents])))
             }
+        }
+    }
+}
+
+/// Gets a subscription ready to change a relation's rows, and gives a catalog that cannot change for it any more.
+pub async fn enter_as_worker(work: &mut SessionTransaction, relation: Oid, is_pinned: bool) -> Result<Arc<Catalog>> {
+    let database = work.database.clone();
+    wait_for_room(work, relation, is_pinned).await?;
+    work.lock(&[Key::object(relation)], Mode::Shared, "relation").await?;
+    work.transaction.hold(relation);
+    let mut catalog = database.now()?.1;
+    loop {
+        let referrers: Vec<_> = catalog.referrers(relation).into_iter().map(Key::object).collect();
+        work.lock(&referrers, Mode::Shared, "relation").await?;
+        let locked_under = std::mem::replace(&mut catalog, database.now()?.1);
+        if referrers.is_empty() || Arc::ptr_eq(&locked_under, &catalog) {
+            return Ok(catalog);
         }
     }
 }

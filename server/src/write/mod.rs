@@ -23,7 +23,7 @@ use arrow::array::RecordBatch;
 use freshet_planner::bound::Returning;
 use freshet_types::{Context, Result, Value};
 
-pub use self::admission::wait_for_room;
+pub use self::admission::{enter_as_worker, wait_for_room};
 use self::computed::Computed;
 pub use self::copy::Copy;
 pub use self::defaults::Defaults;

@@ -104,6 +104,22 @@ impl Target {
         })
     }
 
+    /// For a copy of another database's table: leaves to that database the unique index `key`, and the foreign keys among
+    /// its tables. Those hold whenever it commits, though not at each step of ours. Gives whether rows need locks.
+    pub fn trust(&mut self, key: Option<Oid>, is_copy: impl Fn(Oid) -> bool) -> bool {
+        self.parents.retain(|link| !is_copy(link.key.parent));
+        self.children.retain(|link| !is_copy(link.child()));
+        if self.children.is_empty() {
+            self.uniques.retain(|unique| Some(unique.index) != key);
+        }
+        !self.children.is_empty()
+    }
+
+    /// Whether rows are ever looked up by its keys, to check a constraint.
+    pub fn has_keys_to_check(&self) -> bool {
+        !self.uniques.is_empty() || !self.children.is_empty()
+    }
+
     pub fn definition(&self) -> Result<&Relation> {
         self.catalog.relation(self.id)
     }

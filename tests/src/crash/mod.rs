@@ -3,6 +3,7 @@
 //! `FRESHET_TEST_CRASHES` sets how often it does, and `FRESHET_TEST_SEED` the first seed. A seed fixes the transactions
 //! and the faults, but not how threads interleave.
 
+mod connectors;
 mod damage;
 mod disk;
 mod disk_faults;

@@ -1,0 +1,61 @@
+//! Rows as `row_to_json` gives them, which is how they leave over HTTP.
+
+use arrow::array::{Array, RecordBatch};
+use freshet_functions::write_json;
+use freshet_types::json::write_string;
+use freshet_types::{Context, Field, Value};
+
+pub struct RowJson<'a> {
+    fields: &'a [Field],
+    /// `"name":` for each.
+    keys: Vec<String>,
+    context: &'a Context,
+}
+
+impl<'a> RowJson<'a> {
+    pub fn new(fields: &'a [Field], context: &'a Context) -> Self {
+        let key = |field: &Field| {
+            let mut key = String::new();
+            write_string(&field.name, &mut key);
+            key + ":"
+        };
+        Self { fields, keys: fields.iter().map(key).collect(), context }
+    }
+
+    /// `rows` has a column for each field, and perhaps others after those.
+    pub fn object(&self, rows: &RecordBatch, row: usize, out: &mut String) {
+        out.push('{');
+        for (at, key) in self.keys.iter().enumerate() {
+            out.extend((at > 0).then_some(','));
+            out.push_str(key);
+            self.value(at, rows.column(at), row, out);
+        }
+        out.push('}');
+    }
+
+    /// `{"state": "+", "row": {...}}`.
+    pub fn change(&self, weight: i64, rows: &RecordBatch, row: usize, out: &mut String) {
+        out.push_str("{\"state\":\"");
+        out.push(state(weight));
+        out.push_str("\",\"row\":");
+        self.object(rows, row, out);
+        out.push('}');
+    }
+
+    pub fn array(&self, rows: &RecordBatch, row: usize, out: &mut String) {
+        out.push('[');
+        for at in 0..self.fields.len() {
+            out.extend((at > 0).then_some(','));
+            self.value(at, rows.column(at), row, out);
+        }
+        out.push(']');
+    }
+
+    fn value(&self, at: usize, column: &dyn Array, row: usize, out: &mut String) {
+        write_json(self.fields[at].ty.ty, &Value::at(column, row), self.context, out);
+    }
+}
+
+pub fn state(weight: i64) -> char {
+    if weight > 0 { '+' } else { '-' }
+}
