@@ -6,7 +6,7 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator};
 
 use super::scope::{Attribute, Clause, Item, unqualified};
 use super::{Binder, qualified};
-use freshet_plan::{Comparison, Expr, JoinKind, Rel};
+use freshet_plan::{Column, Comparison, Expr, JoinKind, Rel};
 
 /// Takes from one side the attribute that USING names.
 fn take_named(attributes: &mut Vec<Attribute>, name: &str, side: &str) -> Result<Attribute> {
@@ -20,7 +20,53 @@ fn take_named(attributes: &mut Vec<Attribute>, name: &str, side: &str) -> Result
     Ok(taken)
 }
 
+fn make_nullable(items: &mut [Item], side: &Rel) {
+    let columns: std::sync::Arc<[Column]> = side.columns().into();
+    for item in items.iter_mut().filter(|item| !item.is_nullable) {
+        (item.is_nullable, item.nullable_side) = (true, Some(columns.clone()));
+    }
+}
+
 impl<'a> Binder<'a> {
+    /// A column that is NULL just where an outer join has filled `side` with NULLs. A row of its own NULLs is still a row.
+    pub(super) fn marker(&mut self, side: &[Column]) -> Result<Column> {
+        let owner =
+            self.levels().find(|level| level.items.iter().any(|item| item.nullable_side.as_deref() == Some(side)));
+        if !owner.is_some_and(|level| level.takes_markers) {
+            return Err(super::row::unsupported_row());
+        }
+        if let Some((_, marker)) = self.markers.iter().find(|(marked, _)| marked == side) {
+            return Ok(*marker);
+        }
+        let marker = self.ids.column(freshet_types::Type::BOOL);
+        self.markers.push((side.to_vec(), marker));
+        Ok(marker)
+    }
+
+    /// Gives the joins of a FROM clause the markers that have been asked of them.
+    pub(super) fn place_markers(&mut self, from: &mut Rel) {
+        let Rel::Join(join) = from else { return };
+        let (left, right) = (
+            matches!(join.kind, JoinKind::Right | JoinKind::Full),
+            matches!(join.kind, JoinKind::Left | JoinKind::Full),
+        );
+        for (side, is_nullable) in [(&mut join.left, left), (&mut join.right, right)] {
+            if self.markers.is_empty() {
+                return;
+            }
+            let columns = side.columns();
+            let marker = self.markers.extract_if(.., |(marked, _)| is_nullable && *marked == columns).next();
+            self.place_markers(side);
+            if let Some((_, marker)) = marker {
+                let kept = side.columns().into_iter().map(|column| (column, column.into()));
+                let columns = kept.chain([(marker, Expr::TRUE)]).collect();
+                let marked = side.take().project(columns);
+                let side: &mut Rel = side;
+                *side = marked;
+            }
+        }
+    }
+
     pub(super) fn joins(&mut self, entry: &'a ast::TableWithJoins) -> Result<Rel> {
         let start = self.level.items.len();
         let first = self.factor(&entry.relation)?;
@@ -46,11 +92,11 @@ impl<'a> Binder<'a> {
                 return Err(error!(INVALID_COLUMN_REFERENCE, "invalid reference to a FROM-clause entry")
                     .with_detail("The combining JOIN type must be INNER or LEFT for a LATERAL reference."));
             }
-            self.level.items[start..middle].iter_mut().for_each(|item| item.is_nullable = true);
+            make_nullable(&mut self.level.items[start..middle], &left);
         }
         if matches!(kind, JoinKind::Left | JoinKind::Full) {
             self.refuse_recursion(&right, "within an outer join")?;
-            self.level.items[middle..].iter_mut().for_each(|item| item.is_nullable = true);
+            make_nullable(&mut self.level.items[middle..], &right);
         }
         let condition = match constraint {
             JoinConstraint::On(on) => {

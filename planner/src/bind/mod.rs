@@ -163,6 +163,8 @@ struct Binder<'a> {
     provenance: HashMap<ColumnId, Provenance>,
     /// The columns that show a row, each with its fields if those were passed on beside it.
     records: HashMap<ColumnId, Option<row::Fields>>,
+    /// The sides of outer joins that have yet to be given these columns.
+    markers: Vec<(Vec<Column>, Column)>,
     /// The streams among the relations that were scanned.
     streams: Vec<Oid>,
     /// Those of `clauses.lookups` that no join has taken.
@@ -195,6 +197,7 @@ impl<'a> Binder<'a> {
             ctes: Vec::new(),
             provenance: HashMap::new(),
             records: HashMap::new(),
+            markers: Vec::new(),
             streams: Vec::new(),
             unclaimed_lookups: clauses.lookups.clone(),
             subquery_label: String::new(),

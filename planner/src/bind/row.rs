@@ -19,8 +19,8 @@ pub(super) type Fields = Vec<(String, Expr)>;
 #[derive(Clone)]
 pub(super) struct Row {
     pub(super) fields: Fields,
-    /// An outer join may have put NULL in its place. That is taken to be so when every field is NULL.
-    is_nullable: bool,
+    /// If an outer join may have put NULL in its place, a value that is NULL just then.
+    witness: Option<Expr>,
     /// It was written out field by field.
     is_constructed: bool,
     /// The fields that are rows themselves, by their place. Such a field's value is its text.
@@ -29,7 +29,7 @@ pub(super) struct Row {
 
 impl Row {
     fn of(fields: Fields) -> Self {
-        Self { fields, is_nullable: false, is_constructed: true, inner: Vec::new() }
+        Self { fields, witness: None, is_constructed: true, inner: Vec::new() }
     }
 }
 
@@ -80,7 +80,7 @@ impl<'a> Binder<'a> {
         let is_nullable = self.levels().find_map(|level| level.owner(column)).is_some_and(|owner| owner.0.is_nullable);
         Ok(Some(Row {
             fields: fields.clone().ok_or_else(unsupported_row)?,
-            is_nullable,
+            witness: is_nullable.then(|| column.into()),
             is_constructed: false,
             inner: Vec::new(),
         }))
@@ -111,9 +111,7 @@ impl<'a> Binder<'a> {
         for arg in &call.args {
             match arg {
                 ast::FunctionArgExpr::Expr(expr) => self.add_field(&mut row, expr)?,
-                ast::FunctionArgExpr::QualifiedWildcard(name) => {
-                    row.fields.extend(self.whole_row(&idents(name))?.fields)
-                }
+                ast::FunctionArgExpr::QualifiedWildcard(name) => row.fields.extend(self.all_fields(&idents(name))?),
                 _ => bail!(SYNTAX_ERROR, "syntax error at or near \"*\""),
             }
         }
@@ -139,12 +137,27 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
-    pub(super) fn whole_row(&mut self, qualifier: &[Ident]) -> Result<Row> {
+    /// What `qualifier.*` stands for.
+    pub(super) fn all_fields(&mut self, qualifier: &[Ident]) -> Result<Fields> {
         let locate = |error| if let Some(first) = qualifier.first() { super::at(first)(error) } else { error };
-        let Item { attributes, is_nullable, .. } = self.item(qualifier).map_err(locate)?;
-        let (attributes, is_nullable) = (attributes.clone(), *is_nullable);
+        let attributes = self.item(qualifier).map_err(locate)?.attributes.clone();
         attributes.iter().for_each(|attribute| self.mention_implied(&attribute.name));
-        Ok(Row { fields: self.read_all(attributes)?, is_nullable, is_constructed: false, inner: Vec::new() })
+        self.read_all(attributes)
+    }
+
+    pub(super) fn whole_row(&mut self, qualifier: &[Ident]) -> Result<Row> {
+        let fields = self.all_fields(qualifier)?;
+        let Item { nullable_side, source, .. } = self.item(qualifier)?.clone();
+        // A marker would not be grouped along with the table's primary key.
+        let is_keyed = source.is_some_and(|source| source.relation.columns.iter().any(|column| column.not_null));
+        let witness = match nullable_side {
+            Some(_) if is_keyed => {
+                Some(unless(Some(Expr::and(fields.iter().map(|field| field.1.clone().null_test()))), Expr::TRUE))
+            }
+            Some(side) => Some(self.marker(&side)?.into()),
+            None => None,
+        };
+        Ok(Row { fields, witness, is_constructed: false, inner: Vec::new() })
     }
 
     pub(super) fn read_all(&mut self, attributes: Vec<Attribute>) -> Result<Fields> {
@@ -217,7 +230,7 @@ impl Row {
     }
 
     fn absence(&self) -> Option<Expr> {
-        self.is_nullable.then(|| Expr::and(self.fields.iter().map(|field| field.1.clone().null_test())))
+        self.witness.clone().map(Expr::null_test)
     }
 }
 

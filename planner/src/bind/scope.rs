@@ -88,6 +88,8 @@ pub(super) struct Item {
     pub(super) needs_qualifier: bool,
     /// An outer join may fill it with NULLs.
     pub(super) is_nullable: bool,
+    /// The columns of the side that it is on, in the innermost such join.
+    pub(super) nullable_side: Option<Arc<[Column]>>,
     /// A function of one column: its name stands for that value, and not for a row.
     pub(super) is_scalar: bool,
 }
@@ -131,6 +133,8 @@ impl Item {
 #[derive(Default)]
 pub(super) struct Level<'a> {
     pub(super) items: Vec<Item>,
+    /// Whether it gives its outer joins the markers that its expressions ask for.
+    pub(super) takes_markers: bool,
     /// The items before this one cannot be seen from the part of FROM that is being bound.
     pub(super) first_visible: usize,
     pub(super) clause: Clause<'a>,

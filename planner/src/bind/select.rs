@@ -58,7 +58,8 @@ impl<'a> Binder<'a> {
             bail!(SYNTAX_ERROR, "syntax error at or near \"ALL\"")
         };
 
-        let input = self.from(None, from)?;
+        self.level.takes_markers = true;
+        let mut input = self.from(None, from)?;
         self.window_clause(sql::position(select_token.0.span))?;
         self.define_windows(named_window)?;
         self.level.clause = Clause::Select;
@@ -89,6 +90,7 @@ impl<'a> Binder<'a> {
             (!level.overs.is_empty(), "window functions"),
             (!level.sets.is_empty(), "set-returning functions in the target list"),
         ];
+        self.place_markers(&mut input);
         let mut rel = self.attach_stamps(input)?.filter(predicate);
         if !group_by.is_empty() || having.is_some() || has_aggregates {
             let selected =
@@ -127,7 +129,7 @@ impl<'a> Binder<'a> {
                 }
                 SelectItem::Wildcard(_) => self.read_all(unqualified(&self.level.items).cloned().collect())?,
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                    self.whole_row(&row::idents(name))?.fields
+                    self.all_fields(&row::idents(name))?
                 }
                 SelectItem::QualifiedWildcard(..) | SelectItem::ExprWithAliases { .. } => {
                     bail!(SYNTAX_ERROR, "syntax error in a select list")

@@ -68,13 +68,9 @@ pub(super) fn can_fail(expr: &Expr) -> bool {
     })
 }
 
-/// As [`can_fail`], leaving out overflow of anything but integers. It is worth a costlier plan to show such an
-/// expression no needless row.
+/// As [`can_fail`], leaving out what takes any value. It is worth a costlier plan to show such an expression no needless row.
 pub(super) fn is_risky(expr: &Expr) -> bool {
-    const TAKE_ANY: [&str; 19] = [
-        "+",
-        "-",
-        "*",
+    const TAKE_ANY: [&str; 16] = [
         "||",
         "~~",
         "~~*",
@@ -122,6 +118,12 @@ pub(super) fn often_fails(expr: &Expr) -> bool {
         }
         _ => false,
     })
+}
+
+pub(super) fn can_overflow(expr: &Expr) -> bool {
+    let is_arithmetic =
+        |part: &Expr| matches!(part, Expr::Call { function, .. } if matches!(function.name, "+" | "-" | "*"));
+    expr.any(|part| is_arithmetic(part) && !part.is_constant() && !reads_clock(part))
 }
 
 pub(super) fn reads_clock(expr: &Expr) -> bool {

@@ -7,7 +7,7 @@
 use freshet_types::{Error, Result, Type};
 
 use super::lateral::Lateral;
-use super::simplify::{conjuncts, is_null_when, is_risky, often_fails, reads_clock};
+use super::simplify::{can_overflow, conjuncts, is_null_when, is_risky, often_fails, reads_clock};
 use super::{aggregate_call, ordering, ranking, reads_any, reads_only, substitute};
 use freshet_plan::properties;
 use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Subquery};
@@ -382,7 +382,8 @@ impl Host<'_> {
 }
 
 fn fails_on_rows(rel: &Rel) -> bool {
-    matches!(rel, Rel::Filter { .. } | Rel::Project { .. }) && rel.exprs().into_iter().any(often_fails)
+    matches!(rel, Rel::Filter { .. } | Rel::Project { .. })
+        && rel.exprs().into_iter().any(|expr| often_fails(expr) || can_overflow(expr))
 }
 
 fn await_row(rel: &mut Rel, reached: &Expr) {

@@ -229,3 +229,14 @@ select * from q for update
 select * from q for read only
 select k into z from q where k < 3 ;; select * from z
 with c as (select 1 k) select k into table z from c union select 2 ;; select * from z
+select count(*), count(p), count(p.*) from q left join p on p.k is not distinct from q.k and p.w is null
+select q.k, p::text, row_to_json(p)::text from q left join p on p.k is not distinct from q.k and p.w is null
+select count(p), count(s) from p full join (select null::int n) s on p.k = s.n
+select count(p), count(s) from q left join (p left join (select null::int n) s on p.k = 1) on p.k is not distinct from q.k
+select count(s) from (select 1) o left join (select p.w from q left join p on false) s on true
+select p::text, count(*) from q left join p on p.k is not distinct from q.k and p.w is null group by p::text
+select q.k, (select p::text) from q left join p on p.k is not distinct from q.k and p.w is null
+select a.id, to_json(a)::text from q left join a on a.id = q.k group by a.id
+select k, (select s.f * 1e308::float8 from (values (1, 0.5::float8), (9, 1e300::float8)) s (k, f) where s.k = q.k) from q
+select k, (select max(s.t + interval '290000 years') from (values (1, timestamp '2000-01-01'), (9, timestamp '9000-01-01')) s (k, t) where s.k = q.k) is null from q
+select k from q where exists (select from (values (1, 0.5::float8), (9, 1e300::float8)) s (k, f) where s.k = q.k and s.f * 1e308::float8 > q.k)
