@@ -8,8 +8,8 @@ ARG BUILDER=rust:1.95-slim-bookworm
 ARG BASE=debian:bookworm-slim
 
 FROM ${BUILDER} AS build
-RUN dpkg --status g++ libclang-dev >/dev/null 2>&1 \
-    || (apt-get update && apt-get install -y --no-install-recommends g++ libclang-dev)
+RUN dpkg --status g++ libclang-dev make perl >/dev/null 2>&1 \
+    || (apt-get update && apt-get install -y --no-install-recommends g++ libclang-dev make perl)
 
 # Crates and their builds stay in the cache mount, so only the first build compiles RocksDB and DataFusion.
 # To use directories of the host's instead, mount them as volumes and name them here, as scripts/image-test does.
@@ -30,6 +30,7 @@ RUN groupadd --gid 5477 freshet \
     && useradd --uid 5477 --gid freshet --home-dir /var/lib/freshet --shell /usr/sbin/nologin --no-log-init freshet \
     && install -d -o freshet -g freshet -m 700 /var/lib/freshet \
     && install -d /docker-entrypoint-initdb.d
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY LICENSE /usr/share/doc/freshet/
 COPY docker/freshet-entrypoint docker/freshet-health /usr/local/bin/
 COPY --from=build /usr/local/bin/freshet /usr/local/bin/

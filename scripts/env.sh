@@ -9,3 +9,8 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$freshet_cache/target}
 if [[ ${PREBUILT_ROCKSDB:-yes} != no && -e $freshet_cache/rocksdb/lib/librocksdb.so ]]; then
   export ROCKSDB_LIB_DIR=${ROCKSDB_LIB_DIR:-$freshet_cache/rocksdb/lib}
 fi
+
+# The Kafka client needs OpenSSL. The machine's own saves minutes of C; OPENSSL_NO_VENDOR=0 compiles one into the binary.
+if pkg-config --exists openssl 2>/dev/null; then
+  export OPENSSL_NO_VENDOR=${OPENSSL_NO_VENDOR:-1}
+fi

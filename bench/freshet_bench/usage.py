@@ -29,11 +29,11 @@ class Usage:
 
     def core_percent(self, seconds: float) -> float:
         """Waits that long, and gives the share of one core used meanwhile."""
-        before = self._cpu_seconds()
+        before = self.cpu_seconds()
         time.sleep(seconds)
-        return 100 * (self._cpu_seconds() - before) / seconds
+        return 100 * (self.cpu_seconds() - before) / seconds
 
-    def _cpu_seconds(self) -> float:
+    def cpu_seconds(self) -> float:
         user, system = (self._proc / "stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 

@@ -41,6 +41,8 @@ pub struct SourceClock {
     pub stamped: Vec<(usize, Micros)>,
     /// The earliest `now()` of a transaction that has written to it, or may yet.
     pub hold: Option<Micros>,
+    /// In steps before this time a source has a backlog, and rows move no watermark.
+    pub held_until: Micros,
     /// The last ADVANCE TO, and when it was committed.
     pub advanced_to: Option<Micros>,
     pub advanced_at: Micros,
@@ -52,7 +54,15 @@ pub struct SourceClock {
 impl Default for SourceClock {
     fn default() -> Self {
         let (stamped, frontiers) = Default::default();
-        Self { stamped, hold: None, advanced_to: None, advanced_at: 0, max_future: 600_000_000, frontiers }
+        Self {
+            stamped,
+            hold: None,
+            held_until: 0,
+            advanced_to: None,
+            advanced_at: 0,
+            max_future: 600_000_000,
+            frontiers,
+        }
     }
 }
 

@@ -128,6 +128,7 @@ impl Operator for ScanOperator {
             let seen = Observation {
                 stamp_offset: clock.stamp_offset(source),
                 hold: clock.hold,
+                has_backlog: step.tick.now < clock.held_until,
                 advanced_to: clock.advanced_to,
                 frontier: clock.frontiers.iter().find(|(other, _)| Some(*other) == slot).map(|(_, frontier)| *frontier),
                 ..Observation::default()

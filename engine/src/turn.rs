@@ -80,27 +80,31 @@ pub(crate) struct Pacing {
     /// When the last ADVANCE TO was committed, and its time.
     advance: Option<(Micros, Micros)>,
     max_future: Micros,
+    #[serde(default)]
+    held_until: Micros,
 }
 
 impl Pacing {
     pub fn of(world: &World, catalog: &Catalog, holds: &[(Oid, Micros)], lineage: &[Oid]) -> Self {
         let bases = || lineage.iter().filter(|id| !world.derivations.contains_key(*id));
         let max_future = bases().filter_map(|id| catalog.relation(*id).ok()).map(|base| base.options.max_future).max();
-        let statuses = bases().filter_map(|id| world.version(*id));
+        let versions = || bases().filter_map(|id| world.version(*id));
         let concerns = |relation: Oid| relation == EVERY_RELATION || lineage.contains(&relation);
         Self {
             hold: holds.iter().filter(|hold| concerns(hold.0)).map(|hold| hold.1).min(),
-            advance: statuses.filter_map(|base| Some((base.status.advanced_at, base.status.advanced_to?))).max(),
+            held_until: versions().map(|base| base.status.intakes.held_until()).max().unwrap_or(0),
+            advance: versions().filter_map(|base| Some((base.status.advanced_at, base.status.advanced_to?))).max(),
             max_future: max_future.unwrap_or(SourceClock::default().max_future),
         }
     }
 
     pub fn clock(&self, bookmark: &Bookmark) -> SourceClock {
-        let Self { hold, advance, max_future } = *self;
+        let Self { hold, advance, max_future, held_until } = *self;
         SourceClock {
             stamped: bookmark.stamped.clone(),
             frontiers: bookmark.frontiers.clone(),
             hold,
+            held_until,
             advanced_to: advance.map(|advance| advance.1),
             advanced_at: advance.map_or(0, |advance| advance.0),
             max_future,

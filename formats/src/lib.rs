@@ -2,8 +2,12 @@
 //!
 //! A [`CopyReader`] is given bytes, and does no I/O. `lines` decodes text and cuts it into records for `delimited` (text
 //! and CSV) or `json`; `binary` needs neither step. All three parse values straight into the columns of a `loader`.
+//! Records in `avro`, or in a `debezium` envelope, are first turned into JSON objects.
 
+pub mod avro;
 mod binary;
+mod connect;
+pub mod debezium;
 mod delimited;
 mod encoding;
 mod header;
@@ -12,6 +16,8 @@ mod json;
 mod json_document;
 mod lines;
 mod loader;
+mod object;
+mod proposal;
 mod reader;
 mod split;
 #[cfg(test)]
@@ -22,6 +28,8 @@ pub use encoding::Encoding;
 pub use header::named_columns;
 pub use json::from_json;
 pub use loader::CopiedRows;
+pub use object::{complete_key, key_object};
+pub use proposal::Proposal;
 pub use reader::CopyReader;
 pub use split::END_MARKER;
 pub use utf8::utf8;

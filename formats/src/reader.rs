@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_types::copy::{CopyFormat, CopyOptions};
-use freshet_types::{Context, Field, Notices, Result};
+use freshet_types::{ColumnBuilder, Context, Field, Notices, Result, Type, Value, text};
 
 use crate::binary::Binary;
 use crate::delimited::Delimited;
@@ -71,6 +71,26 @@ impl CopyReader {
 
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         self.read(bytes, false)
+    }
+
+    /// Takes one whole JSON object, in place of bytes. Errors call it line `number`.
+    pub fn push_object(&mut self, object: &[u8], number: u64) -> Result<()> {
+        let Format::JsonLines(lines) = &mut self.format else {
+            return Err(freshet_types::Error::internal("not a reader of JSON"));
+        };
+        let text = crate::utf8(object).map_err(|error| self.loader.locate(error, number, None, None))?;
+        lines.records.load(text.trim_start_matches('\u{feff}'), number, &mut self.loader)
+    }
+
+    /// Takes one row, as the bytes of each `bytea` and the text of each other value. Errors call it line `number`.
+    pub fn push_raw(&mut self, values: &[Option<&[u8]>], number: u64) -> Result<()> {
+        let push = |column: usize, field: &Field, builder: &mut ColumnBuilder, context: &Context| match values[column] {
+            Some(bytes) if field.ty.ty == Type::BYTEA => builder.push_bytes(bytes),
+            Some(bytes) => text::parse_into(builder, field.ty, crate::utf8(bytes)?, context),
+            None => builder.push(&Value::Null),
+        };
+        let bytes = values.iter().flatten().map(|value| value.len()).sum();
+        self.loader.row(number, bytes, push, |loader, column, error| loader.locate(error, number, Some(column), None))
     }
 
     /// There are no more bytes.

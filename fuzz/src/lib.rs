@@ -3,10 +3,12 @@
 mod codecs;
 mod formats;
 mod input;
+mod requests;
 mod statements;
 
 pub use codecs::{key, segment};
 pub use formats::{copy, parameter};
+pub use requests::kafka;
 pub use statements::sql;
 
 #[cfg(test)]
@@ -20,7 +22,9 @@ mod tests {
         let seeds = include_str!("../seeds.sql").lines().map(|line| line.as_bytes().to_vec());
         let noise = (0..300).map(|length| (0..length).map(|_| rng.random::<u8>() >> rng.random_range(0..8)).collect());
         for data in seeds.chain(noise) {
-            [super::sql, super::copy, super::parameter, super::key, super::segment].iter().for_each(|run| run(&data));
+            [super::sql, super::copy, super::parameter, super::key, super::segment, super::kafka]
+                .iter()
+                .for_each(|run| run(&data));
         }
     }
 }

@@ -28,6 +28,6 @@ mod wire;
 
 pub use connection::serve;
 pub use mailbox::{Mailbox, Notification};
-pub use scram::is_password;
+pub use scram::{Exchange, is_password};
 pub use session::*;
 pub use tls::{Tls, crypto_provider, end_point};

@@ -56,7 +56,7 @@ pub fn is_password(user: &str, verifier: Option<&str>, password: &str) -> bool {
 }
 
 /// An exchange that waits for the client's proof.
-pub(crate) struct Exchange {
+pub struct Exchange {
     verifier: Verifier,
     /// What the client said about channel binding, and the binding's data, which it must repeat under its proof.
     header: Vec<u8>,
@@ -65,8 +65,14 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
+    /// For a protocol that has no channel binding.
+    pub fn unbound(user: &str, verifier: Option<&str>, message: &str) -> Result<Self> {
+        let verifier = verifier.and_then(Verifier::parse).unwrap_or_else(|| Verifier::made_up(user));
+        Self::start(verifier, MECHANISM, None, message, &random_nonce())
+    }
+
     /// `binding` is the connection's, if the bound mechanism was offered.
-    pub fn start(
+    pub(crate) fn start(
         verifier: Verifier,
         mechanism: &str,
         binding: Option<&[u8]>,
@@ -106,7 +112,12 @@ impl Exchange {
         if attributes.next().and_then(|header| header.strip_prefix("c=")) != Some(&STANDARD.encode(&self.header)) {
             bail!(PROTOCOL_VIOLATION, "unexpected SCRAM channel-binding attribute in client-final-message");
         }
-        if attributes.next().and_then(|nonce| nonce.strip_prefix("r=")) != Some(&self.nonce) {
+        // librdkafka before 2.6.1 puts its own part of the nonce in front once more.
+        if !attributes
+            .next()
+            .and_then(|nonce| nonce.strip_prefix("r="))
+            .is_some_and(|nonce| nonce.ends_with(&self.nonce))
+        {
             return Err(error!(PROTOCOL_VIOLATION, "invalid SCRAM response").with_detail("Nonce does not match."));
         }
         let transcript = format!("{},{},{signed}", self.client_first, self.challenge());

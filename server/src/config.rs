@@ -48,6 +48,12 @@ pub struct Config {
     /// Serve the HTTP API on this port
     #[arg(long, value_name = "PORT")]
     pub web_port: Option<u16>,
+    /// Be a Kafka broker on this port
+    #[arg(long, value_name = "PORT")]
+    pub kafka_port: Option<u16>,
+    /// The name by which Kafka clients are told to reach this server [default: the address that each has reached]
+    #[arg(long, value_name = "HOST")]
+    pub advertised_host: Option<String>,
     /// Memory for caches and queries [default: 2GB, or less in a smaller container]
     #[arg(long, value_name = "SIZE", value_parser = memory_size)]
     #[arg(default_value_t = default_memory_limit(), hide_default_value = true)]

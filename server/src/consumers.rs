@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshet_catalog::{Catalog, Object, Publisher};
 use freshet_engine::{Replay, lineage, resume_offset};
 use freshet_plan::Rel;
-use freshet_storage::Version;
+use freshet_storage::{Intake, Version};
 use freshet_txn::World;
 use freshet_types::{Error, Micros, Offset, Oid, Result};
 use parking_lot::Mutex;
@@ -31,8 +31,8 @@ pub struct ConsumerState {
     pub publisher_offset: Option<Offset>,
     /// What a connector is doing, while that is not yet its steady work.
     pub phase: Option<String>,
-    /// The bytes of its upstream's WAL that a subscription to PostgreSQL has yet to read.
-    pub bytes_behind: Option<u64>,
+    /// The bytes of its upstream's WAL that a subscription to PostgreSQL has yet to read, or the offsets that a source has.
+    pub behind: Option<u64>,
     /// The filter drops every change in this range.
     pub filtered: std::ops::Range<Offset>,
 }
@@ -159,6 +159,11 @@ pub fn position(world: &World, id: Oid) -> Option<Offset> {
     world.registers.get(&id).and_then(|&position| position.try_into().ok())
 }
 
+/// How far a source has read.
+pub fn intake<'a>(world: &'a World, source: &Object) -> Option<&'a Intake> {
+    world.version(source.subscription()?.intake()?.1)?.status.intakes.of(source.id)
+}
+
 type ByStream = HashMap<Oid, Arc<[Arc<Object>]>>;
 
 /// For each stream, the subscriptions that can hold its writers back, as of the last catalog asked about.
@@ -191,6 +196,6 @@ impl Gates {
 
 /// The worker that runs a subscription, if the server does.
 pub fn worker_of(config: &Config, object: &Object) -> Option<u64> {
-    let subscription = object.subscription().filter(|subscription| subscription.target.is_some())?;
+    let subscription = object.subscription().filter(|own| own.target.is_some() && !own.is_connector())?;
     Some(subscription.options.worker.unwrap_or(u64::from(object.id.0) % config.subscription_workers.max(1) as u64))
 }

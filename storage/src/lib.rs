@@ -11,6 +11,7 @@ pub mod column;
 mod directory;
 mod forgotten;
 mod index;
+mod intake;
 mod layout;
 mod load;
 mod log;
@@ -43,6 +44,7 @@ use freshet_state::memory::{Budget, Reservation};
 use freshet_state::{Space, Store};
 use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
 pub use index::{Entry, Index, IndexSpec, Keys, Span};
+pub use intake::{Intake, PartitionPlace};
 pub use layout::{Layout, Slot};
 pub use log::{Durability, Log};
 pub use manifest::{Chunk, Image, StreamImage};
@@ -307,6 +309,7 @@ impl Storage {
                 status.advanced_to = status.advanced_to.filter(|_| status.advanced_at == time).max(Some(*to));
                 status.advanced_at = time;
             }
+            Op::Intake(source, intake) => version.status_mut().intakes.set(*source, intake.as_ref(), time),
             Op::Create(_)
             | Op::Follow(_)
             | Op::Backfilled(_)

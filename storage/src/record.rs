@@ -14,6 +14,7 @@ use crate::block::segment::Compression;
 use crate::block::{Block, BlockInfo, SYSTEM_COLUMNS};
 use crate::column::{self, Bytes, damaged};
 use crate::index::{Index, IndexSpec};
+use crate::intake::Intake;
 use crate::layout::Slot;
 use crate::save::{LoggedSave, Save};
 use crate::state::Stores;
@@ -85,6 +86,8 @@ pub enum Op {
     /// History: forgets the changes below an offset, and keeps the rows.
     Trim(Offset),
     Advance(Micros),
+    /// Says how far a source that writes to the relation has read, or with `None` that it has been dropped.
+    Intake(Oid, Option<Intake>),
     /// Sets or removes a catalog object, which storage treats as text.
     Document(Option<Arc<str>>),
     /// Sets or removes a counter: a sequence's value or a subscription's position.

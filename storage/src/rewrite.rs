@@ -76,6 +76,13 @@ impl Version {
         }
     }
 
+    /// The first change from which on every slot can be read.
+    pub fn readable_from(&self) -> Result<Offset> {
+        let Some(start) = self.status.retypes.iter().map(|retype| retype.1).max() else { return Ok(0) };
+        let retracts = self.changes(start..start + 1, &[])?.is_some_and(|first| first.delta.weight(0) < 0);
+        if retracts { self.commit_end(start) } else { Ok(start) }
+    }
+
     /// The values that a slot had under another type are gone, from the retractions that end them too.
     fn check_types_kept(&self, changes: &Changes, parts: &[Part]) -> Result<()> {
         let read = self.status.retypes.iter().filter(|(slot, _)| parts.contains(&Part::Slot(*slot)));

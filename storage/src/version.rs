@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::block::{Block, System};
 use crate::index::Index;
+use crate::intake::Intakes;
 use crate::layout::Layout;
 use crate::part::{Part, RowId};
 use crate::run::{Run, Stamp};
@@ -55,6 +56,8 @@ pub struct Status {
     /// No forgotten row had a later time in this slot, or with `None` a later `ingest_time()`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forgotten: Vec<(Option<usize>, Micros)>,
+    #[serde(default, skip_serializing_if = "Intakes::is_unused")]
+    pub intakes: Intakes,
     /// The rest is for derived streams. The progress of each slot that is a window bound.
     pub frontiers: Vec<(usize, Frontier)>,
     pub watermark: Option<Micros>,
@@ -292,7 +295,9 @@ impl Version {
     /// Empties the relation with no retractions, and goes on `gap` offsets later.
     pub fn reset(&mut self, gap: u64) -> Result<()> {
         let Extent { next_offset, resets, reset_at, resumed_at, .. } = self.extent;
+        let intakes = self.status.intakes.clone();
         *self = Self::new(Layout::clone(&self.layout), next_offset + gap);
+        self.status_mut().intakes = intakes;
         let reset_at = if next_offset == resumed_at { reset_at } else { next_offset };
         self.extent = Extent { resets: resets + 1, reset_at, resumed_at: next_offset + gap, ..self.extent };
         self.layout.indexes.iter().try_for_each(|index| index.clear(next_offset + gap))

@@ -18,6 +18,7 @@ mod dashboard;
 mod derived_streams;
 mod examples;
 mod isolation;
+mod kafka;
 mod known_faults;
 mod limits;
 mod maintained;

@@ -54,6 +54,8 @@ pub(crate) struct Commit {
     /// The relations whose changes are kept in memory only.
     pub unlogged: Vec<Oid>,
     pub must_sync: bool,
+    /// A relation, and where to put the offset at which this commit's changes to it start.
+    pub locate: Option<(Oid, Arc<OnceLock<Offset>>)>,
 }
 
 struct Ticket {
@@ -258,6 +260,13 @@ impl Sequencer {
         let mut record = Record { epoch, time, downtime, is_tick: downtime > 0, holds, ops: Vec::new() };
         let (mut must_sync, mut unlogged) = (false, Vec::new());
         for commit in commits {
+            if let Some((relation, start)) = &commit.locate {
+                let rows = |(id, op): &(Oid, Op)| {
+                    if let (Op::Change(change), true) = (op, id == relation) { change.rows() } else { 0 }
+                };
+                let before = world.version(*relation).map_or(0, |version| version.next_offset());
+                start.get_or_init(|| before + record.ops.iter().map(rows).sum::<u64>());
+            }
             must_sync |= commit.must_sync;
             record.ops.extend(commit.ops);
             unlogged.extend(commit.unlogged);

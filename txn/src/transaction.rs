@@ -3,13 +3,13 @@
 //! It knows nothing of SQL. Its caller locks a relation before changing it, and a row before deleting it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
 use freshet_storage::{
     Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version,
 };
-use freshet_types::{BATCH_ROWS, Error, Micros, Oid, Result};
+use freshet_types::{BATCH_ROWS, Error, Micros, Offset, Oid, Result};
 
 use crate::holds::EVERY_RELATION;
 use crate::locks::{Key, Mode, TransactionId, Wait};
@@ -56,12 +56,21 @@ pub struct Transaction {
     writes: Writes,
     locks: Vec<(Key, Mode)>,
     has_holds: bool,
+    locate: Option<(Oid, Arc<OnceLock<Offset>>)>,
 }
 
 impl Transaction {
     pub fn begin(sequencer: &Arc<Sequencer>) -> Self {
         let (id, sequencer) = (sequencer.next_transaction(), sequencer.clone());
-        Self { sequencer, id, start: None, writes: Writes::default(), locks: Vec::new(), has_holds: false }
+        Self {
+            sequencer,
+            id,
+            start: None,
+            writes: Writes::default(),
+            locks: Vec::new(),
+            has_holds: false,
+            locate: None,
+        }
     }
 
     pub fn id(&self) -> u64 {
@@ -299,6 +308,11 @@ impl Transaction {
         own.unwrap_or_else(|| self.sequencer.world().registers.get(&id).copied())
     }
 
+    /// What the commit fills with the offset of its first change to a relation.
+    pub fn first_offset(&mut self, relation: Oid) -> Arc<OnceLock<Offset>> {
+        self.locate.insert((relation, Arc::default())).1.clone()
+    }
+
     pub fn savepoint(&self) -> Savepoint {
         Savepoint { writes: self.writes.clone(), locks: self.locks.len() }
     }
@@ -369,7 +383,8 @@ impl Transaction {
     /// Once this returns, the writes are as durable as they asked to be, and every later world has them. Whether
     /// it succeeds or not, the transaction is over and should be dropped, which frees its locks.
     pub fn commit(&mut self) -> Result<()> {
-        let mut commit = Commit { must_sync: !self.writes.ops.is_empty(), ..Commit::default() };
+        let mut commit =
+            Commit { must_sync: !self.writes.ops.is_empty(), locate: self.locate.take(), ..Commit::default() };
         let (mut changes, mut loaded) = (Vec::new(), Vec::new());
         for (&id, pending) in &self.writes.relations {
             let change = self.change(id, pending)?;

@@ -67,6 +67,8 @@ pub struct Observation {
     pub stamp_offset: Option<Micros>,
     /// The earliest `now()` of an open writer.
     pub hold: Option<Micros>,
+    /// Whether older rows may be on their way from a source, so that neither rows nor idleness move time.
+    pub has_backlog: bool,
     pub advanced_to: Option<Micros>,
     /// Set if the column is a bound of other windows, whose progress then stands in for the rows'.
     pub frontier: Option<Frontier>,
@@ -100,7 +102,7 @@ struct Track {
 
 impl Track {
     fn observe(&mut self, seen: &Observation, tick: Tick, idle_timeout: Option<Micros>) -> Frontier {
-        let is_active = seen.has_rows || tick.is_first;
+        let is_active = seen.has_rows || tick.is_first || seen.has_backlog;
         self.active_at = if is_active { tick.now } else { self.active_at.saturating_add(tick.downtime).min(tick.now) };
         self.newest = self.newest.max(seen.newest);
         if let Some(frontier) = seen.frontier {
@@ -111,6 +113,8 @@ impl Track {
             let hold = seen.hold.map_or(Micros::MAX, |hold| hold.saturating_add(offset));
             time = time.max(tick.now.saturating_add(offset)).min(hold);
             pace = Some(Pace { not_before: Micros::MIN, lag: offset.saturating_neg() });
+        } else if seen.has_backlog {
+            time = Micros::MIN;
         } else if let (Some(timeout), Some(newest)) = (idle_timeout, self.newest) {
             let idle =
                 Pace { not_before: self.active_at.saturating_add(timeout), lag: self.active_at.saturating_sub(newest) };
@@ -256,6 +260,16 @@ mod tests {
         assert_eq!(watermark.deadline(rules, 15), Some(15));
         assert_eq!(step(&mut watermark, rules, 20, &stamped(Some(19), Some(12))), 12);
         assert_eq!(step(&mut watermark, rules, 30, &stamped(None, None)), 30);
+    }
+
+    #[test]
+    fn a_backlog_holds_time_until_it_has_been_read() {
+        let (mut watermark, rules) = (Watermark::default(), Rules { idle_timeout: Some(5), ..Rules::default() });
+        let behind = |time| [Observation { has_backlog: true, ..row(time) }];
+        assert_eq!(step(&mut watermark, rules, 0, &[row(Some(1))]), 1);
+        assert_eq!(step(&mut watermark, rules, 1, &behind(Some(90))), 1);
+        assert_eq!(step(&mut watermark, rules, 50, &behind(None)), 1);
+        assert_eq!(step(&mut watermark, rules, 51, &[row(Some(2))]), 90);
     }
 
     #[test]

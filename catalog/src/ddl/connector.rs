@@ -8,12 +8,12 @@ use freshet_types::{Error, Oid, Result, bail, error};
 use super::draft::{Draft, not_a};
 use super::{Effect, parse_query};
 use crate::model::{
-    Dependency, Kind, Namespace, Object, ObjectKind, Publisher, Secret, Sink, Subscription, SubscriptionOptions,
+    Dependency, Kind, Namespace, Object, ObjectKind, Publisher, Secret, Sink, Subscription, SubscriptionOptions, Topic,
     Upstream,
 };
 
-const UPSTREAM_OPTIONS: &[&str] = &["on_error"];
-const SINK_OPTIONS: &[&str] = &["on_error", "batch_size", "max_lag"];
+pub(super) const UPSTREAM_OPTIONS: &[&str] = &["on_error"];
+pub(super) const SINK_OPTIONS: &[&str] = &["on_error", "batch_size", "max_lag"];
 
 fn options_of(given: &Options, known: &[&str], others: &[&str]) -> Result<SubscriptionOptions> {
     let mut options = SubscriptionOptions::default();
@@ -31,8 +31,9 @@ fn setting_names(kind: &str) -> Result<&'static [&'static str]> {
     match kind {
         "postgres" | "postgresql" => Ok(&["connection", "table"]),
         "http" => Ok(&["url", "secret"]),
+        "kafka" => Ok(Topic::SINK_SETTINGS),
         _ => Err(Error::unsupported(format_args!("a sink into {}", kind.to_ascii_uppercase()))
-            .with_hint("Sinks go INTO POSTGRES or INTO HTTP.")),
+            .with_hint("Sinks go INTO KAFKA, POSTGRES or HTTP.")),
     }
 }
 
@@ -46,7 +47,7 @@ fn sink_of(kind: &str, settings: &[(String, Secret)]) -> Result<Sink> {
 }
 
 impl Draft<'_> {
-    fn add_connector(
+    pub(super) fn add_connector(
         &mut self,
         name: &str,
         subscription: Subscription,
@@ -91,8 +92,13 @@ impl Draft<'_> {
         // Options are taken in either pair of parentheses.
         let mut given: Options = create.settings.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
         given.extend(options_of(&create.options, SINK_OPTIONS, &[])?.written());
-        let options = options_of(&given, SINK_OPTIONS, known)?;
-        let sink = sink_of(&create.kind, &create.settings)?;
+        let (sink, options) = match create.kind.as_str() {
+            "kafka" => self.sink_topic(&given).map(|(topic, options)| (Sink::Kafka(topic), options))?,
+            kind => {
+                let options = options_of(&given, SINK_OPTIONS, known)?;
+                (sink_of(kind, &create.settings)?, options)
+            }
+        };
 
         let stream = self.find(ObjectKind::Stream, &create.stream)?;
         if !stream.relation().is_some_and(|relation| relation.is_stored()) {
@@ -111,14 +117,17 @@ impl Draft<'_> {
         Ok("CREATE SINK".to_owned())
     }
 
-    fn check_may_send(&self) -> Result<()> {
+    pub(super) fn check_may_send(&self) -> Result<()> {
         if !self.is_superuser() {
-            bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to choose where a sink sends");
+            bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to choose what a source or a sink connects to");
         }
         Ok(())
     }
 
     pub(super) fn alter_connector(&mut self, id: Oid, action: &Alteration) -> Result<()> {
+        if self.alter_topic(id, action)? {
+            return Ok(());
+        }
         let is_sink = self.catalog.object(id)?.object_kind() == ObjectKind::Sink;
         match action {
             Alteration::Restart(Start::Now | Start::Offset(_)) if !is_sink => {

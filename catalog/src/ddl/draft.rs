@@ -30,7 +30,7 @@ pub struct Draft<'a> {
     pub unchecked: BTreeSet<Oid>,
     /// The functions that the binder has been shown since the last [`StoredExpr`] was made.
     called: RefCell<Vec<Oid>>,
-    edited: BTreeSet<Oid>,
+    pub edited: BTreeSet<Oid>,
     /// Whether each is exclusive.
     object_locks: BTreeMap<Oid, bool>,
 }
@@ -286,7 +286,9 @@ impl<'a> Draft<'a> {
                 bail!(FEATURE_NOT_SUPPORTED, "cannot change a temporary schema")
             }
             ObjectKind::Schema => self.catalog.schema(database, &name.name)?,
-            ObjectKind::Subscription | ObjectKind::Sink => self.catalog.subscription(database, &name.name)?,
+            ObjectKind::Subscription | ObjectKind::Source | ObjectKind::Sink => {
+                self.catalog.subscription(database, &name.name)?
+            }
             _ => {
                 let found = self.env.binder.relation(name);
                 if found.is_ok_and(|relation| self.catalog.get(relation.id).is_none()) {

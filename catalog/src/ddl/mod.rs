@@ -14,6 +14,7 @@ mod function;
 mod generated;
 mod grant;
 mod index;
+mod kafka;
 mod pin;
 mod query;
 mod rebind;
@@ -172,6 +173,14 @@ pub enum Effect {
     },
     /// Makes sure that a connector can reach the other side, and for a publication makes the tables.
     Connect(Oid),
+    /// Fails, since a source's target does not exist, with a hint that is made from the topic's first records.
+    ProposeTarget {
+        name: String,
+        topic: Box<crate::model::Topic>,
+        refusal: Error,
+    },
+    /// Moves a source on to where its `start` says, in each partition in which that is further.
+    SkipToStart(Oid),
     /// For CREATE and RESTART.
     StartSubscription {
         subscription: Oid,
@@ -201,6 +210,7 @@ pub fn plan(ddl: &Ddl, env: &Env<'_>) -> Result<Plan> {
         Ddl::FollowPublication { name, connection, publications, options } => {
             draft.follow_publication(name, connection, publications, options)
         }
+        Ddl::CreateSource(source) => draft.create_source(source),
         Ddl::CreateSink(sink) => draft.create_sink(sink),
         Ddl::Alter { kind, name, if_exists, actions } => draft.alter(*kind, name, *if_exists, actions),
         Ddl::AlterRole { role, options } => draft.alter_role(role, options),
@@ -222,5 +232,6 @@ pub fn plan(ddl: &Ddl, env: &Env<'_>) -> Result<Plan> {
             draft.grant_roles(*is_revoke, roles, members, *admin_option)
         }
     }?;
+    draft.check_record_keys()?;
     Ok(draft.finish(tag))
 }

@@ -61,7 +61,11 @@ impl Draft<'_> {
         dependencies
             .extend(target.iter().map(|target| Dependency { object: target.relation, slots: target.slots.clone() }));
         let sql = create.query.text().to_owned();
-        let kind = Kind::Subscription(Subscription { target, ..Subscription::new(source, options, sql) });
+        let kind = Kind::Subscription(Subscription {
+            target,
+            group: create.group.clone(),
+            ..Subscription::new(source, options, sql)
+        });
         let id = self.new_oid()?;
         self.create(Object { dependencies, ..Object::new(id, &create.name, database, self.role(), kind) })?;
         self.check_max_lag(id)?;
@@ -91,7 +95,7 @@ impl Draft<'_> {
         })
     }
 
-    fn target(&self, name: &Name) -> Result<Target> {
+    pub(super) fn target(&self, name: &Name) -> Result<Target> {
         let object = self.find(ObjectKind::Table, name)?;
         let relation = base_relation(&object)?;
         self.catalog.check_not_followed(object.id)?;

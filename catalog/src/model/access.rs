@@ -35,7 +35,7 @@ impl Object {
             ObjectKind::Schema => &[Usage, Create],
             ObjectKind::Table => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
             ObjectKind::Sequence => &[Select, Update, Usage],
-            ObjectKind::Subscription | ObjectKind::Sink => &[Select, Update],
+            ObjectKind::Subscription | ObjectKind::Source | ObjectKind::Sink => &[Select, Update],
             ObjectKind::Type => &[Usage],
             ObjectKind::Function => &[Execute],
             _ => &[],

@@ -12,6 +12,7 @@ mod options;
 mod past;
 mod subscription;
 mod temporary;
+mod topic;
 mod user_type;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use self::lookup::{Scope, signature};
 pub use self::object::*;
 pub use self::options::*;
 pub use self::subscription::*;
+pub use self::topic::*;
 pub use self::user_type::{Domain, Enumeration};
 
 /// Stands for every role, as a grantee.

@@ -330,6 +330,7 @@ impl Object {
             Kind::Index(_) => ObjectKind::Index,
             Kind::Sequence(_) => ObjectKind::Sequence,
             Kind::Subscription(Subscription { sink: Some(_), .. }) => ObjectKind::Sink,
+            Kind::Subscription(found) if found.intake().is_some() => ObjectKind::Source,
             Kind::Subscription(_) => ObjectKind::Subscription,
             Kind::ForeignKey(_) => ObjectKind::ForeignKey,
             Kind::Enum(_) => ObjectKind::Type,

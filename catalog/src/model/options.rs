@@ -10,8 +10,17 @@ use serde::{Deserialize, Serialize};
 
 const MINUTE: Micros = 60_000_000;
 
-const STREAM_OPTIONS: &[&str] =
-    &["durability", "compression", "on_error", "cache_rows", "retention_rows", "retention", "history", "max_future"];
+const STREAM_OPTIONS: &[&str] = &[
+    "durability",
+    "compression",
+    "on_error",
+    "cache_rows",
+    "retention_rows",
+    "retention",
+    "history",
+    "max_future",
+    "kafka_format",
+];
 const SUBSCRIPTION_OPTIONS: &[&str] = &["batch_size", "worker", "max_lag", "throttle", "on_error", "whole_commits"];
 pub const CONTINUOUS_OPTIONS: &[&str] = &["early_results", "watermark", "final_only", "state_ttl"];
 
@@ -33,6 +42,9 @@ pub struct StreamOptions {
     pub history: Micros,
     pub on_error: OnError,
     pub max_future: Micros,
+    /// `kafka_format = 'raw'`: its columns `key` and `value` are a record's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_raw_topic: bool,
     /// Those that were set, as they were written: `pg_class.reloptions`.
     pub written: Vec<(String, String)>,
 }
@@ -48,6 +60,7 @@ impl Default for StreamOptions {
             history: 24 * 60 * MINUTE,
             on_error: OnError::Fail,
             max_future: 10 * MINUTE,
+            is_raw_topic: false,
             written: Vec::new(),
         }
     }
@@ -68,6 +81,7 @@ impl StreamOptions {
                 self.compression = choice(name, value, &all)?;
             }
             "on_error" => self.on_error = on_error(value)?,
+            "kafka_format" => self.is_raw_topic = choice(name, value, &[("json", false), ("raw", true)])?,
             "cache_rows" => self.cache_rows = value.map(|value| count(name, value, 0)).transpose()?,
             "retention_rows" => self.retention_rows = limit.map(|value| count(name, value, 1)).transpose()?,
             "retention" => self.retention = limit.map(|value| positive_micros(name, value)).transpose()?,

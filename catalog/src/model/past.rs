@@ -47,6 +47,26 @@ impl Catalog {
         Some(below.max(since.min().unwrap_or(Micros::MAX)))
     }
 
+    /// The first change of `version` that `role`, naming these relations, may read.
+    pub fn earliest_readable(
+        &self,
+        role: Oid,
+        named: impl Iterator<Item = Oid>,
+        version: &Version,
+        marks: Marks<'_>,
+    ) -> Result<Offset> {
+        let table = self.object(version.layout.relation)?;
+        if table.relation().is_none_or(|relation| relation.kind != RelationKind::Table)
+            || self.acts_as(role, table.owner)
+        {
+            return Ok(0);
+        }
+        let since = named.filter_map(|id| self.reads_since(role, self.get(id)?, table.id, marks)).max();
+        let Some(since) = since.filter(|since| *since > Micros::MIN) else { return Ok(0) };
+        // The rows that the grant's own commit added are shown, and those that it removed are not.
+        Ok(version.time_end(since - 1)?.max(version.dead_history_end(since)?.unwrap_or(0)))
+    }
+
     /// Checks that `role`, naming these relations, may read the changes of `version` from `offset` on.
     pub fn check_past(
         &self,
@@ -56,21 +76,16 @@ impl Catalog {
         offset: Offset,
         marks: Marks<'_>,
     ) -> Result<()> {
-        let table = self.object(version.layout.relation)?;
-        if table.relation().is_none_or(|relation| relation.kind != RelationKind::Table)
-            || self.acts_as(role, table.owner)
-        {
-            return Ok(());
-        }
-        let since = named.filter_map(|id| self.reads_since(role, self.get(id)?, table.id, marks)).max();
-        let Some(since) = since.filter(|since| *since > Micros::MIN) else { return Ok(()) };
-        // The rows that the grant's own commit added are shown, and those that it removed are not.
-        let earliest = version.time_end(since - 1)?.max(version.dead_history_end(since)?.unwrap_or(0));
+        let earliest = self.earliest_readable(role, named, version, marks)?;
         if offset >= earliest {
             return Ok(());
         }
-        Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied for the past of table {}", table.name)
-            .with_detail(format!("Changes before offset {earliest} were made before this role got SELECT."))
-            .with_hint("Start from that offset, from the current rows, or as the table's owner."))
+        Err(error!(
+            INSUFFICIENT_PRIVILEGE,
+            "permission denied for the past of table {}",
+            self.name_of(version.layout.relation)
+        )
+        .with_detail(format!("Changes before offset {earliest} were made before this role got SELECT."))
+        .with_hint("Start from that offset, from the current rows, or as the table's owner."))
     }
 }

@@ -1,10 +1,10 @@
-//! Subscriptions, sinks among them, as the catalog stores them.
+//! Subscriptions, sources and sinks among them, as the catalog stores them.
 
 use freshet_planner::command::Secret;
 use freshet_types::{ColumnType, DateStyle, Oid, Result, error};
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, ContinuousQuery, Object, SubscriptionOptions};
+use super::{Catalog, ContinuousQuery, Object, SubscriptionOptions, Topic};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Subscription {
@@ -13,6 +13,9 @@ pub struct Subscription {
     pub target: Option<Target>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sink: Option<Sink>,
+    /// The consumer group of Kafka clients whose offset in its stream this is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     pub options: SubscriptionOptions,
     pub is_enabled: bool,
     /// Raised by RESTART. A position that was stored under an earlier generation is void.
@@ -36,6 +39,8 @@ pub enum Publisher {
         locale: Locale,
     },
     Postgres(Upstream),
+    /// Of a source, whose position is kept with its target.
+    Kafka(Box<Topic>),
 }
 
 /// The publications of a PostgreSQL. Each of their tables has a copy here, which is a dependency of the subscription.
@@ -101,6 +106,7 @@ pub enum Sink {
         url: Secret,
         secret: Option<Secret>,
     },
+    Kafka(Box<Topic>),
 }
 
 /// The settings of a subscription's creator, by which its query reads and prints times.
@@ -126,16 +132,21 @@ pub struct Target {
 
 impl Subscription {
     pub fn new(source: Publisher, options: SubscriptionOptions, sql: String) -> Self {
-        Self { source, target: None, sink: None, options, is_enabled: true, generation: 0, sql }
+        Self { source, target: None, sink: None, group: None, options, is_enabled: true, generation: 0, sql }
     }
 
     pub fn upstream(&self) -> Option<&Upstream> {
         if let Publisher::Postgres(upstream) = &self.source { Some(upstream) } else { None }
     }
 
+    /// What a source reads, and the relation that it fills.
+    pub fn intake(&self) -> Option<(&Topic, Oid)> {
+        if let Publisher::Kafka(topic) = &self.source { Some((topic, self.target.as_ref()?.relation)) } else { None }
+    }
+
     /// Whether it moves rows to or from another kind of system.
     pub fn is_connector(&self) -> bool {
-        self.sink.is_some() || self.upstream().is_some()
+        self.sink.is_some() || matches!(self.source, Publisher::Postgres(_) | Publisher::Kafka(_))
     }
 
     /// Whether it makes the server open connections, which only a superuser may ask for.

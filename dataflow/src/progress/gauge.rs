@@ -78,7 +78,11 @@ impl GaugeReader {
     pub fn read(&self, step: &Step<'_>, newest: &mut Newest) -> Result<Observation> {
         let (clock, now) = (step.clock(self.scan.relation), step.tick.now);
         let offsets: Vec<_> = self.scan.columns.iter().map(|&(_, source)| clock.stamp_offset(source)).collect();
-        let mut seen = Observation { advanced_to: clock.advanced_to, ..Observation::default() };
+        let mut seen = Observation {
+            advanced_to: clock.advanced_to,
+            has_backlog: now < clock.held_until,
+            ..Observation::default()
+        };
         for delta in step.input.changes(&self.scan)? {
             let delta = step.input.check().and(delta)?;
             for (rows, times) in

@@ -85,7 +85,8 @@ impl Progress {
     pub fn advance(&mut self, step: &Step<'_>) -> Frontier {
         let untraced = self.origins.is_empty().then(|| {
             let advanced_to = self.relations.iter().filter_map(|&relation| step.clock(relation).advanced_to).max();
-            (Observation { advanced_to, ..std::mem::take(&mut self.arrived) }, 0)
+            let has_backlog = self.relations.iter().any(|&relation| step.tick.now < step.clock(relation).held_until);
+            (Observation { advanced_to, has_backlog, ..std::mem::take(&mut self.arrived) }, 0)
         });
         let traced = self.origins.iter().map(|&(column, by)| (step.observation(column), by));
         self.watermark.advance(self.rules, step.tick, traced.chain(untraced));

@@ -229,7 +229,7 @@ impl Board {
             downtime: record.downtime,
             kind,
             ops: ops.on(id).filter(is_own).cloned().collect(),
-            is_news: upstream().any(|op| matches!(op, Op::Advance(_)))
+            is_news: upstream().any(|op| matches!(op, Op::Advance(_) | Op::Intake(..)))
                 || slot.inputs.iter().any(|input| due.contains(&input.id)),
             was_held: slot.is_held || before.pause_of(id).is_some(),
             arrivals,

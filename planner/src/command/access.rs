@@ -142,6 +142,7 @@ fn target(cursor: &mut Cursor, preposition: &str) -> Result<GrantTarget> {
         | ObjectKind::Schema
         | ObjectKind::Sequence
         | ObjectKind::Subscription
+        | ObjectKind::Source
         | ObjectKind::Sink
         | ObjectKind::Type
         | ObjectKind::Domain

@@ -87,7 +87,7 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
         return cursor.parenthesized(Cursor::label).map(Alteration::ResetOptions);
     }
     match kind {
-        ObjectKind::Subscription | ObjectKind::Sink => super::subscription::action(cursor),
+        ObjectKind::Subscription | ObjectKind::Source | ObjectKind::Sink => super::subscription::action(cursor),
         ObjectKind::Sequence => match table::sequence_options(cursor)? {
             options if options.is_empty() => Err(cursor.error()),
             options => Ok(Alteration::Sequence(options)),

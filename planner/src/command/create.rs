@@ -41,6 +41,7 @@ pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
         ObjectKind::Schema => schema(cursor),
         ObjectKind::Index => index(cursor, false),
         ObjectKind::Subscription => subscription::create(cursor),
+        ObjectKind::Source => subscription::create_source(cursor),
         ObjectKind::Sink => subscription::create_sink(cursor),
         ObjectKind::Sequence => {
             let if_not_exists = if_not_exists(cursor);

@@ -42,6 +42,7 @@ pub enum Ddl {
         publications: Vec<String>,
         options: Options,
     },
+    CreateSource(CreateSource),
     CreateSink(CreateSink),
     CreateEnum {
         name: Name,
@@ -132,8 +133,9 @@ pub enum ObjectKind {
     View,
     Index,
     Sequence,
-    /// A sink is one too.
+    /// Sources and sinks are ones too.
     Subscription,
+    Source,
     Sink,
     /// An enum or a domain.
     Type,
@@ -158,6 +160,7 @@ impl ObjectKind {
             Self::Index => "index",
             Self::Sequence => "sequence",
             Self::Subscription => "subscription",
+            Self::Source => "source",
             Self::Sink => "sink",
             Self::Type => "type",
             Self::Domain => "domain",
@@ -176,6 +179,7 @@ impl ObjectKind {
                 | Self::Schema
                 | Self::Role
                 | Self::Subscription
+                | Self::Source
                 | Self::Sink
                 | Self::Extension
                 | Self::ForeignKey
@@ -426,7 +430,19 @@ pub struct CreateSubscription {
     pub name: String,
     pub connection: Option<Secret>,
     pub target: Option<Name>,
+    /// Only the server gives one, for a consumer group of Kafka clients.
+    pub group: Option<String>,
     pub query: Data,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateSource {
+    pub name: String,
+    pub target: Name,
+    /// The word after FROM.
+    pub kind: String,
+    /// What follows it in parentheses, and in WITH.
+    pub settings: Vec<(String, Secret)>,
 }
 
 #[derive(Clone, Debug)]

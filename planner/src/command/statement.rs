@@ -22,7 +22,8 @@ const MISSING_STATEMENTS: &[&str] = &[
 
 /// Reads a whole statement.
 pub fn parse(cursor: &mut Cursor) -> Result<Command> {
-    let may_hold_password = matches!(cursor.word_at(1), Some("user" | "role" | "group" | "subscription" | "sink"));
+    let may_hold_password =
+        matches!(cursor.word_at(1), Some("user" | "role" | "group" | "subscription" | "source" | "sink"));
     command(cursor).and_then(|command| cursor.expect_end().map(|()| command)).map_err(|mut error| {
         // A syntax error quotes the token at fault.
         if may_hold_password && error.state == SqlState::SYNTAX_ERROR && error.message.contains(['\'', '$']) {

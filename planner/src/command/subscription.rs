@@ -1,10 +1,10 @@
-//! CREATE and ALTER of subscriptions and sinks.
+//! CREATE and ALTER of subscriptions, sources and sinks.
 
 use freshet_types::Result;
 
 use super::statement::query;
 use super::words::with_options;
-use super::{Alteration, CreateSink, CreateSubscription, Ddl, Secret};
+use super::{Alteration, CreateSink, CreateSource, CreateSubscription, Ddl, Secret};
 use crate::bound::Start;
 use crate::sql::Cursor;
 
@@ -20,7 +20,18 @@ pub fn create(cursor: &mut Cursor) -> Result<Ddl> {
     }
     let target = cursor.eat_word("into").then(|| cursor.name()).transpose()?;
     cursor.expect_word("as")?;
-    Ok(Ddl::CreateSubscription(CreateSubscription { name, connection, target, query: query(cursor)? }))
+    Ok(Ddl::CreateSubscription(CreateSubscription { name, connection, target, group: None, query: query(cursor)? }))
+}
+
+pub fn create_source(cursor: &mut Cursor) -> Result<Ddl> {
+    let name = cursor.identifier()?;
+    cursor.expect_word("into")?;
+    let target = cursor.name()?;
+    cursor.expect_word("from")?;
+    let kind = cursor.label()?;
+    let given = cursor.options()?.into_iter().chain(with_options(cursor)?);
+    let settings = given.map(|(name, value)| (name, Secret(value))).collect();
+    Ok(Ddl::CreateSource(CreateSource { name, target, kind, settings }))
 }
 
 pub fn create_sink(cursor: &mut Cursor) -> Result<Ddl> {

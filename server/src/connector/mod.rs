@@ -4,6 +4,7 @@
 //! until it fails, and that a [`Run`] calls again. A source commits its position with its rows. A sink reads from an
 //! `outflow`, and acknowledges after the other side has.
 
+mod kafka;
 mod outflow;
 mod postgres;
 mod run;
@@ -36,6 +37,7 @@ impl Drop for Running {
 }
 
 pub fn start(database: Arc<Database>) -> Result<()> {
+    database.now()?.1.subscriptions().try_for_each(|object| kafka::hold_target(&database, object))?;
     crate::threads::spawn("connectors", move || manage(database))
 }
 
@@ -47,11 +49,13 @@ async fn manage(database: Arc<Database>) {
                 catalog.get(*id).is_some_and(|now| Arc::ptr_eq(now, &own.object) || terms(now) == terms(&own.object))
             });
             for object in catalog.subscriptions() {
-                if !running.contains_key(&object.id) && terms(object).is_some() {
-                    match launch(&database, object) {
-                        Ok(own) => _ = running.insert(object.id, own),
-                        Err(error) => database.consumers.update(object.id, |state| state.fail(&object.name, error)),
-                    }
+                let outcome = match terms(object) {
+                    None => kafka::hold_target(&database, object),
+                    Some(_) if running.contains_key(&object.id) => Ok(()),
+                    Some(_) => launch(&database, object).map(|own| _ = running.insert(object.id, own)),
+                };
+                if let Err(error) = outcome {
+                    database.consumers.update(object.id, |state| state.fail(&object.name, error));
                 }
             }
         }
@@ -76,6 +80,8 @@ async fn work(run: &Run) -> Result<Infallible> {
             to_postgres::send(run, connection, table).await
         }
         Some(Subscription { source: Publisher::Postgres(_), .. }) => postgres::follow(run).await,
+        Some(Subscription { sink: Some(Sink::Kafka(topic)), .. }) => kafka::send(run, topic).await,
+        Some(source) if let Some((topic, target)) = source.intake() => kafka::follow(run, topic, target).await,
         _ => Err(Error::internal("a connector is not one")),
     }
 }

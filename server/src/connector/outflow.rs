@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_engine::{check_health, pause_over};
-use freshet_storage::{Part, Version};
+use freshet_storage::Version;
 use freshet_txn::{Interest, Watch};
 use freshet_types::{Error, Micros, Offset, Result};
 
@@ -49,7 +49,7 @@ impl<'a> Outflow<'a> {
             AT_SNAPSHOT => (Place::before_rows(&version), first_note),
             base => (Place { base: base as Offset, next: row.unwrap_or(base) as Offset }, note),
         };
-        let cursor = Cursor::new(place, sent.slots.iter().copied().map(Part::Slot));
+        let cursor = Cursor::new(place, sent.parts());
         let stream_name = catalog.name_of(sent.stream).to_owned();
         let mut outflow = Self { run, sent, cursor, note, version, stream_name, watch };
         outflow.store(place, note).map(|()| outflow)
@@ -59,10 +59,10 @@ impl<'a> Outflow<'a> {
     pub async fn refresh(&mut self) -> Result<bool> {
         if pause_over(&self.run.database.sequencer.world(), self.sent.stream).is_none() {
             // The catalog comes first, so that the version has every column of it.
-            let sent = Sent::of(&*self.run.database.now()?.1, &self.run.object)?;
+            let sent = Sent::of(&self.run.database.now()?.1, &self.run.object)?;
             self.version = latest(self.run, &sent).await?;
-            if sent.slots != self.sent.slots {
-                self.cursor = Cursor::new(self.cursor.place(), sent.slots.iter().copied().map(Part::Slot));
+            if sent.parts() != self.sent.parts() {
+                self.cursor = Cursor::new(self.cursor.place(), sent.parts());
             }
             self.sent = sent;
         }

@@ -119,7 +119,7 @@ impl Run {
     /// Shows a failure, and waits at least `least`: longer each time, until something succeeds.
     pub async fn back_off(&self, error: Error, least: Duration) {
         self.update(|state| {
-            (state.is_connected, state.phase, state.bytes_behind) = (false, None, None);
+            (state.is_connected, state.phase, state.behind) = (false, None, None);
             state.fail(&self.object.name, error);
         });
         let pause = self.pause.replace((self.pause.get() * 2).min(LONGEST_PAUSE));
@@ -161,8 +161,13 @@ impl Run {
         error.message = clipped(&error.message);
         if !self.skips() {
             error.message = format!("{error}, in {}", clipped(record));
-            return Err(error
-                .with_hint("Set on_error = 'skip', or mend the row where it comes from and RESTART FROM SNAPSHOT."));
+            let is_source = self.object.subscription().is_some_and(|own| own.intake().is_some());
+            let remedy = match is_source {
+                true => "alter the target so that it takes the record",
+                false => "mend the row where it comes from and RESTART FROM SNAPSHOT",
+            };
+            let own = error.hint.take().filter(|_| is_source).map(|hint| hint + " ").unwrap_or_default();
+            return Err(error.with_hint(format!("{own}Set on_error = 'skip', or {remedy}.")));
         }
         self.skipped.borrow_mut().add(error, clipped(record));
         Ok(())

@@ -3,11 +3,12 @@
 //! A [`Link`] is a SQL session, as a `CONNECTION` string describes it. The socket and the request for TLS are made here,
 //! so that the login can be watched ([`guard`]), and the rest is tokio-postgres's. That cannot speak the replication
 //! protocol, so `publication` and `slot` use a `conversation` over the same kind of socket. `table` and `webhook` are
-//! the far ends of sinks.
+//! the far ends of sinks, and `kafka` is that of sources too.
 
 mod address;
 mod conversation;
 mod guard;
+pub mod kafka;
 pub mod publication;
 pub mod slot;
 pub mod table;

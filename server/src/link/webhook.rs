@@ -12,7 +12,8 @@ use hmac::{Hmac, KeyInit, Mac};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER, USER_AGENT};
-use hyper::{Request, StatusCode};
+use hyper::http::request::Builder;
+use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use sha2::Sha256;
@@ -41,9 +42,7 @@ pub struct Answer {
 impl Webhook {
     pub fn new(url: &Secret, secret: Option<&Secret>) -> Result<Self> {
         let url = Url::parse(&url.0).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| {
-            error!(INVALID_PARAMETER_VALUE, "the url of a sink must be a URL that starts with http:// or https://")
-        })?;
+        let url = url.ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "a URL must start with http:// or https://"))?;
         Ok(Self { url, secret: secret.cloned(), idle: None })
     }
 
@@ -70,17 +69,25 @@ impl Webhook {
         tokio::time::timeout(CONNECT_TIMEOUT, open).await.map_err(timed_out)?
     }
 
-    fn request(&self, body: Bytes, key: &str) -> Result<Request<Full<Bytes>>> {
-        let mut request = Request::post(&self.url[Position::BeforePath..Position::AfterQuery])
+    /// The start of a request for the URL, with `tail` added to its path.
+    pub(super) fn head(&self, method: Method, tail: &str) -> Builder {
+        let path = if tail.is_empty() { self.url.path() } else { self.url.path().trim_end_matches('/') };
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{path}{tail}{}", &self.url[Position::AfterPath..Position::AfterQuery]))
             .header(HOST, &self.url[Position::BeforeHost..Position::AfterPort])
-            .header(CONTENT_TYPE, "application/json")
-            .header(USER_AGENT, concat!("Freshet/", env!("CARGO_PKG_VERSION")))
-            .header("Idempotency-Key", key);
-        if !self.url.username().is_empty() || self.url.password().is_some() {
-            let login = format!("{}:{}", self.url.username(), self.url.password().unwrap_or_default());
-            let login: Vec<u8> = percent_decode_str(&login).collect();
-            request = request.header(AUTHORIZATION, format!("Basic {}", STANDARD.encode(login)));
+            .header(USER_AGENT, concat!("Freshet/", env!("CARGO_PKG_VERSION")));
+        if self.url.username().is_empty() && self.url.password().is_none() {
+            return request;
         }
+        let login = format!("{}:{}", self.url.username(), self.url.password().unwrap_or_default());
+        let login: Vec<u8> = percent_decode_str(&login).collect();
+        request.header(AUTHORIZATION, format!("Basic {}", STANDARD.encode(login)))
+    }
+
+    fn request(&self, body: Bytes, key: &str) -> Result<Request<Full<Bytes>>> {
+        let mut request =
+            self.head(Method::POST, "").header(CONTENT_TYPE, "application/json").header("Idempotency-Key", key);
         if let Some(secret) = &self.secret {
             let mac = Hmac::<Sha256>::new_from_slice(secret.0.as_bytes()).map_err(Error::internal)?;
             let signature = hex::encode(mac.chain_update(&body).finalize().into_bytes());

@@ -14,7 +14,6 @@ use super::listener::Listener;
 use crate::database::Database;
 use crate::session::Connector;
 use crate::threads;
-use crate::web::Site;
 
 /// Clients that have yet to log in. Each has a minute to do so.
 const MOST_STRANGERS: usize = 1024;
@@ -28,14 +27,17 @@ pub(super) async fn serve(listener: Listener, database: &Arc<Database>, tls: Opt
     listener.accept(MOST_STRANGERS, admit).await;
 }
 
-/// A web client has a session only during a request, so its connection is counted for as long as it lasts.
-pub(super) async fn serve_web(listener: Listener, site: Arc<Site>) {
-    let most = site.database.config.max_connections + MOST_STRANGERS;
-    let admit = |socket, permit| {
-        let site = site.clone();
-        start_thread(socket, move |socket| site.serve(socket).map(|()| drop(permit)));
+/// A client of HTTP or Kafka does not always have a session, so its connection is counted for as long as it lasts.
+pub(super) async fn serve_others<F: Future<Output = ()>>(
+    listener: Listener,
+    database: Arc<Database>,
+    serve: impl Fn(TcpStream) -> F + Clone + Send + 'static,
+) {
+    let admit = move |socket, permit| {
+        let serve = serve.clone();
+        start_thread(socket, move |socket| serve(socket).map(|()| drop(permit)));
     };
-    listener.accept(most, admit).await;
+    listener.accept(database.config.max_connections + MOST_STRANGERS, admit).await;
 }
 
 fn start_thread<F: Future<Output = ()>>(socket: TcpStream, serve: impl FnOnce(TcpStream) -> F + Send + 'static) {

@@ -9,7 +9,7 @@ use freshet_types::Result;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::LogFormat;
+use crate::config::{Config, LogFormat};
 use crate::database::Database;
 use crate::threads;
 
@@ -49,17 +49,21 @@ async fn generate(database: &Arc<Database>, rate: u32, stopping: &CancellationTo
     Ok(())
 }
 
-pub(super) fn invite(address: SocketAddr, format: LogFormat) {
+pub(super) fn invite(address: SocketAddr, config: &Config) {
     let host = if address.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { address.ip() };
     let connect = format!("psql -h {host} -p {} -U postgres -d postgres", address.port());
-    if format == LogFormat::Json {
-        return tracing::info!(connect, query = QUERY, "the demo is running");
+    let scheme = if config.tls.is_some() { "https" } else { "http" };
+    let console = config.web_port.map(|port| format!("{scheme}://{}/", SocketAddr::new(host, port)));
+    if config.log_format == LogFormat::Json {
+        return tracing::info!(connect, console, query = QUERY, "the demo is running");
     }
+    let console = console.map_or(String::new(), |url| format!("Watch it in a browser:\n\n    {url}\n\nOr connect "));
+    let lead = if console.is_empty() { "In" } else { "in" };
     // The server is of use even if nobody reads its output.
     let _ = writeln!(
         std::io::stdout(),
         "
-The demo is running. In another terminal:
+The demo is running. {console}{lead} another terminal:
 
     {connect}
 

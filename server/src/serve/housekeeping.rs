@@ -145,7 +145,7 @@ fn trim(database: &Database) -> Result<()> {
                 .then_some((object.id, Op::Trim(trimmed))),
         );
     }
-    ops.extend(crate::web::expire_receipts(&world, now)?);
+    ops.extend(crate::receipts::expire(&world, now)?);
     // Synced, because derived streams act on them at once.
     if !ops.is_empty() {
         database.sequencer.submit(ops, Durability::Sync)?;

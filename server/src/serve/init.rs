@@ -38,7 +38,7 @@ fn scripts_at(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 /// Puts the script's name and line on an error, and takes out whatever it quotes that could be a password.
 fn locate(mut error: Error, path: &Path, sql: &str) -> Error {
     let lower = sql.to_ascii_lowercase();
-    let may_quote_secret = ["password", "connection", "sink"].iter().any(|word| lower.contains(word))
+    let may_quote_secret = ["password", "connection", "source", "sink"].iter().any(|word| lower.contains(word))
         && (error.state == SqlState::SYNTAX_ERROR || error.state.as_str().starts_with("22"));
     if may_quote_secret && let Some(quote) = error.message.find('"') {
         error.message = error.message[..quote].trim_end_matches(" at or near ").trim_end_matches([':', ' ']).to_owned();

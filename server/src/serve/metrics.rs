@@ -8,7 +8,6 @@ use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::process;
 use crate::database::Database;
 use crate::system::figures::{StreamFigures, SubscriptionFigures};
 
@@ -73,10 +72,14 @@ fn add_server(page: &mut Page, database: &Database) {
     page.single("connections", "Clients that have a session.", clients as f64);
     page.single("connections_limit", "The value of --max-connections.", database.config.max_connections as f64);
     page.single("memory_limit_bytes", "The value of --memory-limit.", database.config.memory_limit as f64);
-    if let Some(bytes) = process::resident_bytes() {
+    if let Some(bytes) = crate::usage::resident_bytes() {
         page.single("resident_memory_bytes", "Memory that the process occupies.", bytes as f64);
     }
-    page.single("cpu_seconds_total", "Processor time that the process has used.", process::cpu_time().as_secs_f64());
+    page.single(
+        "cpu_seconds_total",
+        "Processor time that the process has used.",
+        crate::usage::cpu_time().as_secs_f64(),
+    );
 }
 
 fn add_queues(page: &mut Page, database: &Database, subscriptions: &[SubscriptionFigures]) {

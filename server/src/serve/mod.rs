@@ -23,9 +23,11 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use self::listener::Listener;
+use crate::broker::Broker;
 use crate::config::Config;
 use crate::database::Database;
 use crate::threads;
+use crate::web::Site;
 
 /// Runs a server until SIGTERM or SIGINT.
 pub fn run(config: Config) -> Result<()> {
@@ -33,15 +35,17 @@ pub fn run(config: Config) -> Result<()> {
     process::start_logging(&config);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
 
-    let (sql, http, web, stop_signal, hang_up) = {
+    let (sql, http, web, kafka, stop_signal, hang_up) = {
         let _inside = runtime.enter();
         let http = config.http_port.map(|port| Listener::bind(config.host, port, "--http-port"));
         let web = config.web_port.map(|port| Listener::bind(config.host, port, "--web-port"));
+        let kafka = config.kafka_port.map(|port| Listener::bind(config.host, port, "--kafka-port"));
         let hang_up = signal(SignalKind::hangup()).map_err(cannot_start)?;
         (
             Listener::bind(config.host, config.port, "--port")?,
             http.transpose()?,
             web.transpose()?,
+            kafka.transpose()?,
             stop_signal()?,
             hang_up,
         )
@@ -67,8 +71,14 @@ pub fn run(config: Config) -> Result<()> {
             tokio::spawn(http::serve(http, database.clone()));
         }
         if let Some(web) = web {
-            tracing::info!(address = %web.address, "serving the HTTP API");
-            tokio::spawn(clients::serve_web(web, crate::web::Site::open(database.clone(), tls.clone())?));
+            tracing::info!(address = %web.address, "serving the console and the HTTP API");
+            let site = Site::open(database.clone(), tls.clone())?;
+            tokio::spawn(clients::serve_others(web, database.clone(), move |socket| site.clone().serve(socket)));
+        }
+        if let Some(kafka) = kafka {
+            tracing::info!(address = %kafka.address, "serving Kafka clients");
+            let broker = Broker::open(database.clone(), tls.clone())?;
+            tokio::spawn(clients::serve_others(kafka, database.clone(), move |socket| broker.clone().serve(socket)));
         }
         announce(&database, &sql);
         clients::serve(sql, &database, tls).await;
@@ -126,7 +136,7 @@ fn announce(database: &Database, sql: &Listener) {
         tracing::warn!("--auth trust: anyone who can reach this port is a superuser");
     }
     if config.demo {
-        demo::invite(sql.address, config.log_format);
+        demo::invite(sql.address, config);
     }
 }
 

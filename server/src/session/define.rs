@@ -35,7 +35,7 @@ pub(super) fn definition_key(id: Oid) -> Key {
 }
 
 impl Session {
-    pub(super) async fn define(&mut self, ddl: &Ddl, is_alone: bool) -> Result<Response> {
+    pub async fn define(&mut self, ddl: &Ddl, is_alone: bool) -> Result<Response> {
         let (before, plan) = self.plan_definition(ddl, is_alone).await?;
         self.check_subscription_limit(&before, &plan)?;
         let reconfigured: Vec<_> = plan

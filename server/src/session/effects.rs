@@ -14,7 +14,8 @@ use super::Session;
 use super::control::Undo;
 use super::derived;
 use crate::caller::Caller;
-use crate::subscription::{self, ends};
+use crate::link::kafka::Cluster;
+use crate::subscription::{self, ends, topics};
 use crate::write::{Integrity, Target, duplicate_key};
 use freshet_catalog::ddl::Effect;
 use freshet_catalog::{Object, Relation};
@@ -140,6 +141,17 @@ impl Definer<'_> {
                 .await?;
             }
             Effect::Connect(id) => Box::pin(self.connect(catalog.object(*id)?)).await?,
+            Effect::ProposeTarget { name, topic, refusal } => {
+                let proposal =
+                    Box::pin(self.caller.backend.wait(("Client", "Kafka"), topics::propose(name, topic))).await??;
+                let hint = proposal.map(|create| format!("This would hold the topic's first records: {create};"));
+                return Err(Error::clone(refusal).with_hint(hint.unwrap_or("Create it first.".to_owned())));
+            }
+            Effect::SkipToStart(id) => {
+                let source = catalog.object(*id)?;
+                let start = source.subscription().and_then(|own| own.intake()).map(|(topic, _)| topic.start);
+                Box::pin(topics::move_to(self.session.work(), source, start.unwrap_or_default(), true)).await?;
+            }
             Effect::DropSubscription(object) => self.drop_subscription(object),
             Effect::VacateDatabase { database, force } => self.vacate(*database, *force).await?,
         }
@@ -150,8 +162,12 @@ impl Definer<'_> {
         let (Caller { catalog, backend, database, .. }, subscription) = (&*self.caller, object.subscription());
         let is_new = database.now()?.1.get(object.id).is_none();
         if let Some(sink) = subscription.and_then(|own| own.sink.as_ref()) {
-            let check = ends::check_sink(catalog, object, sink, is_new, &backend.notices);
+            let check = ends::check_sink(database, catalog, object, sink, is_new, &backend.notices);
             backend.wait(("Client", "Sink"), check).await??;
+        }
+        if let Some((topic, target)) = subscription.and_then(|own| own.intake()) {
+            topics::Filled::of(catalog, topic, target)?;
+            backend.wait(("Client", "Kafka"), topics::check(topic, &Cluster::of_source(topic)?)).await??;
         }
         let Some(upstream) = subscription.and_then(|own| own.upstream()) else { return Ok(()) };
         let check = ends::check_upstream(upstream, is_new, &backend.notices);
@@ -170,6 +186,9 @@ impl Definer<'_> {
             for table in upstream.tables.iter().filter(|table| self.caller.catalog.get(table.relation).is_some()) {
                 self.session.release_copy(table.relation, system.unwrap_or(0));
             }
+        }
+        if let Some((_, target)) = subscription.and_then(|own| own.intake()) {
+            self.push(target, Op::Intake(object.id, None));
         }
         for id in registers {
             self.push(id, Op::Register(None));

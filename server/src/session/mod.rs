@@ -8,6 +8,7 @@ mod command;
 mod connect;
 mod control;
 mod copies;
+mod copy_in;
 mod data;
 mod define;
 mod derived;
@@ -138,6 +139,12 @@ impl Session {
     /// The running transaction, which is an implicit one if there was none.
     pub fn work(&mut self) -> &mut SessionTransaction {
         &mut self.open().work
+    }
+
+    /// Ends whatever is open, and keeps none of it.
+    pub fn roll_back(&mut self) {
+        self.copy = None;
+        self.close();
     }
 
     fn settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {

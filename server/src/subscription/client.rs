@@ -34,9 +34,13 @@ pub fn readable<'a>(
     let object = caller.catalog.subscription(caller.scope.database, name)?;
     caller.catalog.check_subscription(caller.scope.role, object)?;
     match definition(object)? {
-        subscription @ Subscription { source: Publisher::Local { plan, .. }, target: None, sink: None, .. } => {
-            Ok((object, plan, subscription))
-        }
+        subscription @ Subscription {
+            source: Publisher::Local { plan, .. },
+            target: None,
+            sink: None,
+            group: None,
+            ..
+        } => Ok((object, plan, subscription)),
         _ => {
             bail!(WRONG_OBJECT_TYPE, "subscription \"{name}\" is run by the server, and cannot be read or acknowledged")
         }

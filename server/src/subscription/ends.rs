@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use freshet_catalog::{Catalog, Object, PublishedTable, Publisher, Sink, Upstream};
+use freshet_catalog::{Catalog, Object, PublishedTable, Publisher, RecordFormat, Sink, Upstream};
+use freshet_formats::avro::RowSchema;
+use freshet_storage::Part;
 use freshet_types::{Error, Field, Notices, Oid, Result, Severity, error};
 
 use crate::database::{Database, IDENTITY};
+use crate::link::kafka::{Cluster, Producer};
 use crate::link::publication::{Publications, check_tables};
 use crate::link::slot::{Conversation, Sender, Slot};
 use crate::link::table::RemoteTable;
 use crate::link::timed_out;
 use crate::link::webhook::Webhook;
+use crate::record_shape::Shape;
 
 /// How long DROP waits for the other side.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(15);
@@ -31,6 +35,8 @@ pub struct Sent {
     pub required: usize,
     /// The sets of fields that tell the rows apart.
     pub keys: Vec<Vec<usize>>,
+    /// Of a sink to Kafka.
+    pub shape: Option<Shape>,
 }
 
 impl Sent {
@@ -50,11 +56,34 @@ impl Sent {
         let keys = unique.filter_map(|(_, index)| {
             index.slots.iter().map(|slot| slots.iter().position(|sent| sent == slot)).collect()
         });
-        Ok(Self { stream, keys: keys.collect(), required: slots.iter().filter(is_required).count(), slots, fields })
+        let shape = match &super::definition(sink)?.sink {
+            Some(Sink::Kafka(topic)) => {
+                let is_raw = catalog.relation(stream)?.options.is_raw_topic
+                    && topic.envelope != freshet_catalog::Envelope::Debezium;
+                Some(Shape::of(catalog, stream, topic.format.map_or(is_raw, |format| format == RecordFormat::Raw))?)
+            }
+            _ => None,
+        };
+        Ok(Self {
+            stream,
+            keys: keys.collect(),
+            required: slots.iter().filter(is_required).count(),
+            slots,
+            fields,
+            shape,
+        })
+    }
+
+    /// What is read of each change.
+    pub fn parts(&self) -> Vec<Part> {
+        self.shape
+            .as_ref()
+            .map_or_else(|| self.slots.iter().copied().map(Part::Slot).collect(), |shape| shape.parts.clone())
     }
 }
 
 pub async fn check_sink(
+    database: &Database,
     catalog: &Catalog,
     object: &Object,
     sink: &Sink,
@@ -62,6 +91,15 @@ pub async fn check_sink(
     notices: &Notices,
 ) -> Result<()> {
     match sink {
+        Sink::Kafka(topic) => {
+            let (sent, name) = (Sent::of(catalog, object)?, name(database, object.id));
+            if topic.registry.is_some() {
+                RowSchema::new("Value", &sent.fields)?;
+            }
+            super::topics::check(topic, &Cluster::of_sink(topic, &name)?).await?;
+            // Opening one would fence the producer of a sink that is at work.
+            if is_new { Producer::open(topic, &name).await.map(drop) } else { Ok(()) }
+        }
         Sink::Http { url, secret } => Webhook::new(url, secret.as_ref())?.connect().await.map(drop),
         Sink::Postgres { connection, table } => {
             let sent = Sent::of(catalog, object)?;

@@ -10,6 +10,7 @@ mod client;
 pub mod ends;
 mod local;
 mod remote;
+pub mod topics;
 mod worker;
 
 use std::sync::Arc;
@@ -25,7 +26,7 @@ pub use crate::consumers::registers;
 use crate::database::Database;
 use crate::push::subscription_fields;
 use crate::transaction::SessionTransaction;
-use freshet_catalog::{Catalog, Object, Publisher, Subscription};
+use freshet_catalog::{Catalog, Envelope, Object, Publisher, Subscription, TopicStart};
 use freshet_engine::start_offset;
 
 /// The position of a subscription that has yet to copy the current rows.
@@ -70,6 +71,17 @@ pub async fn set_start(work: &mut SessionTransaction, catalog: &Catalog, object:
     match (&subscription.source, start) {
         // It keeps the identity of its upstream only until it is told to start again.
         (Publisher::Postgres(_), _) => values[0] = Some(AT_SNAPSHOT),
+        (Publisher::Kafka(topic), _) => {
+            if start == Start::Snapshot && topic.envelope == Envelope::Append {
+                check_target_is_empty(work, catalog, subscription)?;
+            }
+            let start = match start {
+                Start::Snapshot => TopicStart::Earliest,
+                Start::Now => TopicStart::Latest,
+                Start::Offset(_) => topic.start,
+            };
+            return topics::move_to(work, object, start, false).await;
+        }
         (_, Start::Snapshot) if subscription.target.is_none() && subscription.sink.is_none() => {
             return Err(Error::unsupported("FROM SNAPSHOT in a subscription without INTO")
                 .with_hint("Use FROM OFFSET 0, or a push query."));

@@ -164,7 +164,7 @@ impl Database {
         let (world, catalog) = self.now()?;
         let figures = |object: &Arc<Object>| {
             let (subscription, mut state) = (object.subscription()?, self.consumers.state(object.id));
-            let position = consumers::position(&world, object.id);
+            let mut position = consumers::position(&world, object.id);
             let (node, stream, publisher, lag) = match &subscription.source {
                 Publisher::Local { stream, .. } => {
                     let version = self.recent_version(&world, *stream)?;
@@ -186,7 +186,13 @@ impl Database {
                 }
                 Publisher::Postgres(upstream) => {
                     let address = publisher(&upstream.connection.0);
-                    (address.clone().unwrap_or_default(), upstream.publications.join(","), address, state.bytes_behind)
+                    (address.clone().unwrap_or_default(), upstream.publications.join(","), address, state.behind)
+                }
+                Publisher::Kafka(topic) => {
+                    if let Some([only]) = consumers::intake(&world, object).map(|intake| &intake.partitions[..]) {
+                        position = Some(only.next as u64);
+                    }
+                    (topic.brokers.clone(), topic.name.clone(), Some(topic.brokers.clone()), state.behind)
                 }
                 Publisher::Remote { connection, select, .. } => {
                     let lag = state.publisher_offset.zip(position).map(|(end, next)| end.saturating_sub(next));
@@ -212,6 +218,7 @@ impl Database {
             };
             let target = match (&subscription.sink, subscription.upstream()) {
                 (Some(Sink::Http { url, .. }), _) => Webhook::new(url, None).ok().map(|hook| hook.origin()),
+                (Some(Sink::Kafka(topic)), _) => Some(format!("{}/{}", topic.brokers, topic.name)),
                 (Some(Sink::Postgres { connection, table }), _) => {
                     self::publisher(&connection.0).map(|at| format!("{at}/{table}"))
                 }

@@ -23,6 +23,7 @@ mod locks;
 mod model;
 mod monitor;
 mod names;
+mod overview;
 mod pretty;
 mod privileges;
 mod relations;
@@ -73,6 +74,7 @@ fn views() -> impl Iterator<Item = &'static SystemView> {
         information_schema::VIEWS,
         absent::VIEWS,
         monitor::VIEWS,
+        overview::VIEWS,
     ];
     tables.into_iter().flatten()
 }

@@ -17,15 +17,15 @@ const LISTED_ERRORS: usize = 10_000;
 
 const SETTLING: Duration = Duration::from_millis(250);
 
-const TEXT: Type = Type::TEXT;
+pub(super) const TEXT: Type = Type::TEXT;
 const INT4: Type = Type::INT4;
-const INT8: Type = Type::INT8;
-const FLOAT8: Type = Type::FLOAT8;
-const TIME: Type = Type::TIMESTAMPTZ;
+pub(super) const INT8: Type = Type::INT8;
+pub(super) const FLOAT8: Type = Type::FLOAT8;
+pub(super) const TIME: Type = Type::TIMESTAMPTZ;
 
-type ViewRows = Result<Vec<Vec<Value>>>;
+pub(super) type ViewRows = Result<Vec<Vec<Value>>>;
 
-const fn view(
+pub(super) const fn view(
     oid: u32,
     name: &'static str,
     columns: &'static [(&'static str, Type)],
@@ -83,11 +83,11 @@ fn cursors(caller: &Caller) -> ViewRows {
         .collect())
 }
 
-fn count(number: u64) -> Value {
+pub(super) fn count(number: u64) -> Value {
     Value::Int(number.try_into().unwrap_or(i64::MAX))
 }
 
-fn is_readable(caller: &Caller, object: &Object) -> bool {
+pub(super) fn is_readable(caller: &Caller, object: &Object) -> bool {
     let (catalog, role) = (&caller.catalog, caller.scope.role);
     catalog.database_of(object) == Some(caller.scope.database)
         && catalog.has_privilege(role, object, Privilege::Select)

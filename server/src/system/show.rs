@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use freshet_catalog::ddl::parse_query;
 use freshet_catalog::{
-    Derived, Identity, Object, ObjectKind, Publisher, Relation, RelationKind, Secret, Sink, Subscription,
+    Derived, Identity, Object, ObjectKind, Publisher, Relation, RelationKind, Secret, Sink, Subscription, Topic,
     written_continuous_options,
 };
 use freshet_planner::catalog::Name;
@@ -17,6 +17,7 @@ use super::model::{Attribute, Class, class, constraints};
 use super::monitor::readable_streams;
 use crate::caller::Caller;
 use crate::link::Address;
+use crate::link::kafka::Registry;
 use crate::link::webhook::Webhook;
 
 pub fn stream_fields() -> Arc<[Field]> {
@@ -44,11 +45,11 @@ pub fn streams(caller: &Caller) -> Result<Vec<Vec<String>>> {
 
 pub fn create(caller: &Arc<Caller>, kind: ObjectKind, name: &Name) -> Result<String> {
     let (statements, zone) = match kind {
-        ObjectKind::Subscription | ObjectKind::Sink => {
+        ObjectKind::Subscription | ObjectKind::Source | ObjectKind::Sink => {
             let object = caller.catalog.subscription(caller.scope.database, &name.name)?;
             let subscription = object.subscription().ok_or_else(|| Error::internal("a subscription is not one"))?;
-            if kind == ObjectKind::Sink && subscription.sink.is_none() {
-                bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a sink", object.name);
+            if kind != ObjectKind::Subscription && kind != object.object_kind() {
+                bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {}", object.name, kind.noun());
             }
             let zone = match &subscription.source {
                 Publisher::Local { plan, .. } if subscription.sink.is_none() => Some(&plan.zone),
@@ -149,7 +150,14 @@ fn without_password(connection: &Secret) -> Result<String> {
     Ok(quote_literal(&Address::parse(&connection.0)?.without_password))
 }
 
-/// A connection's password is left out, as are a sink's secret and all of its URL but the origin.
+fn kafka(topic: &Topic) -> Result<String> {
+    let registry = topic.registry.as_ref().map(Registry::new).transpose()?;
+    let settings = topic.written().into_iter().chain(registry.map(|own| ("schema_registry".to_owned(), own.origin())));
+    let written = settings.map(|(name, value)| format!("{} = {}", quote_ident(&name), quote_literal(&value)));
+    Ok(format!("KAFKA ({})", written.collect::<Vec<_>>().join(", ")))
+}
+
+/// Passwords and other secrets are left out, as is all of a URL but the origin.
 fn create_subscription(caller: &Caller, object: &Object, subscription: &Subscription) -> Result<Vec<String>> {
     let (catalog, name, noun) = (&caller.catalog, quote_ident(&object.name), object.noun().to_ascii_uppercase());
     match subscription.connects() {
@@ -163,8 +171,12 @@ fn create_subscription(caller: &Caller, object: &Object, subscription: &Subscrip
             let names: Vec<_> = upstream.publications.iter().map(|name| quote_ident(name)).collect();
             format!(" CONNECTION {} PUBLICATION {}", without_password(&upstream.connection)?, names.join(", "))
         }
+        _ if let Some((topic, target)) = subscription.intake() => {
+            format!(" INTO {} FROM {}", catalog.display_name(&caller.scope, catalog.object(target)?), kafka(topic)?)
+        }
         (Publisher::Local { stream, .. }, Some(sink)) => {
             let into = match sink {
+                Sink::Kafka(topic) => kafka(topic)?,
                 Sink::Http { url, .. } => format!("HTTP (url = {})", quote_literal(&Webhook::new(url, None)?.origin())),
                 Sink::Postgres { connection, table } => {
                     format!(

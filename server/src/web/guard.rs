@@ -32,7 +32,7 @@ fn is_loopback(host: &str) -> bool {
 }
 
 /// Gives the headers that let an allowed origin's page read the answer.
-pub(super) fn admit(config: &Config, headers: &HeaderMap) -> Result<HeaderMap> {
+pub(super) fn admit(config: &Config, headers: &HeaderMap, path: &str) -> Result<HeaderMap> {
     let texts = |name| headers.get_all(name).iter().map(|value| value.to_str().unwrap_or("?"));
     // Any site can make its own name resolve to 127.0.0.1, and would then be of our origin.
     if config.is_loopback() && !texts("host").all(is_loopback) {
@@ -48,6 +48,8 @@ pub(super) fn admit(config: &Config, headers: &HeaderMap) -> Result<HeaderMap> {
     let is_named = |origin: &str| config.web_origins.iter().any(|named| named == origin);
     // A request for an image or a script has no Origin.
     let is_foreign = texts("sec-fetch-site").any(|site| matches!(site, "cross-site" | "same-site"));
+    // Any page may link to the console, whose addresses change nothing.
+    let is_foreign = is_foreign && !(path == "/" && texts("sec-fetch-dest").eq(["document"]));
     match headers.get(header::ORIGIN) {
         Some(origin) if texts("origin").all(is_named) => {
             let fixed = sharing().into_iter().map(|(name, value)| (name, HeaderValue::from_static(value)));

@@ -1,12 +1,12 @@
 //! The HTTP API: a front end to the same sessions, writes and changes as SQL's.
 //!
 //! A connection has a thread, and each request a session of its own, so nothing passes from one request to the next.
-//! `guard` keeps other sites' pages out, and `client` logs in. `rows`, `sql` and `changes` are the routes.
+//! `guard` keeps other sites' pages out, and `client` logs in. `rows`, `sql`, `changes` and `console` are the routes.
 
 mod changes;
 mod client;
+mod console;
 mod guard;
-mod receipts;
 mod reply;
 mod request;
 mod rows;
@@ -32,7 +32,6 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use self::client::Client;
-pub use self::receipts::expire as expire_receipts;
 use self::reply::{Body, Refusal, Reply};
 use self::shared_events::SharedEvents;
 use crate::database::Database;
@@ -58,7 +57,7 @@ pub struct Site {
 
 impl Site {
     pub fn open(database: Arc<Database>, tls: Option<Tls>) -> Result<Arc<Self>> {
-        receipts::prepare(&database)?;
+        crate::receipts::prepare(&database)?;
         Ok(Arc::new(Self { database, tls, events: Arc::default() }))
     }
 
@@ -118,7 +117,7 @@ impl Site {
             )
             .response());
         }
-        let sharing = match guard::admit(&self.database.config, request.headers()) {
+        let sharing = match guard::admit(&self.database.config, request.headers(), request.uri().path()) {
             Ok(sharing) => sharing,
             Err(error) => return Ok(Refusal::from(error).response()),
         };
@@ -139,7 +138,9 @@ impl Site {
     async fn route(&self, client: &Client, request: Request<Incoming>, reply: &mut Reply) -> Result<(), Refusal> {
         let (head, body) = request.into_parts();
         let path: Vec<_> = head.uri.path().split('/').skip(1).collect();
+        let file = if let [name] = path[..] { console::find(name) } else { None };
         let allowed = match path[..] {
+            _ if file.is_some() => Method::GET,
             ["v1", "openapi.json"] | ["v1", "streams", _, "changes"] => Method::GET,
             ["v1", "sql"] | ["v1", "streams", _] => Method::POST,
             _ => {
@@ -170,7 +171,7 @@ impl Site {
             ["streams", name] => rows::post(client, name, &head, body, reply).await,
             ["streams", name, _] => changes::send(client, &self.events, name, &head, reply).await,
             _ => {
-                reply.send(reply::json(include_str!("openapi.json").into()));
+                reply.send(file.unwrap_or_else(|| reply::json(include_str!("openapi.json").into())));
                 Ok(())
             }
         }

@@ -38,8 +38,12 @@ fn response(content_type: &'static str, body: Body) -> Response<Body> {
     response
 }
 
+pub(super) fn file(content_type: &'static str, body: Bytes) -> Response<Body> {
+    response(content_type, Either::Left(Full::new(body)))
+}
+
 pub(super) fn json(body: Bytes) -> Response<Body> {
-    response("application/json", Either::Left(Full::new(body)))
+    file("application/json", body)
 }
 
 pub(super) fn empty() -> Response<Body> {
@@ -65,6 +69,9 @@ pub(super) fn report(error: &Error) -> serde_json::Value {
     let mut report = json!({"code": error.state.as_str(), "message": error.message, "hint": error.hint});
     if let Some(detail) = &error.detail {
         report["detail"] = json!(detail);
+    }
+    if let Some(position) = error.position {
+        report["position"] = json!(position);
     }
     report
 }

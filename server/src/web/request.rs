@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use freshet_catalog::Object;
 use freshet_planner::catalog::Name;
-use freshet_state::memory::Reservation;
 use freshet_types::{Error, Result, error};
 use http_body_util::BodyExt;
 use hyper::StatusCode;
@@ -18,6 +17,7 @@ use tokio::time::Instant;
 use super::client::{Client, DEFAULT_DATABASE, User};
 use super::reply::Refusal;
 use crate::database::Database;
+use crate::held::Held;
 use crate::session::Session;
 
 /// Of a request's body, and of an answer that is not a stream of events.
@@ -27,36 +27,6 @@ pub(super) const MOST_BODY_BYTES: usize = 64_000_000;
 const BODY_PATIENCE: Duration = Duration::from_secs(10);
 const LEAST_RATE: f64 = 10_000.0;
 
-/// Bytes that count against `--memory-limit`.
-#[derive(Default)]
-pub(super) struct Held {
-    bytes: Vec<u8>,
-    reserved: Vec<Reservation>,
-}
-
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Held {
-    const RESERVED_AT_ONCE: usize = 256 << 10;
-
-    pub fn push(&mut self, database: &Database, more: &[u8]) -> Result<()> {
-        while (self.reserved.len() + 1) * Self::RESERVED_AT_ONCE < self.bytes.len() + more.len() {
-            let reservation = database.statement_memory.account().reserve(Self::RESERVED_AT_ONCE);
-            let full = || {
-                error!(OUT_OF_MEMORY, "out of memory")
-                    .with_hint("Other large requests are using it. Try again, or send less at a time.")
-            };
-            self.reserved.push(reservation.ok_or_else(full)?);
-        }
-        self.bytes.extend_from_slice(more);
-        Ok(())
-    }
-}
-
 /// The whole body is read before a transaction starts, so that a slow client holds no locks.
 pub(super) async fn read_body(database: &Database, head: &Parts, mut body: Incoming) -> Result<Held, Refusal> {
     if head.headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
@@ -64,12 +34,12 @@ pub(super) async fn read_body(database: &Database, head: &Parts, mut body: Incom
     }
     let (mut held, started) = (Held::default(), Instant::now());
     loop {
-        if (held.bytes.len() as u64).saturating_add(body.size_hint().lower()) > MOST_BODY_BYTES as u64 {
+        if (held.as_ref().len() as u64).saturating_add(body.size_hint().lower()) > MOST_BODY_BYTES as u64 {
             let error = error!(PROGRAM_LIMIT_EXCEEDED, "the body is longer than 64 MB")
                 .with_hint("Send it in parts, or with COPY.");
             return Err(Refusal::with(StatusCode::PAYLOAD_TOO_LARGE, error));
         }
-        let earned = started + Duration::from_secs_f64(held.bytes.len() as f64 / LEAST_RATE);
+        let earned = started + Duration::from_secs_f64(held.as_ref().len() as f64 / LEAST_RATE);
         let frame = tokio::time::timeout_at(earned.min(Instant::now()) + BODY_PATIENCE, body.frame()).await;
         match frame.map_err(|_| error!(QUERY_CANCELED, "the body is coming too slowly"))? {
             Some(Ok(frame)) => held.push(database, frame.data_ref().map_or(&[], |data| data))?,

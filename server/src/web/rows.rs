@@ -1,22 +1,20 @@
 //! `POST /v1/streams/NAME`: a body of rows, stored by a COPY.
 
-use std::rc::Rc;
-use std::sync::Arc;
-
 use freshet_catalog::{Object, Privilege};
 use freshet_formats::{CopyReader, named_columns};
-use freshet_protocol::{Response, Session as _};
-use freshet_types::copy::{CopyHeader, CopyOptions};
-use freshet_types::text::{quote_ident, quote_literal};
-use freshet_types::{Error, Field, Result, bail, error};
+use freshet_protocol::Session as _;
+use freshet_types::copy::CopyHeader;
+use freshet_types::text::quote_literal;
+use freshet_types::{Error, Result, Value, error};
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::http::request::Parts;
+use sha2::{Digest, Sha256};
 
 use super::client::Client;
-use super::receipts::{Receipt, Seen};
 use super::reply::{self, Refusal, Reply};
 use super::request::{find_stream, media_parameter, media_type, read_body};
+use crate::receipts::ReceiptKey;
 use crate::session::Session;
 
 /// The options of COPY that a query string may give.
@@ -111,27 +109,31 @@ pub(super) async fn post(
     }
     let body = read_body(&client.database, head, body).await?;
     session.set_busy(true);
-    let receipt = key.map(|key| Receipt::new(user, stream.id, key.as_bytes(), body.as_ref()));
-    let seen = match &receipt {
-        Some(receipt) => receipt.claim(session.work()).await?,
-        None => Seen::Never,
+    let key = key.map(|key| {
+        (ReceiptKey::new("http", user, stream.id, key.as_bytes()), Value::Bytes(Sha256::digest(&body).to_vec()))
+    });
+    let seen = match &key {
+        Some((key, digest)) => {
+            key.claim(session.work()).await?.map(|receipt| (receipt.digest == *digest, receipt.rows))
+        }
+        None => None,
     };
     let rows = match seen {
-        Seen::Same { rows } => rows,
-        Seen::WithAnotherBody => {
+        Some((true, rows)) => rows,
+        Some((false, _)) => {
             let error = error!(INVALID_PARAMETER_VALUE, "this Idempotency-Key has been used with another body");
             return Err(Refusal::with(StatusCode::UNPROCESSABLE_ENTITY, error));
         }
-        Seen::Never => {
+        None => {
             let rows = copy(&mut session, &stream, form, &options, body.as_ref()).await.map_err(in_web_terms)?;
-            receipt.map_or(Ok(()), |receipt| receipt.store(session.work(), rows))?;
+            key.map_or(Ok(()), |(key, digest)| key.store(session.work(), digest, rows))?;
             rows
         }
     };
     session.finish().await?;
     let mut response = reply::json(format!("{{\"rows\":{rows}}}").into());
     reply::add_notices(&mut response, &session.notices().take());
-    if matches!(seen, Seen::Same { .. }) {
+    if seen.is_some() {
         reply::add_header(&mut response, "idempotent-replayed", "true");
     }
     reply.send(response);
@@ -151,34 +153,15 @@ fn in_web_terms(mut error: Error) -> Error {
     error
 }
 
-/// Starts a COPY of these columns, or of all.
-async fn start(
-    session: &mut Session,
-    stream: &Object,
-    columns: &[&str],
-    options: &str,
-) -> Result<(Arc<[Field]>, CopyOptions)> {
-    let schema = quote_ident(session.caller()?.catalog.name_of(stream.parent));
-    let columns: Vec<_> = columns.iter().map(|name| quote_ident(name)).collect();
-    let columns = if columns.is_empty() { String::new() } else { format!(" ({})", columns.join(", ")) };
-    let sql = format!("COPY {schema}.{}{columns} FROM STDIN ({options})", quote_ident(&stream.name));
-    let statement = session.parse(&sql)?.next().ok_or_else(|| Error::internal("a COPY is missing"))??;
-    let prepared = Rc::new(session.prepare(statement, &[])?.0);
-    match session.execute(&prepared, Vec::new(), true).await? {
-        Response::CopyIn { fields, options, .. } => Ok((fields, options)),
-        _ => bail!(INTERNAL_ERROR, "a COPY takes no rows"),
-    }
-}
-
 async fn copy(session: &mut Session, stream: &Object, form: Form, written: &str, body: &[u8]) -> Result<u64> {
-    let (mut fields, mut options) = start(session, stream, &[], written).await?;
+    let (mut fields, mut options) = session.start_copy(stream, &[], written).await?;
     if options.header == CopyHeader::Present {
         let all = fields.clone();
         let named: Vec<_> = named_columns(body, &stream.name, all.clone(), &options)?
             .into_iter()
             .map(|at| all[at].name.as_str())
             .collect();
-        fields = start(session, stream, &named, written).await?.0;
+        fields = session.start_copy(stream, &named, written).await?.0;
         options.has_column_list = false;
     }
     options.has_end_marker = false;

@@ -16,7 +16,8 @@ use serde_json::value::RawValue;
 
 use super::client::{Client, DEFAULT_DATABASE};
 use super::reply::{self, HEARTBEAT, Refusal, Reply, named_event, write_data};
-use super::request::{Held, MOST_BODY_BYTES, read_body};
+use super::request::{MOST_BODY_BYTES, read_body};
+use crate::held::Held;
 use crate::row_json::RowJson;
 use crate::session::Session;
 

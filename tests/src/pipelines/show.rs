@@ -36,7 +36,7 @@ fn show_create_makes_each_kind_of_object_again() {
     db.expect("INSERT INTO \"odd;name\" DEFAULT VALUES RETURNING *", &["1|5|NULL|{1.0}"]);
     db.expect("SHOW STREAMS", &["e|public|stream|running|0", "m|public|derived|running|0", "d|shop|derived|running|0"]);
     for (object, code) in
-        [("VIEW e", "42809"), ("STREAM nothing", "42P01"), ("SINK s", "0A000"), ("ROLE postgres", "0A000")]
+        [("VIEW e", "42809"), ("STREAM nothing", "42P01"), ("SINK s", "42809"), ("ROLE postgres", "0A000")]
     {
         db.fails(&format!("SHOW CREATE {object}"), code);
     }

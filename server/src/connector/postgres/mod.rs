@@ -96,7 +96,7 @@ async fn copy_again(
     check_tables(&mut origin.session, &published, &Default::default()).await?;
     // What can go wrong here is tried first, so that a subscription which stops does not make slot after slot.
     session.shape_copies(&*run.current()?, published.clone(), sender.system, false).await?;
-    session.fail(&Error::internal("a trial"));
+    session.roll_back();
     let can_keep =
         published.iter().any(|now| is_kept(now, &stale)) && Slot::check_room(&mut origin.session).await.is_ok();
     let position = position.filter(|_| can_keep);

@@ -177,7 +177,7 @@ impl<'a, 'b> Stream<'a, 'b> {
     }
 
     fn show_lag(&self) {
-        self.run.update(|state| state.bytes_behind = Some(self.upstream_end.0.saturating_sub(self.durable.0)));
+        self.run.update(|state| state.behind = Some(self.upstream_end.0.saturating_sub(self.durable.0)));
     }
 
     /// Brings the tables that were not `copied` up to `end`, in the session's open transaction.

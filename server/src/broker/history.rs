@@ -1,0 +1,39 @@
+//! Who may read a topic as if it were compacted.
+//!
+//! One who starts afresh may. One who already holds rows would miss the tombstones of those that have gone, which Kafka
+//! allows once they are old. It is not allowed across a *barrier*: a change of a column's type, or a grant made anew.
+
+use std::collections::HashMap;
+
+use freshet_catalog::Catalog;
+use freshet_storage::Version;
+use freshet_txn::World;
+use freshet_types::{Offset, Oid, Result};
+
+/// Of a stream, for one role.
+pub(super) struct Bounds {
+    /// The first change that it can be given.
+    pub history_from: Offset,
+    /// The last barrier, which is no later than that.
+    pub barrier: Offset,
+}
+
+pub(super) fn bounds(world: &World, catalog: &Catalog, role: Oid, stream: Oid, version: &Version) -> Result<Bounds> {
+    let mark = |mark| world.registers.get(&mark).copied();
+    let (granted, first) =
+        (catalog.earliest_readable(role, [stream].into_iter(), version, &mark)?, version.extent().first_offset);
+    let barrier = granted.max(version.readable_from()?).min(version.next_offset());
+    Ok(Bounds { history_from: first.max(barrier), barrier: if barrier > first { barrier } else { 0 } })
+}
+
+/// The stream that each topic was when a connection last fetched from it, and its barrier then.
+#[derive(Default)]
+pub(super) struct Readings(HashMap<String, (Oid, Offset)>);
+
+impl Readings {
+    /// It is refused once, after which the client starts where its `auto.offset.reset` says.
+    pub fn may_go_on(&mut self, topic: &str, stream: Oid, barrier: Offset, offset: i64) -> bool {
+        let Some((was, before)) = self.0.insert(topic.to_owned(), (stream, barrier)) else { return true };
+        offset == 0 || (was == stream && (barrier <= before || offset as Offset >= barrier))
+    }
+}

@@ -1,0 +1,144 @@
+//! A source: exactly once, since its place in each partition commits with its rows.
+//!
+//! Each commit also says whether the source is behind, which holds its target's watermarks. It is, except at the end of a
+//! round (see [`Partitions`]) and while it waits for the next. One that is not running is behind too.
+
+use std::convert::Infallible;
+
+use freshet_catalog::{Object, Topic};
+use freshet_storage::{Intake, Op, PartitionPlace};
+use freshet_txn::{Key, Mode, Transaction};
+use freshet_types::{Error, Oid, Result};
+
+use super::target::Filling;
+use crate::connector::run::{Run, clipped, is_data_error};
+use crate::consumers::intake;
+use crate::database::Database;
+use crate::link::kafka::{Partitions, Record, Records, Schemas};
+use crate::transaction::SessionTransaction;
+
+/// Of one commit.
+const MOST_RECORDS: usize = 32_768;
+const MOST_BYTES: usize = 8 << 20;
+
+/// Says that a source is behind, unless a statement is changing it. Nothing else may be running it.
+pub fn hold_target(database: &Database, source: &Object) -> Result<()> {
+    let Some((_, target)) = source.subscription().and_then(|own| own.intake()) else { return Ok(()) };
+    let mut transaction = Transaction::begin(&database.sequencer);
+    if transaction.try_lock(&[Key::object(source.id)], Mode::Shared) == 1
+        && let (world, catalog) = database.now()?
+        && catalog.get(source.id).is_some_and(|now| now.subscription() == source.subscription())
+        && let Some(stored) = intake(&world, source).filter(|stored| !stored.is_behind)
+    {
+        transaction.push(target, Op::Intake(source.id, Some(Intake { is_behind: true, ..stored.clone() })));
+    }
+    transaction.commit()
+}
+
+pub async fn follow(run: &Run, topic: &Topic, target: Oid) -> Result<Infallible> {
+    let mut schemas = Schemas::new(topic)?;
+    loop {
+        let outcome = follow_partitions(run, topic, target, &mut schemas).await;
+        outcome.and(hold_target(&run.database, &run.object))?;
+    }
+}
+
+/// Returns when the topic has new partitions.
+async fn follow_partitions(run: &Run, topic: &Topic, target: Oid, schemas: &mut Schemas) -> Result<()> {
+    let stored = intake(&run.database.sequencer.world(), &run.object).cloned();
+    let mut stored = stored.ok_or_else(|| Error::internal("a source has no place"))?;
+    let mut partitions = Partitions::open(topic, &run.name, &stored.partitions).await?;
+    stored.partitions.resize(partitions.places().len(), PartitionPlace::default());
+    // After a bad record, it has not overcome that until it has got past.
+    let mut is_proven = run.careful_until.get() == 0;
+    loop {
+        let records = partitions.read(MOST_RECORDS, MOST_BYTES)?;
+        let reached = Intake { partitions: partitions.places(), is_behind: partitions.behind() > 0 };
+        let has_news = reached.partitions != stored.partitions || (stored.is_behind && !reached.is_behind);
+        let mut taken = 0;
+        if has_news {
+            let mut work = SessionTransaction::begin(&run.database, &run.backend);
+            let refusal;
+            (taken, refusal) = store(run, &mut work, (topic, target), &records, schemas).await?;
+            match refusal {
+                None => stored = reached,
+                Some(_) => advance(&mut stored, &records.list[..taken]),
+            }
+            run.record(&mut work, [None; 3])?;
+            work.transaction.push(target, Op::Intake(run.object.id, Some(stored.clone())));
+            work.transaction.commit()?;
+            run.backend.notices.take();
+            if let Some(refusal) = refusal {
+                run.update(|state| state.processed += taken as u64);
+                run.careful_until.set(1);
+                return Err(refusal);
+            }
+        }
+        is_proven |= partitions.behind() == 0;
+        if is_proven {
+            run.careful_until.set(0);
+            run.succeed(
+                taken as u64,
+                records.list.last().filter(|last| last.time_ms >= 0).map(|last| last.time_ms.saturating_mul(1000)),
+            );
+        } else {
+            run.update(|state| state.processed += taken as u64);
+        }
+        run.update(|state| state.behind = Some(partitions.behind()));
+        if !partitions.wait().await? {
+            return Ok(());
+        }
+    }
+}
+
+fn advance(intake: &mut Intake, records: &[Record]) {
+    intake.is_behind = true;
+    for record in records {
+        intake.partitions[record.partition] =
+            PartitionPlace { next: record.offset + 1, last: Some((record.offset, record.time_ms)) };
+    }
+}
+
+/// Gives how many of the records it has stored or skipped, and the error of the next if that stops the source.
+async fn store(
+    run: &Run,
+    work: &mut SessionTransaction,
+    (topic, target): (&Topic, Oid),
+    records: &Records,
+    schemas: &mut Schemas,
+) -> Result<(usize, Option<Error>)> {
+    if records.list.is_empty() {
+        return Ok((0, None));
+    }
+    let decoders = schemas.decoders(records).await?;
+    let mut filling = Filling::open(run, work, topic, target).await?;
+    // A failing range is halved until the culprit stands alone.
+    let mut ranges = vec![(0, records.list.len())];
+    while let Some((first, len)) = ranges.pop() {
+        run.backend.interrupt.check()?;
+        let before = work.transaction.savepoint();
+        let Err(mut error) = filling.apply(work, records, &records.list[first..first + len], &decoders).await else {
+            continue;
+        };
+        if !is_data_error(&error) {
+            return Err(error);
+        }
+        work.transaction.undo_to(&before)?;
+        work.duties = Default::default();
+        if len > 1 {
+            ranges.extend([(first + len / 2, len - len / 2), (first, len / 2)]);
+            continue;
+        }
+        error.message = error.message.replace(" (line 0)", "").replace("(line 0, ", "(");
+        if let Err(refusal) = run.skip(error, &describe(records, &records.list[first])) {
+            return Ok((first, Some(refusal)));
+        }
+    }
+    Ok((records.list.len(), None))
+}
+
+fn describe(records: &Records, record: &Record) -> String {
+    let shown = records.value(record).map(|value| String::from_utf8_lossy(&value[..value.len().min(1000)]));
+    let shown = shown.map_or("null".to_owned(), |text| clipped(&text.replace(char::is_control, "\u{fffd}")));
+    format!("partition {} at offset {}: {shown}", record.partition, record.offset)
+}

@@ -1,0 +1,77 @@
+//! The views that show the server as a whole: `freshet.server` and `freshet.flows`.
+
+use freshet_catalog::{Object, Subscription};
+use freshet_types::Value;
+
+use super::SystemView;
+use super::monitor::{FLOAT8, INT8, TEXT, TIME, ViewRows, count, is_readable, view};
+use crate::caller::Caller;
+use crate::usage;
+
+#[rustfmt::skip]
+pub static VIEWS: &[SystemView] = &[
+    view(15010, "server", &[
+        ("name", TEXT), ("version", TEXT), ("started", TIME), ("health", TEXT), ("memory_bytes", INT8),
+        ("memory_limit", INT8), ("cpu_seconds", FLOAT8), ("disk_size", INT8), ("disk_free", INT8), ("connections", INT8),
+        ("connections_limit", INT8),
+    ], server),
+    view(15011, "flows", &[
+        ("from_kind", TEXT), ("from_schema", TEXT), ("from_name", TEXT), ("to_kind", TEXT), ("to_schema", TEXT),
+        ("to_name", TEXT),
+    ], flows),
+];
+
+fn server(caller: &Caller) -> ViewRows {
+    let (database, config) = (&caller.database, &caller.database.config);
+    // The cause may name the server's files.
+    let health = match database.health() {
+        Ok(()) => "ok".to_owned(),
+        Err(error) if caller.catalog.is_superuser(caller.scope.role) => format!("error: {error}"),
+        Err(_) => "error".to_owned(),
+    };
+    let (size, free) = usage::disk(&config.data_dir).unzip();
+    let clients = database.backends.all().iter().filter(|backend| backend.peer.is_some()).count();
+    let known = |figure: Option<u64>| figure.map_or(Value::Null, count);
+    Ok(vec![vec![
+        config.node_name.as_str().into(),
+        env!("CARGO_PKG_VERSION").into(),
+        database.started.into(),
+        health.into(),
+        known(usage::resident_bytes()),
+        count(config.memory_limit as u64),
+        Value::Float(usage::cpu_time().as_secs_f64()),
+        known(size),
+        known(free),
+        count(clients as u64),
+        count(config.max_connections as u64),
+    ]])
+}
+
+/// Its kind, schema and name.
+fn describe(caller: &Caller, object: &Object) -> [Value; 3] {
+    let (kind, schema) = match object.subscription() {
+        None => ("stream", Some(caller.catalog.name_of(object.parent))),
+        Some(Subscription { group: Some(_), .. }) => ("group", None),
+        Some(own) if own.connects() && own.sink.is_none() => ("source", None),
+        Some(_) => (object.noun(), None),
+    };
+    [kind.into(), schema.into(), object.name.as_str().into()]
+}
+
+fn flows(caller: &Caller) -> ViewRows {
+    let mut edges = Vec::new();
+    for object in caller.catalog.objects().filter(|object| is_readable(caller, object)) {
+        edges.extend(object.derived().iter().flat_map(|own| &own.plan.inputs).map(|input| (*input, object.id)));
+        let Some(subscription) = object.subscription() else { continue };
+        if let freshet_catalog::Publisher::Local { stream, .. } = subscription.source {
+            edges.push((stream, object.id));
+        }
+        edges.extend(subscription.target.iter().map(|target| (object.id, target.relation)));
+        edges.extend(
+            subscription.upstream().iter().flat_map(|own| &own.tables).map(|table| (object.id, table.relation)),
+        );
+    }
+    let end =
+        |id| caller.catalog.get(id).filter(|object| is_readable(caller, object)).map(|object| describe(caller, object));
+    Ok(edges.into_iter().filter_map(|(from, to)| Some([end(from)?, end(to)?].concat())).collect())
+}
