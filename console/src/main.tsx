@@ -1,0 +1,6 @@
+// Starts the console.
+
+import { render } from "preact";
+import { App } from "./app";
+
+render(<App />, document.getElementById("app")!);

@@ -1,0 +1,24 @@
+// Which rows of a long list are in sight: TanStack Virtual, bound to Preact.
+
+import { elementScroll, observeElementOffset, observeElementRect, Virtualizer } from "@tanstack/virtual-core";
+import { useLayoutEffect, useState } from "preact/hooks";
+
+export function useVirtual(scroller: { current: HTMLElement | null }, count: number, size: number, header: number) {
+  const [, redraw] = useState({});
+  const [options] = useState(() => ({
+    getScrollElement: () => scroller.current,
+    estimateSize: () => size,
+    onChange: () => redraw({}),
+    scrollToFn: elementScroll,
+    observeElementRect,
+    observeElementOffset,
+    paddingStart: header,
+
+    overscan: 12,
+  }));
+  const [virtualizer] = useState(() => new Virtualizer<HTMLElement, HTMLElement>({ ...options, count }));
+  virtualizer.setOptions({ ...options, count });
+  useLayoutEffect(() => virtualizer._didMount(), [virtualizer]);
+  useLayoutEffect(() => virtualizer._willUpdate());
+  return virtualizer;
+}
