@@ -22,6 +22,7 @@ services:
       FRESHET_NODE_NAME: freshet
     ports:
       - 127.0.0.1:5477:5477
+      - 127.0.0.1:8477:8477
       - 127.0.0.1:9477:9477
     volumes:
       - freshet:/var/lib/freshet

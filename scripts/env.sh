@@ -14,3 +14,9 @@ fi
 if pkg-config --exists openssl 2>/dev/null; then
   export OPENSSL_NO_VENDOR=${OPENSSL_NO_VENDOR:-1}
 fi
+
+# The server embeds the console that scripts/build-console has built.
+freshet_console=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/console/dist
+if [[ -d $freshet_console ]]; then
+  export FRESHET_CONSOLE=${FRESHET_CONSOLE-$freshet_console}
+fi

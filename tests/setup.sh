@@ -5,10 +5,11 @@ set -euo pipefail
 cd "$(dirname "$0")"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/freshet
 
-packages=(kcat postgresql libpq-dev libpostgresql-jdbc-java)
+packages=(iproute2 kcat libfaketime postgresql libpq-dev libpostgresql-jdbc-java)
 command -v cc >/dev/null || packages+=(gcc libc6-dev)
 command -v javac >/dev/null || packages+=(default-jdk-headless)
 command -v npm >/dev/null || packages+=(nodejs npm)
+command -v chromium >/dev/null || packages+=(chromium)
 command -v curl >/dev/null || packages+=(curl)
 command -v openssl >/dev/null || packages+=(openssl)
 python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)

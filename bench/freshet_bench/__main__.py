@@ -16,6 +16,7 @@ from .results import TABLE_HEAD, Figure, Results, Trial, describe, number
 from .suites import (
     applications,
     connectors,
+    failover,
     incremental,
     isolation,
     kafka,
@@ -36,6 +37,7 @@ _ALL: list[Suite] = [
     *(reads.push_latency, reads.fan_out, reads.pull),
     *(applications.indexes, applications.foreign_keys, applications.last_hour),
     *(connectors.following, connectors.posting, connectors.event_streams, kafka.kafka),
+    *(failover.standby, failover.failover),
     *(windows.hop, windows.window_state, windows.window_close),
     *(incremental.small_change, incremental.tpch),
     *(isolation.runaway, isolation.checkpoint_pause, isolation.unread_column, isolation.many_streams),

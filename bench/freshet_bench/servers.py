@@ -8,7 +8,7 @@ import socket
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 
@@ -37,11 +37,14 @@ class Server:
         self._connection: psycopg.Connection[Any] | None = None
 
     def _launch(self, command: list[str | Path], **popen: Any) -> None:
-        log = self.directory / "log"
-        started = time.perf_counter()
-        with log.open("a") as file:
+        self._launched_at = time.perf_counter()
+        with (self.directory / "log").open("a") as file:
             self._process = subprocess.Popen(command, stdout=file, stderr=file, cwd=self.directory, **popen)
         self.usage = Usage(self._process.pid)
+        self._await_clients()
+
+    def _await_clients(self) -> None:
+        log, started = self.directory / "log", self._launched_at
         while self._process.poll() is None and time.perf_counter() < started + TIMEOUT_SECONDS:
             try:
                 with Wire(self.port):
@@ -53,8 +56,11 @@ class Server:
         self.__exit__()
         raise ServerError(f"the server did not start: {reason}")
 
+    def send_signal(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
     def stop(self) -> None:
-        self._process.send_signal(self.stop_signal)
+        self.send_signal(self.stop_signal)
         self._process.wait()
         if self._connection:
             self._connection.close()
@@ -99,7 +105,7 @@ class Freshet(Server):
         if cores:
             self._command[:0] = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
 
-    def __enter__(self) -> "Freshet":
+    def __enter__(self) -> Self:
         self.start()
         return self
 
@@ -117,13 +123,16 @@ class Postgres(Server):
         super().__init__()
         self._flags = flags
 
-    def __enter__(self) -> "Postgres":
-        user = "postgres" if os.geteuid() == 0 else None
-        if user:
-            shutil.chown(self.directory, user)
+    def _make_directory(self, user: str | None) -> None:
         initdb: list[str | Path] = [postgres_program("initdb"), self.data, "-U", "postgres", "-A", "trust"]
         initdb += ["-E", "UTF8", "--locale", "C", "--no-sync"]
         subprocess.run(initdb, user=user, cwd=self.directory, check=True, stdout=subprocess.DEVNULL)
+
+    def __enter__(self) -> Self:
+        user = "postgres" if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(self.directory, user)
+        self._make_directory(user)
         flags = ["-p", str(self.port), "-h", "127.0.0.1", "-k", "", *self._flags]
         self._launch([postgres_program("postgres"), "-D", self.data, *flags], user=user)
         return self

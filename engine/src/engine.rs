@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use freshet_catalog::documents::{self, CatalogCache};
 use freshet_dataflow::Dataflow;
 use freshet_storage::{Durability, Op, Options, Storage, Version};
-use freshet_txn::{Published, Sequencer, World};
+use freshet_txn::{Published, Replicas, Sequencer, World};
 use freshet_types::{Epoch, Error, Micros, Oid, Result, error};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -38,7 +38,12 @@ pub struct Engine {
 impl Engine {
     /// Opens a data directory and replays its log. Derived streams may still be catching up when it returns. One with
     /// `most_backlog` changes waiting counts as [behind](Self::behind_on).
-    pub fn open(directory: &Path, options: &Options, most_backlog: u64) -> Result<(Arc<Sequencer>, Arc<Self>)> {
+    pub fn open(
+        directory: &Path,
+        options: &Options,
+        most_backlog: u64,
+        replicas: Option<Arc<dyn Replicas>>,
+    ) -> Result<(Arc<Sequencer>, Arc<Self>)> {
         let (storage, image) = Storage::open(directory, options)?;
         let workers = Workers::new(Arc::new(storage), most_backlog)?;
         let (receivers, catalogs) = (workers.clone(), CatalogCache::default());
@@ -53,7 +58,7 @@ impl Engine {
         CatalogCache::default().at(&sequencer.world().documents)?;
         let restored = image.epoch;
         workers.board().restore(&sequencer.world(), image)?;
-        sequencer.recover()?;
+        sequencer.recover(replicas)?;
         workers.board().is_replaying = false;
 
         let ((checkpoints, requests), trouble) = (mpsc::channel(), Arc::<Mutex<_>>::default());

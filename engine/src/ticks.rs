@@ -30,7 +30,7 @@ pub(crate) fn run(workers: &Arc<Workers>, sequencer: &Sequencer) {
         let (now, holds) = sequencer.clock();
         let cause = (passed, holds);
         // A window that an open writer held back last time is held back still.
-        if cause.1.is_empty() || cause != last.0 || now - last.1 > RETRY_INTERVAL {
+        if sequencer.takes_writes() && (cause.1.is_empty() || cause != last.0 || now - last.1 > RETRY_INTERVAL) {
             let world = sequencer.world();
             // A stream's time may come from the windows of those that it reads.
             let streams: BTreeSet<_> = cause.0.iter().flat_map(|(_, id)| lineage(&world, *id)).collect();

@@ -43,10 +43,12 @@ pub(crate) fn unit_of(logical_type: &str) -> Option<Unit> {
 }
 
 impl Unit {
-    /// Writes a count of it as a JSON string.
+    /// Writes a count of it as a JSON string. The least and the greatest are the infinities.
     pub fn write(self, count: i64, out: &mut String) -> Result<()> {
         let micros = (i128::from(count) * self.nanoseconds).div_euclid(1000);
         let value = match self.ty {
+            Type::DATE if [i32::MIN, i32::MAX].map(i64::from).contains(&count) => count,
+            Type::TIMESTAMP | Type::TIMESTAMPTZ if [i64::MIN, i64::MAX].contains(&count) => count,
             Type::DATE => checked_date(count)?.into(),
             Type::TIME if !(0..=freshet_types::time::DAY.into()).contains(&micros) => {
                 bail!(DATETIME_FIELD_OVERFLOW, "time out of range")

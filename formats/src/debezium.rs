@@ -13,8 +13,12 @@ use crate::connect::{
 };
 use crate::object::{member, members};
 
-/// What Debezium sends for a large value that an UPDATE has left alone.
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
+/// What Debezium sends for a large value that an UPDATE has left alone: as text, in base64 and in hex.
+const UNAVAILABLE: [&str; 3] = [
+    "__debezium_unavailable_value",
+    "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
+    "5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
+];
 
 /// Rows are JSON objects.
 #[derive(Debug, PartialEq)]
@@ -43,7 +47,7 @@ pub fn event(value: &str) -> Result<Event> {
     let parts = members(&payload)?;
     let [before, after] = ["before", "after"].map(|name| member(&parts, name).map(str::to_owned));
     Ok(match (member(&parts, "op").ok_or_else(not_an_event)?.trim_matches('"'), after) {
-        ("c" | "r" | "u", Some(after)) if after.contains(UNAVAILABLE) || after.contains(&hex::encode(UNAVAILABLE)) => {
+        ("c" | "r" | "u", Some(after)) if UNAVAILABLE.iter().any(|form| after.contains(form)) => {
             return Err(error!(DATA_EXCEPTION, "Debezium has left out a value that did not change")
                 .with_hint("Give the table REPLICA IDENTITY FULL where it comes from."));
         }

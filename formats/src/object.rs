@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use freshet_types::json::write_string;
-use freshet_types::{Field, Result, Type, bail, error};
+use freshet_types::{Field, Result, bail, error};
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -64,7 +64,7 @@ pub fn key_object(key: &str, columns: &[Field]) -> Result<String> {
     let values: Option<Vec<_>> = columns.iter().map(|field| column(&given, field)).collect();
     let values = match (values, columns) {
         (Some(values), _) => values,
-        (None, [only]) if !given.is_empty() && only.ty.ty != Type::TEXT => {
+        (None, [only]) if !given.is_empty() => {
             bail!(NOT_NULL_VIOLATION, "the record's key has no \"{}\"", only.name)
         }
         (None, [_]) if key.starts_with('"') && serde_json::from_str::<String>(key).is_ok() => vec![key],
@@ -79,13 +79,18 @@ pub fn key_object(key: &str, columns: &[Field]) -> Result<String> {
     Ok(object(columns.iter().map(|field| field.name.as_str()).zip(values)))
 }
 
-/// The object `row`, with those of these columns that it lacks taken from the record's key.
+/// The object `row`, with those of the key's `columns` that it lacks taken from the record's key. One that has members but fills
+/// none of `all` is left to be refused.
 pub fn complete_key<'a>(
     row: Cow<'a, str>,
-    columns: &[Field],
+    [columns, all]: [&[Field]; 2],
     key: impl FnOnce() -> Result<Option<String>>,
 ) -> Result<Cow<'a, str>> {
     let given = members(&row)?;
+    let names = |(name, _): &(String, &str)| all.iter().any(|field| is_name(name, field));
+    if !given.is_empty() && all.len() > columns.len() && !given.iter().any(names) {
+        return Ok(row);
+    }
     let lacking: Vec<_> = columns.iter().filter(|field| column(&given, field).is_none()).cloned().collect();
     let Some(key) = (if lacking.is_empty() { None } else { key()? }) else { return Ok(row) };
     let key = key_object(&key, &lacking)?;

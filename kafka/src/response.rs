@@ -1,20 +1,26 @@
-//! Encodes responses. There is one broker, and every topic has one partition.
+//! Encodes responses. Every topic has one partition, and one broker leads them all.
 
 use crate::group::{Description, Joined};
 use crate::request::{APIS, Header};
 pub use crate::wire::Writer;
 use crate::{ByTopic, Code};
 
-const NODE: i32 = 0;
-
 /// With this for the leader's epoch, clients do not check whether a log has been cut.
 const NO_EPOCH: i32 = -1;
 
 const NO_OPERATIONS_ASKED: i32 = i32::MIN;
 
-pub struct Address<'a> {
-    pub host: &'a str,
+#[derive(Clone)]
+pub struct Address {
+    pub node: i32,
+    pub host: String,
     pub port: u16,
+}
+
+pub struct Brokers {
+    pub all: Vec<Address>,
+    /// Which of them leads the partitions and coordinates the groups, if any does.
+    pub leader: Option<usize>,
 }
 
 /// Why a batch was refused, and which of its records is to blame.
@@ -84,33 +90,36 @@ impl Writer {
     }
 
     fn address(&mut self, address: &Address) {
-        self.i32(NODE);
-        self.string(address.host);
+        self.i32(address.node);
+        self.string(&address.host);
         self.i32(address.port.into());
     }
 
-    pub fn metadata(&mut self, address: &Address, cluster: &str, topics: &[(String, Code)]) {
+    pub fn metadata(&mut self, brokers: &Brokers, cluster: &str, topics: &[(String, Code)]) {
+        let leader = brokers.leader.map_or(-1, |at| brokers.all[at].node);
+        let replicas = Vec::from_iter(brokers.leader.map(|_| leader));
         self.throttle(3);
-        self.i32(1);
-        self.address(address);
-        if self.version >= 1 {
-            self.nullable_string(None); // rack
-        }
+        self.array(&brokers.all, |this, address| {
+            this.address(address);
+            if this.version >= 1 {
+                this.nullable_string(None); // rack
+            }
+        });
         if self.version >= 2 {
             self.string(cluster);
         }
-        self.i32_since(1, NODE);
+        self.i32_since(1, leader);
         self.array(topics, |this, (name, code)| {
             this.code(*code);
             this.string(name);
             this.bytes.extend((this.version >= 1).then_some(0)); // not internal
             this.array(if *code == Code::NONE { &[0] } else { &[] }, |this, partition| {
-                this.code(Code::NONE);
+                this.code(if leader < 0 { Code::LEADER_NOT_AVAILABLE } else { Code::NONE });
                 this.i32(*partition);
-                this.i32(NODE);
+                this.i32(leader);
                 this.i32_since(7, NO_EPOCH);
                 for _replicas_and_those_in_sync in 0..2 {
-                    this.array(&[NODE], |this, node| this.i32(*node));
+                    this.array(&replicas, |this, node| this.i32(*node));
                 }
                 this.i32_since(5, 0); // none is offline
             });
@@ -181,13 +190,15 @@ impl Writer {
         });
     }
 
-    pub fn coordinator(&mut self, address: &Address, refusal: Option<(Code, &str)>) {
+    pub fn coordinator(&mut self, brokers: &Brokers, refusal: Option<(Code, &str)>) {
+        let refusal =
+            refusal.or(brokers.leader.is_none().then_some((Code::COORDINATOR_NOT_AVAILABLE, "there is no primary")));
         self.throttle(1);
         self.code(refusal.map_or(Code::NONE, |refusal| refusal.0));
         if self.version >= 1 {
             self.nullable_string(refusal.map(|refusal| refusal.1));
         }
-        self.address(address);
+        self.address(brokers.leader.map_or(&Address { node: -1, host: String::new(), port: 0 }, |at| &brokers.all[at]));
     }
 
     pub fn join_group(&mut self, outcome: Result<Joined, Code>) {

@@ -26,7 +26,7 @@ impl Alarms {
     pub fn start() -> Result<Arc<Self>> {
         let alarms = Arc::new(Self::default());
         let ringer = alarms.clone();
-        crate::threads::spawn_blocking("alarms", move || ringer.ring())?;
+        freshet_engine::threads::spawn_blocking("alarms", move || ringer.ring())?;
         Ok(alarms)
     }
 

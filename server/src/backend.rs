@@ -78,6 +78,8 @@ pub struct Backend {
     pub channels: Channels,
     /// Whether each push query gets `pg_state` as its first column, asked for or not.
     pub always_shows_state: AtomicBool,
+    /// Whether it has asked for another server to be the primary, and so outlasts that.
+    pub is_switching: AtomicBool,
     /// The id of its latest transaction.
     pub transaction: AtomicU64,
 }
@@ -157,6 +159,11 @@ pub struct Backends {
 }
 
 impl Backends {
+    /// A temporary schema is named for its session, and a standby has the primary's. So their pids must differ.
+    pub fn of_group() -> Self {
+        Self { last_pid: rand::random_range(0..1 << 30).into(), ..Self::default() }
+    }
+
     /// A backend that is not listed yet.
     pub fn make(&self, database: Oid, user: Oid, peer: Option<Peer>, settings: Settings) -> Arc<Backend> {
         let (profile, started) = (Profile { settings, session_role: user, role: user }, time::now());
@@ -177,6 +184,7 @@ impl Backends {
             sequence_values: Mutex::default(),
             channels: Channels::default(),
             always_shows_state: false.into(),
+            is_switching: false.into(),
             transaction: 0.into(),
         })
     }

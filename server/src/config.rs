@@ -123,7 +123,19 @@ pub struct Config {
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = up_to(1024), help_heading = "Limits")]
     pub persist_workers: usize,
 
-    /// This server's name in topics [default: the host's name]
+    /// Be one of a group with a primary and standbys: each node, this one too, as NAME=HOST:PORT; separated by commas
+    #[arg(long, value_name = "NODES", value_delimiter = ',', value_parser = peer, help_heading = "Failover")]
+    pub peers: Vec<(String, String)>,
+    /// Vote in the group, and store no rows
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    #[arg(hide_default_value = true, hide_possible_values = true, help_heading = "Failover")]
+    pub witness: bool,
+    /// A file that holds the peers' secret, in place of FRESHET_PEER_SECRET
+    #[arg(long, value_name = "FILE", help_heading = "Failover")]
+    peer_secret_file: Option<PathBuf>,
+
+    /// This server's name in topics and among --peers [default: the host's name]
     #[arg(long, value_name = "NAME", help_heading = "Monitoring")]
     #[arg(default_value_t = host_name(), hide_default_value = true)]
     pub node_name: String,
@@ -137,6 +149,9 @@ pub struct Config {
     /// The password of the user postgres. It has no flag, because other users of the machine can read a command line.
     #[arg(skip)]
     pub password: Option<String>,
+    /// What the servers of a group prove to each other. It has no flag either.
+    #[arg(skip)]
+    pub peer_secret: String,
     /// The certificate and its key.
     #[arg(skip)]
     pub tls: Option<(PathBuf, PathBuf)>,
@@ -174,7 +189,37 @@ impl Config {
             let is_foreign = std::env::var(&variable).is_ok_and(|value| value.starts_with("tcp://"));
             if is_foreign { flag } else { flag.env(variable).hide_env(true) }
         });
-        Self::read(command, &std::env::args_os().collect::<Vec<_>>(), std::env::var_os("FRESHET_PASSWORD"))
+        let mut config =
+            Self::read(command, &std::env::args_os().collect::<Vec<_>>(), std::env::var_os("FRESHET_PASSWORD"))?;
+        config.peer_secret = match &config.peer_secret_file {
+            Some(path) => read_password(path)?,
+            None => std::env::var("FRESHET_PEER_SECRET").unwrap_or_default(),
+        };
+        config.check_group().map(|()| config)
+    }
+
+    fn check_group(&self) -> Result<()> {
+        let is_repeat = |(at, (name, address)): (usize, &(String, String))| {
+            self.peers[..at].iter().any(|earlier| earlier.0 == *name || earlier.1 == *address)
+        };
+        match self.peers.is_empty() {
+            _ if self.task.is_some() => Ok(()),
+            true if self.witness => bail!(INVALID_PARAMETER_VALUE, "--witness needs --peers"),
+            true => Ok(()),
+            false if self.peer_secret.is_empty() => {
+                bail!(
+                    INVALID_PARAMETER_VALUE,
+                    "--peers needs a secret: set FRESHET_PEER_SECRET or give --peer-secret-file"
+                )
+            }
+            false if self.peers.iter().enumerate().any(is_repeat) => {
+                bail!(INVALID_PARAMETER_VALUE, "--peers has a name or an address twice")
+            }
+            false if self.peers.iter().all(|peer| peer.0 != self.node_name) => {
+                bail!(INVALID_PARAMETER_VALUE, "--peers lacks this server, whose --node-name is \"{}\"", self.node_name)
+            }
+            false => Ok(()),
+        }
     }
 
     fn read(command: Command, arguments: &[OsString], password: Option<OsString>) -> Result<Self> {
@@ -239,7 +284,7 @@ fn with_defaults_from(path: &Path, mut command: Command) -> Result<Command> {
             return Err(invalid(format!("unknown key \"{key}\"")).with_hint("The keys are the flags of --help."));
         }
         let values = match value {
-            toml::Value::Array(values) if id == "init" || id == "web_origins" => values,
+            toml::Value::Array(values) if ["init", "peers", "web_origins"].contains(&id.as_str()) => values,
             value => vec![value],
         };
         let values: Option<Vec<_>> = values.into_iter().map(flag_value).collect();
@@ -279,6 +324,21 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
     match text {
         "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
         _ => text.parse().map_err(|_| "expected an IP address, such as 127.0.0.1 or 0.0.0.0"),
+    }
+}
+
+/// A node's name, and its address.
+pub fn peer(text: &str) -> Result<(String, String), &'static str> {
+    let (name, address) = text.split_once('=').map(|(name, address)| (name.trim(), address.trim())).unwrap_or_default();
+    let is_plain = |text: &str, more: &str| {
+        !text.is_empty() && text.chars().all(|own| own.is_ascii_alphanumeric() || more.contains(own))
+    };
+    let has_port = address
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| is_plain(host, "._-[]:") && port.parse::<u16>().is_ok_and(|port| port > 0));
+    match is_plain(name, "._-") && name.len() <= 63 && address.len() <= 300 && has_port {
+        true => Ok((name.to_owned(), address.to_owned())),
+        false => Err("expected a name and an address, such as a=host1:5490"),
     }
 }
 

@@ -33,6 +33,8 @@ pub struct ConsumerState {
     pub phase: Option<String>,
     /// The bytes of its upstream's WAL that a subscription to PostgreSQL has yet to read, or the offsets that a source has.
     pub behind: Option<u64>,
+    /// When the last round that a source has completed began.
+    pub current_at: Option<std::time::Instant>,
     /// The filter drops every change in this range.
     pub filtered: std::ops::Range<Offset>,
 }
@@ -159,9 +161,9 @@ pub fn position(world: &World, id: Oid) -> Option<Offset> {
     world.registers.get(&id).and_then(|&position| position.try_into().ok())
 }
 
-/// How far a source has read.
+/// How far a source has read. A subscription has one while it passes on the backlog of a source.
 pub fn intake<'a>(world: &'a World, source: &Object) -> Option<&'a Intake> {
-    world.version(source.subscription()?.intake()?.1)?.status.intakes.of(source.id)
+    world.version(source.subscription()?.target.as_ref()?.relation)?.status.intakes.of(source.id)
 }
 
 type ByStream = HashMap<Oid, Arc<[Arc<Object>]>>;

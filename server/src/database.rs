@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use freshet_catalog::Catalog;
 use freshet_catalog::documents::CatalogCache;
 use freshet_engine::Engine;
+use freshet_group::Group;
 use freshet_state::memory::Budget;
 use freshet_storage::Version;
 use freshet_txn::{Sequencer, World};
@@ -41,6 +42,8 @@ pub struct Database {
     pub large_commits: tokio::sync::Semaphore,
     pub catalogs: CatalogCache,
     pub is_stopping: AtomicBool,
+    /// With `--peers`.
+    pub group: Option<Arc<Group>>,
 }
 
 impl Database {
@@ -59,9 +62,17 @@ impl Database {
         self.is_stopping.load(Relaxed)
     }
 
+    /// A lone server always is.
+    pub fn is_primary(&self) -> bool {
+        self.sequencer.takes_writes()
+    }
+
     pub fn health(&self) -> Result<()> {
         if self.is_stopping() {
             bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
+        }
+        if let Some(activity) = self.group.as_ref().and_then(|group| group.activity()) {
+            bail!(CANNOT_CONNECT_NOW, "this server is not a standby yet: {activity}");
         }
         self.sequencer.health().and(self.engine.health())
     }

@@ -38,7 +38,6 @@ mod snapshot;
 mod spool;
 mod subscription;
 mod system;
-mod threads;
 mod transaction;
 mod usage;
 mod web;

@@ -93,6 +93,11 @@ impl Sequences {
         Ok(states.insert(id, State::at(next)).map(|state| state.next).or(stored))
     }
 
+    /// Another primary may have given out values since this one last did.
+    pub fn forget_all(&self) {
+        self.states.lock().clear();
+    }
+
     pub fn forget(&self, id: Oid) {
         self.states.lock().remove(&id);
     }

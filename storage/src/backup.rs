@@ -70,7 +70,7 @@ impl Storage {
     }
 
     /// Gives what keeps the files that the checkpoint names from being removed.
-    fn link_latest(&self, aside: &Path) -> Result<Vec<Pin>> {
+    pub(crate) fn link_latest(&self, aside: &Path) -> Result<Vec<Pin>> {
         let latest = self.latest.lock();
         let source = checkpoint::path(&self.root, latest.number);
         manifest::read(&source)?;

@@ -3,6 +3,8 @@
 //! ```text
 //! FORMAT             the format version; its presence marks a complete directory
 //! LOCK               locked while a server runs
+//! GROUP              for a member of a group: who it is, and what it has promised
+//! incoming/          a copy of the primary's checkpoint, until it takes the place of all below
 //! log/               every epoch since the checkpoint
 //! segments/          blocks of rows, one in each file
 //! states/N/          a copy of one derived stream's state, if that is large
@@ -19,6 +21,9 @@ use freshet_types::{Error, Result, bail, error};
 
 /// Raised whenever a directory written by this code could be misread by the code before it.
 pub const FORMAT_VERSION: u32 = 2;
+
+pub const GROUP_FILE: &str = "GROUP";
+pub(crate) const INCOMING: &str = "incoming";
 
 pub(crate) const DRAFT_EXTENSION: &str = "new";
 
@@ -60,7 +65,7 @@ pub(crate) fn entries(path: &Path) -> Result<Vec<String>> {
 }
 
 /// Writes a file so that after a crash it is either whole or absent.
-pub(crate) fn write_atomically(directory: &Path, name: &str, bytes: &[u8]) -> Result<()> {
+pub fn write_atomically(directory: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     replace(&directory.join(name), bytes)?;
     sync_directory(directory)
 }
@@ -99,8 +104,12 @@ pub(crate) fn copy(from: &Path, to: &Path) -> Result<()> {
 pub(crate) fn format_of(root: &Path) -> Result<Option<u32>> {
     let path = root.join("FORMAT");
     if !path.exists() {
-        let is_foreign =
-            |name: &String| !DIRECTORIES.iter().chain(&["LOCK", "FORMAT.new", "lost+found"]).any(|ours| name == ours);
+        let is_foreign = |name: &String| {
+            !DIRECTORIES
+                .iter()
+                .chain(&["LOCK", "FORMAT.new", GROUP_FILE, "GROUP.new", INCOMING, "lost+found"])
+                .any(|ours| name == ours)
+        };
         if let Some(name) = entries(root)?.into_iter().find(is_foreign) {
             bail!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,

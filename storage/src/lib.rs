@@ -24,6 +24,7 @@ mod retained;
 mod rewrite;
 mod run;
 mod save;
+mod shipping;
 mod state;
 mod stored;
 mod survey;
@@ -39,6 +40,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub use block::Block;
 pub use block::cache::{Blocks, QUEUED_BLOCKS};
 pub use block::segment;
+pub use directory::{FORMAT_VERSION, GROUP_FILE, write_atomically};
 pub use freshet_state::Direction;
 use freshet_state::memory::{Budget, Reservation};
 use freshet_state::{Space, Store};
@@ -56,6 +58,7 @@ pub use retained::Retained;
 pub use run::Stamp;
 pub use save::{Bookmark, Capture, LoggedSave, Position, Save};
 pub use segment::Compression;
+pub use shipping::{Cargo, Landing, adopt_copy, holds_data};
 use state::Owner;
 pub use stored::{Parcel, Pin};
 pub use survey::{Findings, check};
@@ -147,10 +150,10 @@ impl Storage {
 
     /// Visits the log's records after `epoch`, and then deletes the files that neither they nor the checkpoint name.
     /// Gives the log, to go on with.
-    pub fn replay(&self, epoch: Epoch, mut visit: impl FnMut(Record, usize) -> Result<()>) -> Result<Log> {
+    pub fn replay(&self, epoch: Epoch, mut visit: impl FnMut(Record, &[u8]) -> Result<()>) -> Result<Log> {
         let directory = self.root.join("log");
-        let decode = |bytes: &[u8]| Record::decode(bytes, &self.blocks, &self.stores);
-        let ending = log::read(&directory, epoch, &mut |bytes| visit(decode(bytes)?, bytes.len()))?;
+        let decode = |bytes: &[u8]| Record::decode(bytes, &self.blocks, &self.stores, &stored::Renamed::default());
+        let ending = log::read(&directory, epoch, &mut |bytes| visit(decode(bytes)?, bytes))?;
         let mut log = Log::open(&directory, epoch, ending)?;
         // Until it is settled, a power cut could bring back a torn record, and that may name any of the files.
         let settled =

@@ -18,13 +18,16 @@ use crate::intake::Intake;
 use crate::layout::Slot;
 use crate::save::{LoggedSave, Save};
 use crate::state::Stores;
-use crate::stored::{Named, Pin};
+use crate::stored::{Named, Pin, Renamed};
 use crate::version::NewestTime;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Record {
     pub epoch: Epoch,
     pub time: Micros,
+    /// In a group, the term of the primary that made it. No two records have the same epoch and term.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub term: u64,
     /// How long the server was down before this epoch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub downtime: Micros,
@@ -139,6 +142,11 @@ pub struct Change {
 }
 
 impl Change {
+    /// The size of those of its blocks that have been written.
+    pub fn file_bytes(&self) -> u64 {
+        self.blocks.iter().map(|block| block.file_bytes()).sum()
+    }
+
     pub fn rows(&self) -> u64 {
         self.blocks.iter().map(|block| block.rows() as u64).sum()
     }
@@ -190,13 +198,14 @@ impl Record {
         Ok(())
     }
 
-    pub(crate) fn decode(bytes: &[u8], blocks: &Arc<Blocks>, stores: &Stores) -> Result<Self> {
+    pub(crate) fn decode(bytes: &[u8], blocks: &Arc<Blocks>, stores: &Stores, renamed: &Renamed) -> Result<Self> {
         let mut record = Self::decode_with(bytes, |logged| match logged {
-            Logged::Named(info) => blocks.reopen(info).map(Some),
+            Logged::Named(info) => blocks.reopen(renamed.block(info)).map(Some),
             Logged::Inline { columns, rows } => Ok(Some(Block::new(blocks, columns, rows, Compression::default()))),
         })?;
         for (id, op) in &mut record.ops {
             if let Op::Backfilled(logged) = op {
+                Arc::get_mut(&mut logged.stored).ok_or_else(damaged)?.rename(renamed);
                 logged.save = Some(Save::restore(*id, logged.stored.clone(), blocks, stores)?);
             }
         }

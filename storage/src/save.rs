@@ -14,7 +14,7 @@ use crate::block::cache::Blocks;
 use crate::column::Bytes;
 use crate::state::copies::{CopyInfo, StateCopy};
 use crate::state::{Frozen, OwnStore, Stores};
-use crate::stored::{Describer, Named, Parcel, Pin, StoredBlock, StoredVersion};
+use crate::stored::{Describer, Named, Parcel, Pin, Renamed, StoredBlock, StoredVersion};
 use crate::version::Version;
 
 /// How far a relation had got at some epoch, in its changes and in time.
@@ -65,6 +65,14 @@ pub(crate) struct StoredSave {
 }
 
 impl StoredSave {
+    pub fn rename(&mut self, renamed: &Renamed) {
+        self.version.rename(renamed);
+        self.small_state.rename(renamed);
+        if let Some(copy) = &mut self.copy {
+            copy.number = renamed.copies.get(&copy.number).copied().unwrap_or(copy.number);
+        }
+    }
+
     pub fn name(&self, named: &mut Named) {
         self.version.name(named);
         self.small_state.name(named);

@@ -4,6 +4,7 @@
 //! written into the description instead.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray};
@@ -34,6 +35,19 @@ pub type Pin = Arc<dyn Any + Send + Sync>;
 pub(crate) struct Named {
     pub blocks: Vec<BlockInfo>,
     pub copies: Vec<CopyInfo>,
+}
+
+/// The names that another server's files have been given here.
+#[derive(Default)]
+pub(crate) struct Renamed {
+    pub blocks: HashMap<u64, u64>,
+    pub copies: HashMap<u64, u64>,
+}
+
+impl Renamed {
+    pub fn block(&self, info: BlockInfo) -> BlockInfo {
+        BlockInfo { id: self.blocks.get(&info.id).copied().unwrap_or(info.id), ..info }
+    }
 }
 
 /// Describes blocks, and gathers those that must have files.
@@ -131,6 +145,10 @@ fn reopen(blocks: &Arc<Blocks>, info: BlockInfo, inline: Option<&String>) -> Res
 }
 
 impl StoredBlock {
+    pub fn rename(&mut self, renamed: &Renamed) {
+        self.block = renamed.block(self.block);
+    }
+
     pub fn name(&self, named: &mut Named) {
         named.blocks.extend(self.inline.is_none().then_some(self.block));
     }
@@ -154,6 +172,12 @@ impl StoredRun {
 }
 
 impl StoredVersion {
+    pub fn rename(&mut self, renamed: &Renamed) {
+        for run in self.runs.iter_mut().flatten() {
+            run.block = renamed.block(run.block);
+        }
+    }
+
     pub fn name(&self, named: &mut Named) {
         self.runs.iter().flatten().for_each(|run| run.name(named));
     }

@@ -6,9 +6,10 @@ import subprocess
 import sys
 import time
 
-import kafka
 import psycopg
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+
+import kafka
 
 ADDRESS = sys.argv[1]
 DB = psycopg.connect(autocommit=True)

@@ -17,6 +17,7 @@ mod crash;
 mod dashboard;
 mod derived_streams;
 mod examples;
+mod failover;
 mod isolation;
 mod kafka;
 mod known_faults;

@@ -25,6 +25,8 @@ struct Inner {
     held: HashMap<TransactionId, Vec<(Oid, Micros)>>,
     /// The latest time handed out, so that times never go back when the system clock does.
     latest: Micros,
+    /// On a standby, those of the primary.
+    borrowed: Vec<(Oid, Micros)>,
 }
 
 impl Inner {
@@ -36,7 +38,14 @@ impl Inner {
 
 impl Holds {
     pub fn start_at(&self, latest: Micros) {
-        self.0.lock().latest = latest;
+        let mut inner = self.0.lock();
+        inner.latest = inner.latest.max(latest);
+    }
+
+    /// A standby's time may not pass what it has last heard of the primary's, since rows are stamped there.
+    pub fn borrow(&self, time: Option<Micros>, mut holds: Vec<(Oid, Micros)>) {
+        holds.extend(time.map(|time| (EVERY_RELATION, time)));
+        self.0.lock().borrowed = holds;
     }
 
     pub fn now(&self) -> Micros {
@@ -64,6 +73,7 @@ impl Holds {
         let now = inner.now();
         let lasts = |&(relation, start): &(Oid, Micros)| relation != EVERY_RELATION || now - start < YOUTH;
         let mut holds: Vec<_> = inner.held.values().flatten().copied().filter(lasts).collect();
+        holds.extend(&inner.borrowed);
         holds.sort_unstable();
         holds.dedup_by_key(|hold| hold.0);
         (now, holds)

@@ -7,6 +7,7 @@
 mod graph;
 mod holds;
 mod locks;
+mod replicas;
 mod rewrite;
 mod row_set;
 mod sequencer;
@@ -19,6 +20,7 @@ mod world;
 
 pub use holds::{EVERY_RELATION, YOUTH};
 pub use locks::{Key, ListedLock, Mode, Wait};
+pub use replicas::{LogEnd, Replicas, Term};
 pub use sequencer::{Progress, Published, Sequencer};
 pub use signals::{Interest, Watch};
 pub use transaction::{Savepoint, Transaction};

@@ -22,7 +22,7 @@ fn open(directory: &Path) -> Arc<Sequencer> {
     };
     let (storage, image) = Storage::open(directory, &options).unwrap();
     let sequencer = Sequencer::new(Arc::new(storage), &image, 0, Box::new(|_| Ok(())));
-    sequencer.recover().unwrap();
+    sequencer.recover(None).unwrap();
     sequencer
 }
 

@@ -13,6 +13,7 @@ use freshet_types::{BATCH_ROWS, Error, Micros, Offset, Oid, Result};
 
 use crate::holds::EVERY_RELATION;
 use crate::locks::{Key, Mode, TransactionId, Wait};
+use crate::replicas::Term;
 use crate::rewrite::Rewrite;
 use crate::row_set::RowSet;
 use crate::sequencer::{Commit, Sequencer};
@@ -52,6 +53,8 @@ pub struct Savepoint {
 pub struct Transaction {
     sequencer: Arc<Sequencer>,
     id: TransactionId,
+    /// In which it began.
+    term: Term,
     start: Option<Micros>,
     writes: Writes,
     locks: Vec<(Key, Mode)>,
@@ -63,6 +66,7 @@ impl Transaction {
     pub fn begin(sequencer: &Arc<Sequencer>) -> Self {
         let (id, sequencer) = (sequencer.next_transaction(), sequencer.clone());
         Self {
+            term: sequencer.open_term(),
             sequencer,
             id,
             start: None,
@@ -75,6 +79,11 @@ impl Transaction {
 
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// Whether the server has been the primary ever since it began.
+    pub fn may_write(&self) -> bool {
+        self.sequencer.takes_writes() && self.term == self.sequencer.open_term()
     }
 
     /// `now()`, which is fixed by the first call of this or of [`hold`](Self::hold).
@@ -383,8 +392,12 @@ impl Transaction {
     /// Once this returns, the writes are as durable as they asked to be, and every later world has them. Whether
     /// it succeeds or not, the transaction is over and should be dropped, which frees its locks.
     pub fn commit(&mut self) -> Result<()> {
-        let mut commit =
-            Commit { must_sync: !self.writes.ops.is_empty(), locate: self.locate.take(), ..Commit::default() };
+        let mut commit = Commit {
+            must_sync: !self.writes.ops.is_empty(),
+            term: Some(self.term),
+            locate: self.locate.take(),
+            ..Commit::default()
+        };
         let (mut changes, mut loaded) = (Vec::new(), Vec::new());
         for (&id, pending) in &self.writes.relations {
             let change = self.change(id, pending)?;
@@ -392,7 +405,7 @@ impl Transaction {
                 continue;
             }
             commit.must_sync |= pending.durability == Durability::Sync;
-            if pending.durability == Durability::Memory {
+            if pending.durability == Durability::Memory && !self.sequencer.is_replicated() {
                 commit.unlogged.push(id);
             } else if change.blocks.iter().any(|block| block.is_large()) {
                 // Last first: the persist workers are coming from the other end.

@@ -93,6 +93,10 @@ impl World {
         }
     }
 
+    pub fn relations(&self) -> impl Iterator<Item = Oid> {
+        self.relations.keys().copied()
+    }
+
     pub fn cell(&self, relation: Oid) -> Option<&Arc<Cell>> {
         self.relations.get(&relation)
     }

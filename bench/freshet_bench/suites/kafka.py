@@ -41,7 +41,9 @@ def kafka(options: Options) -> Iterator[Figure]:
 
         # kcat is librdkafka with no interpreter in the way.
         kcat = ["kcat", "-q", "-b", address, "-t", "produced"]
-        copying = measure(["psql", "-X", server.conninfo, "-c", f"\\copy copied FROM {records} (FORMAT jsonl)"], "copied")
+        copying = measure(
+            ["psql", "-X", server.conninfo, "-c", f"\\copy copied FROM {records} (FORMAT jsonl)"], "copied"
+        )
         producing = measure([*kcat, "-P", "-X", "enable.idempotence=true", "-l", str(records)], "produced")
         unbounded = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000"]
         consuming = measure([*kcat, "-C", "-o", "beginning", "-c", str(rows), *unbounded], "produced")

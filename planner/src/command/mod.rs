@@ -27,6 +27,14 @@ pub use self::words::{parse_bool, parse_duration, take_flag, unknown_option};
 use crate::catalog::{Name, WrittenType};
 use crate::sql::{Data, Expression};
 
+/// What ALTER SYSTEM does to a node of the group.
+#[derive(Clone, Debug)]
+pub enum GroupChange {
+    Switch(String),
+    Add { name: String, address: String },
+    Drop(String),
+}
+
 /// `name = value` pairs: the names in lower case, the values as text.
 pub type Options = Vec<(String, String)>;
 
@@ -130,6 +138,7 @@ pub enum Command {
     Flush,
     Refresh(Name),
     Backup(String),
+    AlterSystem(GroupChange),
     /// A statement whose work is always done already, such as DISCARD PLANS. Holds its tag.
     Nothing(&'static str),
     /// A `count` of `None` is ALL.

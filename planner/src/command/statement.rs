@@ -81,12 +81,27 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
             Ok(Command::Ack { name: cursor.identifier()?, offset: cursor.expression()? })
         }
         "create" => create::parse(cursor).map(ddl),
+        "alter" if cursor.eat_word("system") => group_change(cursor).map(Command::AlterSystem),
         "alter" => alter::parse(cursor).map(ddl),
         "drop" => alter::drop(cursor).map(ddl),
         "truncate" => alter::truncate(cursor).map(ddl),
         "comment" => alter::comment(cursor).map(ddl),
         "grant" | "revoke" => access::grant(cursor, verb == "revoke").map(ddl),
         _ => Err(start.error()),
+    }
+}
+
+fn group_change(cursor: &mut Cursor) -> Result<super::GroupChange> {
+    let name = |cursor: &mut Cursor| if cursor.peek_string() { cursor.string() } else { cursor.identifier() };
+    if cursor.eat_words(&["switch", "to"]) {
+        name(cursor).map(super::GroupChange::Switch)
+    } else if cursor.eat_words(&["add", "node"]) {
+        Ok(super::GroupChange::Add { name: name(cursor)?, address: cursor.string()? })
+    } else if cursor.eat_words(&["drop", "node"]) {
+        name(cursor).map(super::GroupChange::Drop)
+    } else {
+        Err(Error::unsupported("this ALTER SYSTEM")
+            .with_hint("It takes SWITCH TO, ADD NODE and DROP NODE. Settings are flags."))
     }
 }
 

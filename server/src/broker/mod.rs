@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use freshet_kafka::Code;
 use freshet_kafka::request::{self, Header, Request};
-use freshet_kafka::response::{Address, Writer};
+use freshet_kafka::response::{Address, Brokers, Writer};
 use freshet_protocol::{Peer, Tls};
 use freshet_types::{Error, Result, bail, error};
 use futures::FutureExt;
@@ -87,7 +87,7 @@ impl Broker {
         );
         let host =
             self.database.config.advertised_host.clone().unwrap_or_else(|| local.ip().to_canonical().to_string());
-        let (address, mut first) = (Address { host: &host, port: local.port() }, [0]);
+        let (address, mut first) = (Address { node: 0, host, port: local.port() }, [0]);
         timeout(PATIENCE, socket.peek(&mut first)).await.map_err(lost)?.map_err(lost)?;
         match &self.tls {
             Some(tls) if first == [TLS_HANDSHAKE] => {
@@ -106,7 +106,7 @@ impl Broker {
         &self,
         mut socket: BufReader<impl AsyncRead + AsyncWrite + Unpin>,
         peer: Peer,
-        address: &Address<'_>,
+        address: &Address,
     ) -> Result<()> {
         let (mut login, login_deadline) = (Login::Stranger, tokio::time::Instant::now() + PATIENCE);
         let mut client = None::<Client>;
@@ -175,19 +175,50 @@ impl Broker {
         Ok(frame)
     }
 
+    /// In a group, the primary leads. `own` is this server as the client has reached it.
+    fn brokers(&self, own: &Address) -> Brokers {
+        let Some(group) = &self.database.group else { return Brokers { all: vec![own.clone()], leader: Some(0) } };
+        let mut brokers = Brokers { all: Vec::new(), leader: None };
+        for peer in group.nodes() {
+            let Some(kafka) = peer.kafka.filter(|_| peer.status == "ok") else { continue };
+            let known_host = peer.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
+            let node = xxhash_rust::xxh3::xxh3_64(peer.name.as_bytes()) as i32 & (i32::MAX >> 8);
+            brokers.leader = brokers.leader.or((peer.role == "primary").then_some(brokers.all.len()));
+            brokers.all.push(Address {
+                node,
+                host: kafka.host.unwrap_or_else(|| known_host.to_owned()),
+                port: kafka.port,
+            });
+        }
+        brokers
+    }
+
     /// Gives whether the client expects the answer.
     async fn answer(
         &self,
         client: &mut Client,
         header: Header<'_>,
         request: Request<'_>,
-        address: &Address<'_>,
+        address: &Address,
         out: &mut Writer,
     ) -> Result<bool> {
+        // A client whose connection is closed asks who the leader is.
+        if !self.database.is_primary()
+            && !matches!(
+                request,
+                Request::Metadata(_) | Request::FindCoordinator { .. } | Request::InitProducerId { .. }
+            )
+        {
+            return Err(lost("it has taken a standby for the leader"));
+        }
         match request {
             Request::Metadata(names) => {
                 let identity = self.database.sequencer.world().registers.get(&IDENTITY).copied().unwrap_or(0);
-                out.metadata(address, &format!("freshet-{identity:016x}"), &topic::describe(client, names)?);
+                out.metadata(
+                    &self.brokers(address),
+                    &format!("freshet-{identity:016x}"),
+                    &topic::describe(client, names)?,
+                );
             }
             Request::InitProducerId { is_transactional: true } => out.producer_id(Err(NO_TRANSACTIONS.0)),
             Request::InitProducerId { .. } => out.producer_id(Ok(rand::random_range(0..i64::MAX))),
@@ -213,7 +244,7 @@ impl Broker {
             }
             Request::ListOffsets(times) => out.list_offsets(&fetch::offsets(client, &times).await),
             Request::FindCoordinator { is_for_group } => {
-                out.coordinator(address, (!is_for_group).then_some(NO_TRANSACTIONS))
+                out.coordinator(&self.brokers(address), (!is_for_group).then_some(NO_TRANSACTIONS))
             }
             Request::JoinGroup(join) => out.join_group(self.groups.join(client, header.client, &join).await?),
             Request::SyncGroup(speaker, assignments) => {

@@ -37,25 +37,26 @@ impl Drop for Running {
 }
 
 pub fn start(database: Arc<Database>) -> Result<()> {
-    database.now()?.1.subscriptions().try_for_each(|object| kafka::hold_target(&database, object))?;
-    crate::threads::spawn("connectors", move || manage(database))
+    database.now()?.1.subscriptions().for_each(|object| hold_target(&database, object));
+    freshet_engine::threads::spawn("connectors", move || manage(database))
 }
 
 async fn manage(database: Arc<Database>) {
     let (watch, mut running) = (database.sequencer.watch(vec![Interest::Documents]), HashMap::<Oid, Running>::new());
     loop {
-        if let Ok((_, catalog)) = database.now() {
+        if !database.is_primary() {
+            running.clear();
+        } else if let Ok((_, catalog)) = database.now() {
             running.retain(|id, own| {
                 catalog.get(*id).is_some_and(|now| Arc::ptr_eq(now, &own.object) || terms(now) == terms(&own.object))
             });
-            for object in catalog.subscriptions() {
-                let outcome = match terms(object) {
-                    None => kafka::hold_target(&database, object),
-                    Some(_) if running.contains_key(&object.id) => Ok(()),
-                    Some(_) => launch(&database, object).map(|own| _ = running.insert(object.id, own)),
-                };
-                if let Err(error) = outcome {
-                    database.consumers.update(object.id, |state| state.fail(&object.name, error));
+            let stopped: Vec<_> = catalog.subscriptions().filter(|object| !running.contains_key(&object.id)).collect();
+            // All are held before any starts, since two may have one target.
+            stopped.iter().for_each(|object| hold_target(&database, object));
+            for object in stopped.into_iter().filter(|object| terms(object).is_some()) {
+                match launch(&database, object) {
+                    Ok(own) => _ = running.insert(object.id, own),
+                    Err(error) => database.consumers.update(object.id, |state| state.fail(&object.name, error)),
                 }
             }
         }
@@ -63,11 +64,21 @@ async fn manage(database: Arc<Database>) {
     }
 }
 
+fn hold_target(database: &Database, object: &Object) {
+    if database.is_primary()
+        && let Err(error) = kafka::hold_target(database, object)
+    {
+        database.consumers.update(object.id, |state| state.fail(&object.name, error));
+    }
+}
+
 fn launch(database: &Arc<Database>, object: &Arc<Object>) -> Result<Running> {
     let backend = database.backends.make(object.parent, object.owner, None, Settings::default());
     let running = Running { object: object.clone(), backend: backend.clone() };
     let (database, object) = (database.clone(), object.clone());
-    crate::threads::spawn("connector", move || async move { Run::new(database, backend, object).repeat(work).await })?;
+    freshet_engine::threads::spawn("connector", move || async move {
+        Run::new(database, backend, object).repeat(work).await
+    })?;
     Ok(running)
 }
 

@@ -12,7 +12,7 @@ pub mod kafka;
 pub mod publication;
 pub mod slot;
 pub mod table;
-mod tls;
+pub mod tls;
 pub mod webhook;
 
 use std::time::Duration;

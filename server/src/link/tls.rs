@@ -29,6 +29,11 @@ fn certificates(authorities: &Authorities) -> Result<Vec<CertificateDer<'static>
     read.map_err(|cause| error!(CONNECTION_FAILURE, "could not read the file that sslrootcert names: {cause}"))
 }
 
+/// For peers, who prove themselves in another way.
+pub fn unverified() -> Result<TlsConnector> {
+    Connector::new(&Trust { authorities: None, checks_name: false }, "peer").map(|connector| connector.0)
+}
+
 pub(super) struct Connector(TlsConnector, ServerName<'static>);
 
 impl TlsConnect<TcpStream> for Connector {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use freshet_group::Group;
 use freshet_protocol::{Credential, Startup, Tls};
 use freshet_types::{Result, error};
 use futures::FutureExt;
@@ -13,7 +14,7 @@ use tracing::Instrument;
 use super::listener::Listener;
 use crate::database::Database;
 use crate::session::Connector;
-use crate::threads;
+use freshet_engine::threads;
 
 /// Clients that have yet to log in. Each has a minute to do so.
 const MOST_STRANGERS: usize = 1024;
@@ -25,6 +26,34 @@ pub(super) async fn serve(listener: Listener, database: &Arc<Database>, tls: Opt
         start_thread(socket, move |socket| freshet_protocol::serve(socket, Arc::new(door), tls));
     };
     listener.accept(MOST_STRANGERS, admit).await;
+}
+
+/// Tells each client why there is no database here, so that one with a list of hosts goes on to the next at once.
+pub(super) async fn refuse(listener: &Listener, group: &Arc<Group>, tls: Option<Tls>) {
+    let admit = |socket, permit| {
+        let (lobby, tls) = (Arc::new(Lobby(group.clone())), tls.clone());
+        start_thread(socket, move |socket| freshet_protocol::serve(socket, lobby, tls).map(|_| drop(permit)));
+    };
+    listener.accept(MOST_STRANGERS, admit).await;
+}
+
+struct Lobby(Arc<Group>);
+
+impl freshet_protocol::Database for Lobby {
+    type Session = <Connector as freshet_protocol::Database>::Session;
+
+    fn credential(&self, _: &str) -> Credential {
+        Credential::Trust
+    }
+
+    fn connect(&self, _: Startup) -> Result<Self::Session> {
+        Err(match self.0.activity() {
+            Some(activity) => error!(CANNOT_CONNECT_NOW, "the database system is starting up: {activity}"),
+            None => error!(CANNOT_CONNECT_NOW, "this server is a witness, and has no database"),
+        })
+    }
+
+    fn cancel(&self, _: i32, _: i32) {}
 }
 
 /// A client of HTTP or Kafka does not always have a session, so its connection is counted for as long as it lasts.

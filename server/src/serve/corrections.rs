@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::database::Database;
 use crate::session::local_session;
-use crate::threads;
+use freshet_engine::threads;
 
 /// Clients are let in after this long, and the rest is corrected while they work.
 const PATIENCE: Duration = Duration::from_secs(10);

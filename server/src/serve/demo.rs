@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, LogFormat};
 use crate::database::Database;
-use crate::threads;
+use freshet_engine::threads;
 
 /// Often enough to look live, and seldom enough to read.
 const TICKS_PER_SECOND: u32 = 4;

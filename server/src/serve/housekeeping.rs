@@ -35,25 +35,27 @@ const TRIMMED_LAG: Micros = 1_000_000;
 
 pub fn start(database: Arc<Database>) -> Result<()> {
     let sequencer = database.sequencer.clone();
-    crate::threads::spawn_blocking("sync", move || {
+    freshet_engine::threads::spawn_blocking("sync", move || {
         loop {
             std::thread::sleep(SYNC_INTERVAL);
             sequencer.sync().unwrap_or_else(|error| tracing::error!("could not sync the log: {error}"));
         }
     })?;
     let cared_for = database.clone();
-    crate::threads::spawn_blocking("disk", move || {
+    freshet_engine::threads::spawn_blocking("disk", move || {
         while !cared_for.is_stopping() {
             std::thread::sleep(CARE_INTERVAL);
             care_for_disk(&cared_for).unwrap_or_else(|error| tracing::debug!("the disk refuses a write: {error}"));
         }
     })?;
-    crate::threads::spawn_blocking("housekeeping", move || {
+    freshet_engine::threads::spawn_blocking("housekeeping", move || {
         let mut warned = HashMap::new();
         while !database.is_stopping() {
             std::thread::sleep(TRIM_INTERVAL);
             trim(&database).unwrap_or_else(|error| tracing::warn!("could not apply retention: {error}"));
-            limit_backlogs(&database).unwrap_or_else(|error| tracing::warn!("could not free a backlog: {error}"));
+            if database.is_primary() {
+                limit_backlogs(&database).unwrap_or_else(|error| tracing::warn!("could not free a backlog: {error}"));
+            }
             warn_of_lag(&database, &mut warned);
             end_abandoned_sessions(&database);
         }
@@ -67,7 +69,7 @@ fn care_for_disk(database: &Database) -> Result<()> {
     for &stream in database.sequencer.world().derivations.keys() {
         has_reclaimed |= database.engine.latest(stream).is_some_and(|version| version.layout.reclaim_state());
     }
-    if has_reclaimed || database.sequencer.health().is_err() {
+    if database.is_primary() && (has_reclaimed || database.sequencer.health().is_err()) {
         database.sequencer.submit(Vec::new(), Durability::Sync)?;
     }
     if has_reclaimed { database.engine.checkpoint_and_wait() } else { Ok(()) }
@@ -128,6 +130,9 @@ fn trim(database: &Database) -> Result<()> {
         let is_behind = lagging.get(&object.id).is_some_and(|since| now - since > TRIMMED_LAG);
         let Some(version) = database.recent_version(&world, object.id).filter(|_| !is_behind) else { continue };
         relation.options.cache_rows.into_iter().for_each(|rows| version.evict_all_but(rows));
+        if !database.is_primary() {
+            continue;
+        }
         let (floor, dead_history) = (
             retention_floor(&version, &relation.options, now)?,
             version.dead_history_end(history_end(database, relation, &version, now))?,
@@ -147,7 +152,7 @@ fn trim(database: &Database) -> Result<()> {
     }
     ops.extend(crate::receipts::expire(&world, now)?);
     // Synced, because derived streams act on them at once.
-    if !ops.is_empty() {
+    if !ops.is_empty() && database.is_primary() {
         database.sequencer.submit(ops, Durability::Sync)?;
         database.engine.consider_checkpoint();
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use freshet_catalog::documents::{self, CatalogCache};
 use freshet_catalog::{self as catalog, Catalog, POSTGRES_ROLE};
 use freshet_engine::{Engine, lineage};
+use freshet_group::Group;
 use freshet_state::memory::Budget;
 use freshet_storage::{Durability, Op, Options};
 use freshet_types::{Oid, Result, time};
@@ -28,7 +29,7 @@ const INITIALISED: Oid = Oid(3);
 /// The epoch at which the server last stopped cleanly.
 const STOPPED_AT: Oid = Oid(4);
 
-pub fn open(config: Config) -> Result<Arc<Database>> {
+pub fn open(config: Config, group: Option<Arc<Group>>) -> Result<Arc<Database>> {
     system::register_functions();
     // The shares leave a tenth of the limit for batches in flight.
     let share = |percent: usize| config.memory_limit / 100 * percent;
@@ -38,13 +39,19 @@ pub fn open(config: Config) -> Result<Arc<Database>> {
         state_store_bytes: share(15),
         persist_workers: config.persist_workers,
     };
-    let (sequencer, engine) = Engine::open(&config.data_dir, &options, config.max_queue_depth)?;
+    let (sequencer, engine) =
+        Engine::open(&config.data_dir, &options, config.max_queue_depth, group.as_ref().map(|group| group.replicas()))?;
+    let is_alone = group.as_ref().is_none_or(|group| group.is_unsettled());
+    if !is_alone {
+        sequencer.stand_by();
+    }
     let database = Arc::new(Database {
         started: time::now(),
         consumers: Consumers::default(),
         sequences: Sequences::new(sequencer.clone()),
         pull: freshet_pull::Executor::new(share(20), &sequencer.storage.work_directory())?,
-        backends: Backends::default(),
+        backends: if group.is_some() { Backends::of_group() } else { Backends::default() },
+        group,
         backfills: Backfills::default(),
         alarms: Alarms::start()?,
         advisory_locks: AdvisoryLocks::default(),
@@ -57,7 +64,9 @@ pub fn open(config: Config) -> Result<Arc<Database>> {
         sequencer,
         engine,
     });
-    settle_after_start(&database)?;
+    if is_alone {
+        settle_after_start(&database)?;
+    }
     database.engine.go_live()?;
     housekeeping::start(database.clone())?;
     subscription::start_workers(database.clone())?;
@@ -65,14 +74,9 @@ pub fn open(config: Config) -> Result<Arc<Database>> {
     Ok(database)
 }
 
-/// Fills a new directory, empties what was kept in memory, passes over the offsets that a crash may have lost, drops
-/// temporary objects and what uncommitted DDL left, and sets the password.
-fn settle_after_start(database: &Database) -> Result<()> {
-    if database.sequencer.world().documents.is_empty() {
-        let mut ops = Catalog::bootstrap().iter().map(documents::op).collect::<Result<Vec<_>>>()?;
-        ops.push((IDENTITY, Op::Register(Some(rand::random()))));
-        database.sequencer.submit(ops, Durability::Sync)?;
-    }
+/// For a server that starts, or becomes the primary: drops temporary objects. Gives the ops that drop what uncommitted DDL
+/// has left, and set the password.
+pub fn take_over(database: &Database) -> Result<Vec<(Oid, Op)>> {
     let catalog = database.now()?.1;
     let temporary =
         catalog.objects().filter(|object| object.kind == catalog::Kind::Schema && catalog.is_temporary(object.id));
@@ -83,6 +87,21 @@ fn settle_after_start(database: &Database) -> Result<()> {
     password::check(&database.config, password::is_stored(&catalog))?;
     let orphans = world.derivations.keys().rev().filter(|id| catalog.get(**id).is_none());
     let mut ops: Vec<_> = orphans.map(|id| (*id, Op::Drop)).collect();
+    if let Some(role) = database.config.password.as_ref().and_then(|given| password::apply(&catalog, given)) {
+        ops.push(documents::op(&(POSTGRES_ROLE, Some(role)))?);
+    }
+    Ok(ops)
+}
+
+/// Fills a new directory, empties what was kept in memory, and passes over the offsets that a crash may have lost.
+fn settle_after_start(database: &Database) -> Result<()> {
+    if database.sequencer.world().documents.is_empty() {
+        let mut ops = Catalog::bootstrap().iter().map(documents::op).collect::<Result<Vec<_>>>()?;
+        ops.push((IDENTITY, Op::Register(Some(rand::random()))));
+        database.sequencer.submit(ops, Durability::Sync)?;
+    }
+    let mut ops = take_over(database)?;
+    let (world, catalog) = database.now()?;
     let is_in_memory =
         |relation: &catalog::Relation| relation.is_base() && relation.options.durability == Durability::Memory;
     for (id, relation) in catalog.objects().filter_map(|object| Some((object.id, object.relation()?))) {
@@ -102,9 +121,6 @@ fn settle_after_start(database: &Database) -> Result<()> {
         ops.extend(exposed.map(|id| (id, Op::Gap)));
     } else if exposed.next().is_some() {
         ops.push((STOPPED_AT, Op::Register(None)));
-    }
-    if let Some(role) = database.config.password.as_ref().and_then(|given| password::apply(&catalog, given)) {
-        ops.push(documents::op(&(POSTGRES_ROLE, Some(role)))?);
     }
     // Even with nothing to do, this epoch tells windows how long the server was down. On a full disk it can wait.
     let is_needed = !ops.is_empty();
@@ -127,8 +143,10 @@ pub fn shut_down(database: &Database) -> Result<()> {
     while !database.backends.all().is_empty() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(5));
     }
-    database.sequences.settle()?;
-    let next = database.sequencer.world().epoch.next();
-    database.sequencer.submit(vec![(STOPPED_AT, Op::Register(Some(next.0 as i64)))], Durability::Sync)?;
+    if database.group.is_none() {
+        database.sequences.settle()?;
+        let next = database.sequencer.world().epoch.next();
+        database.sequencer.submit(vec![(STOPPED_AT, Op::Register(Some(next.0 as i64)))], Durability::Sync)?;
+    }
     database.engine.stop()
 }

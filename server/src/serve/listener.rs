@@ -41,7 +41,7 @@ impl Listener {
     }
 
     /// Calls `admit` for each client, for ever, while fewer than `most` of the permits are held.
-    pub async fn accept(self, most: usize, mut admit: impl FnMut(TcpStream, OwnedSemaphorePermit)) {
+    pub async fn accept(&self, most: usize, mut admit: impl FnMut(TcpStream, OwnedSemaphorePermit)) {
         let permits = Arc::new(Semaphore::new(most));
         while let Ok(permit) = permits.clone().acquire_owned().await {
             match self.socket.accept().await {

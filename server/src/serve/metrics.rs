@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use freshet_group::{Group, NodeFigures};
 use freshet_types::{Error, Result};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
@@ -60,7 +61,31 @@ pub(super) fn page(database: &Database) -> Result<String> {
         labels([("database", &s.database), ("subscription", &s.object.name), ("stream", &s.stream)])
     });
     add_queues(&mut page, database, &subscriptions);
+    if let Some(group) = &database.group {
+        add_group(&mut page, group, database.is_primary());
+    }
     page.render()
+}
+
+/// Of a witness, or of a server whose database is not open yet.
+pub(super) fn page_without_data(group: &Group) -> Result<String> {
+    let mut page = Page::default();
+    add_group(&mut page, group, false);
+    page.render()
+}
+
+#[rustfmt::skip]
+const NODES: &[Metric<NodeFigures>] = &[
+    ("node_up", "1 if the node answers, and is not busy with a copy.", |n| Some((n.status == "ok").into())),
+    ("node_in_sync", "1 if the node has every commit, and could be the primary.", |n| Some(n.is_in_sync.into())),
+    ("node_lag_seconds", "The age of the oldest commit that the node lacks.", |n| n.lag_seconds),
+];
+
+fn add_group(page: &mut Page, group: &Group, is_primary: bool) {
+    page.single("primary", "1 while this server takes writes.", is_primary.into());
+    page.single("terms_total", "How many primaries the group has chosen.", group.term() as f64);
+    page.single("diverged", "1 while this standby's results differ from the primary's.", group.has_diverged().into());
+    page.add_each(NODES, &group.nodes(), |node| labels([("peer", &node.name), ("role", node.role)]));
 }
 
 fn add_server(page: &mut Page, database: &Database) {

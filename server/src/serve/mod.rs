@@ -6,6 +6,7 @@
 mod clients;
 mod corrections;
 mod demo;
+mod group;
 mod housekeeping;
 mod http;
 mod init;
@@ -14,20 +15,22 @@ mod listener;
 mod metrics;
 mod process;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use freshet_protocol::Tls;
 use freshet_types::{Error, Result, error};
+use futures::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use self::http::Watched;
 use self::listener::Listener;
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::database::Database;
-use crate::threads;
 use crate::web::Site;
+use freshet_engine::threads;
 
 /// Runs a server until SIGTERM or SIGINT.
 pub fn run(config: Config) -> Result<()> {
@@ -57,19 +60,61 @@ pub fn run(config: Config) -> Result<()> {
     crate::password::check(&config, config.data_dir.join("FORMAT").exists())?;
     let scripts = init::find_scripts(&config.init)?;
     process::make_data_dir(&config.data_dir)?;
-    let database = lifecycle::open(config.clone())?;
+    let (mut http, mut stop_signal) = (http, std::pin::pin!(stop_signal));
+    let mut watch = |watched: &Arc<Watched>| {
+        if let Some(http) = http.take() {
+            tracing::info!(address = %http.address, "serving /health and /metrics");
+            runtime.spawn(http::serve(http, watched.clone()));
+        }
+    };
+    let (group, mut events) = match config.peers.is_empty() {
+        true => group::check_is_no_member(&config).map(|()| (None, None))?,
+        false => Some(runtime.block_on(group::join(&config, tls.clone()))?).unzip(),
+    };
+    let watched = Arc::new(Watched { database: OnceLock::new(), group: group.clone() });
+    let database = match (&group, &mut events) {
+        (Some(group), Some(events)) => {
+            watch(&watched);
+            let open = async {
+                group::next_opening(events).await?;
+                let (config, group) = (config.clone(), Some(group.clone()));
+                let (opened, database) = oneshot::channel();
+                threads::spawn_blocking("start-up", move || _ = opened.send(lifecycle::open(config, group)))?;
+                database.await.map_err(Error::internal)?
+            };
+            let opened = runtime.block_on(async {
+                tokio::select! {
+                    database = open => Some(database),
+                    () = clients::refuse(&sql, group, tls.clone()) => None,
+                    _ = &mut stop_signal => None,
+                }
+            });
+            let Some(database) = opened else { return Ok(()) };
+            database?
+        }
+        _ => lifecycle::open(config.clone(), None)?,
+    };
 
     let stopping = CancellationToken::new();
     let serving = async {
-        corrections::start(&database).await?;
-        init::run_once(&database, scripts).await?;
-        if config.demo {
-            demo::start(&database, config.demo_rate, stopping.clone()).await?;
+        if database.is_primary() {
+            corrections::start(&database).await?;
+            init::run_once(&database, scripts).await?;
         }
-        if let Some(http) = http {
-            tracing::info!(address = %http.address, "serving /health and /metrics");
-            tokio::spawn(http::serve(http, database.clone()));
+        let demo = {
+            let (database, rate, stopping) =
+                (database.clone(), config.demo.then_some(config.demo_rate), stopping.clone());
+            move || start_demo(database.clone(), rate, stopping.clone())
+        };
+        match &group {
+            None => demo().await?,
+            Some(group) => {
+                let runtime = tokio::runtime::Handle::current();
+                group::attach(&database, group.clone(), move || drop(runtime.spawn(demo()))).await?;
+            }
         }
+        watched.database.get_or_init(|| database.clone());
+        watch(&watched);
         if let Some(web) = web {
             tracing::info!(address = %web.address, "serving the console and the HTTP API");
             let site = Site::open(database.clone(), tls.clone())?;
@@ -87,6 +132,7 @@ pub fn run(config: Config) -> Result<()> {
     let served: Result<()> = runtime.block_on(async {
         tokio::select! {
             served = serving => served,
+            Some(ended) = OptionFuture::from(events.as_mut().map(group::next_opening)) => ended,
             signal = stop_signal => {
                 tracing::info!(signal, "shutting down");
                 Ok(())
@@ -94,10 +140,18 @@ pub fn run(config: Config) -> Result<()> {
         }
     });
 
+    if let Some(group) = &group {
+        runtime.block_on(group::leave(&database, group));
+    }
     // This closes the ports, so that new clients are refused at once instead of waiting through the checkpoint.
     runtime.shutdown_background();
     stopping.cancel();
     served.and(lifecycle::shut_down(&database)).inspect(|()| tracing::info!("stopped"))
+}
+
+async fn start_demo(database: Arc<Database>, rate: Option<u32>, stopping: CancellationToken) -> Result<()> {
+    let Some(rate) = rate else { return Ok(()) };
+    demo::start(&database, rate, stopping).await
 }
 
 /// The handlers are in place when this returns, so a signal that comes during recovery waits for it to end.

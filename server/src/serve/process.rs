@@ -62,8 +62,10 @@ fn write_field(out: &mut Writer<'_>, field: &tracing::field::Field, value: &dyn 
 
 pub(super) fn start_logging(config: &Config) {
     // Libraries are heard only when they warn: their debug lines quote statements, which may hold passwords.
-    let filter =
-        Targets::new().with_default(config.log_level.min(LevelFilter::WARN)).with_target("freshet", config.log_level);
+    let filter = Targets::new()
+        .with_default(config.log_level.min(LevelFilter::WARN))
+        .with_target("freshet", config.log_level)
+        .with_target("openraft", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match config.log_format {
         LogFormat::Text => lines

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::backfills::Filling;
 use crate::caller::Caller;
-use crate::threads::spawn_blocking;
+use freshet_engine::threads::spawn_blocking;
 
 /// A backfill goes on privately until it is this close to the latest commit, so that attaching it holds up nobody.
 const CLOSE_ENOUGH: Duration = Duration::from_millis(20);

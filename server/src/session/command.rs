@@ -145,6 +145,10 @@ impl Session {
                 let check = || self.backend.interrupt.check();
                 self.database.sequencer.storage.backup(directory.as_ref(), &check).map(|()| done("BACKUP"))
             }
+            Command::AlterSystem(change) => {
+                self.refuse_in_block("ALTER SYSTEM", is_alone)?;
+                self.alter_system(change).await.map(|()| done("ALTER SYSTEM"))
+            }
             Command::Nothing(tag) => Ok(done(tag)),
             Command::FetchSubscription { name, count, timeout, whole_commits } => {
                 let (caller, open) = (self.caller()?, self.open());
@@ -185,6 +189,9 @@ impl Session {
     }
 
     fn signal(&mut self, signal: Signal, tag: &str) -> Result<Response> {
+        if tag != "UNLISTEN" && self.settings(|settings| settings.is_standby()) {
+            bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute {tag} on a standby");
+        }
         self.open().work.backend.channels.add(signal).map(|()| Response::Done(tag.to_owned()))
     }
 

@@ -24,6 +24,10 @@ fn admit(database: &Database, user: &str) -> Result<()> {
     let mut transaction = Transaction::begin(&database.sequencer);
     let name = name_key(catalog::Namespace::Roles, user);
     while database.now()?.1.role(user).is_err() {
+        // With this state, libpq goes on to the next host in its list.
+        if !database.is_primary() {
+            bail!(CANNOT_CONNECT_NOW, "role \"{user}\" does not exist, and only the primary can make it");
+        }
         if transaction.try_lock(&[name], Mode::Exclusive) == 0 {
             std::thread::sleep(Duration::from_millis(5));
         } else if database.now()?.1.role(user).is_err() {
@@ -58,6 +62,12 @@ impl freshet_protocol::Database for Connector {
         let database = &self.0;
         if database.is_stopping() {
             bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
+        }
+        if database.group.as_ref().is_some_and(|group| group.has_diverged()) {
+            bail!(
+                CANNOT_CONNECT_NOW,
+                "this standby's results differ from the primary's, and it is copying the primary's data"
+            );
         }
         database.now()?.1.database(&name)?;
         if !database.requires_password() {

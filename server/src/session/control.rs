@@ -100,7 +100,8 @@ impl Open {
 
     fn undo_to(&mut self, kept: usize) {
         let database = &self.work.database;
-        for undo in self.undo.drain(kept..).rev() {
+        // In another term, the next primary has cleared up already.
+        for undo in self.undo.drain(kept..).rev().filter(|_| self.work.transaction.may_write()) {
             let undone = match undo {
                 Undo::Detach(stream) => database.sequencer.submit(vec![(stream, Op::Drop)], Durability::Async),
                 Undo::SetPaused(stream, is_paused) => database.engine.set_paused(stream, is_paused),

@@ -167,6 +167,12 @@ impl Definer<'_> {
         }
         if let Some((topic, target)) = subscription.and_then(|own| own.intake()) {
             topics::Filled::of(catalog, topic, target)?;
+            if is_new && topics::siblings(&database.now()?.1, object).next().is_some() {
+                backend.notices.notice(format!(
+                    "another source has been filling \"{}\", so older records of this one may be late for its windows",
+                    catalog.name_of(target)
+                ));
+            }
             backend.wait(("Client", "Kafka"), topics::check(topic, &Cluster::of_source(topic)?)).await??;
         }
         let Some(upstream) = subscription.and_then(|own| own.upstream()) else { return Ok(()) };
@@ -187,8 +193,8 @@ impl Definer<'_> {
                 self.session.release_copy(table.relation, system.unwrap_or(0));
             }
         }
-        if let Some((_, target)) = subscription.and_then(|own| own.intake()) {
-            self.push(target, Op::Intake(object.id, None));
+        if let Some(target) = subscription.and_then(|own| own.target.as_ref()) {
+            self.push(target.relation, Op::Intake(object.id, None));
         }
         for id in registers {
             self.push(id, Op::Register(None));

@@ -14,6 +14,7 @@ mod define;
 mod derived;
 mod effects;
 mod explain;
+mod group;
 mod prepared;
 mod temporary;
 mod variables;
@@ -93,6 +94,7 @@ impl Session {
             has_temporary: false,
         };
         session.become_user(session.backend.user, false)?;
+        session.note_role();
         Ok(session)
     }
 
@@ -147,6 +149,15 @@ impl Session {
         self.close();
     }
 
+    /// Between transactions, a session follows its server as that becomes the primary or ceases to be.
+    fn note_role(&self) {
+        if self.database.group.is_some() && self.open.is_none() {
+            let (is_standby, variables) = (!self.database.is_primary(), &mut *self.backend.variables.lock());
+            variables.current.settings.set_standby(is_standby);
+            variables.lasting.settings.set_standby(is_standby);
+        }
+    }
+
     fn settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {
         read(&self.backend.variables.lock().current.settings)
     }
@@ -172,7 +183,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.close();
-        if self.has_temporary {
+        if self.has_temporary && self.database.is_primary() {
             self.drop_temporary().unwrap_or_else(|error| tracing::warn!("could not drop temporary tables: {error}"));
         }
         self.database.advisory_locks.end_session(self.backend.pid);
@@ -256,6 +267,7 @@ impl freshet_protocol::Session for Session {
 
     fn prepare(&mut self, statement: Statement, types: &[Option<Type>]) -> Result<(Prepared, Description)> {
         self.refuse_if_failed(&statement)?;
+        self.note_role();
         let prepared = Prepared::new(statement, types);
         let description = self.describe(&prepared)?;
         Ok((prepared, description))
@@ -263,6 +275,7 @@ impl freshet_protocol::Session for Session {
 
     async fn execute(&mut self, prepared: &Rc<Prepared>, values: Vec<Value>, is_alone: bool) -> Result<Response> {
         self.refuse_if_failed(&prepared.statement)?;
+        self.note_role();
         self.backend.activity.lock().query = Some(prepared.shown.clone());
         if !is_alone && self.open.as_ref().is_none_or(|open| !open.is_block()) {
             self.expect_writes();

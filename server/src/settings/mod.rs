@@ -44,6 +44,7 @@ struct Values {
     idle_in_transaction_timeout: Option<Duration>,
     isolation: Isolation,
     read_only: bool,
+    is_standby: bool,
 }
 
 /// A row of `pg_settings` and of SHOW ALL.
@@ -78,6 +79,7 @@ impl Default for Settings {
             idle_in_transaction_timeout: None,
             isolation: Isolation::default(),
             read_only: false,
+            is_standby: false,
         });
         Self { current: values.clone(), initial: values, transaction: TransactionModes::default() }
     }
@@ -253,7 +255,19 @@ impl Settings {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.transaction.read_only.unwrap_or(self.current.read_only)
+        self.is_standby() || self.transaction.read_only.unwrap_or(self.current.read_only)
+    }
+
+    /// As it was when the transaction began.
+    pub fn is_standby(&self) -> bool {
+        self.current.is_standby
+    }
+
+    pub fn set_standby(&mut self, is_standby: bool) {
+        if is_standby != self.is_standby() {
+            self.set_fixed("in_hot_standby", values::on_off(is_standby));
+            Arc::make_mut(&mut self.current).is_standby = is_standby;
+        }
     }
 
     pub fn application_name(&self) -> &str {

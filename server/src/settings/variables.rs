@@ -108,7 +108,7 @@ pub static VARIABLES: &[Variable] = &[
     var("server_version_num", Form::Fixed, "150000", "The same version, as a number."),
     var("server_encoding", Form::Fixed, "UTF8", "The character set of stored text."),
     var("integer_datetimes", Form::Fixed, "on", "Times are whole microseconds."),
-    var("in_hot_standby", Form::Fixed, "off", "The server takes writes."),
+    var("in_hot_standby", Form::Fixed, "off", "Whether the server is a standby."),
     var("is_superuser", Form::Fixed, "off", "Whether the current role is a superuser."),
     var("session_authorization", Form::Fixed, "", "The session's user."),
     var("role", Form::Fixed, "none", "The role that SET ROLE chose."),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
-use freshet_storage::{Op, Part, RowId, as_ids};
+use freshet_storage::{Intake, Op, Part, RowId, as_ids};
 use freshet_txn::{Key, Mode};
 use freshet_types::{Delta, Error, Micros, Result, Type, bail, batch_of, error, key};
 
@@ -204,6 +204,12 @@ impl Applier {
             }
         }
         Ok(view.scan(parts))
+    }
+
+    /// Has the commit hold the target's watermarks, or let them go, as a source's backlog does those of its stream.
+    pub fn set_behind(&mut self, is_behind: bool) {
+        let intake = is_behind.then(|| Intake { partitions: Vec::new(), is_behind });
+        self.work.transaction.push(self.target.id, Op::Intake(self.object.id, intake));
     }
 
     /// Commits with these counters. `committed_at` is when the source committed the last of the changes.

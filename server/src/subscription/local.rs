@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use freshet_storage::Version;
 use freshet_txn::{Interest, World};
-use freshet_types::{Delta, Epoch, Error, Offset, Oid, Result};
+use freshet_types::{Delta, Epoch, Error, Micros, Offset, Oid, Result};
 use tokio::time::Instant;
 
 use super::apply::Applier;
@@ -18,7 +18,7 @@ use crate::database::Database;
 use crate::push::DEFAULT_THROTTLE;
 use freshet_catalog::{Object, Publisher};
 use freshet_engine::{Replay, resume_offset};
-use freshet_engine::{check_health, pause_over};
+use freshet_engine::{check_health, lineage, pause_over};
 
 /// A transaction takes about this many batches of changes, so that catching up does not pay a sync for each.
 const BATCHES_PER_COMMIT: u64 = 8;
@@ -115,10 +115,21 @@ impl Member {
         Ok((version, position))
     }
 
+    /// Whether the target's watermarks must be held once it has the commits up to `time`, if that is not as they are. A source's
+    /// backlog reaches it in pieces too.
+    fn changes_hold(&self, world: &World, time: Micros) -> Option<bool> {
+        let sources = lineage(world, self.replay.stream).into_iter().filter_map(|id| world.version(id));
+        let is_behind = sources.map(|version| version.status.intakes.held_until()).any(|until| time < until);
+        (is_behind != crate::consumers::intake(world, &self.object).is_some()).then_some(is_behind)
+    }
+
     /// The epoch of the next change, if there are changes and their batch is ready.
     fn next_epoch(&mut self, database: &Database, world: &World) -> Result<Option<Epoch>> {
         let (version, Some(position)) = self.place(database, world)? else { return Ok(Some(Epoch::default())) };
         let Some(stamp) = version.stamp(position)? else {
+            if self.changes_hold(world, world.time).is_some() {
+                return Ok(Some(world.epoch));
+            }
             if std::mem::take(&mut self.retry).at().is_some() {
                 database.consumers.update(self.object.id, |state| state.error = None);
             }
@@ -146,7 +157,7 @@ impl Member {
         let start = world.registers.get(&self.object.id).copied();
         let mut applier = Applier::begin(database, &self.backend, &self.object, self.columns, start).await?;
         let mut end = version.next_offset();
-        if let Some(mut next) = position {
+        if let Some(mut next) = position.filter(|next| *next < end) {
             let before_others =
                 others_from.map_or(Ok(end), |epoch| version.epoch_end(Epoch(epoch.0.saturating_sub(1))))?;
             // After a failure one commit is tried alone, so that all before the culprit get through.
@@ -168,6 +179,10 @@ impl Member {
         }
         self.batch = (0, 0, None);
         let committed_at = version.stamp(end.saturating_sub(1))?.map(|stamp| stamp.time);
+        let reached = if end == version.next_offset() { world.time } else { committed_at.unwrap_or(0) };
+        if let Some(is_behind) = self.changes_hold(world, reached) {
+            applier.set_behind(is_behind);
+        }
         applier.commit([Some(end as i64), None, None], committed_at).await
     }
 }

@@ -127,5 +127,5 @@ pub async fn set_start(work: &mut SessionTransaction, catalog: &Catalog, object:
 
 /// Starts the threads that run subscriptions.
 pub fn start_workers(database: Arc<Database>) -> Result<()> {
-    crate::threads::spawn("subscriptions", move || worker::manage(database))
+    freshet_engine::threads::spawn("subscriptions", move || worker::manage(database))
 }

@@ -20,6 +20,13 @@ pub const PLACE_COLUMNS: [&str; 3] = ["kafka_partition", "kafka_offset", "kafka_
 const SAMPLED_RECORDS: usize = 100;
 const SAMPLING_TIME: Duration = Duration::from_secs(3);
 
+/// The other sources that have the same target.
+pub fn siblings<'a>(catalog: &'a Catalog, source: &'a Object) -> impl Iterator<Item = Oid> {
+    let target_of = |object: &Object| Some(object.subscription()?.intake()?.1);
+    let others = target_of(source).into_iter().flat_map(|target| catalog.dependents(target));
+    others.filter(move |other| other.id != source.id && target_of(other).is_some()).map(|other| other.id)
+}
+
 /// Which of a target's columns a topic's records fill.
 pub struct Filled<'a> {
     pub is_raw: bool,
@@ -127,7 +134,11 @@ pub async fn propose(name: &str, topic: &Topic) -> Result<Option<String>> {
 async fn sample(topic: &Topic, proposal: &mut Proposal) -> Result<Vec<String>> {
     let mut partitions = Partitions::open(topic, "freshet", &places_at(topic, TopicStart::Earliest).await?).await?;
     let (mut schemas, mut key, mut left, began) = (Schemas::new(topic)?, Vec::new(), SAMPLED_RECORDS, Instant::now());
-    while left > 0 && partitions.behind() > 0 && began.elapsed() < SAMPLING_TIME && partitions.wait().await? {
+    while left > 0
+        && partitions.behind() > 0
+        && began.elapsed() < SAMPLING_TIME
+        && partitions.wait(SAMPLING_TIME / 10).await?
+    {
         let records = partitions.read(left, 1 << 20)?;
         let decoders = schemas.decoders(&records).await?;
         left = left.saturating_sub(records.list.len());
@@ -138,7 +149,9 @@ async fn sample(topic: &Topic, proposal: &mut Proposal) -> Result<Vec<String>> {
                 key = if named.is_empty() { proposal.see(r#"{"key": null}"#) } else { named };
             }
             match records.value(record).map(|bytes| decoders.value(bytes)) {
-                Some(Ok(value)) if topic.envelope != Envelope::Debezium => _ = proposal.see(&value),
+                Some(Ok(value)) if topic.envelope != Envelope::Debezium => {
+                    _ = proposal.see(&debezium::payload(&value).unwrap_or_default())
+                }
                 Some(Ok(value)) if let Ok(Event::Put { after, .. }) = debezium::event(&value) => {
                     _ = proposal.see(&after)
                 }

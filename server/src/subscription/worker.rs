@@ -45,8 +45,10 @@ pub(super) fn backend_for(database: &Database, object: &Object) -> Arc<Backend> 
     database.backends.make(object.parent, object.owner, None, Settings::default())
 }
 
-fn enabled(catalog: &Catalog) -> impl Iterator<Item = &Arc<Object>> {
-    catalog.subscriptions().filter(|object| object.subscription().is_some_and(|subscription| subscription.is_enabled))
+/// Those that this server runs, which a standby does none of.
+fn enabled<'a>(database: &Database, catalog: &'a Catalog) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+    let is_primary = database.is_primary();
+    catalog.subscriptions().filter(move |object| is_primary && object.subscription().is_some_and(|own| own.is_enabled))
 }
 
 /// Starts the workers that have work, and stops those that have none left.
@@ -59,13 +61,13 @@ pub(super) async fn manage(database: Arc<Database>) {
             for old in
                 std::mem::replace(&mut before, catalog.clone()).subscriptions().filter(|old| place(old).is_some())
             {
-                if catalog.get(old.id).and_then(|new| place(new)) != place(old) {
+                if database.is_primary() && catalog.get(old.id).and_then(|new| place(new)) != place(old) {
                     let (database, old) = (database.clone(), old.clone());
                     tokio::task::spawn_local(async move { Anchor::lift(&database, &old).await });
                 }
             }
             database.consumers.retain(|id| catalog.get(id).is_some());
-            let mut wanted: HashMap<_, _> = enabled(&catalog)
+            let mut wanted: HashMap<_, _> = enabled(&database, &catalog)
                 .filter_map(|object| worker_of(&database.config, object))
                 .map(|id| (id, None))
                 .collect();
@@ -73,7 +75,7 @@ pub(super) async fn manage(database: Arc<Database>) {
             for (&id, sender) in &mut wanted {
                 *sender = running.remove(&id).flatten().or_else(|| {
                     let ((sender, stop), database) = (tokio::sync::oneshot::channel::<()>(), database.clone());
-                    let started = crate::threads::spawn("subscriber", move || async move {
+                    let started = freshet_engine::threads::spawn("subscriber", move || async move {
                         tokio::select! { _ = stop => {}, () = work(database, id) => {} }
                     });
                     started
@@ -94,7 +96,8 @@ async fn work(database: Arc<Database>, worker: u64) {
     loop {
         let mut groups = BTreeMap::<Oid, Vec<Arc<Object>>>::new();
         let catalog = database.now().map(|now| now.1).unwrap_or_default();
-        for object in enabled(&catalog).filter(|object| worker_of(&database.config, object) == Some(worker)) {
+        for object in enabled(&database, &catalog).filter(|object| worker_of(&database.config, object) == Some(worker))
+        {
             let is_pinned = object.subscription().is_some_and(Subscription::is_pinned);
             groups.entry(if is_pinned { Oid(0) } else { object.id }).or_default().push(object.clone());
         }

@@ -206,6 +206,9 @@ impl Database {
             };
             let status = match &state.error {
                 _ if !subscription.is_enabled => "disabled".to_owned(),
+                _ if !self.is_primary() && (subscription.connects() || subscription.target.is_some()) => {
+                    "on the primary".to_owned()
+                }
                 Some(error)
                     if subscription.is_connector()
                         && let Some(hint) = &error.hint =>

@@ -1,7 +1,7 @@
-//! The views that show the server as a whole: `freshet.server` and `freshet.flows`.
+//! The views that show the server as a whole: `freshet.server`, `freshet.nodes` and `freshet.flows`.
 
 use freshet_catalog::{Object, Subscription};
-use freshet_types::Value;
+use freshet_types::{Type, Value};
 
 use super::SystemView;
 use super::monitor::{FLOAT8, INT8, TEXT, TIME, ViewRows, count, is_readable, view};
@@ -19,6 +19,9 @@ pub static VIEWS: &[SystemView] = &[
         ("from_kind", TEXT), ("from_schema", TEXT), ("from_name", TEXT), ("to_kind", TEXT), ("to_schema", TEXT),
         ("to_name", TEXT),
     ], flows),
+    view(15012, "nodes", &[
+        ("name", TEXT), ("address", TEXT), ("role", TEXT), ("in_sync", Type::BOOL), ("lag_seconds", FLOAT8), ("status", TEXT),
+    ], nodes),
 ];
 
 fn server(caller: &Caller) -> ViewRows {
@@ -45,6 +48,18 @@ fn server(caller: &Caller) -> ViewRows {
         count(clients as u64),
         count(config.max_connections as u64),
     ]])
+}
+
+fn nodes(caller: &Caller) -> ViewRows {
+    let Some(group) = &caller.database.group else {
+        let name = caller.database.config.node_name.as_str();
+        return Ok(vec![vec![name.into(), Value::Null, "primary".into(), true.into(), Value::Float(0.0), "ok".into()]]);
+    };
+    let row = |node: freshet_group::NodeFigures| {
+        let lag = node.lag_seconds.map_or(Value::Null, Value::Float);
+        vec![node.name.into(), node.address.into(), node.role.into(), node.is_in_sync.into(), lag, node.status.into()]
+    };
+    Ok(group.nodes().into_iter().map(row).collect())
 }
 
 /// Its kind, schema and name.

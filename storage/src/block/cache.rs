@@ -95,6 +95,12 @@ impl Blocks {
         Ok(opened.into_values().collect())
     }
 
+    /// Leaves the blocks that have been reopened since recovery to whoever holds them.
+    pub(crate) fn release_reopened(&self) {
+        let released = std::mem::take(&mut *self.opened.lock());
+        drop(released);
+    }
+
     pub(crate) fn close(&self) {
         self.deletes_files.store(false, Relaxed);
         self.opened.lock().clear();

@@ -159,6 +159,22 @@ pub(crate) fn verify(path: &Path, block: &BlockInfo, depth: Depth) -> Result<()>
     })
 }
 
+/// Moves a file that has been verified to `to`, as that of the block `id`. Syncs it, but not its directory.
+pub(crate) fn adopt(from: &Path, to: &Path, block: &BlockInfo, id: u64) -> Result<()> {
+    let relabel = || {
+        let (file, mut header) = (
+            File::options().read(true).write(true).open(from)?,
+            vec![0; header_bytes(SYSTEM_COLUMNS + block.slots) - 4],
+        );
+        file.read_exact_at(&mut header, 0)?;
+        header[MAGIC.len()..][..8].copy_from_slice(&id.to_le_bytes());
+        header.extend(crc32fast::hash(&header).to_le_bytes());
+        file.write_all_at(&header, 0)?;
+        file.sync_data().and_then(|()| std::fs::rename(from, to))
+    };
+    relabel().map_err(|cause| Error::io("write file", to, &cause))
+}
+
 fn read_header(read_at: impl Fn(u64, usize) -> Result<Vec<u8>>, id: u64, columns: usize) -> Result<Vec<Entry>> {
     let header = read_at(0, header_bytes(columns))?;
     let (body, checksum) = header.split_at(header.len() - 4);

@@ -219,6 +219,16 @@ impl Log {
         Ok(())
     }
 
+    /// Makes way for another record in place of the last. Until [`settle`](Self::settle), a crash may bring that back.
+    pub fn take_back(&mut self) -> Result<()> {
+        self.sync()?;
+        let before = Epoch(self.synced.0 - 1);
+        assert!(before >= self.floor, "a record that a checkpoint covers is for good");
+        self.note.lower(&self.directory, before)?;
+        (self.synced, self.open) = (before, None);
+        Ok(())
+    }
+
     /// Gives up the records up to and including `epoch`, which a durable checkpoint covers.
     pub fn truncate(&mut self, epoch: Epoch) -> Result<()> {
         self.floor = epoch;

@@ -36,6 +36,12 @@ impl Note {
         File::options().write(true).open(&path).map(Self).map_err(|cause| Error::io("open file", &path, &cause))
     }
 
+    /// It must never be ahead, so this is durable when it returns.
+    pub fn lower(&self, directory: &Path, synced: Epoch) -> Result<()> {
+        let written = self.0.write_all_at(bytes_of(synced).as_flattened(), 0).and_then(|()| self.0.sync_data());
+        written.map_err(|cause| Error::io("write file", &directory.join(NOTE), &cause))
+    }
+
     pub fn write(&self, synced: Epoch) {
         // A note that is behind is no reason to fail a commit that is durable.
         self.0.write_all_at(bytes_of(synced).as_flattened(), 0).ok();

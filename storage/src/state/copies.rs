@@ -159,6 +159,20 @@ impl Copies {
         Ok(Arc::new(copy))
     }
 
+    /// Moves another server's copy in, once it is synced, and gives it a number. It lasts while it is [reopened](Self::reopen).
+    pub fn adopt(self: &Arc<Self>, from: &Path, files: &Files) -> Result<u64> {
+        let copy = self.reopen(&CopyInfo { number: self.next.fetch_add(1, Relaxed), files: files.clone() });
+        let _naming = self.naming.lock();
+        std::fs::rename(from, copy.path()).map_err(|cause| Error::io("create directory", &copy.path(), &cause))?;
+        sync_directory(&self.root.join("states")).map(|()| copy.info.number)
+    }
+
+    /// Leaves the copies that have been reopened since recovery to whoever holds them.
+    pub fn release_reopened(&self) {
+        let released = std::mem::take(&mut *self.opened.lock());
+        drop(released);
+    }
+
     /// The copy that a checkpoint or the log names.
     pub fn reopen(self: &Arc<Self>, info: &CopyInfo) -> Arc<StateCopy> {
         let make = || Arc::new(StateCopy { info: info.clone(), copies: self.clone() });

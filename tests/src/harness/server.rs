@@ -60,6 +60,12 @@ impl Server {
         self.process.as_ref().expect("the server is not running").id()
     }
 
+    /// Whether SIGSTOP has stopped it.
+    pub fn is_frozen(&self) -> bool {
+        let status = |process: &Child| fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap_or_default();
+        self.process.as_ref().is_some_and(|process| status(process).contains("State:\tT"))
+    }
+
     /// A path in the directory that is removed with the server.
     pub fn path(&self, name: &str) -> PathBuf {
         self.home.path().join(name)
@@ -92,11 +98,16 @@ impl Server {
         }
     }
 
-    /// As `launch`, for a server that may exit instead.
-    pub fn try_launch(&mut self) -> Result<(), ExitStatus> {
+    /// Starts the process, and waits for nothing.
+    pub fn spawn(&mut self) {
         assert!(self.process.is_none(), "the server is running");
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         self.process = Some(self.command().stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+    }
+
+    /// As `launch`, for a server that may exit instead.
+    pub fn try_launch(&mut self) -> Result<(), ExitStatus> {
+        self.spawn();
         let mut exit = None;
         eventually("the server answers", || {
             exit = self.exit_status();
@@ -106,7 +117,8 @@ impl Server {
         exit.map_or(Ok(()), Err)
     }
 
-    fn exit_status(&mut self) -> Option<ExitStatus> {
+    /// `None` while it runs, and after this has told of its end.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.process.as_mut()?.try_wait().unwrap()?;
         self.process = None;
         Some(status)

@@ -46,6 +46,8 @@ fn a_backlog_makes_no_row_late_whatever_the_time_is_computed_from() {
     db.run(
         "CREATE STREAM kept AS SELECT * FROM e WHERE n >= 0;
          CREATE STREAM plain AS SELECT count(*) FROM kept TUMBLE(at, INTERVAL '1000 s') IDLE TIMEOUT INTERVAL '1 hour';
+         CREATE STREAM copy (n bigint) APPEND ONLY; CREATE SUBSCRIPTION onward INTO copy AS SELECT n FROM e EMIT CHANGES;
+         CREATE STREAM copied AS SELECT count(*) FROM copy TUMBLE(to_timestamp(n), INTERVAL '1000 s');
          CREATE STREAM computed AS SELECT count(*) FROM e TUMBLE(to_timestamp(n), INTERVAL '1000 s')",
     );
     // One partition is far ahead of the next, and the third is idle.
@@ -58,7 +60,7 @@ fn a_backlog_makes_no_row_late_whatever_the_time_is_computed_from() {
     server.kill();
     drop(push);
     server.launch();
-    for stream in ["plain", "computed"] {
+    for stream in ["plain", "computed", "copied"] {
         server.connect().wait_for(&format!("SELECT count(*), min(count), max(count) FROM {stream}"), &["79|1000|1000"]);
     }
     server.connect().expect("SELECT sum(late_rows) FROM freshet.streams", &["0"]);
@@ -88,6 +90,25 @@ fn a_source_that_is_away_holds_time_until_it_is_back_or_dropped() {
     db.run("INSERT INTO e VALUES (35)");
     db.run("DROP SOURCE src");
     db.expect("SELECT count(*) FROM w", &["3"]);
+}
+
+#[test]
+fn two_sources_of_one_stream_wait_for_each_other() {
+    let (first, second) = (Cluster::stand_in(), Cluster::stand_in());
+    let (_server, mut db) = start(&first, "(n int)", "");
+    db.run(&format!("CREATE SOURCE other INTO e FROM {}", second.clause("")));
+    db.run("CREATE STREAM w AS SELECT count(*) FROM e TUMBLE(to_timestamp(n), INTERVAL '10 s')");
+    db.wait_for("SELECT status FROM freshet.subscriptions", &["active", "active"]);
+    first.set_reachable(false);
+    std::thread::sleep(Duration::from_millis(200));
+    second.produce(0, numbers(0..25));
+    db.wait_for("SELECT count(*) FROM e", &["25"]);
+    db.expect("TABLE w", &[]);
+    db.run("ALTER SOURCE src DISABLE");
+    first.set_reachable(true);
+    first.produce(0, numbers(0..25));
+    db.run("ALTER SOURCE src ENABLE");
+    db.wait_for("TABLE w", &["20", "20"]);
 }
 
 #[test]
@@ -134,12 +155,16 @@ fn upserts_replace_and_delete_by_key() {
     );
     db.wait_for("TABLE e", &["1|y"]);
     assert!(!db.rows("TABLE child").contains(&"2".to_owned()));
-    db.wait_for("SELECT count(*) FROM freshet.errors", &["1"]);
+    kafka.produce(0, ["1\t{\"other\": 1}", "{\"user\": 1}\t", "7\t{\"schema\":null,\"payload\":{\"v\":\"w\"}}"]);
+    db.wait_for("SELECT * FROM e ORDER BY id", &["1|y", "7|w"]);
+    db.wait_for("SELECT count(*) FROM freshet.errors", &["3"]);
 }
 
 #[test]
 fn debezium_events_are_followed() {
-    let kafka = Cluster::start();
+    let kafka = Cluster::stand_in();
+    kafka.broker().delete_topic(&kafka.topic);
+    kafka.broker().create_topic(&kafka.topic, 1);
     let (_server, mut db) = start(&kafka, "(id int PRIMARY KEY, v text)", ", envelope = 'debezium'");
     let event =
         |op: &str, before: &str, after: &str| format!(r#"{{"before": {before}, "after": {after}, "op": "{op}"}}"#);
@@ -153,7 +178,9 @@ fn debezium_events_are_followed() {
         [event("u", &row(1, "a"), &row(3, "c")), event("d", r#"{"id": 2}"#, "null"), "{\"id\": 2}\t".to_owned()],
     );
     db.wait_for("TABLE e", &["3|c"]);
-    status(&mut db, "src", "active");
+    kafka.broker().add_partitions(&kafka.topic, 2);
+    kafka.produce_by(&kafka.config().create().unwrap(), 1, [event("t", "null", "null")]);
+    status(&mut db, "src", "a truncation cannot be placed");
 }
 
 #[test]

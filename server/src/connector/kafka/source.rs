@@ -1,9 +1,11 @@
 //! A source: exactly once, since its place in each partition commits with its rows.
 //!
 //! Each commit also says whether the source is behind, which holds its target's watermarks. It is, except at the end of a
-//! round (see [`Partitions`]) and while it waits for the next. One that is not running is behind too.
+//! round (see [`Partitions`]) and while it waits for the next. One that is not running is behind too, and so is
+//! one whose rows are newer than the last round of another source with the same target.
 
 use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
 use freshet_catalog::{Object, Topic};
 use freshet_storage::{Intake, Op, PartitionPlace};
@@ -15,11 +17,19 @@ use crate::connector::run::{Run, clipped, is_data_error};
 use crate::consumers::intake;
 use crate::database::Database;
 use crate::link::kafka::{Partitions, Record, Records, Schemas};
+use crate::subscription::topics::siblings;
 use crate::transaction::SessionTransaction;
 
 /// Of one commit.
 const MOST_RECORDS: usize = 32_768;
 const MOST_BYTES: usize = 8 << 20;
+
+/// How often an idle source begins a round: by itself, and when others wait for it.
+const PACE: Duration = Duration::from_secs(1);
+const SHARED_PACE: Duration = Duration::from_millis(50);
+
+/// Two busy sources never begin their rounds at the very same time.
+const TOLERANCE: Duration = Duration::from_millis(100);
 
 /// Says that a source is behind, unless a statement is changing it. Nothing else may be running it.
 pub fn hold_target(database: &Database, source: &Object) -> Result<()> {
@@ -51,15 +61,23 @@ async fn follow_partitions(run: &Run, topic: &Topic, target: Oid, schemas: &mut 
     stored.partitions.resize(partitions.places().len(), PartitionPlace::default());
     // After a bad record, it has not overcome that until it has got past.
     let mut is_proven = run.careful_until.get() == 0;
+    let mut newest = None::<Instant>;
     loop {
         let records = partitions.read(MOST_RECORDS, MOST_BYTES)?;
-        let reached = Intake { partitions: partitions.places(), is_behind: partitions.behind() > 0 };
+        newest = if records.list.is_empty() { newest } else { Some(partitions.round_began()) };
+        let others: Vec<_> = siblings(&run.database.now()?.1, &run.object)
+            .map(|id| run.database.consumers.state(id).current_at)
+            .collect();
+        let is_ahead = others.iter().any(|current_at| newest > current_at.map(|at| at + TOLERANCE));
+        let reached = Intake { partitions: partitions.places(), is_behind: partitions.behind() > 0 || is_ahead };
+        run.update(|state| state.behind = Some(partitions.behind() + records.list.len() as u64));
         let has_news = reached.partitions != stored.partitions || (stored.is_behind && !reached.is_behind);
         let mut taken = 0;
         if has_news {
             let mut work = SessionTransaction::begin(&run.database, &run.backend);
             let refusal;
-            (taken, refusal) = store(run, &mut work, (topic, target), &records, schemas).await?;
+            (taken, refusal) =
+                store(run, &mut work, (topic, target, reached.partitions.len()), &records, schemas).await?;
             match refusal {
                 None => stored = reached,
                 Some(_) => advance(&mut stored, &records.list[..taken]),
@@ -84,8 +102,11 @@ async fn follow_partitions(run: &Run, topic: &Topic, target: Oid, schemas: &mut 
         } else {
             run.update(|state| state.processed += taken as u64);
         }
-        run.update(|state| state.behind = Some(partitions.behind()));
-        if !partitions.wait().await? {
+        run.update(|state| {
+            state.behind = Some(partitions.behind());
+            state.current_at = if partitions.behind() == 0 { Some(partitions.round_began()) } else { state.current_at };
+        });
+        if !partitions.wait(if others.is_empty() { PACE } else { SHARED_PACE }).await? {
             return Ok(());
         }
     }
@@ -103,7 +124,7 @@ fn advance(intake: &mut Intake, records: &[Record]) {
 async fn store(
     run: &Run,
     work: &mut SessionTransaction,
-    (topic, target): (&Topic, Oid),
+    (topic, target, partitions): (&Topic, Oid, usize),
     records: &Records,
     schemas: &mut Schemas,
 ) -> Result<(usize, Option<Error>)> {
@@ -111,7 +132,7 @@ async fn store(
         return Ok((0, None));
     }
     let decoders = schemas.decoders(records).await?;
-    let mut filling = Filling::open(run, work, topic, target).await?;
+    let mut filling = Filling::open(run, work, topic, target, partitions).await?;
     // A failing range is halved until the culprit stands alone.
     let mut ranges = vec![(0, records.list.len())];
     while let Some((first, len)) = ranges.pop() {

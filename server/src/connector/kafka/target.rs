@@ -29,6 +29,8 @@ pub(super) struct Filling {
     context: Context,
     envelope: Envelope,
     is_raw: bool,
+    /// Whether all its records are in one order.
+    is_ordered: bool,
     given: Arc<[Field]>,
     /// Which of a record's partition, offset and time each further column takes, and its type.
     places: Vec<(usize, Type)>,
@@ -62,7 +64,13 @@ fn pick(rows: &RecordBatch, picked: Vec<u32>) -> Result<RecordBatch> {
 }
 
 impl Filling {
-    pub async fn open(run: &Run, work: &mut SessionTransaction, topic: &Topic, id: Oid) -> Result<Self> {
+    pub async fn open(
+        run: &Run,
+        work: &mut SessionTransaction,
+        topic: &Topic,
+        id: Oid,
+        partitions: usize,
+    ) -> Result<Self> {
         let (catalog, database) = (enter_as_worker(work, id, false).await?, &run.database);
         catalog.check_not_followed(id)?;
         catalog.check_privilege(run.object.owner, id, Privilege::Insert)?;
@@ -78,6 +86,7 @@ impl Filling {
             defaults: Defaults::new(&catalog, relation, &slots, &context)?,
             envelope: topic.envelope,
             is_raw: filled.is_raw,
+            is_ordered: partitions == 1,
             given: fields(&filled.given),
             places: filled.places.iter().map(|(at, column)| (*at, column.ty.ty)).collect(),
             key_places: key
@@ -163,11 +172,22 @@ impl Filling {
             };
         }
         let own_key = || {
-            let text = key.map(|bytes| decoders.key(bytes)).transpose()?;
+            let text = key.map(|bytes| decoders.key(bytes)).transpose().map_err(|mut error| {
+                error.message = format!("the record's key is neither text nor Avro: {error}");
+                error
+            })?;
             text.map(|text| debezium::payload(&text).map(Cow::into_owned)).transpose()
         };
         let named_by_key = || key_object(&own_key()?.ok_or_else(no_key)?, &self.key);
-        let (gone, row) = match (self.envelope, value.map(|bytes| decoders.value(bytes)).transpose()?) {
+        let mut value = value.map(|bytes| decoders.value(bytes)).transpose()?;
+        // Kafka Connect starts its wrapper in just this way.
+        if let Some(wrapped) =
+            value.as_mut().filter(|text| text.starts_with("{\"schema\":") && self.envelope != Envelope::Debezium)
+            && self.given.iter().all(|field| field.name != "payload")
+        {
+            *wrapped = debezium::payload(wrapped)?.into_owned().into();
+        }
+        let (gone, row) = match (self.envelope, value) {
             (Envelope::Append, Some(row)) => return into.rows.push_object(row.as_bytes(), number),
             (Envelope::Append, None) => {
                 return Err(error!(NULL_VALUE_NOT_ALLOWED, "the record's value is null")
@@ -182,6 +202,9 @@ impl Filling {
                 match debezium::event(&event)? {
                     Event::Put { before, after } => (named(before), Some(after.into())),
                     Event::Delete { before } => (Some(named(before).map_or_else(named_by_key, Ok)?), None),
+                    Event::Truncate if !self.is_ordered => {
+                        bail!(DATA_EXCEPTION, "a truncation cannot be placed among the records of other partitions")
+                    }
                     Event::Truncate => return self.nothing_gathered(true).map(|nothing| *into = nothing),
                     Event::Other => (None, None),
                 }
@@ -193,7 +216,7 @@ impl Filling {
         }
         if let Some(row) = row {
             into.is_put.push(true);
-            into.rows.push_object(complete_key(row, &self.key, own_key)?.as_bytes(), number)?;
+            into.rows.push_object(complete_key(row, [&self.key, &self.given], own_key)?.as_bytes(), number)?;
         }
         Ok(())
     }

@@ -54,7 +54,12 @@ impl Schemas {
 
 impl Decoders<'_> {
     pub fn value<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
-        let Some(decoders) = &self.0 else { return utf8(bytes).map(Cow::Borrowed) };
+        let Some(decoders) = &self.0 else {
+            let hint = "It starts as Avro does, which needs format = 'avro' and a schema_registry.";
+            return utf8(bytes)
+                .map(Cow::Borrowed)
+                .map_err(|error| if unframe(bytes).is_ok() { error.with_hint(hint) } else { error });
+        };
         let (id, body) = unframe(bytes)?;
         let decoder = decoders.get(&id).ok_or_else(|| Error::internal("a schema has not been fetched"))?;
         decoder.as_ref().map_err(Error::clone)?.to_json(body).map(Cow::Owned)

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use super::{BEGINNING, Cluster, Diagnosis, END, config};
 
-/// How often an idle reader makes sure of its brokers, and a busy one looks for new partitions.
+/// How often it looks for new partitions.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How long a partition whose last offsets may have no records is waited for, once its client has said that it is at the end.
@@ -109,7 +109,6 @@ impl Partitions {
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "error"),
             ("isolation.level", "read_committed"),
-            ("check.crcs", "true"),
             ("queued.max.messages.kbytes", &prefetched),
             ("fetch.wait.max.ms", "100"),
             ("fetch.queue.backoff.ms", "5"),
@@ -162,6 +161,7 @@ impl Partitions {
     }
 
     async fn begin_round(&mut self) -> Result<()> {
+        let began = Instant::now();
         let ends = self.cluster.offsets(self.partitions.len(), END).await?;
         for (at, (partition, end)) in self.partitions.iter_mut().zip(ends).enumerate() {
             if end < partition.place.next {
@@ -170,28 +170,33 @@ impl Partitions {
             partition.is_settled &= end == partition.end;
             partition.end = end;
         }
-        self.round_began = Instant::now();
+        self.round_began = began;
         Ok(())
     }
 
-    /// Waits, for a while, until there may be more to [`read`](Self::read). Gives false if the topic has new partitions.
-    pub async fn wait(&mut self) -> Result<bool> {
+    pub fn round_began(&self) -> Instant {
+        self.round_began
+    }
+
+    /// Waits until there may be more to [`read`](Self::read). A round begins at least every `pace`, if the last is complete.
+    /// Gives false if the topic has new partitions.
+    pub async fn wait(&mut self, pace: Duration) -> Result<bool> {
         let has_next_round = |own: &Self| own.behind() == 0 && own.partitions.iter().any(|own| own.ahead.is_some());
         if !has_next_round(self) {
-            tokio::time::timeout(CHECK_INTERVAL, self.arrival.notified()).await.ok();
+            tokio::time::timeout(pace, self.arrival.notified()).await.ok();
         }
-        let is_due = self.checked_at.elapsed() >= CHECK_INTERVAL;
-        if is_due {
+        if self.checked_at.elapsed() >= CHECK_INTERVAL {
             self.checked_at = Instant::now();
             if self.cluster.partitions().await? > self.partitions.len() {
                 return Ok(false);
             }
+            if self.behind() > 0 {
+                // It fails if a partition has no leader, for which the fetches would wait in silence.
+                self.cluster.offsets(self.partitions.len(), END).await?;
+            }
         }
-        if has_next_round(self) || (is_due && self.behind() == 0) {
+        if has_next_round(self) || (self.behind() == 0 && self.round_began.elapsed() >= pace) {
             self.begin_round().await?;
-        } else if is_due {
-            // It fails if a partition has no leader, for which the fetches would wait in silence.
-            self.cluster.offsets(self.partitions.len(), END).await?;
         }
         Ok(true)
     }

@@ -41,7 +41,6 @@ impl Producer {
             // The same keys then go to the same partitions as those of Java's producers.
             ("partitioner", "murmur2_random"),
             ("queue.buffering.max.kbytes", "16384"),
-            ("message.timeout.ms", "15000"),
         ];
         let client = config(topic, name, &own).create_with_context(Diagnosis::default());
         let client = Arc::new(client.map_err(|cause| Diagnosis::default().explain(cause))?);
@@ -93,7 +92,7 @@ impl Producer {
     pub async fn commit(&self, cluster: &Cluster, offset: i64, note: String) -> Result<()> {
         let (topic, group) = (self.topic.clone(), cluster.client.group_metadata());
         let group = group.ok_or_else(|| Error::internal("a sink has no group"))?;
-        self.call(move |client| {
+        let commit = self.call(move |client| {
             let mut offsets = TopicPartitionList::new();
             let mut own = offsets.add_partition(&topic, 0);
             own.set_metadata(note);
@@ -104,7 +103,14 @@ impl Producer {
                 client.poll(POLL);
             }
             client.commit_transaction(TIMEOUT)
-        })
-        .await
+        });
+        // With the brokers away, that would take a minute to fail.
+        let watch = async {
+            loop {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                cluster.partitions().await?;
+            }
+        };
+        tokio::select! { outcome = commit => outcome, outcome = watch => outcome }
     }
 }

@@ -3,10 +3,18 @@
 //! The sequencer has no thread. A committer that finds no leader becomes one: it takes everything queued as the next
 //! epoch, logs and syncs it, publishes the new world, and hands over to the first of those that queued meanwhile. A lone
 //! commit thus costs no switch of threads, and under load one sync serves many.
+//!
+//! In a group, an epoch is published only once the [`Replicas`] have it too. `standby` has what a server does with the
+//! epochs of another.
+
+mod standby;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Relaxed},
+};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
@@ -17,6 +25,7 @@ use tokio::sync::Notify;
 
 use crate::holds::Holds;
 use crate::locks::Locks;
+use crate::replicas::{Replicas, Term};
 use crate::signals::{Interest, Signals, Watch};
 use crate::world::World;
 
@@ -25,6 +34,10 @@ const LOCK_BYTES: usize = 120;
 
 /// With no more locks than this, a transaction never keeps others from rows that it has not touched.
 const ORDINARY_LOCKS: usize = 100_000;
+
+/// In place of a term: the server takes commits by itself, or it takes none.
+const ALONE: Term = Term::MAX;
+const NO_TERM: Term = 0;
 
 /// An epoch that readers can see.
 pub struct Published<'a> {
@@ -54,6 +67,8 @@ pub(crate) struct Commit {
     /// The relations whose changes are kept in memory only.
     pub unlogged: Vec<Oid>,
     pub must_sync: bool,
+    /// In which its transaction began. In a later term, its locks and its checks mean nothing.
+    pub term: Option<Term>,
     /// A relation, and where to put the offset at which this commit's changes to it start.
     pub locate: Option<(Oid, Arc<OnceLock<Offset>>)>,
 }
@@ -81,11 +96,29 @@ struct Head {
     doubtful_files: Vec<Pin>,
     /// How long the server was down, until an epoch has recorded it.
     downtime: Micros,
+    /// In which it makes epochs.
+    term: Term,
+    /// The log's last record and its size, while that is not known to be committed.
+    staged: Option<(Record, usize)>,
 }
 
 impl Head {
     fn log(&mut self) -> Result<&mut Log> {
         self.log.as_mut().ok_or_else(|| Error::internal("the log has not been replayed"))
+    }
+
+    fn append(&mut self, record: &Record, bytes: &[u8], must_sync: bool) -> Result<()> {
+        self.log()?.settle()?;
+        let appended = self.log()?.append(record.epoch, bytes, must_sync);
+        self.doubtful_files.clear();
+        if appended.is_err() && self.log()?.settle().is_err() {
+            self.doubtful_files.extend(record.pins());
+        }
+        appended
+    }
+
+    fn keep_files(&mut self, record: &Record) {
+        self.files.extend(record.pins().into_iter().map(|pin| (record.epoch, pin)));
     }
 }
 
@@ -107,6 +140,9 @@ pub struct Sequencer {
     /// Why the last commit failed, if it did.
     trouble: Mutex<Option<Error>>,
     consumer: Consumer,
+    replicas: OnceLock<Arc<dyn Replicas>>,
+    /// The term, once transactions may write in it.
+    open_term: AtomicU64,
 }
 
 impl Sequencer {
@@ -129,21 +165,60 @@ impl Sequencer {
                 files: Vec::new(),
                 doubtful_files: Vec::new(),
                 downtime: 0,
+                term: ALONE,
+                staged: None,
             }),
             progress: Mutex::default(),
             trouble: Mutex::default(),
             consumer,
+            replicas: OnceLock::new(),
+            open_term: ALONE.into(),
         })
     }
 
-    /// Replays the log.
-    pub fn recover(&self) -> Result<()> {
+    /// Replays the log. It then takes commits by itself, until it is told to [`stand_by`](Self::stand_by).
+    pub fn recover(&self, replicas: Option<Arc<dyn Replicas>>) -> Result<()> {
         let mut head = self.head.lock();
-        head.log = Some(self.storage.replay(self.world().epoch, |record, bytes| self.publish(record, bytes, 0))?);
+        let replicas = replicas.map(|replicas| self.replicas.get_or_init(|| replicas));
+        let log = self.storage.replay(self.world().epoch, |record, bytes| {
+            // A record is followed by another only once it has been committed.
+            self.publish_staged(&mut head)?;
+            let Some(replicas) = replicas.filter(|_| record.term != NO_TERM) else {
+                return self.publish(record, bytes.len(), 0);
+            };
+            replicas.remember(&record, bytes);
+            head.staged = Some((record, bytes.len()));
+            Ok(())
+        })?;
+        head.log = Some(log);
+        self.note_downtime(&mut head);
+        Ok(())
+    }
+
+    fn note_downtime(&self, head: &mut Head) {
         let last = self.world().time;
         self.holds.start_at(last);
         head.downtime = if last == 0 { 0 } else { (self.holds.now() - last).max(1) };
-        Ok(())
+    }
+
+    fn publish_staged(&self, head: &mut Head) -> Result<()> {
+        let Some((record, bytes)) = head.staged.take() else { return Ok(()) };
+        head.keep_files(&record);
+        self.publish(record, bytes, 0)
+    }
+
+    /// Whether transactions that begin now may write.
+    pub fn takes_writes(&self) -> bool {
+        self.open_term() != NO_TERM
+    }
+
+    pub(crate) fn open_term(&self) -> Term {
+        self.open_term.load(Acquire)
+    }
+
+    /// Whether every commit is logged in full and synced, whatever it asks for, because standbys must have it.
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.open_term() != ALONE
     }
 
     /// The latest epoch. It includes every commit that has returned.
@@ -215,6 +290,9 @@ impl Sequencer {
     }
 
     pub(crate) fn commit(&self, commit: Commit) -> Result<()> {
+        if commit.term.is_some_and(|term| term == NO_TERM || term != self.open_term()) {
+            return Err(not_primary());
+        }
         let ticket = Arc::new(Ticket { thread: std::thread::current(), outcome: OnceLock::new() });
         let mut queue = self.queue.lock();
         queue.commits.push((commit, ticket.clone()));
@@ -237,7 +315,7 @@ impl Sequencer {
         let (commits, tickets): (Vec<_>, Vec<_>) = std::mem::take(&mut self.queue.lock().commits).into_iter().unzip();
         let written = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.write(&mut head, commits)));
         let outcome = written.unwrap_or_else(|_| stop("a commit panicked"));
-        *self.trouble.lock() = outcome.clone().err();
+        *self.trouble.lock() = outcome.clone().err().filter(|_| head.term != NO_TERM);
         drop(head);
         let mut queue = self.queue.lock();
         let next = queue.commits.first().map(|(_, ticket)| ticket.clone());
@@ -252,12 +330,17 @@ impl Sequencer {
     }
 
     fn write(&self, head: &mut Head, commits: Vec<Commit>) -> Result<()> {
+        if head.term == NO_TERM || commits.iter().any(|commit| commit.term.is_some_and(|term| term != head.term)) {
+            return Err(not_primary());
+        }
         let (world, count) = (self.world(), commits.len() as u64);
+        let replicas = self.replicas.get().filter(|_| head.term != ALONE);
         let (time, mut holds) = self.holds.read();
         holds.retain(|_| world.clocked().next().is_some());
         let (epoch, downtime) = (world.epoch.next(), head.downtime);
         let _span = tracing::debug_span!("epoch", number = epoch.0, commits = count).entered();
-        let mut record = Record { epoch, time, downtime, is_tick: downtime > 0, holds, ops: Vec::new() };
+        let term = if replicas.is_some() { head.term } else { NO_TERM };
+        let mut record = Record { epoch, time, term, downtime, is_tick: downtime > 0, holds, ops: Vec::new() };
         let (mut must_sync, mut unlogged) = (false, Vec::new());
         for commit in commits {
             if let Some((relation, start)) = &commit.locate {
@@ -275,14 +358,11 @@ impl Sequencer {
         let logged = logged.as_ref().unwrap_or(&record);
         let mut buffer = std::mem::take(&mut head.buffer);
         logged.encode(&mut buffer)?;
-        head.log()?.settle()?;
-        let appended = head.log()?.append(epoch, &buffer, must_sync);
-        head.doubtful_files.clear();
-        if appended.is_err() && head.log()?.settle().is_err() {
-            head.doubtful_files.extend(logged.pins());
+        match replicas {
+            None => head.append(logged, &buffer, must_sync)?,
+            Some(replicas) => self.replicate(head, &**replicas, &record, &buffer)?,
         }
-        appended?;
-        head.files.extend(logged.pins().into_iter().map(|pin| (epoch, pin)));
+        head.keep_files(logged);
         head.downtime = 0;
         let bytes = buffer.len();
         buffer.clear();
@@ -324,12 +404,20 @@ impl Sequencer {
         if !before.documents.ptr_eq(&world.documents) {
             self.signals.documents_changed();
         }
+        if let Some(replicas) = self.replicas.get() {
+            replicas.published(&before, &world);
+        }
         (self.consumer)(Published { before: &before, world: &world, record: &record, due })
     }
 
     pub(crate) fn next_transaction(&self) -> u64 {
         self.transactions.fetch_add(1, Relaxed) + 1
     }
+}
+
+fn not_primary() -> Error {
+    freshet_types::error!(READ_ONLY_SQL_TRANSACTION, "cannot commit, because this server is not the primary")
+        .with_hint("Connect with a list of hosts and target_session_attrs=read-write, and try again.")
 }
 
 fn without_changes(record: &Record, relations: &[Oid]) -> Record {
