@@ -19,6 +19,7 @@ const SAME = {
   old_mac: CLEAN.replaceAll("\n", "\r").trimEnd(),
   utf16: Buffer.from(`\ufeff${GERMAN.replaceAll(";", "\t")}`, "utf16le"),
   german: GERMAN,
+  spaced: GERMAN.replaceAll(";", "; "),
   excel: `sep=;\n${GERMAN}`,
   untidy: `Sales in 2024,,,\n\n${CLEAN.replace("\n9", "\n\n,,,\nzip,name,price,day\n9")}\n\n`,
   json_lines: `\ufeff${CLEAN_ROWS.join("\r\n\r\n").replace('"name":null,', "")}`,
@@ -32,6 +33,7 @@ const REFUSED = [
   ['{"a":1}\n{"a":\n', "line 2 is not a JSON object"],
   ['{"a":1,"a":2}\n', 'line 1 has the key "a" twice'],
   ["a,b\n", "the file has no rows"],
+  ["a;b\nx;p, q\nx;p, q\nx;y;p, q\nx;y;z;p, q\n", "Check the separator"],
 ];
 
 describe("loading a file", () => {

@@ -22,6 +22,13 @@ describe("the query page", () => {
     );
   });
 
+  query("draws every row of a short answer", async (page) => {
+    for (const length of [9, 2, 12, 5]) {
+      await run(page, `SELECT generate_series(1, ${length})`);
+      await becomes(async () => (await cells(page)).length, length);
+    }
+  });
+
   query("marks an error at its place, and gives its hint", async (page) => {
     await run(page, "SELECT '😀😀',\n  '😀', nope");
     await sees(page, 'column "nope" does not exist');

@@ -2,9 +2,6 @@
 
 import { type Caller, lost, post } from "./http";
 
-/** Opens the console's own questions, so that the list of sessions can tell them from a user's. */
-export const OWN_MARK = "/* console */";
-
 export const quote = (name: string) => `"${name.replaceAll('"', '""')}"`;
 
 export const qualified = (relation: { schema: string; name: string }) =>
@@ -17,7 +14,7 @@ export function send(caller: Caller, query: string, signal?: AbortSignal, params
 
 /** Rows as objects. Numbers become doubles, so this is for the server's figures and never for a user's values. */
 export async function select<Row>(caller: Caller, query: string, signal?: AbortSignal, params?: unknown[]) {
-  const response = await send(caller, `${OWN_MARK} ${query}`, signal, params);
+  const response = await send(caller, query, signal, params);
   const { columns, rows } = (await response.json().catch(lost)) as { columns: { name: string }[]; rows: unknown[][] };
   return rows.map((row) => Object.fromEntries(columns.map((column, at) => [column.name, row[at]])) as Row);
 }

@@ -30,19 +30,32 @@ function sample(text: string, delimiter: string) {
   return { delimiter, rows, width, score: width > 1 ? fitting : 0 };
 }
 
+/** A space after every separator is a part of the separator. */
+function bareOrSpaced(text: string, delimiter: string) {
+  const [bare, spaced] = [sample(text, delimiter), sample(text, `${delimiter} `)];
+  const trimmed = ({ rows }: typeof bare) =>
+    JSON.stringify(rows.map(({ values }) => values.map((value) => value.trim())));
+  const fitsBetter = spaced.width >= bare.width && spaced.score > bare.score;
+  return fitsBetter || (spaced.score > 0 && trimmed(spaced) === trimmed(bare)) ? spaced : bare;
+}
+
 /** From the start of the file. */
 export function proposeCsv(text: string, given?: string): Pick<Dialect, "delimiter" | "firstLine" | "hasHeader"> {
   const declared = /^"?sep=(.)"?\n/i.exec(text)?.[1];
   const known = given ?? declared;
-  const tried = (known ? [known] : DELIMITERS).map((delimiter) => sample(text, delimiter));
+  const tried = known ? [sample(text, known)] : DELIMITERS.map((delimiter) => bareOrSpaced(text, delimiter));
   const best = tried.reduce((one, other) => (other.score > one.score || one.score === 0 ? other : one));
   const rows = best.rows.slice(declared ? 1 : 0);
 
-  // A title has only its first cell, and above a header, which has words.
+  // A title fills only its first cell, and stands above a header, which has words rather than figures.
   const isTitle = (values: string[]) =>
     values.slice(1).every(isBlank) || (values[0]!.startsWith("#") && values.length !== best.width);
   const below = rows.findIndex(({ values }) => !isTitle(values));
-  const start = below > 0 && !rows[below]!.values.some(isFigure) ? below : 0;
+  // A line that a likelier separator cuts as it does the rows is their header, however badly the rows fit it.
+  const isHeader = tried
+    .slice(0, tried.indexOf(best))
+    .some((other) => other.score > 1 && other.rows[0]!.values.length === other.width);
+  const start = below > 0 && !isHeader && !rows[below]!.values.some(isFigure) ? below : 0;
   const [first = [], second = []] = rows.slice(start, start + 2).map(({ values }) => values);
   const isLikeNext = first.every(
     (value, at) => isBlank(second[at] ?? "") || isBlank(value) || isFigure(value) === isFigure(second[at]!),

@@ -80,15 +80,19 @@ class Evidence {
   }
 }
 
+const isMostlyDigits = (value: string) => value.replace(/\D/g, "").length > value.replace(/\P{L}/gu, "").length;
+
 function propose(own: Evidence, all: Evidence[], { delimiter }: Dialect): Pick<SurveyedColumn, "proposed" | "remark"> {
   const { candidates, doubt } = own;
   const best = candidates[0]!;
   if (candidates.length === 1 || !doubt) {
     const last = Object.values(own.misfits).sort((one, other) => other.line - one.line)[0];
-    const isSpoiled = best.type === "text" && last && last.line > own.firstLine;
+    const isSpoiled = best.type === "text" && last && (last.line > own.firstLine || own.examples.some(isMostlyDigits));
     return {
       proposed: best.label,
-      remark: isSpoiled ? `Text, since line ${count(last.line)} has “${last.value}”.` : undefined,
+      remark: isSpoiled
+        ? `Text, since line ${count(last.line)} has “${last.value}”, which no other type holds exactly.`
+        : undefined,
     };
   }
 

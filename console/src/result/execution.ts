@@ -5,6 +5,7 @@ import { type Caller, Failure, isLost, LOST, lost, noticesOf, type Problem, prob
 import { send } from "../api/sql";
 import { count } from "../format";
 import { Answer } from "./answer";
+import { Effort } from "./effort";
 import { Feed } from "./feed";
 
 export type Phase = "running" | "live" | "reconnecting" | "done" | "stopped" | "failed";
@@ -28,6 +29,7 @@ export class Execution {
   command = "";
   problem: Problem | null = null;
   notes: string[] = [];
+  readonly effort = new Effort();
 
   private readonly abort = new AbortController();
 
@@ -113,7 +115,7 @@ export class Execution {
     while (!hasEnded) {
       const { done, value } = await reader.read().catch(lost);
       if (done) throw new Failure(LOST);
-      parser.feed(decoder.decode(value, { stream: true }));
+      this.effort.spend(() => parser.feed(decoder.decode(value, { stream: true })));
       if (performance.now() - turn > TURN_MS) {
         await sleep(0);
         turn = performance.now();

@@ -77,9 +77,10 @@ export function Grid({ run, summary, view, onOrder }: Props) {
 
   // A live height goes with the rows that are drawn, so that the end is never blank.
   const height = HEADER_PX + (summary.isPush && drawn ? drawn.onPage : onPage) * ROW_PX;
+  const room = virtualizer.scrollRect?.height;
   useLayoutEffect(() => {
     if (follows && isAtEnd.current) scroller.current!.scrollTop = height;
-  }, [follows, height]);
+  }, [follows, height, room]);
   useLayoutEffect(() => {
     if (view.order) scroller.current!.scrollTop = 0;
   }, [view.order]);

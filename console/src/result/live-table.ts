@@ -5,7 +5,7 @@
 // themselves are always exactly those that were sent and not retracted, less the oldest if there are too many.
 
 import { isString, parts } from "../api/json";
-import { kindOfValue, type Row } from "./rows";
+import { isTime, type Row } from "./rows";
 
 const MOST_ROWS = 50_000;
 const MOST_CHARACTERS = 16_000_000;
@@ -13,15 +13,23 @@ const MOST_CHARACTERS = 16_000_000;
 /** A retracted row stays this long, struck out, since the rest of its commit may still be on its way. */
 const LINGER_MS = 500;
 
-type Likeness = (values: string[]) => string;
+/** What may be a row's key: keys are mostly text, or come first. */
+function traitsOf(json: string) {
+  const values = parts(json);
+  return { values, labels: values.filter((value) => isString(value) && !isTime(value)).join() };
+}
 
-const labels = (values: string[]) => values.filter((value) => isString(value) && kindOfValue(value) === "text").join();
+type Likeness = (traits: ReturnType<typeof traitsOf>) => string;
 
-/** Strictest first. Keys are mostly text, or come first, and at least one value has changed. */
+/** Strictest first. The last value is never taken for a leading one, since something has changed. */
 const LIKENESSES: Likeness[] = [
-  ...[3, 2, 1].map((leading) => (values: string[]) => `${values.slice(0, leading).join()} ${labels(values)}`),
-  (values) => labels(values) || (values.length > 1 ? values[0]! : ""),
-  (values) => values[0] ?? "",
+  ...[3, 2, 1].map(
+    (leading): Likeness =>
+      ({ values, labels }) =>
+        `${values.slice(0, Math.min(leading, values.length - 1)).join()} ${labels}`,
+  ),
+  ({ values, labels }) => labels || (values[0] ?? ""),
+  ({ values }) => values[0] ?? "",
 ];
 
 function add<Key, Value>(groups: Map<Key, Value[]>, key: Key, value: Value) {
@@ -101,14 +109,14 @@ export class LiveTable {
   /** Puts new rows in the places of retracted ones, and gives back those that found none. */
   private replace(added: string[], now: number): string[] {
     if (this.gone.length === 0 || added.length === 0) return added;
-    let places = this.gone.map((row) => ({ row, values: parts(row.json) }));
-    let comers = added.map((json) => ({ json, values: parts(json) }));
+    let places = this.gone.map((row) => ({ row, traits: traitsOf(row.json) }));
+    let comers = added.map((json) => ({ json, traits: traitsOf(json) }));
     for (const likeness of LIKENESSES) {
       const free = new Map<string, Row[]>();
-      for (const { row, values } of places) add(free, likeness(values), row);
+      for (const { row, traits } of places) add(free, likeness(traits), row);
       const left: typeof comers = [];
       for (const comer of comers) {
-        const row = free.get(likeness(comer.values))?.pop();
+        const row = free.get(likeness(comer.traits))?.pop();
         if (row) this.hold(Object.assign(row, { before: row.json, json: comer.json, isGone: false, changedAt: now }));
         else left.push(comer);
       }

@@ -93,6 +93,7 @@ export function ResultPanel({ run, name, firstTab = "table", heading, note, plac
       {summary && hasColumns && tab !== "chart" && (
         <Grid key={tab} {...{ run, summary, view }} onOrder={isPush && tab === "table" ? setOrder : undefined} />
       )}
+      {summary?.phase === "running" && summary.seconds > 1 && <Empty title="Waiting for the server's answer" />}
       {!hasColumns && summary?.phase === "live" && <Empty title="Waiting for the first row" />}
       {!hasColumns && summary?.phase === "done" && <Empty title={summary.command || "No rows"} />}
       {notes.map((text, at) => (

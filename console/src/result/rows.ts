@@ -1,6 +1,6 @@
 // What every kind of result has in common. A row is the text of a JSON array, and is cut into values only when needed.
 
-import { isNumber, isString } from "../api/json";
+import { isNumber } from "../api/json";
 
 export type Kind = "number" | "time" | "json" | "text";
 
@@ -32,8 +32,10 @@ export function kindOfType(type: string): Kind {
   return /^jsonb?$/.test(type) ? "json" : "text";
 }
 
+export const isTime = (json: string) => /^"\d{4}-\d\d-\d\d("|T\d\d:)/.test(json);
+
 export function kindOfValue(json: string): Kind | undefined {
   if (/^(null|"NaN"|"-?Infinity")$/.test(json)) return undefined;
   if (isNumber(json)) return "number";
-  return isString(json) && /^"\d{4}-\d\d-\d\d("|T\d\d:)/.test(json) ? "time" : "text";
+  return isTime(json) ? "time" : "text";
 }

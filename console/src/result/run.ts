@@ -6,7 +6,7 @@ import { type Caller, LOST, type Problem, sleep } from "../api/http";
 import type { Holder, Summary } from "./worker";
 
 const REFRESH_MS = 120;
-const RATE_SECONDS = 3;
+const RATE_SECONDS = 10;
 
 let runs = 0;
 

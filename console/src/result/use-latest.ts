@@ -1,6 +1,6 @@
 // Asks the worker one question at a time, so that questions never pile up behind a busy one.
 
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { sleep } from "../api/http";
 
 /** The latest answer of `ask`, which is called again when `key` has changed, though not within `pause` ms. */
@@ -11,18 +11,23 @@ export function useLatest<Value>(key: string, ask: () => Promise<Value>, pause =
   const latest = useRef(ask);
   latest.current = ask;
 
-  useEffect(() => {
-    next.current = latest.current;
-    if (isBusy.current) return;
-    isBusy.current = true;
-    void (async () => {
-      while (next.current) {
-        const question = next.current;
-        next.current = null;
-        setValue(await question());
-        if (pause) await sleep(pause);
+  useLayoutEffect(() => {
+    async function work() {
+      isBusy.current = true;
+      try {
+        while (next.current) {
+          const question = next.current;
+          next.current = null;
+          setValue(await question());
+          if (pause) await sleep(pause);
+        }
+      } finally {
+        // In the same turn as the last look at `next`, or a question could fall between the two.
+        isBusy.current = false;
       }
-    })().finally(() => (isBusy.current = false));
+    }
+    next.current = latest.current;
+    if (!isBusy.current) void work();
   }, [key, pause]);
   return value;
 }

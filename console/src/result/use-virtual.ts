@@ -1,6 +1,12 @@
 // Which rows of a long list are in sight: TanStack Virtual, bound to Preact.
 
-import { elementScroll, observeElementOffset, observeElementRect, Virtualizer } from "@tanstack/virtual-core";
+import {
+  elementScroll,
+  observeElementOffset,
+  observeElementRect,
+  type Rect,
+  Virtualizer,
+} from "@tanstack/virtual-core";
 import { useLayoutEffect, useState } from "preact/hooks";
 
 export function useVirtual(scroller: { current: HTMLElement | null }, count: number, size: number, header: number) {
@@ -10,7 +16,12 @@ export function useVirtual(scroller: { current: HTMLElement | null }, count: num
     estimateSize: () => size,
     onChange: () => redraw({}),
     scrollToFn: elementScroll,
-    observeElementRect,
+    // The virtualizer itself reports a new size only if other rows come into sight.
+    observeElementRect: (own: Virtualizer<HTMLElement, HTMLElement>, report: (rect: Rect) => void) =>
+      observeElementRect(own, (rect) => {
+        report(rect);
+        redraw({});
+      }),
     observeElementOffset,
     paddingStart: header,
 

@@ -45,6 +45,7 @@ export interface DrawnRow {
 
 const MOST_DRAWN_CHARACTERS = 200;
 const NEW_MS = 400;
+const BEHIND = "Changes come as fast as this page can take them, so it may be behind the server.";
 
 let execution: Execution;
 let started = 0;
@@ -97,6 +98,15 @@ function extent(of: View["of"]): Extent {
 const shown = (json: string, column?: Column) =>
   json === "null" ? null : column?.kind === "json" ? json : textOf(json);
 
+function plot(spec: PlotSpec) {
+  const { columns, rows } = open({ of: "table" });
+  if (Math.max(spec.x, spec.y, spec.by) >= columns.length) return null;
+  if (spec.shape === "bars") return bars(columns, rows, spec);
+  if (spec.x !== NONE) return lines(columns, rows, spec);
+  if (trace?.spec.y !== spec.y || trace.spec.by !== spec.by) trace = new Trace(spec);
+  return trace.sample(columns, rows, execution.phase === "live");
+}
+
 const holder = {
   async run(caller: Caller, sql: string) {
     execution = new Execution(caller, sql);
@@ -108,9 +118,11 @@ const holder = {
   stop: () => execution.stop(),
 
   summary(): Summary {
-    const { result, phase, command, problem, notes } = execution;
+    const { result, phase, command, problem, effort } = execution;
+    const isBehind = phase === "live" && effort.isFull();
+    const notes = isBehind ? [...execution.notes, BEHIND] : execution.notes;
     const feed = result instanceof Feed ? result : null;
-    if (feed?.settle(phase !== "live") || result !== summarized) version++;
+    if (effort.spend(() => feed?.settle(phase !== "live")) || result !== summarized) version++;
     summarized = result;
     const views = { table: extent("table"), changes: extent("changes") };
     return {
@@ -142,15 +154,7 @@ const holder = {
     return parts(rows.at(index)?.json ?? "[]").map((value, at) => shown(value, columns[at]));
   },
 
-  plot(spec: PlotSpec) {
-    const { columns, rows } = open({ of: "table" });
-    if (Math.max(spec.x, spec.y, spec.by) >= columns.length) return null;
-    if (spec.shape === "bars") return bars(columns, rows, spec);
-    if (spec.x !== NONE) return lines(columns, rows, spec);
-    if (trace?.spec.y !== spec.y || trace.spec.by !== spec.by) trace = new Trace(spec);
-    return trace.sample(columns, rows, execution.phase === "live");
-  },
-
+  plot: (spec: PlotSpec) => execution.effort.spend(() => plot(spec)),
   csv(view: View): Blob {
     const { columns, rows } = open(view);
     return toCsv(columns, rows);

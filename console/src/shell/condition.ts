@@ -9,6 +9,8 @@ export interface Condition {
   tone: Tone;
   label: string;
   reason?: string;
+  /** From a stream that it reads. */
+  isInherited?: boolean;
 }
 
 /** The server's log warns at the same lag. */
@@ -25,12 +27,12 @@ export function streamCondition(stream: Stream): Condition {
       return { tone: "failing", label: "stopped", reason: "It has stopped, until it is rebuilt." };
     case "failing": {
       const reason = stream.error_rows ? `Its query fails on ${plural(stream.error_rows, "row")}.` : "An input fails.";
-      return { tone: "failing", label: "failing", reason };
+      return { tone: "failing", label: "failing", reason, isInherited: stream.error_rows === 0 };
     }
     case "paused":
       return { tone: "paused", label: "paused", reason: `${plural(stream.queue_depth, "change")} waiting.` };
     case "waiting":
-      return { tone: "paused", label: "waiting", reason: "An input is paused." };
+      return { tone: "paused", label: "waiting", reason: "An input is paused.", isInherited: true };
   }
   if (stream.progress !== null) return { tone: "busy", label: `filling ${Math.floor(stream.progress * 100)}%` };
   const lag = stream.lag_seconds ?? 0;

@@ -14,6 +14,7 @@ const DELIMITERS = [
   [";", "semicolon"],
   ["\t", "tab"],
   ["|", "bar"],
+  [", ", "comma, space"],
 ] as const;
 
 const ENCODINGS = [
@@ -54,7 +55,11 @@ export function DialectForm({ job }: { job: Job }) {
           <Choice<string>
             label="Separator"
             value={delimiter!}
-            options={DELIMITERS}
+            options={
+              DELIMITERS.some(([own]) => own === delimiter)
+                ? DELIMITERS
+                : [...DELIMITERS, [delimiter!, `“${delimiter}”`]]
+            }
             onChange={(own) => change({ delimiter: own })}
           />
           <label class="choice">

@@ -5,6 +5,7 @@ import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { compact, duration, rate } from "../../format";
 import { rateOf, ratesOf } from "../../shell/overview";
 import { Sparkline } from "../../ui/figures";
+import { Name } from "../../ui/name";
 import { Badge } from "../../ui/notes";
 import { NODE, pack, partsOf } from "./layout";
 import type { Edge, Node, Pipeline } from "./model";
@@ -23,13 +24,14 @@ function figures({ stream, subscription }: Node): string {
 
 function Box({ node }: { node: Node }) {
   const { name, kind, condition, stream } = node;
+  const rates = stream ? ratesOf(stream, 2).slice(-30) : [];
   const isNotable = condition && condition.tone !== "good";
   return (
     <>
-      <strong>{name}</strong>
-      <span class="kind">{kind}</span>
+      <Name name={name} />
       {isNotable ? <Badge condition={condition} /> : <span class="muted">{figures(node)}</span>}
-      {stream && <Sparkline values={ratesOf(stream, 2).slice(-30)} />}
+      <span class="kind">{kind}</span>
+      {rates.some(Boolean) && <Sparkline values={rates} />}
     </>
   );
 }
@@ -93,6 +95,7 @@ export function Graph({ pipeline, found }: { pipeline: Pipeline; found: Set<stri
                     key={id}
                     class={`node ${node.condition?.tone ?? ""} ${found.has(id) ? "found" : ""}`}
                     href={node.href}
+                    aria-label={[node.name, node.kind, node.condition?.label].filter(Boolean).join(", ")}
                     title={[node.name, node.condition?.reason].filter(Boolean).join("\n")}
                     style={{ left: `${x}px`, top: `${y}px`, width: `${NODE.width}px`, height: `${NODE.height}px` }}
                     onPointerEnter={() => setPointed(id)}

@@ -3,7 +3,7 @@
 import { graphlib, layout } from "@dagrejs/dagre";
 import { type Edge, reach, reversed } from "./model";
 
-export const NODE = { width: 212, height: 66 };
+export const NODE = { width: 224, height: 66 };
 const MARGIN = 24;
 const GAP = 32;
 
@@ -30,7 +30,7 @@ function curve(points: Point[]): string {
 
 function arrange(ids: Set<string>, edges: Edge[]): Part {
   const graph = new graphlib.Graph();
-  const frame = { rankdir: "LR", nodesep: 14, edgesep: 8, ranksep: 88, width: 0, height: 0 };
+  const frame = { rankdir: "LR", nodesep: 14, edgesep: 8, ranksep: 76, width: 0, height: 0 };
   const boxes = new Map([...ids].map((id) => [id, { ...NODE, x: 0, y: 0 }]));
   const routes = edges.map((edge) => ({ edge, label: { points: [] as Point[] } }));
   graph.setGraph(frame);

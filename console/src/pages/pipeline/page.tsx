@@ -6,6 +6,7 @@ import { link, option, setOptions } from "../../shell/address";
 import { TROUBLES } from "../../shell/condition";
 import { type Overview, subscriptions } from "../../shell/overview";
 import { Choice, Segments } from "../../ui/controls";
+import { Name } from "../../ui/name";
 import { Badge, Empty, Note } from "../../ui/notes";
 import { FirstSteps } from "../first-steps";
 import { LiveRows, MOST_ROWS_FOLLOWED } from "../live-rows";
@@ -24,9 +25,10 @@ const MOST_DRAWN = 600;
 const MOST_LISTED = 1000;
 const MOST_ALERTS = 6;
 
+/** A cause comes before the streams that only suffer from it. */
 function severity({ condition }: Node): number {
   const rank = condition ? TROUBLES.indexOf(condition.tone) : -1;
-  return rank < 0 ? 0 : TROUBLES.length - rank;
+  return rank < 0 ? 0 : (condition!.isInherited ? 1 : 2) * TROUBLES.length - rank;
 }
 
 function Alerts({ nodes }: { nodes: Node[] }) {
@@ -34,8 +36,8 @@ function Alerts({ nodes }: { nodes: Node[] }) {
     <ul class="alerts" aria-label="Needs attention">
       {nodes.slice(0, MOST_ALERTS).map(({ id, name, href, condition }) => (
         <li key={id}>
-          <a href={href} class={condition!.tone} title={condition!.reason}>
-            <strong>{name}</strong> <Badge condition={condition!} />
+          <a href={href} class={condition!.tone} title={`${name}\n${condition!.reason ?? ""}`}>
+            <Name name={name} /> <Badge condition={condition!} />
           </a>
         </li>
       ))}

@@ -11,6 +11,7 @@ interface Node {
   role: string;
   in_sync: boolean | null;
   lag_seconds: number | null;
+  status?: string | null;
 }
 
 interface Worker {
@@ -28,8 +29,9 @@ const NODES: Column<Node>[] = [
   { title: "Name", cell: ({ name }) => name },
   { title: "Address", cell: ({ address }) => address },
   { title: "Role", cell: ({ role }) => role },
-  { title: "Status", cell: ({ in_sync }) => either(in_sync, "in sync", "out of sync") },
+  { title: "Data", cell: ({ in_sync }) => either(in_sync, "in sync", "out of sync") },
   { title: "Lag", class: "number", cell: ({ lag_seconds }) => lag_seconds !== null && duration(lag_seconds) },
+  { title: "Status", class: "prose", cell: ({ status }) => status },
 ];
 
 const WORKERS: Column<Worker>[] = [

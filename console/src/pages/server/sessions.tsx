@@ -1,7 +1,6 @@
 // The server's sessions, and cancelling what one of them is running.
 
 import { useState } from "preact/hooks";
-import { OWN_MARK } from "../../api/sql";
 import { Confirm } from "../../editor/confirm";
 import { SqlText } from "../../editor/sql-text";
 import { count, duration, shorten } from "../../format";
@@ -23,17 +22,16 @@ interface Session {
 
 const MOST_LISTED = 200;
 
-// The console's own questions come and go many times a second. One that lasts is listed like any other.
+// Each HTTP request is a session, the console's own too, so one is listed only once it has lasted a second.
 const SESSIONS = `SELECT pid, usename, datname, state, wait_event, left(query, 2000) AS query, count(*) OVER () AS total,
     coalesce(nullif(concat_ws(' ', application_name, client_addr), ''), backend_type) AS client,
     date_part('epoch', now() - CASE state WHEN 'active' THEN query_start ELSE state_change END) AS seconds
   FROM pg_catalog.pg_stat_activity
-  WHERE pid <> pg_backend_pid() AND (application_name = 'http' AND backend_start > now() - INTERVAL '2 seconds'
-    AND (coalesce(query, '') = '' OR starts_with(query, $1))) IS NOT TRUE
+  WHERE pid <> pg_backend_pid() AND (application_name = 'http' AND backend_start > now() - INTERVAL '1 second') IS NOT TRUE
   ORDER BY state IS NOT DISTINCT FROM 'idle', pid LIMIT ${MOST_LISTED}`;
 
 export function Sessions() {
-  const { rows = [], problem } = usePoll<Session>(SESSIONS, 1000, OWN_MARK);
+  const { rows = [], problem } = usePoll<Session>(SESSIONS, 1000);
   const [chosen, setChosen] = useState<Session | null>(null);
   const total = rows[0]?.total ?? 0;
 
@@ -65,7 +63,7 @@ export function Sessions() {
       <h2>Sessions</h2>
       {problem && <ProblemBox problem={problem} />}
       {rows.length > 0 && <Table label="Sessions" columns={columns} rows={rows} keyOf={({ pid }) => pid} />}
-      {rows.length === 0 && !problem && <p class="muted">There are none but the console's own.</p>}
+      {rows.length === 0 && !problem && <p class="muted">There are none, apart from brief HTTP requests.</p>}
       {total > rows.length && (
         <Note>
           These are {MOST_LISTED} of {count(total)}, idle ones last. All are in pg_stat_activity.

@@ -50,7 +50,7 @@ function Figures({ stream, now }: { stream: Stream; now: string }) {
         <Tile
           name="State"
           value={bytes(stream.state_bytes)}
-          detail={`${duration(stream.cpu_seconds ?? 0)} of processor time`}
+          detail={`${duration(stream.cpu_seconds ?? 0)} of CPU time`}
         />
       )}
       {(isDerived || stream.watermark) && <Watermark watermark={stream.watermark} now={now} />}
