@@ -4,7 +4,7 @@
 SHELL := bash
 ENV := source scripts/env.sh &&
 
-.PHONY: help run group test lint bench dist image-test release build-tools
+.PHONY: help run group cluster test lint bench dist image-test release build-tools
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
@@ -14,6 +14,9 @@ run: release ## Build a release binary and start it with the demo and the consol
 
 group: release ## Start a primary and two standbys on this machine
 	@$(ENV) exec scripts/start-group "$$CARGO_TARGET_DIR/release/freshet" $(ARGS)
+
+cluster: release ## Start a server and two workers on this machine
+	@$(ENV) exec scripts/start-cluster "$$CARGO_TARGET_DIR/release/freshet" $(ARGS)
 
 # With --workspace every crate's tests ask for the same features, and so share one build of the dependencies.
 test: build-tools ## Run the tests; ARGS=window runs those with that in their name

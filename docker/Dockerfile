@@ -56,7 +56,7 @@ ENV FRESHET_HOST=0.0.0.0 \
 USER 5477:5477
 WORKDIR /var/lib/freshet
 VOLUME /var/lib/freshet
-EXPOSE 5477 5490 8477 9092 9477
+EXPOSE 5477 5490 5491 8477 9092 9477
 HEALTHCHECK --interval=10s --timeout=5s --start-period=2m CMD ["freshet-health"]
 STOPSIGNAL SIGTERM
 ENTRYPOINT ["freshet-entrypoint"]

@@ -15,6 +15,7 @@ from .queries import QUERIES
 from .results import TABLE_HEAD, Figure, Results, Trial, describe, number
 from .suites import (
     applications,
+    cluster,
     connectors,
     failover,
     incremental,
@@ -37,7 +38,7 @@ _ALL: list[Suite] = [
     *(reads.push_latency, reads.fan_out, reads.pull),
     *(applications.indexes, applications.foreign_keys, applications.last_hour),
     *(connectors.following, connectors.posting, connectors.event_streams, kafka.kafka),
-    *(failover.standby, failover.failover),
+    *(failover.standby, failover.failover, cluster.cluster),
     *(windows.hop, windows.window_state, windows.window_close),
     *(incremental.small_change, incremental.tpch),
     *(isolation.runaway, isolation.checkpoint_pause, isolation.unread_column, isolation.many_streams),

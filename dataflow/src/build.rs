@@ -31,6 +31,9 @@ pub struct Builder<'a> {
     pub lifetimes: Space,
 }
 
+/// Makes the operator that stands for an input, given its port.
+type Receive<'a> = dyn Fn(usize, &Rel) -> Result<Box<dyn Operator>> + 'a;
+
 fn misfit() -> Error {
     Error::internal("a physical plan does not fit its query")
 }
@@ -40,8 +43,47 @@ impl Builder<'_> {
     pub fn build<'r>(&self, rel: &'r Rel, node: &PhysicalNode, above: &mut Vec<&'r Rel>) -> Result<Node> {
         above.push(rel);
         let inputs = inputs_of(rel, &node.form).into_iter().zip(&node.inputs);
-        let mut inputs = inputs.map(|(rel, node)| self.build(rel, node, above)).collect::<Result<Vec<_>>>()?;
+        let inputs = inputs.map(|(rel, node)| self.build(rel, node, above)).collect::<Result<Vec<_>>>()?;
         above.pop();
+        self.assemble(rel, node, above, inputs, node.cancels)
+    }
+
+    /// Builds the node that the ports in `path` lead to, and those above it from `depth` on. Their other inputs give nothing,
+    /// and its own are what `received` makes.
+    pub fn build_stage(&self, path: &[usize], depth: usize, received: &Receive<'_>) -> Result<Node> {
+        let (mut above, mut nodes, mut rel) = (Vec::new(), vec![&self.plan.root], &self.plan.rel);
+        for (at, &port) in path.iter().enumerate() {
+            above.push(rel);
+            rel = inputs_of(rel, &nodes[at].form)[port];
+            nodes.push(&nodes[at].inputs[port]);
+        }
+        let (leaf, lowest) = (
+            |operator, cancels| Node::new(operator, Vec::new(), String::new(), self.space.clone(), cancels),
+            nodes[path.len()],
+        );
+        // Rows cancel where they meet, which is after the exchange.
+        let inputs =
+            inputs_of(rel, &lowest.form).into_iter().zip(&lowest.inputs).enumerate().map(|(port, (input, own))| {
+                Ok(leaf(received(port, input)?, own.cancels && !matches!(own.form, Form::Passed)))
+            });
+        let mut built = self.assemble(rel, lowest, &above, inputs.collect::<Result<_>>()?, false)?;
+        for at in (depth..path.len()).rev() {
+            let nothing = |_| leaf(Box::new(Union { inputs: Vec::new() }), false);
+            let mut inputs: Vec<_> = (1..nodes[at].inputs.len()).map(nothing).collect();
+            inputs.insert(path[at], built);
+            built = self.assemble(above[at], nodes[at], &above[..at], inputs, false)?;
+        }
+        Ok(built)
+    }
+
+    fn assemble(
+        &self,
+        rel: &Rel,
+        node: &PhysicalNode,
+        above: &[&Rel],
+        mut inputs: Vec<Node>,
+        cancels: bool,
+    ) -> Result<Node> {
         let detail = match (rel, &node.form) {
             (_, Form::Passed) => return inputs.pop().ok_or_else(misfit),
             (Rel::Over(over), Form::Leaders { .. }) => self.names.detail(&over.input) + ", numbered",
@@ -53,7 +95,7 @@ impl Builder<'_> {
         });
         let operator = self.operator(rel, &node.form, above, &space)?;
         let inputs = inputs.into_iter().zip(inputs_of(rel, &node.form)).collect();
-        Ok(Node::new(operator, inputs, detail, space, node.cancels).with_lifetime(lifetime.transpose()?))
+        Ok(Node::new(operator, inputs, detail, space, cancels).with_lifetime(lifetime.transpose()?))
     }
 
     fn operator(&self, rel: &Rel, form: &Form, above: &[&Rel], space: &Space) -> Result<Box<dyn Operator>> {

@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::build::Builder;
 use crate::failures::Failures;
-use crate::input::{Input, LateRow, StepReport};
+use crate::input::{Input, LATE_SAMPLE, LateRow, StepReport};
 use crate::mapping::Mapper;
 use crate::net::Net;
 use crate::node::Node;
-use crate::operator::{Closer, LATE_SAMPLE, Sources, Step};
+use crate::operator::{Closer, Sink, Sources, Step};
 use crate::physical::{Form, PhysicalNode, PhysicalPlan};
 use crate::progress::{GaugeReader, Newest, Origin};
 use crate::rows::{Selection, has_retractions};
+use crate::spread::{Crew, Spread};
 use crate::state::{Cache, Stored};
 
 /// What readers of the result ask about, as of the last step.
@@ -33,9 +34,24 @@ struct Summary {
     newest: Vec<Newest>,
 }
 
+enum Body {
+    Whole(Node),
+    Spread(Box<Spread>),
+}
+
+/// Does the same with either kind of body.
+macro_rules! either {
+    ($body:expr, $own:ident => $action:expr) => {
+        match $body {
+            Body::Whole($own) => $action,
+            Body::Spread($own) => $action,
+        }
+    };
+}
+
 /// After a step has failed its state is neither before nor after the step, and it must be dropped.
 pub struct Dataflow {
-    root: Node,
+    root: Body,
     output: Selection,
     scanned: Vec<Oid>,
     gauges: Vec<GaugeReader>,
@@ -61,6 +77,15 @@ pub struct Dataflow {
 impl Dataflow {
     /// It goes on from whatever the same plan left in `space`.
     pub fn open(plan: &PhysicalPlan, context: &Context, space: Space) -> Result<Self> {
+        Self::open_as(plan.is_divided || Spread::has_journal(&space)?, plan, context, space)
+    }
+
+    /// As [`open`](Self::open), but so that a [crew](Self::employ) can run it. Its plan must keep state.
+    pub fn open_spread(plan: &PhysicalPlan, context: &Context, space: Space) -> Result<Self> {
+        Self::open_as(true, plan, context, space)
+    }
+
+    fn open_as(is_spread: bool, plan: &PhysicalPlan, context: &Context, space: Space) -> Result<Self> {
         let builder =
             Builder { plan, context, names: Names::of(&plan.rel), space: space.child(0), lifetimes: space.child(4) };
         let uses_clock = |node: &PhysicalNode| {
@@ -69,7 +94,10 @@ impl Dataflow {
         let open_gauge = |(id, gauge): &(_, _)| GaugeReader::open(*id, gauge, context);
         let retracting_scans = || plan.rel.scans().into_iter().filter(|scan| !scan.append_only).cloned().collect();
         Ok(Self {
-            root: builder.build(&plan.rel, &plan.root, &mut Vec::new())?,
+            root: match is_spread {
+                true => Body::Spread(Box::new(Spread::open(plan, context, &space)?)),
+                false => Body::Whole(builder.build(&plan.rel, &plan.root, &mut Vec::new())?),
+            },
             output: Selection::new(&plan.rel.columns(), &plan.columns)?,
             scanned: plan.rel.scans().iter().map(|scan| scan.relation).collect(),
             gauges: plan.gauges.iter().map(open_gauge).collect::<Result<_>>()?,
@@ -87,6 +115,21 @@ impl Dataflow {
             net_space: space.child(3),
             is_replayed: true,
         })
+    }
+
+    pub fn is_spread(&self) -> bool {
+        matches!(self.root, Body::Spread(_))
+    }
+
+    /// Gives one that is spread a way to run its shards elsewhere.
+    pub fn employ(&mut self, crew: Box<dyn Crew>) {
+        if let Body::Spread(spread) = &mut self.root {
+            spread.crew = Some(crew);
+        }
+    }
+
+    pub fn crew(&mut self) -> Option<&mut Box<dyn Crew>> {
+        if let Body::Spread(spread) = &mut self.root { spread.crew.as_mut() } else { None }
     }
 
     /// For one whose steps are never taken twice, so that the order of its output may depend on how much memory is free.
@@ -120,13 +163,18 @@ impl Dataflow {
             let seen = gauge.read(&step, newest)?;
             step.observations.push((gauge.id, seen));
         }
-        self.root.run(&mut step, &mut |_, delta| match (self.output.project(delta)?, &mut net) {
+        let emit: &mut Sink<'_> = &mut |_, delta| match (self.output.project(delta)?, &mut net) {
             (delta, Some(net)) => net.push(delta),
             (delta, None) => out(delta),
-        })?;
+        };
+        match &mut self.root {
+            Body::Whole(root) => root.run(&mut step, emit)?,
+            Body::Spread(spread) => spread.run(&mut step, &self.scanned, emit)?,
+        }
         net.map_or(Ok(()), |net| net.finish(&|| input.check(), out))?;
         self.summary.note(&step, &self.times);
-        let report = StepReport { has_unmatched: self.net_space.take_unmatched() && !self.has_ttl, ..step.report };
+        let has_unmatched = (self.net_space.take_unmatched() || step.report.has_unmatched) && !self.has_ttl;
+        let report = StepReport { has_unmatched, ..step.report };
         if self.failures.count() > 0 {
             self.scanned.iter().try_for_each(|&scanned| self.failures.forget(scanned, input.kept(scanned).start))?;
         }
@@ -171,12 +219,12 @@ impl Dataflow {
 
     /// The lowest of its operators' watermarks.
     pub fn watermark(&self) -> Option<Micros> {
-        self.root.watermark()
+        either!(&self.root, own => own.watermark())
     }
 
     /// The operator nearest the result that holds rows back until its watermark has passed them.
     pub fn closer(&mut self) -> Option<&mut dyn Closer> {
-        self.root.closer()
+        either!(&mut self.root, own => own.closer())
     }
 
     /// Forgets the rows that have failed so far.
@@ -186,7 +234,7 @@ impl Dataflow {
 
     /// The clock time at which a step with no changes may emit or free something.
     pub fn next_deadline(&self) -> Option<Micros> {
-        self.root.deadline()
+        either!(&self.root, own => own.deadline())
     }
 
     /// Whether a step with no changes can do anything: move a watermark or a sliding filter, or pass a frontier on.
@@ -219,31 +267,36 @@ impl Dataflow {
 
     /// Writes all state to its space.
     pub fn flush(&mut self) -> Result<()> {
-        self.root.flush()?;
+        either!(&mut self.root, own => own.flush())?;
         self.failures.flush()?;
         self.summary.flush()
     }
 
     /// Writes about as many changes as `allowance` says, and takes them off it. If any is left, little is left to flush.
     pub fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
-        self.root.flush_some(allowance)?;
+        either!(&mut self.root, own => own.flush_some(allowance))?;
         self.failures.flush_some(allowance)
     }
 
     /// Empties its caches into its space. Only [`flush`](Self::flush) leaves the space whole.
     pub fn evict(&mut self) -> Result<()> {
-        self.root.evict()?;
+        either!(&mut self.root, own => own.evict())?;
         self.failures.evict()
     }
 
+    /// With what workers hold for it.
     pub fn cached_bytes(&self) -> usize {
-        self.root.cached_bytes() + self.failures.cached_bytes()
+        let elsewhere = if let Body::Spread(spread) = &self.root { spread.bytes_elsewhere() } else { 0 };
+        either!(&self.root, own => own.cached_bytes()) + elsewhere + self.failures.cached_bytes()
     }
 
     /// A line for each operator. With `analyze`, what each has done since the dataflow was opened.
     pub fn explain(&self, analyze: bool) -> Vec<String> {
         let mut lines = Vec::new();
-        self.root.explain(0, analyze, &mut lines);
+        match &self.root {
+            Body::Whole(root) => root.explain(0, analyze, &mut lines),
+            Body::Spread(spread) => lines = spread.explain(analyze),
+        }
         lines
     }
 }

@@ -12,7 +12,9 @@ use std::ops::Bound;
 use freshet_state::{Direction, Space, Table};
 use freshet_types::{Error, Offset, Oid, Result};
 
-use crate::state::{Stored, caches, damaged};
+use crate::state::{Fields, Stored, caches, damaged, sortable, write_field};
+
+const PIECE_BYTES: usize = 256 << 10;
 
 /// An input and an offset, in twelve bytes that sort as they do.
 type Cause = [u8; 12];
@@ -32,6 +34,8 @@ pub struct Failures {
     by_cause: Table,
     causes: Table,
     cause: Cause,
+    /// In a shard: the failures that the server has yet to be sent, in pieces. The tables are then not used.
+    forwarded: Option<Vec<Vec<u8>>>,
 }
 
 caches!(Failures: rows, count, by_cause, causes);
@@ -44,6 +48,7 @@ impl Failures {
             by_cause: Table::new(space.child(2)),
             causes: Table::new(space.child(3)),
             cause: Cause::default(),
+            forwarded: None,
         })
     }
 
@@ -56,24 +61,57 @@ impl Failures {
         self.cause = cause(input, end);
     }
 
+    pub fn blamed(&self) -> Oid {
+        Oid(u32::from_be_bytes(std::array::from_fn(|at| self.cause[at])))
+    }
+
+    /// Has it only pass on what fails from now on. `count` rows are failing already.
+    pub fn forward_from(&mut self, count: u64) {
+        (*self.count, self.forwarded) = (count, Some(Vec::new()));
+    }
+
+    pub fn take_forwarded(&mut self) -> Vec<Vec<u8>> {
+        self.forwarded.take().unwrap_or_default()
+    }
+
+    /// Takes a piece of what a shard has forwarded.
+    pub fn absorb(&mut self, piece: &[u8]) -> Result<()> {
+        let mut piece = Fields(piece);
+        while !piece.0.is_empty() {
+            self.record(piece.field()?, piece.field()?, piece.number()?)?;
+        }
+        if self.rows.must_evict() { crate::state::Cache::evict(self) } else { Ok(()) }
+    }
+
     /// `others` are the inputs of which the row holds a part, each with its end.
     pub fn add(&mut self, error: &[u8], row: &str, weight: i64, others: &[(Oid, Offset)]) -> Result<()> {
-        let (failure, mut left) = ([error, &[0], row.as_bytes()].concat(), weight);
+        let failure = [error, &[0], row.as_bytes()].concat();
         let others = others.iter().map(|&(input, end)| cause(input, end)).filter(|other| other[..4] != self.cause[..4]);
         let causes: Vec<u8> = std::iter::once(self.cause).chain(others).take(u8::MAX.into()).flatten().collect();
-        self.count_row(&failure, weight)?;
-        let alike = self.causes.get(&failure, &causes)?.map(Table::counted).transpose()?.map_or(0, |(count, _)| count);
+        let Some(pieces) = &mut self.forwarded else { return self.record(&failure, &causes, weight) };
+        let mut piece = pieces.pop_if(|last| last.len() < PIECE_BYTES).unwrap_or_default();
+        [&failure, &causes].into_iter().for_each(|field| write_field(&mut piece, |out| out.extend_from_slice(field)));
+        piece.extend(sortable(weight));
+        pieces.push(piece);
+        *self.count = self.count.saturating_add_signed(weight);
+        Ok(())
+    }
+
+    fn record(&mut self, failure: &[u8], causes: &[u8], weight: i64) -> Result<()> {
+        let mut left = weight;
+        self.count_row(failure, weight)?;
+        let alike = self.causes.get(failure, causes)?.map(Table::counted).transpose()?.map_or(0, |(count, _)| count);
         if alike + weight >= 0 {
-            return self.count_causes(&failure, &causes, weight);
+            return self.count_causes(failure, causes, weight);
         }
         while left < 0 {
             let mut oldest = None;
-            self.causes.scan(&failure, Bound::Unbounded, Direction::Forward, |causes, value| {
+            self.causes.scan(failure, Bound::Unbounded, Direction::Forward, |causes, value| {
                 oldest = Some((causes.to_vec(), Table::counted(value)?.0));
                 Ok(false)
             })?;
             let Some((causes, count)) = oldest else { break };
-            self.count_causes(&failure, &causes, left.max(-count))?;
+            self.count_causes(failure, &causes, left.max(-count))?;
             left += count;
         }
         Ok(())

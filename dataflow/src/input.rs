@@ -7,6 +7,9 @@ use freshet_types::{Delta, Micros, Offset, Oid, Result};
 use freshet_window::Frontier;
 use serde::{Deserialize, Serialize};
 
+/// How many late rows are kept for people to look at.
+pub const LATE_SAMPLE: usize = 100;
+
 /// One epoch, as a dataflow sees it. Replay must give the same answers, except from `check` and `must_evict`.
 pub trait Input {
     /// The epoch's clock. It never goes back.
@@ -35,7 +38,7 @@ pub trait Input {
 }
 
 /// What moves a stream's time, other than its rows.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SourceClock {
     /// The slots whose newest time, as of this step, the server stamped, each with how far its stamps are ahead of UTC.
     pub stamped: Vec<(usize, Micros)>,
@@ -82,11 +85,20 @@ pub struct LateRow {
     pub data: String,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StepReport {
     /// A sample.
     pub late: Vec<LateRow>,
     pub late_count: u64,
     /// Whether a row was retracted that the dataflow never had. Such a retraction is passed over.
     pub has_unmatched: bool,
+}
+
+impl StepReport {
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.late.extend(other.late);
+        self.late.drain(..self.late.len().saturating_sub(LATE_SAMPLE));
+        self.late_count += other.late_count;
+        self.has_unmatched |= other.has_unmatched;
+    }
 }

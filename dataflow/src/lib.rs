@@ -29,6 +29,7 @@ mod sequel;
 mod sift;
 mod sliding_filter;
 mod source;
+pub mod spread;
 mod state;
 mod stateless;
 #[cfg(test)]

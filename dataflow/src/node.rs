@@ -141,6 +141,11 @@ impl Node {
         operator.as_closer().or_else(|| inputs.iter_mut().find_map(Self::closer))
     }
 
+    /// How many changes it has given, and how long this tree has worked.
+    pub fn effort(&self) -> (u64, Duration) {
+        (self.changes, self.busy)
+    }
+
     fn stored_bytes(&self) -> String {
         let (mut keys, mut bytes) = (0, 0);
         let scanned = self.space.scan(&[], None, Direction::Forward, |key, value| {

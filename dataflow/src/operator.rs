@@ -13,12 +13,9 @@ use freshet_types::{Context, Delta, Error, Micros, Oid, Result, Type, text};
 use freshet_window::{Observation, Tick};
 
 use crate::failures::Failures;
-use crate::input::{Input, LateRow, SourceClock, StepReport};
+use crate::input::{Input, LATE_SAMPLE, LateRow, SourceClock, StepReport};
 use crate::mapping::Mapper;
 use crate::state::Cache;
-
-/// How many late rows are kept for people to look at.
-pub const LATE_SAMPLE: usize = 100;
 
 pub struct Step<'a> {
     pub input: &'a dyn Input,

@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 
 use crate::board::StreamLoad;
 use crate::checkpoints::{Checkpoints, Request};
+use crate::crews::Crews;
 use crate::lineage::{lineage, pause_over, paused_error};
 use crate::stream::{Definition, Stream};
 use crate::threads::spawn_blocking;
@@ -43,9 +44,10 @@ impl Engine {
         options: &Options,
         most_backlog: u64,
         replicas: Option<Arc<dyn Replicas>>,
+        crews: Arc<dyn Crews>,
     ) -> Result<(Arc<Sequencer>, Arc<Self>)> {
         let (storage, image) = Storage::open(directory, options)?;
-        let workers = Workers::new(Arc::new(storage), most_backlog)?;
+        let workers = Workers::new(Arc::new(storage), most_backlog, crews)?;
         let (receivers, catalogs) = (workers.clone(), CatalogCache::default());
         let deliver = move |epoch: Published<'_>| {
             let catalog = if epoch.due.is_empty() { Arc::default() } else { catalogs.at(&epoch.world.documents)? };
@@ -108,6 +110,11 @@ impl Engine {
         let Some(after) = self.workers.board().shut(stream) else { return Ok(()) };
         let paused = self.sequencer.submit(vec![(stream, Op::Pause(after))], Durability::Sync);
         paused.inspect_err(|_| self.sequencer.between_epochs(|world| self.workers.board().follow_pause(&world, stream)))
+    }
+
+    /// Says which streams are waiting for a worker. Like paused ones, they make no writer wait.
+    pub fn set_stranded(&self, streams: Vec<Oid>) {
+        self.workers.board().strand(streams);
     }
 
     /// The size, before compression, of what is kept for a paused stream.

@@ -14,27 +14,30 @@ pub fn spawn_blocking(name: &str, work: impl FnOnce() + Send + 'static) -> Resul
 
 /// Runs a future, which may spawn local tasks, on a new thread.
 pub fn spawn<F: Future>(name: &str, make_future: impl FnOnce() -> F + Send + 'static) -> Result<()> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_io().enable_time().max_io_events_per_tick(16).build();
-    let runtime = runtime.map_err(|cause| error!(TOO_MANY_CONNECTIONS, "could not start a thread: {cause}"))?;
-    // A runtime must not be dropped by the async code that called us, as it would be if the thread failed to start.
-    let runtime = Background(Some(runtime));
+    let runtime = Runtime::new()?;
     spawn_blocking(name, move || {
-        if let Some(runtime) = &runtime.get() {
-            tokio::task::LocalSet::new().block_on(runtime, async { make_future().await });
-        }
+        runtime.block_on(tokio::task::LocalSet::new().run_until(async { make_future().await }));
     })
 }
 
-struct Background(Option<tokio::runtime::Runtime>);
+/// A single-threaded runtime that, unlike tokio's own, may be dropped by async code.
+pub struct Runtime(Option<tokio::runtime::Runtime>);
 
-impl Background {
-    fn get(&self) -> Option<&tokio::runtime::Runtime> {
-        self.0.as_ref()
+impl Runtime {
+    pub fn new() -> Result<Self> {
+        let built =
+            tokio::runtime::Builder::new_current_thread().enable_io().enable_time().max_io_events_per_tick(16).build();
+        built
+            .map(|own| Self(Some(own)))
+            .map_err(|cause| error!(TOO_MANY_CONNECTIONS, "could not start a thread: {cause}"))
+    }
+
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        self.0.as_ref().expect("it is taken only when it is dropped").block_on(future)
     }
 }
 
-impl Drop for Background {
+impl Drop for Runtime {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
     }

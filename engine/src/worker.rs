@@ -14,6 +14,7 @@ use freshet_types::{Epoch, Error, Oid, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::board::{Board, Desk, ReadyTurn, Standing, Task};
+use crate::crews::Crews;
 use crate::pool::Pool;
 use crate::stream::Stream;
 use crate::threads::spawn_blocking;
@@ -28,6 +29,7 @@ const CLEANED_AT_ONCE: usize = 2048;
 /// What the engine's threads share.
 pub(crate) struct Workers {
     pub storage: Arc<Storage>,
+    crews: Arc<dyn Crews>,
     /// Set before any stream has a worker.
     pub sequencer: OnceLock<Arc<Sequencer>>,
     board: Mutex<Board>,
@@ -99,13 +101,14 @@ fn panicked() -> Error {
 }
 
 impl Workers {
-    pub fn new(storage: Arc<Storage>, most_backlog: u64) -> Result<Arc<Self>> {
+    pub fn new(storage: Arc<Storage>, most_backlog: u64, crews: Arc<dyn Crews>) -> Result<Arc<Self>> {
         freshet_dataflow::start_helpers();
         let mut board = Board::default();
         (board.most_backlog, board.is_replaying) = (most_backlog, true);
         let (sequencer, is_any_behind, deadlines_changed) = Default::default();
         Ok(Arc::new(Self {
             storage,
+            crews,
             sequencer,
             board: Mutex::new(board),
             pool: Pool::start()?,
@@ -164,7 +167,7 @@ impl Workers {
 
     fn open(self: &Arc<Self>, id: Oid, desk: &Desk, save: &Save) -> LockedBoard<'_> {
         let mut stream = desk.stream.lock();
-        let stream = stream.insert(Stream::open(&self.storage, save, &desk.interrupt));
+        let stream = stream.insert(Stream::open(&self.storage, save, &desk.interrupt, &self.crews));
         self.publish(id, None, standing(stream), None)
     }
 

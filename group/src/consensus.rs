@@ -19,7 +19,7 @@ use crate::home::{Types, Voter};
 use crate::messages::{Appended, RaftRequest, Request};
 use crate::node::{Node, TICK};
 use crate::raft_store::{Data, Machine, Store};
-use crate::wire::{Connection, Sender, lost};
+use freshet_peer::{Connection, Sender, lost};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 

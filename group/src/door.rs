@@ -12,7 +12,7 @@ use crate::consensus::Consensus;
 use crate::intake;
 use crate::messages::Request;
 use crate::node::{Node, TICK};
-use crate::wire::lost;
+use freshet_peer::lost;
 
 /// Connections that have yet to prove the secret.
 const MOST_STRANGERS: usize = 64;

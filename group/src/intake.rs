@@ -9,7 +9,7 @@ use crate::following::{Arrival, Following};
 use crate::home::Fitness;
 use crate::messages::{Beat, Greeting, Report, Shipment};
 use crate::node::{Attached, Event, Node, TICK};
-use crate::wire::{Connection, lost};
+use freshet_peer::{Connection, lost};
 
 /// While it catches up, it syncs and reports after this many records.
 const RECORDS_IN_A_SYNC: u32 = 512;

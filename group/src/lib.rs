@@ -47,9 +47,7 @@ mod ship;
 mod simulation;
 mod tail;
 mod watch;
-mod wire;
 
 pub use self::group::{Group, NodeFigures};
 pub use self::messages::KafkaPort;
 pub use self::node::{Event, Host, Options};
-pub use self::wire::{Credentials, PeerTls};

@@ -17,7 +17,7 @@ use crate::home::Home;
 use crate::member::Member;
 use crate::messages::{Digest, KafkaPort, Status};
 use crate::tail::Tail;
-use crate::wire::Credentials;
+use freshet_peer::Credentials;
 
 /// How often peers are pinged, and decisions are made.
 pub const TICK: Duration = Duration::from_millis(100);

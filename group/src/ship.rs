@@ -11,7 +11,7 @@ use freshet_types::{Epoch, Error, Result, SqlState, bail, time};
 use crate::charter::NodeId;
 use crate::messages::{Beat, Greeting, Report, Request, Shipment};
 use crate::node::{Attached, Node, TICK};
-use crate::wire::{Connection, Receiver, Sender, lost};
+use freshet_peer::{Connection, Receiver, Sender, lost};
 
 const PIECE_BYTES: u64 = 1 << 20;
 

@@ -13,7 +13,7 @@ use crate::forming;
 use crate::member::{SILENCE, Sign};
 use crate::messages::{Request, Status};
 use crate::node::{Event, Node, TICK};
-use crate::wire::{Connection, lost};
+use freshet_peer::{Connection, lost};
 
 /// The log is kept for a standby that does not answer until it takes this much, or a quarter of the free disk.
 const KEPT_FOR_THE_ABSENT: u64 = 256 << 20;

@@ -20,6 +20,7 @@ impl Code {
     pub const OFFSET_OUT_OF_RANGE: Self = Self(1);
     pub const CORRUPT_MESSAGE: Self = Self(2);
     pub const UNKNOWN_TOPIC_OR_PARTITION: Self = Self(3);
+    pub const NOT_LEADER_OR_FOLLOWER: Self = Self(6);
     pub const LEADER_NOT_AVAILABLE: Self = Self(5);
     pub const MESSAGE_TOO_LARGE: Self = Self(10);
     pub const COORDINATOR_NOT_AVAILABLE: Self = Self(15);

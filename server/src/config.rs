@@ -19,6 +19,9 @@ const DEFAULT_MEMORY_LIMIT: usize = 2 << 30;
 /// Below this the caches could not hold a batch for each operator.
 const LEAST_MEMORY_LIMIT: usize = 16 << 20;
 
+const WORKER_FLAGS: &[&str] =
+    &["data_dir", "memory_limit", "http_port", "tls_cert", "tls_key", "peer_secret_file", "log_format", "log_level"];
+
 const MORE_HELP: &str = "\
 Each flag is also a variable (--data-dir is FRESHET_DATA_DIR) and a key in the --config file (data_dir).
 A flag wins over a variable, and a variable over the file.
@@ -165,6 +168,12 @@ pub enum Task {
         #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
+    /// Do a share of the work of servers' derived streams, as one of a cluster
+    Worker {
+        /// Where servers and other workers connect
+        #[arg(long, value_name = "HOST:PORT", env = "FRESHET_LISTEN", default_value = "127.0.0.1:5491")]
+        listen: String,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -187,6 +196,8 @@ impl Config {
             let variable = format!("FRESHET_{}", flag.get_id().as_str().to_uppercase());
             // Kubernetes, and Docker's links, set FRESHET_PORT to a URL wherever a service is called freshet.
             let is_foreign = std::env::var(&variable).is_ok_and(|value| value.starts_with("tcp://"));
+            let is_for_workers = WORKER_FLAGS.contains(&flag.get_id().as_str());
+            let flag = flag.global(is_for_workers);
             if is_foreign { flag } else { flag.env(variable).hide_env(true) }
         });
         let mut config =
@@ -203,6 +214,12 @@ impl Config {
             self.peers[..at].iter().any(|earlier| earlier.0 == *name || earlier.1 == *address)
         };
         match self.peers.is_empty() {
+            _ if matches!(self.task, Some(Task::Worker { .. })) && self.peer_secret.is_empty() => {
+                bail!(
+                    INVALID_PARAMETER_VALUE,
+                    "a worker needs a secret: set FRESHET_PEER_SECRET or give --peer-secret-file"
+                )
+            }
             _ if self.task.is_some() => Ok(()),
             true if self.witness => bail!(INVALID_PARAMETER_VALUE, "--witness needs --peers"),
             true => Ok(()),
@@ -229,6 +246,11 @@ impl Config {
         }
         let mut config = Self::from_arg_matches(&matches).map_err(|cause| one_line(&cause))?;
 
+        config.tls = match (&config.tls_cert, &config.tls_key) {
+            (Some(cert), Some(key)) => Some((cert.clone(), key.clone())),
+            (None, None) => None,
+            _ => bail!(INVALID_PARAMETER_VALUE, "--tls-cert and --tls-key must be given together"),
+        };
         if config.task.is_some() {
             return Ok(config);
         }
@@ -242,11 +264,6 @@ impl Config {
         {
             config.password = Some(read_password(path)?);
         }
-        config.tls = match (&config.tls_cert, &config.tls_key) {
-            (Some(cert), Some(key)) => Some((cert.clone(), key.clone())),
-            (None, None) => None,
-            _ => bail!(INVALID_PARAMETER_VALUE, "--tls-cert and --tls-key must be given together"),
-        };
         Ok(config)
     }
 
@@ -330,13 +347,8 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
 /// A node's name, and its address.
 pub fn peer(text: &str) -> Result<(String, String), &'static str> {
     let (name, address) = text.split_once('=').map(|(name, address)| (name.trim(), address.trim())).unwrap_or_default();
-    let is_plain = |text: &str, more: &str| {
-        !text.is_empty() && text.chars().all(|own| own.is_ascii_alphanumeric() || more.contains(own))
-    };
-    let has_port = address
-        .rsplit_once(':')
-        .is_some_and(|(host, port)| is_plain(host, "._-[]:") && port.parse::<u16>().is_ok_and(|port| port > 0));
-    match is_plain(name, "._-") && name.len() <= 63 && address.len() <= 300 && has_port {
+    let is_plain = name.chars().all(|own| own.is_ascii_alphanumeric() || "._-".contains(own));
+    match is_plain && (1..=63).contains(&name.len()) && freshet_planner::command::is_address(address) {
         true => Ok((name.to_owned(), address.to_owned())),
         false => Err("expected a name and an address, such as a=host1:5490"),
     }

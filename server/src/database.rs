@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use freshet_catalog::Catalog;
 use freshet_catalog::documents::CatalogCache;
+use freshet_cluster::Clusters;
 use freshet_engine::Engine;
 use freshet_group::Group;
 use freshet_state::memory::Budget;
@@ -44,6 +45,7 @@ pub struct Database {
     pub is_stopping: AtomicBool,
     /// With `--peers`.
     pub group: Option<Arc<Group>>,
+    pub clusters: Arc<Clusters>,
 }
 
 impl Database {
@@ -65,6 +67,17 @@ impl Database {
     /// A lone server always is.
     pub fn is_primary(&self) -> bool {
         self.sequencer.takes_writes()
+    }
+
+    /// The rows of a standby that has computed other results must not be shown.
+    pub fn check_not_diverged(&self) -> Result<()> {
+        if self.group.as_ref().is_some_and(|group| group.has_diverged()) {
+            bail!(
+                CANNOT_CONNECT_NOW,
+                "this standby's results differ from the primary's, and it is copying the primary's data"
+            );
+        }
+        Ok(())
     }
 
     pub fn health(&self) -> Result<()> {

@@ -45,3 +45,4 @@ mod write;
 
 pub use config::{Config, Task};
 pub use serve::run;
+pub use serve::worker::run as run_worker;

@@ -20,7 +20,14 @@ fn fit_allocator(config: &Config) {
 }
 
 fn run(config: Config) -> Result<()> {
-    let Some(Task::Check { directory }) = &config.task else { return freshet::run(config) };
+    match &config.task {
+        None => freshet::run(config),
+        Some(Task::Worker { listen }) => freshet::run_worker(&config, listen),
+        Some(Task::Check { directory }) => check(directory),
+    }
+}
+
+fn check(directory: &std::path::Path) -> Result<()> {
     let found = freshet_storage::check(directory)?;
     let (segments, state, records) = (found.segments, found.state_files, found.records);
     // The exit status says it too.

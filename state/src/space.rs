@@ -33,6 +33,11 @@ impl Space {
         Self { is_fresh: false, ..self.clone() }
     }
 
+    /// The same keys of another store, with the same account.
+    pub fn over(&self, store: Arc<dyn Store>) -> Self {
+        Self { store, ..self.clone() }
+    }
+
     /// A part of this space. A space that has children holds no keys of its own.
     pub fn child(&self, number: u16) -> Self {
         Self { prefix: self.key(&number.to_be_bytes()), ..self.clone() }
@@ -120,6 +125,11 @@ impl Space {
                 write(&whole, value)
             })
         })
+    }
+
+    /// Deletes the keys in `from..to`.
+    pub fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
+        self.store.delete_range(&self.key(from), &self.key(to))
     }
 
     pub fn clear(&self) -> Result<()> {

@@ -10,6 +10,7 @@ mod access;
 mod applications;
 mod cascades;
 mod clients;
+mod clusters;
 mod combined;
 mod connectors;
 mod copy;

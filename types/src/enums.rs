@@ -4,6 +4,7 @@
 //! and printing need the labels, also where there is no session. So the catalog publishes them here, for the process.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use crate::{Oid, Result, error};
 #[serde(from = "Oid", into = "Oid")]
 pub struct EnumId([u8; 4]);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Labels {
     /// Of the type.
     pub name: String,
@@ -26,6 +27,20 @@ pub struct Labels {
 }
 
 static PUBLISHED: RwLock<BTreeMap<EnumId, Arc<Labels>>> = RwLock::new(BTreeMap::new());
+
+/// Raised by each publication.
+static EDITION: AtomicU64 = AtomicU64::new(0);
+
+/// All labels, for another process, unless it has this `edition` of them.
+pub fn published_since(edition: &mut u64) -> Option<Vec<(EnumId, Arc<Labels>)>> {
+    let latest = EDITION.load(SeqCst);
+    let all = || PUBLISHED.read().unwrap_or_else(PoisonError::into_inner).clone().into_iter().collect();
+    (std::mem::replace(edition, latest) != latest).then(all)
+}
+
+pub fn withdraw_all() {
+    PUBLISHED.write().unwrap_or_else(PoisonError::into_inner).clear();
+}
 
 impl From<Oid> for EnumId {
     fn from(id: Oid) -> Self {
@@ -45,6 +60,7 @@ impl EnumId {
         let mut published = PUBLISHED.write().unwrap_or_else(PoisonError::into_inner);
         if is_rolled_back || published.get(&self).is_none_or(|known| known.version <= labels.version) {
             published.insert(self, Arc::new(labels));
+            EDITION.fetch_add(1, SeqCst);
         }
     }
 

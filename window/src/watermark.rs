@@ -58,7 +58,7 @@ impl Frontier {
 }
 
 /// What one input's time column did in one step.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Observation {
     pub has_rows: bool,
     /// Of the step's new rows, leaving out times too far in the future.

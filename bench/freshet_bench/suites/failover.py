@@ -3,7 +3,7 @@
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -14,17 +14,9 @@ import psycopg
 from ..datasets import COLUMNS, SCHEMA, Events
 from ..options import Options
 from ..results import Figure, ratio
-from ..servers import Freshet, Postgres, Server, free_port, postgres_program
+from ..servers import Freshet, Postgres, Server, free_port, postgres_program, wait_until
 from ..wire import TIMEOUT_SECONDS, ServerError
 from .writes import INSERT_SCRIPT, READINGS
-
-
-def wait_until(what: str, holds: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not holds():
-        if time.monotonic() > deadline:
-            raise ServerError(f"gave up waiting until {what}")
-        time.sleep(0.01)
 
 
 class Node(Freshet):

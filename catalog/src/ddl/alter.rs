@@ -91,6 +91,8 @@ impl Draft<'_> {
     fn apply(&mut self, object: &Object, action: &Alteration) -> Result<()> {
         let id = object.id;
         match action {
+            Alteration::SetOptions(options) if object.workers().is_some() => self.set_workers(id, options),
+            Alteration::Rename(_) if object.workers().is_some() => Err(Error::unsupported("renaming a cluster")),
             Alteration::Rename(_) | Alteration::SetSchema(_)
                 if let (Kind::Enum(_) | Kind::Domain(_) | Kind::Function(_), Some(user)) = (
                     &object.kind,
@@ -270,7 +272,13 @@ impl Draft<'_> {
         }
         reset.retain(|name| !reset_continuous_option(&mut options, name));
         self.set_storage_options(object.id, &given, &reset)?;
+        let (was_on, now) =
+            (object.relation().and_then(|own| own.options.cluster.as_ref()), self.catalog.relation(object.id)?.clone());
+        self.check_placement(&now, was_on)?;
         if options == before {
+            if was_on.is_none() && now.options.cluster.is_some() {
+                self.tell_of_move(&object.name);
+            }
             return Ok(());
         }
         self.edit(object.id, |object| edit_derived(object, |derived| derived.options = options))?;

@@ -145,6 +145,7 @@ impl<'a> Draft<'a> {
         let (state, noun) = match namespace {
             Namespace::Databases => (SqlState::DUPLICATE_DATABASE, "database"),
             Namespace::Roles => (SqlState::DUPLICATE_OBJECT, "role"),
+            Namespace::Clusters => (SqlState::DUPLICATE_OBJECT, "cluster"),
             Namespace::Schemas(_) => (SqlState::DUPLICATE_SCHEMA, "schema"),
             Namespace::Relations(_) => (SqlState::DUPLICATE_TABLE, "relation"),
             Namespace::Subscriptions(_) => (SqlState::DUPLICATE_OBJECT, "subscription"),
@@ -279,6 +280,7 @@ impl<'a> Draft<'a> {
         let object = match kind {
             ObjectKind::Database => self.catalog.database(&name.name)?,
             ObjectKind::Role => self.catalog.role(&name.name)?,
+            ObjectKind::Cluster => self.catalog.cluster(&name.name)?,
             ObjectKind::Type | ObjectKind::Domain => self.catalog.type_object(self.env.scope, name)?,
             ObjectKind::Extension => (self.catalog.find(Namespace::Extensions(database), &name.name))
                 .ok_or_else(|| error!(UNDEFINED_OBJECT, "extension \"{name}\" does not exist"))?,

@@ -76,6 +76,7 @@ impl Draft<'_> {
             self.check_droppable(object, kind)?;
             match kind {
                 ObjectKind::Role => self.release_role(object)?,
+                ObjectKind::Cluster => self.check_cluster_unused(object)?,
                 ObjectKind::Database => self.effect(Effect::VacateDatabase { database: object.id, force: cascade }),
                 _ => {}
             }

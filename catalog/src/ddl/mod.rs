@@ -5,6 +5,7 @@
 
 mod alter;
 mod alter_column;
+mod cluster;
 mod connector;
 mod default_privileges;
 mod draft;
@@ -219,6 +220,7 @@ pub fn plan(ddl: &Ddl, env: &Env<'_>) -> Result<Plan> {
         Ddl::CreateEnum { name, labels } => draft.create_enum(name, labels),
         Ddl::CreateDomain { name, column, constraints } => draft.create_domain(name, column, constraints),
         Ddl::CreateFunction(function) => draft.create_function(function),
+        Ddl::CreateCluster { name, if_not_exists, options } => draft.create_cluster(name, *if_not_exists, options),
         Ddl::CreateExtension { name, schema, if_not_exists } => {
             draft.create_extension(name, schema.as_deref(), *if_not_exists)
         }

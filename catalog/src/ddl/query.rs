@@ -230,12 +230,14 @@ impl Draft<'_> {
             has_kept_rows: false,
             is_unfilled: !create.with_data,
         };
+        let was_on = kept.cluster.clone();
         let mut relation = Relation {
             append_only,
             options: kept,
             ..with_columns(RelationKind::Derived(derived), &query, &create.columns)?
         };
         set_options(&mut relation, &storage)?;
+        self.check_placement(&relation, was_on.as_ref())?;
         Ok((relation, dependencies))
     }
 

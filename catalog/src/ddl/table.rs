@@ -349,8 +349,8 @@ pub fn set_options(relation: &mut Relation, options: &Options) -> Result<()> {
         if options[..position].iter().any(|(earlier, _)| earlier == name) {
             bail!(INVALID_PARAMETER_VALUE, "parameter \"{name}\" specified more than once");
         }
-        if name == "on_error" && relation.is_base() {
-            bail!(INVALID_PARAMETER_VALUE, "option \"on_error\" applies only to derived streams");
+        if ["on_error", "cluster"].contains(&name.as_str()) && relation.is_base() {
+            bail!(INVALID_PARAMETER_VALUE, "option \"{name}\" applies only to derived streams");
         }
         relation.options.set(name, Some(value))?;
     }

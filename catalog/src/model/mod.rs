@@ -218,10 +218,15 @@ impl Catalog {
     /// The database that holds an object. Roles and databases are in none.
     pub fn database_of(&self, object: &Object) -> Option<Oid> {
         match object.namespace() {
-            Namespace::Databases | Namespace::Roles => None,
+            Namespace::Databases | Namespace::Roles | Namespace::Clusters => None,
             Namespace::Schemas(database) | Namespace::Subscriptions(database) => Some(database),
             _ => self.get(object.parent).and_then(|parent| self.database_of(parent).or(Some(parent.id))),
         }
+    }
+
+    pub fn cluster(&self, name: &str) -> Result<&Arc<Object>> {
+        self.find(Namespace::Clusters, name)
+            .ok_or_else(|| error!(UNDEFINED_OBJECT, "cluster \"{name}\" does not exist"))
     }
 
     /// Empty if it has been dropped.

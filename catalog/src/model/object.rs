@@ -57,6 +57,8 @@ pub enum Kind {
     Extension(Oid),
     /// Its grants are those that its owner's new objects of this kind get, in its schema or database.
     DefaultPrivileges(ObjectKind),
+    /// With its workers' addresses.
+    Cluster(Vec<String>),
 }
 
 /// A set of objects among which a name is unique.
@@ -64,6 +66,7 @@ pub enum Kind {
 pub enum Namespace {
     Databases,
     Roles,
+    Clusters,
     /// Of this database.
     Schemas(Oid),
     /// The relations, indexes and sequences of this schema.
@@ -316,6 +319,7 @@ impl Object {
             Kind::DefaultPrivileges(_) => Namespace::DefaultPrivileges(self.parent),
             Kind::Database => Namespace::Databases,
             Kind::Role(_) => Namespace::Roles,
+            Kind::Cluster(_) => Namespace::Clusters,
             Kind::Schema => Namespace::Schemas(self.parent),
             Kind::Subscription(_) => Namespace::Subscriptions(self.parent),
             Kind::Relation(_) | Kind::Index(_) | Kind::Sequence(_) => Namespace::Relations(self.parent),
@@ -327,6 +331,7 @@ impl Object {
             Kind::Database => ObjectKind::Database,
             Kind::Schema => ObjectKind::Schema,
             Kind::Role(_) => ObjectKind::Role,
+            Kind::Cluster(_) => ObjectKind::Cluster,
             Kind::Index(_) => ObjectKind::Index,
             Kind::Sequence(_) => ObjectKind::Sequence,
             Kind::Subscription(Subscription { sink: Some(_), .. }) => ObjectKind::Sink,
@@ -354,6 +359,11 @@ impl Object {
 
     pub fn role(&self) -> Option<&Role> {
         if let Kind::Role(role) = &self.kind { Some(role) } else { None }
+    }
+
+    /// If it is a cluster.
+    pub fn workers(&self) -> Option<&[String]> {
+        if let Kind::Cluster(workers) = &self.kind { Some(workers) } else { None }
     }
 
     pub fn relation(&self) -> Option<&Relation> {

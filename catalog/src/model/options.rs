@@ -20,6 +20,7 @@ const STREAM_OPTIONS: &[&str] = &[
     "history",
     "max_future",
     "kafka_format",
+    "cluster",
 ];
 const SUBSCRIPTION_OPTIONS: &[&str] = &["batch_size", "worker", "max_lag", "throttle", "on_error", "whole_commits"];
 pub const CONTINUOUS_OPTIONS: &[&str] = &["early_results", "watermark", "final_only", "state_ttl"];
@@ -45,6 +46,9 @@ pub struct StreamOptions {
     /// `kafka_format = 'raw'`: its columns `key` and `value` are a record's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_raw_topic: bool,
+    /// Of a derived stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     /// Those that were set, as they were written: `pg_class.reloptions`.
     pub written: Vec<(String, String)>,
 }
@@ -61,6 +65,7 @@ impl Default for StreamOptions {
             on_error: OnError::Fail,
             max_future: 10 * MINUTE,
             is_raw_topic: false,
+            cluster: None,
             written: Vec::new(),
         }
     }
@@ -82,6 +87,7 @@ impl StreamOptions {
             }
             "on_error" => self.on_error = on_error(value)?,
             "kafka_format" => self.is_raw_topic = choice(name, value, &[("json", false), ("raw", true)])?,
+            "cluster" => self.cluster = value.map(str::to_owned),
             "cache_rows" => self.cache_rows = value.map(|value| count(name, value, 0)).transpose()?,
             "retention_rows" => self.retention_rows = limit.map(|value| count(name, value, 1)).transpose()?,
             "retention" => self.retention = limit.map(|value| positive_micros(name, value)).transpose()?,

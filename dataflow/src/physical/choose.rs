@@ -141,6 +141,7 @@ impl PhysicalPlan {
             is_append_only: properties::append_only(&rel, options),
             is_stateless: !rel.any(keeps_state),
             early_results: options.early_results,
+            is_divided: false,
             rel,
         })
     }

@@ -39,9 +39,16 @@ pub struct PhysicalPlan {
     pub(crate) is_append_only: bool,
     pub(crate) is_stateless: bool,
     pub(crate) early_results: bool,
+    /// Whether its state is laid out in [shards](crate::spread), so that workers can share an operator.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_divided: bool,
 }
 
 impl PhysicalPlan {
+    pub fn divide(&mut self) {
+        self.is_divided = !self.is_stateless;
+    }
+
     /// The streams further up whose time it watches. They are inputs too, besides those that its query scans.
     pub fn gauged_relations(&self) -> Vec<Oid> {
         let mut relations: Vec<_> = self.gauges.iter().map(|(_, gauge)| gauge.scan.relation).collect();

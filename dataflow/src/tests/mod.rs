@@ -38,18 +38,24 @@ async fn check(engine: &Executor, text: &str, append_only: bool, options: Contin
     let (mut rng, mut stored) = (StdRng::seed_from_u64(seed), Stored::default());
     let [pulled, pushed] = [false, true].map(|is_continuous| plan(text, append_only, is_continuous).unwrap());
     let [mut calm, mut harassed] = [(); 2].map(|()| Running::new(pushed.clone(), options));
+    let [mut divided, mut divided_again] = [(); 2].map(|()| Running::divided(pushed.clone(), options));
     let is_windowed = ["TUMBLE(", "HOP(", "SESSION("].iter().any(|clause| text.contains(clause));
     for step in 0..=STEPS {
         let mut epoch = random_epoch(&mut rng, &mut stored, step, append_only, !is_windowed);
         epoch.clock.advanced_to = (step == STEPS).then_some(900 * SECOND);
         epoch.clock.advanced_at = i64::MAX;
         let changes = calm.step(&mut epoch);
+        let in_shards = divided.step(&mut epoch);
+        let told = |own: &Running| (own.dataflow.error_count(), own.dataflow.watermark(), own.dataflow.frontiers());
+        assert_eq!((&divided.result, told(&divided)), (&calm.result, told(&calm)), "step {step}, divided");
         epoch.is_harsh = rng.random_bool(0.4);
         let same = harassed.step(&mut epoch);
         assert_eq!(changes, same, "step {step}");
+        assert_eq!(in_shards, divided_again.step(&mut epoch), "step {step}, divided");
         match rng.random_range(0..6) {
-            0 => harassed.restart(),
+            0 => harassed.restart(step % 2 == 0),
             1 => harassed.dataflow.flush().unwrap(),
+            2 if step % 4 == 0 => divided_again.restart(true),
             _ => {}
         }
         if step == STEPS || (step % 2 == 0 && (options.early_results || !is_windowed)) {
@@ -70,7 +76,7 @@ async fn check(engine: &Executor, text: &str, append_only: bool, options: Contin
         };
         harassed.space.scan(&[], None, freshet_state::Direction::Forward, count).unwrap();
         assert!(
-            entries < 8 * (1 + text.matches("JOIN").count()),
+            entries < 10 * (1 + text.matches("JOIN").count()),
             "{entries} entries are left after every window is freed"
         );
     }

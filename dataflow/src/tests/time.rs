@@ -21,7 +21,7 @@ fn start(text: &str) -> Running {
 
 /// One step at the clock `time`, after a restart. Gives its changes as text.
 fn step(running: &mut Running, time: Micros, a: &[(Row, i64)], b: &[(Row, i64)]) -> String {
-    running.restart();
+    running.restart(true);
     let changes = running.step(&mut Epoch { changes: [a.to_vec(), b.to_vec(), Vec::new()], time, ..Epoch::default() });
     changes.iter().map(|(row, weight)| format!("{weight:+}{row}")).collect()
 }
@@ -92,7 +92,7 @@ fn sessions_are_those_of_the_changes_that_were_not_reported_late() {
         let mut is_taken = |change| {
             let late = running.dataflow.late_count();
             let mut epoch = Epoch { changes: [vec![change], Vec::new(), Vec::new()], ..Epoch::default() };
-            running.restart();
+            running.restart(true);
             for (row, weight) in running.step(&mut epoch).iter() {
                 *result.entry(row.to_string()).or_insert(0) += weight;
             }

@@ -160,17 +160,26 @@ pub struct Running {
 
 impl Running {
     pub fn new(query: Query, options: ContinuousOptions) -> Self {
+        Self::with(query, options, |_| {})
+    }
+
+    pub fn divided(query: Query, options: ContinuousOptions) -> Self {
+        Self::with(query, options, PhysicalPlan::divide)
+    }
+
+    fn with(query: Query, options: ContinuousOptions, change: fn(&mut PhysicalPlan)) -> Self {
         let space = Space::in_memory();
-        let plan = PhysicalPlan::choose(&query, options, &Context::default(), &BaseStreams).unwrap();
+        let mut plan = PhysicalPlan::choose(&query, options, &Context::default(), &BaseStreams).unwrap();
+        change(&mut plan);
         let dataflow = Dataflow::open(&plan, &Context::default(), space.clone()).unwrap();
         Self { query, plan: serde_json::to_string(&plan).unwrap(), space, dataflow, result: Bag::new() }
     }
 
-    pub fn restart(&mut self) {
+    pub fn restart(&mut self, in_stages: bool) {
         self.dataflow.flush().unwrap();
+        let open = if in_stages && self.dataflow.keeps_state() { Dataflow::open_spread } else { Dataflow::open };
         self.dataflow =
-            Dataflow::open(&serde_json::from_str(&self.plan).unwrap(), &Context::default(), self.space.reopened())
-                .unwrap();
+            open(&serde_json::from_str(&self.plan).unwrap(), &Context::default(), self.space.reopened()).unwrap();
     }
 
     /// Gives the changes emitted, having checked that they are net and retract only what is there.

@@ -149,6 +149,8 @@ pub(crate) struct Board {
     pub deadlines: BTreeSet<(Micros, Oid)>,
     /// The streams that a fault of the disk has stopped until a restart.
     pub faults: Vec<(Oid, Error)>,
+    /// The streams that are waiting for a worker.
+    stranded: Vec<Oid>,
     /// Why a save has failed, since a checkpoint last asked.
     pub save_failure: Option<Error>,
     /// Totals since the server started.

@@ -43,11 +43,19 @@ impl Board {
         self.weigh(id);
     }
 
+    pub fn strand(&mut self, streams: Vec<Oid>) {
+        if self.stranded != streams {
+            self.stranded = streams;
+            Vec::from_iter(self.slots.keys().copied()).into_iter().for_each(|id| self.weigh(id));
+        }
+    }
+
     /// Notes whether a stream is so far behind that writers should wait. What piled up while it was held does not count.
     pub(super) fn weigh(&mut self, id: Oid) {
         let Some(slot) = self.slots.get_mut(&id) else { return };
         let backlog = slot.mailbox.backlog();
-        slot.excused = if slot.is_held { backlog } else { slot.excused.min(backlog) };
+        let is_stranded = self.stranded.iter().any(|&other| other == id || slot.derives_from(other));
+        slot.excused = if slot.is_held || is_stranded { backlog } else { slot.excused.min(backlog) };
         if backlog - slot.excused >= self.most_backlog {
             self.behind.insert(id);
         } else {

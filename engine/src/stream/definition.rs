@@ -28,6 +28,9 @@ pub struct Definition {
     /// Format 1 noted none.
     #[serde(default)]
     versions: Option<Versions>,
+    /// The one that it was made on. The catalog has the one that it is on now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) cluster: Option<String>,
 }
 
 /// Of what a stream's rows were computed by.
@@ -110,7 +113,14 @@ impl Definition {
             physical: Some(physical),
             inputs,
             versions,
+            cluster: None,
         })
+    }
+
+    /// A stream that is made on a cluster has its state divided.
+    pub fn on_cluster(mut self, cluster: Option<String>) -> Self {
+        self.physical.iter_mut().filter(|_| cluster.is_some()).for_each(PhysicalPlan::divide);
+        Self { cluster, ..self }
     }
 
     pub fn inputs(&self) -> &[Oid] {

@@ -15,7 +15,7 @@ mod succession;
 use std::sync::Arc;
 
 use freshet_catalog::documents;
-use freshet_dataflow::{Dataflow, StepReport};
+use freshet_dataflow::{Dataflow, PhysicalPlan, StepReport};
 use freshet_state::Space;
 use freshet_storage::{Capture, Derivation, Op, Position, Save, Stamp, Storage, Version};
 use freshet_types::{Context, Delta, Error, Interrupt, Micros, Oid, Result, SqlState};
@@ -24,6 +24,7 @@ pub use self::definition::{Definition, Doubt};
 pub use self::history::cannot_keep;
 use self::inputs::TurnInputs;
 use self::output::Output;
+use crate::crews::Crews;
 use crate::feed::{Feed, Upstream};
 use crate::turn::{News, Report, Turn, TurnKind};
 
@@ -39,6 +40,7 @@ pub struct Stream {
     position: Position,
     /// Ends the long loops of its expressions.
     interrupt: Arc<Interrupt>,
+    crews: Arc<dyn Crews>,
     is_provisional: bool,
     /// Whether an earlier release may have computed its rows in another way, so that a retraction need not find one.
     is_dated: bool,
@@ -52,7 +54,13 @@ fn is_disk_fault(error: &Error) -> bool {
 }
 
 impl Stream {
-    fn new(document: Arc<str>, version: Version, position: Position, interrupt: Arc<Interrupt>) -> Self {
+    fn new(
+        document: Arc<str>,
+        version: Version,
+        position: Position,
+        interrupt: Arc<Interrupt>,
+        crews: Arc<dyn Crews>,
+    ) -> Self {
         Self {
             definition: None,
             document,
@@ -61,6 +69,7 @@ impl Stream {
             version,
             position,
             interrupt,
+            crews,
             is_provisional: false,
             is_dated: false,
             is_muted: false,
@@ -73,9 +82,9 @@ impl Stream {
     }
 
     /// The stream as it was saved. One that cannot be opened has stopped, and can still be dropped.
-    pub(crate) fn open(storage: &Storage, save: &Save, interrupt: &Arc<Interrupt>) -> Self {
+    pub(crate) fn open(storage: &Storage, save: &Save, interrupt: &Arc<Interrupt>, crews: &Arc<dyn Crews>) -> Self {
         let (version, position) = (Version::clone(&save.version), save.position().clone());
-        let mut stream = Self::new(save.definition().clone(), version, position, interrupt.clone());
+        let mut stream = Self::new(save.definition().clone(), version, position, interrupt.clone(), crews.clone());
         if let Err(error) = stream.resume(storage, save) {
             stream.fail_at(stream.version.clone(), error, true);
         }
@@ -98,12 +107,36 @@ impl Stream {
     }
 
     fn make_feed(&mut self, space: Space, ends: Vec<u64>, time: Micros) -> Result<()> {
-        let definition = self.definition()?;
-        let plan = &definition.derived.plan;
-        let context = Context { interrupt: self.interrupt.clone(), ..plan.context()? };
-        let dataflow = Dataflow::open(&*definition.physical_plan(&context)?, &context, space.clone())?;
+        let (definition, dataflow) = (self.definition()?, self.open_dataflow(space.clone(), Dataflow::open)?);
         self.plan = dataflow.explain(false).into();
         self.feed = Some(Feed::at(dataflow, space, definition.inputs().iter().copied().zip(ends).collect(), time));
+        Ok(())
+    }
+
+    fn open_dataflow(
+        &self,
+        space: Space,
+        open: fn(&PhysicalPlan, &Context, Space) -> Result<Dataflow>,
+    ) -> Result<Dataflow> {
+        let definition = self.definition()?;
+        let context = Context { interrupt: self.interrupt.clone(), ..definition.derived.plan.context()? };
+        let plan = definition.physical_plan(&context)?;
+        let mut dataflow = open(&plan, &context, space)?;
+        if dataflow.is_spread() {
+            dataflow.employ(self.crews.clone().hire(self.id(), definition.cluster.clone(), &plan, &context)?);
+        }
+        Ok(dataflow)
+    }
+
+    /// Before a step, cuts a stream that has been given a cluster into stages. One that keeps no state has nothing to move.
+    fn follow_placement(&mut self) -> Result<()> {
+        let is_placed = self.crews.is_placed(self.id());
+        let may_spread = |feed: &&mut Feed| is_placed && !feed.dataflow.is_spread() && feed.dataflow.keeps_state();
+        if let Some(feed) = self.feed.as_mut().filter(may_spread) {
+            let space = feed.dataflow.flush().map(|()| feed.space().reopened())?;
+            let spread = self.open_dataflow(space, Dataflow::open_spread)?;
+            self.dataflow().into_iter().zip([spread]).for_each(|(whole, spread)| *whole = spread);
+        }
         Ok(())
     }
 
@@ -170,6 +203,11 @@ impl Stream {
                     self.take_missed(upstream, turn.epoch.next())?;
                 } else if turn.was_held && self.has_timed_out(turn.time) {
                     self.run(upstream, |feed, out| feed.idle(upstream, out).map(Some))?;
+                }
+                self.follow_placement()?;
+                // In its first turn the catalog may not have it yet.
+                if let Some(crew) = self.dataflow().and_then(Dataflow::crew).filter(|_| turn.kind == TurnKind::Step) {
+                    crew.follow_catalog();
                 }
                 self.run(upstream, |feed, out| feed.advance(upstream, out).map(Some))?;
             }

@@ -14,6 +14,7 @@ use freshet_types::{Delta, Micros, Result};
 use super::Stream;
 use super::definition::Definition;
 use super::output::Output;
+use crate::crews::Crews;
 use crate::feed::Upstream;
 
 /// A stream as its successor finds it.
@@ -32,9 +33,10 @@ impl Stream {
         definition: Definition,
         key: Option<IndexSpec>,
         storage: &Storage,
+        crews: Arc<dyn Crews>,
     ) -> Result<Self> {
         let position = Position { inputs: vec![Bookmark::default(); definition.inputs().len()], ..Position::default() };
-        let mut stream = Self::new(documents::document(&definition)?, version, position, Arc::default());
+        let mut stream = Self::new(documents::document(&definition)?, version, position, Arc::default(), crews);
         if let Some(spec) = key.or((!definition.append_only).then(|| by_hash(&stream.version))) {
             stream.version.add_index(storage.index(&stream.version.layout, spec)?, || Ok(()))?;
         }
@@ -50,7 +52,7 @@ impl Stream {
         let (indexes, version) = (indexes.map(|index| index.spec.clone()).collect(), self.version.clone());
         let predecessor = Predecessor { indexes, version, closed_until: self.closed_until() };
         let was_provisional = self.is_provisional;
-        *self = Self::open(storage, successor, &self.interrupt);
+        *self = Self::open(storage, successor, &self.interrupt, &self.crews);
         self.is_provisional |= was_provisional;
         self.version.status.failure.clone().map_or(Ok(predecessor), Err)
     }

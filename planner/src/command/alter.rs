@@ -101,7 +101,7 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
         ObjectKind::Function => {
             Err(Error::unsupported("this ALTER FUNCTION").with_hint("Use CREATE OR REPLACE FUNCTION."))
         }
-        ObjectKind::Schema | ObjectKind::Role => Err(cursor.error()),
+        ObjectKind::Schema | ObjectKind::Role | ObjectKind::Cluster => Err(cursor.error()),
         _ => relation_action(cursor),
     }
 }

@@ -36,6 +36,10 @@ pub fn parse(cursor: &mut Cursor) -> Result<Ddl> {
         ObjectKind::Type => user_type::create_enum(cursor),
         ObjectKind::Domain => user_type::create_domain(cursor),
         ObjectKind::Extension => extension(cursor),
+        ObjectKind::Cluster => {
+            let (if_not_exists, name) = (if_not_exists(cursor), cursor.identifier()?);
+            Ok(Ddl::CreateCluster { name, if_not_exists, options: with_options(cursor)? })
+        }
         ObjectKind::ForeignKey | ObjectKind::DefaultPrivileges => Err(start.error()),
         ObjectKind::Database => database(cursor),
         ObjectKind::Schema => schema(cursor),

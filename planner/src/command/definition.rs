@@ -55,6 +55,11 @@ pub enum Ddl {
         constraints: Vec<Constraint>,
     },
     CreateFunction(CreateFunction),
+    CreateCluster {
+        name: String,
+        if_not_exists: bool,
+        options: Options,
+    },
     CreateExtension {
         name: String,
         schema: Option<String>,
@@ -144,6 +149,7 @@ pub enum ObjectKind {
     Extension,
     ForeignKey,
     DefaultPrivileges,
+    Cluster,
 }
 
 impl ObjectKind {
@@ -166,6 +172,7 @@ impl ObjectKind {
             Self::Domain => "domain",
             Self::Function => "function",
             Self::Extension => "extension",
+            Self::Cluster => "cluster",
             Self::ForeignKey => "constraint",
             Self::DefaultPrivileges => "default privileges",
         }
@@ -182,6 +189,7 @@ impl ObjectKind {
                 | Self::Source
                 | Self::Sink
                 | Self::Extension
+                | Self::Cluster
                 | Self::ForeignKey
                 | Self::DefaultPrivileges
         )

@@ -199,3 +199,13 @@ pub enum ExplainTarget {
     /// The query of `CREATE STREAM ... AS`, to be explained as a continuous one, and its options.
     Continuous(Box<Data>, Options),
 }
+
+/// Whether it is a host and a port, such as `host1:5490`.
+pub fn is_address(text: &str) -> bool {
+    let is_host =
+        |host: &str| !host.is_empty() && host.chars().all(|own| own.is_ascii_alphanumeric() || "._-[]:".contains(own));
+    text.len() <= 300
+        && text
+            .rsplit_once(':')
+            .is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0))
+}

@@ -111,6 +111,7 @@ pub fn object_kind(cursor: &mut Cursor, verb: &str) -> Result<ObjectKind> {
         Some("type") => ObjectKind::Type,
         Some("domain") => ObjectKind::Domain,
         Some("function") => ObjectKind::Function,
+        Some("cluster") => ObjectKind::Cluster,
         Some("extension") => ObjectKind::Extension,
         _ => return cursor.expect_words(&["materialized", "view"]).map(|()| ObjectKind::MaterializedView),
     };

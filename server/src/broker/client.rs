@@ -27,6 +27,7 @@ pub(super) fn code_of(error: &Error) -> Code {
         (SqlState::INSUFFICIENT_PRIVILEGE, _) | (_, "28") => Code::TOPIC_AUTHORIZATION_FAILED,
         (SqlState::UNDEFINED_TABLE, _) | (_, "3D" | "3F") => Code::UNKNOWN_TOPIC_OR_PARTITION,
         (SqlState::WRONG_OBJECT_TYPE | SqlState::UNDEFINED_COLUMN, _) => Code::INVALID_TOPIC,
+        (SqlState::READ_ONLY_SQL_TRANSACTION, _) => Code::NOT_LEADER_OR_FOLLOWER,
         (_, "22" | "23" | "54" | "0A") => Code::INVALID_RECORD,
         (_, "08" | "40" | "53" | "55" | "57" | "58") => Code::KAFKA_STORAGE_ERROR,
         _ => Code::UNKNOWN_SERVER_ERROR,

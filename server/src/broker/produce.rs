@@ -43,6 +43,7 @@ fn coded(code: Code) -> Refused {
         Code::OUT_OF_ORDER_SEQUENCE_NUMBER | Code::UNKNOWN_PRODUCER_ID => {
             "the batch before this one has not been stored"
         }
+        Code::NOT_LEADER_OR_FOLLOWER => "this server is not the primary",
         Code::KAFKA_STORAGE_ERROR => "out of memory",
         _ => "the batch is malformed",
     };
@@ -71,6 +72,9 @@ pub(super) async fn store<'a>(
                     outcome
                 }
             };
+            // What a standby makes of a batch's sequence number is not the last word.
+            let is_standby = !client.database.is_primary();
+            let outcome = outcome.map_err(|own| if is_standby { coded(Code::NOT_LEADER_OR_FOLLOWER) } else { own });
             if let Err(refused) = &outcome {
                 tracing::debug!(topic, reason = ?refused.message, "refused a batch");
             }

@@ -47,6 +47,9 @@ async fn send_until_altered(run: &Run, connection: &Secret, name: &str) -> Resul
     let (fields, flags) = (outflow.sent.fields.clone(), outflow.note.unwrap_or(0));
     let note = Some(HAS_POSITION | if run.skips() { 0 } else { flags });
     let table = RemoteTable::open(&connection.0, name, &fields, outflow.sent.required, &outflow.sent.keys).await?;
+    if run.database.group.is_some() {
+        table.oust_others(&run.name).await?;
+    }
     let generation = run.object.subscription().map_or(0, |own| own.generation);
     let sink = format!("{}_{generation}", run.name);
     let Begun::At(mut position) = table.begin(&sink).await? else { return Ok(()) };

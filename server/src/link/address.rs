@@ -1,6 +1,6 @@
 //! Reads a connection string, in either of libpq's forms. No error here repeats any part of one.
 //!
-//! tokio-postgres reads all but the options that verify the other server, which are taken out first.
+//! tokio-postgres reads all but the options that choose or verify the other server, which are taken out first.
 
 use std::path::PathBuf;
 
@@ -26,6 +26,8 @@ pub(super) enum Authorities {
 pub struct Address {
     pub(super) config: Config,
     pub(super) trust: Trust,
+    /// What `target_session_attrs` demands of `transaction_read_only`.
+    read_only: Option<&'static str>,
     /// The connection string, fit to be shown.
     pub without_password: String,
 }
@@ -102,6 +104,12 @@ impl Address {
         let without_password = format!("{}{}", url_without_password(head), public.join(separator));
         let mut take = |key: &str| pairs.extract_if(.., |pair| pair.key == key).last().map(|pair| pair.value);
         let (mode, root) = (take("sslmode"), take("sslrootcert"));
+        let read_only = match take("target_session_attrs").as_deref() {
+            None | Some("any" | "prefer-standby") => None,
+            Some("primary" | "read-write") => Some("off"),
+            Some("standby" | "read-only") => Some("on"),
+            Some(_) => return Err(invalid().with_detail("target_session_attrs has a value that libpq does not know.")),
+        };
         if take("sslcert").or(take("sslkey")).is_some() {
             return Err(Error::unsupported("a client certificate"));
         }
@@ -123,7 +131,17 @@ impl Address {
         config.ssl_mode(ssl_mode);
         // Anyone can get a certificate from the system's authorities, so only its name tells anything.
         let checks_name = mode == "verify-full" || authorities == Some(Authorities::System);
-        Ok(Self { without_password, config, trust: Trust { authorities, checks_name } })
+        Ok(Self { without_password, config, trust: Trust { authorities, checks_name }, read_only })
+    }
+
+    /// Fails if a server is not of the kind that is wanted. `ask` gives the value that a query gives there.
+    pub(super) async fn check_kind(&self, ask: impl AsyncFnOnce(&'static str) -> Result<String>) -> Result<()> {
+        match self.read_only {
+            Some(wanted) if ask("SHOW transaction_read_only").await? != wanted => {
+                Err(error!(CONNECTION_FAILURE, "the remote server is not of the kind that target_session_attrs names"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn endpoints(&self) -> Vec<Endpoint> {

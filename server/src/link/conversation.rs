@@ -58,7 +58,9 @@ impl Conversation {
                 None => (Box::new(Guarded::new(socket, None)), None),
             };
             let mut conversation = Self { socket, input: BytesMut::new() };
-            conversation.log_in(address, binding, is_replication).await.map(|()| conversation)
+            conversation.log_in(address, binding, is_replication).await?;
+            let ask = async |query| conversation.query_row(query).await?.map(|[value]| value).ok_or_else(malformed);
+            address.check_kind(ask).await.map(|()| conversation)
         })
         .await
     }

@@ -78,7 +78,12 @@ pub struct Link {
 
 impl Link {
     pub async fn open(connection: &str) -> Result<Self> {
-        open_any(connection, Self::log_in).await
+        open_any(connection, async |address, socket, tls| {
+            let link = Self::log_in(address, socket, tls).await?;
+            let ask = async |query: &str| link.client.query_one(query, &[]).await?.try_get(0);
+            address.check_kind(async |query| ask(query).await.map_err(remote_error)).await.map(|()| link)
+        })
+        .await
     }
 
     async fn log_in(address: &Address, socket: TcpStream, tls: Option<tls::Connector>) -> Result<Self> {

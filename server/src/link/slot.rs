@@ -63,10 +63,16 @@ impl Slot {
         Ok(None)
     }
 
+    /// Ends the connection that is using it, if any.
+    pub async fn vacate(&self, session: &mut Conversation) -> Result<()> {
+        let rows = format!("FROM pg_replication_slots WHERE slot_name = '{}' AND active", self.0);
+        session.query(&format!("SELECT pg_terminate_backend(active_pid) {rows}")).await.map(drop)
+    }
+
     /// Drops it if it exists, and whoever is using it.
     pub async fn remove(&self, session: &mut Conversation) -> Result<()> {
         let rows = format!("FROM pg_replication_slots WHERE slot_name = '{}'", self.0);
-        session.query(&format!("SELECT pg_terminate_backend(active_pid) {rows} AND active")).await?;
+        self.vacate(session).await?;
         self.confirmed(session).await?;
         session.query(&format!("SELECT pg_drop_replication_slot(slot_name) {rows}")).await.map(drop)
     }

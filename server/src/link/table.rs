@@ -230,6 +230,18 @@ impl RemoteTable {
         Ok(found.map_err(remote_error)?.is_none())
     }
 
+    /// Ends any other session of this sink. That of a primary that has vanished may hold its locks for hours.
+    pub async fn oust_others(&self, sink: &str) -> Result<()> {
+        let (client, name) = (&self.link.client, format!("freshet sink {sink}"));
+        let oust = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND usename = current_user";
+        client.execute(oust, &[&name]).await.map_err(remote_error)?;
+        client
+            .execute("SELECT set_config('application_name', $1, false)", &[&name])
+            .await
+            .map(drop)
+            .map_err(remote_error)
+    }
+
     /// Opens a transaction, and gives the sink's position. It waits for any other that the same sink has open.
     pub async fn begin(&self, sink: &str) -> Result<Begun> {
         let claim = format!(

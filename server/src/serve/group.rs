@@ -6,18 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use freshet_group::{Credentials, Event, Group, Host, KafkaPort, Options, PeerTls};
+use freshet_group::{Event, Group, Host, KafkaPort, Options};
 use freshet_protocol::Tls;
-use freshet_storage::{Durability, FORMAT_VERSION, GROUP_FILE};
+use freshet_storage::{Durability, GROUP_FILE};
 use freshet_types::{Error, Result, error};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::lifecycle;
 use crate::config::Config;
 use crate::database::Database;
-
-/// Raised whenever peers of two releases would misunderstand each other.
-const PROTOCOL_VERSION: u32 = 1;
 
 /// How long a primary that is stopping gives another server to take over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -45,18 +42,12 @@ fn listen(config: &Config) -> Result<TcpListener> {
 }
 
 pub(super) async fn join(config: &Config, tls: Option<Tls>) -> Result<(Arc<Group>, UnboundedReceiver<Event>)> {
-    let edition = format!(
-        "protocol {PROTOCOL_VERSION} with format {FORMAT_VERSION}, functions {} and time zones {}",
-        freshet_functions::RESULTS_VERSION,
-        freshet_types::time::zone_data_version()
-    );
-    let tls = tls.map(|server| crate::link::tls::unverified().map(|client| PeerTls { server, client })).transpose()?;
     let options = Options {
         name: config.node_name.clone(),
         peers: config.peers.iter().cloned().collect(),
         is_witness: config.witness,
         data_dir: config.data_dir.clone(),
-        credentials: Credentials::new(&config.peer_secret, edition, tls),
+        credentials: super::peers::credentials(config, tls)?,
         kafka: config.kafka_port.map(|port| KafkaPort { host: config.advertised_host.clone(), port }),
         most_backlog: config.max_backlog as u64,
     };
@@ -70,7 +61,8 @@ pub(super) async fn next_opening(events: &mut UnboundedReceiver<Event>) -> Resul
         Some(Event::Stop(reason)) => Err(reason),
         Some(Event::Restart) => {
             tracing::info!("starting again, to open the copy");
-            let program = std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into());
+            // An upgrade may have replaced its file.
+            let program = std::env::current_exe().ok().filter(|own| own.exists()).unwrap_or("/proc/self/exe".into());
             let cause = std::process::Command::new(program).args(std::env::args_os().skip(1)).exec();
             Err(error!(IO_ERROR, "could not start again: {cause}")
                 .with_hint("Start the server, and it opens the copy."))
@@ -88,7 +80,7 @@ struct Duties {
 impl Host for Duties {
     fn promote(&self) -> Result<()> {
         self.database.sequences.forget_all();
-        self.database.sequencer.submit(lifecycle::take_over(&self.database)?, Durability::Sync)
+        self.database.sequencer.submit(lifecycle::take_over(&self.database, false)?, Durability::Sync)
     }
 
     fn serve(&self) {

@@ -56,8 +56,13 @@ pub fn start(database: Arc<Database>) -> Result<()> {
             if database.is_primary() {
                 limit_backlogs(&database).unwrap_or_else(|error| tracing::warn!("could not free a backlog: {error}"));
             }
+            database.clusters.tend().unwrap_or_else(|error| tracing::warn!("could not move a stream: {error}"));
+            database.engine.set_stranded(database.clusters.waits().into_keys().collect());
             warn_of_lag(&database, &mut warned);
             end_abandoned_sessions(&database);
+            if let Err(reason) = database.check_not_diverged() {
+                database.backends.all().iter().for_each(|backend| backend.interrupt.terminate(reason.clone()));
+            }
         }
     })
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use freshet_cluster::Worker;
 use freshet_group::Group;
 use freshet_types::{Error, Result, bail};
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
@@ -21,10 +22,12 @@ const MOST_CLIENTS: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-/// A member of a group is watched before it has a database, and a witness never has one.
+/// A member of a group is watched before it has a database, and a witness or a worker never has one.
+#[derive(Default)]
 pub(super) struct Watched {
     pub database: OnceLock<Arc<Database>>,
     pub group: Option<Arc<Group>>,
+    pub worker: Option<Arc<Worker>>,
 }
 
 impl Watched {
@@ -35,18 +38,23 @@ impl Watched {
                 database.health().map(|()| if database.is_primary() { "primary" } else { "standby" })?
             }
             (None, Some(activity)) => bail!(CANNOT_CONNECT_NOW, "this server is not a standby yet: {activity}"),
+            (None, None) if self.worker.is_some() => "worker",
             (None, None) => "witness",
         };
         if wanted.is_some_and(|wanted| wanted != role) {
             bail!(CANNOT_CONNECT_NOW, "this server is a {role}");
         }
         let Some(nodes) = self.group.as_ref().map(|group| group.nodes()) else { return Ok("ok\n".to_owned()) };
+        if wanted.is_some() && nodes.iter().all(|node| node.role != "primary") {
+            bail!(CANNOT_CONNECT_NOW, "this standby hears no primary, so its rows may be old");
+        }
         let is_alone = role == "primary" && nodes.len() > 1 && nodes.iter().filter(|node| node.is_in_sync).count() == 1;
         Ok(format!("ok\n{role}{}\n", if is_alone { ", alone: no standby has the latest commits" } else { "" }))
     }
 
     fn metrics(&self) -> Result<String> {
         match (self.database.get(), &self.group) {
+            _ if let Some(worker) = &self.worker => metrics::page_of_worker(worker),
             (None, Some(group)) => metrics::page_without_data(group),
             (database, _) => database.map_or(Ok(String::new()), |database| metrics::page(database)),
         }

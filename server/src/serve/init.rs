@@ -69,7 +69,9 @@ pub(super) async fn run_once(database: &Arc<Database>, scripts: Vec<PathBuf>) ->
         let sql = std::fs::read_to_string(&path).map_err(|cause| Error::io("read", &path, &cause))?;
         let sql: Arc<str> = sql.trim_start_matches('\u{feff}').into();
         super::run_sql(database, sql.clone()).await.map_err(|error| {
-            let hint = "What ran before it was committed: mend it, and start on an empty data directory.";
+            let whose = if database.group.is_some() { ", on every node" } else { "" };
+            let hint =
+                format!("What ran before it was committed: mend it, and start on an empty data directory{whose}.");
             locate(error, &path, &sql).with_hint(hint)
         })?;
     }

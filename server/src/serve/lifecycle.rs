@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use freshet_catalog::documents::{self, CatalogCache};
 use freshet_catalog::{self as catalog, Catalog, POSTGRES_ROLE};
+use freshet_cluster::Clusters;
 use freshet_engine::{Engine, lineage};
 use freshet_group::Group;
 use freshet_state::memory::Budget;
@@ -29,7 +30,7 @@ const INITIALISED: Oid = Oid(3);
 /// The epoch at which the server last stopped cleanly.
 const STOPPED_AT: Oid = Oid(4);
 
-pub fn open(config: Config, group: Option<Arc<Group>>) -> Result<Arc<Database>> {
+pub fn open(config: Config, group: Option<Arc<Group>>, clusters: Arc<Clusters>) -> Result<Arc<Database>> {
     system::register_functions();
     // The shares leave a tenth of the limit for batches in flight.
     let share = |percent: usize| config.memory_limit / 100 * percent;
@@ -39,8 +40,13 @@ pub fn open(config: Config, group: Option<Arc<Group>>) -> Result<Arc<Database>> 
         state_store_bytes: share(15),
         persist_workers: config.persist_workers,
     };
-    let (sequencer, engine) =
-        Engine::open(&config.data_dir, &options, config.max_queue_depth, group.as_ref().map(|group| group.replicas()))?;
+    let (sequencer, engine) = Engine::open(
+        &config.data_dir,
+        &options,
+        config.max_queue_depth,
+        group.as_ref().map(|group| group.replicas()),
+        clusters.clone(),
+    )?;
     let is_alone = group.as_ref().is_none_or(|group| group.is_unsettled());
     if !is_alone {
         sequencer.stand_by();
@@ -52,6 +58,7 @@ pub fn open(config: Config, group: Option<Arc<Group>>) -> Result<Arc<Database>> 
         pull: freshet_pull::Executor::new(share(20), &sequencer.storage.work_directory())?,
         backends: if group.is_some() { Backends::of_group() } else { Backends::default() },
         group,
+        clusters,
         backfills: Backfills::default(),
         alarms: Alarms::start()?,
         advisory_locks: AdvisoryLocks::default(),
@@ -67,6 +74,8 @@ pub fn open(config: Config, group: Option<Arc<Group>>) -> Result<Arc<Database>> 
     if is_alone {
         settle_after_start(&database)?;
     }
+    let identity = database.sequencer.world().registers.get(&IDENTITY).copied();
+    database.clusters.attach(database.sequencer.clone(), identity.unwrap_or_default());
     database.engine.go_live()?;
     housekeeping::start(database.clone())?;
     subscription::start_workers(database.clone())?;
@@ -75,8 +84,8 @@ pub fn open(config: Config, group: Option<Arc<Group>>) -> Result<Arc<Database>> 
 }
 
 /// For a server that starts, or becomes the primary: drops temporary objects. Gives the ops that drop what uncommitted DDL
-/// has left, and set the password.
-pub fn take_over(database: &Database) -> Result<Vec<(Oid, Op)>> {
+/// has left, and set the password. Servers of a group may have been given different ones, so only one that `is_alone` changes it.
+pub fn take_over(database: &Database, is_alone: bool) -> Result<Vec<(Oid, Op)>> {
     let catalog = database.now()?.1;
     let temporary =
         catalog.objects().filter(|object| object.kind == catalog::Kind::Schema && catalog.is_temporary(object.id));
@@ -87,7 +96,8 @@ pub fn take_over(database: &Database) -> Result<Vec<(Oid, Op)>> {
     password::check(&database.config, password::is_stored(&catalog))?;
     let orphans = world.derivations.keys().rev().filter(|id| catalog.get(**id).is_none());
     let mut ops: Vec<_> = orphans.map(|id| (*id, Op::Drop)).collect();
-    if let Some(role) = database.config.password.as_ref().and_then(|given| password::apply(&catalog, given)) {
+    let given = database.config.password.as_ref().filter(|_| is_alone || !password::is_stored(&catalog));
+    if let Some(role) = given.and_then(|given| password::apply(&catalog, given)) {
         ops.push(documents::op(&(POSTGRES_ROLE, Some(role)))?);
     }
     Ok(ops)
@@ -100,7 +110,7 @@ fn settle_after_start(database: &Database) -> Result<()> {
         ops.push((IDENTITY, Op::Register(Some(rand::random()))));
         database.sequencer.submit(ops, Durability::Sync)?;
     }
-    let mut ops = take_over(database)?;
+    let mut ops = take_over(database, true)?;
     let (world, catalog) = database.now()?;
     let is_in_memory =
         |relation: &catalog::Relation| relation.is_base() && relation.options.durability == Durability::Memory;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use freshet_cluster::{Worker, WorkerFigures};
 use freshet_group::{Group, NodeFigures};
 use freshet_types::{Error, Result};
 use prometheus_client::collector::Collector;
@@ -61,9 +62,27 @@ pub(super) fn page(database: &Database) -> Result<String> {
         labels([("database", &s.database), ("subscription", &s.object.name), ("stream", &s.stream)])
     });
     add_queues(&mut page, database, &subscriptions);
+    let workers = database.clusters.workers(&database.now()?.1);
+    if !workers.is_empty() {
+        page.add_each(WORKERS, &workers, |own| labels([("cluster", &own.cluster), ("address", &own.address)]));
+    }
     if let Some(group) = &database.group {
         add_group(&mut page, group, database.is_primary());
     }
+    page.render()
+}
+
+#[rustfmt::skip]
+const WORKERS: &[Metric<WorkerFigures>] = &[
+    ("worker_connected", "1 while the worker answers.", |w| Some(w.trouble.is_none().into())),
+    ("worker_state_bytes", "The size of the cluster's state on the worker.", |w| Some(w.state_bytes? as f64)),
+];
+
+pub(super) fn page_of_worker(worker: &Worker) -> Result<String> {
+    let (mut page, streams) = (Page::default(), worker.streams());
+    page.single("worker_streams", "How many streams have shards here.", streams.len() as f64);
+    page.single("worker_state_bytes", "The size of their state.", streams.iter().map(|own| own.1 as f64).sum());
+    add_process(&mut page);
     page.render()
 }
 
@@ -97,6 +116,10 @@ fn add_server(page: &mut Page, database: &Database) {
     page.single("connections", "Clients that have a session.", clients as f64);
     page.single("connections_limit", "The value of --max-connections.", database.config.max_connections as f64);
     page.single("memory_limit_bytes", "The value of --memory-limit.", database.config.memory_limit as f64);
+    add_process(page);
+}
+
+fn add_process(page: &mut Page) {
     if let Some(bytes) = crate::usage::resident_bytes() {
         page.single("resident_memory_bytes", "Memory that the process occupies.", bytes as f64);
     }

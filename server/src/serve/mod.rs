@@ -13,10 +13,13 @@ mod init;
 mod lifecycle;
 mod listener;
 mod metrics;
+mod peers;
 mod process;
+pub mod worker;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use freshet_cluster::Clusters;
 use freshet_protocol::Tls;
 use freshet_types::{Error, Result, error};
 use futures::future::OptionFuture;
@@ -71,7 +74,9 @@ pub fn run(config: Config) -> Result<()> {
         true => group::check_is_no_member(&config).map(|()| (None, None))?,
         false => Some(runtime.block_on(group::join(&config, tls.clone()))?).unzip(),
     };
-    let watched = Arc::new(Watched { database: OnceLock::new(), group: group.clone() });
+    let watched = Arc::new(Watched { group: group.clone(), ..Watched::default() });
+    let credentials = (!config.peer_secret.is_empty()).then(|| peers::credentials(&config, tls.clone()));
+    let clusters = Clusters::new(credentials.transpose()?);
     let database = match (&group, &mut events) {
         (Some(group), Some(events)) => {
             watch(&watched);
@@ -79,7 +84,7 @@ pub fn run(config: Config) -> Result<()> {
                 group::next_opening(events).await?;
                 let (config, group) = (config.clone(), Some(group.clone()));
                 let (opened, database) = oneshot::channel();
-                threads::spawn_blocking("start-up", move || _ = opened.send(lifecycle::open(config, group)))?;
+                threads::spawn_blocking("start-up", move || _ = opened.send(lifecycle::open(config, group, clusters)))?;
                 database.await.map_err(Error::internal)?
             };
             let opened = runtime.block_on(async {
@@ -92,7 +97,7 @@ pub fn run(config: Config) -> Result<()> {
             let Some(database) = opened else { return Ok(()) };
             database?
         }
-        _ => lifecycle::open(config.clone(), None)?,
+        _ => lifecycle::open(config.clone(), None, clusters)?,
     };
 
     let stopping = CancellationToken::new();

@@ -35,7 +35,8 @@ pub fn unfilled(caller: &Caller, id: Oid, derived: &Derived, keeps_history: bool
     let (key_index, relations) =
         (key.as_ref().map(|key| key.id), SeenBy(&caller.catalog, caller.catalog.object(id)?.owner));
     let definition = Definition::new(&relations, derived, key_index, relation.append_only, keeps_history)?;
-    Stream::unfilled(version, definition, key, storage)
+    let definition = definition.on_cluster(relation.options.cluster.clone());
+    Stream::unfilled(version, definition, key, storage, caller.database.clusters.clone())
 }
 
 pub struct Backfill<'a> {

@@ -63,12 +63,7 @@ impl freshet_protocol::Database for Connector {
         if database.is_stopping() {
             bail!(CANNOT_CONNECT_NOW, "the database system is shutting down");
         }
-        if database.group.as_ref().is_some_and(|group| group.has_diverged()) {
-            bail!(
-                CANNOT_CONNECT_NOW,
-                "this standby's results differ from the primary's, and it is copying the primary's data"
-            );
-        }
+        database.check_not_diverged()?;
         database.now()?.1.database(&name)?;
         if !database.requires_password() {
             admit(database, &user)?;

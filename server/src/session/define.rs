@@ -18,6 +18,7 @@ pub fn name_key(namespace: Namespace, name: &str) -> Key {
     let (within, kind) = match namespace {
         Namespace::Databases => (Oid(0), 'd'),
         Namespace::Roles => (Oid(0), 'r'),
+        Namespace::Clusters => (Oid(0), 'w'),
         Namespace::Schemas(database) => (database, 'n'),
         Namespace::Subscriptions(database) => (database, 's'),
         Namespace::Relations(schema) => (schema, 'c'),

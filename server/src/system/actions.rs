@@ -38,7 +38,11 @@ pub static FUNCTIONS: &[Function] = &[
     volatile("pg_notify", &[TEXT, TEXT], VOID, |call| {
         map_values(call, false, |args| {
             let signal = Signal::notify(args[0].as_str().unwrap_or_default(), args[1].as_str().unwrap_or_default())?;
-            Caller::of(call.context)?.backend.channels.add(signal).map(|()| "".into())
+            let caller = Caller::of(call.context)?;
+            if !caller.database.is_primary() {
+                bail!(READ_ONLY_SQL_TRANSACTION, "cannot execute NOTIFY on a standby");
+            }
+            caller.backend.channels.add(signal).map(|()| "".into())
         })
     }),
     volatile("pg_sleep", &[FLOAT8], VOID, |call| each(call, sleep)),

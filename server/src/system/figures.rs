@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use freshet_engine::{StreamLoad, check_health, pause_over};
+use freshet_engine::{StreamLoad, check_health, lineage, pause_over};
 use freshet_txn::World;
 use freshet_types::{Micros, Offset, Oid, Result, time};
 
@@ -23,7 +23,7 @@ pub struct StreamFigures {
     pub kind: &'static str,
     /// `running`, `backfilling`, `paused`, `waiting` (for a paused input), `failing` (it or its input has failing rows that
     /// are not skipped) or `stopped`.
-    pub status: &'static str,
+    pub status: String,
     pub rows: u64,
     pub first_offset: Offset,
     pub next_offset: Offset,
@@ -108,7 +108,7 @@ impl Database {
     }
 
     pub fn streams_in(&self, world: &World, catalog: &Catalog) -> Vec<StreamFigures> {
-        let backfills = self.backfills.all();
+        let (backfills, waits) = (self.backfills.all(), self.clusters.waits());
         let figures = |object: &Arc<Object>| {
             let kind = match &object.relation()?.kind {
                 RelationKind::Stream => "stream",
@@ -121,6 +121,7 @@ impl Database {
             let (is_new, version) = (stored.is_none(), stored.or_else(empty)?);
             let is_paused = world.paused().any(|paused| paused == object.id);
             let lag = |load: &StreamLoad| load.due_since.map_or(0, |since| (time::now() - since).max(0));
+            let is_stranded = || !waits.is_empty() && lineage(world, object.id).iter().any(|id| waits.contains_key(id));
             let is_failing = || check_health(world, catalog, object.id, object.owner).is_err();
             Some(StreamFigures {
                 object: object.clone(),
@@ -128,12 +129,13 @@ impl Database {
                 schema: catalog.name_of(object.parent).to_owned(),
                 kind,
                 status: match () {
-                    () if is_new => "backfilling",
-                    () if version.status.failure.is_some() => "stopped",
-                    () if is_paused => "paused",
-                    () if pause_over(world, object.id).is_some() => "waiting",
-                    () if is_failing() => "failing",
-                    () => "running",
+                    () if let Some(cause) = waits.get(&object.id).filter(|_| !is_paused) => format!("waiting: {cause}"),
+                    () if is_new => "backfilling".to_owned(),
+                    () if version.status.failure.is_some() => "stopped".to_owned(),
+                    () if is_paused => "paused".to_owned(),
+                    () if pause_over(world, object.id).is_some() || is_stranded() => "waiting".to_owned(),
+                    () if is_failing() => "failing".to_owned(),
+                    () => "running".to_owned(),
                 },
                 rows: version.extent().rows,
                 first_offset: version.extent().first_offset,

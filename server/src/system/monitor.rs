@@ -138,7 +138,7 @@ fn streams(caller: &Caller) -> ViewRows {
     let row = |stream: StreamFigures| {
         let StreamFigures { object, kind, status, rows, first_offset, next_offset, late_rows, error_rows, .. } =
             &stream;
-        let mut row = vec![object.name.as_str().into(), (*kind).into(), (*status).into()];
+        let mut row = vec![object.name.as_str().into(), (*kind).into(), status.as_str().into()];
         row.extend([*rows, *first_offset, *next_offset].map(count));
         row.push(stream.watermark.into());
         row.extend([*late_rows, *error_rows, stream.queue_depth, stream.state_bytes, stream.disk_bytes].map(count));

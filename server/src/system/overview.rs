@@ -1,4 +1,4 @@
-//! The views that show the server as a whole: `freshet.server`, `freshet.nodes` and `freshet.flows`.
+//! The views that show the server as a whole: `freshet.server`, `freshet.nodes`, `freshet.workers` and `freshet.flows`.
 
 use freshet_catalog::{Object, Subscription};
 use freshet_types::{Type, Value};
@@ -22,6 +22,10 @@ pub static VIEWS: &[SystemView] = &[
     view(15012, "nodes", &[
         ("name", TEXT), ("address", TEXT), ("role", TEXT), ("in_sync", Type::BOOL), ("lag_seconds", FLOAT8), ("status", TEXT),
     ], nodes),
+    view(15013, "workers", &[
+        ("cluster", TEXT), ("address", TEXT), ("connected", Type::BOOL), ("state_bytes", INT8), ("cpu_seconds", FLOAT8),
+        ("status", TEXT),
+    ], workers),
 ];
 
 fn server(caller: &Caller) -> ViewRows {
@@ -60,6 +64,23 @@ fn nodes(caller: &Caller) -> ViewRows {
         vec![node.name.into(), node.address.into(), node.role.into(), node.is_in_sync.into(), lag, node.status.into()]
     };
     Ok(group.nodes().into_iter().map(row).collect())
+}
+
+fn workers(caller: &Caller) -> ViewRows {
+    let row = |own: freshet_cluster::WorkerFigures| {
+        let (bytes, seconds) =
+            (own.state_bytes.map_or(Value::Null, count), own.cpu_seconds.map_or(Value::Null, Value::Float));
+        let is_connected = own.trouble.is_none();
+        vec![
+            own.cluster.into(),
+            own.address.into(),
+            is_connected.into(),
+            bytes,
+            seconds,
+            own.trouble.unwrap_or("ok".to_owned()).into(),
+        ]
+    };
+    Ok(caller.database.clusters.workers(&caller.catalog).into_iter().map(row).collect())
 }
 
 /// Its kind, schema and name.

@@ -19,7 +19,7 @@ use rand::{Rng, SeedableRng};
 
 use self::disk::{ANYTHING, Disk, GROWTH, Paths};
 use self::workload::{FOLLOWED, Follower, WRITERS, Writer};
-use crate::harness::Server;
+use crate::harness::{SECRET, Server, Workers};
 
 /// A name, what happens, and the kinds, the paths and the most that are passed over of the changes at which it does.
 type Point = (&'static str, &'static str, &'static str, &'static str, u32);
@@ -50,6 +50,7 @@ const LONGEST_ROUND: Duration = Duration::from_secs(2);
 
 struct Trial {
     server: Server,
+    workers: Option<Workers>,
     disk: Disk,
     rng: StdRng,
     writers: Vec<Writer>,
@@ -61,18 +62,19 @@ struct Trial {
 impl Trial {
     fn start(seed: u64) -> Self {
         // Under the lower limit, state is evicted all the time.
-        let mut server = Server::prepare(&["--memory-limit", ["16MB", "1GB"][seed as usize % 2]], &[]);
+        let mut server = Server::prepare(&["--memory-limit", ["16MB", "1GB"][seed as usize % 2]], &[SECRET]);
         let disk = Disk::under(&mut server);
         server.launch();
-        workload::create(&mut server.connect());
+        let workers = Workers::for_seed(seed).inspect(|workers| workers.form(&mut server.connect()));
+        workload::create(&mut server.connect(), if workers.is_some() { "WITH (cluster = 'big')" } else { "" });
         let writers = (0..WRITERS).map(|number| Writer::new(number, seed)).collect();
         let (rng, followers) = (StdRng::seed_from_u64(seed), FOLLOWED.map(Follower::new).into());
-        Self { server, disk, rng, writers, followers, tally: BTreeMap::new() }
+        Self { server, workers, disk, rng, writers, followers, tally: BTreeMap::new() }
     }
 
     /// Runs the workload until the server dies at `point`, or for a while, and then ends it for certain.
     fn work_until(&mut self, (_, action, kinds, pattern, most): Point) {
-        let Self { server, disk, rng, writers, followers, .. } = self;
+        let Self { server, workers, disk, rng, writers, followers, .. } = self;
         let mut clients: Vec<_> = (0..writers.len() + followers.len()).map(|_| server.connect()).collect();
         let (writing, following) = clients.split_at_mut(writers.len());
         let (first, is_failing) = (rng.random_range(1..=most), action != "kill");
@@ -85,6 +87,9 @@ impl Trial {
             let threads: Vec<_> = writers.map(|(writer, db)| scope.spawn(move || writer.run(db, is_failing))).collect();
             while Instant::now() < deadline && !threads.iter().any(|thread| thread.is_finished()) {
                 std::thread::sleep(Duration::from_millis(2));
+                if let Some(workers) = workers.as_mut().filter(|_| rng.random_ratio(1, 500)) {
+                    workers.crash(rng.random_range(0..workers.all.len()));
+                }
             }
             server.kill();
         });

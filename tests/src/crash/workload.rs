@@ -73,9 +73,11 @@ fn window_query(clause: &str) -> String {
     format!("SELECT account % 3 AS kind, count(*), window_end(*) FROM visits GROUP BY account % 3 {clause}")
 }
 
-pub fn create(db: &mut Client) {
-    let derived = DERIVED.map(|(name, query)| format!("CREATE STREAM {name} AS {query};")).concat();
-    let windows = WINDOWS.map(|(name, clause)| format!("CREATE STREAM {name} AS {};", window_query(clause))).concat();
+/// `with` has options for the derived streams.
+pub fn create(db: &mut Client, with: &str) {
+    let derived = DERIVED.map(|(name, query)| format!("CREATE STREAM {name} {with} AS {query};")).concat();
+    let windows =
+        WINDOWS.map(|(name, clause)| format!("CREATE STREAM {name} {with} AS {};", window_query(clause))).concat();
     db.run(TABLES);
     db.run(&format!("{derived} {windows} {OTHERS}"));
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::{Group, NAMES, history};
 use crate::clients::{java, program};
-use crate::harness::{Port, Server, eventually, succeed};
+use crate::harness::{Port, Server, Workers, eventually, succeed};
 
 #[test]
 fn everything_goes_on_with_the_same_offsets() {
@@ -69,6 +69,7 @@ fn a_standby_serves_reads_and_refuses_writes() {
         "CREATE TEMP TABLE t (n int)",
         "SELECT nextval('s_id_seq')",
         "NOTIFY c",
+        "SELECT pg_notify('c', '')",
         "ALTER SYSTEM DROP NODE a",
         "ALTER STREAM s ADVANCE TO now()",
     ] {
@@ -199,4 +200,51 @@ fn clients_find_the_primary_from_a_list_of_hosts() {
         assert_eq!(read, format!("{first},{},{},", first + 1, first + 2));
     }
     assert_eq!(group.agree("SELECT sum(n) FROM e"), ["18"]);
+}
+
+#[test]
+fn a_stream_on_a_cluster_goes_on_with_the_same_offsets() {
+    let (mut group, workers) = (Group::start(), Workers::start(2));
+    let (first, mut db) = group.whole();
+    workers.form(&mut db);
+    db.run("CREATE STREAM s (k int); CREATE STREAM c WITH (cluster = 'big') AS SELECT n % 5 AS r, count(*) FROM (SELECT count(*) n FROM s GROUP BY k) x GROUP BY 1");
+    let insert = "INSERT INTO s SELECT n * n % 101 FROM generate_series(1, 300) n";
+    db.run(insert);
+    let before = group.agree(&history("c"));
+    group.nodes[first].kill();
+    let mut db = group.primary_with(2).1;
+    db.run(insert);
+    db.wait_for("SELECT bool_and(state_bytes > 0) FROM freshet.workers", &["t"]);
+    group.nodes[first].spawn();
+    let after = group.agree(&history("c"));
+    assert!(after.starts_with(&before) && after.len() > before.len());
+}
+
+#[test]
+fn a_subscriber_and_an_idempotent_producer_follow_the_primary() {
+    let (mut group, kafka) = (Group::prepare(3), [(); 3].map(|()| Port::reserve()));
+    for (node, port) in group.nodes.iter_mut().zip(&kafka) {
+        node.flags.extend(["--kafka-port".to_owned(), port.number.to_string()]);
+        node.spawn();
+    }
+    group.whole().1.run("CREATE STREAM e (n int)");
+    let ports: Vec<_> = group.nodes.iter().rev().map(|node| node.port().to_string()).collect();
+    let follower = Server::start();
+    follower.connect().run(&format!(
+        "CREATE TABLE copy (n int); CREATE SUBSCRIPTION s
+         CONNECTION 'host=127.0.0.1,127.0.0.1,127.0.0.1 port={} user=postgres target_session_attrs=primary' INTO copy AS TABLE e EMIT CHANGES WITH (max_lag = 1000)",
+        ports.join(",")
+    ));
+    let brokers = kafka.iter().map(|port| format!("127.0.0.1:{}", port.number)).collect::<Vec<_>>().join(",");
+    let records = "for n in $(seq 300); do printf '{\"n\": %d}%4000s\\n' $n; sleep 0.01; done";
+    let mut producer = Command::new("bash");
+    producer.args(["-c", &format!("{records} | kcat -E -P -b {brokers} -t e -X enable.idempotence=true")]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| succeed(&mut producer));
+        for name in ["b", "a"] {
+            group.whole().1.run("SELECT pg_sleep(0.8)");
+            group.whole().1.run(&format!("ALTER SYSTEM SWITCH TO {name}"));
+        }
+    });
+    follower.connect().wait_for("SELECT count(*), count(DISTINCT n) FROM copy", &["300|300"]);
 }

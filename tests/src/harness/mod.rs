@@ -10,6 +10,7 @@ mod push;
 mod server;
 mod tools;
 mod wire;
+mod workers;
 
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,7 @@ pub use push::Push;
 pub use server::{Server, freshet};
 pub use tools::{cache_dir, output_of, repository, succeed};
 pub use wire::Report;
+pub use workers::{SECRET, Workers};
 
 /// How long to wait for something that must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,7 +1,8 @@
 //! Random queries under random transactions, replacements, pauses, checkpoints and crashes.
 //!
 //! A history is one seed: a server, a set of queries, each of them a case, and the transactions that they all see.
-//! `MAINTAINED_CASES` is how many cases to run, and `MAINTAINED_SEED` the first history's seed.
+//! `MAINTAINED_CASES` is how many cases to run, and `MAINTAINED_SEED` the first history's seed. Every third
+//! history is on a cluster, whose workers are killed and changed, and every one is with `FRESHET_TEST_CLUSTER`.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use super::bag::Bag;
 use super::history::{self, RELATIONS};
 use super::query::{Generator, Query};
-use crate::harness::{Client, Oracle, Push, Server};
+use crate::harness::{Client, Oracle, Push, SECRET, Server, Workers};
 
 const CASES_IN_A_HISTORY: u64 = 50;
 const TRANSACTIONS: usize = 10;
@@ -79,8 +80,10 @@ fn next_query(generator: &mut Generator, postgres: &mut Client, name: &str) -> Q
 /// Gives the number of cases that failed.
 fn run_history(seed: u64, oracle: &Oracle) -> u64 {
     let (mut rng, mut generator) = (StdRng::seed_from_u64(seed), Generator::new(StdRng::seed_from_u64(!seed)));
-    let mut server = Server::start();
+    let mut server = Server::prepare(&[], &[SECRET]);
+    server.launch();
     let (mut db, mut postgres) = (server.connect(), oracle.connect());
+    let mut workers = Workers::for_seed(seed).inspect(|workers| workers.form(&mut db));
     db.run(&history::schema(false));
     postgres.run(&format!("CREATE SCHEMA h{seed}; SET search_path = h{seed}; {}", history::schema(true)));
     for relation in RELATIONS {
@@ -94,7 +97,13 @@ fn run_history(seed: u64, oracle: &Oracle) -> u64 {
         let query = next_query(&mut generator, &mut postgres, &name);
         let emit = if query.has_window() { "EMIT CHANGES WITH (early_results = true)" } else { "EMIT CHANGES" };
         let mut case = Case { name, sql: query.text(false), emit, push: None };
-        if passes(seed, &mut case, |case| _ = db.run(&format!("CREATE STREAM {} AS {} {emit}", case.name, case.sql))) {
+        let (name, sql) = (&case.name, &case.sql);
+        let create = match workers {
+            None => format!("CREATE STREAM {name} AS {sql} {emit}"),
+            Some(_) if number % 4 > 0 => format!("CREATE STREAM {name} WITH (cluster = 'big') AS {sql} {emit}"),
+            Some(_) => format!("CREATE STREAM {name} AS {sql} {emit}; ALTER STREAM {name} SET (cluster = 'big')"),
+        };
+        if passes(seed, &mut case, |_| _ = db.run(&create)) {
             generator.offer(&case.name, &query);
             cases.push(case);
         }
@@ -110,6 +119,13 @@ fn run_history(seed: u64, oracle: &Oracle) -> u64 {
         db.run(&leave);
         let sql = history::transaction(&mut rng);
         _ = [&mut db, &mut postgres].map(|client| client.run(&sql));
+        if let Some(workers) = workers.as_mut().filter(|_| rng.random_bool(0.3)) {
+            let at = rng.random_range(0..workers.all.len());
+            match rng.random() {
+                true => workers.crash(at),
+                false => _ = db.run(&format!("ALTER CLUSTER big SET {}", workers.listed(at..))),
+            }
+        }
         if step == crash_at || rng.random_bool(0.03) {
             server.crash_and_restart();
             db = server.connect();

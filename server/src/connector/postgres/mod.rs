@@ -66,6 +66,10 @@ async fn resumable(run: &Run, origin: &mut Origin<'_>, sender: &Sender) -> Resul
         )
         .with_hint("To make the tables equal to its own, run ALTER SUBSCRIPTION ... RESTART FROM SNAPSHOT."));
     }
+    // A primary that has vanished would keep the slot until the publisher's timeout.
+    if run.database.group.is_some() {
+        Slot(run.name.clone()).vacate(&mut origin.session).await?;
+    }
     let confirmed = Slot(run.name.clone()).confirmed(&mut origin.session).await?;
     let Some(position) = position.and_then(|position| u64::try_from(position).ok()).map(Lsn) else { return Ok(None) };
     // Asked for a position before the slot's, PostgreSQL would skip the gap in silence.

@@ -1,4 +1,4 @@
-//! Connections between peers. A frame is two lengths, a message in JSON, and any bytes that go with it.
+//! Connections between the servers of a group, and to workers. A frame is two lengths, a message in JSON, and any bytes that go with it.
 //!
 //! Each side proves that it knows the secret by an HMAC of both sides' nonces. Under TLS that covers the session's keys as
 //! well, so no certificate need be verified: a man in the middle would have two sessions, and neither proof would fit.
@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+const KEEPALIVE: Duration = Duration::from_secs(10);
 const MOST_STRANGER_BYTES: usize = 4 << 10;
 const BUFFER_BYTES: usize = 128 << 10;
 const TLS_HANDSHAKE: u8 = 22;
@@ -124,6 +125,12 @@ impl Connection {
     }
 }
 
+/// A peer that has vanished closes no connection.
+fn tune(socket: &TcpStream) -> std::io::Result<()> {
+    let probes = socket2::TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE).with_retries(3);
+    socket.set_nodelay(true).and(socket2::SockRef::from(socket).set_tcp_keepalive(&probes))
+}
+
 fn binding<D>(session: &rustls::ConnectionCommon<D>) -> Result<[u8; 32]> {
     session.export_keying_material([0; 32], b"EXPORTER-Channel-Binding", None).map_err(lost)
 }
@@ -166,7 +173,7 @@ impl Credentials {
     pub async fn dial(&self, address: &str) -> Result<Connection> {
         let open = async {
             let socket = TcpStream::connect(address).await.map_err(lost)?;
-            socket.set_nodelay(true).map_err(lost)?;
+            tune(&socket).map_err(lost)?;
             let (mut connection, binding) = match &self.tls {
                 None => (Connection::over(Box::new(socket)), [0; 32]),
                 Some(tls) => {
@@ -202,7 +209,7 @@ impl Credentials {
     pub async fn admit(&self, socket: TcpStream) -> Result<Connection> {
         let open = async {
             let mut first = [0];
-            socket.set_nodelay(true).and(socket.peek(&mut first).await).map_err(lost)?;
+            tune(&socket).and(socket.peek(&mut first).await).map_err(lost)?;
             let (mut connection, binding) = match (&self.tls, first == [TLS_HANDSHAKE]) {
                 (None, false) => (Connection::over(Box::new(socket)), [0; 32]),
                 (Some(tls), true) => {

@@ -1,0 +1,80 @@
+//! What servers and workers say to each other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use freshet_peer::{Receiver, lost};
+use freshet_types::{DateStyle, Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// A worker says something this often, whatever it is doing, and is taken to be gone after this much silence.
+pub const BEAT: Duration = Duration::from_millis(500);
+pub const SILENCE: Duration = Duration::from_secs(3);
+
+pub async fn hear<T: DeserializeOwned>(receiver: &mut Receiver) -> Result<(T, Vec<u8>)> {
+    tokio::time::timeout(SILENCE, receiver.receive()).await.map_err(|_| lost("it does not answer"))?
+}
+
+/// The first message of a connection to a worker.
+#[derive(Serialize, Deserialize)]
+pub enum Purpose {
+    /// It is sent a [`Vitals`] at each beat.
+    Watch,
+    /// With the plan.
+    Session(Opening),
+    /// From the worker of this number, in a team.
+    Mesh { team: u64, from: usize },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Opening {
+    /// The same on all the servers of a group.
+    pub identity: i64,
+    pub zone: String,
+    pub date_style: DateStyle,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Vitals {
+    /// Of this run of the worker.
+    pub run: u64,
+    pub cpu_seconds: f64,
+    /// By cluster.
+    pub state_bytes: BTreeMap<String, u64>,
+}
+
+/// Where a stream's shards are to run. With no workers, that is in the server.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub cluster: String,
+    pub workers: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// It gives up the shards that are no longer its own. `owners` has each shard's worker, and `own` is its number.
+    Assign { team: u64, placement: Placement, own: usize, owners: Vec<usize> },
+    /// With some of a new shard's state.
+    Load(u16),
+    /// It opens its new shards, and is then done.
+    Begin,
+    /// With those of every enum.
+    Labels,
+    /// With the parcel. After a briefing it takes the step, and is then done.
+    Parcel,
+    /// It sends all changes to its state since it was last asked, and is then done.
+    Settle,
+    /// From the worker itself, now and then.
+    Tidy,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Beat,
+    /// With a parcel, or a piece of changes.
+    Part,
+    /// After a step, with its standing.
+    Done,
+    Failed(Error),
+}

@@ -1,0 +1,140 @@
+//! The two ends of an exchange: rows are dealt into parcels by their key, and a shard's parcels are made into chunks again.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use freshet_plan::eval::Evaluator;
+use freshet_plan::{Column, Expr};
+use freshet_types::{Context, Delta, Oid, Result, Type, key};
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::cut::Stage;
+use super::parcel::{Address, Parcel, Parcels};
+use crate::operator::{Inputs, Operator, Sink, Step};
+use crate::rows::{RowBuffer, encode, types_of};
+use crate::sift::{bisect, evaluate_all};
+use crate::state::{sortable, stateless, write_field};
+
+/// A shard's pile is sent when it is this large.
+const PILE_BYTES: usize = if cfg!(test) { 64 } else { 64 << 10 };
+
+type Send<'a> = dyn FnMut(Parcel) -> Result<()> + 'a;
+
+pub struct Dealer {
+    /// Of the next parcel, but for its shard.
+    pub address: Address,
+    shards: Range<u16>,
+    key: Vec<Evaluator>,
+    key_types: Vec<Type>,
+    piles: Vec<Vec<u8>>,
+    blamed: Oid,
+}
+
+impl Dealer {
+    pub fn new(stage: &Stage, context: &Context) -> Result<Self> {
+        let inlet = &stage.feeds;
+        let key = inlet.key.iter().map(|part| Evaluator::new(part, &inlet.columns, &[], context));
+        Ok(Self {
+            address: Address { stage: inlet.stage, port: inlet.port, from_stage: stage.id, ..Address::default() },
+            shards: inlet.shards.clone(),
+            key: key.collect::<Result<_>>()?,
+            key_types: inlet.key.iter().map(Expr::ty).collect(),
+            piles: vec![Vec::new(); inlet.shards.len()],
+            blamed: Oid(0),
+        })
+    }
+
+    /// Each row's pile. One whose key fails goes to the first, for its operator to report.
+    fn places(&self, delta: &Delta) -> Result<Vec<usize>> {
+        let mut places = vec![0; delta.len()];
+        if self.key.is_empty() {
+            return Ok(places);
+        }
+        let evaluate = |rows: Range<usize>| evaluate_all(&self.key, &delta.batch.slice(rows.start, rows.len()));
+        for (rows, key) in bisect(0..delta.len(), evaluate)? {
+            let Ok(key) = key else { continue };
+            let keys = key::encode(&self.key_types, &key, None, rows.len())?;
+            for (place, key) in places[rows].iter_mut().zip(keys.iter()) {
+                *place = (((xxh3_64(key) >> 32) * self.piles.len() as u64) >> 32) as usize;
+            }
+        }
+        Ok(places)
+    }
+
+    /// An operator that is not divided gets the very chunks that it would get in a whole tree.
+    pub fn push(&mut self, delta: &Delta, blamed: Oid, send: &mut Send<'_>) -> Result<()> {
+        if blamed != self.blamed {
+            self.send_piles(1, send)?;
+            self.blamed = blamed;
+        }
+        let rows = encode(delta);
+        for (row, place) in self.places(delta)?.into_iter().enumerate() {
+            let pile = &mut self.piles[place];
+            pile.extend(sortable(delta.weight(row)));
+            write_field(pile, |out| out.extend_from_slice(rows.get(row)));
+        }
+        self.send_piles(if self.key.is_empty() { 1 } else { PILE_BYTES }, send)
+    }
+
+    fn send_piles(&mut self, least_bytes: usize, send: &mut Send<'_>) -> Result<()> {
+        for (shard, pile) in self.shards.clone().zip(&mut self.piles).filter(|(_, pile)| pile.len() >= least_bytes) {
+            send(Parcel::new(Address { shard, ..self.address }, self.blamed, pile))?;
+            pile.clear();
+            self.address.number += 1;
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, send: &mut Send<'_>) -> Result<()> {
+        self.send_piles(1, send)?;
+        self.piles.fill(Vec::new());
+        self.address.number = 0;
+        Ok(())
+    }
+}
+
+/// Stands for the stages that feed one port of one shard.
+pub struct Received {
+    inbox: Arc<Mutex<Parcels>>,
+    prefix: Vec<u8>,
+    types: Vec<Type>,
+    /// Whether small parcels are joined into one chunk.
+    gathers: bool,
+}
+
+stateless!(Received);
+
+impl Received {
+    /// `place` has the stage, the shard and the port.
+    pub fn new(inbox: Arc<Mutex<Parcels>>, place: [u16; 3], columns: &[Column], gathers: bool) -> Self {
+        Self { inbox, prefix: place.map(u16::to_be_bytes).concat(), types: types_of(columns), gathers }
+    }
+
+    fn next(&self) -> Result<Option<Parcel>> {
+        self.inbox.lock().take(&self.prefix)
+    }
+}
+
+impl Operator for Received {
+    fn step(&mut self, _: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        let mut buffer = None;
+        while let Some(parcel) = self.next()? {
+            let rows = buffer.get_or_insert_with(|| RowBuffer::new(&self.types));
+            if parcel.blamed() != step.failures.blamed() {
+                rows.drain(|delta| out(step, delta))?;
+            }
+            step.failures.blame(parcel.blamed(), step.input.kept(parcel.blamed()).end);
+            parcel.unpack(rows)?;
+            if !self.gathers || rows.is_full() {
+                rows.drain(|delta| out(step, delta))?;
+                step.input.check()?;
+            }
+        }
+        buffer.map_or(Ok(()), |mut rows| rows.drain(|delta| out(step, delta)))
+    }
+
+    fn describe(&self, _: &str) -> String {
+        "Exchange".to_owned()
+    }
+}

@@ -1,0 +1,146 @@
+//! What passes between stages. The journal stores parcels, so their layout is part of the storage format.
+
+use std::collections::BTreeMap;
+
+use freshet_state::Space;
+use freshet_types::{Oid, Result};
+
+use crate::rows::RowBuffer;
+use crate::state::{Fields, damaged};
+
+/// In place of a stage's id. No node has the first, and a plan that can be run has far fewer than the others.
+pub const RESULT: u16 = 0;
+pub const FAILURES: u16 = u16::MAX;
+pub const OBSERVATIONS: u16 = u16::MAX - 1;
+pub const BRIEFING: u16 = u16::MAX - 2;
+
+const KEY_BYTES: usize = 14;
+const HEAD_BYTES: usize = KEY_BYTES + 4;
+
+/// Parcels past this many bytes wait in the store.
+const HELD_BYTES: usize = if cfg!(test) { 256 } else { 4 << 20 };
+
+/// Parcels sort by these fields, in this order.
+#[derive(Clone, Copy, Default)]
+pub struct Address {
+    pub stage: u16,
+    pub shard: u16,
+    pub port: u16,
+    pub from_stage: u16,
+    pub from_shard: u16,
+    pub number: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Destination {
+    Server,
+    Shard(u16),
+    Everybody,
+}
+
+/// An address, the input that is to blame if its rows fail, and a body. That of rows has each one's weight and bytes.
+#[derive(Clone)]
+pub struct Parcel(Vec<u8>);
+
+impl Parcel {
+    pub(super) fn new(address: Address, blamed: Oid, body: &[u8]) -> Self {
+        let Address { stage, shard, port, from_stage, from_shard, number } = address;
+        let numbers = [stage, shard, port, from_stage, from_shard].map(u16::to_be_bytes);
+        Self([numbers.as_flattened(), &number.to_be_bytes(), &blamed.0.to_be_bytes(), body].concat())
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        if bytes.len() < HEAD_BYTES { Err(damaged()) } else { Ok(Self(bytes)) }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+
+    fn array<const N: usize>(&self, at: usize) -> [u8; N] {
+        std::array::from_fn(|byte| self.0[at + byte])
+    }
+
+    pub fn destination(&self) -> Destination {
+        match u16::from_be_bytes(self.array(0)) {
+            RESULT | FAILURES => Destination::Server,
+            OBSERVATIONS | BRIEFING => Destination::Everybody,
+            _ => Destination::Shard(u16::from_be_bytes(self.array(2))),
+        }
+    }
+
+    /// Whether it is the last that the server sends for a step, at which the shards run.
+    pub fn is_briefing(&self) -> bool {
+        self.array(0) == BRIEFING.to_be_bytes()
+    }
+
+    pub(super) fn blamed(&self) -> Oid {
+        Oid(u32::from_be_bytes(self.array(KEY_BYTES)))
+    }
+
+    pub(super) fn body(&self) -> &[u8] {
+        &self.0[HEAD_BYTES..]
+    }
+
+    pub(super) fn unpack(&self, rows: &mut RowBuffer) -> Result<()> {
+        let mut body = Fields(self.body());
+        while !body.0.is_empty() {
+            let weight = body.number()?;
+            rows.push(body.field()?, weight)?;
+        }
+        Ok(())
+    }
+}
+
+/// The parcels of one step, in the order of their addresses.
+pub struct Parcels {
+    /// `None` for one that is in `space`.
+    held: BTreeMap<[u8; KEY_BYTES], Option<Parcel>>,
+    bytes: usize,
+    space: Space,
+    has_spilled: bool,
+}
+
+impl Parcels {
+    pub(super) fn new(space: Space) -> Self {
+        Self { held: BTreeMap::new(), bytes: 0, space, has_spilled: false }
+    }
+
+    pub fn put(&mut self, parcel: Parcel) -> Result<()> {
+        let size = parcel.0.len();
+        if self.bytes > HELD_BYTES {
+            self.has_spilled = true;
+            self.held.insert(parcel.array(0), None);
+            return self.space.write([(parcel.array::<KEY_BYTES>(0), Some(&parcel.0))]);
+        }
+        self.bytes += size;
+        self.held.insert(parcel.array(0), Some(parcel));
+        Ok(())
+    }
+
+    /// The first address that starts with `prefix`.
+    pub(super) fn first(&self, prefix: &[u8]) -> Option<[u8; KEY_BYTES]> {
+        let least = std::array::from_fn(|at| prefix.get(at).copied().unwrap_or(0));
+        self.held.range::<[u8; KEY_BYTES], _>(least..).next().map(|(key, _)| *key).filter(|key| key.starts_with(prefix))
+    }
+
+    pub(super) fn take(&mut self, prefix: &[u8]) -> Result<Option<Parcel>> {
+        let Some(key) = self.first(prefix) else { return Ok(None) };
+        match self.held.remove(&key).flatten() {
+            Some(parcel) => {
+                self.bytes -= parcel.0.len();
+                Ok(Some(parcel))
+            }
+            None => Parcel::from_bytes(self.space.get(&key)?.ok_or_else(damaged)?).map(Some),
+        }
+    }
+
+    pub fn clear(&mut self) -> Result<()> {
+        (self.held, self.bytes) = Default::default();
+        if std::mem::take(&mut self.has_spilled) { self.space.clear() } else { Ok(()) }
+    }
+}

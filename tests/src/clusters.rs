@@ -1,0 +1,263 @@
+//! Derived streams on workers. `maintained` and `crash` run on clusters too.
+
+use std::process::Command;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::access::give_certificate;
+use crate::harness::{Client, Login, Port, SECRET, Server, Workers, eventually, succeed};
+
+const TABLES: &str = "CREATE TYPE mood AS ENUM ('calm', 'wild');
+    CREATE STREAM s (k int, v int, m mood, t timestamptz) APPEND ONLY;
+    CREATE TABLE d AS SELECT k, k % 7 AS g FROM generate_series(0, 59) k";
+
+/// Each with its options.
+const QUERIES: [(&str, &str); 11] = [
+    ("", "SELECT g, m::text, count(*), max(v), count(DISTINCT v) AS kinds FROM s JOIN d USING (k) GROUP BY 1, 2"),
+    ("", "SELECT count(*) FROM (SELECT g FROM d GROUP BY g HAVING count(*) > 8) x"),
+    ("", "SELECT k, v FROM (SELECT k, v, row_number() OVER (PARTITION BY k ORDER BY v DESC) n FROM s) x WHERE n <= 2"),
+    ("", "SELECT k, sum(k) OVER (PARTITION BY g ORDER BY k) FROM d UNION ALL SELECT k, v FROM s"),
+    (
+        "",
+        "SELECT k, count(*), window_end(*) FROM s GROUP BY k HOP(t, INTERVAL '4 s', INTERVAL '2 s') WATERMARK INTERVAL '1 s'",
+    ),
+    (
+        "",
+        "SELECT max(n), window_end(*) FROM (SELECT count(*) n, window_begin(*) b FROM s GROUP BY k SESSION(t, INTERVAL '2 s')) x TUMBLE(b, INTERVAL '5 s')",
+    ),
+    (
+        "watermark = '2 s', final_only = true,",
+        "SELECT a.v, b.v AS w FROM s a LEFT JOIN s b ON a.k = b.v AND b.t BETWEEN a.t AND a.t + INTERVAL '1 s'",
+    ),
+    ("", "SELECT v, g FROM s JOIN d FOR SYSTEM_TIME AS OF proc_time() USING (k)"),
+    ("state_ttl = '1 hour',", "SELECT k, sum(v) FROM s GROUP BY k"),
+    ("on_error = 'skip',", "SELECT g, 100 / (count(*) % 3) AS share FROM d GROUP BY g"),
+    ("", "SELECT k FROM d WHERE k NOT IN (SELECT v FROM s WHERE v % 5 = 0) AND g > (SELECT avg(g) FROM d)"),
+];
+
+fn start(flags: &[&str], workers: &Workers) -> (Server, Client) {
+    let mut server = Server::prepare(flags, &[SECRET]);
+    server.launch();
+    let mut db = server.connect();
+    workers.form(&mut db);
+    (server, db)
+}
+
+/// What a reader of offsets can tell of a stream, but for the order within one commit.
+fn told(db: &mut Client, name: &str) -> Vec<String> {
+    let rows = db.sorted(&format!("TABLE {name}"));
+    let figures =
+        format!("SELECT next_offset, watermark, late_rows, error_rows FROM freshet.streams WHERE name = '{name}'");
+    [rows, db.rows(&figures)].concat()
+}
+
+fn history(db: &mut Client, name: &str) -> Vec<String> {
+    let count = db.number(&format!("SELECT next_offset FROM freshet.streams WHERE name = '{name}'"));
+    db.rows(&format!("SELECT stream_offset(), pg_state(xmax), * FROM {name} EMIT CHANGES FROM OFFSET 0 LIMIT {count}"))
+}
+
+#[test]
+fn streams_equal_their_local_twins_through_faults_and_moves() {
+    let (mut rng, mut workers) = (StdRng::seed_from_u64(22), Workers::start(3));
+    let (mut server, mut db) = start(&[], &workers);
+    db.run(TABLES);
+    for (at, (options, query)) in QUERIES.iter().enumerate() {
+        for (name, cluster) in [("near", ""), ("whole", ""), ("far", "cluster = 'big',")] {
+            db.run(&format!("CREATE STREAM {name}{at} WITH ({options} {cluster} compression = 'lz4') AS {query}"));
+        }
+    }
+    let alter_all = |db: &mut Client, name: &str, action: &str| {
+        (0..QUERIES.len()).for_each(|at| _ = db.run(&format!("ALTER STREAM {name}{at} {action}")));
+    };
+    for round in 0..14 {
+        let before = history(&mut db, "far0");
+        match round {
+            1 => alter_all(&mut db, "whole", "SET (cluster = 'big')"),
+            2 | 8 => workers.crash(round % 3),
+            3 | 5 | 11 => {
+                _ = db.run(&format!("ALTER CLUSTER big SET {}", workers.listed([0..1, 0..3, 1..3][round / 5].clone())))
+            }
+            4 | 12 => {
+                db.run(if round == 4 { "CHECKPOINT; UPDATE d SET g = 0 WHERE k = 1" } else { "SELECT" });
+                server.crash_and_restart();
+                db = server.connect();
+            }
+            6 => _ = db.run("ALTER TYPE mood ADD VALUE 'sly'"),
+            7 => ["far", "whole"].into_iter().for_each(|name| alter_all(&mut db, name, "RESET (cluster)")),
+            9 => alter_all(&mut db, "far", "SET (cluster = 'big')"),
+            10 => ["near", "whole", "far"]
+                .iter()
+                .for_each(|own| _ = db.run(&format!("ALTER STREAM {own}4 REBUILD WITH (keep_history = true)"))),
+            _ => {}
+        }
+        for _ in 0..3 {
+            let [key, salt] = [(); 2].map(|()| rng.random_range(1..60));
+            db.run(&format!(
+                "INSERT INTO s SELECT n * {salt} % 60, (n * {key} + {round}) % 97, '{}', to_timestamp({round} * 3 + n % 6)
+                 FROM generate_series(1, 20) n; UPDATE d SET g = (g + {salt}) % 7 WHERE k % 9 = {key} % 9; SELECT pg_sleep(0.1)",
+                if round > 6 { "sly" } else { "wild" }
+            ));
+        }
+        for at in 0..QUERIES.len() {
+            let [near, whole, far] = ["near", "whole", "far"].map(|name| told(&mut db, &format!("{name}{at}")));
+            assert_eq!((&whole, &far), (&near, &near), "round {round}: {}", QUERIES[at].1);
+        }
+        assert!(history(&mut db, "far0").starts_with(&before), "round {round}");
+    }
+    for at in 0..QUERIES.len() {
+        assert_eq!(
+            history(&mut db, &format!("whole{at}")),
+            history(&mut db, &format!("near{at}")),
+            "{}",
+            QUERIES[at].1
+        );
+    }
+    assert!(history(&mut db, "far4").iter().map(|change| change.rsplit('|').next()).is_sorted());
+    db.expect("SELECT late_rows > 0 FROM freshet.streams WHERE name = 'far4'", &["t"]);
+    db.wait_for("SELECT bool_and(state_bytes > 0) FROM freshet.workers", &["t"]);
+}
+
+#[test]
+fn a_worker_that_is_away_delays_only_its_streams() {
+    let mut workers = Workers::start(2);
+    let (mut server, mut db) = start(&["--max-queue-depth", "100"], &workers);
+    db.run("CREATE STREAM s (k int); CREATE STREAM near AS SELECT count(*) FROM s");
+    for name in ["far", "moved", "dropped"] {
+        db.run(&format!(
+            "CREATE STREAM {name} WITH (cluster = 'big') AS SELECT count(*) FROM (SELECT DISTINCT k FROM s) x"
+        ));
+    }
+    db.run("CREATE STREAM above AS SELECT count + 1 AS more FROM far");
+    workers.all[1].signal(libc::SIGSTOP);
+    db.run("INSERT INTO s VALUES (0)");
+    let reason = format!("waiting: worker {}: it does not answer", workers.address(1));
+    eventually("it says why", || {
+        db.value("SELECT status FROM freshet.streams WHERE name = 'far'").starts_with("waiting: worker")
+    });
+    db.wait_for(
+        "SELECT 'waiting: worker ' || address || ': ' || status FROM freshet.workers WHERE NOT connected",
+        &[&reason],
+    );
+    db.expect("SELECT status FROM freshet.streams WHERE name = 'above'", &["waiting"]);
+    (0..5).for_each(|_| _ = db.run("INSERT INTO s SELECT generate_series(1, 200)"));
+    db.run("CHECKPOINT; BEGIN; DROP STREAM dropped; ALTER STREAM moved RESET (cluster); COMMIT");
+    db.expect("SELECT * FROM near, moved", &["1001|201"]);
+    workers.all[1].kill();
+    server.restart();
+    let mut reader = server.connect();
+    reader.expect("TABLE near", &["1001"]);
+    reader.send("TABLE above");
+    workers.all[1].spawn();
+    assert_eq!(reader.succeeds().rows(), ["202"]);
+
+    workers.all[0].kill();
+    reader.run(&format!("INSERT INTO s VALUES (-1); ALTER CLUSTER big SET {}", workers.listed(1..)));
+    reader.expect("TABLE far", &["202"]);
+    reader.run("DROP STREAM far CASCADE");
+    let threads = || std::fs::read_dir(format!("/proc/{}/task", workers.all[1].pid())).unwrap().flatten();
+    let name = |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("comm")).unwrap_or_default();
+    eventually("no thread is left", || {
+        !threads().map(name).any(|name| name.starts_with("timely") || name.starts_with("shards"))
+    });
+}
+
+#[test]
+fn state_may_outgrow_the_workers_memory_and_is_in_a_backup() {
+    let (metrics, mut workers) = (Port::reserve(), Workers::prepare(3, &["--memory-limit", "16MB"]));
+    workers.all[0].flags.extend(["--http-port".to_owned(), metrics.number.to_string()]);
+    let mut server = Server::prepare(&["--memory-limit", "32MB"], &[SECRET]);
+    workers.all.iter_mut().chain([&mut server]).for_each(give_certificate);
+    workers.all.iter_mut().for_each(Server::spawn);
+    server.launch();
+    let mut db = server.connect();
+    db.run(&format!("CREATE CLUSTER big WITH {}", workers.listed(..2)));
+    db.run(
+        "CREATE STREAM s (k int, pad text) APPEND ONLY WITH (retention_rows = 1);
+         CREATE STREAM far WITH (cluster = 'big') AS SELECT count(*), sum(n) FROM (SELECT k, pad, count(*) n FROM s GROUP BY 1, 2) x",
+    );
+    let fill = "INSERT INTO s SELECT n, repeat(md5(n::text), 40) FROM generate_series(1, 30000) n";
+    db.run(fill);
+    db.run(&format!("ALTER CLUSTER big SET {}", workers.listed(..)));
+    db.wait_for("SELECT count(*) FROM freshet.workers WHERE state_bytes > 0", &["3"]);
+    db.run(fill);
+    db.expect("TABLE far", &["30000|60000"]);
+    let page = succeed(Command::new("curl").args(["-s", &format!("http://127.0.0.1:{}/metrics", metrics.number)]));
+    assert!(page.contains("\nfreshet_worker_streams 1"), "{page}");
+
+    let mut restored = Server::prepare(&[], &[]);
+    db.run(&format!("BACKUP TO '{}'", restored.data_dir().display()));
+    restored.launch();
+    let mut db = restored.connect();
+    db.wait_for("SELECT DISTINCT status FROM freshet.workers", &["the server was started without FRESHET_PEER_SECRET"]);
+    db.run("ALTER STREAM far RESET (cluster); DROP CLUSTER big");
+    db.run("INSERT INTO s SELECT n, repeat(md5(n::text), 40) FROM generate_series(29991, 30010) n");
+    db.expect("TABLE far", &["30010|60020"]);
+}
+
+#[test]
+fn a_worker_is_for_one_server_that_knows_the_secret() {
+    let (workers, query) = (
+        Workers::start(1),
+        "CREATE STREAM s (k int); CREATE STREAM c WITH (cluster = 'big') AS SELECT count(*) FROM s",
+    );
+    let (_server, mut db) = start(&[], &workers);
+    db.run(query);
+    let (other, mut second) = start(&[], &workers);
+    let error = second.fails(&format!("SET statement_timeout = '1 s'; {query}"), "57014");
+    assert!(other.log().contains("it works for another server"), "{error}");
+
+    let mut stranger = Server::prepare(&[], &[(SECRET.0, "medlar")]);
+    stranger.launch();
+    let mut db = stranger.connect();
+    db.run(&format!("CREATE CLUSTER big WITH {}", workers.listed(..)));
+    db.wait_for(
+        "SELECT connected, status LIKE '%different values of FRESHET_PEER_SECRET' FROM freshet.workers",
+        &["f|t"],
+    );
+
+    stranger.kill();
+    stranger.flags = workers.all[0].flags[..1].iter().cloned().chain(["--listen=127.0.0.1:0".to_owned()]).collect();
+    for reason in ["is not a worker's directory", "needs a secret"] {
+        let output = stranger.command().output().unwrap();
+        assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(reason), "{output:?}");
+        stranger.env.clear();
+    }
+}
+
+#[test]
+fn mistakes_are_named() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE CLUSTER big WITH (workers = ' 127.0.0.1:1, 127.0.0.1:2 '); CREATE CLUSTER IF NOT EXISTS big WITH (workers = 'h:1')");
+    db.run("CREATE STREAM s (k int); CREATE STREAM plain WITH (cluster = 'big') AS TABLE s; CREATE USER ann; GRANT ALL ON s TO ann");
+    db.run("GRANT ALL ON SCHEMA public TO ann; CREATE OR REPLACE STREAM plain AS SELECT k FROM s WHERE k > 0");
+    assert!(db.value("SHOW CREATE STREAM plain").contains("cluster = 'big'"));
+    let many: Vec<_> = (1..=25).map(|port| format!("h:{port}")).collect();
+    for (statement, code) in [
+        ("CREATE CLUSTER big WITH (workers = 'h:1')", "42710"),
+        ("CREATE CLUSTER other", "22023"),
+        ("CREATE CLUSTER other WITH (workers = 'h')", "22023"),
+        ("CREATE CLUSTER other WITH (workers = 'h:1,h:1')", "22023"),
+        ("CREATE CLUSTER other WITH (worker = 'h:1')", "22023"),
+        (&format!("ALTER CLUSTER big SET (workers = '{}')", many.join(",")), "54000"),
+        ("ALTER CLUSTER big RENAME TO small", "0A000"),
+        ("ALTER CLUSTER other SET (workers = 'h:1')", "42704"),
+        ("DROP CLUSTER big", "2BP01"),
+        ("CREATE STREAM c WITH (cluster = 'other') AS TABLE s", "42704"),
+        ("ALTER STREAM plain SET (cluster = 'other')", "42704"),
+        ("ALTER STREAM s SET (cluster = 'big')", "22023"),
+    ] {
+        db.fails(statement, code);
+    }
+    let mut ann = server.login(Login { user: "ann", ..Login::default() }).unwrap();
+    for statement in [
+        "CREATE CLUSTER c WITH (workers = 'h:1')",
+        "DROP CLUSTER big",
+        "CREATE STREAM c WITH (cluster = 'big') AS TABLE s",
+    ] {
+        ann.fails(statement, "42501");
+    }
+    db.run("DROP STREAM plain; DROP CLUSTER big; DROP CLUSTER IF EXISTS big");
+    db.expect("TABLE freshet.workers", &[]);
+}
