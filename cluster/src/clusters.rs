@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use freshet_catalog::documents::CatalogCache;
 use freshet_catalog::{Catalog, Namespace};
-use freshet_engine::threads;
+use freshet_engine::{Client, Engine, threads};
 use freshet_peer::{Credentials, lost};
 use freshet_storage::{Durability, Op};
 use freshet_txn::Sequencer;
@@ -42,10 +42,19 @@ pub struct Clusters {
     placed: Mutex<BTreeMap<Oid, Posting>>,
     is_any_placed: AtomicBool,
     waits: Mutex<BTreeMap<Oid, Error>>,
+    /// The streams that every checkpoint waits for. They run in the server rather than wait for a worker.
+    urgent: Mutex<BTreeSet<Oid>>,
 }
 
 fn cluster_of(catalog: &Catalog, stream: Oid) -> Option<&String> {
     catalog.get(stream)?.relation()?.options.cluster.as_ref()
+}
+
+fn placement_on(catalog: &Catalog, cluster: &str) -> Option<Placement> {
+    Some(Placement {
+        cluster: cluster.to_owned(),
+        workers: catalog.find(Namespace::Clusters, cluster)?.workers()?.to_vec(),
+    })
 }
 
 async fn watch(credentials: &Credentials, address: &str, watch: &Watch) -> Result<()> {
@@ -73,7 +82,7 @@ async fn keep_watching(credentials: Arc<Credentials>, address: String, own: Watc
 
 impl Clusters {
     pub fn new(credentials: Option<Credentials>) -> Arc<Self> {
-        let (server, catalogs, watches, placed, is_any_placed, waits) = Default::default();
+        let (server, catalogs, watches, placed, is_any_placed, waits, urgent) = Default::default();
         Arc::new(Self {
             credentials: credentials.map(Arc::new),
             server,
@@ -82,6 +91,7 @@ impl Clusters {
             placed,
             is_any_placed,
             waits,
+            urgent,
         })
     }
 
@@ -106,13 +116,16 @@ impl Clusters {
         self.server.wait().0.storage.work_directory()
     }
 
-    /// Workers are the primary's: a standby runs every shard itself. `cluster` is that of a stream that is not in the catalog yet.
-    pub(crate) fn placement(&self, stream: Oid, cluster: Option<&Option<String>>) -> Option<Placement> {
+    /// Workers are the primary's: a standby runs every shard itself.
+    pub(crate) fn placement(&self, client: &Client) -> Option<Placement> {
         let sequencer = Some(&self.server.wait().0).filter(|sequencer| sequencer.takes_writes())?;
-        let catalog = self.catalogs.at(&sequencer.world().documents).ok()?;
-        // Until its transaction commits, it stays where it was made.
-        let name = cluster.map_or_else(|| cluster_of(&catalog, stream), Option::as_ref)?;
-        Some(Placement { cluster: name.clone(), workers: catalog.find(Namespace::Clusters, name)?.workers()?.to_vec() })
+        let (catalog, stream) = (self.catalogs.at(&sequencer.world().documents).ok()?, client.stream);
+        let is_listed = client.has_turns.load(Relaxed) && catalog.get(stream).is_some();
+        let placement =
+            placement_on(&catalog, if is_listed { cluster_of(&catalog, stream) } else { client.made_on.as_ref() }?)?;
+        let would_wait =
+            || self.waits.lock().contains_key(&stream) || placement.workers.iter().any(|own| self.vitals(own).is_err());
+        (!(is_listed && self.urgent.lock().contains(&stream) && would_wait())).then_some(placement)
     }
 
     pub(crate) fn note_wait(&self, stream: Oid, cause: Option<Error>) {
@@ -167,17 +180,22 @@ impl Clusters {
     }
 
     /// To be called a few times a second. Shards move in a step, so it gives one to each stream that is in the wrong place.
-    pub fn tend(&self) -> Result<()> {
+    pub fn tend(&self, engine: &Engine) -> Result<()> {
         let sequencer = &self.server.wait().0;
         let world = sequencer.world();
         let catalog = self.catalogs.at(&world.documents)?;
         self.watch_all(&catalog)?;
+        engine.set_stranded(self.waits().into_keys().collect());
         if catalog.members(Namespace::Clusters).next().is_none() && !self.is_any_placed.load(Relaxed) {
             return Ok(());
         }
+        *self.urgent.lock() = engine.awaited_by_checkpoints();
         let (before, mut placed, mut ticks) = (self.placed.lock().clone(), BTreeMap::new(), Vec::new());
         for &stream in world.derivations.keys().filter(|_| sequencer.takes_writes()) {
-            let (placement, last) = (self.placement(stream, None).unwrap_or_default(), before.get(&stream).cloned());
+            let (placement, last) = (
+                cluster_of(&catalog, stream).and_then(|name| placement_on(&catalog, name)).unwrap_or_default(),
+                before.get(&stream).cloned(),
+            );
             let runs: Option<Vec<_>> = placement.workers.iter().map(|own| Some(self.vitals(own).ok()?.run)).collect();
             // A step would wait for a worker that is away, and its readers with it.
             let posting = runs.map(|runs| (placement, runs)).or(last.clone()).unwrap_or_default();

@@ -6,8 +6,8 @@ use std::time::Duration;
 use freshet_catalog::documents;
 use freshet_dataflow::PhysicalPlan;
 use freshet_dataflow::spread::{Books, Crew, Standing};
-use freshet_engine::Crews;
 use freshet_engine::threads::Runtime;
+use freshet_engine::{Client, Crews};
 use freshet_types::{Context, Error, Oid, Result, SqlState};
 
 use crate::clusters::Clusters;
@@ -19,9 +19,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Foreman {
     clusters: Arc<Clusters>,
-    stream: Oid,
-    /// The cluster that it was made for, until the catalog has the stream.
-    first_cluster: Option<Option<String>>,
+    client: Client,
     job: Job,
     team: Option<Team>,
     /// Its connections are driven by whichever thread takes the step.
@@ -33,25 +31,19 @@ impl Crews for Clusters {
         self.has_placed(stream)
     }
 
-    fn hire(
-        self: Arc<Self>,
-        stream: Oid,
-        cluster: Option<String>,
-        plan: &PhysicalPlan,
-        context: &Context,
-    ) -> Result<Box<dyn Crew>> {
+    fn hire(self: Arc<Self>, client: Client, plan: &PhysicalPlan, context: &Context) -> Result<Box<dyn Crew>> {
         let (identity, zone) = (self.identity(), context.zone.name().to_owned());
         let job = Job {
             opening: Opening { identity, zone, date_style: context.date_style },
             plan: documents::document(plan)?,
         };
-        Ok(Box::new(Foreman { clusters: self, stream, first_cluster: Some(cluster), job, team: None, runtime: None }))
+        Ok(Box::new(Foreman { clusters: self, client, job, team: None, runtime: None }))
     }
 }
 
 impl Foreman {
     fn wanted(&self) -> Placement {
-        self.clusters.placement(self.stream, self.first_cluster.as_ref()).unwrap_or_default()
+        self.clusters.placement(&self.client).unwrap_or_default()
     }
 
     /// The step counts as soon as its `standing` is set, whatever becomes of the team afterwards.
@@ -89,7 +81,7 @@ impl Foreman {
             match self.attempt(books, &mut standing, check).await {
                 Err(error) if error.state != SqlState::CONNECTION_FAILURE => return Err(error),
                 Err(error) if check().map(|()| standing.is_none())? => {
-                    self.clusters.note_wait(self.stream, Some(error))
+                    self.clusters.note_wait(self.client.stream, Some(error))
                 }
                 _ => return Ok(standing),
             }
@@ -119,12 +111,8 @@ impl Crew for Foreman {
         let outcome = runtime.block_on(async {
             tokio::select! { biased; outcome = self.persist(books, check) => outcome, error = cancelled() => Err(error) }
         });
-        self.clusters.note_wait(self.stream, None);
+        self.clusters.note_wait(self.client.stream, None);
         self.runtime = self.team.is_some().then_some(runtime);
         outcome
-    }
-
-    fn follow_catalog(&mut self) {
-        self.first_cluster = None;
     }
 }

@@ -65,6 +65,8 @@ pub enum Order {
     Parcel,
     /// It sends all changes to its state since it was last asked, and is then done.
     Settle,
+    /// The server is still waiting. Without these, as when the stream is paused, a step stands still.
+    Beat,
     /// From the worker itself, now and then.
     Tidy,
 }

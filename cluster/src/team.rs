@@ -11,7 +11,7 @@ use freshet_types::{Error, Result, SqlState, enums};
 use futures::future::try_join_all;
 
 use crate::changes::{self, Pieces};
-use crate::messages::{Opening, Order, Placement, Purpose, Reply, hear};
+use crate::messages::{BEAT, Opening, Order, Placement, Purpose, Reply, hear};
 
 /// What every session of a stream is opened with.
 pub struct Job {
@@ -85,7 +85,7 @@ impl Team {
     /// Gives orders while it listens to every worker, until each is done. Gives what came with that.
     async fn round(
         &mut self,
-        speak: impl AsyncFnOnce(Mouth<'_>) -> Result<()>,
+        speak: impl AsyncFnOnce(&mut Mouth<'_>) -> Result<()>,
         take_part: impl FnMut(Vec<u8>) -> Result<()>,
     ) -> Result<Vec<Vec<u8>>> {
         let (addresses, take_part) = (&self.placement.workers, RefCell::new(take_part));
@@ -101,8 +101,19 @@ impl Team {
                 }
             }
         };
-        let listening = try_join_all(self.receivers.iter_mut().zip(addresses).map(listen));
-        Ok(futures::try_join!(speak(Mouth { senders: &mut self.senders, addresses }), listening)?.1)
+        let (mut mouth, all_done) = (Mouth { senders: &mut self.senders, addresses }, tokio::sync::Notify::new());
+        let speaking = async {
+            speak(&mut mouth).await?;
+            while tokio::time::timeout(BEAT, all_done.notified()).await.is_err() {
+                mouth.tell_all(&Order::Beat, &[]).await?;
+            }
+            Ok(())
+        };
+        let listening = async {
+            let bodies = try_join_all(self.receivers.iter_mut().zip(addresses).map(listen)).await;
+            bodies.inspect(|_| all_done.notify_one())
+        };
+        Ok(futures::try_join!(speaking, listening)?.1)
     }
 
     /// Takes on other workers, and loads them with the shards that they gain. It must be new, or have just settled.
@@ -135,7 +146,7 @@ impl Team {
         let (team, owners) = (rand::random(), share_out(kept.clone(), placement.workers.len()));
         (self.placement, self.owners) = (placement.clone(), owners.clone());
         self.send_labels().await?;
-        let speak = async |mut mouth: Mouth<'_>| {
+        let speak = async |mouth: &mut Mouth<'_>| {
             for own in 0..placement.workers.len() {
                 mouth
                     .tell(own, &Order::Assign { team, placement: placement.clone(), own, owners: owners.clone() }, &[])
@@ -172,7 +183,7 @@ impl Team {
         let mut sent = self.sent;
         while sent < journal.len() {
             results.clear()?;
-            let speak = async |mut mouth: Mouth<'_>| loop {
+            let speak = async |mouth: &mut Mouth<'_>| loop {
                 let parcel = journal.get(sent)?;
                 sent += 1;
                 match parcel.destination() {
@@ -195,7 +206,7 @@ impl Team {
     /// Stores the shards' state in place of the journal. Nothing is changed until every worker has sent all of its own.
     pub async fn settle(&mut self, books: &mut Books, directory: &Path, check: &dyn Fn() -> Result<()>) -> Result<()> {
         let mut pieces = Pieces::new(directory);
-        self.round(async |mut mouth| mouth.tell_all(&Order::Settle, &[]).await, |piece| pieces.push(&piece)).await?;
+        self.round(async |mouth| mouth.tell_all(&Order::Settle, &[]).await, |piece| pieces.push(&piece)).await?;
         pieces.drain(|piece| check().and_then(|()| changes::apply(&piece, &books.state)))?;
         self.sent = 0;
         books.journal.clear()

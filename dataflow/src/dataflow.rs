@@ -128,10 +128,6 @@ impl Dataflow {
         }
     }
 
-    pub fn crew(&mut self) -> Option<&mut Box<dyn Crew>> {
-        if let Body::Spread(spread) = &mut self.root { spread.crew.as_mut() } else { None }
-    }
-
     /// For one whose steps are never taken twice, so that the order of its output may depend on how much memory is free.
     pub fn transient(self) -> Self {
         Self { is_replayed: false, ..self }

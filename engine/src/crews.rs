@@ -1,21 +1,23 @@
 //! What the engine needs of clusters. To it, a step that waits for a worker is only a long one.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use freshet_dataflow::PhysicalPlan;
 use freshet_dataflow::spread::Crew;
 use freshet_types::{Context, Oid, Result};
 
+/// The dataflow that a crew works for.
+pub struct Client {
+    pub stream: Oid,
+    /// Its cluster until it has turns, and the catalog has its stream.
+    pub made_on: Option<String>,
+    pub has_turns: Arc<AtomicBool>,
+}
+
 pub trait Crews: Send + Sync {
     /// Whether the stream should run on workers now. It is asked before each step.
     fn is_placed(&self, stream: Oid) -> bool;
 
-    /// `cluster` is where the plan runs until its crew is told to follow the catalog.
-    fn hire(
-        self: Arc<Self>,
-        stream: Oid,
-        cluster: Option<String>,
-        plan: &PhysicalPlan,
-        context: &Context,
-    ) -> Result<Box<dyn Crew>>;
+    fn hire(self: Arc<Self>, client: Client, plan: &PhysicalPlan, context: &Context) -> Result<Box<dyn Crew>>;
 }

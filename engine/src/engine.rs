@@ -1,5 +1,6 @@
 //! What the server asks of the engine. Nothing here waits for a derived stream, unless it says for how long.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -115,6 +116,11 @@ impl Engine {
     /// Says which streams are waiting for a worker. Like paused ones, they make no writer wait.
     pub fn set_stranded(&self, streams: Vec<Oid>) {
         self.workers.board().strand(streams);
+    }
+
+    /// The streams that are being replaced, and all that they derive from.
+    pub fn awaited_by_checkpoints(&self) -> BTreeSet<Oid> {
+        self.workers.board().awaited_by_checkpoints()
     }
 
     /// The size, before compression, of what is kept for a paused stream.

@@ -48,7 +48,7 @@ mod worker;
 pub use board::StreamLoad;
 pub use columns::{part, parts, with_proc_time};
 pub use copies::for_each_copy;
-pub use crews::Crews;
+pub use crews::{Client, Crews};
 pub use engine::Engine;
 pub use feed::{Feed, Progress, Upstream};
 pub use lineage::{SeenBy, check_health, descendants, lineage, pause_over, paused_error};

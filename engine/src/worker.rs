@@ -199,6 +199,11 @@ impl Workers {
             // Replay need not fail as this did, so no reader may be saved past the failure before the stream is.
             final_save = stream.capture().and_then(Capture::finish).ok().filter(|_| !stream.is_provisional());
         }
+        // Checkpoints wait for this save, and its next step may wait for a worker.
+        if turn.successor.is_some() && !stream.is_provisional() && stream.dataflow().is_some_and(|own| own.is_spread())
+        {
+            final_save = stream.capture().and_then(Capture::finish).ok();
+        }
         let standing = standing(stream);
         let after = standing.version.clone();
         let mut board = self.publish(id, Some(turn), standing, final_save);

@@ -167,6 +167,11 @@ impl Group {
         self.node.home.read(|papers| papers.fitness == Fitness::Diverged)
     }
 
+    /// How long this server has been the primary.
+    pub fn tenure(&self) -> Duration {
+        self.node.state.lock().member.tenure(self.node.now())
+    }
+
     pub fn term(&self) -> u64 {
         self.node.charter().map_or(0, |charter| charter.term)
     }

@@ -48,6 +48,7 @@ struct Follower {
 
 struct Reign {
     term: Term,
+    began_at: Duration,
     last: Epoch,
     offered_at: Duration,
     committed: Epoch,
@@ -159,11 +160,16 @@ impl Member {
         self.reign.as_ref().map(|reign| reign.term)
     }
 
+    pub fn tenure(&self, now: Duration) -> Duration {
+        self.reign.as_ref().map_or(Duration::ZERO, |reign| now.saturating_sub(reign.began_at))
+    }
+
     /// Starts the term that it has been given, with a log that takes no more from anybody else and is on disk.
     pub fn begin(&mut self, end: LogEnd, now: Duration) -> Option<Term> {
         let (term, charter) = (self.appointed()?, self.charter.as_ref()?);
         let mut reign = Reign {
             term,
+            began_at: now,
             last: end.last(),
             offered_at: now,
             committed: end.applied,

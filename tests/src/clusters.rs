@@ -261,3 +261,59 @@ fn mistakes_are_named() {
     db.run("DROP STREAM plain; DROP CLUSTER big; DROP CLUSTER IF EXISTS big");
     db.expect("TABLE freshet.workers", &[]);
 }
+
+#[test]
+fn replacing_a_stream_makes_no_checkpoint_wait_for_a_worker() {
+    let mut workers = Workers::start(1);
+    let (mut server, mut db) = start(&["--max-backlog", "100kB"], &workers);
+    db.run("CREATE STREAM e (k int) APPEND ONLY; CREATE STREAM f AS TABLE e; CREATE STREAM m (k int) WITH (durability = 'memory'); CREATE STREAM w (k text)");
+    for (name, input) in [("rebuilt", "e"), ("above", "f"), ("left_it", "m"), ("flooded", "w")] {
+        db.run(&format!("CREATE STREAM {name} WITH (cluster = 'big') AS SELECT k, count(*) FROM {input} GROUP BY k"));
+    }
+    db.run("ALTER STREAM rebuilt REBUILD; ALTER STREAM left_it RESET (cluster)");
+    db.expect("TABLE rebuilt", &[]);
+    workers.all[0].kill();
+    db.run("ALTER STREAM f REBUILD");
+    db.run("INSERT INTO e VALUES (1)");
+    db.run("CHECKPOINT");
+    db.run("INSERT INTO w SELECT md5(n::text) FROM generate_series(1, 20000) n");
+    db.wait_for("SELECT status FROM freshet.streams WHERE name = 'flooded'", &["stopped"]);
+    server.crash_and_restart();
+    let mut db = server.connect();
+    db.expect("TABLE left_it", &[]);
+    workers.all[0].spawn();
+    db.expect("TABLE rebuilt UNION ALL TABLE above", &["1|1", "1|1"]);
+}
+
+#[test]
+fn a_pause_stops_the_workers_too() {
+    let workers = Workers::start(2);
+    let (_server, mut db) = start(&[], &workers);
+    db.run(
+        "CREATE TABLE z (k int); CREATE STREAM run WITH (cluster = 'big') AS SELECT k, count(*)
+         FROM (SELECT k, max(k) m FROM z GROUP BY k) a, generate_series(1, m) g WHERE md5(g::text) = 'x' GROUP BY k",
+    );
+    db.run("INSERT INTO z VALUES (2000000000)");
+    let mut is_busy = |pause: &str| {
+        let used = "SELECT sum(cpu_seconds) * 100 FROM freshet.workers";
+        let before: f64 = db.value(used).parse().unwrap();
+        db.run(&format!("{pause}; SELECT pg_sleep(1.2)"));
+        db.value(used).parse::<f64>().unwrap() - before > 10.0
+    };
+    eventually("they work", || is_busy(""));
+    eventually("they stand still", || !is_busy("ALTER STREAM run PAUSE"));
+    eventually("they go on", || is_busy("ALTER STREAM run RESUME"));
+}
+
+#[test]
+fn no_label_is_added_under_a_stream_that_reads_labels() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE TYPE mood AS ENUM ('a'); CREATE TABLE t (x text, m mood); CREATE STREAM shown AS SELECT m::text FROM t WHERE m = 'a'");
+    db.run("ALTER TYPE mood ADD VALUE 'b'");
+    for cast in ["x::mood", "try_cast(x AS mood)", "x::mood[]"] {
+        db.run(&format!("CREATE STREAM parsed AS SELECT {cast} AS y FROM t"));
+        db.fails("ALTER TYPE mood ADD VALUE 'c'", "0A000");
+        db.run("DROP STREAM parsed");
+    }
+}

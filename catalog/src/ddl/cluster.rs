@@ -63,6 +63,10 @@ impl Draft<'_> {
             DEPENDENT_OBJECTS_STILL_EXIST,
             "cannot drop cluster {} because stream {} runs on it", cluster.name, user.name
         )
+        .with_detail(format!(
+            "It is in database {}.",
+            self.catalog.database_of(user).map_or("", |id| self.catalog.name_of(id))
+        ))
         .with_hint("Drop the stream, or move it with ALTER STREAM ... RESET (cluster)."))
     }
 

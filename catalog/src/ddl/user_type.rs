@@ -67,6 +67,13 @@ fn spells(rel: &Rel, id: Oid) -> bool {
     })
 }
 
+/// Whether a plan turns text into an enum's values.
+fn parses(rel: &Rel, id: Oid) -> bool {
+    let is_own = |ty: Type| ty.enum_id() == Some(id.into());
+    let parses = |part: &Expr| matches!(part, Expr::Cast { input, to, .. } | Expr::TryCast { input, to } if is_own(to.ty) && !is_own(input.ty()));
+    rel.any(|node| node.exprs().iter().any(|expr| expr.any(parses)))
+}
+
 impl Draft<'_> {
     fn create_type(&mut self, name: &Name, kind: Kind, over: Option<Oid>) -> Result<Oid> {
         let schema = self.creation_schema(name)?;
@@ -91,6 +98,17 @@ impl Draft<'_> {
                 return check_label(&members, label).or_else(|error| self.skip(*if_not_exists, error));
             }
             Alteration::AddLabel { label, beside, .. } => {
+                if let Some(user) = self
+                    .catalog
+                    .objects()
+                    .find(|user| user.derived().is_some_and(|own| parses(&own.plan.query.rel, object.id)))
+                {
+                    return Err(Error::unsupported(format_args!("adding a label under {}", self.describe(user)))
+                        .with_detail(
+                            "It casts text to the enum, so the new label would change rows that it has computed.",
+                        )
+                        .with_hint("Replace its query by one that keeps the text, or drop it first."));
+                }
                 let at = beside
                     .as_ref()
                     .map(|(other, is_after)| place_of(&members, other).map(|at| at + usize::from(*is_after)));

@@ -112,11 +112,21 @@ impl Worker {
     async fn host(self: Arc<Self>, connection: Connection, opening: Opening, plan: Vec<u8>) -> Result<()> {
         let (Connection { mut receiver, mut sender }, interrupt) = (connection, Arc::<Interrupt>::default());
         let ((orders, own_orders), (own_replies, mut replies)) = (mpsc::channel(QUEUED), mpsc::channel(QUEUED));
-        let line = session::Line { orders: own_orders, replies: own_replies, interrupt: interrupt.clone() };
+        let heard_at = Arc::new(Mutex::new(Instant::now()));
+        let line = session::Line {
+            heard_at: heard_at.clone(),
+            orders: own_orders,
+            replies: own_replies,
+            interrupt: interrupt.clone(),
+        };
         spawn_blocking("shards", move || session::run(&self, &opening, &plan, line))?;
         let listening = async {
             loop {
-                orders.send(receiver.receive().await?).await.map_err(lost)?;
+                let (order, body) = receiver.receive().await?;
+                if !matches!(order, Order::Beat) {
+                    orders.send((order, body)).await.map_err(lost)?;
+                }
+                *heard_at.lock() = Instant::now();
             }
         };
         let beating = async {

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use freshet_catalog::documents;
 use freshet_dataflow::spread::{Destination, Parcel, Post, SHARDS, Share};
@@ -12,19 +13,21 @@ use freshet_storage::ScratchStore;
 use freshet_types::enums::{EnumId, Labels};
 use freshet_types::time::Zone;
 use freshet_types::{Context, Error, Interrupt, Result};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::mesh::Mesh;
 use super::tracked::{STATE, Tracked};
 use super::{Tenancy, Worker};
 use crate::changes;
-use crate::messages::{Opening, Order, Reply};
+use crate::messages::{BEAT, Opening, Order, Reply};
 
 /// To the server, by way of the task that has the connection.
 pub struct Line {
     pub orders: mpsc::Receiver<(Order, Vec<u8>)>,
     pub replies: mpsc::Sender<(Reply, Vec<u8>)>,
     pub interrupt: Arc<Interrupt>,
+    pub heard_at: Arc<Mutex<Instant>>,
 }
 
 struct Courier {
@@ -55,7 +58,9 @@ impl Post for Courier {
     }
 
     fn collect(&mut self) -> Result<Vec<Parcel>> {
-        self.line.interrupt.check()?;
+        while self.line.interrupt.check().map(|()| self.line.heard_at.lock().elapsed() > 2 * BEAT)? {
+            std::thread::sleep(BEAT / 20);
+        }
         self.mesh.as_mut().map_or(Ok(Vec::new()), Mesh::collect)
     }
 
@@ -131,6 +136,7 @@ impl<'a> Session<'a> {
                 }
                 courier.reply(Reply::Done, Vec::new())?;
             }
+            Order::Beat => {}
             Order::Labels => {
                 let all: Vec<(EnumId, Labels)> = serde_json::from_slice(&body).map_err(Error::internal)?;
                 all.into_iter().for_each(|(id, labels)| id.publish(labels, true));

@@ -70,9 +70,6 @@ pub trait Crew: Send {
 
     /// Brings the shards to the end of the journal, however long a worker is away. Gives `None` if they are to run here.
     fn work(&mut self, books: &mut Books, check: &dyn Fn() -> Result<()>) -> Result<Option<Standing>>;
-
-    /// From now on the stream is in the catalog, which says where it runs.
-    fn follow_catalog(&mut self);
 }
 
 pub struct Spread {

@@ -3,7 +3,7 @@
 //! A stream may have been saved further on than one that it reads. So a report is kept only if its maker has been
 //! saved past it. The maker takes its later turns again after a restart, and reports them again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use freshet_types::{Epoch, Offset, Oid, Result, error};
 
 use super::lane::{Lane, Sealed};
 use super::mailbox::Mailbox;
-use super::{Board, Saving, Trail};
+use super::{Board, Saving, Slot, Trail};
 use crate::lineage::lineage;
 use crate::turn::{Report, Turn};
 
@@ -104,14 +104,23 @@ impl Board {
         })
     }
 
+    fn replaced(&self) -> impl Iterator<Item = (&Oid, &Slot)> {
+        self.slots.iter().filter(|(_, slot)| slot.replaced_at > slot.mailbox.save.position().epoch)
+    }
+
+    pub fn awaited_by_checkpoints(&self) -> BTreeSet<Oid> {
+        let is_awaited = |id: &Oid| self.replaced().any(|(own, slot)| own == id || slot.derives_from(*id));
+        self.replaced().take(1).flat_map(|_| self.slots.keys().copied().filter(is_awaited)).collect()
+    }
+
     /// Also forgets the changes that no stream needs any longer. `None` until each replaced stream has been saved since.
     pub fn snapshot(&mut self) -> Result<Option<Snapshot>> {
-        let mut replaced =
-            self.slots.values().filter(|slot| slot.replaced_at > slot.mailbox.save.position().epoch).peekable();
+        let mut replaced = self.replaced().map(|(_, slot)| slot).peekable();
         if replaced.peek().is_some() {
             let stopped = error!(IO_ERROR, "a derived stream that was being replaced has stopped until a restart");
             return if replaced.any(|slot| slot.is_provisional) { Err(stopped) } else { Ok(None) };
         }
+        drop(replaced);
         let (mut streams, mut needed) = (Vec::new(), HashMap::<Oid, Offset>::new());
         let saved_at = |id: Oid| self.slots.get(&id).map_or(Epoch(0), |slot| slot.mailbox.save.position().epoch);
         for (&id, slot) in &self.slots {

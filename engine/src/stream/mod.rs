@@ -13,6 +13,7 @@ mod output;
 mod succession;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use freshet_catalog::documents;
 use freshet_dataflow::{Dataflow, PhysicalPlan, StepReport};
@@ -24,7 +25,7 @@ pub use self::definition::{Definition, Doubt};
 pub use self::history::cannot_keep;
 use self::inputs::TurnInputs;
 use self::output::Output;
-use crate::crews::Crews;
+use crate::crews::{Client, Crews};
 use crate::feed::{Feed, Upstream};
 use crate::turn::{News, Report, Turn, TurnKind};
 
@@ -41,6 +42,8 @@ pub struct Stream {
     /// Ends the long loops of its expressions.
     interrupt: Arc<Interrupt>,
     crews: Arc<dyn Crews>,
+    /// From its first turn on, its crew goes by the catalog.
+    has_turns: Arc<AtomicBool>,
     is_provisional: bool,
     /// Whether an earlier release may have computed its rows in another way, so that a retraction need not find one.
     is_dated: bool,
@@ -70,6 +73,7 @@ impl Stream {
             position,
             interrupt,
             crews,
+            has_turns: Arc::default(),
             is_provisional: false,
             is_dated: false,
             is_muted: false,
@@ -123,7 +127,9 @@ impl Stream {
         let plan = definition.physical_plan(&context)?;
         let mut dataflow = open(&plan, &context, space)?;
         if dataflow.is_spread() {
-            dataflow.employ(self.crews.clone().hire(self.id(), definition.cluster.clone(), &plan, &context)?);
+            let client =
+                Client { stream: self.id(), made_on: definition.cluster.clone(), has_turns: self.has_turns.clone() };
+            dataflow.employ(self.crews.clone().hire(client, &plan, &context)?);
         }
         Ok(dataflow)
     }
@@ -152,6 +158,7 @@ impl Stream {
         let predecessor = turn.successor.as_ref().map(|successor| self.hand_over(storage, successor)).transpose();
         self.position.epoch = turn.epoch;
         let mut predecessor = predecessor?;
+        self.has_turns.store(true, Relaxed);
         for (at, (arrival, report)) in turn.arrivals.iter().zip(reports).enumerate() {
             if let Some(report) = report {
                 self.position.inputs[at] = report.bookmark.clone();
@@ -205,10 +212,6 @@ impl Stream {
                     self.run(upstream, |feed, out| feed.idle(upstream, out).map(Some))?;
                 }
                 self.follow_placement()?;
-                // In its first turn the catalog may not have it yet.
-                if let Some(crew) = self.dataflow().and_then(Dataflow::crew).filter(|_| turn.kind == TurnKind::Step) {
-                    crew.follow_catalog();
-                }
                 self.run(upstream, |feed, out| feed.advance(upstream, out).map(Some))?;
             }
         }

@@ -4,6 +4,8 @@
 //! its own first number is its predecessor's, and a batch is a repeat if its own receipt is there and is the later of the two.
 //! That holds when the numbers wrap around, too.
 
+use std::time::Duration;
+
 use freshet_catalog::Object;
 use freshet_formats::CopyReader;
 use freshet_kafka::records::{Batch, Record, Sequence};
@@ -14,6 +16,7 @@ use freshet_types::{Epoch, Error, Result, Value, error};
 
 use super::client::{Client, code_of};
 use super::topic::find;
+use crate::database::Database;
 use crate::held::Held;
 use crate::receipts::{Receipt, ReceiptKey};
 use crate::record_shape::raw_columns;
@@ -21,6 +24,16 @@ use crate::session::Session;
 
 /// Of a batch's records, once they are decompressed.
 const MOST_BATCH_BYTES: usize = 16 << 20;
+
+/// For this long after a failover, a producer's batches may come out of order.
+const REORDERING: Duration = Duration::from_secs(10);
+
+/// A gap in its sequence can be fatal to a producer. Where a failover may have made it, the producer is told to try again.
+fn excused(refusal: Refused, database: &Database) -> Refused {
+    let is_gap = [Code::OUT_OF_ORDER_SEQUENCE_NUMBER, Code::UNKNOWN_PRODUCER_ID].contains(&refusal.code);
+    let is_new = || database.group.as_ref().is_some_and(|group| group.tenure() < REORDERING);
+    if !database.is_primary() || (is_gap && is_new()) { coded(Code::NOT_LEADER_OR_FOLLOWER) } else { refusal }
+}
 
 fn refused(error: Error) -> Refused {
     // COPY calls the nth record line n.
@@ -72,9 +85,7 @@ pub(super) async fn store<'a>(
                     outcome
                 }
             };
-            // What a standby makes of a batch's sequence number is not the last word.
-            let is_standby = !client.database.is_primary();
-            let outcome = outcome.map_err(|own| if is_standby { coded(Code::NOT_LEADER_OR_FOLLOWER) } else { own });
+            let outcome = outcome.map_err(|own| excused(own, &client.database));
             if let Err(refused) = &outcome {
                 tracing::debug!(topic, reason = ?refused.message, "refused a batch");
             }

@@ -56,8 +56,10 @@ pub fn start(database: Arc<Database>) -> Result<()> {
             if database.is_primary() {
                 limit_backlogs(&database).unwrap_or_else(|error| tracing::warn!("could not free a backlog: {error}"));
             }
-            database.clusters.tend().unwrap_or_else(|error| tracing::warn!("could not move a stream: {error}"));
-            database.engine.set_stranded(database.clusters.waits().into_keys().collect());
+            database
+                .clusters
+                .tend(&database.engine)
+                .unwrap_or_else(|error| tracing::warn!("could not move a stream: {error}"));
             warn_of_lag(&database, &mut warned);
             end_abandoned_sessions(&database);
             if let Err(reason) = database.check_not_diverged() {
@@ -93,7 +95,10 @@ fn history_end(database: &Database, relation: &Relation, version: &Version, now:
 
 fn limit_backlogs(database: &Database) -> Result<()> {
     let (world, catalog) = database.now()?;
-    for id in world.paused().filter(|id| database.engine.backlog_bytes(*id) > database.config.max_backlog as u64) {
+    let is_over = |id: &Oid| database.engine.backlog_bytes(*id) > database.config.max_backlog as u64;
+    // One that waits for a worker is given up in the same way.
+    database.clusters.waits().into_keys().filter(is_over).try_for_each(|id| database.engine.set_paused(id, true))?;
+    for id in world.paused().filter(is_over) {
         database.sequencer.submit(vec![(id, Op::Abandon)], Durability::Sync)?;
         tracing::error!(stream = catalog.name_of(id), "a paused stream has passed --max-backlog, and needs a REBUILD");
     }

@@ -140,6 +140,7 @@ impl Session {
 
     /// The running transaction, which is an implicit one if there was none.
     pub fn work(&mut self) -> &mut SessionTransaction {
+        self.note_role();
         &mut self.open().work
     }
 

@@ -151,7 +151,12 @@ impl Database {
                 }),
                 // State that is both cached and stored is counted once.
                 state_bytes: load.as_ref().map_or(0, |load| version.layout.state_bytes().max(load.cached_bytes)),
-                disk_bytes: version.disk_bytes() + if is_paused { self.engine.backlog_bytes(object.id) } else { 0 },
+                disk_bytes: version.disk_bytes()
+                    + if is_paused || waits.contains_key(&object.id) {
+                        self.engine.backlog_bytes(object.id)
+                    } else {
+                        0
+                    },
                 lag_seconds: load.as_ref().map(|load| lag(load) as f64 / 1e6),
                 cpu_seconds: load.as_ref().map(|load| load.cpu.as_secs_f64()),
                 progress: filling.map(|filling| filling.fraction()),
