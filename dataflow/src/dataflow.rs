@@ -35,7 +35,7 @@ struct Summary {
 }
 
 enum Body {
-    Whole(Node),
+    Whole(Box<Node>),
     Spread(Box<Spread>),
 }
 
@@ -96,7 +96,7 @@ impl Dataflow {
         Ok(Self {
             root: match is_spread {
                 true => Body::Spread(Box::new(Spread::open(plan, context, &space)?)),
-                false => Body::Whole(builder.build(&plan.rel, &plan.root, &mut Vec::new())?),
+                false => Body::Whole(Box::new(builder.build(&plan.rel, &plan.root, &mut Vec::new())?)),
             },
             output: Selection::new(&plan.rel.columns(), &plan.columns)?,
             scanned: plan.rel.scans().iter().map(|scan| scan.relation).collect(),

@@ -10,63 +10,46 @@ import glob
 import itertools
 import os
 import random
-import signal
 import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import psycopg
+from namespaces import (
+    HOSTS,
+    build_network,
+    deafened,
+    frozen,
+    inside,
+    isolated,
+    killed,
+    muted,
+    processes,
+    run,
+    start,
+    until,
+)
 
 BINARY, COUNT = sys.argv[1], int(sys.argv[2])
 RANDOM = random.Random(sys.argv[3] if len(sys.argv) > 3 else "21")
-HOSTS = {name: f"10.21.{number}.2" for number, name in enumerate("abc", 1)}
 [FAKETIME] = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-os.environ["PATH"] += ":/usr/sbin:/sbin"
-processes, acknowledged, refused, seen, faults = {}, {}, set(), set(), {}
+acknowledged, refused, seen, faults = {}, set(), set(), {}
 is_over = threading.Event()
 
 
-def shell(command):
-    subprocess.run(command, shell=True, check=True)
-
-
-def build_network():
-    shell("mount -t tmpfs tmpfs /run && ip link set lo up && echo 1 >/proc/sys/net/ipv4/ip_forward")
-    for name, host in HOSTS.items():
-        router = host[:-1] + "1"
-        shell(f"ip netns add {name} && ip link add to-{name} type veth peer name eth0 netns {name}")
-        shell(f"ip address add {router}/24 dev to-{name} && ip link set to-{name} up && ip -n {name} link set lo up")
-        shell(f"ip -n {name} address add {host}/24 dev eth0 && ip -n {name} link set eth0 up")
-        shell(f"ip -n {name} route add default via {router}")
-        shell(f"mkdir /run/{name} && mount -t tmpfs -o size=400m tmpfs /run/{name}")
-
-
-def start(name):
+def start_node(name):
     peers = ",".join(f"{peer}={host}:5490" for peer, host in HOSTS.items())
     flags = f"--data-dir /run/{name}/data --host 0.0.0.0 --auth trust --node-name {name} --peers {peers}"
     clock = f"LD_PRELOAD={FAKETIME} FAKETIME={RANDOM.randint(-90, 90):+} FAKETIME_DONT_FAKE_MONOTONIC=1"
     clock += " FAKETIME_FORCE_MONOTONIC_FIX=0"
-    command = f"ip netns exec {name} env FRESHET_PEER_SECRET=quince {clock} {BINARY} {flags}"
-    with open(f"/run/{name}.log", "a") as log:
-        processes[name] = subprocess.Popen(command.split(), stdout=log, stderr=log)
+    start(name, inside(name, f"{clock} {BINARY} {flags}"))
 
 
 def connect(names, role="any"):
     hosts = ",".join(HOSTS[name] for name in names)
     options = {"connect_timeout": 2, "tcp_user_timeout": 15000, "target_session_attrs": role}
     return psycopg.connect(host=hosts, port=5477, user="postgres", dbname="postgres", autocommit=True, **options)
-
-
-def until(what, check):
-    deadline = time.monotonic() + 60
-    while True:
-        with contextlib.suppress(psycopg.Error):
-            if found := check():
-                return found
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.05)
 
 
 def primary(names, in_sync):
@@ -98,42 +81,6 @@ def read(name):
                 seen.update(db.execute("SELECT id, n FROM log WHERE part = 1 ORDER BY n DESC LIMIT 3").fetchall())
                 time.sleep(0.02)
         time.sleep(0.1)
-
-
-@contextlib.contextmanager
-def killed(name):
-    processes[name].kill()
-    processes[name].wait()
-    yield
-    start(name)
-
-
-@contextlib.contextmanager
-def frozen(name):
-    processes[name].send_signal(signal.SIGSTOP)
-    yield
-    processes[name].send_signal(signal.SIGCONT)
-
-
-@contextlib.contextmanager
-def cut(pairs):
-    """The router drops the packets, so that neither end is told."""
-    rules = [f"from {HOSTS[sender]} to {HOSTS[receiver]} blackhole" for sender, receiver in pairs]
-    shell(" && ".join(f"ip rule add {rule}" for rule in rules))
-    yield
-    shell(" && ".join(f"ip rule del {rule}" for rule in rules))
-
-
-def isolated(name):
-    return cut([pair for pair in itertools.permutations(HOSTS, 2) if name in pair])
-
-
-def muted(name):
-    return cut([(name, other) for other in HOSTS if other != name])
-
-
-def deafened(name):
-    return cut([(other, name) for other in HOSTS if other != name])
 
 
 @contextlib.contextmanager
@@ -187,9 +134,9 @@ def check():
 
 
 def main():
-    build_network()
+    build_network("abc")
     for name in HOSTS:
-        start(name)
+        start_node(name)
     with connect(until("the group forms", lambda: primary(HOSTS, 3))) as db:
         db.execute("""CREATE TABLE counter AS SELECT 0 AS n;
                       CREATE STREAM log (id text, n int, part int); CREATE INDEX ON log (n);
@@ -205,12 +152,6 @@ def main():
         thread.join()
     until("the group is whole", lambda: primary(HOSTS, 3))
     check()
-    assert not any(word in Path(f"/run/{name}.log").read_text() for name in HOSTS for word in ("panicked", "differ"))
 
 
-try:
-    main()
-except BaseException:
-    for path in sorted(glob.glob("/run/?.log")):
-        print(path, *Path(path).read_text().splitlines()[-40:], sep="\n", file=sys.stderr)
-    raise
+run(main)

@@ -99,18 +99,17 @@ fn streams_equal_their_local_twins_through_faults_and_moves() {
                 if round > 6 { "sly" } else { "wild" }
             ));
         }
-        for at in 0..QUERIES.len() {
+        for (at, (_, query)) in QUERIES.iter().enumerate() {
             let [near, whole, far] = ["near", "whole", "far"].map(|name| told(&mut db, &format!("{name}{at}")));
-            assert_eq!((&whole, &far), (&near, &near), "round {round}: {}", QUERIES[at].1);
+            assert_eq!((&whole, &far), (&near, &near), "round {round}: {query}");
         }
         assert!(history(&mut db, "far0").starts_with(&before), "round {round}");
     }
-    for at in 0..QUERIES.len() {
+    for (at, (_, query)) in QUERIES.iter().enumerate() {
         assert_eq!(
             history(&mut db, &format!("whole{at}")),
             history(&mut db, &format!("near{at}")),
-            "{}",
-            QUERIES[at].1
+            "{query}"
         );
     }
     assert!(history(&mut db, "far4").iter().map(|change| change.rsplit('|').next()).is_sorted());
@@ -316,4 +315,10 @@ fn no_label_is_added_under_a_stream_that_reads_labels() {
         db.fails("ALTER TYPE mood ADD VALUE 'c'", "0A000");
         db.run("DROP STREAM parsed");
     }
+}
+
+/// `FRESHET_TEST_FAULTS` is how many there are.
+#[test]
+fn results_and_offsets_outlast_faults_in_network_namespaces() {
+    crate::clients::in_namespaces("lost_workers.py", &std::env::var("FRESHET_TEST_FAULTS").unwrap_or("5".to_owned()));
 }

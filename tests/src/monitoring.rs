@@ -117,3 +117,14 @@ fn a_reader_is_not_behind_on_changes_that_it_will_never_get() {
     reader.run("BEGIN; DECLARE feed CURSOR FOR SELECT n FROM boats EMIT CHANGES FROM NOW");
     db.wait_for("SELECT queue_depth FROM freshet.pub_conns", &["0", "0"]);
 }
+
+#[test]
+fn the_server_and_its_flows_are_shown_as_far_as_a_user_may_read() {
+    let server = Server::with(&["--node-name", "pier", "--memory-limit", "64MB"]);
+    let mut db = server.connect();
+    db.run("CREATE STREAM s (k int); CREATE STREAM c AS SELECT count(*) FROM s; CREATE SUBSCRIPTION reader AS TABLE c EMIT CHANGES");
+    db.expect("SELECT name, health, memory_limit >> 20, connections, disk_free <= disk_size FROM freshet.server", &["pier|ok|64|1|t"]);
+    db.expect("SELECT from_name, to_kind, to_name FROM freshet.flows ORDER BY 1", &["c|subscription|reader", "s|stream|c"]);
+    db.run("CREATE USER ann; GRANT SELECT ON c TO ann; SET ROLE ann");
+    db.expect("TABLE freshet.flows", &[]);
+}

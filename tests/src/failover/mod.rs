@@ -5,8 +5,8 @@ mod replication;
 
 use std::process::Command;
 
-use crate::clients::{program, python};
-use crate::harness::{Client, Port, Server, eventually, freshet, succeed};
+use crate::clients::in_namespaces;
+use crate::harness::{Client, Port, Server, eventually, succeed};
 
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
@@ -100,10 +100,5 @@ fn history(stream: &str) -> String {
 /// `FRESHET_TEST_FAILOVERS` is how many there are.
 #[test]
 fn no_commit_is_lost_under_faults_in_network_namespaces() {
-    let failovers = std::env::var("FRESHET_TEST_FAILOVERS").unwrap_or("5".to_owned());
-    let (python, mut unshare) = (python(&Server::prepare(&[], &[])), Command::new("unshare"));
-    // SAFETY: it only reads the process's user id.
-    unshare.args((unsafe { libc::geteuid() } != 0).then_some("--map-root-user"));
-    unshare.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]).arg(python.get_program());
-    println!("{}", succeed(unshare.arg(program("failovers.py")).arg(freshet().get_program()).arg(failovers)));
+    in_namespaces("failovers.py", &std::env::var("FRESHET_TEST_FAILOVERS").unwrap_or("5".to_owned()));
 }
