@@ -43,10 +43,14 @@ fn share_out(mut kept: Vec<Option<usize>>, count: usize) -> Vec<usize> {
     let mut by_load: Vec<_> = (0..count).collect();
     by_load.sort_by_key(|&worker| std::cmp::Reverse(kept.iter().filter(|owner| **owner == Some(worker)).count()));
     let mut room = vec![kept.len() / count; count];
-    by_load.into_iter().take(kept.len() % count).for_each(|worker| room[worker] += 1);
+    for &worker in &by_load[..kept.len() % count] {
+        room[worker] += 1;
+    }
     for owner in &mut kept {
-        owner.take_if(|worker| room[*worker] == 0);
-        owner.iter().for_each(|&worker| room[worker] -= 1);
+        match *owner {
+            Some(worker) if room[worker] > 0 => room[worker] -= 1,
+            _ => *owner = None,
+        }
     }
     let mut take_room = || {
         let worker = (0..count).rev().max_by_key(|&worker| room[worker]).unwrap_or(0);

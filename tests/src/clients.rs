@@ -233,5 +233,8 @@ pub fn in_namespaces(name: &str, faults: &str) {
     // SAFETY: it only reads the process's user id.
     unshare.args((unsafe { libc::geteuid() } != 0).then_some("--map-root-user"));
     unshare.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]).arg(python.get_program());
-    println!("{}", succeed(unshare.arg("-B").arg(program(name)).arg(crate::harness::freshet().get_program()).arg(faults)));
+    println!(
+        "{}",
+        succeed(unshare.arg("-B").arg(program(name)).arg(crate::harness::freshet().get_program()).arg(faults))
+    );
 }

@@ -106,11 +106,7 @@ fn streams_equal_their_local_twins_through_faults_and_moves() {
         assert!(history(&mut db, "far0").starts_with(&before), "round {round}");
     }
     for (at, (_, query)) in QUERIES.iter().enumerate() {
-        assert_eq!(
-            history(&mut db, &format!("whole{at}")),
-            history(&mut db, &format!("near{at}")),
-            "{query}"
-        );
+        assert_eq!(history(&mut db, &format!("whole{at}")), history(&mut db, &format!("near{at}")), "{query}");
     }
     assert!(history(&mut db, "far4").iter().map(|change| change.rsplit('|').next()).is_sorted());
     db.expect("SELECT late_rows > 0 FROM freshet.streams WHERE name = 'far4'", &["t"]);

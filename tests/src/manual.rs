@@ -12,6 +12,9 @@ const PRELUDE: &str = "CREATE STREAM sales (item text); INSERT INTO sales VALUES
 fn the_sql_of_every_page_runs() {
     let mut statements = 0;
     for page in repository().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if page.extension().is_none_or(|end| end != "md") {
+            continue;
+        }
         let text = fs::read_to_string(&page).unwrap();
         let blocks: Vec<_> = text.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
         if blocks.is_empty() {

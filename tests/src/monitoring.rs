@@ -123,8 +123,14 @@ fn the_server_and_its_flows_are_shown_as_far_as_a_user_may_read() {
     let server = Server::with(&["--node-name", "pier", "--memory-limit", "64MB"]);
     let mut db = server.connect();
     db.run("CREATE STREAM s (k int); CREATE STREAM c AS SELECT count(*) FROM s; CREATE SUBSCRIPTION reader AS TABLE c EMIT CHANGES");
-    db.expect("SELECT name, health, memory_limit >> 20, connections, disk_free <= disk_size FROM freshet.server", &["pier|ok|64|1|t"]);
-    db.expect("SELECT from_name, to_kind, to_name FROM freshet.flows ORDER BY 1", &["c|subscription|reader", "s|stream|c"]);
+    db.expect(
+        "SELECT name, health, memory_limit >> 20, connections, disk_free <= disk_size FROM freshet.server",
+        &["pier|ok|64|1|t"],
+    );
+    db.expect(
+        "SELECT from_name, to_kind, to_name FROM freshet.flows ORDER BY 1",
+        &["c|subscription|reader", "s|stream|c"],
+    );
     db.run("CREATE USER ann; GRANT SELECT ON c TO ann; SET ROLE ann");
     db.expect("TABLE freshet.flows", &[]);
 }

@@ -121,7 +121,11 @@ impl Mesh {
 
 impl Drop for Mesh {
     fn drop(&mut self) {
-        self.pipes.iter().for_each(|own| own.0.close());
-        self.timely.installed_dataflows().into_iter().for_each(|dataflow| self.timely.drop_dataflow(dataflow));
+        for (pipe, _) in &self.pipes {
+            pipe.close();
+        }
+        for dataflow in self.timely.installed_dataflows() {
+            self.timely.drop_dataflow(dataflow);
+        }
     }
 }

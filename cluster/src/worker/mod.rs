@@ -77,9 +77,9 @@ impl Worker {
         match first.await.map_err(lost)?? {
             (Purpose::Watch, _) => loop {
                 let mut state_bytes = BTreeMap::new();
-                self.streams()
-                    .into_iter()
-                    .for_each(|(cluster, bytes)| *state_bytes.entry(cluster).or_default() += bytes);
+                for (cluster, bytes) in self.streams() {
+                    *state_bytes.entry(cluster).or_default() += bytes;
+                }
                 let cpu_seconds = (self.options.cpu_time)().as_secs_f64();
                 connection.sender.send(&Vitals { run: self.run, cpu_seconds, state_bytes }).await?;
                 self.callers.lock().retain(|_, (_, since)| since.elapsed() < 2 * SILENCE);

@@ -65,7 +65,9 @@ impl Post for Courier {
     }
 
     fn end_stage(&mut self) {
-        self.mesh.iter_mut().for_each(Mesh::end_stage);
+        if let Some(mesh) = &mut self.mesh {
+            mesh.end_stage();
+        }
     }
 
     fn await_others(&mut self) -> bool {
@@ -139,7 +141,9 @@ impl<'a> Session<'a> {
             Order::Beat => {}
             Order::Labels => {
                 let all: Vec<(EnumId, Labels)> = serde_json::from_slice(&body).map_err(Error::internal)?;
-                all.into_iter().for_each(|(id, labels)| id.publish(labels, true));
+                for (id, labels) in all {
+                    id.publish(labels, true);
+                }
             }
             Order::Parcel => {
                 if let Some(standing) = self.share.take(Parcel::from_bytes(body)?, courier)? {

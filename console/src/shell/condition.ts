@@ -22,6 +22,9 @@ const BEHIND_COUNT = 100_000;
 export const TROUBLES: Tone[] = ["failing", "behind", "paused"];
 
 export function streamCondition(stream: Stream): Condition {
+  if (stream.status.startsWith("waiting: ")) {
+    return { tone: "failing", label: "waiting", reason: stream.status.replace(/^waiting: /, "") };
+  }
   switch (stream.status) {
     case "stopped":
       return { tone: "failing", label: "stopped", reason: "It has stopped, until it is rebuilt." };
@@ -32,7 +35,12 @@ export function streamCondition(stream: Stream): Condition {
     case "paused":
       return { tone: "paused", label: "paused", reason: `${plural(stream.queue_depth, "change")} waiting.` };
     case "waiting":
-      return { tone: "paused", label: "waiting", reason: "An input is paused.", isInherited: true };
+      return {
+        tone: "paused",
+        label: "waiting",
+        reason: "An input is paused, or waits for a worker.",
+        isInherited: true,
+      };
   }
   if (stream.progress !== null) return { tone: "busy", label: `filling ${Math.floor(stream.progress * 100)}%` };
   const lag = stream.lag_seconds ?? 0;

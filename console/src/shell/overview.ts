@@ -13,7 +13,7 @@ export interface Relation {
 
 export interface Stream extends Relation {
   kind: "stream" | "derived";
-  status: "running" | "backfilling" | "paused" | "waiting" | "failing" | "stopped";
+  status: "running" | "backfilling" | "paused" | "waiting" | `waiting: ${string}` | "failing" | "stopped";
   rows: number;
   first_offset: number;
   next_offset: number;

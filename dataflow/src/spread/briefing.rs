@@ -105,7 +105,9 @@ impl Standing {
         lower(&mut gist.watermark, watermark);
         lower(&mut gist.closed_until, closed_until);
         lower(&mut gist.open_from, open_from);
-        efforts.into_iter().for_each(|(stage, effort)| gist.add(stage, &effort));
+        for (stage, effort) in efforts {
+            gist.add(stage, &effort);
+        }
     }
 }
 

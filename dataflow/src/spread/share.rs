@@ -270,7 +270,10 @@ impl Share {
         let mut seen = Vec::new();
         if has_parcels || stage.is_clocked || briefing.is_first {
             self.failures.forward_from(briefing.failing);
-            briefing.inputs.iter().take(1).for_each(|first| self.failures.blame(first.0, first.1.end));
+            // What the clock alone brings about is put down to the first input.
+            if let Some((first, kept, _)) = briefing.inputs.first() {
+                self.failures.blame(*first, kept.end);
+            }
             let (before, mut send) = (known.len(), |parcel| input.send(parcel));
             let mut step = Step {
                 input,

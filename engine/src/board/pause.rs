@@ -46,7 +46,9 @@ impl Board {
     pub fn strand(&mut self, streams: Vec<Oid>) {
         if self.stranded != streams {
             self.stranded = streams;
-            Vec::from_iter(self.slots.keys().copied()).into_iter().for_each(|id| self.weigh(id));
+            for id in Vec::from_iter(self.slots.keys().copied()) {
+                self.weigh(id);
+            }
         }
     }
 

@@ -119,7 +119,9 @@ impl Definition {
 
     /// A stream that is made on a cluster has its state divided.
     pub fn on_cluster(mut self, cluster: Option<String>) -> Self {
-        self.physical.iter_mut().filter(|_| cluster.is_some()).for_each(PhysicalPlan::divide);
+        if let (Some(physical), Some(_)) = (&mut self.physical, &cluster) {
+            physical.divide();
+        }
         Self { cluster, ..self }
     }
 

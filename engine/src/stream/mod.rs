@@ -141,7 +141,9 @@ impl Stream {
         if let Some(feed) = self.feed.as_mut().filter(may_spread) {
             let space = feed.dataflow.flush().map(|()| feed.space().reopened())?;
             let spread = self.open_dataflow(space, Dataflow::open_spread)?;
-            self.dataflow().into_iter().zip([spread]).for_each(|(whole, spread)| *whole = spread);
+            if let Some(whole) = self.dataflow() {
+                *whole = spread;
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ mod replication;
 use std::process::Command;
 
 use crate::clients::in_namespaces;
-use crate::harness::{Client, Port, Server, eventually, succeed};
+use crate::harness::{Client, Port, Server, eventually};
 
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 

@@ -108,7 +108,7 @@ fn with_no_majority_writes_fail_and_what_was_in_doubt_is_settled() {
     [1, 2].into_iter().for_each(|step| group.nodes[(at + step) % 3].kill());
     let error = db.try_run("INSERT INTO t VALUES (1)").err().unwrap();
     assert!(["08007", "57P01", "25006"].contains(&error.code.as_str()), "{error:?}");
-    eventually("it is a standby", || group.get(at, "/health/standby").ends_with("200"));
+    eventually("it is a standby", || group.get(at, "/health/standby").contains("hears no primary"));
     group.nodes[at].kill();
     group.nodes[at].launch();
     group.nodes[at].connect().expect("TABLE t", &[]);

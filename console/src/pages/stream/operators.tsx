@@ -8,14 +8,15 @@ import { Meter } from "../../ui/figures";
 import { Note, ProblemBox } from "../../ui/notes";
 import { type Column, Table } from "../../ui/table";
 
-const FIGURES = / \(rows=(\d+) time=([\d.]+) ms state=(\d+) bytes in memory, (\d+) on disk\)$/;
+const FIGURES = / \(rows=(\d+) time=([\d.]+) ms state=(\d+) bytes in memory, (?:(\d+) on disk|shards=\d+)\)$/;
 const OPERATOR = /^( *)(?:-> {2})?(.*?)(?: {2}\[(?:no state|state: ([^[]*))\])?$/s;
 
 /** Each level of the tree is indented by this many spaces. */
 const INDENT = 6;
 
 function parse(line: string) {
-  const [rows, milliseconds, memory, disk] = FIGURES.exec(line)?.slice(1).map(Number) ?? [];
+  const figures: (string | undefined)[] = FIGURES.exec(line)?.slice(1) ?? [];
+  const [rows, milliseconds, memory, disk] = figures.map((figure) => (figure === undefined ? figure : Number(figure)));
   const [, indent = "", title = line, state] = OPERATOR.exec(line.replace(FIGURES, "")) ?? [];
   return { depth: Math.ceil(indent.length / INDENT), title, state, rows, milliseconds, memory, disk };
 }

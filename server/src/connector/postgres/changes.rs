@@ -106,7 +106,7 @@ impl Changes {
             }
         }
         self.kinds.push((has_old, has_new));
-        if self.olds.is_full() || self.news.is_full() { self.apply(run, work).await } else { Ok(()) }
+        Ok(())
     }
 
     pub async fn truncate(&mut self, work: &mut SessionTransaction) -> Result<()> {
@@ -119,7 +119,7 @@ impl Changes {
         self.apply(run, work).await.map(|()| self.fit)
     }
 
-    async fn apply(&mut self, run: &Run, work: &mut SessionTransaction) -> Result<()> {
+    pub async fn apply(&mut self, run: &Run, work: &mut SessionTransaction) -> Result<()> {
         if self.kinds.is_empty() || self.fit == Fit::Lacking {
             (self.kinds, self.unchanged) = (Vec::new(), Vec::new());
             return self.olds.take().and(self.news.take()).map(drop);

@@ -26,8 +26,15 @@ const SURVEY_SHARE: u32 = 20;
 /// A sender that is busy with a large transaction answers at half its `wal_sender_timeout`, which is 60 s by default.
 const SILENCE: Duration = Duration::from_secs(90);
 
-/// While there is a backlog, a commit takes the transactions that come in this long.
+/// While there is a backlog, a commit takes the transactions that come in this long, or in a few times as long as the last
+/// commit took. Scattered updates of a table that is not in memory cost a pass over it, however few they are.
 const GATHERING: Duration = Duration::from_millis(250);
+const GATHERING_FACTOR: u32 = 4;
+const LONGEST_GATHERING: Duration = Duration::from_secs(10);
+
+/// For the same reason, changes wait unapplied until they take this share of the memory limit, or this many bytes.
+const HELD_SHARE: usize = 32;
+const MOST_HELD_BYTES: usize = 64 << 20;
 
 /// With a backlog it waits this long between reads, so that each finds many messages.
 const READ_PAUSE: Duration = Duration::from_millis(2);
@@ -61,6 +68,9 @@ pub(super) struct Stream<'a, 'b> {
     changes: BTreeMap<u32, Changes>,
     count: u64,
     first_came: Option<Instant>,
+    gathering: Duration,
+    /// The size of the messages whose changes have yet to be applied.
+    held_bytes: usize,
     /// Each table that has been truncated, and by which transaction.
     truncated: BTreeSet<(u32, u32)>,
     committed_at: Option<Micros>,
@@ -96,6 +106,8 @@ impl<'a, 'b> Stream<'a, 'b> {
             changes: BTreeMap::new(),
             count: 0,
             first_came: None,
+            gathering: GATHERING,
+            held_bytes: 0,
             truncated: BTreeSet::new(),
             committed_at: None,
             unexplained: None,
@@ -131,7 +143,7 @@ impl<'a, 'b> Stream<'a, 'b> {
         let is_between = self.receiving.is_none();
         let is_due = self
             .first_came
-            .is_some_and(|first| first.elapsed() >= GATHERING || self.reached.0 <= self.run.careful_until.get());
+            .is_some_and(|first| first.elapsed() >= self.gathering || self.reached.0 <= self.run.careful_until.get());
         if is_between && is_due && self.unexplained.is_none() {
             return self.commit().await;
         }
@@ -143,19 +155,21 @@ impl<'a, 'b> Stream<'a, 'b> {
             }
         }
         let is_between = self.receiving.is_none();
+        let is_late = self.committed_at.is_some_and(|time| freshet_types::time::now() - time > BACKLOG_AGE);
+        let has_backlog = self.reached < self.upstream_end && is_late;
         if self.next_tick <= Instant::now() {
-            if is_between {
+            if is_between && (self.first_came.is_none() || !has_backlog) {
                 self.commit().await?;
             }
             return self.tick().await;
         }
         if self.first_came.is_some() && is_between && self.unexplained.is_none() {
-            let is_late = self.committed_at.is_some_and(|time| freshet_types::time::now() - time > BACKLOG_AGE);
-            if self.reached < self.upstream_end && is_late {
+            if has_backlog {
                 tokio::time::sleep(READ_PAUSE).await;
             }
             return match self.sender.session.receive().now_or_never() {
                 Some(received) => received,
+                None if has_backlog => Ok(()),
                 None => self.commit().await,
             };
         }
@@ -235,6 +249,13 @@ impl<'a, 'b> Stream<'a, 'b> {
                 {
                     changes.add(self.run, self.session.work(), identity, old, new).await?;
                     self.count += 1;
+                    self.held_bytes += data.len();
+                }
+                if self.held_bytes > MOST_HELD_BYTES.min(self.run.database.config.memory_limit / HELD_SHARE) {
+                    self.held_bytes = 0;
+                    for changes in self.changes.values_mut() {
+                        changes.apply(self.run, self.session.work()).await?;
+                    }
                 }
             }
             Message::Truncate(tables) => {
@@ -268,6 +289,7 @@ impl<'a, 'b> Stream<'a, 'b> {
 
     async fn apply(&mut self) -> Result<()> {
         let mut all = std::mem::take(&mut self.changes);
+        self.held_bytes = 0;
         for (id, changes) in &mut all {
             if changes.finish(self.run, self.session.work()).await? == Fit::Lacking {
                 tracing::warn!(subscription = ?self.run.object.name, table = ?changes.table.name(), "a change does not fit the copy, so the table is copied again");
@@ -311,6 +333,7 @@ impl<'a, 'b> Stream<'a, 'b> {
         if !self.is_accounted_for().await? {
             return Ok(());
         }
+        let started = Instant::now();
         self.apply().await?;
         if !self.stale.is_empty() {
             return Ok(());
@@ -322,6 +345,7 @@ impl<'a, 'b> Stream<'a, 'b> {
         self.session.finish().await?;
         self.run.backend.notices.take();
         (self.durable, self.first_came) = (self.reached, None);
+        self.gathering = (started.elapsed() * GATHERING_FACTOR).clamp(GATHERING, LONGEST_GATHERING);
         self.truncated.clear();
         if self.run.careful_until.get() <= self.durable.0 {
             self.run.succeed(std::mem::take(&mut self.count), self.committed_at);

@@ -6,7 +6,7 @@ use freshet_catalog::{Catalog, FollowedTable};
 use freshet_storage::{Part, RowId, as_ids};
 use freshet_txn::{RowScan, View};
 use freshet_types::text::describe_row;
-use freshet_types::{Context, Error, Field, Oid, Result, Type, bail, batch_of, row};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Context, Error, Field, Oid, Result, Type, bail, batch_of, row};
 use hashbrown::HashMap;
 
 use crate::connector::run::{Run, is_data_error};
@@ -91,6 +91,18 @@ impl Table {
 
     /// `rows` have all the copy's columns.
     pub async fn add(&mut self, run: &Run, work: &mut SessionTransaction, rows: &RecordBatch) -> Result<()> {
+        let parts = rows.num_rows().div_ceil(BATCH_ROWS).max(rows.get_array_memory_size() / (4 * BATCH_BYTES));
+        if parts <= 1 {
+            return self.add_batch(run, work, rows).await;
+        }
+        // Each is a copy, so that its block keeps no other's rows in memory.
+        for part in Vec::from_iter(0..rows.num_rows() as u32).chunks(rows.num_rows().div_ceil(parts).max(1)) {
+            self.add_batch(run, work, &take_record_batch(rows, &UInt32Array::from(part.to_vec()))?).await?;
+        }
+        Ok(())
+    }
+
+    async fn add_batch(&mut self, run: &Run, work: &mut SessionTransaction, rows: &RecordBatch) -> Result<()> {
         // A failed write leaves nothing behind, so a failing range is halved until the culprit stands alone.
         let mut ranges = vec![(0, rows.num_rows())];
         while let Some((first, len)) = ranges.pop() {
