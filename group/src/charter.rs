@@ -78,7 +78,12 @@ impl Charter {
 
     /// Makes a member of the set the primary of the next term.
     pub fn appointing(&self, id: NodeId) -> Option<Self> {
-        self.in_sync.contains(&id).then(|| Self { term: self.term + 1, primary: id, ..self.next() })
+        // One that has lost its seat to another directory of its name could not give itself a new one.
+        (self.in_sync.contains(&id) && self.name_of(id).is_some()).then(|| Self {
+            term: self.term + 1,
+            primary: id,
+            ..self.next()
+        })
     }
 
     pub fn seat(&self, name: &str) -> Result<&Seat> {

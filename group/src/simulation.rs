@@ -1,7 +1,8 @@
 //! The rules of `member` and `following`, run on a simulated network.
 //!
 //! Messages are lost, late and repeated, links are cut one way or both, and servers freeze, crash and lose their directories.
-//! Raft is a register that takes proposals late, while it has a majority. `FRESHET_TEST_RUNS` is how many seeds are run.
+//! Raft is a register that takes proposals late, while it has a majority. `FRESHET_TEST_RUNS` is how many seeds are run,
+//! from `FRESHET_TEST_SEED` on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -353,10 +354,11 @@ impl Simulation {
 
 #[test]
 fn no_commit_is_lost_and_the_group_recovers() {
-    let runs = std::env::var("FRESHET_TEST_RUNS").map_or(300, |runs| runs.parse().unwrap());
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (first, runs): (u64, u64) = (setting("FRESHET_TEST_SEED", 0), setting("FRESHET_TEST_RUNS", 300));
     let run =
         |seed| std::panic::catch_unwind(|| Simulation::new(seed).run()).unwrap_or_else(|_| panic!("with seed {seed}"));
-    let terms: Term = (0..runs).map(run).sum();
+    let terms: Term = (first..first + runs).map(run).sum();
     println!("{runs} runs had {terms} terms");
     assert!(terms > 2 * runs, "too few failovers to show anything");
 }

@@ -1,12 +1,13 @@
 //! A sink's stream, read from its stored place.
 //!
 //! The sink's counters are the first change that it lacks, which keeps the stream's history; while it is sending the
-//! rows, the first of those that it lacks; and a note of its own.
+//! rows, the first of those that it lacks; and a note of its own. Until it first runs, the second is where the stream ended
+//! when the sink was made.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshet_engine::{check_health, pause_over};
+use freshet_engine::{check_health, pause_over, resume_offset};
 use freshet_storage::Version;
 use freshet_txn::{Interest, Watch};
 use freshet_types::{Error, Micros, Offset, Result};
@@ -46,7 +47,12 @@ impl<'a> Outflow<'a> {
         let watch = run.database.sequencer.watch(vec![Interest::Object(sent.stream)]);
         let (version, [change, row, note]) = (latest(run, &sent).await?, run.counters());
         let (place, note) = match change.unwrap_or(AT_SNAPSHOT) {
-            AT_SNAPSHOT => (Place::before_rows(&version), first_note),
+            AT_SNAPSHOT => {
+                let is_kept =
+                    |base: &Offset| *base <= version.next_offset() && resume_offset(&version, "", *base).is_ok();
+                let as_made = row.map(|base| base as Offset).filter(is_kept).map(|base| Place { base, next: 0 });
+                (as_made.unwrap_or(Place::before_rows(&version)), first_note)
+            }
             base => (Place { base: base as Offset, next: row.unwrap_or(base) as Offset }, note),
         };
         let cursor = Cursor::new(place, sent.parts());

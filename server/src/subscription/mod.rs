@@ -92,6 +92,10 @@ pub async fn set_start(work: &mut SessionTransaction, catalog: &Catalog, object:
                 check_target_is_empty(work, catalog, subscription)?;
             }
             values[0] = Some(AT_SNAPSHOT);
+            // A sink sends the rows of this moment, and not those of whenever its thread first runs.
+            if let (Publisher::Local { stream, .. }, Some(_)) = (&subscription.source, &subscription.sink) {
+                values[1] = work.database.sequencer.world().version(*stream).map(|own| own.next_offset() as i64);
+            }
         }
         (Publisher::Remote { .. }, Start::Offset(offset @ 0..)) => values[0] = Some(offset),
         (Publisher::Remote { .. }, _) => values[0] = Some(AT_NOW),

@@ -148,3 +148,14 @@ fn a_refused_batch_is_halved_and_a_stalled_endpoint_holds_up_nobody() {
     db.fails(&create, "08006");
     db.fails("CREATE SINK hook FROM s INTO HTTP (url = 'file:///etc/hostname')", "22023");
 }
+
+#[test]
+fn a_sink_starts_from_the_rows_that_there_were_when_it_was_made() {
+    let (server, endpoint) = (Server::start(), Endpoint::new());
+    let mut db = server.connect();
+    db.run("CREATE STREAM s (n int); INSERT INTO s VALUES (7)");
+    db.run(&format!("{}; ALTER SINK hook DISABLE", endpoint.create("")));
+    db.run("DELETE FROM s");
+    db.run("ALTER SINK hook ENABLE");
+    assert_eq!(endpoint.next().answer("200 OK"), ["0+7", "1-7"]);
+}
