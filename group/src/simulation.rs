@@ -25,11 +25,26 @@ type Record = (Term, u32);
 
 #[derive(Clone)]
 enum Message {
-    Pong(usize, Sign, Charter),
+    /// With when it was sent.
+    Pong(usize, Duration, Sign, Charter),
     Agreed(Charter),
-    Greeting { from: usize, link: u32, term: Term, to: NodeId, committed: Epoch, is_in_sync: bool },
-    Ship { link: u32, record: Option<(Epoch, Record)>, committed: Epoch },
-    Ack { link: u32, verified: Epoch },
+    Greeting {
+        from: usize,
+        link: u32,
+        term: Term,
+        to: NodeId,
+        committed: Epoch,
+        is_in_sync: bool,
+    },
+    Ship {
+        link: u32,
+        record: Option<(Epoch, Record)>,
+        committed: Epoch,
+    },
+    Ack {
+        link: u32,
+        verified: Epoch,
+    },
 }
 
 struct Outbound {
@@ -44,6 +59,8 @@ struct Server {
     applied: usize,
     is_down: bool,
     is_frozen: bool,
+    /// When the last answer that it has had from each peer was sent.
+    answered: BTreeMap<usize, Duration>,
     /// The link, the server at its other end, and the term.
     inbound: Option<(u32, usize, Term, Following)>,
     outbound: BTreeMap<NodeId, Outbound>,
@@ -54,7 +71,16 @@ impl Server {
         let mut member = Member::new(id, promised, now);
         member.is_fit = !is_witness;
         let applied = log.len().saturating_sub(1);
-        Self { member, log, applied, is_down: false, is_frozen: false, inbound: None, outbound: BTreeMap::new() }
+        Self {
+            member,
+            log,
+            applied,
+            is_down: false,
+            is_frozen: false,
+            answered: BTreeMap::new(),
+            inbound: None,
+            outbound: BTreeMap::new(),
+        }
     }
 
     fn end(&self) -> LogEnd {
@@ -126,9 +152,13 @@ impl Simulation {
         let (now, server) = (self.now, &mut self.servers[at]);
         match message {
             Message::Agreed(charter) => server.member.observe(&charter, now),
-            Message::Pong(from, sign, charter) => {
+            Message::Pong(from, sent, sign, charter) => {
                 server.member.observe(&charter, now);
-                server.member.hear(&from.to_string(), sign, now);
+                // A server has one ping out to each peer at a time, so no answer comes after a later one.
+                if server.answered.get(&from).is_none_or(|last| *last <= sent) {
+                    server.answered.insert(from, sent);
+                    server.member.hear(&from.to_string(), sign, now);
+                }
             }
             Message::Greeting { from, link, term, to, committed, is_in_sync } => {
                 if to == server.member.id && server.member.accept(term) {
@@ -214,7 +244,7 @@ impl Simulation {
         if let Some(charter) = server.member.charter().cloned() {
             (0..self.servers.len())
                 .filter(|to| *to != at)
-                .for_each(|to| self.send(at, to, Message::Pong(at, sign, charter.clone())));
+                .for_each(|to| self.send(at, to, Message::Pong(at, now, sign, charter.clone())));
         }
         if let Some(proposal) = proposal.filter(|_| self.has_majority(at)) {
             let due = self.delay();
