@@ -248,3 +248,22 @@ fn a_subscriber_and_an_idempotent_producer_follow_the_primary() {
     });
     follower.connect().wait_for("SELECT count(*), count(DISTINCT n) FROM copy", &["300|300"]);
 }
+
+#[test]
+fn connectors_go_on_although_a_frozen_primary_holds_their_slot_and_their_locks() {
+    let (group, postgres) = (Group::start(), crate::harness::Oracle::publisher());
+    let ((first, mut db), mut up, conninfo) = (group.whole(), postgres.connect(), postgres.conninfo());
+    up.run("CREATE TABLE source (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE source; CREATE TABLE sunk (id int UNIQUE)");
+    db.run(&format!("CREATE SUBSCRIPTION s CONNECTION '{conninfo}' PUBLICATION p"));
+    db.run(&format!("CREATE STREAM t (id int) APPEND ONLY; CREATE SINK k FROM t INTO POSTGRES (connection = '{conninfo}', table = 'sunk')"));
+    db.wait_for("SELECT DISTINCT status FROM freshet.subscriptions", &["active"]);
+    // The sink waits for this row, and so is in its transaction when its server freezes.
+    up.run("BEGIN; INSERT INTO sunk VALUES (1)");
+    db.run("INSERT INTO t VALUES (1)");
+    postgres.connect().wait_for("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'", &["1"]);
+    group.nodes[first].signal(libc::SIGSTOP);
+    eventually("it is frozen", || group.nodes[first].is_frozen());
+    up.run("ROLLBACK; INSERT INTO source VALUES (7)");
+    group.primary_with(2).1.wait_for("TABLE source", &["7"]);
+    up.wait_for("TABLE sunk", &["1"]);
+}
