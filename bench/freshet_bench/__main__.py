@@ -17,7 +17,9 @@ from .suites import (
     applications,
     cluster,
     connectors,
+    documents,
     failover,
+    groups,
     incremental,
     isolation,
     kafka,
@@ -33,9 +35,9 @@ from .suites import (
 Suite = Callable[[Options], Iterator[Figure | Trial]]
 
 _ALL: list[Suite] = [
-    *(nexmark.nexmark, nexmark.long_run, nexmark.cores, nexmark.large_state),
+    *(nexmark.nexmark, nexmark.forms, nexmark.long_run, nexmark.cores, nexmark.large_state, groups.many_groups),
     *(writes.copy, writes.insert_cost, writes.inserts, writes.pgbench),
-    *(reads.push_latency, reads.fan_out, reads.pull),
+    *(reads.push_latency, reads.fan_out, reads.pull, documents.jsonb),
     *(applications.indexes, applications.foreign_keys, applications.last_hour),
     *(connectors.following, connectors.posting, connectors.event_streams, kafka.kafka),
     *(failover.standby, failover.failover, cluster.cluster),

@@ -66,11 +66,12 @@ class Events:
         server: Server,
         tables: Sequence[str] = ("bid",),
         *,
+        commit_rows: int = COMMIT_ROWS,
         then: Sequence[str] = (),
         after_commit: Callable[[], None] = lambda: None,
     ) -> float:
         """COPYs the tables' events and runs `then`. Gives the rows a second, from the first byte to the last reply."""
-        commits = self._commits(tables)
+        commits = self._commits(tables, commit_rows)
         self.warm(tables)
         with ExitStack() as stack:
             wire = stack.enter_context(Wire(server.port))
@@ -93,7 +94,7 @@ class Events:
             seconds = time.perf_counter() - started
         return self.rows(tables) / seconds
 
-    def _commits(self, tables: Sequence[str]) -> list[list[Piece]]:
+    def _commits(self, tables: Sequence[str], commit_rows: int) -> list[list[Piece]]:
         commits: list[list[Piece]] = []
         room = 0
         for _, group in groupby((piece for piece in self._pieces if piece.table in tables), lambda piece: piece.block):
@@ -101,7 +102,7 @@ class Events:
             rows = sum(piece.rows for piece in block)
             if rows > room or not commits:
                 commits.append([])
-                room = COMMIT_ROWS
+                room = commit_rows
             commits[-1] += block
             room -= rows
         return commits

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import duckdb
 
+from .checks import WrongAnswer
 from .datasets import COLUMNS, EVENT_TABLES, SIDE_INPUT, Events
 from .queries import Query
 from .servers import Freshet
@@ -17,10 +18,6 @@ from .servers import Freshet
 WHOLE_ROWS = 400_000
 # Prime, because the hot auctions and bidders are at multiples of 100.
 SAMPLE_ONE_IN = 17
-
-
-class WrongAnswer(Exception):
-    pass
 
 
 class Expected(NamedTuple):

@@ -85,7 +85,10 @@ class Server:
         return self._connection.execute(text.encode())
 
     def value(self, query: str) -> Any:
-        return self.sql(query).fetchall()[0][0]
+        return self.row(query)[0]
+
+    def row(self, query: str) -> tuple[Any, ...]:
+        return tuple(self.sql(query).fetchall()[0])
 
     def timed(self, text: str) -> float:
         started = time.perf_counter()

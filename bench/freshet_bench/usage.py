@@ -11,6 +11,8 @@ MB = 1 << 20
 class Usage:
     def __init__(self, pid: int) -> None:
         self._proc = Path("/proc") / str(pid)
+        # What clock_getcpuclockid(3) gives. /proc counts only in hundredths of a second.
+        self._cpu_clock = ~pid << 3 | 2
 
     def resident_mb(self) -> float:
         return self._status("VmRSS") / 1024
@@ -34,8 +36,7 @@ class Usage:
         return 100 * (self.cpu_seconds() - before) / seconds
 
     def cpu_seconds(self) -> float:
-        user, system = (self._proc / "stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return time.clock_gettime(self._cpu_clock)
 
     def _status(self, field: str) -> int:
         return int((self._proc / "status").read_text().partition(f"\n{field}:")[2].split()[0])

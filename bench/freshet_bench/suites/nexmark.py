@@ -1,10 +1,11 @@
-"""Nexmark against Flink, and the suites that vary its length, cores and memory."""
+"""Nexmark against Flink, and the suites that vary its form, length, cores and memory."""
 
 from collections.abc import Iterator
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from .. import flink, oracle
-from ..datasets import SCHEMA, SIDE_INPUT, Events
+from ..datasets import COMMIT_ROWS, SCHEMA, SIDE_INPUT, Events
 from ..options import Options
 from ..queries import QUERIES, Query
 from ..results import Figure, Trial, describe, ratio
@@ -31,24 +32,32 @@ LARGE_STATE = [
 ]
 
 
-def run(server: Freshet, query: Query, events: Events) -> tuple[float, float]:
-    """Gives the rate and the peak memory of a query whose answer was right."""
-    server.sql(SCHEMA)
+class Cost(NamedTuple):
+    rate: float
+    peak_mb: float
+    cpu_seconds: float
+
+
+def run(server: Freshet, query: Query, events: Events, schema: str = SCHEMA, commit_rows: int = COMMIT_ROWS) -> Cost:
+    """Of a query whose answer was right, up to the end of a checkpoint, so that no work is left owing."""
+    server.sql(schema)
     if "side_input" in query.tables:
         server.sql(f"INSERT INTO side_input {SIDE_INPUT}")
     server.sql(f"CREATE STREAM result AS {query.text} EMIT CHANGES")
     # Past the end of windows over processing time too, and within `max_future`.
     end = server.value("SELECT (localtimestamp + INTERVAL '9 minutes')::text")
     closing = [f"ALTER STREAM {stream} ADVANCE TO '{end}'" for stream in query.streams if query.has_window]
-    rate = events.load(server, query.streams, then=[*closing, "FLUSH", "SELECT * FROM result LIMIT 1"])
-    peak = server.usage.peak_mb()
+    ending = [*closing, "FLUSH", "SELECT * FROM result LIMIT 1", "CHECKPOINT"]
+    before = server.usage.cpu_seconds()
+    rate = events.load(server, query.streams, commit_rows=commit_rows, then=ending)
+    cost = Cost(rate, server.usage.peak_mb(), server.usage.cpu_seconds() - before)
     oracle.check(server, query, events)
-    return rate, peak
+    return cost
 
 
 def _rate(name: str, events: Events, cores: int | None = None) -> float:
     with Freshet(*MEMORY, cores=cores) as server:
-        return run(server, QUERIES[name], events)[0]
+        return run(server, QUERIES[name], events).rate
 
 
 def nexmark(options: Options) -> Iterator[Trial]:
@@ -62,10 +71,27 @@ def nexmark(options: Options) -> Iterator[Trial]:
         for query in queries:
             try:
                 with Freshet(*MEMORY) as server:
-                    trial = Trial(query.name, engine, events.count, *run(server, query, events))
+                    cost = run(server, query, events)
+                trial = Trial(query.name, engine, events.count, cost.rate, cost.peak_mb)
             except Exception as error:
                 trial = Trial(query.name, engine, events.count, error=describe(error))
             yield trial
+
+
+def forms(options: Options) -> Iterator[Figure]:
+    """CPU with 1,000-row commits, and with streams that are not APPEND ONLY, against Nexmark's usual form"""
+    events = Events(options.rows(EVENTS))
+
+    def cpu_seconds(name: str, schema: str, commit_rows: int) -> float:
+        with Freshet(*MEMORY) as server:
+            return run(server, QUERIES[name], events, schema, commit_rows).cpu_seconds
+
+    for name in options.queries or ("q4", "q5", "q9", "q17"):
+        usual = cpu_seconds(name, SCHEMA, COMMIT_ROWS)
+        small = cpu_seconds(name, SCHEMA, 1000)
+        yield ratio(f"{name}: CPU with 1,000-row commits, against {COMMIT_ROWS:,}", small, usual, "s", at_most=1.5)
+        ordinary = cpu_seconds(name, SCHEMA.replace(" APPEND ONLY", ""), COMMIT_ROWS)
+        yield ratio(f"{name}: CPU with ordinary streams, against APPEND ONLY", ordinary, usual, "s", at_most=1.3)
 
 
 def long_run(options: Options) -> Iterator[Figure]:
@@ -93,7 +119,7 @@ def large_state(options: Options) -> Iterator[Figure]:
     rates = {}
     for query in LARGE_STATE:
         with Freshet("--memory-limit", f"{limit_mb}MB") as server:
-            rates[query.name], peak = run(server, query, events)
+            rates[query.name], peak, _ = run(server, query, events)
             state_mb = server.value("SELECT state_bytes FROM freshet.streams WHERE name = 'result'") / MB
         bids_mb = sum(file.stat().st_size for file in (events.directory / "bid").iterdir()) / MB
         detail = f"{bids_mb:,.0f} MB of bids as CSV; state_bytes is {state_mb:,.0f} MB"
