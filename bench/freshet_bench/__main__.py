@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import nexmark_report
+from . import nexmark_report, runs
 from .options import CACHE, Options
 from .queries import QUERIES
-from .results import TABLE_HEAD, Figure, Results, Trial, describe, number
+from .results import TABLE_HEAD, Figure, Results, Trial, describe
 from .suites import (
     applications,
     cluster,
@@ -64,6 +64,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help="default: all")
     add("--size", type=float, default=1.0, help="multiplies rows and durations: 1 is 5 million events, 0.02 is quick")
+    add("--runs", type=int, default=3, help="each figure is the median of this many runs; default: %(default)s")
     add("--queries", type=lambda text: text.split(","), help="of Nexmark or TPC-H, such as q0,q5")
     engines = list(nexmark_report.ENGINES)
     add("--engines", type=lambda text: text.split(","), default=engines, help=f"default: {','.join(engines)}")
@@ -77,32 +78,38 @@ def parse_arguments() -> argparse.Namespace:
                 parser.error(f"{name} is not one of {', '.join(known)}")
     if not arguments.size > 0:
         parser.error("--size must be positive")
+    if arguments.runs < 1:
+        parser.error("--runs must be positive")
     return arguments
 
 
-def measure(name: str, options: Options, results: Results) -> bool:
+def measure(name: str, options: Options, run_count: int, results: Results) -> bool:
     """Runs one suite. A missed target is a result; only a failure gives False."""
     started, is_sound = time.time(), True
-    for entry in _entries(name, options):
-        # DuckDB turns an exit into a query's error, which a suite would report before it went on.
-        if _stopping.is_set():
-            sys.exit("stopped")
+    for entry in runs.medians(lambda: _entries(name, options), run_count):
         results.add(name, options.size, started, entry)
         if isinstance(entry, Figure):
             is_sound &= entry.value is not None
             print(entry.markdown(), flush=True)
         else:
             is_sound &= entry.engine != "freshet" or not entry.error
-            outcome = f"{number(entry.rate)} rows/s" if entry.rate else entry.error
-            print(f"{entry.query} on {entry.engine}: {outcome}", file=sys.stderr)
     return is_sound
 
 
 def _entries(name: str, options: Options) -> Iterator[Figure | Trial]:
     try:
-        yield from SUITES[name](options)
+        for entry in SUITES[name](options):
+            _exit_if_stopping()
+            yield entry
     except Exception as error:
+        _exit_if_stopping()
         yield Figure(f"the suite {name}", None, detail=describe(error))
+
+
+def _exit_if_stopping() -> None:
+    """DuckDB turns an exit into a query's error, which a suite would report before it went on."""
+    if _stopping.is_set():
+        sys.exit("stopped")
 
 
 def _stop(signal_number: int, _frame: object) -> None:
@@ -129,7 +136,7 @@ def main() -> int:
             for figure in results.figures(name, options.size):
                 print(figure.markdown())
         else:
-            is_sound &= measure(name, options, results)
+            is_sound &= measure(name, options, arguments.runs, results)
     if "nexmark" in names and (trials := results.trials(options.size)):
         print(f"\n{nexmark_report.markdown(trials)}")
         nexmark_report.chart(trials, arguments.chart)

@@ -4,8 +4,10 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
@@ -67,30 +69,55 @@ class Events:
         tables: Sequence[str] = ("bid",),
         *,
         commit_rows: int = COMMIT_ROWS,
+        connections: int = 1,
         then: Sequence[str] = (),
         after_commit: Callable[[], None] = lambda: None,
     ) -> float:
-        """COPYs the tables' events and runs `then`. Gives the rows a second, from the first byte to the last reply."""
+        """COPYs the tables' events and runs `then`. Gives the rows a second, from the first byte to the last reply.
+
+        Connections take the commits in turn. They send at once, but commit in order, so that no row is late.
+        """
         commits = self._commits(tables, commit_rows)
+        may_end = [threading.Event() for _ in range(len(commits) + 1)]
+        may_end[0].set()
         self.warm(tables)
+
+        def ranges(at: int, table: str) -> Iterator[tuple[int, int, int]]:
+            yield from ((files[table, p.file], p.offset, p.length) for p in commits[at] if p.table == table)
+            may_end[at].wait()
+
+        def send(connection: int) -> None:
+            wire, turns = wires[connection], range(connection, len(commits), connections)
+            try:
+                for at in turns:
+                    if len(tables) > 1:
+                        wire.run("BEGIN")
+                    for table in tables:
+                        wire.copy(table, ranges(at, table))
+                    if len(tables) > 1:
+                        wire.run("COMMIT")
+                    may_end[at + 1].set()
+                    after_commit()
+            finally:
+                # A failure must not leave the other connections waiting.
+                for at in turns:
+                    may_end[at + 1].set()
+
         with ExitStack() as stack:
-            wire = stack.enter_context(Wire(server.port))
+            wires = [stack.enter_context(Wire(server.port)) for _ in range(connections)]
             files = {
                 (table, file): stack.enter_context((self.directory / table / f"{file}.csv").open("rb")).fileno()
                 for table in tables
                 for file in (0, 1)
             }
+            pool = stack.enter_context(ThreadPoolExecutor())
             started = time.perf_counter()
-            for commit in commits:
-                if len(tables) > 1:
-                    wire.run("BEGIN")
-                for table in tables:
-                    wire.copy(table, ((files[table, p.file], p.offset, p.length) for p in commit if p.table == table))
-                if len(tables) > 1:
-                    wire.run("COMMIT")
-                after_commit()
+            others = [pool.submit(send, connection) for connection in range(1, connections)]
+            send(0)
+            for other in others:
+                other.result()
             for statement in then:
-                wire.run(statement)
+                wires[0].run(statement)
             seconds = time.perf_counter() - started
         return self.rows(tables) / seconds
 

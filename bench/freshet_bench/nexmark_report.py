@@ -44,7 +44,7 @@ def _ratios(trials: Trials) -> list[Figure]:
     failed = [name for name, rate in ours.items() if not rate]
     figures = []
     against_faster: dict[str, float] = {}
-    for engine, target in zip(BACKENDS, (5, 3), strict=True):
+    for engine, target in zip(BACKENDS, (10, 6), strict=True):
         theirs = {name: trials[name, engine] for name in ours if (name, engine) in trials}
         gains = {name: rate / t.rate for name, t in theirs.items() if t.rate and (rate := ours[name])}
         if not gains:
@@ -62,8 +62,8 @@ def _ratios(trials: Trials) -> list[Figure]:
         figures.append(Figure(measure, None if failed else mean, "x", at_least=target, detail="; ".join(notes)))
     if against_faster:
         name, gain = min(against_faster.items(), key=lambda item: item[1])
-        measure = "the slowest query, against the faster Flink"
-        figures.append(Figure(measure, None if failed else gain, "x", at_least=1, detail=f"{name} at {gain:.2f}x"))
+        measure = "the closest query, against the faster Flink"
+        figures.append(Figure(measure, None if failed else gain, "x", at_least=3, detail=f"{name} at {gain:.2f}x"))
     return figures
 
 

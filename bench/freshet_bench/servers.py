@@ -17,6 +17,9 @@ from .options import scratch_directory
 from .usage import Usage
 from .wire import TIMEOUT_SECONDS, ServerError, Wire
 
+# With these flags, PostgreSQL takes no checkpoint during a load.
+NO_CHECKPOINTS = ("--max_wal_size=100GB", "--checkpoint_timeout=1d")
+
 
 def postgres_program(name: str) -> Path:
     return max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), key=lambda path: float(path.parts[-3]))
@@ -43,6 +46,8 @@ class Server:
         self.data = self.directory / "data"
         self.port = free_port()
         self.conninfo = f"host=127.0.0.1 port={self.port} user=postgres dbname=postgres"
+        # That pgbench has completed, for suites to check the tables against.
+        self.transactions = 0
         self._connection: psycopg.Connection[Any] | None = None
 
     def _launch(self, command: list[str | Path], **popen: Any) -> None:
@@ -106,6 +111,7 @@ class Server:
         """Transactions a second, with prepared statements."""
         flags = f"-n -M prepared -c {clients} -j {min(clients, 2)} -T {seconds}".split()
         output = self.client("pgbench", *flags, *arguments, *(["-f", "-"] if script else []), script=script)
+        self.transactions += int(re.findall(r"actually processed: (\d+)", output)[0])
         return float(re.findall(r"tps = ([\d.]+)", output)[0])
 
 

@@ -5,6 +5,7 @@ import select
 import socket
 import struct
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -18,6 +19,16 @@ class ServerError(Exception):
 
 def message(kind: bytes, body: bytes = b"") -> bytes:
     return kind + struct.pack("!I", len(body) + 4) + body
+
+
+def fields(row: bytes) -> list[bytes]:
+    """Of the body of a DataRow that has no NULL."""
+    values, at = [], 2
+    while at < len(row):
+        end = at + 4 + int.from_bytes(row[at : at + 4], "big")
+        values.append(row[at + 4 : end])
+        at = end
+    return values
 
 
 class Wire:
@@ -99,8 +110,9 @@ class Wire:
 
 
 @contextmanager
-def push_clients(port: int, queries: Iterable[str]) -> Iterator[None]:
-    """Keeps a connection on each push query, and reads all that it is sent."""
+def push_clients(port: int, queries: Iterable[str]) -> Iterator[Counter[int]]:
+    """Keeps a connection on each push query, and reads all that it is sent. Gives the bytes that each has read."""
+    received: Counter[int] = Counter()
     wires: dict[int, Wire] = {}
     is_done = threading.Event()
     poller = select.epoll()
@@ -109,7 +121,7 @@ def push_clients(port: int, queries: Iterable[str]) -> Iterator[None]:
         # Reading in rounds leaves the cores to the server, as clients on other machines would.
         while not is_done.wait(0.1):
             for descriptor, _ in poller.poll(0, len(wires)):
-                os.read(descriptor, 1 << 20)
+                received[descriptor] += len(os.read(descriptor, 1 << 20))
 
     reader = threading.Thread(target=drain)
     try:
@@ -119,7 +131,7 @@ def push_clients(port: int, queries: Iterable[str]) -> Iterator[None]:
             wire.follow(query)
             poller.register(wire.socket, select.EPOLLIN)
         reader.start()
-        yield
+        yield received
     finally:
         is_done.set()
         if reader.is_alive():

@@ -11,12 +11,13 @@ from tempfile import NamedTemporaryFile
 
 import psycopg
 
+from ..checks import expect_rows
 from ..datasets import COLUMNS, SCHEMA, Events
 from ..options import Options
 from ..results import Figure, ratio
-from ..servers import Freshet, Postgres, Server, free_port, postgres_program, wait_until
+from ..servers import NO_CHECKPOINTS, Freshet, Postgres, Server, free_port, postgres_program, wait_until
 from ..wire import TIMEOUT_SECONDS, ServerError
-from .writes import INSERT_SCRIPT, READINGS
+from .writes import COPY_CONNECTIONS, INSERT_SCRIPT, READINGS
 
 
 class Node(Freshet):
@@ -54,7 +55,7 @@ def group(*flags_of_each: list[str]) -> Iterator[list[Node]]:
 
 class PostgresStandby(Postgres):
     def __init__(self, primary: Postgres) -> None:
-        super().__init__()
+        super().__init__(*NO_CHECKPOINTS)
         self._primary = primary
 
     def _make_directory(self, user: str | None) -> None:
@@ -67,13 +68,13 @@ def standby(options: Options) -> Iterator[Figure]:
     events = Events(options.rows(2_000_000))
 
     def rates(server: Server) -> list[float]:
-        commits = [
-            median(server.pgbench(clients, options.seconds(2), script=INSERT_SCRIPT) for _ in range(3))
-            for clients in (1, 16)
-        ]
-        return [*commits, events.load(server)]
+        commits = [server.pgbench(clients, options.seconds(3), script=INSERT_SCRIPT) for clients in (1, 16)]
+        copied = events.load(server, connections=COPY_CONNECTIONS)
+        expect_rows(server, "readings", server.transactions)
+        expect_rows(server, "bid", events.rows())
+        return [*commits, copied]
 
-    with Postgres() as postgres, PostgresStandby(postgres):
+    with Postgres(*NO_CHECKPOINTS) as postgres, PostgresStandby(postgres):
         postgres.sql(f"CREATE TABLE {READINGS}; CREATE TABLE bid ({COLUMNS['bid']})")
         postgres.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
         postgres.sql("SELECT pg_reload_conf()")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from statistics import geometric_mean, median
 
+from ..checks import expect_maintained, expect_rows
 from ..datasets import generated
 from ..options import SOURCES, Options
 from ..results import Figure, describe, number, ratio
@@ -39,6 +40,8 @@ def small_change(options: Options) -> Iterator[Figure]:
                 for first, last in ((1, many // 10), (many // 10 + 1, many)):
                     server.sql(f"INSERT INTO facts SELECT n, {key}, n FROM generate_series({first}, {last}) n")
                     times.append(_one_row_ms(server, last + 1))
+                expect_rows(server, "facts", many)
+                expect_maintained(server, "result", query)
             measure = f"{shape}: a one-row commit with {many:,} rows in {layout}, against a tenth"
             yield ratio(measure, times[1], times[0], "ms", at_most=2)
 

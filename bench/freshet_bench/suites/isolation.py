@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from statistics import median
 
+from ..checks import expect, expect_maintained, expect_rows
 from ..options import Options
 from ..results import Figure, ratio
 from ..servers import Freshet
@@ -13,6 +14,7 @@ from .writes import INSERT_READING, READING_TOTALS, READINGS, latencies_ms
 
 RUNAWAY = "SELECT count(*) FROM a l JOIN a r ON l.k = r.k AND l.v + r.v = 7"
 DIMENSIONS = ("d1", "d2", "d3", "d4")
+COMMITS = 200
 
 
 def runaway(options: Options) -> Iterator[Figure]:
@@ -41,7 +43,7 @@ def checkpoint_pause(options: Options) -> Iterator[Figure]:
             server.sql(f"INSERT INTO events SELECT {key} FROM generate_series({first}, {first + step - 1}) n")
         server.sql("FLUSH")
         state_mb = server.value("SELECT state_bytes FROM freshet.streams WHERE name = 'counts'") / 1e6
-        longest = 0.0
+        longest, ones = 0.0, 0
         for first in range(0, 3 * step, step):
             server.sql(f"INSERT INTO events SELECT {key} FROM generate_series({first}, {first + step - 1}) n")
             server.sql("FLUSH")
@@ -49,7 +51,9 @@ def checkpoint_pause(options: Options) -> Iterator[Figure]:
             checkpoint.start()
             while checkpoint.is_alive():
                 server.sql("INSERT INTO events VALUES ('one')")
+                ones += 1
                 longest = max(longest, server.timed("SELECT count(*) FROM counts"))
+        expect("the frequent keys", server.sql("TABLE counts").fetchall(), [("one", ones)] if ones > 2 else [])
     detail = f"state_bytes is {state_mb:,.0f} MB"
     yield Figure("the longest read during three checkpoints", 1000 * longest, " ms", at_most=50, detail=detail)
 
@@ -65,8 +69,12 @@ def unread_column(options: Options) -> Iterator[Figure]:
         server.sql(f"INSERT INTO facts SELECT n, n % 2, n % 3, n % 4, n % 5 FROM generate_series(1, {rows}) n")
         labels = ", ".join(f"{name}.label AS {name}" for name in DIMENSIONS)
         joins = " ".join(f"JOIN {name} ON {name}.id = f.{name}" for name in DIMENSIONS)
-        server.sql(f"CREATE STREAM wide AS SELECT f.id, {labels} FROM facts f {joins}")
+        query = f"SELECT f.id, {labels} FROM facts f {joins}"
+        server.sql(f"CREATE STREAM wide AS {query}")
         seconds = commit_seconds(server, "UPDATE d1 SET note = note + 1 WHERE id = 0")
+        expect("the updates", server.value("SELECT sum(note) FROM d1"), COMMITS)
+        expect_rows(server, "wide", rows)
+        expect_maintained(server, "wide", query)
     yield Figure(f"an update of an unread column in a join of {rows:,} rows", 1000 * seconds, " ms", at_most=1)
 
 
@@ -80,6 +88,8 @@ def many_streams(options: Options) -> Iterator[Figure]:
         one = commit_seconds(server, insert)
         creating = sum(server.timed(create(key)) for key in range(1, count))
         many = commit_seconds(server, insert)
+        for key in range(count):
+            expect(f"total_{key}", server.row(f"TABLE total_{key}"), (0, None) if key else (2 * COMMITS, 2 * COMMITS))
     measure = f"a one-row commit under {count:,} filtered aggregates, against one"
     yield ratio(measure, 1000 * many, 1000 * one, "ms", at_most=2)
     yield Figure(f"creating {count:,} filtered aggregates", creating, " s", at_most=3)
@@ -89,7 +99,7 @@ def commit_seconds(server: Freshet, write: str) -> float:
     """The median time until the write is in every derived stream."""
     times = []
     with Wire(server.port) as wire:
-        for _ in range(200):
+        for _ in range(COMMITS):
             started = time.perf_counter()
             wire.run(write)
             wire.run("FLUSH")

@@ -7,13 +7,14 @@ from statistics import median
 
 import psycopg
 
+from ..checks import WrongAnswer, expect
 from ..datasets import SCHEMA, Events
 from ..options import Options
 from ..results import Figure, ratio
 from ..servers import Freshet
 from ..usage import disk_mb
 from ..wire import push_clients
-from .writes import DERIVED, READING_TOTALS, READINGS
+from .writes import DERIVED, INSERT_READING, READING_TOTALS, READINGS, expect_totals
 
 SOAK_SCRIPT = """\\set sensor random(1, 1000)
 INSERT INTO readings VALUES (:sensor, 1);
@@ -34,6 +35,8 @@ def start(options: Options) -> Iterator[Figure]:
             started = time.perf_counter()
             with psycopg.connect(server.conninfo):
                 times.append(1000 * (time.perf_counter() - started))
+        server.sql(INSERT_READING)
+        expect_totals(server, 1)
         yield Figure("connecting", median(times), " ms", at_most=10, detail="the median, with libpq")
 
 
@@ -73,6 +76,7 @@ def soak(options: Options) -> Iterator[Figure]:
             gauges = {"MB of memory": usage.resident_mb, "threads": usage.threads, "file handles": usage.handles}
             figures = _growth(f"{seconds} s with 200 connections", seconds, gauges)
             load.result()
+        expect("the updates", server.value("SELECT sum(seen) FROM sensors"), server.transactions)
     yield from figures
 
 
@@ -82,7 +86,13 @@ def demo(options: Options) -> Iterator[Figure]:
     seconds, rate = 2 + options.seconds(18), min(200_000, options.rows(200_000))
     with Freshet("--demo", "--demo-rate", str(rate)) as server:
         gauges = {"MB of memory": server.usage.resident_mb, "MB of disk": lambda: disk_mb(server.data)}
-        yield from _growth(f"{seconds} s of the demo at {rate:,} rows a second", seconds, gauges)
+        figures = _growth(f"{seconds} s of the demo at {rate:,} rows a second", seconds, gauges)
+        # The generator goes on meanwhile.
+        ordered = "SELECT next_offset FROM freshet.streams WHERE name = 'demo_orders'"
+        before, counted, after = map(server.value, (ordered, "SELECT sum(orders) FROM demo_totals", ordered))
+        if not 0 < before <= counted <= after:
+            raise WrongAnswer(f"{counted} orders are counted, of {before} to {after}")
+    yield from figures
 
 
 def _growth(label: str, seconds: int, gauges: dict[str, Callable[[], float]]) -> list[Figure]:

@@ -7,6 +7,7 @@ from itertools import product
 
 import duckdb
 
+from ..checks import expect, expect_maintained
 from ..options import SOURCES, Options
 from ..results import Figure, ratio
 from ..servers import Freshet
@@ -34,6 +35,7 @@ def replace(options: Options) -> Iterator[Figure]:
             fresh, _ = _beside_clients(server, f"CREATE STREAM fresh AS {new}")
             server.sql("DROP STREAM fresh")
             replacing, waits = _beside_clients(server, f"CREATE OR REPLACE STREAM totals AS {new}")
+            expect_maintained(server, "totals", new)
             server.sql("DROP STREAM totals")
             case = f"a result of {groups:,} rows"
             yield ratio(f"REPLACE against CREATE, {case}", replacing, fresh, "s", at_most=1.5)
@@ -83,6 +85,9 @@ def fraud(options: Options) -> Iterator[Figure]:
             states.append(int(server.value("SELECT sum(state_bytes) FROM freshet.streams")) / 1e6)
             disks.append(disk_mb(server.data) if step % 5 == 0 else 0)
             time.sleep(max(0, started + (step + 1) / 10 - time.perf_counter()))
+        # One payment in ten is a repeat.
+        priced = server.value("SELECT next_offset FROM freshet.streams WHERE name = 'priced'")
+        expect("the payments priced", priced, 9 * tenth * batch)
     for name, sizes in (("state", states), ("disk", disks)):
         measure = f"peak {name} after {10 * tenth * batch:,} payments, against a tenth of them"
         yield ratio(measure, max(sizes[-tenth:]), max(sizes[:tenth]), "MB", at_most=1.2)

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+from ..checks import expect_rows
 from ..options import Options
 from ..results import Figure, ratio
-from ..servers import Freshet, Postgres, Server
+from ..servers import Freshet, Postgres, Server, wait_until
 from ..wire import Wire, push_clients
 from .writes import INSERT_READING, INSERT_SCRIPT, READING_TOTALS, READINGS, add_readings, latencies_ms
+
+# A DataRow of two columns has 15 bytes besides their text.
+PUSHED_BYTES = "SELECT coalesce(sum(15 + length(sensor::text || amount::text)), 0) FROM readings"
 
 
 def push_latency(options: Options) -> Iterator[Figure]:
@@ -20,7 +24,7 @@ def push_latency(options: Options) -> Iterator[Figure]:
         reader.follow(f"{READING_TOTALS} EMIT CHANGES")
         reader.until(b"D")
         ours = latencies_ms(server, INSERT_READING, count, reader)
-    for label, share, target in (("median", 0.5, 1.5), ("p99", 0.99, 3)):
+    for label, share, target in (("median", 0.5, 1.2), ("p99", 0.99, 3)):
         place = int(share * len(ours))
         measure = f"INSERT to pushed aggregate, against PostgreSQL's bare INSERT: {label}"
         yield ratio(measure, ours[place], theirs[place], "ms", at_most=target)
@@ -33,8 +37,12 @@ def fan_out(options: Options) -> Iterator[Figure]:
     with Freshet() as server:
         server.sql(f"CREATE STREAM {READINGS}")
         alone = server.pgbench(1, options.seconds(3), script=INSERT_SCRIPT)
-        with push_clients(server.port, queries):
+        earlier = server.value(f"{PUSHED_BYTES} WHERE sensor <= {clients}")
+        with push_clients(server.port, queries) as received:
             followed = server.pgbench(1, options.seconds(3), script=INSERT_SCRIPT)
+            expect_rows(server, "readings", server.transactions)
+            owed = server.value(f"{PUSHED_BYTES} WHERE sensor <= {clients}") - earlier
+            wait_until("the clients have their rows and no others", lambda: received.total() == owed)
     yield ratio(f"a writer with {clients:,} push clients, against none", followed, alone, "INSERTs/s", at_least=0.5)
 
 
