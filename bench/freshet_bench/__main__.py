@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import nexmark_report, runs
+from . import flink, nexmark_report, runs
 from .options import CACHE, Options
 from .queries import QUERIES
 from .results import TABLE_HEAD, Figure, Results, Trial, describe
@@ -57,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
     listing = "\n".join(f"  {name:20}{(suite.__doc__ or '').splitlines()[0]}" for name, suite in SUITES.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
-        description="Measures Freshet beside Flink and PostgreSQL, and prints Markdown.",
+        description="Measures Freshet beside Flink, dbsp and PostgreSQL, and prints Markdown.",
         epilog=f"suites:\n{listing}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -92,7 +92,7 @@ def measure(name: str, options: Options, run_count: int, results: Results) -> bo
             is_sound &= entry.value is not None
             print(entry.markdown(), flush=True)
         else:
-            is_sound &= entry.engine != "freshet" or not entry.error
+            is_sound &= entry.engine in flink.BACKENDS or not entry.error
     return is_sound
 
 

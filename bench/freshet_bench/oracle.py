@@ -6,6 +6,9 @@ fixed share of the keys in a large one. DuckDB's side is cached beside the data.
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
@@ -46,15 +49,10 @@ def check(server: Freshet, query: Query, events: Events) -> None:
 
 def recompute(query: Query, events: Events) -> Expected:
     text = f"WITH result AS ({query.dialect('duckdb')}) {query.check}"
-    cached = events.directory / f"expected-{hashlib.sha256((duckdb.__version__ + text).encode()).hexdigest()[:16]}.json"
+    cached = _cache_file(text, events)
     if cached.exists():
         return Expected(*json.loads(cached.read_text()))
-    with duckdb.connect(config={"temp_directory": str(events.directory / "spill")}) as database:
-        database.execute(f"CREATE TABLE side_input ({COLUMNS['side_input']}); INSERT INTO side_input {SIDE_INPUT}")
-        for table in EVENT_TABLES:
-            types = dict(column.split() for column in COLUMNS[table].split(","))
-            files = f"'{events.directory}/{table}/*.csv', columns = {types}, header = false, auto_detect = false"
-            database.execute(f"CREATE VIEW {table} AS FROM read_csv({files})")
+    with _database(events) as database:
         database.execute(f"CREATE TABLE answer AS {text}")
         rows = database.execute("SELECT count(*) FROM answer").fetchall()[0][0]
         columns = {name: kind for name, kind, *_ in database.execute("DESCRIBE answer").fetchall()}
@@ -62,6 +60,30 @@ def recompute(query: Query, events: Events) -> Expected:
         expected = Expected(rows, columns, condition, _digest(database, f"answer WHERE {condition}", columns))
     cached.write_text(json.dumps(expected))
     return expected
+
+
+def totals(text: str, events: Events) -> list[int]:
+    """The one row of a query over the events."""
+    cached = _cache_file(text, events)
+    if not cached.exists():
+        with _database(events) as database:
+            cached.write_text(json.dumps(database.execute(text).fetchall()[0]))
+    return json.loads(cached.read_text())
+
+
+def _cache_file(text: str, events: Events) -> Path:
+    return events.directory / f"expected-{hashlib.sha256((duckdb.__version__ + text).encode()).hexdigest()[:16]}.json"
+
+
+@contextmanager
+def _database(events: Events) -> Iterator[duckdb.DuckDBPyConnection]:
+    with duckdb.connect(config={"temp_directory": str(events.directory / "spill")}) as database:
+        database.execute(f"CREATE TABLE side_input ({COLUMNS['side_input']}); INSERT INTO side_input {SIDE_INPUT}")
+        for table in EVENT_TABLES:
+            types = dict(column.split() for column in COLUMNS[table].split(","))
+            files = f"'{events.directory}/{table}/*.csv', columns = {types}, header = false, auto_detect = false"
+            database.execute(f"CREATE VIEW {table} AS FROM read_csv({files})")
+        yield database
 
 
 def _digest(database: duckdb.DuckDBPyConnection, source: str, columns: dict[str, str]) -> str:

@@ -1,10 +1,11 @@
-"""Nexmark against Flink, and the suites that vary its form, length, cores and memory."""
+"""Nexmark against Flink and dbsp, and the suites that vary its form, length, cores and memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from .. import flink, oracle
+from .. import dbsp, flink, oracle
 from ..datasets import COMMIT_ROWS, SCHEMA, SIDE_INPUT, Events
 from ..options import Options
 from ..queries import QUERIES, Query
@@ -61,21 +62,34 @@ def _rate(name: str, events: Events, cores: int | None = None) -> float:
 
 
 def nexmark(options: Options) -> Iterator[Trial]:
-    """q0 to q22 against Flink with both state backends, checked against DuckDB"""
+    """q0 to q22 against Flink with both state backends, and dbsp, checked against DuckDB"""
     events = Events(options.rows(EVENTS))
     queries = [QUERIES[name] for name in options.queries or QUERIES]
     for engine in options.engines:
         if engine in flink.BACKENDS:
             yield from flink.run(engine, queries, events, flink.Memory())
-            continue
-        for query in queries:
-            try:
-                with Freshet(*MEMORY) as server:
-                    cost = run(server, query, events)
-                trial = Trial(query.name, engine, events.count, cost.rate, cost.peak_mb)
-            except Exception as error:
-                trial = Trial(query.name, engine, events.count, error=describe(error))
-            yield trial
+        elif engine == dbsp.ENGINE:
+            if written := [query for query in queries if query.name in dbsp.CHECKED]:
+                yield from _trials(engine, partial(dbsp.run, dbsp.build()), written, events)
+        else:
+            yield from _trials(engine, _trial, queries, events)
+
+
+def _trial(query: Query, events: Events) -> Trial:
+    with Freshet(*MEMORY) as server:
+        cost = run(server, query, events)
+    return Trial(query.name, "freshet", events.count, cost.rate, cost.peak_mb)
+
+
+def _trials(
+    engine: str, attempt: Callable[[Query, Events], Trial], queries: list[Query], events: Events
+) -> Iterator[Trial]:
+    for query in queries:
+        try:
+            trial = attempt(query, events)
+        except Exception as error:
+            trial = Trial(query.name, engine, events.count, error=describe(error))
+        yield trial
 
 
 def forms(options: Options) -> Iterator[Figure]:
