@@ -81,8 +81,9 @@ impl<S: Session> Connection<S> {
             bail!(PROTOCOL_VIOLATION, "bind message has {formats} result formats but query has {columns} columns");
         }
         let state = prepared.map_or(State::Empty, |prepared| State::Bound(prepared, values));
-        let transaction = Some(self.session.transaction_number());
-        self.portals.insert(portal_name, Portal { state, fields, formats, transaction, with_hold: false })?;
+        let (transaction, savepoints) = (Some(self.session.transaction_number()), self.session.savepoint_count());
+        self.portals
+            .insert(portal_name, Portal { state, fields, formats, transaction, savepoints, with_hold: false })?;
         self.wire.out.send(BindComplete::new());
         Ok(())
     }

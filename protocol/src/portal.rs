@@ -65,6 +65,8 @@ pub(crate) struct Portal<P> {
     pub formats: Formats,
     /// The transaction that made it; `None` once it has outlived that.
     pub transaction: Option<u64>,
+    /// How many savepoints the session had made by then.
+    pub savepoints: u64,
     pub with_hold: bool,
 }
 
@@ -106,6 +108,11 @@ impl<P> Portals<P> {
 
     pub fn clear(&mut self) {
         self.0.clear();
+    }
+
+    /// Drops those that have been made since the session's savepoint of this number.
+    pub fn roll_back_to(&mut self, savepoint: u64) {
+        self.0.retain(|_, portal| portal.savepoints < savepoint);
     }
 
     /// Drops those of every transaction but the `running` one, save the held cursors of one that committed.

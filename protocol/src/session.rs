@@ -124,6 +124,16 @@ pub trait Session {
     /// Changes whenever a transaction ends. Portals that were opened under another number are dropped.
     fn transaction_number(&self) -> u64;
 
+    /// How many savepoints it has ever made.
+    fn savepoint_count(&self) -> u64 {
+        0
+    }
+
+    /// After ROLLBACK TO, once: what that count was when the savepoint had been made.
+    fn take_rollback(&mut self) -> Option<u64> {
+        None
+    }
+
     /// Fails if any of the statements has a mistake of syntax.
     fn parse<'a>(&mut self, sql: &'a str) -> Result<Statements<'a, Self::Statement>>;
 

@@ -39,6 +39,7 @@ impl<S: Session> Connection<S> {
         let tag = match response {
             Response::Done(tag) => {
                 self.portals.sweep(Some(self.session.transaction_number()), tag != "ROLLBACK");
+                self.session.take_rollback().into_iter().for_each(|savepoint| self.portals.roll_back_to(savepoint));
                 tag
             }
             Response::Rows(rows) => return Ok(Started::Rows(Cursor::new(rows))),
@@ -53,6 +54,7 @@ impl<S: Session> Connection<S> {
                     state: State::Open(Cursor::new(rows)),
                     formats: Formats::All { is_binary },
                     transaction: Some(self.session.transaction_number()),
+                    savepoints: self.session.savepoint_count(),
                     with_hold,
                 };
                 self.portals.insert(&name, portal)?;

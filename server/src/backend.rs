@@ -55,6 +55,13 @@ pub struct ChangeReader {
     pub position: AtomicU64,
 }
 
+/// A cursor that DECLARE has opened.
+pub struct Declared {
+    pub with_hold: bool,
+    /// How many savepoints its session had made by then. `None` once it has outlived its transaction.
+    pub savepoints: Option<u64>,
+}
+
 pub struct Backend {
     pub pid: i32,
     pub secret: i32,
@@ -71,8 +78,7 @@ pub struct Backend {
     pub readers: Mutex<Vec<std::sync::Weak<ChangeReader>>>,
     /// What its open transaction has made, which a push query may read although it is not committed.
     pub uncommitted: Mutex<Vec<Oid>>,
-    /// The cursors that DECLARE has opened, and whether each is WITH HOLD.
-    pub cursors: Mutex<BTreeMap<String, bool>>,
+    pub cursors: Mutex<BTreeMap<String, Declared>>,
     /// `currval` of each sequence, and under the id 0 the id of the one that `nextval` last took from.
     pub sequence_values: Mutex<HashMap<Oid, i64>>,
     pub channels: Channels,

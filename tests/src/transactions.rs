@@ -32,6 +32,19 @@ fn postgres_passes_every_scenario() {
 }
 
 scenarios! {
+    fn a_rollback_closes_the_cursors_that_were_opened_since(a, b) {
+        a.run("BEGIN; DECLARE early CURSOR FOR SELECT 1; SAVEPOINT s; DECLARE late CURSOR FOR SELECT 2");
+        a.run("SAVEPOINT deeper; DECLARE held CURSOR WITH HOLD FOR SELECT 3; RELEASE deeper; ROLLBACK TO s");
+        a.expect("SELECT name FROM pg_cursors", &["early"]);
+        a.fails("FETCH late", "34000");
+        a.run("ROLLBACK TO s; DECLARE held CURSOR WITH HOLD FOR SELECT 4");
+        a.expect("FETCH early", &["1"]);
+        a.run("COMMIT; BEGIN; SAVEPOINT s; ROLLBACK TO s; ROLLBACK");
+        a.expect("FETCH held", &["4"]);
+        b.run("BEGIN; DECLARE held CURSOR WITH HOLD FOR SELECT 1; ROLLBACK");
+        b.expect("SELECT name FROM pg_cursors", &[]);
+    }
+
     fn nobody_reads_what_is_not_committed(a, b) {
         a.run("BEGIN; UPDATE jars SET beans = 11 WHERE id = 1; DELETE FROM jars WHERE id = 2");
         a.expect(BEANS, &["11"]);

@@ -142,15 +142,18 @@ impl Draft<'_> {
             Alteration::RenameColumn { from, to } => self.respelling(id, |draft| draft.rename_column(id, from, to)),
             Alteration::AddColumn { column, constraints, if_not_exists } => {
                 base_relation(object)?;
-                self.respelling(id, |draft| draft.add_column(id, column, constraints, *if_not_exists))
+                self.respelling(id, |draft| draft.add_column(id, column, constraints, *if_not_exists))?;
+                self.follow_whole_rows(object)
             }
             Alteration::DropColumn { name, if_exists, cascade } => {
                 base_relation(object)?;
-                self.drop_column(id, name, *if_exists, *cascade)
+                self.respelling(id, |draft| draft.drop_column(id, name, *if_exists, *cascade))?;
+                self.follow_whole_rows(object)
             }
             Alteration::Column { name, change } => {
                 base_relation(object)?;
-                self.change_column(id, name, change)
+                self.change_column(id, name, change)?;
+                self.follow_whole_rows(object)
             }
             Alteration::AddConstraint(constraint) => {
                 base_relation(object)?;

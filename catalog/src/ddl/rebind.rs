@@ -1,5 +1,6 @@
 //! Binds the text of a view or a derived stream again, provided that it still means what it meant.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_plan::Query;
@@ -12,7 +13,8 @@ use freshet_types::{Context, Error, Oid, Result};
 
 use super::draft::Draft;
 use super::replace::edit_derived;
-use crate::model::{Catalog, Dependency, Namespace, Object, RelationKind, View};
+use super::respell::mentions;
+use crate::model::{Catalog, Dependency, Namespace, Object, Relation, RelationKind, View};
 
 /// Finds names as a query's creator did, whatever `search_path` is now.
 pub(super) struct AsCreated<'a> {
@@ -75,9 +77,46 @@ impl Draft<'_> {
         named(new) == named(old)
     }
 
-    /// NATURAL JOIN, or a whole row, would now take in the columns that have been added since.
-    fn reads_the_same(&self, new: &[Dependency], old: &[Dependency]) -> bool {
-        self.names_the_same(new, old) && new.iter().all(|read| read.slots.is_empty() || old.contains(read))
+    /// Only a whole row is meant to take in columns that have been added since.
+    fn reads_the_same(&self, new: &[Dependency], user: &Object) -> bool {
+        let (old, whole) = (&user.dependencies, self.whole_rows(user));
+        let is_expected =
+            |read: &Dependency| read.slots.is_empty() || old.contains(read) || whole.contains(&read.object);
+        self.names_the_same(new, old) && new.iter().all(is_expected)
+    }
+
+    /// The relations whose rows a query takes whole, itself or through views.
+    fn whole_rows(&self, user: &Object) -> BTreeSet<Oid> {
+        let (mut whole, mut seen, mut left) = (BTreeSet::new(), BTreeSet::new(), vec![user]);
+        while let Some(query) = left.pop() {
+            whole.extend(mentions(&self.catalog, self, query).into_iter().flat_map(|found| found.whole_rows));
+            let read = query.dependencies.iter().filter_map(|on| self.catalog.get(on.object));
+            left.extend(read.filter(|object| object.view().is_some() && seen.insert(object.id)).map(|view| &**view));
+        }
+        whole
+    }
+
+    /// Gives the views that take a table's rows whole the columns that it has now. They depend only on those that it
+    /// had when they were made. `old` is the table as it was.
+    pub(super) fn follow_whole_rows(&mut self, old: &Object) -> Result<()> {
+        let shape = |table: &Relation| Vec::from_iter(table.columns.iter().map(|column| (column.slot, column.ty)));
+        let (was, now) = (old.relation().map(shape).unwrap_or_default(), shape(self.catalog.relation(old.id)?));
+        for id in self.dependents_in_order(old.id).into_iter().filter(|_| was != now) {
+            let user = self.catalog.object(id)?.clone();
+            if !self.whole_rows(&user).contains(&old.id) {
+                continue;
+            }
+            if user.view().is_some() {
+                // Its old plan is still sound if the table has only grown.
+                self.rebind_view(id, old).or_else(|error| if now.len() > was.len() { Ok(()) } else { Err(error) })?;
+            } else if user.derived().is_some() && now.len() > was.len() {
+                let (stream, table) = (&user.name, &old.name);
+                self.notice(format!(
+                    "stream \"{stream}\" takes rows of \"{table}\" whole, and gets the new column by REBUILD"
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn cannot_rebind(&self, replaced: &Object, user: &Object) -> Error {
@@ -116,8 +155,7 @@ impl Draft<'_> {
             return Ok(false);
         };
         let Action::Push(mut push) = bound.action else { return Ok(false) };
-        if !fit(&mut push.query, &derived.plan.query)
-            || !self.reads_the_same(&self.dependencies(&bound.uses), &object.dependencies)
+        if !fit(&mut push.query, &derived.plan.query) || !self.reads_the_same(&self.dependencies(&bound.uses), &object)
         {
             return Ok(false);
         }

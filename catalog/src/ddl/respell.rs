@@ -1,4 +1,4 @@
-//! Keeps the texts of views, derived streams and subscriptions true when what they read is renamed, moved or given more columns.
+//! Keeps the texts of views, derived streams and subscriptions true when what they read is renamed or moved, or gains or loses columns.
 //!
 //! A text stays as it was typed, but for the names that have changed. An alias keeps each old name, so nothing else in
 //! the query need change: `SELECT a FROM t` becomes `SELECT b AS a FROM u t`.
@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use freshet_planner::bind::{self, ColumnMention, Mentions, Shown};
+use freshet_planner::bind::{self, ColumnMention, Mentions, Shown, TableMention};
 use freshet_planner::catalog as planner;
 use freshet_types::text::quote_ident;
 use freshet_types::{Oid, Result};
@@ -58,7 +58,7 @@ impl Draft<'_> {
 }
 
 /// `None` if it has no text, or one that no longer means anything.
-fn mentions(catalog: &Catalog, binder: &dyn planner::Catalog, user: &Object) -> Option<Mentions> {
+pub(super) fn mentions(catalog: &Catalog, binder: &dyn planner::Catalog, user: &Object) -> Option<Mentions> {
     let as_created = AsCreated { catalog, binder, user, context: binder.context() };
     bind::mentions(&parse_query(text_of(user)?)?, &as_created, user.view().is_none()).ok()
 }
@@ -104,13 +104,11 @@ struct Respelling<'a> {
 
 impl Respelling<'_> {
     fn apply(&self, text: &str) -> String {
-        let mut edits: Vec<_> = self.tables().into_iter().chain(self.columns()).chain(self.stars()).collect();
-        for (range, new) in &mut edits {
-            if text.get(range.clone()).is_some_and(|word| word.eq_ignore_ascii_case("table")) {
-                *new = format!("SELECT {new} FROM");
-            }
-        }
-        edited(text, edits)
+        let stars = self.stars().filter_map(|(range, columns)| match text.get(range.clone())? {
+            word if word.eq_ignore_ascii_case("table") => Some((range, format!("SELECT {columns} FROM"))),
+            star => star.ends_with('*').then_some((range, columns)),
+        });
+        edited(text, self.tables(text).into_iter().chain(self.columns()).chain(stars).collect())
     }
 
     /// The old and the new name of a column that has been renamed.
@@ -121,11 +119,13 @@ impl Respelling<'_> {
 
     /// Whether a relation's columns must keep their old names, by a list after its alias, for the query to mean the same.
     fn is_pinned(&self, relation: Oid) -> bool {
-        let Mentions { implied, columns, .. } = self.mentions;
-        let slots =
-            self.before.relation(relation).into_iter().flat_map(|found| &found.columns).map(|column| column.slot);
-        slots.filter_map(|slot| self.renamed((relation, slot))).any(|(old, new)| {
-            implied.iter().any(|name| name == old || name == new)
+        let Mentions { tables, implied, natural, columns, .. } = self.mentions;
+        let listed = tables.iter().filter(|table| table.relation == relation).map(|table| table.listed.len()).max();
+        let own = self.before.relation(relation).into_iter().flat_map(|found| &found.columns).enumerate();
+        own.filter_map(|(at, column)| Some((at, self.renamed((relation, column.slot))?))).any(|(at, (old, new))| {
+            Some(at) < listed
+                || implied.iter().any(|name| name == old || name == new)
+                || natural.iter().any(|name| name == new)
                 || columns.iter().any(|named| named.column.name == new)
         })
     }
@@ -136,27 +136,56 @@ impl Respelling<'_> {
         (old == name).then(|| quote_ident(new))
     }
 
-    fn tables(&self) -> Vec<Edit> {
+    /// The names that a table's alias must now give to its columns, unless it can stay as it is.
+    fn column_list(&self, text: &str, place: usize, table: &TableMention) -> Option<String> {
+        let [old, new] = [self.before, self.after].map(|catalog| Some(&catalog.relation(table.relation).ok()?.columns));
+        let (old, new, natural) = (old?, new?, &self.mentions.natural);
+        let has_shifted = old.iter().take(table.listed.len()).any(|was| new.iter().all(|now| now.slot != was.slot));
+        let is_named_twice = self.mentions.tables.iter().filter(|other| other.relation == table.relation).count() > 1;
+        let would_clash = new.get(old.len()).is_some_and(|added| {
+            let is_listed = table.listed.iter().any(|range| {
+                text.get(range.clone()).is_some_and(|own| own.trim_matches('"').eq_ignore_ascii_case(&added.name))
+            });
+            is_listed || natural.contains(&added.name) || (is_named_twice && !natural.is_empty())
+        });
+        if !(has_shifted || would_clash || self.is_pinned(table.relation)) {
+            return None;
+        }
+        let names = new.iter().map(|column| match old.iter().position(|was| was.slot == column.slot) {
+            Some(at) => match table.listed.get(at) {
+                Some(range) => text.get(range.clone()).map(str::to_owned),
+                None => Some(quote_ident(&old[at].name)),
+            },
+            // A new column gets a name that nothing else has, as on the other side of a NATURAL JOIN.
+            None => {
+                let mut names = (place..).step_by(self.mentions.tables.len()).map(|n| format!("unused_{n}"));
+                names.find(|name| !natural.contains(name) && !text.contains(name))
+            }
+        });
+        Some(names.collect::<Option<Vec<_>>>()?.join(", "))
+    }
+
+    fn tables(&self, text: &str) -> Vec<Edit> {
         let mut edits = Vec::new();
-        for table in &self.mentions.tables {
+        for (place, table) in self.mentions.tables.iter().enumerate() {
             let (Some(old), Some(new)) = (self.before.get(table.relation), self.after.get(table.relation)) else {
                 continue;
             };
             let schema = self.after.name_of(new.parent);
-            let (is_moved, is_pinned) = (self.before.name_of(old.parent) != schema, self.is_pinned(table.relation));
-            let columns = old.relation().into_iter().flat_map(|relation| &relation.columns);
-            let columns: Vec<_> = columns.map(|column| quote_ident(&column.name)).collect();
-            let list = if is_pinned { format!("({})", columns.join(", ")) } else { String::new() };
+            let (is_moved, list) = (self.before.name_of(old.parent) != schema, self.column_list(text, place, table));
             let mut name = quote_ident(&new.name);
             if table.is_qualified || is_moved || self.mentions.implied.contains(&new.name) {
                 name = format!("{}.{name}", quote_ident(schema));
             }
-            match table.alias {
-                Some((end, false)) if is_pinned => edits.push((end..end, list)),
-                None if is_pinned || old.name != new.name => name += &format!(" {}{list}", quote_ident(&old.name)),
+            let is_changed = list.is_some() || old.name != new.name;
+            match (table.alias_end, table.listed.first().zip(table.listed.last()), list) {
+                (_, Some((first, last)), Some(list)) => edits.push((first.start..last.end, list)),
+                (Some(end), None, Some(list)) => edits.push((end..end, format!("({list})"))),
+                (None, _, Some(list)) => name += &format!(" {}({list})", quote_ident(&old.name)),
+                (None, _, None) if is_changed => name += &format!(" {}", quote_ident(&old.name)),
                 _ => {}
             }
-            if is_moved || is_pinned || old.name != new.name {
+            if is_moved || is_changed {
                 edits.push((table.range.clone(), name));
             }
         }
@@ -166,7 +195,11 @@ impl Respelling<'_> {
     fn columns(&self) -> impl Iterator<Item = Edit> {
         self.mentions.columns.iter().filter_map(|ColumnMention { range, column }| {
             let old = quote_ident(&column.name);
-            let new = match self.new_name(&column.name, column.read) {
+            let qualified = |new: String| match column.qualifier.as_ref().filter(|_| self.is_shared(column.read)) {
+                Some(qualifier) => format!("{}.{new}", quote_ident(qualifier)),
+                None => new,
+            };
+            let new = match self.new_name(&column.name, column.read).map(qualified) {
                 Some(new) if self.mentions.targets.contains(range) => format!("{new} AS {old}"),
                 Some(new) => new,
                 None => {
@@ -175,6 +208,13 @@ impl Respelling<'_> {
             };
             Some((range.clone(), new))
         })
+    }
+
+    /// Whether several relations of the query have a column of the name that this one has been given.
+    fn is_shared(&self, read: Option<(Oid, usize)>) -> bool {
+        let Some((_, name)) = read.and_then(|read| self.renamed(read)) else { return false };
+        let relations = self.mentions.tables.iter().filter_map(|table| self.after.relation(table.relation).ok());
+        relations.filter(|relation| relation.column(name).is_some()).count() > 1
     }
 
     /// Whether a relation of the query has gained a column of this name, which a bare name would now find too.

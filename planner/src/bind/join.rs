@@ -129,6 +129,7 @@ impl<'a> Binder<'a> {
         let mut left: Vec<_> = unqualified(&self.level.items[start..middle]).cloned().collect();
         let mut right: Vec<_> = unqualified(&self.level.items[middle..]).cloned().collect();
         let names = names.unwrap_or_else(|| {
+            self.mention_natural(left.iter().chain(&right));
             let names = left.iter().map(|attribute| attribute.name.clone());
             names.filter(|name| right.iter().any(|attribute| attribute.name == *name)).collect()
         });

@@ -24,6 +24,10 @@ pub struct Mentions {
     /// Names that count where no column is written out: in USING, NATURAL or a whole row, or as the name of a
     /// result's column or of a WITH query.
     pub implied: Vec<String>,
+    /// The names of the columns on either side of each NATURAL JOIN.
+    pub natural: Vec<String>,
+    /// The relations whose rows it takes whole.
+    pub whole_rows: Vec<Oid>,
     /// Each string constant.
     pub strings: Vec<(Range<usize>, String)>,
     /// Those that were read as a type other than text, each with its value.
@@ -34,8 +38,9 @@ pub struct TableMention {
     pub relation: Oid,
     pub range: Range<usize>,
     pub is_qualified: bool,
-    /// Where its alias ends, and whether that renames columns.
-    pub alias: Option<(usize, bool)>,
+    pub alias_end: Option<usize>,
+    /// Where each name is that its alias gives to a column.
+    pub listed: Vec<Range<usize>>,
 }
 
 pub struct ColumnMention {
@@ -56,9 +61,10 @@ impl Binder<'_> {
     pub(super) fn mention_table(&mut self, relation: Oid, name: &ast::ObjectName, alias: Option<&ast::TableAlias>) {
         let parts = super::row::idents(name);
         if let (Some(mentions), Some(first), Some(last)) = (&mut self.mentions, parts.first(), parts.last()) {
-            let alias = alias.map(|alias| (bytes(alias.name.span).end, !alias.columns.is_empty()));
+            let alias_end = alias.map(|alias| bytes(alias.name.span).end);
+            let listed = alias.iter().flat_map(|alias| &alias.columns).map(|column| bytes(column.name.span)).collect();
             let range = bytes(Span::new(first.span.start, last.span.end));
-            mentions.tables.push(TableMention { relation, range, is_qualified: parts.len() > 1, alias });
+            mentions.tables.push(TableMention { relation, range, is_qualified: parts.len() > 1, alias_end, listed });
         }
     }
 
@@ -81,6 +87,16 @@ impl Binder<'_> {
         self.mentions.iter_mut().for_each(|mentions| mentions.implied.push(name.to_owned()));
     }
 
+    pub(super) fn mention_natural<'n>(&mut self, sides: impl Iterator<Item = &'n Attribute>) {
+        if let Some(mentions) = &mut self.mentions {
+            mentions.natural.extend(sides.map(|attribute| attribute.name.clone()));
+        }
+    }
+
+    pub(super) fn mention_whole_row(&mut self, relation: Oid) {
+        self.mentions.iter_mut().for_each(|mentions| mentions.whole_rows.push(relation));
+    }
+
     /// `item` has been bound.
     pub(super) fn mention_target(&mut self, item: &SelectItem) {
         let Some(mut mentions) = self.mentions.take() else { return };
@@ -96,14 +112,22 @@ impl Binder<'_> {
                 mentions.stars.push((bytes(star.wildcard_token.0.span), columns.collect()));
             }
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), star) => {
-                let parts = super::row::idents(name);
-                if let (Ok(item), Some(first)) = (self.item(&parts), parts.first()) {
-                    let range = bytes(Span::new(first.span.start, star.wildcard_token.0.span.end));
-                    let own = |attribute| Shown { qualifier: item.name.clone(), ..self.shown(attribute) };
-                    mentions.stars.push((range, item.attributes.iter().map(own).collect()));
-                }
+                self.mentions = Some(mentions);
+                return self.mention_star(name, Some(star.wildcard_token.0.span));
             }
             _ => {}
+        }
+        self.mentions = Some(mentions);
+    }
+
+    /// Of `name.*`. Where the parser does not say where the star is, it is taken to follow the dot.
+    pub(super) fn mention_star(&mut self, name: &ast::ObjectName, star: Option<Span>) {
+        let Some(mut mentions) = self.mentions.take() else { return };
+        let parts = super::row::idents(name);
+        if let (Ok(item), Some(first), Some(last)) = (self.item(&parts), parts.first(), parts.last()) {
+            let end = star.map_or(bytes(last.span).end + ".*".len(), |star| bytes(star).end);
+            let own = |attribute| Shown { qualifier: item.name.clone(), ..self.shown(attribute) };
+            mentions.stars.push((bytes(first.span).start..end, item.attributes.iter().map(own).collect()));
         }
         self.mentions = Some(mentions);
     }

@@ -48,7 +48,7 @@ use crate::bound::{Access, Action, Bound, Use};
 use crate::catalog::{Catalog, Name, Relation};
 use crate::sql::{self, Clauses, Data, Expression};
 use freshet_plan::{Column, ColumnId, ColumnIds, Expr};
-pub use mention::{ColumnMention, Mentions, Shown};
+pub use mention::{ColumnMention, Mentions, Shown, TableMention};
 pub use routine::{check_routine, routine_mentions};
 use scope::{Clause, Item, Level};
 

@@ -111,7 +111,10 @@ impl<'a> Binder<'a> {
         for arg in &call.args {
             match arg {
                 ast::FunctionArgExpr::Expr(expr) => self.add_field(&mut row, expr)?,
-                ast::FunctionArgExpr::QualifiedWildcard(name) => row.fields.extend(self.all_fields(&idents(name))?),
+                ast::FunctionArgExpr::QualifiedWildcard(name) => {
+                    row.fields.extend(self.all_fields(&idents(name))?);
+                    self.mention_star(name, None);
+                }
                 _ => bail!(SYNTAX_ERROR, "syntax error at or near \"*\""),
             }
         }
@@ -148,6 +151,7 @@ impl<'a> Binder<'a> {
     pub(super) fn whole_row(&mut self, qualifier: &[Ident]) -> Result<Row> {
         let fields = self.all_fields(qualifier)?;
         let Item { nullable_side, source, .. } = self.item(qualifier)?.clone();
+        source.iter().for_each(|source| self.mention_whole_row(source.relation.id));
         // A marker would not be grouped along with the table's primary key.
         let is_keyed = source.is_some_and(|source| source.relation.columns.iter().any(|column| column.not_null));
         let witness = match nullable_side {

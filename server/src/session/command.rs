@@ -15,6 +15,7 @@ use freshet_types::{Error, Field, Result, SqlState, Type, Value, bail, batch_of,
 
 use super::Session;
 use super::prepared::{Prepared, missing_statement, parse_data};
+use crate::backend::Declared;
 use crate::channels::Signal;
 use crate::push::{self, PushOptions};
 use crate::spool::Spool;
@@ -118,7 +119,8 @@ impl Session {
                     self.block("DECLARE CURSOR")?;
                 }
                 let rows = self.rows(prepared, values).await?;
-                self.backend.cursors.lock().entry(name.clone()).or_insert(*with_hold);
+                let cursor = Declared { with_hold: *with_hold, savepoints: Some(self.savepoint_count) };
+                self.backend.cursors.lock().entry(name.clone()).or_insert(cursor);
                 Ok(Response::Declare { name: name.clone(), rows, is_binary: *is_binary, with_hold: *with_hold })
             }
             Command::Fetch { name, count, timeout, is_move } => {

@@ -46,6 +46,8 @@ pub(super) struct Open {
 
 struct Savepoint {
     name: String,
+    /// Counts the session's savepoints.
+    number: u64,
     writes: freshet_txn::Savepoint,
     edits: usize,
     undo: usize,
@@ -277,6 +279,12 @@ impl Session {
         }
         if outcome.is_ok() {
             open.undo.clear();
+            self.backend
+                .cursors
+                .lock()
+                .values_mut()
+                .filter(|held| held.with_hold)
+                .for_each(|held| held.savepoints = None);
             self.database.backends.signal(&self.backend);
             let variables = self.backend.variables.lock();
             open.variables = Variables { current: variables.lasting.clone(), lasting: variables.lasting.clone() };
@@ -304,7 +312,7 @@ impl Session {
         *self.backend.variables.lock() = open.variables;
         self.backend.activity.lock().transaction_start = None;
         self.database.advisory_locks.end_transaction(self.backend.pid);
-        self.backend.cursors.lock().retain(|_, is_held| *is_held);
+        self.backend.cursors.lock().retain(|_, cursor| cursor.savepoints.is_none());
         self.transaction_number += 1;
     }
 
@@ -325,10 +333,21 @@ impl Session {
 
     pub(super) fn savepoint(&mut self, name: &str) -> Result<Response> {
         let variables = self.backend.variables.lock().clone();
+        self.savepoint_count += 1;
+        let number = self.savepoint_count;
         let open = self.block("SAVEPOINT")?;
         let (writes, edits, undo) = (open.work.transaction.savepoint(), open.edits.len(), open.undo.len());
         let (timings, signals) = (open.work.duties.timings.len(), open.work.backend.channels.pending());
-        open.savepoints.push(Savepoint { name: name.to_owned(), writes, edits, undo, timings, signals, variables });
+        open.savepoints.push(Savepoint {
+            name: name.to_owned(),
+            number,
+            writes,
+            edits,
+            undo,
+            timings,
+            signals,
+            variables,
+        });
         done("SAVEPOINT")
     }
 
@@ -344,8 +363,12 @@ impl Session {
 
     pub(super) fn roll_back_to(&mut self, name: &str) -> Result<Response> {
         let open = self.block("ROLLBACK TO SAVEPOINT")?;
-        open.roll_back_to(open.savepoint(name)?)?;
+        let at = open.savepoint(name)?;
+        open.roll_back_to(at)?;
         open.is_failed = false;
+        let number = open.savepoints[at].number;
+        self.backend.cursors.lock().retain(|_, cursor| cursor.savepoints.is_none_or(|count| count < number));
+        self.rolled_back_to = Some(number);
         done("ROLLBACK")
     }
 }

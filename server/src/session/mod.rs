@@ -55,6 +55,9 @@ pub struct Session {
     backend: Arc<Backend>,
     open: Option<Open>,
     transaction_number: u64,
+    savepoint_count: u64,
+    /// The savepoint of a ROLLBACK TO whose portals are still to be dropped.
+    rolled_back_to: Option<u64>,
     named: HashMap<String, Named<Prepared>>,
     /// For the last text that was parsed, if it was long.
     parse_memory: Option<Reservation>,
@@ -86,6 +89,8 @@ impl Session {
             backend,
             open: None,
             transaction_number: 0,
+            savepoint_count: 0,
+            rolled_back_to: None,
             named,
             parse_memory: None,
             copy: None,
@@ -239,6 +244,14 @@ impl freshet_protocol::Session for Session {
 
     fn transaction_number(&self) -> u64 {
         self.transaction_number
+    }
+
+    fn savepoint_count(&self) -> u64 {
+        self.savepoint_count
+    }
+
+    fn take_rollback(&mut self) -> Option<u64> {
+        self.rolled_back_to.take()
     }
 
     fn parse<'a>(&mut self, sql: &'a str) -> Result<Statements<'a, Statement>> {

@@ -79,7 +79,7 @@ fn cursors(caller: &Caller) -> ViewRows {
         .cursors
         .lock()
         .iter()
-        .map(|(name, is_held)| vec![name.as_str().into(), (*is_held).into(), false.into()])
+        .map(|(name, cursor)| vec![name.as_str().into(), cursor.with_hold.into(), false.into()])
         .collect())
 }
 

@@ -94,3 +94,67 @@ fn a_definition_keeps_its_meaning_through_renames() {
         db.expect(&format!("SELECT definition FROM freshet.streams WHERE name = 'd{at}'"), &[text.trim()]);
     }
 }
+
+#[test]
+fn a_definition_keeps_its_meaning_when_columns_come_and_go() {
+    let (_server, mut db) = start(
+        "CREATE TABLE t (spare int, a int, b int); CREATE TABLE u (a int, c int);
+         INSERT INTO t VALUES (0, 1, 2); INSERT INTO u VALUES (1, 3)",
+    );
+    let queries = [
+        "SELECT b, c FROM t NATURAL JOIN u",
+        "SELECT * FROM u NATURAL JOIN u other",
+        "SELECT a, \"B\", c FROM t x(s, a, \"B\") NATURAL LEFT JOIN u",
+        "SELECT q, b FROM t x(p, q)",
+        "SELECT a FROM t x(p)",
+        "SELECT d FROM t x(p, d)",
+        "SELECT b FROM t JOIN u ON t.a = u.a",
+        "SELECT ROW(u.*)::text FROM u",
+    ];
+    for (at, query) in queries.iter().enumerate() {
+        db.run(&format!("CREATE VIEW v{at} AS {query}; CREATE STREAM d{at} AS {query}"));
+    }
+    let before: Vec<_> = queries.iter().map(|query| db.rows(query)).collect();
+    db.run("ALTER TABLE t ADD COLUMN c int DEFAULT 9; ALTER TABLE u ADD COLUMN b int, ADD COLUMN d int");
+    db.run("ALTER TABLE t DROP COLUMN spare; ALTER TABLE t ADD COLUMN d int DEFAULT 5");
+    db.run("ALTER TABLE u ADD COLUMN e int; ALTER TABLE t RENAME b TO e");
+    for (at, rows) in before.iter().enumerate() {
+        let text = db.value(&format!("SELECT rtrim(pg_get_viewdef('v{at}'), ';')"));
+        db.run(&format!("ALTER STREAM d{at} REBUILD"));
+        for query in [text, format!("TABLE v{at}"), format!("TABLE d{at}")] {
+            assert_eq!(&db.rows(&query), rows, "{query}");
+        }
+    }
+}
+
+#[test]
+fn a_whole_row_gains_a_column_in_a_view_at_once_and_in_a_derived_stream_by_rebuild() {
+    let (_server, mut db) = start(
+        "CREATE TABLE t (a int); INSERT INTO t VALUES (1); CREATE VIEW v AS SELECT to_json(t)::text AS j FROM t;
+         CREATE VIEW above AS TABLE v; CREATE STREAM d AS SELECT to_json(t)::text AS j FROM t;
+         CREATE STREAM through AS TABLE above",
+    );
+    db.run("ALTER TABLE t ADD COLUMN b int DEFAULT 2");
+    assert!(db.notices.iter().any(|notice| notice.message.contains("\"through\" takes rows of \"t\" whole")));
+    db.expect("TABLE above", &[r#"{"a":1,"b":2}"#]);
+    db.run("ALTER TABLE t ADD COLUMN c int DEFAULT 3; ALTER TABLE t ALTER c TYPE text");
+    db.expect("TABLE above", &[r#"{"a":1,"b":2,"c":"3"}"#]);
+    db.run("ALTER TABLE t DROP COLUMN c");
+    db.expect("TABLE above", &[r#"{"a":1,"b":2}"#]);
+    for stream in ["d", "through"] {
+        db.expect(&format!("TABLE {stream}"), &[r#"{"a":1}"#]);
+        db.run(&format!("ALTER STREAM {stream} REBUILD"));
+        db.expect(&format!("TABLE {stream}"), &[r#"{"a":1,"b":2}"#]);
+    }
+}
+
+#[test]
+fn a_rebuild_reads_the_columns_that_the_stream_was_made_with() {
+    let (_server, mut db) = start(
+        "CREATE TABLE t (a int, b int); CREATE TABLE u (a int, y int); INSERT INTO t VALUES (1, 2);
+         INSERT INTO u VALUES (1, 9); CREATE STREAM d AS SELECT m FROM (t JOIN u USING (a)) j(p, q, m)",
+    );
+    db.run("ALTER TABLE t ADD COLUMN c int DEFAULT 7");
+    db.run("ALTER STREAM d REBUILD");
+    db.expect("TABLE d", &["9"]);
+}
