@@ -12,6 +12,7 @@ use crate::lifetime::Lifetime;
 use crate::node::Node;
 use crate::operator::Operator;
 use crate::over::{Horizon, Over, Ranks};
+use crate::parallel::Slicer;
 use crate::physical::{Form, Freeing, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::progress::Progress;
 use crate::rows::{Selection, types_of};
@@ -157,12 +158,17 @@ impl Builder<'_> {
                 Box::new(Filter {
                     predicate: Evaluator::new(predicate, &input, &[], self.context)?,
                     input: types_of(&input),
+                    slicer: Slicer::default(),
                 })
             }
             Rel::Project { input, columns } => {
                 let input = input.columns();
                 let columns = columns.iter().map(|(_, expr)| Evaluator::new(expr, &input, &[], self.context));
-                Box::new(Project { columns: columns.collect::<Result<_>>()?, input: types_of(&input) })
+                Box::new(Project {
+                    columns: columns.collect::<Result<_>>()?,
+                    input: types_of(&input),
+                    slicer: Slicer::default(),
+                })
             }
             Rel::Union { inputs, .. } => {
                 let inputs = inputs.iter().map(|(input, columns)| Selection::new(&input.columns(), columns));

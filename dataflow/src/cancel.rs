@@ -4,11 +4,13 @@
 //! take back and make again every row that it joins with. Rows keep their order and their chunks, so that two changes
 //! which nearly cancel stay side by side.
 
-use freshet_types::{Delta, Result};
+use std::hash::BuildHasher;
 
-use crate::rows::width;
-use crate::rows::{encode, has_retractions, pick};
-use crate::state::KeyIndex;
+use foldhash::fast::RandomState;
+use freshet_state::{Numbers, same};
+use freshet_types::{Delta, Result, row};
+
+use crate::rows::{has_retractions, pick, width};
 
 /// How many changes, and about how many bytes of them, wait for their opposites. It is fixed, so that replay agrees.
 const HELD_ROWS: usize = if cfg!(test) { 8 } else { 1 << 18 };
@@ -16,34 +18,64 @@ const HELD_BYTES: usize = 8 << 20;
 
 /// The weights of `chunks` once equal rows have cancelled. What is left of a row's retractions is in the first of them.
 pub fn net_weights(chunks: &[Delta]) -> Vec<Vec<i64>> {
-    let rows: Vec<_> = chunks.iter().map(encode).collect();
     let weights_of = |delta: &Delta| (0..delta.len()).map(|row| delta.weight(row)).collect::<Vec<_>>();
     let mut weights: Vec<_> = chunks.iter().map(weights_of).collect();
-    let (mut index, mut firsts) = (KeyIndex::default(), Vec::new());
+    let suspects = suspects(chunks);
+    let encode = |(delta, rows): (&Delta, &Vec<u32>)| row::encode_some(delta.batch.columns(), rows);
+    let encoded: Vec<_> = chunks.iter().zip(&suspects).map(encode).collect();
+    let (hasher, mut table, mut firsts) =
+        (RandomState::default(), Numbers::default(), Vec::<(usize, usize, &[u8])>::new());
     for sign in [-1, 1] {
-        for (chunk, row) in
-            rows.iter().enumerate().flat_map(|(chunk, rows)| (0..rows.len()).map(move |row| (chunk, row)))
-        {
-            let weight = weights[chunk][row];
-            let found = match weight.signum() {
-                own if own != sign => None,
-                -1 => match index.intern(rows[chunk].get(row)) {
-                    (number, false) => Some(number),
-                    _ => {
-                        firsts.push((chunk, row));
-                        None
+        for (chunk, (rows, encoded)) in suspects.iter().zip(&encoded).enumerate() {
+            for (row, bytes) in rows.iter().map(|&row| row as usize).zip(encoded.iter()) {
+                let weight = weights[chunk][row];
+                if weight.signum() != sign {
+                    continue;
+                }
+                let hash = hasher.hash_one(bytes) as u32;
+                match table.find(hash, |number| same(firsts[number as usize].2, bytes)) {
+                    Some(number) => {
+                        let (first_chunk, first_row, _) = firsts[number as usize];
+                        let moved = weight.min(-weights[first_chunk][first_row]);
+                        weights[first_chunk][first_row] += moved;
+                        weights[chunk][row] -= moved;
                     }
-                },
-                _ => index.find(rows[chunk].get(row)),
-            };
-            if let Some((first_chunk, first_row)) = found.map(|number| firsts[number as usize]) {
-                let moved = weight.min(-weights[first_chunk][first_row]);
-                weights[first_chunk][first_row] += moved;
-                weights[chunk][row] -= moved;
+                    None if sign < 0 => {
+                        table.insert(hash, firsts.len() as u32);
+                        firsts.push((chunk, row, bytes));
+                    }
+                    None => {}
+                }
             }
         }
     }
     weights
+}
+
+/// For each chunk, its rows that may be equal to a retraction other than themselves. Most are not, and need no encoding.
+fn suspects(chunks: &[Delta]) -> Vec<Vec<u32>> {
+    let sketches: Vec<_> = chunks.iter().map(|delta| row::sketch(delta.batch.columns(), delta.len())).collect();
+    let (mut table, mut is_shared) = (Numbers::default(), Vec::new());
+    for is_retraction in [true, false] {
+        for (delta, sketches) in chunks.iter().zip(&sketches) {
+            for (_, &sketch) in sketches.iter().enumerate().filter(|(row, _)| (delta.weight(*row) < 0) == is_retraction)
+            {
+                match table.find(sketch, |_| true) {
+                    Some(number) => is_shared[number as usize] = true,
+                    None if is_retraction => {
+                        table.insert(sketch, is_shared.len() as u32);
+                        is_shared.push(false);
+                    }
+                    None => {}
+                }
+            }
+        }
+    }
+    let is_suspect = |sketch: u32| table.find(sketch, |_| true).is_some_and(|number| is_shared[number as usize]);
+    let rows = |sketches: &Vec<u32>| {
+        (0..).zip(sketches).filter(|(_, sketch)| is_suspect(**sketch)).map(|(row, _)| row).collect()
+    };
+    sketches.iter().map(rows).collect()
 }
 
 /// The rows of `delta` whose entries in `weights` pass `is_kept`, with those weights.

@@ -6,9 +6,13 @@
 use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::concat;
 use foldhash::fast::FixedState;
+use freshet_state::Table;
 use freshet_types::Result;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -17,6 +21,9 @@ use crate::state::Cache;
 
 /// Fewer rows than this take less time than waking another thread.
 const FORKED_ROWS: usize = if cfg!(test) { 2 } else { 2048 };
+
+/// Expressions that take less for a row gain nothing from being sliced, since their values must be put together again.
+const SLICED_ROW_NANOS: u64 = if cfg!(test) { 1 } else { 150 };
 
 /// What a cached row is taken to weigh, to judge whether a flush is worth spreading.
 const ROW_BYTES: usize = 256;
@@ -106,6 +113,46 @@ impl<T: Send> Shards<T> {
         fork(self.0.iter_mut().zip(dealt), if is_spread { rows } else { 0 }, |(shard, items)| {
             if items.is_empty() { Ok(R::default()) } else { work(shard, items) }
         })
+    }
+}
+
+impl Shards<Table> {
+    /// As [`Table::look_ahead`].
+    pub fn look_ahead<'a>(&self, keys: impl Iterator<Item = &'a [u8]> + Clone) {
+        for (number, table) in self.0.iter().enumerate() {
+            table.look_ahead(keys.clone().filter(|key| self.number(key) == number));
+        }
+    }
+}
+
+/// Evaluates expressions over a chunk, in slices side by side once that has been seen to take long.
+#[derive(Default)]
+pub struct Slicer {
+    /// What a row took the last time.
+    nanos: AtomicU64,
+}
+
+impl Slicer {
+    /// `evaluate` gives columns with a value for each row.
+    pub fn run(
+        &self,
+        batch: &RecordBatch,
+        evaluate: impl Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Sync,
+    ) -> Result<Vec<ArrayRef>> {
+        let rows = batch.num_rows();
+        if rows < FORKED_ROWS || *CORES == 1 {
+            return evaluate(batch);
+        }
+        let count = if self.nanos.load(Relaxed) < SLICED_ROW_NANOS { 1 } else { *CORES };
+        let (each, started) = (rows.div_ceil(count), cpu_time());
+        let slices = (0..rows).step_by(each).map(|start| batch.slice(start, each.min(rows - start)));
+        let mut parts: Vec<_> = fork::<_, _, Result<_>>(slices, rows, |slice| evaluate(&slice))?;
+        self.nanos.store((cpu_time() - started).as_nanos() as u64 / rows as u64, Relaxed);
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        let whole = |column: usize| Ok(concat(&parts.iter().map(|part| &*part[column]).collect::<Vec<_>>())?);
+        (0..parts[0].len()).map(whole).collect()
     }
 }
 

@@ -1,17 +1,18 @@
 //! Between columns and the byte strings that state is made of.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Date32Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType};
+use foldhash::fast::RandomState;
 use freshet_plan::{Column, SortKey};
+use freshet_state::{Numbers, same};
 use freshet_types::key::{self, Order, Packed};
 use freshet_types::row::{self, Decoder};
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Error, Micros, Result, Type, batch_of};
-
-use crate::state::KeyIndex;
 
 pub fn types_of(columns: &[Column]) -> Vec<Type> {
     columns.iter().map(|column| column.ty).collect()
@@ -63,8 +64,7 @@ impl Selection {
 
     /// The values in `rows`, encoded.
     pub fn values(&self, batch: &RecordBatch, rows: Vec<u32>) -> Result<Packed> {
-        let rows = UInt32Array::from(rows);
-        Ok(row::encode(&arrow::compute::take_arrays(&self.arrays(batch), &rows, None)?, rows.len()))
+        Ok(row::encode_some(&self.arrays(batch), &rows))
     }
 }
 
@@ -97,21 +97,52 @@ pub fn timestamps(times: Vec<Micros>) -> ArrayRef {
     Arc::new(TimestampMicrosecondArray::from(times))
 }
 
-/// The numbers of a chunk's rows with equal keys side by side, and the range of each key. Both keep the chunk's order.
+/// Which of a chunk's rows have equal keys.
+pub struct Clusters {
+    /// For each row, that of its key. Keys are numbered as they first appear.
+    numbers: Vec<u32>,
+    pub count: usize,
+}
+
+impl Clusters {
+    pub fn of(keys: &Packed) -> Self {
+        let (hasher, mut table, mut firsts) = (RandomState::default(), Numbers::for_keys(keys.len()), Vec::new());
+        let number = |key| {
+            let hash = hasher.hash_one(key) as u32;
+            table.find(hash, |number| same(firsts[number as usize], key)).unwrap_or_else(|| {
+                table.insert(hash, firsts.len() as u32);
+                firsts.push(key);
+                firsts.len() as u32 - 1
+            })
+        };
+        Self { numbers: keys.iter().map(number).collect(), count: firsts.len() }
+    }
+
+    #[inline]
+    pub fn number(&self, row: usize) -> usize {
+        self.numbers[row] as usize
+    }
+
+    /// The numbers of the rows with equal keys side by side, and the range of each key. Both keep the chunk's order.
+    pub fn gather(&self) -> (Vec<u32>, Vec<Range<usize>>) {
+        let mut ranges = vec![0..0; self.count];
+        self.numbers.iter().for_each(|&number| ranges[number as usize].end += 1);
+        let mut start = 0;
+        for range in &mut ranges {
+            start += std::mem::replace(range, start..start).end;
+        }
+        let mut rows = vec![0; self.numbers.len()];
+        for (row, &number) in self.numbers.iter().enumerate() {
+            rows[ranges[number as usize].end] = row as u32;
+            ranges[number as usize].end += 1;
+        }
+        (rows, ranges)
+    }
+}
+
+/// As [`Clusters::gather`].
 pub fn cluster(keys: &Packed) -> (Vec<u32>, Vec<Range<usize>>) {
-    let (mut index, mut ranges) = (KeyIndex::default(), Vec::<Range<usize>>::new());
-    let numbers = index.intern_all(keys, |_, _| ranges.push(0..0));
-    numbers.iter().for_each(|&number| ranges[number as usize].end += 1);
-    let mut start = 0;
-    for range in &mut ranges {
-        start += std::mem::replace(range, start..start).end;
-    }
-    let mut rows = vec![0; keys.len()];
-    for (row, &number) in numbers.iter().enumerate() {
-        rows[ranges[number as usize].end] = row as u32;
-        ranges[number as usize].end += 1;
-    }
-    (rows, ranges)
+    Clusters::of(keys).gather()
 }
 
 /// Gathers encoded rows into a chunk.
@@ -133,9 +164,8 @@ impl RowBuffer {
         self.decoder.push(row)
     }
 
-    /// Counts bytes that the caller will put beside the last row.
-    pub fn widen(&mut self, bytes: usize) {
-        self.bytes += bytes;
+    pub fn len(&self) -> usize {
+        self.weights.len()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,17 +1,19 @@
 //! The operators that keep nothing: each change in gives its changes out.
 
-use crate::cancel::reweighted;
-use arrow::array::{AsArray, new_null_array};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::Int64Type;
 use freshet_plan::eval::{self, Evaluator, Expander};
 use freshet_plan::{Column, Expr};
 use freshet_types::{BATCH_BYTES, Context, Delta, Result, Type, Value, batch_of, error};
 
+use crate::cancel::reweighted;
 use crate::failures::Failures;
 use crate::operator::{Inputs, Operator, Sink, Step};
-use crate::rows::Selection;
-use crate::rows::width;
-use crate::sift::{self, evaluate_all, sift, survivors};
+use crate::parallel::Slicer;
+use crate::rows::{Selection, width};
+use crate::sift::{self, sift, survivors};
 use crate::state::stateless;
 
 stateless!(Values, Filter, Project, Union, Expand, Repeat);
@@ -54,12 +56,18 @@ impl Operator for Values {
 pub struct Filter {
     pub input: Vec<Type>,
     pub predicate: Evaluator,
+    pub slicer: Slicer,
 }
 
 impl Operator for Filter {
     fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         inputs.run(0, step, &mut |step, delta| {
-            let passes = sift::test(step, &self.input, &delta, &self.predicate)?;
+            let passes = match self.slicer.run(&delta.batch, |rows| Ok(vec![Arc::new(self.predicate.test(rows)?)])) {
+                Err(error) if error.state.is_caused_by_data() => {
+                    sift::test(step, &self.input, &delta, &self.predicate)?
+                }
+                passes => passes?[0].as_boolean().clone(),
+            };
             match passes.true_count() {
                 0 => Ok(()),
                 all if all == delta.len() => out(step, delta),
@@ -76,11 +84,23 @@ impl Operator for Filter {
 pub struct Project {
     pub input: Vec<Type>,
     pub columns: Vec<Evaluator>,
+    pub slicer: Slicer,
 }
 
 impl Project {
+    /// Columns that are only passed on are not sliced, and so not copied.
+    fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let computed = || self.columns.iter().filter(|column| !column.is_column());
+        let mut computed =
+            self.slicer.run(batch, |rows| computed().map(|column| column.evaluate(rows)).collect())?.into_iter();
+        let column = |column: &Evaluator| {
+            if column.is_column() { Some(column.evaluate(batch)) } else { computed.next().map(Ok) }
+        };
+        self.columns.iter().filter_map(column).collect()
+    }
+
     fn project(&self, step: &mut Step<'_>, delta: Delta, out: &mut Sink<'_>) -> Result<()> {
-        let evaluated = survivors(step, &self.input, delta, |batch| evaluate_all(&self.columns, batch))?;
+        let evaluated = survivors(step, &self.input, delta, |batch| self.evaluate(batch))?;
         let Some((delta, columns)) = evaluated else { return Ok(()) };
         let (rows, delta) = (delta.len(), Delta { batch: batch_of(columns, delta.len())?, weights: delta.weights });
         // An expression can make rows far wider than its input, and what follows copies and queues whole chunks.

@@ -26,6 +26,20 @@ use crate::worker::Workers;
 /// How long a server that is stopping gives its streams to finish their turns.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
 
+/// Commits that follow each other within this time, and have no more than this many changes, come in a rush.
+const RUSH_GAP: Micros = 2000;
+const RUSH_CHANGES: u64 = 256;
+
+/// Whether an epoch's steps can be put off for a few milliseconds. Waking a thread for each commit of a rush would cost
+/// the writers more than the steps do.
+fn may_wait(epoch: &Published<'_>) -> bool {
+    let Published { before, record, is_watched, .. } = epoch;
+    let changes = record.ops.iter().map(|(_, op)| if let Op::Change(change) = op { Some(change.rows()) } else { None });
+    !is_watched
+        && record.time - before.time < RUSH_GAP
+        && changes.sum::<Option<u64>>().is_some_and(|sum| sum <= RUSH_CHANGES)
+}
+
 pub struct Engine {
     sequencer: Arc<Sequencer>,
     workers: Arc<Workers>,
@@ -52,7 +66,10 @@ impl Engine {
         let (receivers, catalogs) = (workers.clone(), CatalogCache::default());
         let deliver = move |epoch: Published<'_>| {
             let catalog = if epoch.due.is_empty() { Arc::default() } else { catalogs.at(&epoch.world.documents)? };
-            receivers.board().deliver(&epoch, &catalog)
+            let mut board = receivers.board();
+            board.deliver(&epoch, &catalog)?;
+            board.start_workers(may_wait(&epoch));
+            Ok(())
         };
         let sequencer =
             Sequencer::new(workers.storage.clone(), &image, options.state_cache_bytes / 3, Box::new(deliver));
@@ -133,6 +150,7 @@ impl Engine {
         if !relations.iter().any(|relation| world.derivations.contains_key(relation)) {
             return Ok(());
         }
+        self.workers.pool.hurry();
         loop {
             let (paused, latest) = (self.sequencer.next_pause(), self.sequencer.world());
             if let Some(stream) = relations.iter().find_map(|&relation| pause_over(&latest, relation)) {

@@ -29,6 +29,9 @@ const DEMOTED_NICENESS: libc::c_int = 10;
 /// After this long with nothing to do, a thread beyond those for the cores ends, and the watcher sleeps until the next job.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// No job is put off until this long after somebody has waited for one.
+const HURRY: Duration = Duration::from_millis(100);
+
 type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
@@ -47,6 +50,7 @@ struct State {
     active: usize,
     asleep: usize,
     last_start: Option<Instant>,
+    last_hurry: Option<Instant>,
 }
 
 pub(crate) struct Pool {
@@ -65,13 +69,27 @@ impl Pool {
         Ok(pool)
     }
 
-    pub fn spawn(&self, job: impl FnOnce() + Send + 'static) {
-        let mut state = self.state.lock();
+    /// A job that `may_wait` is left for the watcher's next look, or for [`hurry`](Self::hurry).
+    pub fn spawn(&self, may_wait: bool, job: impl FnOnce() + Send + 'static) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
         state.jobs.push_back(Box::new(job));
-        if state.last_start.replace(Instant::now()).is_none() {
+        if state.last_start.replace(now).is_none() {
             self.is_used.notify_one();
         }
-        self.recruit(&mut state);
+        if !may_wait || state.last_hurry.is_some_and(|last| now - last < HURRY) {
+            self.recruit(&mut state);
+        }
+    }
+
+    /// For whoever is about to wait for a job.
+    pub fn hurry(&self) {
+        let mut state = self.state.lock();
+        state.last_hurry = Some(Instant::now());
+        self.recruit_all(&mut state);
+    }
+
+    fn recruit_all(&self, state: &mut State) {
+        (0..state.jobs.len().min(self.cores)).for_each(|_| self.recruit(state));
     }
 
     pub fn has_waiting_jobs(&self) -> bool {
@@ -142,7 +160,7 @@ impl Pool {
                     unsafe { libc::setpriority(libc::PRIO_PROCESS, thread as libc::id_t, DEMOTED_NICENESS) };
                 }
             }
-            (0..state.jobs.len().min(self.cores)).for_each(|_| self.recruit(&mut state));
+            self.recruit_all(&mut state);
         }
     }
 }
@@ -160,9 +178,9 @@ mod tests {
         let closed = gate.write();
         for _ in 0..pool.cores + 3 {
             let gate = gate.clone();
-            pool.spawn(move || drop(gate.read()));
+            pool.spawn(false, move || drop(gate.read()));
         }
-        pool.spawn(move || done.send(7).unwrap());
+        pool.spawn(true, move || done.send(7).unwrap());
         assert_eq!(outcome.recv_timeout(Duration::from_secs(60)), Ok(7));
         drop(closed);
     }

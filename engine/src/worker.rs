@@ -33,7 +33,7 @@ pub(crate) struct Workers {
     /// Set before any stream has a worker.
     pub sequencer: OnceLock<Arc<Sequencer>>,
     board: Mutex<Board>,
-    pool: Arc<Pool>,
+    pub pool: Arc<Pool>,
     /// Whether any stream is behind, so that writers need not take the lock to find that none is.
     pub is_any_behind: AtomicBool,
     pub deadlines_changed: Condvar,
@@ -59,16 +59,22 @@ impl DerefMut for LockedBoard<'_> {
     }
 }
 
+impl LockedBoard<'_> {
+    pub fn start_workers(&mut self, may_wait: bool) {
+        if !self.is_replaying {
+            self.board.started.drain(..).for_each(|id| self.workers.start(id, may_wait));
+        }
+    }
+}
+
 impl Drop for LockedBoard<'_> {
     fn drop(&mut self) {
         let workers = self.workers;
         workers.is_any_behind.store(!self.behind.is_empty(), Relaxed);
-        if !self.is_replaying {
-            self.started.drain(..).for_each(|id| workers.start(id));
-        }
+        self.start_workers(false);
         if !self.dropped.is_empty() {
             let dropped = std::mem::take(&mut self.dropped);
-            workers.pool.spawn(move || drop(dropped));
+            workers.pool.spawn(false, move || drop(dropped));
         }
     }
 }
@@ -121,9 +127,9 @@ impl Workers {
         LockedBoard { workers: self, board: self.board.lock() }
     }
 
-    fn start(self: &Arc<Self>, id: Oid) {
+    fn start(self: &Arc<Self>, id: Oid, may_wait: bool) {
         let workers = self.clone();
-        self.pool.spawn(move || {
+        self.pool.spawn(may_wait, move || {
             // Without its worker, every reader of the stream would wait for ever.
             if catch_unwind(AssertUnwindSafe(|| workers.serve(id))).is_err() {
                 tracing::error!("stopping, because derived streams can no longer be kept current");

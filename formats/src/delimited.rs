@@ -6,6 +6,7 @@
 use freshet_types::copy::{CopyFormat, CopyHeader, CopyOptions};
 use freshet_types::{ColumnBuilder, Context, Error, Field, Result, Severity, bail, error, text};
 
+use crate::grid::Grid;
 use crate::header::{self, Repeats};
 use crate::hints::{self, Evidence, Place};
 use crate::lines::{Extent, Records};
@@ -14,8 +15,17 @@ use crate::split::{Cell, END_MARKER, Record, Splitter};
 
 pub(crate) struct Delimited {
     splitter: Splitter,
+    grid: Grid,
+    /// How many records are read one by one before the grid is tried again.
+    respite: usize,
     rules: Rules,
 }
+
+/// The grid is worth trying for this many records.
+const FEW_RECORDS: usize = if cfg!(test) { 2 } else { 16 };
+
+/// Where it has found fewer, or a bad value, this many are read one by one.
+const RESPITE: usize = if cfg!(test) { 1 } else { 1024 };
 
 /// Apart from the splitter, whose record it borrows.
 struct Rules {
@@ -68,6 +78,7 @@ impl Delimited {
         let nullable = |column| (!options.force_not_null.contains(&column), options.force_null.contains(&column));
         let nullable = (0..columns).map(nullable).collect();
         let splitter = Splitter::new(&options, columns)?;
+        let grid = Grid::new(&options, columns);
         let rules = Rules {
             options,
             nullable,
@@ -78,7 +89,34 @@ impl Delimited {
             repeated_headers: Tally::default(),
             header_hint: None,
         };
-        Ok(Self { splitter, rules })
+        Ok(Self { splitter, grid, respite: 0, rules })
+    }
+
+    /// Loads the plain records that `text` starts with, unless one of them needs a closer look.
+    #[inline(never)]
+    fn read_plain(&mut self, text: &str, line: u64, loader: &mut Loader) -> Result<Option<Extent>> {
+        let Self { grid, rules, .. } = self;
+        let (room, last) = (loader.room(), rules.order.len() - 1);
+        let mut records = grid.cut(text, room);
+        if let Some(repeats) = &rules.repeats {
+            let may_repeat = |&record: &usize| {
+                let cell = |position| &text[grid.cell(record, position)];
+                repeats.may_find(cell(0), cell(last), &loader.fields)
+            };
+            records = (0..records).find(may_repeat).unwrap_or(records);
+        }
+        let next = grid.start(records);
+        let push = |column: usize, field: &Field, builder: &mut ColumnBuilder, context: &Context| {
+            let (position, null) = (rules.order[column], rules.nullable[column].0.then_some(&*rules.options.null));
+            let cells = (0..records).map(|record| grid.cell(record, position));
+            text::parse_all_into(builder, field.ty, text, cells, null, context)
+        };
+        let is_loaded = records > 1 && loader.rows(line..line + records as u64, next, push)?;
+        let is_at_end = || memchr::memchr2(b'\n', b'\r', &text.as_bytes()[next..]).is_none();
+        if (records > 1 && !is_loaded) || (records < FEW_RECORDS.min(room) && !is_at_end()) {
+            self.respite = RESPITE;
+        }
+        Ok(is_loaded.then(|| Extent { length: next, next, inner_lines: records as u64 - 1 }))
     }
 }
 
@@ -92,6 +130,14 @@ impl Records for Delimited {
                 loader.warn("the data after the end-of-copy marker was not loaded".to_owned(), hint);
             }
             return Ok(Some(Extent { length: text.len(), next: text.len(), inner_lines: 0 }));
+        }
+        // A record of one cell may be a blank line or the end marker.
+        if self.rules.stage == Stage::Rows && self.rules.order.len() > 1 {
+            if self.respite > 0 {
+                self.respite -= 1;
+            } else if let Some(extent) = self.read_plain(text, line, loader)? {
+                return Ok(Some(extent));
+            }
         }
         let split = self.splitter.split(text, is_last);
         let extent = split.map_err(|error| loader.locate(error, line, Some(self.splitter.failed_column()), None))?;

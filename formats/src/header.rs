@@ -109,12 +109,24 @@ impl Repeats {
     }
 
     #[inline]
+    fn may_be_name(&self, cell: &str) -> bool {
+        cell.bytes().next().is_some_and(|initial| self.initials[usize::from(initial)])
+    }
+
+    #[inline]
     pub fn finds(&self, record: Record<'_>, fields: &[Field]) -> bool {
-        let may_be_name = |cell: usize| {
-            let initial = record.cell(cell).and_then(|cell| cell.text.bytes().next());
-            initial.is_some_and(|initial| self.initials[usize::from(initial)])
-        };
+        let may_be_name = |cell: usize| record.cell(cell).is_some_and(|cell| self.may_be_name(cell.text));
         may_be_name(record.len() - 1) && may_be_name(0) && self.is_header(record, fields)
+    }
+
+    /// False only if it [finds](Self::finds) no record without quotes that has these first and last cells.
+    #[inline]
+    pub fn may_find(&self, first: &str, last: &str, fields: &[Field]) -> bool {
+        self.may_be_name(last) && self.may_be_name(first) && {
+            let first = first.trim_start_matches('\u{feff}');
+            self.first.as_ref().is_some_and(|header| header.starts_with(first))
+                || fields.iter().any(|field| is_name(first, field))
+        }
     }
 
     fn is_header(&self, record: Record<'_>, fields: &[Field]) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! A [`CopyReader`] is given bytes, and does no I/O. `lines` decodes text and cuts it into records for `delimited` (text
 //! and CSV) or `json`; `binary` needs neither step. All three parse values straight into the columns of a `loader`.
+//! Stretches of plain text and CSV are cut by `grid`, and parsed a column at a time.
 //! Records in `avro`, or in a `debezium` envelope, are first turned into JSON objects.
 
 pub mod avro;
@@ -10,6 +11,7 @@ mod connect;
 pub mod debezium;
 mod delimited;
 mod encoding;
+mod grid;
 mod header;
 mod hints;
 mod json;

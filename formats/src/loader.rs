@@ -1,6 +1,7 @@
 //! Collects the rows of a COPY FROM into batches, whatever their format. A row is in every column or in none.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -85,6 +86,32 @@ impl Loader {
             }
         }
         self.lines.push(line);
+        self.added(bytes)
+    }
+
+    /// How many more rows the batch takes.
+    pub fn room(&self) -> usize {
+        BATCH_ROWS - self.lines.len()
+    }
+
+    /// Adds a row for each of `lines`, or if `push` fails for any column, none. Gives which.
+    pub fn rows(
+        &mut self,
+        lines: Range<u64>,
+        bytes: usize,
+        mut push: impl FnMut(usize, &Field, &mut ColumnBuilder, &Context) -> Result<()>,
+    ) -> Result<bool> {
+        let mut columns = self.builders.iter_mut().zip(self.fields.iter()).enumerate();
+        if columns.any(|(column, (builder, field))| push(column, field, builder, &self.context).is_err()) {
+            self.builders.iter_mut().for_each(|builder| builder.truncate(self.lines.len()));
+            return Ok(false);
+        }
+        self.lines.extend(lines);
+        self.added(bytes).map(|()| true)
+    }
+
+    #[inline]
+    fn added(&mut self, bytes: usize) -> Result<()> {
         self.bytes += bytes;
         if self.lines.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
             self.seal(ColumnBuilder::finish_and_reserve)?;

@@ -148,3 +148,49 @@ fn any_bytes_give_one_outcome_however_they_are_cut() {
         read(&[Type::TEXT; 2][..random.random_range(1..3)], &options, &data);
     }
 }
+
+#[test]
+fn stretches_of_plain_records_read_as_they_do_one_by_one() {
+    let mut random = StdRng::seed_from_u64(2);
+    let odd = [
+        "",
+        "\\N",
+        "\\Nx",
+        "\"a,b\"",
+        "\"",
+        "a\\tb",
+        "n",
+        "t",
+        "x",
+        ",",
+        "\t",
+        "\r",
+        "\n",
+        "\r\n",
+        "\\.",
+        "-",
+        "é",
+        "99999999999",
+    ];
+    for round in 0..3000 {
+        let mut options = [CopyOptions::new(CopyFormat::Text), csv(), with_header()][round % 3].clone();
+        (options.ignore_errors, options.force_not_null) = (random.random(), vec![1; random.random_range(0..2)]);
+        let (delimiter, ending) = (char::from(options.delimiter), ["\n", "\r\n"][random.random_range(0..2)]);
+        let mut data = if round % 3 == 2 {
+            format!("{}{ending}", ["n,t", "t,n"][random.random_range(0..2)])
+        } else {
+            String::new()
+        };
+        for _ in 0..random.random_range(0..30) {
+            let [a, b] = [(); 2].map(|()| match random.random_range(0..12) {
+                0 => odd[random.random_range(0..odd.len())].to_owned(),
+                digits => (random.random::<i32>() >> (2 * digits)).to_string(),
+            });
+            data += &format!("{a}{delimiter}{b}{ending}");
+        }
+        // In pieces of one byte there is never more than a record to cut.
+        let [whole, singly] =
+            [usize::MAX, 1].map(|size| read_in(size, &[Type::INT4, Type::TEXT], &options, data.as_bytes()));
+        assert_eq!(whole, singly, "{data:?}");
+    }
+}

@@ -16,7 +16,12 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 fn fit_allocator(config: &Config) {
     let milliseconds = if config.memory_limit < 512 << 20 { 0 } else { (config.memory_limit >> 21).min(1000) };
     // SAFETY: options may be set while no other thread is running.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds as _) }
+    unsafe {
+        libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds as _);
+        // RocksDB uses the C library's heap. With an arena for each thread, every one would grow to the size of its cache.
+        #[cfg(target_env = "gnu")]
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }
 
 fn run(config: Config) -> Result<()> {

@@ -8,14 +8,16 @@ use std::ops::Bound;
 
 use smallvec::SmallVec;
 
-use crate::Direction;
+use crate::{Direction, compare};
 
 /// A chunk splits beyond this length: an insertion then moves a few kilobytes at most.
 const CHUNK_ENTRIES: usize = 64;
 
+const INLINE_BYTES: usize = 32;
+
 pub(super) struct Entry {
     /// The key, then the value.
-    bytes: SmallVec<[u8; 32]>,
+    bytes: SmallVec<[u8; INLINE_BYTES]>,
     key_len: u32,
     /// Whether the store lacks this value.
     pub is_dirty: bool,
@@ -26,8 +28,17 @@ pub(super) struct Entry {
 impl Entry {
     /// A dirty entry whose value is the parts of `value`, joined.
     pub fn new(key: &[u8], value: [&[u8]; 2], is_stored: bool) -> Self {
-        let mut bytes = SmallVec::with_capacity(key.len() + value[0].len() + value[1].len());
-        [key, value[0], value[1]].into_iter().for_each(|part| bytes.extend_from_slice(part));
+        let (parts, len) = ([key, value[0], value[1]], key.len() + value[0].len() + value[1].len());
+        let bytes = if len > INLINE_BYTES {
+            SmallVec::from_vec(parts.concat())
+        } else {
+            let (mut inline, mut end) = ([0; INLINE_BYTES], 0);
+            for part in parts.into_iter().filter(|part| !part.is_empty()) {
+                inline[end..end + part.len()].copy_from_slice(part);
+                end += part.len();
+            }
+            SmallVec::from_buf_and_len(inline, len)
+        };
         Self { bytes, key_len: key.len() as u32, is_dirty: true, is_stored }
     }
 
@@ -76,13 +87,13 @@ impl Entries {
         let Some(last) = self.0.last() else { return Err(Position(0, 0)) };
         let last_chunk = self.0.len() - 1;
         // Keys that hold a time or an id mostly arrive in ascending order.
-        match last[last.len() - 1].key().cmp(key) {
+        match compare(last[last.len() - 1].key(), key) {
             Ordering::Less => return Err(Position(last_chunk, last.len())),
             Ordering::Equal => return Ok(Position(last_chunk, last.len() - 1)),
             Ordering::Greater => {}
         }
-        let chunk = self.0[1..].partition_point(|chunk| chunk[0].key() <= key);
-        let found = self.0[chunk].binary_search_by(|entry| entry.key().cmp(key));
+        let chunk = self.0[1..].partition_point(|chunk| compare(chunk[0].key(), key).is_le());
+        let found = self.0[chunk].binary_search_by(|entry| compare(entry.key(), key));
         found.map(|at| Position(chunk, at)).map_err(|at| Position(chunk, at))
     }
 
@@ -95,7 +106,8 @@ impl Entries {
             return self.0.push(SmallVec::from_buf([entry]));
         }
         if self.0[chunk].len() < CHUNK_ENTRIES {
-            return self.0[chunk].insert(at, entry);
+            let entries = &mut self.0[chunk];
+            return if at == entries.len() { entries.push(entry) } else { entries.insert(at, entry) };
         }
         let half = CHUNK_ENTRIES / 2;
         let upper = self.0[chunk].drain(half..).collect();

@@ -28,6 +28,11 @@ impl Evicted {
         Self { hasher: RandomState::default(), filters: is_store_empty.then(Vec::new), keys: 0, capacity: 0 }
     }
 
+    /// Whether the cache has every key.
+    pub fn is_empty(&self) -> bool {
+        self.keys == 0 && self.filters.is_some()
+    }
+
     #[inline]
     pub fn may_have(&self, key: &[u8]) -> bool {
         let Some(filters) = &self.filters else { return true };

@@ -4,17 +4,21 @@
 //! works on it through a write-back cache, usually a [`Table`]. The store is consistent only after every owner has
 //! flushed, which is when a checkpoint copies it.
 
+mod compare;
 mod entries;
 mod evicted;
 mod gap;
 pub mod memory;
+mod numbers;
 mod sort;
 mod space;
 mod store;
 mod table;
 
+pub use compare::{compare, same};
 pub use evicted::Evicted;
+pub use numbers::{AHEAD, Numbers};
 pub use sort::sort_by_bytes;
 pub use space::Space;
-pub use store::{Direction, Store, Visitor, Writer, prefix_end};
+pub use store::{Direction, Fill, PrefixVisitor, Store, Visitor, Writer, prefix_end, scan_one_by_one};
 pub use table::Table;

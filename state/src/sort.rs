@@ -1,12 +1,13 @@
 //! Puts a cache's keys in order, so that it can write them as a store likes them.
 
-/// Sorts numbers by their keys, which are scattered in memory: by their first 16 bytes, then the ties by the next.
+/// Sorts numbers by their keys, which are scattered in memory: by the first 16 bytes in which any differ, then the ties by the next.
 pub fn sort_by_bytes<'a>(numbers: &mut [u32], key: impl Fn(u32) -> &'a [u8]) {
     const FEW: usize = 8;
     let mut unsorted = vec![(0..numbers.len(), 0)];
     let mut heads = Vec::new();
     while let Some((range, depth)) = unsorted.pop() {
         let (mut start, numbers, mut is_any_longer) = (range.start, &mut numbers[range], false);
+        let depth = depth + shared_bytes(numbers.iter().map(|&number| key(number).get(depth..).unwrap_or_default()));
         heads.clear();
         heads.extend(numbers.iter().map(|&number| {
             let (mut head, rest) = ([0; 16], key(number).get(depth..).unwrap_or_default());
@@ -26,6 +27,17 @@ pub fn sort_by_bytes<'a>(numbers: &mut [u32], key: impl Fn(u32) -> &'a [u8]) {
         }
         numbers.iter_mut().zip(&heads).for_each(|(number, head)| *number = head.1);
     }
+}
+
+/// How long a start all of `keys` have in common.
+fn shared_bytes<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> usize {
+    let mut shared = keys.next().unwrap_or_default();
+    while let Some(key) = keys.next().filter(|_| !shared.is_empty()) {
+        if !key.get(..shared.len()).is_some_and(|start| crate::same(start, shared)) {
+            shared = &shared[..shared.iter().zip(key).take_while(|(a, b)| a == b).count()];
+        }
+    }
+    shared.len()
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use freshet_types::Result;
 
 use crate::memory::{Account, Budget, Meter};
-use crate::store::{Direction, MemoryStore, Store, Writer, prefix_end};
+use crate::store::{Direction, MemoryStore, PrefixVisitor, Store, Writer, prefix_end};
 
 /// The keys of a store that start with one prefix. Its methods take and give keys without it.
 #[derive(Clone)]
@@ -104,6 +104,12 @@ impl Space {
         self.store.scan(&from, &to, direction, &mut |key, value| visit(&key[self.prefix.len()..], value))
     }
 
+    /// As [`Store::scan_each`]. The keys are given without their partition's name.
+    pub(crate) fn scan_each(&self, names: &[&[u8]], visit: &mut PrefixVisitor<'_>) -> Result<()> {
+        let prefixes: Vec<_> = names.iter().map(|name| self.key(name)).collect();
+        self.store.scan_each(&prefixes, &mut |at, key, value| visit(at, &key[prefixes[at].len()..], value))
+    }
+
     /// Stores each value under its key, or deletes the key if there is none. Ascending keys are the quickest.
     pub fn write<K: AsRef<[u8]>, V: AsRef<[u8]>>(
         &self,
@@ -116,9 +122,19 @@ impl Space {
     }
 
     /// As [`write`](Self::write), for a caller that encodes into a buffer of its own. `fill` may be run twice.
-    pub fn write_with(&self, mut fill: impl FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+    pub fn write_with(&self, fill: impl FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+        self.write_or_stash(false, fill)
+    }
+
+    /// Whether the store can [stash](Store::can_stash) the changes of a cache that has all of the space's keys.
+    pub fn can_stash(&self) -> bool {
+        self.store.can_stash()
+    }
+
+    /// As [`write_with`](Self::write_with). With `may_stash` the order of the keys does not matter.
+    pub fn write_or_stash(&self, may_stash: bool, mut fill: impl FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
         let mut whole = self.prefix.clone();
-        self.store.write(&mut |write| {
+        self.store.write_under(&self.prefix, may_stash, &mut |write| {
             fill(&mut |key, value| {
                 whole.truncate(self.prefix.len());
                 whole.extend_from_slice(key);
@@ -133,6 +149,7 @@ impl Space {
     }
 
     pub fn clear(&self) -> Result<()> {
+        self.store.drop_stashes(&self.prefix);
         let mut is_empty = true;
         self.scan(&[], None, Direction::Forward, |_, _| {
             is_empty = false;

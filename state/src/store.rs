@@ -45,8 +45,14 @@ impl Direction {
 /// Sees a key and its value, and says whether to go on.
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<bool> + 'a;
 
+/// The same for a key of one of several prefixes, whose place among them comes first.
+pub type PrefixVisitor<'a> = dyn FnMut(usize, &[u8], &[u8]) -> Result<bool> + 'a;
+
 /// Takes a key and its new value, or `None` to delete it.
 pub type Writer<'a> = dyn FnMut(&[u8], Option<&[u8]>) -> Result<()> + 'a;
+
+/// Gives changes to a writer.
+pub type Fill<'a> = dyn FnMut(&mut Writer<'_>) -> Result<()> + 'a;
 
 /// Writes are visible at once, and durable only through a checkpoint.
 pub trait Store: Send + Sync {
@@ -55,11 +61,40 @@ pub trait Store: Send + Sync {
     /// Visits the keys in `from..to`.
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()>;
 
+    /// Visits the keys of each of some partitions of a [`Table`](crate::Table), given in ascending order.
+    fn scan_each(&self, prefixes: &[Vec<u8>], visit: &mut PrefixVisitor<'_>) -> Result<()> {
+        scan_one_by_one(self, prefixes, visit)
+    }
+
     /// Applies all that `fill` gives to its writer. After a failure any part of it may have been applied. `fill` may be
     /// run again, and must give the same.
-    fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()>;
+    fn write(&self, fill: &mut Fill<'_>) -> Result<()>;
 
     fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()>;
+
+    /// As [`write`](Self::write), of keys that start with `prefix`. With `may_stash` they are in no order, and will
+    /// not be asked for soon.
+    fn write_under(&self, _prefix: &[u8], _may_stash: bool, fill: &mut Fill<'_>) -> Result<()> {
+        self.write(fill)
+    }
+
+    /// Whether it can *stash* changes: keep them as they come, and sort them only if one of them is asked for.
+    fn can_stash(&self) -> bool {
+        false
+    }
+
+    /// Says that all keys that start with `prefix` are about to be deleted.
+    fn drop_stashes(&self, _prefix: &[u8]) {}
+}
+
+pub fn scan_one_by_one(
+    store: &(impl Store + ?Sized),
+    prefixes: &[Vec<u8>],
+    visit: &mut PrefixVisitor<'_>,
+) -> Result<()> {
+    prefixes.iter().enumerate().try_for_each(|(at, prefix)| {
+        store.scan(prefix, &prefix_end(prefix), Direction::Forward, &mut |key, value| visit(at, key, value))
+    })
 }
 
 /// The least byte string above all that start with `prefix`, which must not be all 0xff.
@@ -106,7 +141,7 @@ impl Store for MemoryStore {
         }
     }
 
-    fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+    fn write(&self, fill: &mut Fill<'_>) -> Result<()> {
         fill(&mut |key, value| {
             match value {
                 Some(value) => self.map().insert(key.to_vec(), value.to_vec()),

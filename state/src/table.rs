@@ -10,13 +10,12 @@ use std::hash::BuildHasher;
 use std::ops::Bound;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use crate::entries::{Entries, Entry, Position};
 use crate::gap::{Edge, Gap};
 use crate::memory::Meter;
-use crate::{Direction, Evicted, Space, prefix_end, sort_by_bytes};
+use crate::{AHEAD, Direction, Evicted, Numbers, Space, prefix_end, same, sort_by_bytes};
 use freshet_types::key::Packed;
 use freshet_types::{Result, error};
 
@@ -60,33 +59,31 @@ struct Partition {
 pub struct Table {
     space: Space,
     hasher: RandomState,
-    /// The hash and the slot of each cached partition.
-    index: HashTable<(u32, u32)>,
+    /// The slot of each cached partition.
+    index: Numbers,
     slots: Vec<Partition>,
     free: Vec<u32>,
     dirty: Vec<u32>,
     /// The partitions that the store may hold though the cache does not.
     evicted: Evicted,
     has_written: bool,
+    /// Whether its owner reads the store for itself.
+    is_bypassed: bool,
     bytes: usize,
     meter: Meter,
-}
-
-/// Spreads 32 bits over 64, since the hash table takes its tag from the top and its bucket from the bottom.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl Table {
     pub fn new(space: Space) -> Self {
         Self {
             hasher: RandomState::default(),
-            index: HashTable::new(),
+            index: Numbers::default(),
             slots: Vec::new(),
             free: Vec::new(),
             dirty: Vec::new(),
             evicted: Evicted::new(space.is_fresh()),
             has_written: !space.is_fresh(),
+            is_bypassed: false,
             bytes: 0,
             meter: space.meter(),
             space,
@@ -118,8 +115,20 @@ impl Table {
     #[inline]
     fn find(&self, name: &[u8]) -> Result<usize, u32> {
         let hash = self.hasher.hash_one(name) as u32;
-        let found = self.index.find(widen(hash), |&(h, slot)| h == hash && *self.slots[slot as usize].name == *name);
-        found.map(|&(_, slot)| slot as usize).ok_or(hash)
+        let found = self.index.find(hash, |slot| same(&self.slots[slot as usize].name, name));
+        found.map(|slot| slot as usize).ok_or(hash)
+    }
+
+    /// Brings the first [`AHEAD`] of these partitions into the processor's cache, side by side and so much sooner.
+    pub fn look_ahead<'a>(&self, names: impl Iterator<Item = &'a [u8]>) {
+        if self.index.is_large() {
+            let hashes: SmallVec<[_; AHEAD]> =
+                names.take(AHEAD).map(|name| self.hasher.hash_one(name) as u32).collect();
+            self.index.look_ahead(&hashes, |slot| {
+                let Partition { name, entries, coverage, .. } = &self.slots[slot as usize];
+                name.len() + usize::from(entries.is_empty()) + *coverage as usize
+            });
+        }
     }
 
     /// The slot of a partition, unless it is known to be empty.
@@ -138,7 +147,7 @@ impl Table {
             self.slots[slot].name = SmallVec::from_slice(name);
             self.slots[slot].coverage =
                 if self.evicted.may_have(name) { Coverage::Unknown } else { Coverage::Complete };
-            self.index.insert_unique(widen(hash), (hash, slot as u32), |&(hash, _)| widen(hash));
+            self.index.insert(hash, slot as u32);
             self.resize(PARTITION_BYTES + name.len(), 0);
             slot
         })
@@ -151,8 +160,7 @@ impl Table {
             return;
         }
         let hash = self.hasher.hash_one(&*partition.name) as u32;
-        if let Ok(listed) = self.index.find_entry(widen(hash), |&(_, listed)| listed as usize == slot) {
-            listed.remove();
+        if self.index.remove(hash, slot as u32) {
             let gaps = partition.gaps.take().map_or(0, |_| GAPS_BYTES);
             let freed = PARTITION_BYTES + gaps + std::mem::take(&mut partition.name).len();
             self.free.push(slot as u32);
@@ -267,7 +275,7 @@ impl Table {
     ) -> Result<()> {
         let Some(slot) = self.existing(partition) else { return Ok(()) };
         if self.slots[slot].coverage == Coverage::Unknown {
-            self.load(slot)?;
+            self.load(&[slot])?;
         }
         let partition = &self.slots[slot];
         if partition.coverage == Coverage::Partial {
@@ -281,24 +289,43 @@ impl Table {
         Ok(())
     }
 
-    fn load(&mut self, slot: usize) -> Result<()> {
-        let partition = &mut self.slots[slot];
-        let (name, end) = (&partition.name, prefix_end(&partition.name));
-        let mut stored = Vec::new();
-        self.space.scan(name, (!end.is_empty()).then_some(&end), Direction::Forward, |key, value| {
-            stored.push(Entry::clean(&key[name.len()..], value));
-            Ok(stored.len() <= LOADED_ENTRIES)
+    /// Whether it has every entry in its cache.
+    pub fn is_whole(&self) -> bool {
+        self.evicted.is_empty()
+    }
+
+    pub fn is_cached(&self, partition: &[u8]) -> bool {
+        self.find(partition).is_ok()
+    }
+
+    /// Reads these partitions from the store in one pass, which is much quicker than one by one. They ascend.
+    pub fn prefetch(&mut self, partitions: &[&[u8]]) -> Result<()> {
+        let mut slots: Vec<_> = partitions.iter().filter_map(|name| self.existing(name)).collect();
+        slots.retain(|&slot| self.slots[slot].coverage == Coverage::Unknown);
+        slots.dedup();
+        self.load(&slots)
+    }
+
+    fn load(&mut self, slots: &[usize]) -> Result<()> {
+        let names: Vec<_> = slots.iter().map(|&slot| &self.slots[slot].name[..]).collect();
+        let mut stored: Vec<_> = slots.iter().map(|_| Vec::new()).collect();
+        self.space.scan_each(&names, &mut |at, key, value| {
+            stored[at].push(Entry::clean(key, value));
+            Ok(stored[at].len() <= LOADED_ENTRIES)
         })?;
-        if stored.len() > LOADED_ENTRIES {
-            partition.coverage = Coverage::Partial;
-            return Ok(());
-        }
-        partition.coverage = Coverage::Complete;
         let mut added = 0;
-        for entry in stored.into_iter().filter(|entry| !partition.removed.contains(entry.key())) {
-            if let Err(position) = partition.entries.find(entry.key()) {
-                added += entry.footprint();
-                partition.entries.insert(position, entry);
+        for (&slot, stored) in slots.iter().zip(stored) {
+            let partition = &mut self.slots[slot];
+            if stored.len() > LOADED_ENTRIES {
+                partition.coverage = Coverage::Partial;
+                continue;
+            }
+            partition.coverage = Coverage::Complete;
+            for entry in stored.into_iter().filter(|entry| !partition.removed.contains(entry.key())) {
+                if let Err(position) = partition.entries.find(entry.key()) {
+                    added += entry.footprint();
+                    partition.entries.insert(position, entry);
+                }
             }
         }
         self.resize(added, 0);
@@ -336,7 +363,17 @@ impl Table {
 
     /// Writes every change to the store. After a failure the changes are still held, and it can be tried again.
     pub fn flush(&mut self) -> Result<()> {
-        self.flush_from(0)
+        self.flush_from(0, self.may_stash())
+    }
+
+    /// As [`flush`](Self::flush), for an owner that will then read the store.
+    pub fn flush_to_read(&mut self) -> Result<()> {
+        self.is_bypassed = true;
+        self.flush()
+    }
+
+    fn may_stash(&self) -> bool {
+        self.evicted.is_empty() && !self.is_bypassed && self.space.can_stash()
     }
 
     /// Writes the changes to some partitions, and takes their number of entries off `allowance`. It leaves none of the
@@ -349,18 +386,20 @@ impl Table {
             *allowance =
                 allowance.saturating_sub(entries.iter_mut().filter(|entry| entry.is_dirty).count() + removed.len());
         }
-        self.flush_from(first)
+        self.flush_from(first, self.may_stash())
     }
 
     /// Writes the partitions in `dirty` from the `first` on.
-    fn flush_from(&mut self, first: usize) -> Result<()> {
+    fn flush_from(&mut self, first: usize, may_stash: bool) -> Result<()> {
         if first == self.dirty.len() {
             return Ok(());
         }
         self.has_written = true;
-        sort_by_bytes(&mut self.dirty[first..], |slot| &self.slots[slot as usize].name);
+        if !may_stash {
+            sort_by_bytes(&mut self.dirty[first..], |slot| &self.slots[slot as usize].name);
+        }
         let mut whole = Vec::new();
-        self.space.write_with(|write| {
+        self.space.write_or_stash(may_stash, |write| {
             for &slot in &self.dirty[first..] {
                 let Partition { name, entries, removed, .. } = &mut self.slots[slot as usize];
                 let mut write = |key: &[u8], value: Option<&[u8]>| {
@@ -394,7 +433,7 @@ impl Table {
 
     /// Flushes, and empties the cache.
     pub fn evict(&mut self) -> Result<()> {
-        self.flush()?;
+        self.flush_from(0, false)?;
         if !self.slots.is_empty() {
             let held = self.slots.iter().filter(|partition| !partition.entries.is_empty());
             self.evicted.add(held.map(|partition| &partition.name[..]), &self.space);
@@ -449,6 +488,7 @@ mod tests {
                         model.remove(&(name, key.to_vec()));
                     }
                 }
+                3 => table.prefetch(&[&[0], &[1], &[1], &[7]]).unwrap(),
                 2..40 => {
                     let weight = random(5) as i64 - 1;
                     let count = model.remove(&(name, key.clone())).unwrap_or(0) + weight;

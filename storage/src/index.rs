@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use freshet_plan::eval::Evaluator;
 use freshet_plan::{Column, ColumnId, Expr, Formula};
-use freshet_state::{Direction, Space, Table, prefix_end};
+use freshet_state::{AHEAD, Direction, Space, Table, prefix_end};
 use freshet_types::key::{self, Packed};
 use freshet_types::{Context, Offset, Oid, Result, Type, batch_of, row};
 use parking_lot::Mutex;
@@ -24,6 +24,9 @@ use crate::part::{Part, RowId};
 
 /// How many removed entries are remembered. A version that is further behind scans instead.
 const REMEMBERED: usize = 4096;
+
+/// Commits wait while this many keys are read from the store.
+const PREFETCHED: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IndexSpec {
@@ -86,6 +89,21 @@ impl Keys {
         }
     }
 
+    fn len(&self) -> usize {
+        match self {
+            Self::Plain(keys) | Self::Partial(keys, _) => keys.len(),
+            Self::Hashed(keys) => keys.len(),
+        }
+    }
+
+    /// To be called for each row in turn.
+    #[inline]
+    fn look_ahead(&self, row: usize, table: &Table) {
+        if row.is_multiple_of(AHEAD) && row + 1 < self.len() {
+            table.look_ahead((row..self.len()).map(|row| self.get(row)));
+        }
+    }
+
     pub(crate) fn is_held(&self, row: usize) -> bool {
         !matches!(self, Self::Partial(_, is_held) if is_held.is_null(row) || !is_held.value(row))
     }
@@ -112,6 +130,9 @@ struct Inner {
 
 impl Inner {
     fn find(&mut self, key: &[u8], limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
+        if self.table.must_evict() && !self.table.is_cached(key) {
+            self.relieve();
+        }
         let enough = ids.len().saturating_add(limit);
         self.table.scan(key, Bound::Unbounded, Direction::Forward, |id, _| {
             ids.push(RowId::from_be_bytes(id.try_into().map_err(|_| damaged())?));
@@ -177,9 +198,20 @@ impl Index {
 
     /// Appends to `ids` the oldest `limit` rows that have `key` now.
     pub fn newest(&self, key: &[u8], limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
+        self.inner.lock().find(key, limit, ids)
+    }
+
+    /// Brings a batch of keys that are about to be looked up into memory together.
+    pub fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<()> {
         let mut inner = self.inner.lock();
         inner.relieve();
-        inner.find(key, limit, ids)
+        if inner.table.is_whole() {
+            return Ok(());
+        }
+        drop(inner);
+        let mut keys: Vec<_> = keys.collect();
+        keys.sort_unstable();
+        keys.chunks(PREFETCHED).try_for_each(|keys| self.inner.lock().table.prefetch(keys))
     }
 
     /// Appends at least the rows that had `key` before `offset`, or gives false if that is too long ago.
@@ -188,7 +220,6 @@ impl Index {
         if offset < inner.remembers_from {
             return Ok(false);
         }
-        inner.relieve();
         inner.find(key, usize::MAX, ids)?;
         let since = inner.removed.iter().rev().take_while(|removed| removed.0 >= offset);
         ids.extend(since.filter(|removed| *removed.2 == *key).map(|removed| removed.1));
@@ -199,7 +230,7 @@ impl Index {
     pub(crate) fn entries(&self, span: &Span, limit: usize, offset: Offset, found: &mut Vec<Entry>) -> Result<bool> {
         let mut inner = self.inner.lock();
         // Only the store has all keys in order.
-        if offset < inner.remembers_from || inner.table.flush().is_err() {
+        if offset < inner.remembers_from || inner.table.flush_to_read().is_err() {
             return Ok(false);
         }
         let enough = found.len().saturating_add(limit);
@@ -215,8 +246,11 @@ impl Index {
 
     pub(crate) fn insert(&self, keys: &Keys, ids: impl Iterator<Item = RowId>) {
         let mut inner = self.inner.lock();
-        for (row, id) in ids.enumerate().filter(|(row, _)| keys.is_held(*row)) {
-            inner.table.put(keys.get(row), &id.to_be_bytes(), &[]);
+        for (row, id) in ids.enumerate() {
+            keys.look_ahead(row, &inner.table);
+            if keys.is_held(row) {
+                inner.table.put(keys.get(row), &id.to_be_bytes(), &[]);
+            }
         }
         inner.relieve();
     }
@@ -271,6 +305,10 @@ impl Index {
     /// Writes some of its changes, as [`Table::flush_some`] does.
     pub fn flush_some(&self, allowance: &mut usize) -> Result<()> {
         self.inner.lock().table.flush_some(allowance)
+    }
+
+    pub(crate) fn cached_bytes(&self) -> usize {
+        self.inner.lock().table.cached_bytes()
     }
 
     pub(crate) fn flush(&self) -> Result<()> {

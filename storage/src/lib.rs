@@ -40,6 +40,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use block::Block;
 pub use block::cache::{Blocks, QUEUED_BLOCKS};
+pub use block::parcel::Parcel;
 pub use block::segment;
 pub use directory::{FORMAT_VERSION, GROUP_FILE, write_atomically};
 pub use freshet_state::Direction;
@@ -62,15 +63,12 @@ pub use scratch::{Scratch, ScratchStore};
 pub use segment::Compression;
 pub use shipping::{Cargo, Landing, adopt_copy, holds_data};
 use state::Owner;
-pub use stored::{Parcel, Pin};
+pub use stored::Pin;
 pub use survey::{Findings, check};
 pub use version::{Extent, NewestTime, Status, Version};
 
 /// How far a stream's offsets jump when a restart may have lost some: past any that a crash can have taken from the log.
 const GAP: u64 = 1 << 32;
-
-/// On a full disk, memory holds all the state that was cached, and this much more for the commits under way.
-const OVERFLOW_BYTES: usize = 64 << 20;
 
 pub struct Options {
     pub block_cache_bytes: usize,
@@ -132,8 +130,8 @@ impl Storage {
         let storage = Self {
             root: root.to_owned(),
             first_new_block: blocks.next_id(),
+            stores: state::Stores::new(tuning, copies, blocks.clone(), root.join("work"), options.state_cache_bytes),
             blocks,
-            stores: state::Stores::new(tuning, copies, root.join("work"), options.state_cache_bytes + OVERFLOW_BYTES),
             state,
             budget: Budget::new(options.state_cache_bytes),
             latest: Mutex::new(checkpoint::Latest { number, pins: Vec::new(), files }),

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Storage;
 use crate::block::Block;
+use crate::block::parcel::Parcel;
 use crate::directory::write_atomically;
 use crate::record::Derivation;
 use crate::retained::Retained;
 use crate::save::{Save, StoredSave};
 use crate::state::copies::Files;
-use crate::stored::{Describer, Named, Parcel, StoredBlock, StoredRun, StoredVersion};
+use crate::stored::{Describer, Named, StoredBlock, StoredRun, StoredVersion};
 use crate::version::Version;
 
 /// The whole database at one epoch, but for the indexes of tables and base streams.

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::block::Block;
 use crate::block::cache::Blocks;
+use crate::block::parcel::Parcel;
 use crate::column::Bytes;
 use crate::state::copies::{CopyInfo, StateCopy};
-use crate::state::{Frozen, OwnStore, Stores};
-use crate::stored::{Describer, Named, Parcel, Pin, Renamed, StoredBlock, StoredVersion};
+use crate::state::{Contents, Frozen, OwnStore, Pieces, Stores};
+use crate::stored::{Describer, Named, Pin, Renamed, StoredBlock, StoredVersion};
 use crate::version::Version;
 
 /// How far a relation had got at some epoch, in its changes and in time.
@@ -62,12 +63,15 @@ pub(crate) struct StoredSave {
     pub version: StoredVersion,
     small_state: StoredBlock,
     copy: Option<CopyInfo>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    stashed: Vec<(Vec<u8>, StoredBlock)>,
 }
 
 impl StoredSave {
     pub fn rename(&mut self, renamed: &Renamed) {
         self.version.rename(renamed);
         self.small_state.rename(renamed);
+        self.stashed.iter_mut().for_each(|(_, block)| block.rename(renamed));
         if let Some(copy) = &mut self.copy {
             copy.number = renamed.copies.get(&copy.number).copied().unwrap_or(copy.number);
         }
@@ -76,6 +80,7 @@ impl StoredSave {
     pub fn name(&self, named: &mut Named) {
         self.version.name(named);
         self.small_state.name(named);
+        self.stashed.iter().for_each(|(_, block)| block.name(named));
         named.copies.extend(self.copy.clone());
     }
 }
@@ -86,6 +91,7 @@ pub struct Save {
     pub version: Arc<Version>,
     small_state: Parcel,
     copy: Option<Arc<StateCopy>>,
+    stashed: Pieces,
     /// The blocks that `stored` names.
     pub(crate) filed: Vec<Arc<Block>>,
 }
@@ -105,7 +111,7 @@ impl Save {
     }
 
     pub(crate) fn open_state(&self, stores: &Arc<Stores>) -> Result<Arc<OwnStore>> {
-        self.small_state.read(|bytes| stores.reopen(Bytes(bytes), self.copy.as_ref()))
+        self.small_state.read(|bytes| stores.reopen(Bytes(bytes), self.copy.as_ref(), &self.stashed))
     }
 
     pub(crate) fn restore(
@@ -116,7 +122,9 @@ impl Save {
     ) -> Result<Arc<Self>> {
         let mut named = Named::default();
         stored.name(&mut named);
+        let stashed = stored.stashed.iter().map(|(prefix, block)| Ok((prefix.clone(), Parcel(block.restore(blocks)?))));
         Ok(Arc::new(Self {
+            stashed: stashed.collect::<Result<_>>()?,
             version: Arc::new(stored.version.restore(id, blocks)?),
             small_state: Parcel(stored.small_state.restore(blocks)?),
             copy: stored.copy.as_ref().map(|info| stores.copies.reopen(info)),
@@ -136,12 +144,14 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// The stream's dataflow must have flushed.
-    pub fn new(version: &Version, definition: Arc<str>, position: Position) -> Result<Self> {
+    /// The stream's dataflow must have flushed. Its caches hold `cached_bytes`.
+    pub fn new(version: &Version, definition: Arc<str>, position: Position, cached_bytes: usize) -> Result<Self> {
         let mut state = None;
         if let Some(store) = version.layout.store.as_ref().filter(|_| version.status.failure.is_none()) {
             version.layout.indexes.iter().try_for_each(|index| index.flush())?;
-            state = Some(store.freeze()?);
+            state = Some(store.freeze(
+                cached_bytes + version.layout.indexes.iter().map(|index| index.cached_bytes()).sum::<usize>(),
+            )?);
         }
         Ok(Self { version: version.clone(), definition, position, state })
     }
@@ -153,8 +163,8 @@ impl Capture {
 
     pub fn finish(self) -> Result<Arc<Save>> {
         let Self { version, definition, position, state } = self;
-        let (small_state, copy) = state.map(Frozen::finish).transpose()?.unwrap_or_default();
-        let small_state = Parcel::new(&version.layout.blocks, &small_state);
+        let Contents { small, copy, stashed } = state.map(Frozen::finish).transpose()?.unwrap_or_default();
+        let small_state = Parcel::new(&version.layout.blocks, &small);
         let (mut version, mut describer) = (version.with_merged_tail(), Describer::new(true));
         let stored = Arc::new(StoredSave {
             position,
@@ -162,10 +172,14 @@ impl Capture {
             version: describer.version(&version)?,
             small_state: describer.block(&small_state.0)?,
             copy: copy.as_ref().map(|copy| copy.info.clone()),
+            stashed: stashed
+                .iter()
+                .map(|(prefix, parcel)| Ok((prefix.clone(), describer.block(&parcel.0)?)))
+                .collect::<Result<_>>()?,
         });
         let layout = version.layout_mut();
         (layout.indexes, layout.store) = (Vec::new(), None);
-        Ok(Arc::new(Save { stored, version: Arc::new(version), small_state, copy, filed: describer.filed }))
+        Ok(Arc::new(Save { stored, version: Arc::new(version), small_state, copy, stashed, filed: describer.filed }))
     }
 }
 

@@ -8,9 +8,10 @@ use freshet_state::memory::Budget;
 use freshet_state::{Space, Store};
 use freshet_types::{Result, bail};
 
+use crate::block::cache::Blocks;
+use crate::directory;
 use crate::state::copies::Copies;
 use crate::state::{OwnStore, Stores, Tuning};
-use crate::{OVERFLOW_BYTES, directory};
 
 pub struct Scratch {
     directory: PathBuf,
@@ -39,8 +40,12 @@ impl Scratch {
         }
         let (lock, own) = (directory::lock(root)?, root.join("shards"));
         directory::remove_directory(&own)?;
-        [&own, &own.join("states")].into_iter().try_for_each(|path| directory::create_directory(path))?;
-        let stores = Stores::new(Tuning::new(state_store_bytes), Copies::open(&own)?, own.clone(), OVERFLOW_BYTES);
+        [&own, &own.join("states"), &own.join("segments")]
+            .into_iter()
+            .try_for_each(|path| directory::create_directory(path))?;
+        let blocks = Blocks::open(own.join("segments"), 0, 1)?;
+        blocks.recovered(0)?;
+        let stores = Stores::new(Tuning::new(state_store_bytes), Copies::open(&own)?, blocks, own.clone(), 0);
         Ok(Self { directory: own, stores, budget: Budget::new(state_cache_bytes), _lock: lock })
     }
 

@@ -7,7 +7,6 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use freshet_types::{Offset, Oid, Result};
@@ -195,26 +194,5 @@ impl StoredVersion {
             rows: Arc::new(rows?),
             tail: tail?,
         })
-    }
-}
-
-/// Some bytes, kept as a block is: in memory until a checkpoint gives them a file, and cached after that.
-#[derive(Clone)]
-pub struct Parcel(pub(crate) Arc<Block>);
-
-impl Parcel {
-    pub fn new(blocks: &Arc<Blocks>, bytes: &[u8]) -> Self {
-        let mut columns: Vec<Option<ArrayRef>> = vec![None; SYSTEM_COLUMNS];
-        columns.push(Some(Arc::new(BinaryArray::from_iter_values([bytes]))));
-        Self(Block::new(blocks, columns, 1, Compression::default()))
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.0.info.bytes as u64
-    }
-
-    pub fn read<T>(&self, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-        let columns = self.0.read(&[SYSTEM_COLUMNS])?;
-        parse(columns[0].as_binary_opt::<i32>().ok_or_else(damaged)?.value(0))
     }
 }

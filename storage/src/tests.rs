@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
-use freshet_state::Direction;
+use freshet_state::{Direction, Writer};
 use freshet_types::{Epoch, Oid, Type};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -23,7 +23,7 @@ fn storage() -> (Storage, tempfile::TempDir) {
 }
 
 fn capture(version: &Version) -> Capture {
-    Capture::new(version, "".into(), Position::default()).unwrap()
+    Capture::new(version, "".into(), Position::default(), 8 << 10).unwrap()
 }
 
 fn rows(version: &Version) -> BTreeMap<u64, i64> {
@@ -150,6 +150,58 @@ fn a_save_has_the_state_of_its_moment_whatever_is_written_while_it_is_made() {
                 Vec::from_iter(model.range(key..).rev().map(|(key, value)| (*key, value.clone()))),
                 "seed {seed}"
             );
+        }
+    }
+}
+
+#[test]
+fn stashed_changes_are_read_saved_and_merged_as_if_they_had_been_written() {
+    let (storage, _directory) = storage();
+    for seed in 0..12 {
+        let (mut rng, mut version) = (StdRng::seed_from_u64(seed), storage.derived_relation(Oid(1), Vec::new()));
+        let (mut models, mut captured) = (<[BTreeMap<Vec<u8>, Vec<u8>>; 2]>::default(), None);
+        for _ in 0..100 {
+            let child = rng.random_range(0..2);
+            let space = storage.dataflow_space(&version.layout).child(child as u16);
+            let (action, model) = (rng.random_range(0..20), &mut models[child]);
+            // Only stashing goes on while a save is made. The rest would wait for it.
+            if let Some((capture, then)) = captured.take_if(|_| action < 8) {
+                let save = Capture::finish(capture).unwrap();
+                if rng.random() {
+                    (version, models) = (storage.open_save(&save).unwrap(), then);
+                }
+                continue;
+            }
+            match action {
+                0..3 => captured = Some((capture(&version), models.clone())),
+                3 if rng.random() => {
+                    space.clear().unwrap();
+                    model.clear();
+                }
+                3..5 => {
+                    let key = [rng.random_range(0..200)];
+                    assert_eq!(space.get(&key).unwrap().as_ref(), model.get(&key[..]), "seed {seed}");
+                }
+                5..7 => {
+                    let mut seen = BTreeMap::new();
+                    let visit = |key: &[u8], value: &[u8]| Ok(seen.insert(key.to_vec(), value.to_vec()).is_none());
+                    space.scan(&[], None, Direction::Forward, visit).unwrap();
+                    assert_eq!(seen, *model, "seed {seed}");
+                }
+                _ => {
+                    let count = [1, 30, 400][rng.random_range(0..3)];
+                    let change =
+                        |_| (vec![rng.random_range(0..200)], rng.random_bool(0.8).then(|| vec![rng.random(); 20]));
+                    let changes: Vec<_> = (0..count).map(change).collect();
+                    let fill =
+                        |write: &mut Writer| changes.iter().try_for_each(|(key, value)| write(key, value.as_deref()));
+                    space.write_or_stash(action > 7, fill).unwrap();
+                    for (key, value) in changes {
+                        model.remove(&key);
+                        model.extend(value.map(|value| (key, value)));
+                    }
+                }
+            }
         }
     }
 }

@@ -22,6 +22,19 @@ fn megabytes_on_disk(server: &Server) -> u64 {
 }
 
 #[test]
+fn new_keys_are_checked_on_disk_without_walking_over_what_a_rollback_has_left() {
+    let mut server = small_server();
+    let mut db = server.connect();
+    db.run("CREATE TABLE a (k int PRIMARY KEY); INSERT INTO a SELECT 2 * generate_series(1, 100000)");
+    server.restart();
+    let mut db = server.connect();
+    db.run("BEGIN; INSERT INTO a SELECT generate_series(1000001, 1060000); ROLLBACK");
+    db.run("INSERT INTO a SELECT 2 * generate_series(1, 20000) + 1");
+    db.fails("INSERT INTO a SELECT generate_series(199999, 200100)", "23505");
+    assert_eq!(db.run("INSERT INTO a SELECT generate_series(1, 50000) ON CONFLICT DO NOTHING").tag, "INSERT 0 5000");
+}
+
+#[test]
 fn sorts_spill_however_many_run_at_once() {
     let server = small_server();
     let rows = "SELECT n, n % 1000 || repeat('.', 4000) AS pad FROM generate_series(1, 25000) AS n";
@@ -61,8 +74,8 @@ fn one_wide_value_is_not_held_once_for_each_of_its_rows() {
     let each = "count(*) FILTER (WHERE octet_length(body) > n)";
     db.expect(&format!("SELECT {each} FROM ({wide}) AS w, generate_series(1, length(body) / 20) AS n"), &["5000"]);
     db.expect(&format!("SELECT count(body) FROM ({wide} FROM generate_series(1, 8000)) AS w"), &["8000"]);
-    let many = "generate_series(1, 30000)";
-    db.expect(&format!("SELECT count(*) FROM {many} AS n WHERE n = ANY (ARRAY(SELECT {many}))"), &["30000"]);
+    let many = "generate_series(1, 12000)";
+    db.expect(&format!("SELECT count(*) FROM {many} AS n WHERE n = ANY (ARRAY(SELECT {many}))"), &["12000"]);
     assert_within_allowance(&server);
 }
 

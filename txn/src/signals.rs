@@ -60,6 +60,11 @@ impl Signals {
         wake(&self.0.lock().documents);
     }
 
+    pub fn is_any_watched(&self) -> bool {
+        let sleepers = self.0.lock();
+        !(sleepers.objects.is_empty() && sleepers.keyed.is_empty())
+    }
+
     /// `changes` gives the new version and the offsets that it added; `None` stands for any other news.
     pub fn changed(&self, id: Oid, changes: Option<(&Version, Range<Offset>)>) {
         let sleepers = self.0.lock();

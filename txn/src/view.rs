@@ -162,12 +162,20 @@ impl View {
         ids.into_iter().try_fold(false, |found, id| Ok(found || self.contains(id)?)).map(Some)
     }
 
+    /// Makes it quicker to look up a batch of keys.
+    pub fn prefetch<'a>(&self, index: Oid, keys: impl Iterator<Item = &'a [u8]>) -> Result<()> {
+        self.committed.layout.index(index).map_or(Ok(()), |index| index.prefetch(keys))
+    }
+
     /// At least the rows that have one of `keys` in `index`, in stored order.
     pub fn lookup<'a>(&self, index: Oid, keys: impl Iterator<Item = &'a [u8]>, parts: Vec<Part>) -> Result<RowScan> {
         let (mut keys, mut ids) = (keys.collect::<Vec<_>>(), Vec::new());
         keys.sort_unstable();
         keys.dedup();
-        for key in keys {
+        for (at, key) in keys.iter().enumerate() {
+            if at.is_multiple_of(BATCH_ROWS) && keys.len() > 1 {
+                self.prefetch(index, keys[at..].iter().copied().take(BATCH_ROWS))?;
+            }
             for version in std::iter::once(&self.committed).chain(&self.own) {
                 // A derived stream gets a new index a little after the catalog does.
                 let Some(index) = version.layout.index(index) else { return Ok(self.scan(parts)) };

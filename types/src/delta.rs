@@ -1,5 +1,7 @@
 //! Rows in motion.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
@@ -15,6 +17,13 @@ pub const BATCH_ROWS: usize = 8192;
 /// Producers also end a batch at about this size, so that wide rows do not take unbounded memory.
 pub const BATCH_BYTES: usize = 2 << 20;
 
+const KEPT_SCHEMAS: usize = 16;
+
+thread_local! {
+    /// Making a schema takes an allocation for each column, which is much of the cost of a batch of one row.
+    static RECENT_SCHEMAS: RefCell<VecDeque<SchemaRef>> = const { RefCell::new(VecDeque::new()) };
+}
+
 /// A schema of nameless, nullable columns. Columns are always found by position.
 pub fn schema_of(types: impl IntoIterator<Item = DataType>) -> SchemaRef {
     Arc::new(Schema::new(types.into_iter().map(|ty| Field::new("", ty, true)).collect::<Vec<_>>()))
@@ -22,7 +31,18 @@ pub fn schema_of(types: impl IntoIterator<Item = DataType>) -> SchemaRef {
 
 /// A batch of `rows` rows, which may have no columns.
 pub fn batch_of(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let schema = schema_of(columns.iter().map(|column| column.data_type().clone()));
+    let schema = RECENT_SCHEMAS.with_borrow_mut(|recent| {
+        let types = || columns.iter().map(|column| column.data_type());
+        let is_same = |schema: &&SchemaRef| {
+            schema.fields().len() == columns.len() && schema.fields().iter().map(|field| field.data_type()).eq(types())
+        };
+        recent.iter().find(is_same).cloned().unwrap_or_else(|| {
+            let schema = schema_of(types().cloned());
+            recent.truncate(KEPT_SCHEMAS - 1);
+            recent.push_front(schema.clone());
+            schema
+        })
+    });
     Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
 }
 

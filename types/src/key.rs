@@ -38,10 +38,10 @@ impl Default for Packed {
 }
 
 impl Packed {
-    /// With room for about what encoding `views` takes.
-    pub(crate) fn for_views(views: &[View], rows: usize) -> Self {
+    /// With room for about what encoding `rows` of `views` takes, which have `all_rows`.
+    pub(crate) fn for_views(views: &[View], rows: usize, all_rows: usize) -> Self {
         let size = |view: &View| match &view.cells {
-            Cells::Text(values) | Cells::Bytes(values) => values.all().len() + 2 * rows,
+            Cells::Text(values) | Cells::Bytes(values) => values.all().len() * rows / all_rows.max(1) + 2 * rows,
             _ => 9 * rows,
         };
         let mut offsets = Vec::with_capacity(rows + 1);
@@ -99,11 +99,50 @@ pub fn encode(types: &[Type], columns: &[ArrayRef], orders: Option<&[Order]>, ro
     let encoders: Vec<_> = (views.iter().zip(types).enumerate())
         .map(|(n, (view, ty))| Encoder::new(view, ty.base, orders.map_or_else(Order::default, |orders| orders[n])))
         .collect();
-    let mut packed = Packed::for_views(&views, rows);
+    if let Some(packed) = encode_integers(&encoders, rows) {
+        return Ok(packed);
+    }
+    let mut packed = Packed::for_views(&views, rows, rows);
     for row in 0..rows {
         packed.push_with(|out| encoders.iter().try_for_each(|encoder| encoder.write(row, out)))?;
     }
     Ok(packed)
+}
+
+/// Keys of integers and times with no NULL all have one length, and so can be written a column at a time.
+fn encode_integers(encoders: &[Encoder], rows: usize) -> Option<Packed> {
+    #[inline]
+    fn fill<const N: usize>(bytes: &mut [u8], [start, stride]: [usize; 2], values: impl Iterator<Item = [u8; N]>) {
+        bytes
+            .chunks_exact_mut(stride)
+            .zip(values)
+            .for_each(|(key, value)| key[start + 1..][..N].copy_from_slice(&value));
+    }
+    let width = |Encoder { view, .. }: &Encoder| match view.cells {
+        Cells::I32(_) if !view.has_nulls() => Some(5),
+        Cells::I64(_) if !view.has_nulls() => Some(9),
+        _ => None,
+    };
+    let stride = encoders.iter().map(width).sum::<Option<usize>>().filter(|&stride| stride > 0)?;
+    let (mut bytes, mut start) = (vec![PRESENT; rows * stride], 0);
+    for encoder in encoders {
+        let inverse = -i32::from(encoder.order.descending);
+        match encoder.view.cells {
+            Cells::I32(values) => {
+                fill(&mut bytes, [start, stride], values.iter().map(|n| (n ^ i32::MIN ^ inverse).to_be_bytes()))
+            }
+            Cells::I64(values) => {
+                fill(
+                    &mut bytes,
+                    [start, stride],
+                    values.iter().map(|n| (n ^ i64::MIN ^ i64::from(inverse)).to_be_bytes()),
+                );
+            }
+            _ => return None,
+        }
+        start += width(encoder)?;
+    }
+    Some(Packed { bytes, offsets: (0..rows + 1).map(|row| row * stride).collect() })
 }
 
 /// The type of what [`to_array`] returns.

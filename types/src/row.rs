@@ -17,11 +17,53 @@ use crate::{ColumnBuilder, Error, Interval, Numeric, Result, Type, error};
 
 pub fn encode(columns: &[ArrayRef], rows: usize) -> Packed {
     let views: Vec<_> = columns.iter().map(|column| View::new(column.as_ref())).collect();
-    let mut packed = Packed::for_views(&views, rows);
+    let mut packed = Packed::for_views(&views, rows, rows);
     for row in 0..rows {
         packed.push_with(|out| views.iter().for_each(|view| write(view, row, out)));
     }
     packed
+}
+
+/// As [`encode`], for some rows, in the order given.
+pub fn encode_some(columns: &[ArrayRef], rows: &[u32]) -> Packed {
+    let views: Vec<_> = columns.iter().map(|column| View::new(column.as_ref())).collect();
+    let mut packed = Packed::for_views(&views, rows.len(), columns.first().map_or(0, |column| column.len()));
+    for &row in rows {
+        packed.push_with(|out| views.iter().for_each(|view| write(view, row as usize, out)));
+    }
+    packed
+}
+
+/// A number for each row, which is the same for identical rows and seldom for others. It reads only the ends of strings.
+pub fn sketch(columns: &[ArrayRef], rows: usize) -> Vec<u32> {
+    #[inline(always)]
+    fn mix(sums: &mut [u64], view: &View, word: impl Fn(usize) -> u64) {
+        for (row, sum) in sums.iter_mut().enumerate() {
+            let word = if view.is_null(row) { 0 } else { word(row) };
+            *sum = (sum.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        }
+    }
+    let ends = |bytes: &[u8]| match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(first), Some(last)) => {
+            u64::from_le_bytes(*first).rotate_left(29) ^ u64::from_le_bytes(*last) ^ bytes.len() as u64
+        }
+        _ => bytes.iter().fold(1, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    let mut sums = vec![0; rows];
+    for view in columns.iter().map(|column| View::new(column.as_ref())) {
+        match &view.cells {
+            Cells::I16(values) => mix(&mut sums, &view, |row| values[row] as u64),
+            Cells::I32(values) => mix(&mut sums, &view, |row| values[row] as u64),
+            Cells::I64(values) => mix(&mut sums, &view, |row| values[row] as u64),
+            Cells::F32(values) => mix(&mut sums, &view, |row| values[row].to_bits().into()),
+            Cells::F64(values) => mix(&mut sums, &view, |row| values[row].to_bits()),
+            Cells::Uuid(values) => mix(&mut sums, &view, |row| ends(&values[row])),
+            Cells::Numeric(values) => mix(&mut sums, &view, |row| ends(&values[row])),
+            Cells::Text(values) | Cells::Bytes(values) => mix(&mut sums, &view, |row| ends(values.get(row))),
+            Cells::Null | Cells::Bool(_) | Cells::Interval(_) | Cells::List(..) => {}
+        }
+    }
+    sums.into_iter().map(|sum| (sum >> 32) as u32).collect()
 }
 
 #[inline]
@@ -163,6 +205,15 @@ fn damaged() -> Error {
     error!(DATA_CORRUPTED, "a stored row is damaged")
 }
 
+#[inline]
+fn text(bytes: &[u8]) -> Result<&str> {
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is UTF-8.
+        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+    }
+    str::from_utf8(bytes).map_err(|_| damaged())
+}
+
 struct RowReader<'a>(&'a [u8]);
 
 impl<'a> RowReader<'a> {
@@ -222,7 +273,7 @@ impl<'a> RowReader<'a> {
         }
         match column.store {
             Store::I16(_) | Store::I32(_) | Store::I64(_) => column.push_int(self.int()?),
-            Store::Text(..) => column.push_str(str::from_utf8(self.string()?).map_err(|_| damaged())?),
+            Store::Text(..) => column.push_str(text(self.string()?)?),
             Store::Bytes(..) => column.push_bytes(self.string()?),
             Store::Bool(_) => column.push_bool(self.byte()? == 2),
             Store::F32(_) => column.push_float(f32::from_le_bytes(self.fixed()?).into()),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use freshet_state::{Direction, Store, Visitor, Writer};
+use freshet_state::{Direction, Fill, Store, Visitor};
 use freshet_types::Result;
 use parking_lot::Mutex;
 
@@ -37,7 +37,7 @@ impl Store for Tracked {
         self.inner.scan(from, to, direction, visit)
     }
 
-    fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+    fn write(&self, fill: &mut Fill<'_>) -> Result<()> {
         let mut piece = Vec::new();
         fill(&mut |key, value| {
             push_write(&mut piece, &key[PREFIX_BYTES..], value);

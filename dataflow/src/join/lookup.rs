@@ -6,7 +6,7 @@ use std::ops::Bound;
 use freshet_state::{Direction, Space, Table};
 use freshet_types::{Delta, Result};
 
-use super::pairs::{Keyed, LEFT, Pairs, RIGHT, Shape};
+use super::pairs::{Keyed, LEFT, Pairs, Partners, RIGHT, Shape};
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{encode, pick};
 use crate::state::{Cursor, Fields, Stored, Then, caches, join, remove_while, sortable};
@@ -92,8 +92,8 @@ impl LookupJoin {
         let (mut pairs, mut is_matched) = (Pairs::new(&self.shape.types[RIGHT], &delta), vec![false; delta.len()]);
         let mut emit = |step: &mut Step<'_>, pairs: &mut Pairs| {
             let tested = self.shape.test(step, LEFT, &delta, pairs)?;
-            tested.matches().for_each(|pair| is_matched[tested.own.value(pair) as usize] = true);
-            out(step, tested.into_matches()?)?;
+            tested.rows().for_each(|(row, _)| is_matched[row] = true);
+            out(step, tested.joined()?)?;
             step.input.check()
         };
         for (at, &row) in rows.iter().enumerate().filter(|&(_, &row)| left.can_match(row as usize)) {
@@ -104,13 +104,13 @@ impl LookupJoin {
             let mut cursor = Cursor::at(&prefix);
             while cursor.scan(table, partition, |key, value| {
                 let Some(right) = key.strip_prefix(&prefix[..]) else { return Ok(Then::Stop) };
-                pairs.push(at, right, Table::counted(value)?.0)?;
-                Ok(Then::pause_if(pairs.others.is_full()))
+                pairs.push(at, right, Table::counted(value)?.0, &mut Partners::default())?;
+                Ok(Then::pause_if(pairs.is_full()))
             })? {
                 emit(step, &mut pairs)?;
             }
         }
-        if !pairs.own.is_empty() {
+        if !pairs.is_empty() {
             emit(step, &mut pairs)?;
         }
         if let Some(seen) = &mut self.seen {

@@ -20,19 +20,19 @@ use arrow::buffer::NullBuffer;
 pub use asof::AsOfJoin;
 pub use expiry::Expiry;
 pub use form::JoinForm;
-use freshet_state::{Space, Table};
+use freshet_state::{AHEAD, Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Micros, Result};
 pub use lookup::LookupJoin;
 pub use pairs::Shape;
 pub use pairs::tracks;
-use pairs::{LEFT, Pairs, RIGHT};
+use pairs::{LEFT, Pairs, Partners, RIGHT};
 use side::{Chunk, Side};
 pub use threshold::{Comparand, ThresholdJoin};
 
 use crate::band::Band;
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
-use crate::rows::{RowBuffer, cluster, encode, integers, pick};
+use crate::rows::{Clusters, RowBuffer, encode, integers, pick};
 use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, remove_while, sortable};
 
 pub struct Join {
@@ -105,7 +105,7 @@ impl Join {
         keyed.matchable = NullBuffer::union(keyed.matchable.as_ref(), time.as_ref().and_then(|time| time.nulls()));
         let rows = if self.is_probed(side) { encode(&keyed.delta) } else { Packed::default() };
         let (times, matches) = (time.as_ref().map(integers).transpose()?, vec![0; keyed.delta.len()]);
-        let mut chunk = Chunk { side, keyed, rows, times, matches };
+        let mut chunk = Chunk { side, clusters: Clusters::of(&keyed.keys), keyed, rows, times, matches };
         if self.is_probed(side) {
             self.store(&mut chunk)?;
         }
@@ -135,7 +135,7 @@ impl Join {
     /// Keeps and reads the totals of the chunk's keys.
     fn total(&mut self, step: &mut Step<'_>, chunk: &mut Chunk, out: &mut Sink<'_>) -> Result<()> {
         let (side, form, mut flips) = (chunk.side, self.sides[1 - chunk.side].form, self.flips(1 - chunk.side));
-        let (order, ranges) = cluster(&chunk.keyed.keys);
+        let (order, ranges) = chunk.clusters.gather();
         for range in ranges {
             let rows = order[range].iter().map(|&row| row as usize).filter(|&row| chunk.keyed.can_match(row));
             let Some(key) = rows.clone().next().map(|row| chunk.keyed.keys.get(row)) else { continue };
@@ -167,8 +167,24 @@ impl Join {
         let (other, form) = (1 - chunk.side, self.sides[1 - chunk.side].form);
         let (mut pairs, mut entries) = (Pairs::new(&self.shape.types[other], &chunk.keyed.delta), Packed::default());
         let is_counted = self.counts_matches(other);
+        // Without a band, a key's partners are read once for all its rows in `pairs`. Each is kept with the number of those.
+        let (mut known, mut emitted) = (vec![None; chunk.clusters.count], 0u32);
         for row in 0..chunk.matches.len() {
+            if row.is_multiple_of(AHEAD) {
+                let ahead =
+                    (row..chunk.matches.len()).take(AHEAD).filter(|&row| known[chunk.clusters.number(row)].is_none());
+                self.sides[other].rows.look_ahead(ahead.map(|row| chunk.keyed.keys.get(row)));
+            }
             if !chunk.is_live(row) {
+                continue;
+            }
+            if pairs.is_full() {
+                self.match_pairs(step, chunk, &mut pairs, &std::mem::take(&mut entries), out)?;
+                step.pause(self)?;
+                emitted += 1;
+            }
+            let (number, started, mut partners) = (chunk.clusters.number(row), emitted, Partners::default());
+            if known[number].is_some_and(|(of, partners)| of == emitted && pairs.push_again(row, partners)) {
                 continue;
             }
             let banded = self.band.as_ref().zip(chunk.times.as_ref());
@@ -184,15 +200,17 @@ impl Join {
                     if is_counted {
                         entries.push(entry);
                     }
-                    form.rows(entry, value, |other, count| pairs.push(row, other, count))?;
-                    Ok(Then::pause_if(pairs.others.is_full()))
+                    form.rows(entry, value, |other, count| pairs.push(row, other, count, &mut partners))?;
+                    Ok(Then::pause_if(pairs.is_full()))
                 })?
             {
                 self.match_pairs(step, chunk, &mut pairs, &std::mem::take(&mut entries), out)?;
                 step.pause(self)?;
+                (emitted, partners) = (emitted + 1, Partners::default());
             }
+            known[number] = (self.band.is_none() && started == emitted).then_some((emitted, partners));
         }
-        if pairs.own.is_empty() { Ok(()) } else { self.match_pairs(step, chunk, &mut pairs, &entries, out) }
+        if pairs.is_empty() { Ok(()) } else { self.match_pairs(step, chunk, &mut pairs, &entries, out) }
     }
 
     /// Emits the pairs that match, and counts them. `entries` are the other side's, if those count their matches.
@@ -206,23 +224,20 @@ impl Join {
     ) -> Result<()> {
         let (other, tested) = (1 - chunk.side, self.shape.test(step, chunk.side, &chunk.keyed.delta, pairs)?);
         if self.counts_matches(chunk.side) {
-            tested
-                .matches()
-                .for_each(|pair| chunk.matches[tested.own.value(pair) as usize] += tested.others.weight(pair));
+            tested.rows().for_each(|(row, partner)| chunk.matches[row] += tested.others.weight(partner));
         }
         if self.counts_matches(other) {
             let (mut flips, skipped, waits) = (self.flips(other), self.sides[other].form.time_bytes, self.waits(other));
-            for pair in tested.matches() {
-                let (row, entry) = (tested.own.value(pair) as usize, entries.get(pair));
-                let weight = chunk.keyed.delta.weight(row);
+            for (row, partner) in tested.rows() {
+                let (entry, weight) = (entries.get(partner), chunk.keyed.delta.weight(row));
                 let before = set_matches(&mut self.sides[other], chunk.keyed.keys.get(row), entry, |old| old + weight)?;
                 if let Some(before) = before.filter(|before| !waits && (*before > 0) != (before + weight > 0)) {
-                    flips.push(&self.shape, &entry[skipped..], tested.others.weight(pair), before <= 0)?;
+                    flips.push(&self.shape, &entry[skipped..], tested.others.weight(partner), before <= 0)?;
                 }
             }
             flips.drain(&self.shape, step, out)?;
         }
-        if self.shape.shows_pairs() { out(step, tested.into_matches()?) } else { Ok(()) }
+        if self.shape.shows_pairs() { out(step, tested.joined()?) } else { Ok(()) }
     }
 
     /// Emits the chunk's rows that are in the result on their own.

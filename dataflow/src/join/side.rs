@@ -5,13 +5,13 @@
 //! and the rows that came with it. Logging never reads the store, and makes far fewer entries.
 
 use arrow::buffer::ScalarBuffer;
-use freshet_state::{Space, Table};
+use freshet_state::{AHEAD, Space, Table};
 use freshet_types::Result;
 use freshet_types::key::Packed;
 
 use super::pairs::Keyed;
 use crate::parallel::Shards;
-use crate::rows::cluster;
+use crate::rows::Clusters;
 use crate::state::{Fields, Stored, add_held, caches, damaged, join, sortable, write_field};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,8 @@ const ENTRY_BYTES: usize = 4 << 10;
 pub struct Chunk {
     pub side: usize,
     pub keyed: Keyed,
+    /// Of its keys.
+    pub clusters: Clusters,
     pub rows: Packed,
     pub times: Option<ScalarBuffer<i64>>,
     /// How many rows of the other side each row matches. Where only that there are some matters, it may be short.
@@ -100,7 +102,10 @@ impl Side {
         let rows = (0..delta.len()).filter(|&row| chunk.keyed.can_match(row)).map(|row| (keys.get(row), row));
         let cuts = self.rows.fork(rows, delta.len(), |table, rows| {
             let (mut cuts, mut buffer) = (Vec::new(), Vec::new());
-            for row in rows {
+            for (at, &row) in rows.iter().enumerate() {
+                if at.is_multiple_of(AHEAD) {
+                    table.look_ahead(rows[at..].iter().map(|&row| keys.get(row)));
+                }
                 let (entry, weight) = (chunk.entry(row, &mut buffer), delta.weight(row));
                 let (applied, _) = add_held(table, keys.get(row), entry, weight, payload)?;
                 cuts.extend((applied != weight).then_some((row, applied)));
@@ -118,11 +123,15 @@ impl Side {
     fn log(&mut self, chunk: &Chunk) -> Result<()> {
         let (Keyed { delta, keys, .. }, first_number) = (&chunk.keyed, *self.logged);
         *self.logged += delta.len() as i64;
-        let ((order, ranges), time) = (cluster(keys), |row: usize| chunk.times.as_ref().map(|times| times[row]));
+        let ((order, ranges), time) =
+            (chunk.clusters.gather(), |row: usize| chunk.times.as_ref().map(|times| times[row]));
         let groups = ranges.into_iter().map(|range| (keys.get(order[range.start] as usize), &order[range]));
         let logged = self.rows.fork(groups, delta.len(), |table, groups| {
             let (mut buffer, mut value) = (Vec::new(), Vec::new());
-            for rows in groups {
+            for (at, rows) in groups.iter().enumerate() {
+                if at.is_multiple_of(AHEAD) {
+                    table.look_ahead(groups[at..].iter().map(|rows| keys.get(rows[0] as usize)));
+                }
                 let mut rows = rows.iter().map(|&row| row as usize).filter(|&row| chunk.is_live(row)).peekable();
                 while let Some(&first) = rows.peek() {
                     value.clear();

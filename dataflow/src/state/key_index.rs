@@ -3,8 +3,8 @@
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
+use freshet_state::{AHEAD, Numbers, same};
 use freshet_types::key::Packed;
-use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 /// Holds a window's end and three integers, or a few words, without allocating.
@@ -13,16 +13,10 @@ type Key = SmallVec<[u8; 40]>;
 #[derive(Default)]
 pub struct KeyIndex {
     hasher: RandomState,
-    /// Each key's hash, so that growing reads no keys, and its number.
-    table: HashTable<(u32, u32)>,
+    table: Numbers,
     keys: Vec<Key>,
     free: Vec<u32>,
     spilled_bytes: usize,
-}
-
-/// The table takes its tag from the top bits and its bucket from the bottom ones.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl KeyIndex {
@@ -36,7 +30,7 @@ impl KeyIndex {
     }
 
     pub fn bytes(&self) -> usize {
-        self.keys.capacity() * size_of::<Key>() + self.table.capacity() * 9 + self.spilled_bytes
+        self.keys.capacity() * size_of::<Key>() + self.table.bytes() + self.spilled_bytes
     }
 
     #[inline]
@@ -45,23 +39,23 @@ impl KeyIndex {
     }
 
     #[inline]
-    fn search(&self, key: &[u8]) -> Result<u32, u32> {
-        let hash = self.hasher.hash_one(key) as u32;
-        let found = self.table.find(widen(hash), |&(other, number)| other == hash && self.key(number) == key);
-        found.map(|&(_, number)| number).ok_or(hash)
+    fn hash(&self, key: &[u8]) -> u32 {
+        self.hasher.hash_one(key) as u32
     }
 
-    pub fn find(&self, key: &[u8]) -> Option<u32> {
-        self.search(key).ok()
+    #[inline]
+    fn search(&self, hash: u32, key: &[u8]) -> Option<u32> {
+        self.table.find(hash, |number| same(self.key(number), key))
     }
 
     /// The number of `key`, and whether it is new.
     #[inline]
     pub fn intern(&mut self, key: &[u8]) -> (u32, bool) {
-        let hash = match self.search(key) {
-            Ok(number) => return (number, false),
-            Err(hash) => hash,
-        };
+        let hash = self.hash(key);
+        self.search(hash, key).map_or_else(|| (self.add(hash, key), true), |number| (number, false))
+    }
+
+    fn add(&mut self, hash: u32, key: &[u8]) -> u32 {
         let key = Key::from_slice(key);
         self.spilled_bytes += if key.spilled() { key.len() } else { 0 };
         let number = self.free.pop().unwrap_or(self.keys.len() as u32);
@@ -69,27 +63,33 @@ impl KeyIndex {
             Some(reused) => *reused = key,
             None => self.keys.push(key),
         }
-        self.table.insert_unique(widen(hash), (hash, number), |&(hash, _)| widen(hash));
-        (number, true)
+        self.table.insert(hash, number);
+        number
     }
 
     /// The number of each key. `on_new` is given the position and the number of each new one.
     pub fn intern_all(&mut self, keys: &Packed, mut on_new: impl FnMut(usize, u32)) -> Vec<u32> {
-        let number = |(position, key)| {
-            let (number, is_new) = self.intern(key);
-            if is_new {
-                on_new(position, number);
+        // Each hash gives way to its key's number.
+        let mut numbers: Vec<_> = keys.iter().map(|key| self.hash(key)).collect();
+        for (first, hashes) in (0..).step_by(AHEAD).zip(numbers.chunks_mut(AHEAD)) {
+            if self.table.is_large() {
+                self.table.look_ahead(hashes, |number| self.key(number).first().map_or(0, |&byte| byte.into()));
             }
-            number
-        };
-        keys.iter().enumerate().map(number).collect()
+            for (position, hash) in (first..).zip(hashes) {
+                let key = keys.get(position);
+                *hash = self.search(*hash, key).unwrap_or_else(|| {
+                    let number = self.add(*hash, key);
+                    on_new(position, number);
+                    number
+                });
+            }
+        }
+        numbers
     }
 
     /// Its number will be given again.
     pub fn remove(&mut self, number: u32) {
-        let hash = self.hasher.hash_one(self.key(number)) as u32;
-        if let Ok(entry) = self.table.find_entry(widen(hash), |&(_, other)| other == number) {
-            entry.remove();
+        if self.table.remove(self.hash(self.key(number)), number) {
             let key = std::mem::take(&mut self.keys[number as usize]);
             self.spilled_bytes -= if key.spilled() { key.len() } else { 0 };
             self.free.push(number);

@@ -17,6 +17,8 @@ use super::{Fields, KeyIndex, sortable};
 struct Status {
     is_dirty: bool,
     is_stored: bool,
+    /// Whether it is in `Slots::changed`.
+    is_listed: bool,
 }
 
 /// A key that was not cached.
@@ -39,8 +41,8 @@ pub struct Slots {
     stored_until: Option<End>,
     /// Not kept of windows, whose keys would fill it long after they had gone.
     evicted: Evicted,
-    /// Where the last partial flush stopped.
-    swept: usize,
+    /// Every dirty slot, and some that have been freed since they were.
+    changed: Vec<u32>,
 }
 
 impl Slots {
@@ -52,9 +54,9 @@ impl Slots {
                 Ok(false)
             })?;
         }
-        let (index, status, by_end) = Default::default();
+        let (index, status, by_end, changed) = Default::default();
         let evicted = Evicted::new(last.is_none() && !is_windowed);
-        Ok(Self { space, index, status, is_windowed, by_end, cold_until: last, stored_until: last, evicted, swept: 0 })
+        Ok(Self { space, index, status, is_windowed, by_end, cold_until: last, stored_until: last, evicted, changed })
     }
 
     pub fn space(&self) -> &Space {
@@ -71,7 +73,7 @@ impl Slots {
     }
 
     pub fn bytes(&self) -> usize {
-        self.index.bytes() + self.status.len() * 8 + self.by_end.len() * 64
+        self.index.bytes() + self.status.len() * 12 + self.by_end.len() * 64
     }
 
     #[inline]
@@ -108,14 +110,19 @@ impl Slots {
 
     #[inline]
     pub fn mark_dirty(&mut self, slot: u32) {
-        self.status[slot as usize].is_dirty = true;
+        let status = &mut self.status[slot as usize];
+        status.is_dirty = true;
+        if !std::mem::replace(&mut status.is_listed, true) {
+            self.changed.push(slot);
+        }
     }
 
     /// Deletes single keys.
     pub fn release(&mut self, slots: &[u32]) -> Result<()> {
-        let mut stored = slots.iter().filter(|&&slot| self.status[slot as usize].is_stored).peekable();
-        if stored.peek().is_some() {
-            self.space.write(stored.map(|&slot| (self.key(slot), None::<&[u8]>)))?;
+        let stored = || slots.iter().filter(|&&slot| self.status[slot as usize].is_stored);
+        if stored().next().is_some() {
+            self.space
+                .write_or_stash(self.may_stash(), |write| stored().try_for_each(|&slot| write(self.key(slot), None)))?;
         }
         if self.is_windowed {
             let (ends, gone): (BTreeSet<_>, BTreeSet<_>) = slots.iter().map(|&slot| (self.end(slot), slot)).unzip();
@@ -128,7 +135,8 @@ impl Slots {
     }
 
     fn forget(&mut self, slot: u32) {
-        self.status[slot as usize] = Status::default();
+        let status = &mut self.status[slot as usize];
+        (status.is_dirty, status.is_stored) = (false, false);
         self.index.remove(slot);
     }
 
@@ -141,9 +149,9 @@ impl Slots {
     pub fn cached_keys(&self, ends: Range<End>) -> Packed {
         let mut keys = Packed::default();
         for slots in self.by_end.range(ends).map(|(_, slots)| slots) {
-            let mut window: Vec<_> = slots.iter().map(|&slot| self.key(slot)).collect();
-            window.sort_unstable();
-            window.into_iter().for_each(|key| keys.push(key));
+            let mut window = slots.clone();
+            sort_by_bytes(&mut window, |slot| self.key(slot));
+            window.into_iter().for_each(|slot| keys.push(self.key(slot)));
         }
         keys
     }
@@ -195,31 +203,41 @@ impl Slots {
 
     /// The same for as many as `allowance` says, which are taken off it.
     pub fn flush_some(&mut self, allowance: &mut usize, save: impl Fn(u32, &mut Vec<u8>)) -> Result<()> {
-        let slots = (self.swept..self.status.len()).chain(0..self.swept.min(self.status.len()));
-        let dirty = slots.filter(|&slot| self.status[slot].is_dirty).take(*allowance);
-        let mut dirty: Vec<_> = dirty.map(|slot| slot as u32).collect();
-        *allowance -= dirty.len();
-        self.swept = dirty.last().map_or(self.swept, |&slot| slot as usize);
-        sort_by_bytes(&mut dirty, |slot| self.key(slot));
-        let Some(&last) = dirty.last() else { return Ok(()) };
-        self.stored_until = self.stored_until.max(Some(self.end(last)));
-        let mut value = Vec::new();
-        self.space.write_with(|write| {
-            dirty.iter().try_for_each(|&slot| {
-                value.clear();
-                save(slot, &mut value);
-                write(self.key(slot), Some(&value))
-            })
-        })?;
-        dirty.iter().for_each(|&slot| self.status[slot as usize] = Status { is_dirty: false, is_stored: true });
+        let (first, may_stash) = (self.changed.len().saturating_sub(*allowance), self.may_stash());
+        *allowance -= self.changed.len() - first;
+        let mut dirty = self.changed[first..].to_vec();
+        dirty.retain(|&slot| self.status[slot as usize].is_dirty);
+        if !may_stash {
+            sort_by_bytes(&mut dirty, |slot| self.key(slot));
+        }
+        if let Some(&last) = dirty.last() {
+            self.stored_until = self.stored_until.max(Some(self.end(last)));
+            let mut value = Vec::new();
+            self.space.write_or_stash(may_stash, |write| {
+                dirty.iter().try_for_each(|&slot| {
+                    value.clear();
+                    save(slot, &mut value);
+                    write(self.key(slot), Some(&value))
+                })
+            })?;
+        }
+        for slot in self.changed.drain(first..) {
+            let status = &mut self.status[slot as usize];
+            *status = Status { is_stored: status.is_stored || status.is_dirty, ..Status::default() };
+        }
         Ok(())
+    }
+
+    /// Never with windows, of which `evicted` is not kept.
+    fn may_stash(&self) -> bool {
+        self.evicted.is_empty() && !self.space.must_evict() && self.space.can_stash()
     }
 
     /// Forgets every slot. They must have been flushed.
     pub fn clear(&mut self) {
         let stored = (0..self.status.len()).filter(|&slot| self.status[slot].is_stored);
         self.evicted.add(stored.map(|slot| self.index.key(slot as u32)), &self.space);
-        (self.index, self.status, self.by_end) = Default::default();
+        (self.index, self.status, self.by_end, self.changed) = Default::default();
         self.cold_until = self.stored_until;
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
-use freshet_state::{Space, Table};
+use freshet_state::{Space, Table, compare};
 use freshet_types::key::Packed;
 use freshet_types::{Result, row};
 use smallvec::SmallVec;
@@ -50,6 +50,10 @@ impl Ranking for Leaders {
         Ok(read(self.partitions.get(partition, &[])?)?.get(self.limit - 1).map(|leader| leader.0))
     }
 
+    fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]>) {
+        self.partitions.look_ahead(partitions);
+    }
+
     fn forget(&mut self, partition: &[u8]) -> Result<()> {
         self.partitions.remove(partition, &[]);
         Ok(())
@@ -67,7 +71,7 @@ impl Ranking for Leaders {
         for (sort_key, row, weight) in rows {
             all.extend((0..weight).take(self.limit).map(|_| ((sort_key, row), true)));
         }
-        all.sort_unstable();
+        all.sort_unstable_by(|a, b| compare(a.0.0, b.0.0).then_with(|| (a.0.1, a.1).cmp(&(b.0.1, b.1))));
         let (kept, dropped) = all.split_at(all.len().min(self.limit));
         if !kept.iter().any(|&(_, is_new)| is_new) {
             return Ok(());

@@ -10,15 +10,15 @@ pub use first::FirstRows;
 use freshet_functions::over::OverFunction;
 use freshet_plan::eval;
 use freshet_plan::{self as plan, Column, Expr, Rel};
-use freshet_state::Space;
+use freshet_state::{AHEAD, Space};
 use freshet_types::key::Packed;
-use freshet_types::{BATCH_ROWS, Context, Delta, Result, error};
+use freshet_types::{BATCH_ROWS, Context, Delta, Result, error, row};
 use leaders::{Leaders, MOST_LEADERS};
 use ordered::Ordered;
 
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::parallel::Shards;
-use crate::rows::{RowBuffer, Selection, cluster, encode, pick, types_of};
+use crate::rows::{RowBuffer, Selection, cluster, types_of};
 use crate::state::{Cache, caches};
 use serde::{Deserialize, Serialize};
 
@@ -92,6 +92,8 @@ trait Ranking: Cache + Send + 'static {
     fn worst(&mut self, partition: &[u8]) -> Result<Option<&[u8]>>;
 
     fn forget(&mut self, partition: &[u8]) -> Result<()>;
+
+    fn look_ahead<'a>(&self, _partitions: impl Iterator<Item = &'a [u8]>) {}
 
     /// Takes one partition's `rows`, each a sort key, a row and a weight, and adds their effect to `changes`.
     fn update<'a>(
@@ -186,7 +188,10 @@ impl<R: Ranking> TopN<R> {
         let partitions = partitions.iter().map(|&rows| (keys.get(rows[0] as usize), rows));
         let changes = self.rankings.fork(partitions.clone(), rows, |ranking, partitions| {
             let (mut kept, mut ends, mut changes) = (Vec::new(), vec![0], Changes::default());
-            for rows in partitions {
+            for (at, rows) in partitions.iter().enumerate() {
+                if at.is_multiple_of(AHEAD) {
+                    ranking.look_ahead(partitions[at..].iter().map(|rows| keys.get(rows[0] as usize)));
+                }
                 let start = kept.len();
                 kept.extend_from_slice(rows);
                 if let Some(end) = end {
@@ -196,7 +201,7 @@ impl<R: Ranking> TopN<R> {
                 }
                 ends.push(kept.len());
             }
-            let bytes = encode(&pick(delta, &kept)?);
+            let bytes = row::encode_some(delta.batch.columns(), &kept);
             for range in ends.windows(2).map(|ends| ends[0]..ends[1]) {
                 let first = changes.rows.len();
                 if let Some(&row) = kept[range.clone()].first() {

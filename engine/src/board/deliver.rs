@@ -34,7 +34,7 @@ impl<'a> Ops<'a> {
 
 impl Board {
     pub fn deliver(&mut self, epoch: &Published<'_>, catalog: &Catalog) -> Result<()> {
-        let Published { before, world, record, due } = epoch;
+        let Published { before, world, record, due, .. } = epoch;
         let mut has_replaced = false;
         for (id, op) in &record.ops {
             match op {
@@ -169,7 +169,7 @@ impl Board {
     }
 
     fn give_turn(&mut self, id: Oid, epoch: &Published<'_>, ops: &Ops<'_>, catalog: &Catalog) {
-        let Published { before, world, record, due } = epoch;
+        let Published { before, world, record, due, .. } = epoch;
         // Format 1 logged no backfill. Such a stream's CREATE never committed, and start-up drops it.
         let (Some(slot), Some(cell)) = (self.slots.get(&id), world.cell(id)) else { return };
         let upstream = || slot.inputs.iter().flat_map(|input| &input.lineage).flat_map(|id| ops.on(*id));

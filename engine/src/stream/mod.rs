@@ -6,6 +6,7 @@
 
 mod backfill;
 mod definition;
+mod difference;
 mod guards;
 mod history;
 mod inputs;
@@ -275,7 +276,8 @@ impl Stream {
 
     pub(crate) fn capture(&mut self) -> Result<Capture> {
         self.dataflow().map_or(Ok(()), Dataflow::flush)?;
-        Capture::new(&self.version, self.document.clone(), self.position.clone())
+        let cached_bytes = self.dataflow().map_or(0, |dataflow| dataflow.cached_bytes());
+        Capture::new(&self.version, self.document.clone(), self.position.clone(), cached_bytes)
     }
 
     pub(crate) fn derivation(&self) -> Derivation {

@@ -44,6 +44,7 @@ impl Output<'_> {
         let columns: Vec<_> = finder.spec.slots.iter().map(|&slot| rows.column(slot).clone()).collect();
         let (keys, count) = (finder.keys(&columns, rows.num_rows())?, rows.num_rows());
         let (mut ids, mut found) = (Vec::with_capacity(count), Vec::new());
+        finder.prefetch((0..count).map(|row| keys.get(row)))?;
         while ids.len() < count {
             let (first, key) = (ids.len(), keys.get(ids.len()));
             let copies = (first..count).take_while(|&row| keys.get(row) == key).count();

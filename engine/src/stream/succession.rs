@@ -7,13 +7,12 @@
 use std::sync::Arc;
 
 use freshet_catalog::documents;
-use freshet_dataflow::difference;
-use freshet_storage::{Bookmark, IndexSpec, Layout, Position, Save, Stamp, Status, Storage, Version};
-use freshet_types::{Delta, Micros, Result};
+use freshet_storage::{Bookmark, IndexSpec, Layout, Position, Save, Status, Storage, Version};
+use freshet_types::{Micros, Result};
 
 use super::Stream;
 use super::definition::Definition;
-use super::output::Output;
+use super::difference::append_difference;
 use crate::crews::Crews;
 use crate::feed::Upstream;
 
@@ -73,7 +72,8 @@ impl Stream {
         let check = || upstream.check();
         let keeps_history = self.definition()?.keeps_history;
         if !keeps_history {
-            append_difference(storage, &mut version, &own, upstream)?;
+            let hasher = storage.private_index(&version.layout, by_hash(&version))?;
+            append_difference(&mut version, &own, &hasher, storage.temporary_space(), upstream)?;
         }
         for spec in finder.into_iter().chain(indexes) {
             version.add_index(storage.index(&version.layout, spec)?, check)?;
@@ -85,29 +85,6 @@ impl Stream {
         self.version = version;
         Ok(())
     }
-}
-
-/// Turns the rows of `version`, which has no index, into those of `new`, by one commit.
-fn append_difference(storage: &Storage, version: &mut Version, new: &Version, upstream: &dyn Upstream) -> Result<()> {
-    let check = || upstream.check();
-    // The old rows need not be unique on the new query's key, so they are found by all their values.
-    let (hashed, space) = (storage.private_index(&version.layout, by_hash(version))?, storage.temporary_space());
-    let rows = |version: &Version| version.scan(version.layout.all_slots()).map(|rows| rows.map(Delta::inserts));
-    let (types, mut old): (Vec<_>, _) = (version.layout.slots.iter().map(|slot| slot.ty).collect(), rows(version));
-    version.add_index(hashed.clone(), check)?;
-    let ((epoch, time), has_forgotten) = (upstream.commit(), version.extent().floor > 0);
-    let stamp = Stamp { commit: version.next_offset(), epoch, time };
-    let mut output = Output { version, finder: Some(&hashed), stamp, upstream, has_unmatched: false };
-    let (mut new, mut out) = (rows(new), |delta| output.append(&delta));
-    if has_forgotten {
-        // Forgotten rows would come back as the newest, and retention would take the others in their place.
-        difference(&types, &space, [&mut old, &mut std::iter::empty()], &check, &mut out)?;
-        new.try_for_each(|rows| out(rows?))?;
-    } else {
-        difference(&types, &space, [&mut old, &mut new], &check, &mut out)?;
-    }
-    version.layout_mut().indexes.clear();
-    Ok(())
 }
 
 /// An index on all of a row's values.

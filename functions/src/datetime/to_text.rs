@@ -18,24 +18,65 @@ pub(super) static FUNCTIONS: &[Function] = &[
 
 fn timestamps(call: &Call) -> Result<ArrayRef> {
     let (times, zone) = (call.reader::<Micros>(0)?, zone_of(call, 0));
-    format(call, |row| {
-        let at = Some(times.get(row)).filter(|&at| time::is_finite(at))?;
-        let (days, time) = time::split(zone.map_or(at, |zone| zone.to_local(at)));
-        Some(Moment { date: Date::from_days(days), days: Some(days), time, zone: zone.map(|zone| (zone, at)) })
+    let local = |row| {
+        Some(times.get(row)).filter(|&at| time::is_finite(at)).map(|at| zone.map_or(at, |zone| zone.to_local(at)))
+    };
+    let grain = call.constant::<&str>(1).filter(|_| call.rows > 1).and_then(grain);
+    let mut span = 0..0;
+    let is_as_before = |row| {
+        let (Some(grain), Some(local)) = (grain, local(row)) else { return false };
+        span.contains(&local) || {
+            let start = local - local.rem_euclid(grain);
+            span = start..start.saturating_add(grain);
+            false
+        }
+    };
+    format(call, is_as_before, |row| {
+        let (days, time) = time::split(local(row)?);
+        Some(Moment {
+            date: Date::from_days(days),
+            days: Some(days),
+            time,
+            zone: zone.map(|zone| (zone, times.get(row))),
+        })
     })
+}
+
+/// For how long a template gives the same text, unless it shows fractions or the zone.
+fn grain(template: &str) -> Option<Micros> {
+    let grain = |part: &Part| match part {
+        Part::Pattern(pattern) => match pattern.code {
+            Code::Fraction(_) | Code::ZoneName | Code::Offset | Code::OffsetHour | Code::OffsetMinute => None,
+            Code::Second | Code::SecondOfDay => Some(SECOND),
+            Code::Minute => Some(time::MINUTE),
+            Code::Hour24 | Code::Hour12 | Code::Meridiem { .. } => Some(time::HOUR),
+            _ => Some(time::DAY),
+        },
+        Part::Literal(_) => Some(time::DAY),
+    };
+    picture::parse(template).iter().map(grain).min().flatten()
 }
 
 fn intervals(call: &Call) -> Result<ArrayRef> {
     let spans = call.reader::<Interval>(0)?;
-    format(call, |row| {
-        let Interval { months, days, micros } = spans.get(row);
-        let date = Date { year: (months / 12).into(), month: (months % 12).into(), day: days.into() };
-        Some(Moment { date, days: None, time: micros, zone: None })
-    })
+    format(
+        call,
+        |_| false,
+        |row| {
+            let Interval { months, days, micros } = spans.get(row);
+            let date = Date { year: (months / 12).into(), month: (months % 12).into(), day: days.into() };
+            Some(Moment { date, days: None, time: micros, zone: None })
+        },
+    )
 }
 
-/// The result is NULL for an infinite time and for an empty template.
-fn format<'a>(call: &Call, moment: impl Fn(usize) -> Option<Moment<'a>>) -> Result<ArrayRef> {
+/// The result is NULL for an infinite time and for an empty template. `is_as_before` may say that a row has the text of the last
+/// that had one.
+fn format<'a>(
+    call: &Call,
+    mut is_as_before: impl FnMut(usize) -> bool,
+    moment: impl Fn(usize) -> Option<Moment<'a>>,
+) -> Result<ArrayRef> {
     let pictures = Parsed::new(call, 1, |text| Ok(picture::parse(text)))?;
     let mut has_nulls = false;
     let write = |row, out: &mut Vec<u8>| -> Result<bool> {
@@ -49,7 +90,17 @@ fn format<'a>(call: &Call, moment: impl Fn(usize) -> Option<Moment<'a>>) -> Resu
         }
         Ok(true)
     };
-    let texts = write_rows(call, true, |row, out| write(row, out).map(|is_written| has_nulls |= !is_written))?;
+    let mut last = 0..0;
+    let texts = write_rows(call, true, |row, out| {
+        let start = out.len();
+        if is_as_before(row) {
+            out.extend_from_within(last.clone());
+        } else {
+            has_nulls |= !write(row, out)?;
+            last = start..out.len();
+        }
+        Ok(())
+    })?;
     if !has_nulls {
         return Ok(texts);
     }

@@ -6,6 +6,7 @@
 mod assign;
 mod build;
 mod edit;
+mod outline;
 pub(crate) mod path;
 mod read;
 mod record;

@@ -1,11 +1,13 @@
 //! Takes values out of JSON, and tests what it contains.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use freshet_types::json::Json;
 use freshet_types::{Result, Type, bail};
 
+use super::outline::Outline;
 use super::scan::{as_text, element, elements, field, follow, is_scalar, is_string, members, string_end, type_name};
 use crate::kernel::{List, strict_rows, strict1, strict2};
 use crate::params::*;
@@ -54,8 +56,43 @@ fn found<'a>(call: &Call, json: Option<&'a str>) -> Result<Option<Cow<'a, str>>>
     }
 }
 
+/// Looks into the objects that are a call's first argument, by their outline if they have one.
+struct FirstStep {
+    outline: Option<Arc<Outline>>,
+    /// `None` for `json`, whose keys may repeat.
+    hint: Option<usize>,
+}
+
+impl FirstStep {
+    fn new(call: &Call) -> Self {
+        Self { outline: Outline::of(&call.args[0].array), hint: (call.args[0].ty == Type::JSONB).then_some(0) }
+    }
+
+    #[inline]
+    fn field<'a>(&mut self, row: usize, json: &'a str, name: &str) -> Option<&'a str> {
+        match &self.outline {
+            Some(outline) => outline.field(row, json, name, self.hint.as_mut()),
+            None => field(json, name),
+        }
+    }
+
+    fn follow<'a, 'p>(
+        &mut self,
+        row: usize,
+        json: &'a str,
+        path: impl Iterator<Item = Option<&'p str>>,
+    ) -> Option<&'a str> {
+        let mut path = path.peekable();
+        match path.next_if(|_| json.starts_with('{')) {
+            Some(name) => follow(self.field(row, json, name?)?, path),
+            None => follow(json, path),
+        }
+    }
+}
+
 fn by_key(call: &Call) -> Result<ArrayRef> {
-    strict2(call, |json: &str, key: &str| found(call, field(json, key)))
+    let (json, key, mut first) = (call.reader::<&str>(0)?, call.reader::<&str>(1)?, FirstStep::new(call));
+    strict_rows(call, |row| found(call, first.field(row, json.get(row), key.get(row))))
 }
 
 fn by_index(call: &Call) -> Result<ArrayRef> {
@@ -65,13 +102,15 @@ fn by_index(call: &Call) -> Result<ArrayRef> {
 }
 
 fn by_path(call: &Call) -> Result<ArrayRef> {
-    strict2(call, |json: &str, path: List| found(call, follow(json, path.strings())))
+    let (json, path, mut first) = (call.reader::<&str>(0)?, call.reader::<List>(1)?, FirstStep::new(call));
+    strict_rows(call, |row| found(call, first.follow(row, json.get(row), path.get(row).strings())))
 }
 
 fn by_steps(call: &Call) -> Result<ArrayRef> {
     let json = call.reader::<&str>(0)?;
     let steps = (1..call.args.len()).map(|at| call.reader::<&str>(at)).collect::<Result<Vec<_>>>()?;
-    strict_rows(call, |row| found(call, follow(json.get(row), steps.iter().map(|step| step.nullable(row)))))
+    let mut first = FirstStep::new(call);
+    strict_rows(call, |row| found(call, first.follow(row, json.get(row), steps.iter().map(|step| step.nullable(row)))))
 }
 
 fn array_length(json: &str) -> Result<i32> {

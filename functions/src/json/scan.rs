@@ -23,7 +23,12 @@ pub(crate) fn is_scalar(json: &str) -> bool {
 
 /// Where the string that opens at `start` ends.
 pub(super) fn string_end(bytes: &[u8], start: usize) -> usize {
-    let mut at = start + 1;
+    // Most strings end within a word or two, sooner than a vectorised search has started.
+    let is_plain = |byte: &&u8| !matches!(byte, b'"' | b'\\');
+    let mut at = start + 1 + bytes[start + 1..].iter().take(16).take_while(is_plain).count();
+    if bytes.get(at) == Some(&b'"') {
+        return at + 1;
+    }
     while let Some(found) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
         if bytes[at + found] == b'"' {
             return at + found + 1;
@@ -75,7 +80,7 @@ pub(crate) fn as_text(json: &str) -> Result<Option<Cow<'_, str>>> {
     let Some(inner) = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
         return Ok((json != "null").then_some(json.into()));
     };
-    if !inner.contains('\\') {
+    if !inner.bytes().fold(false, |has_escape, byte| has_escape | (byte == b'\\')) {
         return Ok(Some(inner.into()));
     }
     match &mut Json::parse(json)? {

@@ -159,7 +159,11 @@ fn split_part<'a>(text: &'a str, delimiter: &str, field: i32) -> Result<&'a str>
     };
     let found = match *delimiter.as_bytes() {
         [] => (skipped == 0).then_some(text),
-        [byte] if field > 0 => text.split(char::from(byte)).nth(skipped),
+        [byte] if field > 0 => {
+            let mut ends = memchr::memchr_iter(byte, text.as_bytes());
+            let start = skipped.checked_sub(1).map_or(Some(0), |before| Some(ends.nth(before)? + 1));
+            start.map(|start| &text[start..ends.next().unwrap_or(text.len())])
+        }
         _ if field > 0 => text.split(delimiter).nth(skipped),
         // Delimiters are found from the start even so, which matters when they can overlap.
         _ => text.matches(delimiter).count().checked_sub(skipped).and_then(|at| text.split(delimiter).nth(at)),

@@ -30,6 +30,7 @@ pub struct Evaluator {
     ty: Type,
     /// Whether it computes values of varying length, and may be evaluated twice for a row.
     may_widen: bool,
+    is_column: bool,
 }
 
 impl Evaluator {
@@ -37,11 +38,21 @@ impl Evaluator {
     pub fn new(expr: &Expr, input: &[Column], parameters: &[Value], context: &Context) -> Result<Self> {
         let is_varying = matches!(expr.ty().arrow(), DataType::Utf8 | DataType::Binary | DataType::List(_));
         let may_widen = is_varying && expr.as_column().is_none() && !expr.is_volatile();
-        Ok(Self { root: lower::physical(expr, input, parameters, context)?, ty: expr.ty(), may_widen })
+        Ok(Self {
+            root: lower::physical(expr, input, parameters, context)?,
+            ty: expr.ty(),
+            may_widen,
+            is_column: expr.as_column().is_some(),
+        })
     }
 
     pub fn ty(&self) -> Type {
         self.ty
+    }
+
+    /// Whether it only passes on a column of its input.
+    pub fn is_column(&self) -> bool {
+        self.is_column
     }
 
     /// One value for each row.

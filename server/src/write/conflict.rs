@@ -69,6 +69,7 @@ impl<'a> Conflicts<'a> {
         let snapshot = work.snapshot.as_ref().map(|world| work.transaction.view(world, target.id)).transpose()?;
         let (mut seen, mut holders) = (HashSet::new(), Vec::new());
         let (mut is_new, mut conflicts) = (Vec::with_capacity(rows.num_rows()), Vec::new());
+        keys.iter().try_for_each(|keys| view.prefetch(keys.index, keys.iter().map(|(_, key)| key)))?;
         for row in 0..rows.num_rows() {
             let own_keys = || keys.iter().filter_map(|keys| Some((keys.index, keys.get(row)?)));
             holders.clear();
@@ -105,7 +106,8 @@ impl<'a> Conflicts<'a> {
         keys.retain(|keys| self.indexes.contains(&keys.index));
         let (view, mut holders, mut found) = (work.latest(target.id)?, Vec::new(), Vec::new());
         for keys in &keys {
-            for (row, key) in (0..rows.num_rows()).filter_map(|row| Some((row, keys.get(row)?))) {
+            view.prefetch(keys.index, keys.iter().map(|(_, key)| key))?;
+            for (row, key) in keys.iter() {
                 view.holders(keys.index, key, &mut holders)?;
                 found.extend((!holders.is_empty()).then_some((row, keys.index, key)));
             }

@@ -310,6 +310,7 @@ impl Target {
         let (view, mut holders) = (work.latest(self.id)?, Vec::new());
         for keys in keys {
             let mut seen = HashSet::with_capacity(if rows.num_rows() > 1 { rows.num_rows() } else { 0 });
+            view.prefetch(keys.index, keys.iter().map(|(_, key)| key))?;
             for (row, key) in keys.iter() {
                 view.holders(keys.index, key, &mut holders)?;
                 if !holders.is_empty() || (rows.num_rows() > 1 && !seen.insert(key)) {

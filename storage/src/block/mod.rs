@@ -5,6 +5,7 @@
 
 pub(crate) mod cache;
 pub(crate) mod extents;
+pub(crate) mod parcel;
 pub mod segment;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -70,6 +71,8 @@ pub struct Block {
     /// What the cache counts for it. Changed only with `columns` locked.
     cached_bytes: AtomicU64,
     pub(crate) was_read: AtomicBool,
+    /// Whether it leaves memory as soon as it is written.
+    pub(crate) is_cold: AtomicBool,
     /// Set when it is written, or first asked for.
     pub(crate) extents: OnceLock<Extents>,
 }
@@ -111,6 +114,7 @@ impl Block {
             unsynced_name: Mutex::default(),
             cached_bytes: 0.into(),
             was_read: false.into(),
+            is_cold: false.into(),
             extents: OnceLock::new(),
         })
     }
@@ -180,7 +184,11 @@ impl Block {
             self.extents.get_or_init(|| Extents::of(&columns));
             let size = segment::write(&self.blocks.path(self.info.id), self.info.id, &columns, self.compression)?;
             self.file_bytes.store(size, Relaxed);
-            self.cache(|_| ());
+            self.cache(|columns| {
+                if self.is_cold.load(Relaxed) {
+                    columns.fill(None);
+                }
+            });
         }
         Ok(())
     }

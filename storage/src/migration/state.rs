@@ -30,7 +30,7 @@ pub(crate) fn separate(storage: &Storage, image: &mut Image, definitions: BTreeM
         let derivation = image.derivations.get(&id).ok_or_else(|| Error::internal("a derived stream has no inputs"))?;
         let inputs = derivation.inputs.iter().map(|input| bookmarks.get(input).cloned().unwrap_or_default()).collect();
         let position = Position { epoch: image.epoch, time: image.time, inputs };
-        let save = Capture::new(&version, definition.clone(), position)?.finish()?;
+        let save = Capture::new(&version, definition.clone(), position, 0)?.finish()?;
         image.streams.insert(id, StreamImage { save, journal: Vec::new(), is_starting_over: false });
     }
     image.derivations = image

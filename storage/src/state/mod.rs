@@ -7,12 +7,15 @@
 pub(crate) mod copies;
 mod own;
 mod rocks;
+mod stash;
 
 use freshet_state::{Direction, Store, prefix_end};
 use freshet_types::{Oid, Result};
 
-pub(crate) use self::own::{Frozen, OwnStore, Stores};
+pub(crate) use self::own::{Contents, Frozen, OwnStore, Stores};
 pub(crate) use self::rocks::{Rocks, Tuning, base_options, rocks_error};
+pub(crate) use self::stash::Pieces;
+use crate::part::RowId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Owner {
@@ -30,6 +33,11 @@ impl Owner {
             Self::Temporary(number) => [&b"t"[..], &number.to_be_bytes()].concat(),
         }
     }
+}
+
+/// Whether a key is an entry of an index: its owner, its key in the index, and a row's id.
+fn is_index_entry(key: &[u8]) -> bool {
+    key.first() == Some(&b'i') && key.len() >= 1 + size_of::<Oid>() + size_of::<RowId>()
 }
 
 /// Deletes the keys of every owner but these.

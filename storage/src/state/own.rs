@@ -8,20 +8,24 @@
 //!   that failed would stop its stream. Once much is held in this way, writers of rows are refused.
 //!
 //! A read takes its picture of the map before it looks in the RocksDB, because another thread may drain in between.
+//!
+//! Above both lie the [stashes](super::stash). A read merges those that it may concern first. Their lock is taken before the map's.
 
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use freshet_state::{Direction, Store, Visitor, Writer};
+use freshet_state::{Direction, Fill, PrefixVisitor, Store, Visitor, prefix_end, scan_one_by_one};
 use freshet_types::key::Packed;
 use freshet_types::{Error, Result, SqlState};
 use imbl::OrdMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::copies::{self, Copies, StateCopy};
+use super::stash::{self, Gathered, Pieces, Stashes};
 use super::{Rocks, Tuning};
+use crate::block::cache::Blocks;
 use crate::column::Bytes;
 use crate::directory::{create_directory, remove_directory};
 
@@ -37,10 +41,17 @@ const FROZEN_BYTES: usize = 4 << 20;
 /// A range with more stored keys than this cannot be deleted without room.
 const MOST_DELETED_KEYS: usize = 100_000;
 
+/// Fewer changes than fill this start no stash.
+const LEAST_STASHED_BYTES: usize = SMALL_BYTES / 8;
+
+/// Stashes that [weigh](Stashes::weight) more are merged, so that a restart has only seconds of that to do.
+const MOST_STASHED_WEIGHT: usize = 3 << 29;
+
+/// On a full disk, memory holds all the state that was cached, and this much more for the commits under way.
+const OVERFLOW_BYTES: usize = 64 << 20;
+
 /// Each key's value, or `None` if it is to be deleted from the RocksDB.
 type Changes = OrdMap<Arc<[u8]>, Option<Arc<[u8]>>>;
-
-type Fill<'a> = dyn FnMut(&mut Writer<'_>) -> Result<()> + 'a;
 
 #[derive(Clone, Default)]
 struct Held {
@@ -88,8 +99,11 @@ struct Front {
 pub(crate) struct Stores {
     tuning: Arc<Tuning>,
     pub copies: Arc<Copies>,
+    blocks: Arc<Blocks>,
     work: PathBuf,
     numbers: AtomicU64,
+    /// How much of a stash is sorted at a time.
+    sorted_bytes: usize,
     /// Beyond this, a write that the disk refuses fails after all.
     most_bytes: usize,
     /// Those that hold what the disk has refused.
@@ -98,20 +112,44 @@ pub(crate) struct Stores {
 }
 
 impl Stores {
-    pub fn new(tuning: Arc<Tuning>, copies: Arc<Copies>, work: PathBuf, most_bytes: usize) -> Arc<Self> {
+    pub fn new(
+        tuning: Arc<Tuning>,
+        copies: Arc<Copies>,
+        blocks: Arc<Blocks>,
+        work: PathBuf,
+        cache_bytes: usize,
+    ) -> Arc<Self> {
         let (numbers, stuck, is_any_stuck) = Default::default();
-        Arc::new(Self { tuning, copies, work, numbers, most_bytes, stuck, is_any_stuck })
+        let (sorted_bytes, most_bytes) = ((cache_bytes / 16).min(128 << 20), cache_bytes + OVERFLOW_BYTES);
+        Arc::new(Self { tuning, copies, blocks, work, numbers, sorted_bytes, most_bytes, stuck, is_any_stuck })
     }
 
     pub fn empty(self: &Arc<Self>) -> Arc<OwnStore> {
         let directory = self.work.join(format!("stream-{}", self.numbers.fetch_add(1, Relaxed)));
-        let (front, thawed, rocks) = Default::default();
-        Arc::new_cyclic(|this| OwnStore { this: this.clone(), stores: self.clone(), directory, front, thawed, rocks })
+        let (front, thawed, rocks, stashed_bytes) = Default::default();
+        let (stores, stashes) = (self.clone(), Mutex::new(Stashes::new(self.blocks.clone(), &Pieces::new())));
+        Arc::new_cyclic(|this| OwnStore {
+            this: this.clone(),
+            stores,
+            directory,
+            front,
+            thawed,
+            rocks,
+            stashes,
+            stashed_bytes,
+        })
     }
 
     /// A store with what [`Frozen::finish`] gave.
-    pub fn reopen(self: &Arc<Self>, mut held: Bytes<'_>, copy: Option<&Arc<StateCopy>>) -> Result<Arc<OwnStore>> {
+    pub fn reopen(
+        self: &Arc<Self>,
+        mut held: Bytes<'_>,
+        copy: Option<&Arc<StateCopy>>,
+        stashed: &Pieces,
+    ) -> Result<Arc<OwnStore>> {
         let store = self.empty();
+        store
+            .change_stashes(&mut store.stashes.lock(), |stashes| *stashes = Stashes::new(self.blocks.clone(), stashed));
         if let Some(copy) = copy {
             copies::duplicate(&copy.path(), &store.directory.join("state"), true)?;
             store.open_rocks()?;
@@ -158,6 +196,9 @@ pub(crate) struct OwnStore {
     thawed: Condvar,
     /// Set only with `front` locked, or before the store is shared.
     rocks: OnceLock<Rocks>,
+    stashes: Mutex<Stashes>,
+    /// Their size, for those who must not wait for a merge.
+    stashed_bytes: AtomicU64,
 }
 
 fn may_pass(error: &Error) -> bool {
@@ -199,7 +240,63 @@ impl OwnStore {
 
     /// About how large the state is.
     pub fn bytes(&self) -> u64 {
-        self.front.lock().held.bytes as u64 + self.rocks.get().map_or(0, Rocks::bytes)
+        self.front.lock().held.bytes as u64
+            + self.rocks.get().map_or(0, Rocks::bytes)
+            + self.stashed_bytes.load(Relaxed)
+    }
+
+    fn change_stashes(&self, stashes: &mut Stashes, change: impl FnOnce(&mut Stashes)) {
+        change(stashes);
+        self.stashed_bytes.store(stashes.bytes(), Relaxed);
+    }
+
+    fn has_stash(&self, is_wanted: impl Fn(&[u8]) -> bool) -> bool {
+        self.stashed_bytes.load(Relaxed) > 0 && self.stashes.lock().prefixes().any(|prefix| is_wanted(prefix))
+    }
+
+    /// Locks the stashes at a moment when no save is merging them.
+    fn stashes_at_rest(&self) -> MutexGuard<'_, Stashes> {
+        loop {
+            self.wait_for_thaw(&mut self.front.lock());
+            let stashes = self.stashes.lock();
+            if !self.front.lock().is_frozen {
+                return stashes;
+            }
+        }
+    }
+
+    /// Merges the stashes of the spaces whose prefixes are wanted.
+    fn unstash(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<()> {
+        if self.has_stash(&is_wanted) {
+            let mut stashes = self.stashes_at_rest();
+            let pieces = stashes.pieces(true, is_wanted);
+            stash::merge(&pieces, self.stores.sorted_bytes, |fill| self.write(fill))?;
+            self.change_stashes(&mut stashes, |stashes| stashes.remove(&pieces));
+        }
+        Ok(())
+    }
+
+    fn unstash_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
+        self.unstash(|prefix| prefix < to && *from < *prefix_end(prefix))
+    }
+
+    fn stash(&self, prefix: &[u8], fill: &mut Fill<'_>) -> Result<()> {
+        let append = |changes: &mut Gathered| {
+            self.change_stashes(&mut self.stashes.lock(), |stashes| stashes.append(prefix, changes));
+        };
+        let mut changes = Gathered::default();
+        fill(&mut |key, value| {
+            changes.push(&key[prefix.len()..], value);
+            if changes.bytes.len() >= stash::PIECE_BYTES {
+                append(&mut changes);
+            }
+            Ok(())
+        })?;
+        if changes.bytes.len() < LEAST_STASHED_BYTES && !self.has_stash(|own| own == prefix) {
+            return self.write(fill);
+        }
+        append(&mut changes);
+        Ok(())
     }
 
     /// Gives back the space of what has been deleted, if that is much, and says whether it did.
@@ -209,16 +306,19 @@ impl OwnStore {
         has_reclaimed
     }
 
-    /// Fixes the present contents, to be saved. No write may be under way.
-    pub fn freeze(self: &Arc<Self>) -> Result<Frozen> {
-        let mut front = self.front.lock();
-        self.wait_for_thaw(&mut front);
-        if front.held.bytes > SMALL_BYTES || (front.held.bytes > 0 && self.rocks.get().is_some()) {
+    /// Fixes the present contents, to be saved. No write may be under way. Its caches hold `cached_bytes`.
+    pub fn freeze(self: &Arc<Self>, cached_bytes: usize) -> Result<Frozen> {
+        let mut stashes = self.stashes_at_rest();
+        // A key takes more room in a cache than in a stash, so larger stashes are largely of changes that have been undone.
+        let must_merge =
+            stashes.bytes() > (cached_bytes + SMALL_BYTES) as u64 || stashes.weight() > MOST_STASHED_WEIGHT;
+        let (stashed, mut front) = (stashes.pieces(must_merge, |_| true), self.front.lock());
+        if must_merge || front.held.bytes > SMALL_BYTES || (front.held.bytes > 0 && self.rocks.get().is_some()) {
             self.drain(&mut front)?;
         }
         front.is_frozen = self.rocks.get().is_some() && std::mem::take(&mut front.is_changed);
         let (held, copy) = (front.held.changes.clone(), front.copy.clone());
-        Ok(Frozen { held, copy, to_copy: front.is_frozen.then(|| self.clone()) })
+        Ok(Frozen { held, copy, stashed, must_merge, to_copy: front.is_frozen.then(|| self.clone()) })
     }
 }
 
@@ -237,8 +337,20 @@ impl Drop for OwnStore {
 pub(crate) struct Frozen {
     held: Changes,
     copy: Option<Arc<StateCopy>>,
+    stashed: Pieces,
+    must_merge: bool,
     /// The store, if its RocksDB has changed since `copy`.
     to_copy: Option<Arc<OwnStore>>,
+}
+
+/// What a save keeps of a store.
+#[derive(Default)]
+pub(crate) struct Contents {
+    /// The keys and values of small state, each pair after their lengths.
+    pub small: Vec<u8>,
+    /// Or else a copy of the RocksDB.
+    pub copy: Option<Arc<StateCopy>>,
+    pub stashed: Pieces,
 }
 
 impl Frozen {
@@ -246,9 +358,13 @@ impl Frozen {
         self.to_copy.is_some()
     }
 
-    /// Gives the keys and values of small state, each pair after their lengths, or else a copy of the RocksDB.
-    pub fn finish(mut self) -> Result<(Vec<u8>, Option<Arc<StateCopy>>)> {
+    pub fn finish(mut self) -> Result<Contents> {
         if let Some(store) = &self.to_copy {
+            if self.must_merge {
+                let (rocks, merged) = (store.open_rocks()?, std::mem::take(&mut self.stashed));
+                stash::merge(&merged, store.stores.sorted_bytes, |fill| rocks.write(fill))?;
+                store.change_stashes(&mut store.stashes.lock(), |stashes| stashes.remove(&merged));
+            }
             self.copy = Some(store.stores.copies.make(store.open_rocks()?, self.copy.as_deref())?);
         }
         let mut bytes = Vec::new();
@@ -257,7 +373,7 @@ impl Frozen {
             bytes.extend_from_slice(key);
             bytes.extend_from_slice(value);
         }
-        Ok((bytes, self.copy.clone()))
+        Ok(Contents { small: bytes, copy: self.copy.clone(), stashed: std::mem::take(&mut self.stashed) })
     }
 }
 
@@ -276,6 +392,7 @@ impl Drop for Frozen {
 
 impl Store for OwnStore {
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.unstash(|prefix| keys.iter().any(|key| key.starts_with(prefix)))?;
         let held = self.held();
         let mut values = self.rocks.get().map_or_else(|| Ok(vec![None; keys.len()]), |rocks| rocks.get_many(keys))?;
         if !held.is_empty() {
@@ -289,6 +406,7 @@ impl Store for OwnStore {
     }
 
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()> {
+        self.unstash_range(from, to)?;
         let held = self.held();
         let stored =
             |visit: &mut Visitor<'_>| self.rocks.get().map_or(Ok(()), |db| db.scan(from, to, direction, visit));
@@ -300,6 +418,15 @@ impl Store for OwnStore {
         match direction {
             Direction::Forward => direction.overlay(newer, stored, visit),
             Direction::Backward => direction.overlay(newer.rev(), stored, visit),
+        }
+    }
+
+    fn scan_each(&self, prefixes: &[Vec<u8>], visit: &mut PrefixVisitor<'_>) -> Result<()> {
+        let Some((first, last)) = prefixes.first().zip(prefixes.last()) else { return Ok(()) };
+        self.unstash_range(first, &prefix_end(last))?;
+        match self.held().is_empty().then(|| self.rocks.get()).flatten() {
+            Some(rocks) => rocks.scan_each(prefixes, visit),
+            None => scan_one_by_one(self, prefixes, visit),
         }
     }
 
@@ -327,7 +454,26 @@ impl Store for OwnStore {
         }
     }
 
+    fn write_under(&self, prefix: &[u8], may_stash: bool, fill: &mut Fill<'_>) -> Result<()> {
+        if may_stash {
+            return self.stash(prefix, fill);
+        }
+        self.unstash(|own| own.starts_with(prefix) || prefix.starts_with(own))?;
+        self.write(fill)
+    }
+
+    fn can_stash(&self) -> bool {
+        true
+    }
+
+    fn drop_stashes(&self, prefix: &[u8]) {
+        if self.has_stash(|own| own.starts_with(prefix)) {
+            self.change_stashes(&mut self.stashes_at_rest(), |stashes| stashes.drop_under(prefix));
+        }
+    }
+
     fn delete_range(&self, from: &[u8], to: &[u8]) -> Result<()> {
+        self.unstash_range(from, to)?;
         let mut front = self.front.lock();
         self.wait_for_thaw(&mut front);
         let held = front.held.changes.clone();

@@ -14,7 +14,7 @@ use crate::harness::{Server, freshet, output_of, repository, succeed};
 
 /// Reads every column of every segment, the indexes, and the derived stream's state.
 const QUESTIONS: &str = "INSERT INTO t SELECT n, 'again' FROM generate_series(1, 3000) n ON CONFLICT DO NOTHING;
-    DELETE FROM t WHERE n % 100 = 1; SELECT count(*), sum(n), max(note), (TABLE kinds), (TABLE padded) FROM t";
+    DELETE FROM t WHERE n % 100 = 1; SELECT count(*), sum(n), max(note), (TABLE kinds), (TABLE merged), (TABLE stashed) FROM t";
 
 fn contents(server: &Server) -> BTreeMap<PathBuf, Vec<u8>> {
     server.files().into_iter().map(|path| (path.clone(), fs::read(path).unwrap())).collect()
@@ -78,7 +78,12 @@ fn a_harmed_file_is_refused_by_name_or_makes_no_difference() {
     let mut db = server.connect();
     db.run("CREATE TABLE t (n int PRIMARY KEY, note text); CREATE STREAM kinds AS SELECT count(DISTINCT note) FROM t");
     db.run("INSERT INTO t SELECT n, 'note ' || n % 700 FROM generate_series(1, 3000) n");
-    db.run("CREATE STREAM padded AS SELECT count(DISTINCT repeat(md5(n::text), 5)) FROM t");
+    let padded = "SELECT count(DISTINCT repeat(md5(n::text), 5)) FROM t";
+    db.run(&format!("CREATE STREAM merged AS {padded}"));
+    // State goes into a RocksDB when it is first read back.
+    server.restart();
+    let mut db = server.connect();
+    db.run(&format!("INSERT INTO t VALUES (4000, 'note 0'); COMMIT; FLUSH; CREATE STREAM stashed AS {padded}"));
     db.run(&format!("BACKUP TO '{}'", server.path("backup").display()));
     assert!(server.path("backup/states").read_dir().unwrap().next().is_some(), "no state is large enough for files");
     db.run("INSERT INTO t SELECT n, 'late' FROM generate_series(5001, 8000) n");

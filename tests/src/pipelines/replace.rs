@@ -33,6 +33,19 @@ fn readers_get_the_difference_as_one_commit_that_outlasts_a_crash() {
 }
 
 #[test]
+fn of_a_large_result_with_equal_rows_only_the_difference_is_sent() {
+    let (_server, mut db) = start(
+        "CREATE STREAM a (n int) APPEND ONLY; INSERT INTO a SELECT generate_series(1, 150000);
+         CREATE STREAM d AS SELECT n % 50000 AS m FROM a WHERE n > 70",
+    );
+    let offset = "SELECT next_offset FROM freshet.streams WHERE name = 'd'";
+    let (before, query) = (db.number(offset), "SELECT n % 50000 AS m FROM a WHERE n NOT BETWEEN 51 AND 150");
+    db.run(&format!("CREATE OR REPLACE STREAM d AS {query}"));
+    db.expect(&format!("(TABLE d EXCEPT ALL {query}) UNION ALL ({query} EXCEPT ALL TABLE d)"), &[]);
+    assert_eq!(db.number(offset) - before, 50 + 80);
+}
+
+#[test]
 fn the_old_query_serves_until_the_commit() {
     let (server, mut db) = start(
         "CREATE STREAM s (v int); INSERT INTO s VALUES (1); CREATE STREAM d AS SELECT v FROM s;

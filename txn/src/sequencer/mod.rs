@@ -46,6 +46,8 @@ pub struct Published<'a> {
     pub record: &'a Record,
     /// The derived streams whose cells in `world` must be filled.
     pub due: BTreeSet<Oid>,
+    /// Whether anybody has a [`Watch`] on any relation.
+    pub is_watched: bool,
 }
 
 /// Totals since the server started, counting the log that it replayed.
@@ -407,7 +409,13 @@ impl Sequencer {
         if let Some(replicas) = self.replicas.get() {
             replicas.published(&before, &world);
         }
-        (self.consumer)(Published { before: &before, world: &world, record: &record, due })
+        (self.consumer)(Published {
+            before: &before,
+            world: &world,
+            record: &record,
+            due,
+            is_watched: self.signals.is_any_watched(),
+        })
     }
 
     pub(crate) fn next_transaction(&self) -> u64 {

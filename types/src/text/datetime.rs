@@ -110,7 +110,29 @@ fn iso_time(text: &[u8]) -> Option<(Micros, &[u8])> {
 /// The local time, and the offset in seconds if one is given.
 #[inline]
 fn iso_timestamp(text: &[u8]) -> Option<(Micros, Option<i64>)> {
-    let (days, [b' ' | b'T', rest @ ..]) = iso_date(text)? else { return None };
+    iso_date(text).and_then(|(days, rest)| iso_time_on(days, rest))
+}
+
+/// Reads as [`iso_timestamp`] does, but works out a date only when it differs from the last.
+#[derive(Default)]
+pub(super) struct IsoTimestamps(Option<([u8; 10], i64)>);
+
+impl IsoTimestamps {
+    #[inline]
+    pub fn read(&mut self, text: &[u8]) -> Option<(Micros, Option<i64>)> {
+        let (date, rest) = text.split_first_chunk()?;
+        let days = match &self.0 {
+            Some((last, days)) if last == date => *days,
+            _ => self.0.insert((*date, iso_date(text)?.0)).1,
+        };
+        iso_time_on(days, rest)
+    }
+}
+
+/// `text` is what follows the date.
+#[inline]
+fn iso_time_on(days: i64, text: &[u8]) -> Option<(Micros, Option<i64>)> {
+    let [b' ' | b'T', rest @ ..] = text else { return None };
     let (time, rest) = iso_time(rest)?;
     let (sign, hours @ ..16, minutes @ ..60) = (match *rest {
         [] => return Some((days * DAY + time, None)),

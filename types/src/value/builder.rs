@@ -223,6 +223,19 @@ impl ColumnBuilder {
         }
     }
 
+    /// Makes room for more integers, or for more strings that have `bytes` in all.
+    pub fn reserve(&mut self, rows: usize, bytes: usize) {
+        match &mut self.store {
+            Store::I32(values) => values.reserve(rows),
+            Store::I64(values) => values.reserve(rows),
+            Store::Text(offsets, data) => {
+                offsets.reserve(rows);
+                data.reserve(bytes);
+            }
+            _ => {}
+        }
+    }
+
     pub fn truncate(&mut self, len: usize) {
         if len >= self.len() {
             return;
@@ -276,7 +289,10 @@ impl ColumnBuilder {
             (Store::Uuid(values), _) => fixed(values, nulls),
             (Store::Interval(values), _) => primitive::<IntervalMonthDayNanoType>(values, nulls),
             (Store::Text(offsets, data), _) => {
-                Arc::new(StringArray::new(take_offsets(offsets), take(data).into_bytes().into(), nulls))
+                // SAFETY: the data is a `String`, and each offset is its length after whole strings were added.
+                Arc::new(unsafe {
+                    StringArray::new_unchecked(take_offsets(offsets), take(data).into_bytes().into(), nulls)
+                })
             }
             (Store::Bytes(offsets, data), _) => {
                 Arc::new(BinaryArray::new(take_offsets(offsets), take(data).into(), nulls))

@@ -94,6 +94,10 @@ impl<'a> View<'a> {
         Self { nulls: array.nulls().filter(|nulls| nulls.null_count() > 0), cells }
     }
 
+    pub fn has_nulls(&self) -> bool {
+        self.nulls.is_some_and(|nulls| nulls.null_count() > 0)
+    }
+
     #[inline]
     pub(crate) fn is_null(&self, row: usize) -> bool {
         matches!(self.cells, Cells::Null) || self.nulls.is_some_and(|nulls| nulls.is_null(row))

@@ -7,16 +7,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use freshet_state::{Direction, Store, Visitor, Writer};
+use freshet_state::{Direction, Fill, PrefixVisitor, Store, Visitor, prefix_end, scan_one_by_one};
 use freshet_types::{Error, Result, SqlState};
 use parking_lot::RwLock;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, SliceTransform, WriteBatch,
+    WriteOptions,
 };
 
 use self::writing::Writing;
-use super::Owner;
+use super::{Owner, is_index_entry};
+use crate::part::RowId;
 
 pub(crate) fn rocks_error(error: rocksdb::Error) -> Error {
     let is_full = ["No space left", "Disk quota", "File too large"].iter().any(|text| error.as_ref().contains(text));
@@ -43,6 +45,17 @@ pub(crate) fn base_options() -> Options {
 
 /// Less than this is not worth a compaction.
 const LEAST_RECLAIMED_BYTES: u64 = 256 << 10;
+
+fn without_id(entry: &[u8]) -> &[u8] {
+    &entry[..entry.len() - size_of::<RowId>()]
+}
+
+/// For an iterator that goes from one key of an index to the next, as by default it need not.
+fn in_total_order() -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_total_order_seek(true);
+    options
+}
 
 fn apply(db: &DB, batch: WriteBatch) -> Result<()> {
     let mut options = WriteOptions::new();
@@ -83,6 +96,8 @@ impl Tuning {
         let mut options = base_options();
         options.create_if_missing(true);
         options.set_block_based_table_factory(&table);
+        // The filters then tell which files have any row of a key, though its id is not known.
+        options.set_prefix_extractor(SliceTransform::create("freshet.index-key", without_id, Some(is_index_entry)));
         let buffer = (memory / 4).clamp(4 << 20, 128 << 20);
         options.set_write_buffer_size(buffer);
         options.set_write_buffer_manager(&rocksdb::WriteBufferManager::new_write_buffer_manager(2 * buffer, false));
@@ -150,7 +165,7 @@ impl Store for Rocks {
     }
 
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()> {
-        let mut options = ReadOptions::default();
+        let mut options = in_total_order();
         options.set_iterate_lower_bound(from);
         options.set_iterate_upper_bound(to);
         let db = self.db();
@@ -170,7 +185,29 @@ impl Store for Rocks {
         cursor.status().map_err(rocks_error)
     }
 
-    fn write(&self, fill: &mut dyn FnMut(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+    fn scan_each(&self, prefixes: &[Vec<u8>], visit: &mut PrefixVisitor<'_>) -> Result<()> {
+        let first_entry = |prefix: &[u8]| [prefix, &RowId::MIN.to_be_bytes()].concat();
+        let Some(last) = prefixes.last().filter(|prefix| is_index_entry(&first_entry(prefix))) else {
+            return scan_one_by_one(self, prefixes, visit);
+        };
+        let (db, mut options) = (self.db(), ReadOptions::default());
+        options.set_prefix_same_as_start(true);
+        // Without it, a seek that finds nothing steps through every key of a deleted range that follows.
+        options.set_iterate_upper_bound(prefix_end(last));
+        let mut cursor = db.raw_iterator_opt(options);
+        for (at, prefix) in prefixes.iter().enumerate() {
+            cursor.seek(first_entry(prefix));
+            while let Some((key, value)) = cursor.item()
+                && visit(at, key, value)?
+            {
+                cursor.next();
+            }
+            cursor.status().map_err(rocks_error)?;
+        }
+        Ok(())
+    }
+
+    fn write(&self, fill: &mut Fill<'_>) -> Result<()> {
         self.change(|db| {
             let mut writing = Writing::new(self, db);
             fill(&mut |key, value| writing.push(key, value))?;
@@ -187,5 +224,47 @@ impl Store for Rocks {
             self.dead_bytes.fetch_add(self.size_between(from, to), Relaxed);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use freshet_types::Oid;
+
+    use super::*;
+
+    #[test]
+    fn the_entries_of_a_key_are_found_in_every_file_and_a_scan_goes_past_them() {
+        let directory = tempfile::tempdir().unwrap();
+        let rocks = Rocks::open(&directory.path().join("state"), &Tuning::new(1 << 20)).unwrap();
+        let prefix = |key: u64| {
+            [Owner::Index(Oid(7)).prefix(), format!("{key:03}{};", "x".repeat(key as usize % 9)).into()].concat()
+        };
+        let entry = |key: u64, id: u64| [prefix(key), id.to_be_bytes().into()].concat();
+        let mut model = BTreeSet::new();
+        for file in 1..6 {
+            let added = (0..300).step_by(file as usize + 1).map(|key| (entry(key, file), Some(&[][..])));
+            let changes: Vec<_> = added.chain((0..300).step_by(7).map(|key| (entry(key, file - 1), None))).collect();
+            rocks.write(&mut |write| changes.iter().try_for_each(|(key, value)| write(key, *value))).unwrap();
+            rocks.db().flush().unwrap();
+            for (key, value) in changes {
+                _ = if value.is_some() { model.insert(key) } else { model.remove(&key) };
+            }
+        }
+        let (prefixes, mut by_key, mut scanned) = (Vec::from_iter((0..310).map(prefix)), Vec::new(), Vec::new());
+        let mut visit = |at: usize, key: &[u8], _: &[u8]| {
+            by_key.push(key.to_vec());
+            Ok(key.starts_with(&prefixes[at]))
+        };
+        rocks.scan_each(&prefixes, &mut visit).unwrap();
+        let mut visit = |key: &[u8], _: &[u8]| {
+            scanned.push(key.to_vec());
+            Ok(true)
+        };
+        rocks.scan(&entry(1, 0), &entry(999, 0), Direction::Forward, &mut visit).unwrap();
+        assert_eq!(by_key, Vec::from_iter(model.iter().cloned()));
+        assert_eq!(scanned, Vec::from_iter(model.range(entry(1, 0)..).cloned()));
     }
 }

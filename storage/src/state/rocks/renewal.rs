@@ -10,7 +10,7 @@ use freshet_types::{Error, Result};
 use rocksdb::{DB, WriteBatch};
 
 use super::writing::Writing;
-use super::{Rocks, apply, rocks_error};
+use super::{Rocks, apply, in_total_order, rocks_error};
 use crate::directory::remove_directory;
 
 impl Rocks {
@@ -36,7 +36,7 @@ impl Rocks {
         }
         let path = old.path().with_file_name(format!("state-{}", self.files.fetch_add(1, Relaxed)));
         let copied = DB::open(&self.tuning.options, &path).map_err(rocks_error).and_then(|new| {
-            let (mut cursor, mut writing) = (old.raw_iterator(), Writing::new(self, &new));
+            let (mut cursor, mut writing) = (old.raw_iterator_opt(in_total_order()), Writing::new(self, &new));
             cursor.seek_to_first();
             while let Some((key, value)) = cursor.item() {
                 writing.push(key, Some(value))?;
