@@ -116,6 +116,10 @@ impl Engine {
         let is_filled = successor.dataflow().is_some();
         let (derivation, save) = (successor.derivation(), successor.capture()?.finish()?);
         self.workers.storage.make_durable(&save)?;
+        // A cluster's workers have the old query until the swap, and open the new one from the save.
+        if successor.dataflow().is_some_and(|dataflow| !dataflow.is_spread()) {
+            *save.original.lock() = Some(Box::new(successor));
+        }
         let ops = [Op::Backfilled(save.into()), Op::Follow(derivation)];
         Ok(ops.into_iter().chain((!is_filled).then_some(Op::Refill)).collect())
     }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::{Direction, compare};
 
-/// A chunk splits beyond this length: an insertion then moves a few kilobytes at most.
+/// A chunk splits beyond this length, in a partition of up to some 100,000 entries.
 const CHUNK_ENTRIES: usize = 64;
 
 const INLINE_BYTES: usize = 32;
@@ -102,14 +102,17 @@ impl Entries {
     }
 
     pub fn insert(&mut self, Position(chunk, at): Position, entry: Entry) {
-        if self.0.is_empty() || (at == CHUNK_ENTRIES && chunk == self.0.len() - 1) {
+        let Some(entries) = self.0.get(chunk).map(Chunk::len) else {
+            return self.0.push(SmallVec::from_buf([entry]));
+        };
+        // An insertion moves half a chunk, and a split half the list of chunks. This keeps the two costs level.
+        if entries < CHUNK_ENTRIES || !entries.is_power_of_two() || entries * entries < 2 * self.0.len() {
+            return if at == entries { self.0[chunk].push(entry) } else { self.0[chunk].insert(at, entry) };
+        }
+        if at == entries && chunk == self.0.len() - 1 {
             return self.0.push(SmallVec::from_buf([entry]));
         }
-        if self.0[chunk].len() < CHUNK_ENTRIES {
-            let entries = &mut self.0[chunk];
-            return if at == entries.len() { entries.push(entry) } else { entries.insert(at, entry) };
-        }
-        let half = CHUNK_ENTRIES / 2;
+        let half = entries / 2;
         let upper = self.0[chunk].drain(half..).collect();
         self.0.insert(chunk + 1, upper);
         if at <= half { self.0[chunk].insert(at, entry) } else { self.0[chunk + 1].insert(at - half, entry) }

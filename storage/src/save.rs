@@ -3,10 +3,12 @@
 //! Each stream is saved by itself, at whatever epoch it has reached. A save is made in memory, and becomes durable when
 //! a checkpoint names it, or the record of the log that attaches its stream.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use freshet_types::{Epoch, Micros, Offset, Oid, Result};
 use freshet_window::Frontier;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::block::Block;
@@ -94,6 +96,8 @@ pub struct Save {
     stashed: Pieces,
     /// The blocks that `stored` names.
     pub(crate) filed: Vec<Arc<Block>>,
+    /// What it was taken of, if that has not changed since. Taking that is quicker than opening the save.
+    pub original: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Save {
@@ -129,6 +133,7 @@ impl Save {
             small_state: Parcel(stored.small_state.restore(blocks)?),
             copy: stored.copy.as_ref().map(|info| stores.copies.reopen(info)),
             filed: named.blocks.into_iter().map(|info| blocks.reopen(info)).collect::<Result<_>>()?,
+            original: Mutex::default(),
             stored,
         }))
     }
@@ -179,7 +184,15 @@ impl Capture {
         });
         let layout = version.layout_mut();
         (layout.indexes, layout.store) = (Vec::new(), None);
-        Ok(Arc::new(Save { stored, version: Arc::new(version), small_state, copy, stashed, filed: describer.filed }))
+        Ok(Arc::new(Save {
+            stored,
+            version: Arc::new(version),
+            small_state,
+            copy,
+            stashed,
+            filed: describer.filed,
+            original: Mutex::default(),
+        }))
     }
 }
 

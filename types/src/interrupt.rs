@@ -1,7 +1,7 @@
 //! How one thread tells another to stop its statement.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Poll, Waker};
 
 use crate::{Error, Result};
@@ -11,6 +11,7 @@ use crate::{Error, Result};
 pub struct Interrupt {
     is_raised: AtomicBool,
     inner: Mutex<Inner>,
+    leader: OnceLock<Arc<Interrupt>>,
 }
 
 #[derive(Debug, Default)]
@@ -59,9 +60,14 @@ impl Interrupt {
         self.is_raised.load(Ordering::Acquire) && self.lock().is_fatal
     }
 
+    /// Makes [`check`](Self::check) fail whenever the leader's does.
+    pub fn follow(&self, leader: Arc<Self>) {
+        self.leader.get_or_init(|| leader);
+    }
+
     pub fn check(&self) -> Result<()> {
         if !self.is_raised.load(Ordering::Acquire) {
-            return Ok(());
+            return self.leader.get().map_or(Ok(()), |leader| leader.check());
         }
         self.lock().reason.clone().map_or(Ok(()), Err)
     }

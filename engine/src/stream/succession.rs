@@ -51,7 +51,14 @@ impl Stream {
         let (indexes, version) = (indexes.map(|index| index.spec.clone()).collect(), self.version.clone());
         let predecessor = Predecessor { indexes, version, closed_until: self.closed_until() };
         let was_provisional = self.is_provisional;
-        *self = Self::open(storage, successor, &self.interrupt, &self.crews);
+        let original = successor.original.lock().take().and_then(|original| original.downcast::<Self>().ok());
+        *self = match original {
+            Some(original) => {
+                original.interrupt.follow(self.interrupt.clone());
+                Self { interrupt: self.interrupt.clone(), ..*original }
+            }
+            None => Self::open(storage, successor, &self.interrupt, &self.crews),
+        };
         self.is_provisional |= was_provisional;
         self.version.status.failure.clone().map_or(Ok(predecessor), Err)
     }

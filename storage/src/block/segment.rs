@@ -64,8 +64,9 @@ fn compress(plain: &[u8], compression: Compression) -> Option<Vec<u8>> {
         Compression::Lz4 => {
             // Random text costs as much to try as any other.
             let sample = plain.get(..SAMPLE_BYTES).filter(|_| plain.len() > 4 * SAMPLE_BYTES);
-            let is_promising = sample.is_none_or(|sample| saves(&lz4_flex::compress(sample), SAMPLE_BYTES));
-            is_promising.then(|| lz4_flex::compress(plain))
+            let pack = |plain| lz4::block::compress(plain, None, false).ok();
+            let is_promising = sample.and_then(pack).is_none_or(|packed| saves(&packed, SAMPLE_BYTES));
+            is_promising.then(|| pack(plain)).flatten()
         }
         Compression::Zstd => zstd::bulk::compress(plain, 1).ok(),
     };
@@ -211,7 +212,8 @@ pub fn decode(
         let (head, body) = plain.split_at_mut_checked(entry.bare_len).ok_or_else(damaged)?;
         head.copy_from_slice(bare);
         let unpacked = match entry.compression {
-            1 => lz4_flex::decompress_into(packed, body).ok(),
+            // The C library repeats a value many times faster than `lz4_flex`, and columns are full of such runs.
+            1 => lz4::block::decompress_to_buffer(packed, Some(body.len() as i32), body).ok(),
             2 => zstd::bulk::decompress_to_buffer(packed, body).ok(),
             _ => None,
         };
