@@ -20,6 +20,11 @@ impl AsRef<[u8]> for Held {
 impl Held {
     const RESERVED_AT_ONCE: usize = 256 << 10;
 
+    /// With room for about `bytes`, which counts only once it is used.
+    pub fn expecting(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes.min(4 * Self::RESERVED_AT_ONCE)), reserved: Vec::new() }
+    }
+
     pub fn push(&mut self, database: &Database, more: &[u8]) -> Result<()> {
         while (self.reserved.len() + 1) * Self::RESERVED_AT_ONCE < self.bytes.len() + more.len() {
             let reservation = database.statement_memory.account().reserve(Self::RESERVED_AT_ONCE);

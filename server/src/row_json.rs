@@ -1,9 +1,10 @@
 //! Rows as `row_to_json` gives them, which is how they leave over HTTP.
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{Int32Type, Int64Type};
 use freshet_functions::write_json;
 use freshet_types::json::write_string;
-use freshet_types::{Context, Field, Value};
+use freshet_types::{Context, Field, Type, Value};
 
 pub struct RowJson<'a> {
     fields: &'a [Field],
@@ -52,7 +53,14 @@ impl<'a> RowJson<'a> {
     }
 
     fn value(&self, at: usize, column: &dyn Array, row: usize, out: &mut String) {
-        write_json(self.fields[at].ty.ty, &Value::at(column, row), self.context, out);
+        // The commonest types need no `Value`.
+        match self.fields[at].ty.ty {
+            _ if column.data_type().is_null() || column.is_null(row) => out.push_str("null"),
+            Type::INT4 => out.push_str(itoa::Buffer::new().format(column.as_primitive::<Int32Type>().value(row))),
+            Type::INT8 => out.push_str(itoa::Buffer::new().format(column.as_primitive::<Int64Type>().value(row))),
+            Type::TEXT | Type::VARCHAR => write_string(column.as_string::<i32>().value(row), out),
+            ty => write_json(ty, &Value::at(column, row), self.context, out),
+        }
     }
 }
 

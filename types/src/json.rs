@@ -168,7 +168,9 @@ pub fn validate(text: &str) -> Result<()> {
 pub fn write_string(text: &str, out: &mut String) {
     out.push('"');
     let mut rest = text;
-    while let Some(at) = rest.bytes().position(is_special) {
+    // A loop that never stops early takes many bytes at a time.
+    let has_special = text.bytes().fold(false, |found, byte| found | is_special(byte));
+    while has_special && let Some(at) = rest.bytes().position(is_special) {
         out.push_str(&rest[..at]);
         match rest.as_bytes()[at] {
             b'"' => out.push_str("\\\""),

@@ -162,7 +162,7 @@ impl Broker {
 
     /// Memory is taken as the bytes come, and not for the length that is claimed.
     async fn receive(&self, socket: &mut BufReader<impl AsyncRead + Unpin>, length: usize) -> Result<Held> {
-        let mut frame = Held::default();
+        let mut frame = Held::expecting(length);
         while frame.as_ref().len() < length {
             let bytes = socket.fill_buf().await.map_err(lost)?;
             let taken = bytes.len().min(length - frame.as_ref().len());

@@ -10,7 +10,7 @@ use freshet_types::text::quote_ident;
 use freshet_types::{Error, Oid, Result, Type, bail, error};
 
 use crate::consumers::intake;
-use crate::link::kafka::{BEGINNING, Cluster, END, Partitions, Registry, Schemas};
+use crate::link::kafka::{BEGINNING, Cluster, END, Partitions, Records, Registry, Schemas};
 use crate::record_shape::raw_columns;
 use crate::transaction::SessionTransaction;
 
@@ -139,7 +139,8 @@ async fn sample(topic: &Topic, proposal: &mut Proposal) -> Result<Vec<String>> {
         && began.elapsed() < SAMPLING_TIME
         && partitions.wait(SAMPLING_TIME / 10).await?
     {
-        let records = partitions.read(left, 1 << 20)?;
+        let mut records = Records::default();
+        partitions.read(&mut records, left, 1 << 20)?;
         let decoders = schemas.decoders(&records).await?;
         left = left.saturating_sub(records.list.len());
         for record in &records.list {

@@ -240,6 +240,11 @@ impl Target {
         self.vacate(work, ids, rows, None).await
     }
 
+    /// Whether a foreign key refers to its rows.
+    pub fn has_children(&self) -> bool {
+        !self.children.is_empty()
+    }
+
     /// Updates rows that the transaction has claimed, and gives them as they are stored.
     pub async fn replace(
         &mut self,

@@ -116,7 +116,7 @@ impl<'a> View<'a> {
             Cells::Numeric(values) => Value::Numeric(Numeric::from_bytes(&values[row])),
             Cells::Uuid(values) => Value::Bytes(values[row].to_vec()),
             Cells::Interval(values) => Value::Interval(values[row].into()),
-            Cells::Text(values) => Value::Text(String::from_utf8_lossy(values.get(row)).into_owned()),
+            Cells::Text(values) => Value::Text(str::from_utf8(values.get(row)).unwrap_or_default().to_owned()),
             Cells::Bytes(values) => Value::Bytes(values.get(row).to_vec()),
             Cells::List(offsets, elements) => Value::Array(span(offsets, row).map(|at| elements.value(at)).collect()),
         }

@@ -62,16 +62,27 @@ async fn follow_partitions(run: &Run, topic: &Topic, target: Oid, schemas: &mut 
     // After a bad record, it has not overcome that until it has got past.
     let mut is_proven = run.careful_until.get() == 0;
     let mut newest = None::<Instant>;
+    let [mut records, mut following] = [(); 2].map(|()| Records::default());
+    partitions.read(&mut records, MOST_RECORDS, MOST_BYTES)?;
     loop {
-        let records = partitions.read(MOST_RECORDS, MOST_BYTES)?;
-        newest = if records.list.is_empty() { newest } else { Some(partitions.round_began()) };
+        let (behind, round_began) = (partitions.behind(), partitions.round_began());
+        newest = if records.list.is_empty() { newest } else { Some(round_began) };
         let others: Vec<_> = siblings(&run.database.now()?.1, &run.object)
             .map(|id| run.database.consumers.state(id).current_at)
             .collect();
         let is_ahead = others.iter().any(|current_at| newest > current_at.map(|at| at + TOLERANCE));
-        let reached = Intake { partitions: partitions.places(), is_behind: partitions.behind() > 0 || is_ahead };
-        run.update(|state| state.behind = Some(partitions.behind() + records.list.len() as u64));
+        let reached = Intake { partitions: partitions.places(), is_behind: behind > 0 || is_ahead };
+        run.update(|state| state.behind = Some(behind + records.list.len() as u64));
         let has_news = reached.partitions != stored.partitions || (stored.is_behind && !reached.is_behind);
+        // In a backlog, the next records are read while these are stored.
+        let has_more = behind > 0 && records.reaches(MOST_RECORDS, MOST_BYTES);
+        if has_more && !partitions.wait(Duration::ZERO).await? {
+            return Ok(());
+        }
+        let reading = tokio::task::spawn_blocking(move || {
+            let outcome = has_more.then(|| partitions.read(&mut following, MOST_RECORDS, MOST_BYTES));
+            outcome.transpose().map(|read| (partitions, read.map(|()| following).unwrap_or_default()))
+        });
         let mut taken = 0;
         if has_news {
             let mut work = SessionTransaction::begin(&run.database, &run.backend);
@@ -92,7 +103,7 @@ async fn follow_partitions(run: &Run, topic: &Topic, target: Oid, schemas: &mut 
                 return Err(refusal);
             }
         }
-        is_proven |= partitions.behind() == 0;
+        is_proven |= behind == 0;
         if is_proven {
             run.careful_until.set(0);
             run.succeed(
@@ -103,11 +114,16 @@ async fn follow_partitions(run: &Run, topic: &Topic, target: Oid, schemas: &mut 
             run.update(|state| state.processed += taken as u64);
         }
         run.update(|state| {
-            state.behind = Some(partitions.behind());
-            state.current_at = if partitions.behind() == 0 { Some(partitions.round_began()) } else { state.current_at };
+            state.behind = Some(behind);
+            state.current_at = if behind == 0 { Some(round_began) } else { state.current_at };
         });
-        if !partitions.wait(if others.is_empty() { PACE } else { SHARED_PACE }).await? {
-            return Ok(());
+        (partitions, following) = reading.await.map_err(Error::internal)??;
+        std::mem::swap(&mut records, &mut following);
+        if records.list.is_empty() {
+            if !partitions.wait(if others.is_empty() { PACE } else { SHARED_PACE }).await? {
+                return Ok(());
+            }
+            partitions.read(&mut records, MOST_RECORDS, MOST_BYTES)?;
         }
     }
 }

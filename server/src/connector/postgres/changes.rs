@@ -4,8 +4,8 @@
 //! of the same batch, which then never reaches the table, or a stored one. Rows are a bag, so a deferrable key may have
 //! duplicates on the way. A value that a change leaves out is taken from the row that it replaces.
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::interleave;
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::{concat_batches, interleave};
 use freshet_types::{Result, batch_of, row};
 use hashbrown::HashMap;
 
@@ -14,6 +14,9 @@ use super::rows::{Rows, describe};
 use super::table::Table;
 use crate::connector::run::Run;
 use crate::transaction::SessionTransaction;
+
+/// So many keys are looked for while the publisher is still sending.
+const EXPECTED_AT_ONCE: usize = 4096;
 
 /// Whether each change named one row of the copy, and gave what that lacked.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +39,8 @@ pub(super) struct Changes {
     /// The published columns that `olds` has.
     identity: Vec<usize>,
     olds: Rows,
+    /// The old rows before those, which the table has been told to expect.
+    expected: Vec<RecordBatch>,
     news: Rows,
     /// Whether each change has an old row, and a new one.
     kinds: Vec<(bool, bool)>,
@@ -47,7 +52,16 @@ pub(super) struct Changes {
 impl Changes {
     pub fn new(table: Table) -> Self {
         let (olds, news) = (Rows::new(Vec::new()), Rows::new(table.fields.clone()));
-        Self { table, identity: Vec::new(), olds, news, kinds: Vec::new(), unchanged: Vec::new(), fit: Fit::Whole }
+        Self {
+            table,
+            identity: Vec::new(),
+            olds,
+            expected: Vec::new(),
+            news,
+            kinds: Vec::new(),
+            unchanged: Vec::new(),
+            fit: Fit::Whole,
+        }
     }
 
     /// `announced` are the columns of the table's replica identity.
@@ -106,12 +120,22 @@ impl Changes {
             }
         }
         self.kinds.push((has_old, has_new));
+        if self.olds.len() >= EXPECTED_AT_ONCE {
+            let olds = self.olds.take()?;
+            self.table.prefetch(work, &self.identity, &olds)?;
+            self.expected.push(olds);
+        }
         Ok(())
+    }
+
+    fn take_olds(&mut self) -> Result<RecordBatch> {
+        let (earlier, last) = (std::mem::take(&mut self.expected), self.olds.take()?);
+        Ok(concat_batches(&last.schema(), earlier.iter().chain([&last]))?)
     }
 
     pub async fn truncate(&mut self, work: &mut SessionTransaction) -> Result<()> {
         (self.kinds, self.unchanged) = (Vec::new(), Vec::new());
-        self.olds.take().and(self.news.take())?;
+        self.take_olds().and(self.news.take())?;
         self.table.truncate(work).await
     }
 
@@ -122,9 +146,9 @@ impl Changes {
     pub async fn apply(&mut self, run: &Run, work: &mut SessionTransaction) -> Result<()> {
         if self.kinds.is_empty() || self.fit == Fit::Lacking {
             (self.kinds, self.unchanged) = (Vec::new(), Vec::new());
-            return self.olds.take().and(self.news.take()).map(drop);
+            return self.take_olds().and(self.news.take()).map(drop);
         }
-        let (olds, news, kinds) = (self.olds.take()?, self.news.take()?, std::mem::take(&mut self.kinds));
+        let (olds, news, kinds) = (self.take_olds()?, self.news.take()?, std::mem::take(&mut self.kinds));
         let unchanged = std::mem::take(&mut self.unchanged);
         let rows = self.table.defaults.complete(&news, &[])?;
         if olds.num_rows() == 0 {
@@ -169,7 +193,8 @@ impl Changes {
             }
         }
         let wanted = arrow::compute::take_record_batch(&olds, &arrow::array::UInt32Array::from(wanted))?;
-        let found = self.table.find(work, &self.identity, &wanted)?;
+        let is_whole = self.table.needs_old_rows() || !unchanged.is_empty();
+        let found = self.table.find(work, &self.identity, &wanted, is_whole)?;
         let published = self.table.places(0..self.table.fields.len());
         let survivors: Vec<_> = (0..rows.num_rows()).filter(|row| !is_replaced[*row]).collect();
         let mut is_lacking = found.ids.len() < wanted.num_rows() && !self.table.is_partial;
@@ -189,7 +214,7 @@ impl Changes {
                     _ => is_lacking |= at.is_some(),
                 }
             }
-            let stored = found.rows.as_ref().map_or(values, |stored| stored.column(place));
+            let stored = found.rows.as_ref().filter(|_| is_whole).map_or(values, |stored| stored.column(place));
             let arrays: [&dyn Array; 2] = [values, stored];
             interleave(&arrays, &survivors.iter().map(|row| sources[*row]).collect::<Vec<_>>())
         };

@@ -163,13 +163,19 @@ impl<'a, 'b> Stream<'a, 'b> {
             }
             return self.tick().await;
         }
+        if has_backlog {
+            if let Some(received) = self.sender.session.receive().now_or_never() {
+                return received.map(|()| self.last_heard = Instant::now());
+            }
+            // The runtime's own sleep would be woken by each packet, at the publisher's cost. The thread is ours alone.
+            std::thread::sleep(READ_PAUSE);
+        }
         if self.first_came.is_some() && is_between && self.unexplained.is_none() {
             if has_backlog {
-                tokio::time::sleep(READ_PAUSE).await;
+                return tokio::time::timeout(READ_PAUSE, self.sender.session.receive()).await.unwrap_or(Ok(()));
             }
             return match self.sender.session.receive().now_or_never() {
                 Some(received) => received,
-                None if has_backlog => Ok(()),
                 None => self.commit().await,
             };
         }

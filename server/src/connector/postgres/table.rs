@@ -3,7 +3,7 @@
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use freshet_catalog::{Catalog, FollowedTable};
-use freshet_storage::{Part, RowId, as_ids};
+use freshet_storage::{Keys, Part, RowId, as_ids};
 use freshet_txn::{RowScan, View};
 use freshet_types::text::describe_row;
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Context, Error, Field, Oid, Result, Type, bail, batch_of, row};
@@ -161,17 +161,41 @@ impl Table {
         Ok(())
     }
 
-    /// At least the stored rows that have the values of one of `wanted` in these published `columns`.
-    fn candidates(&self, view: &View, columns: &[usize], wanted: &RecordBatch) -> Result<RowScan> {
+    /// An index on some of these published `columns`, with its keys for `wanted`, which has those.
+    fn keys(&self, view: &View, columns: &[usize], wanted: &RecordBatch) -> Result<Option<(Oid, Keys)>> {
         let given =
             |slot: &usize| columns.iter().position(|at| self.slots[*at] == *slot).map(|at| wanted.column(at).clone());
         for index in view.layout().indexes.iter().filter(|index| index.spec.formula.is_none()) {
             if let Some(values) = index.spec.slots.iter().map(given).collect::<Option<Vec<_>>>() {
-                let keys = index.keys(&values, wanted.num_rows())?;
-                return view.lookup(index.id(), (0..wanted.num_rows()).map(|row| keys.get(row)), self.parts());
+                return Ok(Some((index.id(), index.keys(&values, wanted.num_rows())?)));
             }
         }
-        Ok(view.scan(self.parts()))
+        Ok(None)
+    }
+
+    /// At least the stored rows that have the values of one of `wanted` in these published `columns`.
+    fn candidates(&self, view: &View, columns: &[usize], wanted: &RecordBatch, parts: Vec<Part>) -> Result<RowScan> {
+        match self.keys(view, columns, wanted)? {
+            Some((index, keys)) => view.lookup(index, (0..wanted.num_rows()).map(|row| keys.get(row)), parts),
+            None => Ok(view.scan(parts)),
+        }
+    }
+
+    /// Makes it quicker to [`find`](Self::find) these later.
+    pub fn prefetch(&self, work: &SessionTransaction, columns: &[usize], wanted: &RecordBatch) -> Result<()> {
+        let view = work.latest(self.target.id)?;
+        let Some((index, keys)) = self.keys(&view, columns, wanted)? else { return Ok(()) };
+        view.prefetch(index, (0..wanted.num_rows()).map(|row| keys.get(row)))
+    }
+
+    /// What reads these published columns.
+    fn parts_of(&self, columns: &[usize]) -> Vec<Part> {
+        columns.iter().map(|at| Part::Slot(self.slots[*at])).collect()
+    }
+
+    /// Whether replacing a row takes the values of the old one, whatever the change gives.
+    pub fn needs_old_rows(&self) -> bool {
+        self.needs_locks || self.target.has_children() || self.own_slots.len() > self.slots.len()
     }
 
     /// Whether rows that agree in these published columns are alike. Partitions may have keys of their own, and a key may
@@ -190,8 +214,8 @@ impl Table {
     ) -> Result<HashMap<Vec<u8>, usize>> {
         let mut counts: HashMap<_, _> =
             row::encode(wanted.columns(), wanted.num_rows()).iter().map(|key| (key.to_vec(), 0)).collect();
-        for rows in self.candidates(&work.latest(self.target.id)?, columns, wanted)? {
-            let rows = rows?.project(&self.places(columns.iter().copied()))?;
+        for rows in self.candidates(&work.latest(self.target.id)?, columns, wanted, self.parts_of(columns))? {
+            let rows = rows?;
             for key in row::encode(rows.columns(), rows.num_rows()).iter() {
                 if let Some(count) = counts.get_mut(key) {
                     *count += 1;
@@ -202,7 +226,14 @@ impl Table {
     }
 
     /// For each of `wanted`, which has these published `columns`, another stored row that has the very same values.
-    pub fn find(&self, work: &SessionTransaction, columns: &[usize], wanted: &RecordBatch) -> Result<Found> {
+    /// Unless `is_whole`, only those columns of it are read.
+    pub fn find(
+        &self,
+        work: &SessionTransaction,
+        columns: &[usize],
+        wanted: &RecordBatch,
+        is_whole: bool,
+    ) -> Result<Found> {
         let mut found = Found { ids: Vec::new(), rows: None, places: vec![None; wanted.num_rows()] };
         if wanted.num_rows() == 0 {
             return Ok(found);
@@ -212,9 +243,12 @@ impl Table {
         for (row, key) in keys.iter().enumerate() {
             missing.entry(key).or_default().push(row);
         }
-        let candidates = self.candidates(&view, columns, wanted)?;
-        let (places, mut batches) = (self.places(columns.iter().copied()), Vec::new());
-        for rows in candidates {
+        let (parts, places) = match is_whole {
+            true => (self.parts(), self.places(columns.iter().copied())),
+            false => ([self.parts_of(columns), vec![Part::Offset]].concat(), (0..columns.len()).collect()),
+        };
+        let mut batches = Vec::new();
+        for rows in self.candidates(&view, columns, wanted, parts)? {
             let (ids, rows) = Self::split(&work.backend.interrupt.check().and(rows)?)?;
             let mut matches = Vec::new();
             for (row, key) in row::encode(rows.project(&places)?.columns(), rows.num_rows()).iter().enumerate() {

@@ -54,6 +54,10 @@ impl Records {
         self.list.push(Record { partition, offset, time_ms: time_of(message), key, value });
     }
 
+    pub fn reaches(&self, most: usize, most_bytes: usize) -> bool {
+        self.list.len() >= most || self.bytes.len() >= most_bytes
+    }
+
     pub fn key(&self, record: &Record) -> Option<&[u8]> {
         record.key.clone().map(|range| &self.bytes[range])
     }
@@ -201,27 +205,29 @@ impl Partitions {
         Ok(true)
     }
 
-    /// Such records of the round as have arrived, up to about these limits.
-    pub fn read(&mut self, most: usize, most_bytes: usize) -> Result<Records> {
+    /// Replaces `records` with such of the round as have arrived, up to about these limits.
+    pub fn read(&mut self, records: &mut Records, most: usize, most_bytes: usize) -> Result<()> {
         // What comes here is about connections, which the client makes again by itself.
         while let Some(event) = self.consumer.poll(Duration::ZERO) {
             if let Err(cause @ KafkaError::MessageConsumptionFatal(_)) = event {
                 return Err(self.consumer.context().explain(cause));
             }
         }
-        let (mut records, mut idle) = (Records::default(), 0);
+        records.list.clear();
+        records.bytes.clear();
+        let mut idle = 0;
         while idle < self.partitions.len() {
             let (at, before) = (self.turn, records.list.len());
-            if before >= most || records.bytes.len() >= most_bytes {
+            if records.reaches(most, most_bytes) {
                 self.arrival.notify_one();
-                return Ok(records);
+                return Ok(());
             }
             self.turn = (at + 1) % self.partitions.len();
-            let read = self.partitions[at].read(at, &mut records, most.min(before + TURN_RECORDS), most_bytes);
+            let read = self.partitions[at].read(at, records, most.min(before + TURN_RECORDS), most_bytes);
             read.map_err(|cause| cause.map_or_else(|| made_again(at), |cause| self.explain(cause, at)))?;
             idle = if records.list.len() == before { idle + 1 } else { 0 };
         }
-        self.pass_empty_offsets().map(|()| records)
+        self.pass_empty_offsets()
     }
 
     fn explain(&self, cause: KafkaError, partition: usize) -> Error {
@@ -271,7 +277,7 @@ impl Partition {
             if self.ahead.is_some() {
                 self.place.next = self.end;
             }
-            if self.ahead.is_some() || records.list.len() >= most || records.bytes.len() >= most_bytes {
+            if self.ahead.is_some() || records.reaches(most, most_bytes) {
                 return Ok(());
             }
             match self.queue.poll(Duration::ZERO) {
