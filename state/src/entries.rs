@@ -174,3 +174,20 @@ impl<'a> Iterator for Walk<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_partition_has_longer_chunks_and_keeps_its_order() {
+        let (mut entries, count) = (Entries::default(), 200_003u64);
+        for key in (0..count).map(|number| (number * 7919 % count).to_be_bytes()) {
+            let Err(position) = entries.find(&key) else { panic!("a key came twice") };
+            entries.insert(position, Entry::clean(&key, &[]));
+        }
+        assert!(entries.0.iter().any(|chunk| chunk.len() > CHUNK_ENTRIES));
+        let keys = entries.walk(Bound::Unbounded, Direction::Forward).map(|entry| entry.key().to_vec());
+        assert!(keys.eq((0..count).map(|key| key.to_be_bytes().to_vec())));
+    }
+}
