@@ -16,19 +16,21 @@ use crate::column::damaged;
 #[derive(Clone)]
 pub struct Parcel(pub(crate) Arc<Block>);
 
+fn block_of(blocks: &Arc<Blocks>, bytes: Vec<u8>, compression: Compression) -> Arc<Block> {
+    let mut columns: Vec<Option<ArrayRef>> = vec![None; SYSTEM_COLUMNS];
+    columns.push(Some(Arc::new(BinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None))));
+    Block::new(blocks, columns, 1, compression)
+}
+
 impl Parcel {
     pub fn new(blocks: &Arc<Blocks>, bytes: &[u8]) -> Self {
-        let mut columns: Vec<Option<ArrayRef>> = vec![None; SYSTEM_COLUMNS];
-        columns.push(Some(Arc::new(BinaryArray::from_iter_values([bytes]))));
-        Self(Block::new(blocks, columns, 1, Compression::default()))
+        Self(block_of(blocks, bytes.to_vec(), Compression::default()))
     }
 
     /// One that is written soon, as it is, and then leaves memory.
     pub(crate) fn for_disk(blocks: &Arc<Blocks>, mut bytes: Vec<u8>) -> Self {
         bytes.shrink_to_fit();
-        let mut columns: Vec<Option<ArrayRef>> = vec![None; SYSTEM_COLUMNS];
-        columns.push(Some(Arc::new(BinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None))));
-        let block = Block::new(blocks, columns, 1, Compression::None);
+        let block = block_of(blocks, bytes, Compression::None);
         block.is_cold.store(true, Relaxed);
         // A block that could not be written stays in memory, and the checkpoint that needs it reports why.
         blocks.persist(&block).ok();

@@ -1,6 +1,18 @@
 //! What an ALTER means to the views, derived streams and readers of a relation.
 
 use super::start;
+use crate::harness::Client;
+
+/// Makes `v0` and `d0` of the first query, `v1` and `d1` of the second, and so on.
+fn create_views_and_streams(db: &mut Client, queries: &[&str]) {
+    for (at, query) in queries.iter().enumerate() {
+        db.run(&format!("CREATE VIEW v{at} AS {query}; CREATE STREAM d{at} AS {query}"));
+    }
+}
+
+fn view_text(db: &mut Client, at: usize) -> String {
+    db.value(&format!("SELECT rtrim(pg_get_viewdef('v{at}'), ';')"))
+}
 
 #[test]
 fn a_rewrite_is_no_change_to_those_who_read_other_columns() {
@@ -81,14 +93,12 @@ fn a_definition_keeps_its_meaning_through_renames() {
         "SELECT x.*, c FROM public.t AS x, u WHERE x.a = u.a",
         "SELECT b::text, (SELECT max(a) FROM t) FROM (SELECT b FROM t) s",
     ];
-    for (at, query) in queries.iter().enumerate() {
-        db.run(&format!("CREATE VIEW v{at} AS {query}; CREATE STREAM d{at} AS {query}"));
-    }
+    create_views_and_streams(&mut db, &queries);
     db.run("ALTER TABLE t RENAME a TO \"É\"; ALTER TABLE t RENAME TO old; ALTER TABLE old ADD COLUMN c int");
     db.run("ALTER TABLE old RENAME b TO a; ALTER TABLE u SET SCHEMA other; ALTER SCHEMA other RENAME TO moved");
     db.run("CREATE TABLE t (a int, b int); CREATE TABLE u (a int, c int)");
     for at in 0..queries.len() {
-        let text = db.value(&format!("SELECT rtrim(pg_get_viewdef('v{at}'), ';')"));
+        let text = view_text(&mut db, at);
         let as_json = |query: &str| format!("SELECT to_json(q) FROM ({query}) q");
         assert_eq!(db.rows(&as_json(&text)), db.rows(&as_json(&format!("TABLE v{at}"))), "{text}");
         db.expect(&format!("SELECT definition FROM freshet.streams WHERE name = 'd{at}'"), &[text.trim()]);
@@ -111,15 +121,13 @@ fn a_definition_keeps_its_meaning_when_columns_come_and_go() {
         "SELECT b FROM t JOIN u ON t.a = u.a",
         "SELECT ROW(u.*)::text FROM u",
     ];
-    for (at, query) in queries.iter().enumerate() {
-        db.run(&format!("CREATE VIEW v{at} AS {query}; CREATE STREAM d{at} AS {query}"));
-    }
+    create_views_and_streams(&mut db, &queries);
     let before: Vec<_> = queries.iter().map(|query| db.rows(query)).collect();
     db.run("ALTER TABLE t ADD COLUMN c int DEFAULT 9; ALTER TABLE u ADD COLUMN b int, ADD COLUMN d int");
     db.run("ALTER TABLE t DROP COLUMN spare; ALTER TABLE t ADD COLUMN d int DEFAULT 5");
     db.run("ALTER TABLE u ADD COLUMN e int; ALTER TABLE t RENAME b TO e");
     for (at, rows) in before.iter().enumerate() {
-        let text = db.value(&format!("SELECT rtrim(pg_get_viewdef('v{at}'), ';')"));
+        let text = view_text(&mut db, at);
         db.run(&format!("ALTER STREAM d{at} REBUILD"));
         for query in [text, format!("TABLE v{at}"), format!("TABLE d{at}")] {
             assert_eq!(&db.rows(&query), rows, "{query}");
