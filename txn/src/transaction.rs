@@ -308,6 +308,11 @@ impl Transaction {
         self.writes.ops.iter().any(|(id, op)| *id == stream && matches!(op, Op::Follow(_)))
     }
 
+    /// Whether its commit will say where this source is.
+    pub fn places(&self, source: Oid) -> bool {
+        self.writes.ops.iter().any(|(_, op)| matches!(op, Op::Intake(id, _) if *id == source))
+    }
+
     /// A counter as this transaction would leave it.
     pub fn register(&self, id: Oid) -> Option<i64> {
         let own = self.writes.ops.iter().rev().find_map(|(of, op)| match op {

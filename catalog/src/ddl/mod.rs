@@ -182,6 +182,8 @@ pub enum Effect {
     },
     /// Moves a source on to where its `start` says, in each partition in which that is further.
     SkipToStart(Oid),
+    /// If this is a source, time in its target is to stand still from the commit on.
+    HoldTarget(Oid),
     /// For CREATE and RESTART.
     StartSubscription {
         subscription: Oid,

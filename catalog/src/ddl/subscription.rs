@@ -186,6 +186,7 @@ impl Draft<'_> {
         match action {
             Alteration::Connection(connection) => self.check_connection(connection)?,
             Alteration::Restart(start) => self.effect(Effect::StartSubscription { subscription: id, start: *start }),
+            Alteration::Enable(false) => self.effect(Effect::HoldTarget(id)),
             _ => {}
         }
         self.edit(id, |object| {

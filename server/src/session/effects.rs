@@ -152,6 +152,10 @@ impl Definer<'_> {
                 let start = source.subscription().and_then(|own| own.intake()).map(|(topic, _)| topic.start);
                 Box::pin(topics::move_to(self.session.work(), source, start.unwrap_or_default(), true)).await?;
             }
+            Effect::HoldTarget(id) => {
+                let world = self.caller.database.sequencer.world();
+                topics::hold(&mut self.session.work().transaction, &world, catalog.object(*id)?);
+            }
             Effect::DropSubscription(object) => self.drop_subscription(object),
             Effect::VacateDatabase { database, force } => self.vacate(*database, *force).await?,
         }

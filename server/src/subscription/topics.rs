@@ -6,6 +6,7 @@ use freshet_catalog::{Catalog, Column, Envelope, Object, RecordFormat, Topic, To
 use freshet_formats::Proposal;
 use freshet_formats::debezium::{self, Event};
 use freshet_storage::{Intake, Op, PartitionPlace};
+use freshet_txn::{Transaction, World};
 use freshet_types::text::quote_ident;
 use freshet_types::{Error, Oid, Result, Type, bail, error};
 
@@ -111,6 +112,16 @@ pub async fn move_to(work: &mut SessionTransaction, source: &Object, start: Topi
     }
     work.transaction.push(target, Op::Intake(source.id, Some(Intake { partitions, is_behind: true })));
     Ok(())
+}
+
+/// Has the commit say that a source is behind. The transaction has had its lock since before `world`.
+pub fn hold(transaction: &mut Transaction, world: &World, source: &Object) {
+    // One that the transaction has moved is behind already.
+    if let Some((_, target)) = source.subscription().and_then(|own| own.intake())
+        && let Some(stored) = intake(world, source).filter(|stored| !stored.is_behind && !transaction.places(source.id))
+    {
+        transaction.push(target, Op::Intake(source.id, Some(Intake { is_behind: true, ..stored.clone() })));
+    }
 }
 
 /// A statement that makes a target of this name for the topic's first records, if it has any that can be read.

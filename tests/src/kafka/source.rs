@@ -93,6 +93,21 @@ fn a_source_that_is_away_holds_time_until_it_is_back_or_dropped() {
 }
 
 #[test]
+fn time_stands_still_from_the_very_commit_that_disables_a_source() {
+    let kafka = Cluster::stand_in();
+    let (_server, mut db) = start(&kafka, "(n int)", "");
+    db.run("CREATE STREAM w AS SELECT count(*) FROM e TUMBLE(to_timestamp(n), INTERVAL '10 s')");
+    kafka.produce(0, numbers([1, 11]));
+    db.wait_for("TABLE w", &["1"]);
+    db.run("BEGIN; ALTER SOURCE src DISABLE; INSERT INTO e VALUES (25); COMMIT");
+    db.expect("TABLE w", &["1"]);
+    kafka.produce(0, numbers([12]));
+    db.run("ALTER SOURCE src ENABLE");
+    db.wait_for("SELECT count FROM w ORDER BY 1", &["1", "2"]);
+    db.expect("SELECT count(*) FROM e", &["4"]);
+}
+
+#[test]
 fn two_sources_of_one_stream_wait_for_each_other() {
     let (first, second) = (Cluster::stand_in(), Cluster::stand_in());
     let (_server, mut db) = start(&first, "(n int)", "");

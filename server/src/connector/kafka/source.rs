@@ -17,7 +17,7 @@ use crate::connector::run::{Run, clipped, is_data_error};
 use crate::consumers::intake;
 use crate::database::Database;
 use crate::link::kafka::{Partitions, Record, Records, Schemas};
-use crate::subscription::topics::siblings;
+use crate::subscription::topics::{hold, siblings};
 use crate::transaction::SessionTransaction;
 
 /// Of one commit.
@@ -33,14 +33,15 @@ const TOLERANCE: Duration = Duration::from_millis(100);
 
 /// Says that a source is behind, unless a statement is changing it. Nothing else may be running it.
 pub fn hold_target(database: &Database, source: &Object) -> Result<()> {
-    let Some((_, target)) = source.subscription().and_then(|own| own.intake()) else { return Ok(()) };
+    if source.subscription().and_then(|own| own.intake()).is_none() {
+        return Ok(());
+    }
     let mut transaction = Transaction::begin(&database.sequencer);
     if transaction.try_lock(&[Key::object(source.id)], Mode::Shared) == 1
         && let (world, catalog) = database.now()?
         && catalog.get(source.id).is_some_and(|now| now.subscription() == source.subscription())
-        && let Some(stored) = intake(&world, source).filter(|stored| !stored.is_behind)
     {
-        transaction.push(target, Op::Intake(source.id, Some(Intake { is_behind: true, ..stored.clone() })));
+        hold(&mut transaction, &world, source);
     }
     transaction.commit()
 }
@@ -62,7 +63,7 @@ async fn follow_partitions(run: &Run, topic: &Topic, target: Oid, schemas: &mut 
     // After a bad record, it has not overcome that until it has got past.
     let mut is_proven = run.careful_until.get() == 0;
     let mut newest = None::<Instant>;
-    let [mut records, mut following] = [(); 2].map(|()| Records::default());
+    let (mut records, mut following) = (Records::default(), Records::default());
     partitions.read(&mut records, MOST_RECORDS, MOST_BYTES)?;
     loop {
         let (behind, round_began) = (partitions.behind(), partitions.round_began());
