@@ -12,6 +12,9 @@ use freshet_types::{
 /// How much of a value or a line an error shows, in characters.
 const SHOWN: usize = 100;
 
+/// This many rows tell how much room the rest of a batch needs.
+const SAMPLE_ROWS: usize = 128;
+
 pub struct CopiedRows {
     pub batch: RecordBatch,
     /// The line on which each row starts.
@@ -31,6 +34,8 @@ pub(crate) struct Loader {
     /// The input that those rows took.
     bytes: usize,
     absent: Vec<Vec<usize>>,
+    /// How many rows the batch will have, if that is known and no room has been made for them.
+    pub expected_rows: Option<usize>,
     pub batches: VecDeque<CopiedRows>,
     ignores_errors: bool,
     skipped: u64,
@@ -54,11 +59,17 @@ impl Loader {
             notices,
             lines: Vec::new(),
             bytes: 0,
+            expected_rows: None,
             batches: VecDeque::new(),
             ignores_errors,
             skipped: 0,
             first_skipped: None,
         }
+    }
+
+    /// One that is empty, and has notices of its own.
+    pub fn fork(&self) -> Self {
+        Self::new(self.relation.clone(), self.fields.clone(), false, self.context.clone(), Notices::default())
     }
 
     pub fn context(&self) -> &Context {
@@ -115,6 +126,8 @@ impl Loader {
         self.bytes += bytes;
         if self.lines.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
             self.seal(ColumnBuilder::finish_and_reserve)?;
+        } else if let Some(rows) = self.expected_rows.take_if(|_| self.lines.len() >= SAMPLE_ROWS) {
+            self.builders.iter_mut().for_each(|builder| builder.expect(rows.min(BATCH_ROWS)));
         }
         Ok(())
     }

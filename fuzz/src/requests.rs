@@ -15,7 +15,7 @@ pub fn kafka(data: &[u8]) {
     }
     let checked = [&[0, key % 5][..], &[0; 37], &[version + 1], data].concat();
     let length = (checked.len() as u32 + 9).to_be_bytes();
-    read(&[&[0; 8][..], &length, &[0, 0, 0, 0, 2], &crc32c::crc32c(&checked).to_be_bytes(), &checked].concat());
+    read(&[&[0; 8][..], &length, &[0, 0, 0, 0, 2], &crc_fast::crc32_iscsi(&checked).to_be_bytes(), &checked].concat());
 }
 
 fn read(bytes: &[u8]) {

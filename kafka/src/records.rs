@@ -49,7 +49,7 @@ fn read_batch<'a>(reader: &mut Reader<'a>) -> Option<Result<Batch<'a>, Code>> {
     if magic != MAGIC {
         return Some(Err(Code::UNSUPPORTED_FOR_MESSAGE_FORMAT));
     }
-    if crc32c::crc32c(reader.rest) != checksum as u32 {
+    if crc_fast::crc32_iscsi(reader.rest) != checksum as u32 {
         return None;
     }
     let (attributes, _last_delta_and_times) = (reader.i16()?, reader.take(20)?);
@@ -67,6 +67,7 @@ fn read_batch<'a>(reader: &mut Reader<'a>) -> Option<Result<Batch<'a>, Code>> {
     })
 }
 
+#[inline]
 fn read_record<'a>(reader: &mut Reader<'a>) -> Option<Record<'a>> {
     let length = reader.varint()?;
     let mut reader = Reader::new(reader.sized(length)??);
@@ -209,7 +210,7 @@ impl BatchWriter {
         head.put_i64(open.latest_time);
         head.put_bytes(0xff, 14); // no producer
         head.put_i32(open.count);
-        let checksum = crc32c::crc32c(&batch[CHECKED_FROM..]);
+        let checksum = crc_fast::crc32_iscsi(&batch[CHECKED_FROM..]);
         batch[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
     }
 

@@ -139,7 +139,7 @@ async fn store_batch(session: &mut Session, stream: &Object, bytes: &[u8]) -> Re
     let records =
         batch.records(bytes).map(|record| record.map_err(|_| error!(DATA_EXCEPTION, "the batch is malformed")));
     let stored = async {
-        copy(session, stream, records).await?;
+        copy(session, stream, batch.count as usize, records).await?;
         session.copy_done().await?;
         let first = session.work().transaction.first_offset(stream.id);
         session.finish().await.map(|()| first.get().map_or(-1, |offset| *offset as i64))
@@ -161,10 +161,16 @@ fn first_offset(session: &Session, stream: &Object, receipt: &Receipt) -> Result
     Ok(if let [only] = alike[..] { only } else { -1 })
 }
 
-async fn copy(session: &mut Session, stream: &Object, records: impl Iterator<Item = Result<Record<'_>>>) -> Result<()> {
+async fn copy(
+    session: &mut Session,
+    stream: &Object,
+    count: usize,
+    records: impl Iterator<Item = Result<Record<'_>>>,
+) -> Result<()> {
     let raw = stream.relation().filter(|relation| relation.options.is_raw_topic).map(raw_columns).unwrap_or_default();
     let (fields, options) = session.start_copy(stream, &raw, "FORMAT jsonl").await?;
     let mut reader = CopyReader::new(stream.name.clone(), fields, options, session.context(), session.notices())?;
+    reader.expect(count);
     for (number, record) in (1..).zip(records.map(Some).chain([None])) {
         match record.transpose()? {
             Some(Record { key, value }) if !raw.is_empty() => {

@@ -56,7 +56,7 @@ fn fragment(bytes: &[u8], at: usize, number: u64) -> Option<(u8, &[u8])> {
         return None;
     }
     let covered = bytes.get(at + 6..at + HEADER_BYTES + usize::from(u16::from_le_bytes([header[4], header[5]])))?;
-    let masked = crc32c::crc32c(covered).rotate_right(15).wrapping_add(0xa282_ead8);
+    let masked = crc_fast::crc32_iscsi(covered).rotate_right(15).wrapping_add(0xa282_ead8);
     (header[..4] == masked.to_le_bytes()).then_some((header[6], &covered[HEADER_BYTES - 6..]))
 }
 

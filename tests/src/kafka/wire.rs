@@ -39,9 +39,11 @@ fn produce(broker: &Broker, (producer, first, count): (i64, i32, i32), codec: u8
         records,
     ]
     .concat();
-    let batch =
-        [&[0; 8][..], &sized(&[&[0, 0, 0, 0, 2][..], &crc32c::crc32c(&checked).to_be_bytes(), &checked].concat())]
-            .concat();
+    let batch = [
+        &[0; 8][..],
+        &sized(&[&[0, 0, 0, 0, 2][..], &crc_fast::crc32_iscsi(&checked).to_be_bytes(), &checked].concat()),
+    ]
+    .concat();
     let head = b"\0\0\0\x03\0\0\0\x01\0\0\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\x01e\0\0\0\x01\0\0\0\0";
     let answer = exchange(broker, &sized(&[&head[..], &sized(&batch)].concat()));
     (i16::from_be_bytes(answer[19..21].try_into().unwrap()), i64::from_be_bytes(answer[21..29].try_into().unwrap()))

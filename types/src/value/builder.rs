@@ -13,7 +13,7 @@ use arrow::datatypes::{
     IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
 };
 
-use crate::{Base, Error, Interval, Numeric, Result, Type, Value, error};
+use crate::{BATCH_BYTES, Base, Error, Interval, Numeric, Result, Type, Value, error};
 
 pub struct ColumnBuilder {
     ty: Type,
@@ -234,6 +234,13 @@ impl ColumnBuilder {
             }
             _ => {}
         }
+    }
+
+    /// Makes room for `rows` in all, if they are like those that it has.
+    pub fn expect(&mut self, rows: usize) {
+        let (more, len) = (rows.saturating_sub(self.len()), self.len().max(1));
+        let bytes = if let Store::Text(_, data) = &self.store { data.len() * more / len } else { 0 };
+        self.reserve(more, (bytes + bytes / 8).min(BATCH_BYTES));
     }
 
     pub fn truncate(&mut self, len: usize) {
