@@ -3,10 +3,11 @@
 //! A [`Budget`] is shared by many [`Account`]s, one for each owner that can evict. An owner's parts report their sizes
 //! through [`Meter`]s. A cache is never refused: its owner asks [`Account::must_evict`] at points where it can.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use freshet_types::{Result, error};
+use parking_lot::Mutex;
 
 /// An operator may work on this much at once under any limit. Its chunks, and the groups that they touch, take less.
 const ALWAYS_FITS: usize = 32 << 20;
@@ -22,11 +23,13 @@ pub struct Budget {
     reserved: AtomicUsize,
     /// The accounts that hold anything.
     holders: AtomicUsize,
+    guests: Mutex<Vec<Weak<Account>>>,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicUsize::new(0), reserved: AtomicUsize::new(0), holders: AtomicUsize::new(0) })
+        let (used, reserved, holders, guests) = Default::default();
+        Arc::new(Self { limit, used, reserved, holders, guests })
     }
 
     pub fn used(&self) -> usize {
@@ -49,7 +52,24 @@ impl Account {
     pub fn must_evict(&self) -> bool {
         let budget = &self.budget;
         let limit = budget.limit - budget.reserved.load(Relaxed);
-        budget.used() > limit && self.used.load(Relaxed) >= limit / budget.holders.load(Relaxed).max(1)
+        budget.used() > limit
+            && self.used.load(Relaxed) >= limit / budget.holders.load(Relaxed).max(1)
+            && budget.used() > limit.saturating_add(self.overlooked())
+    }
+
+    /// A guest keeps to its share, but what it holds makes no other account evict, unless that is a guest too.
+    pub fn set_guest(self: &Arc<Self>, is_guest: bool) {
+        let mut guests = self.budget.guests.lock();
+        guests.retain(|guest| guest.strong_count() > 0 && guest.as_ptr() != Arc::as_ptr(self));
+        guests.extend(is_guest.then(|| Arc::downgrade(self)));
+    }
+
+    fn overlooked(&self) -> usize {
+        let guests = self.budget.guests.lock();
+        if guests.iter().any(|guest| std::ptr::eq(guest.as_ptr(), self)) {
+            return 0;
+        }
+        guests.iter().filter_map(Weak::upgrade).map(|guest| guest.used.load(Relaxed)).sum()
     }
 
     /// Takes memory away from the caches, unless that would leave them less than half.
@@ -139,5 +159,21 @@ mod tests {
         assert!(large.must_evict() && !small.must_evict());
         drop(large_meter);
         assert_eq!(budget.used(), 2 * STEP);
+    }
+
+    #[test]
+    fn a_guest_evicts_for_others_and_nobody_for_it() {
+        let budget = Budget::new(10 * STEP);
+        let (host, guest) = (budget.account(), budget.account());
+        let (mut host_meter, mut guest_meter) = (host.meter(), guest.meter());
+        guest.set_guest(true);
+        host_meter.set(9 * STEP);
+        guest_meter.set(5 * STEP);
+        assert!(guest.must_evict() && !host.must_evict());
+        host_meter.set(11 * STEP);
+        assert!(host.must_evict());
+        host_meter.set(9 * STEP);
+        guest.set_guest(false);
+        assert!(host.must_evict());
     }
 }

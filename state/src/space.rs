@@ -67,6 +67,11 @@ impl Space {
         self.account.must_evict()
     }
 
+    /// As [`Account::set_guest`].
+    pub fn set_guest(&self, is_guest: bool) {
+        self.account.set_guest(is_guest);
+    }
+
     /// Notes that something was to be taken out that was not there. Only the space's owner knows whether that is a fault.
     pub fn note_unmatched(&self) {
         self.has_unmatched.store(true, Relaxed);

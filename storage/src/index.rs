@@ -307,6 +307,11 @@ impl Index {
         self.inner.lock().table.flush_some(allowance)
     }
 
+    /// As [`Space::set_guest`].
+    pub fn set_guest(&self, is_guest: bool) {
+        self.space.set_guest(is_guest);
+    }
+
     pub(crate) fn cached_bytes(&self) -> usize {
         self.inner.lock().table.cached_bytes()
     }

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import duckdb
@@ -12,8 +13,10 @@ from ..options import SOURCES, Options
 from ..results import Figure, ratio
 from ..servers import Freshet
 from ..usage import disk_mb
-from ..wire import ServerError, Wire
+from ..wire import ServerError, Wire, fields
 from .isolation import commit_seconds
+
+WRITER, OLD_READER, NEW_READER = "writer", "reader of the old result", "reader of the new result"
 
 # The fraud pipeline's TTL and retention, and what it is sent each second.
 KEPT_SECONDS = 2
@@ -40,30 +43,41 @@ def replace(options: Options) -> Iterator[Figure]:
             case = f"a result of {groups:,} rows"
             yield ratio(f"REPLACE against CREATE, {case}", replacing, fresh, "s", at_most=1.5)
             for who, wait in waits.items():
-                yield Figure(f"the longest wait of a {who} meanwhile, {case}", 1000 * wait, " ms", at_most=100)
+                # That one must see the commit, and so waits for the difference to be taken.
+                most = None if who == NEW_READER else 100
+                yield Figure(f"the longest wait of a {who}, {case}", 1000 * wait, " ms", at_most=most)
 
 
 def _beside_clients(server: Freshet, statement: str) -> tuple[float, dict[str, float]]:
-    """The time until the statement's work is done, and the longest that each client waited."""
-    clients = {"writer": "INSERT INTO sales VALUES (1, 1)", "reader": "SELECT total FROM totals WHERE item = 1"}
-    waits, is_done = dict.fromkeys(clients, 0.0), threading.Event()
+    """The time until the statement's work is done, and the longest that each kind of client waited."""
+    waits, is_done = dict.fromkeys((WRITER, OLD_READER, NEW_READER), 0.0), threading.Event()
 
-    def work(who: str) -> None:
+    def write(wire: Wire) -> str:
+        wire.run("INSERT INTO sales VALUES (1, 1)")
+        return WRITER
+
+    def read(wire: Wire) -> str:
+        wire.send("SELECT * FROM totals WHERE item = 1")
+        columns = len(fields(wire.until(b"D")))
+        wire.until(b"Z")
+        return OLD_READER if columns == 2 else NEW_READER
+
+    def work(act: Callable[[Wire], str]) -> None:
         with Wire(server.port) as wire:
             while not is_done.wait(0.005):
                 started = time.perf_counter()
-                wire.run(clients[who])
+                who = act(wire)
                 waits[who] = max(waits[who], time.perf_counter() - started)
 
-    threads = [threading.Thread(target=work, args=[who]) for who in clients]
-    for thread in threads:
-        thread.start()
-    try:
-        return server.timed(statement) + server.timed("FLUSH"), waits
-    finally:
-        is_done.set()
-        for thread in threads:
-            thread.join()
+    with ThreadPoolExecutor() as pool:
+        clients = [pool.submit(work, act) for act in (write, read)]
+        try:
+            seconds = server.timed(statement) + server.timed("FLUSH")
+        finally:
+            is_done.set()
+        for client in clients:
+            client.result()
+    return seconds, waits
 
 
 def fraud(options: Options) -> Iterator[Figure]:

@@ -14,6 +14,7 @@ impl Stream {
     /// Fills an [unfilled](Self::unfilled) stream from the rows that its inputs have at `moment`.
     pub fn backfill(&mut self, storage: &Storage, moment: &Moment, progress: &Arc<Progress>) -> Result<()> {
         self.start_afresh(storage, moment)?;
+        self.set_guest(true);
         self.report_to(progress, moment)?;
         self.take_rows(moment, 0..usize::MAX)?;
         self.note_position(moment);
@@ -39,6 +40,12 @@ impl Stream {
         space.clear()?;
         let ends = self.definition()?.inputs().iter().map(|&input| upstream.end(input)).collect();
         self.make_feed(space, ends, upstream.commit().1)
+    }
+
+    /// Until its first turn it pushes no other stream's state out of memory, which would hold up that one's readers.
+    pub(super) fn set_guest(&self, is_guest: bool) {
+        self.feed.iter().for_each(|feed| feed.space().set_guest(is_guest));
+        self.version.layout.indexes.iter().for_each(|index| index.set_guest(is_guest));
     }
 
     pub(super) fn report_to(&mut self, progress: &Arc<Progress>, upstream: &dyn Upstream) -> Result<()> {

@@ -53,6 +53,7 @@ impl Stream {
         let context = definition.derived.plan.context()?;
         let influences = definition.physical_plan(&context)?.influences(&context)?;
         self.start_afresh(storage, moment)?;
+        self.set_guest(true);
         self.is_muted = true;
         self.pin(closed_until);
         self.report_to(progress, moment)?;

@@ -161,7 +161,9 @@ impl Stream {
         let predecessor = turn.successor.as_ref().map(|successor| self.hand_over(storage, successor)).transpose();
         self.position.epoch = turn.epoch;
         let mut predecessor = predecessor?;
-        self.has_turns.store(true, Relaxed);
+        if !self.has_turns.swap(true, Relaxed) {
+            self.set_guest(false);
+        }
         for (at, (arrival, report)) in turn.arrivals.iter().zip(reports).enumerate() {
             if let Some(report) = report {
                 self.position.inputs[at] = report.bookmark.clone();
