@@ -55,25 +55,22 @@ pub fn net_weights(chunks: &[Delta]) -> Vec<Vec<i64>> {
 /// For each chunk, its rows that may be equal to a retraction other than themselves. Most are not, and need no encoding.
 fn suspects(chunks: &[Delta]) -> Vec<Vec<u32>> {
     let sketches: Vec<_> = chunks.iter().map(|delta| row::sketch(delta.batch.columns(), delta.len())).collect();
-    let (mut table, mut is_shared) = (Numbers::default(), Vec::new());
-    for is_retraction in [true, false] {
+    // Sets of sketches, with a bit for each. At 32 bits to a row, few sketches share theirs.
+    let words = chunks.iter().map(Delta::len).sum::<usize>().div_ceil(2);
+    let (mut retracted, mut shared) = (vec![0u64; words], vec![0u64; words]);
+    let place = |sketch: u32| (((u64::from(sketch) * words as u64) >> 32) as usize, 1u64 << (sketch % 64));
+    for is_first_pass in [true, false] {
         for (delta, sketches) in chunks.iter().zip(&sketches) {
-            for (_, &sketch) in sketches.iter().enumerate().filter(|(row, _)| (delta.weight(*row) < 0) == is_retraction)
-            {
-                match table.find(sketch, |_| true) {
-                    Some(number) => is_shared[number as usize] = true,
-                    None if is_retraction => {
-                        table.insert(sketch, is_shared.len() as u32);
-                        is_shared.push(false);
-                    }
-                    None => {}
-                }
+            for (row, (word, bit)) in sketches.iter().copied().map(place).enumerate() {
+                let bit = if (delta.weight(row) < 0) == is_first_pass { bit } else { 0 };
+                shared[word] |= retracted[word] & bit;
+                retracted[word] |= if is_first_pass { bit } else { 0 };
             }
         }
     }
-    let is_suspect = |sketch: u32| table.find(sketch, |_| true).is_some_and(|number| is_shared[number as usize]);
     let rows = |sketches: &Vec<u32>| {
-        (0..).zip(sketches).filter(|(_, sketch)| is_suspect(**sketch)).map(|(row, _)| row).collect()
+        let places = (0..).zip(sketches.iter().copied().map(place));
+        places.filter(|(_, (word, bit))| shared[*word] & bit != 0).map(|(row, _)| row).collect()
     };
     sketches.iter().map(rows).collect()
 }

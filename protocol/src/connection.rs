@@ -17,6 +17,7 @@ use crate::driver::Driver;
 use crate::frontend::{Frame, decode};
 use crate::portal::Portals;
 use crate::session::{Database, Session, TransactionStatus};
+use crate::vigil::Vigil;
 use crate::wire::{Wire, invalid_tag};
 use crate::{Tls, startup};
 
@@ -58,6 +59,7 @@ pub(crate) struct Connection<S: Session> {
     pub session: S,
     pub notices: Notices,
     pub driver: Driver,
+    vigil: Vigil,
     is_busy: bool,
     /// An extended-query message failed, so all up to the next Sync are passed over.
     is_skipping: bool,
@@ -72,6 +74,7 @@ impl<S: Session> Connection<S> {
             notices: session.notices(),
             session,
             driver,
+            vigil: Vigil::default(),
             is_busy: false,
             is_skipping: false,
         }
@@ -122,7 +125,10 @@ impl<S: Session> Connection<S> {
     /// Meanwhile it passes notifications on, unless a transaction block is open.
     async fn next_message(&mut self) -> Result<Frame> {
         let Some(mailbox) = self.session.mailbox().filter(|_| self.session.status() == TransactionStatus::Idle) else {
-            return self.wire.receive_idle().await;
+            return match self.wire.has_input() {
+                true => self.wire.receive_idle().await,
+                false => self.vigil.wait_for(self.wire.receive_idle()).await,
+            };
         };
         loop {
             tokio::select! {

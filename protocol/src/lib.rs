@@ -24,6 +24,7 @@ mod statement;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod vigil;
 mod wire;
 
 pub use connection::serve;

@@ -125,6 +125,10 @@ impl Wire {
         Frame { tag: b'd', body }
     }
 
+    pub fn has_input(&self) -> bool {
+        !self.input.is_empty()
+    }
+
     /// The next message, if all of it has been read already.
     pub fn buffered(&mut self) -> Result<Option<Frame>> {
         let Some(&[tag, ref length @ ..]) = self.input.first_chunk::<5>() else { return Ok(None) };

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray, UInt32Array};
 use arrow::compute::{filter_record_batch, interleave, take};
 use arrow::datatypes::TimestampMicrosecondType;
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Micros, Offset, Result, batch_of};
@@ -14,6 +14,9 @@ use crate::part::as_ids;
 use crate::part::{Part, RowId};
 use crate::run::{Run, Stamp};
 use crate::version::{Runs, Version};
+
+/// A batch of fetched rows has the blocks that it comes from in memory at once, and so comes from no more than this.
+const FETCHED_RUNS: usize = 16;
 
 /// The run at `at` of a sealed list followed by the tail.
 fn nth<'a>(sealed: &'a Runs, tail: &'a Runs, at: usize) -> Option<&'a Arc<Run>> {
@@ -46,7 +49,7 @@ impl Scan {
                 Part::IngestTime if run.block.has(System::IngestTime) => None,
                 Part::IngestTime if run.block.has(System::CommitTime) => run.block.extent(System::CommitTime as usize),
                 Part::IngestTime => Some([run.stamp.time; 2]),
-                Part::Offset | Part::RowId => None,
+                Part::Offset | Part::RowId => Some([run.start as i64, run.end as i64 - 1]),
             };
             extent.is_none_or(|[least, greatest]| least <= *wanted.end() && *wanted.start() <= greatest)
         })
@@ -117,51 +120,53 @@ impl Version {
 
     /// The rows with these ids, in the order given, leaving out those that are not current.
     pub fn fetch(&self, ids: &[RowId], parts: &[Part]) -> Result<RecordBatch> {
-        // Each run with the stretch of it that is needed, since some parts are made up for every row that is read.
+        // Each run with the stretch of it that is read. That is all, unless it lacks a slot, whose values are made up.
         let mut sources: Vec<(&Arc<Run>, Range<usize>)> = Vec::new();
-        let mut places = Vec::with_capacity(ids.len());
+        let (mut places, mut found) = (Vec::with_capacity(ids.len()), Vec::with_capacity(ids.len()));
         for &id in ids {
             if let Some((run, row)) = self.locate(id)? {
                 let source = sources.iter().rposition(|source| Arc::ptr_eq(source.0, run)).unwrap_or(sources.len());
-                sources.extend((source == sources.len()).then_some((run, row..row)));
+                let is_complete = run.block.info.slots >= self.layout.slots.len();
+                sources.extend(
+                    (source == sources.len()).then(|| (run, if is_complete { 0..run.rows() } else { row..row })),
+                );
                 let stretch = &mut sources[source].1;
                 *stretch = stretch.start.min(row)..stretch.end.max(row + 1);
                 places.push((source, row));
+                found.push(id as i64);
             }
         }
-        let columns = match places[..] {
-            [] => parts.iter().map(|part| self.no_rows(*part)).collect::<Result<_>>()?,
-            // A copy, so that the row does not keep its whole block in memory.
-            [(_, row)] => {
-                let first = UInt32Array::from_value(0, 1);
-                let slices = sources[0].0.read(&self.layout, parts, row, 1)?;
-                slices.iter().map(|slice| take(slice, &first, None)).collect::<Result<_, _>>()?
-            }
-            _ => {
-                places.iter_mut().for_each(|(source, row)| *row -= sources[*source].1.start);
-                let read = sources.iter().map(|(run, rows)| run.read(&self.layout, parts, rows.start, rows.len()));
-                let read = read.collect::<Result<Vec<_>>>()?;
-                let gather = |part: usize| interleave(&read.iter().map(|run| &*run[part]).collect::<Vec<_>>(), &places);
-                (0..parts.len()).map(gather).collect::<Result<_, _>>()?
-            }
+        let times = places.iter().map(|&(source, row)| sources[source].0.ingest_time(row));
+        let times = if parts.contains(&Part::IngestTime) { times.collect::<Result<_>>()? } else { Vec::new() };
+        places.iter_mut().for_each(|(source, row)| *row -= sources[*source].1.start);
+        let slots: Vec<_> = parts.iter().copied().filter(|part| matches!(part, Part::Slot(_))).collect();
+        let read = sources.iter().map(|(run, rows)| run.read(&self.layout, &slots, rows.start, rows.len()));
+        let (read, mut at) = (read.collect::<Result<Vec<_>>>()?, 0);
+        let rows = (read.len() == 1).then(|| UInt32Array::from_iter_values(places.iter().map(|place| place.1 as u32)));
+        let column = |part: &Part| -> Result<ArrayRef> {
+            at += usize::from(matches!(part, Part::Slot(_)));
+            Ok(match (*part, &rows) {
+                (Part::Offset | Part::RowId, _) => Arc::new(Int64Array::from(found.clone())),
+                (Part::IngestTime, _) => Arc::new(TimestampMicrosecondArray::from(times.clone())),
+                (Part::Slot(slot), _) if places.is_empty() => self.layout.fill(slot, 0)?,
+                (_, Some(rows)) if rows.len() == 1 && sources[0].0.rows() == 1 => read[0][at - 1].clone(),
+                // A copy, so that the rows do not keep their whole block in memory.
+                (_, Some(rows)) => take(&read[0][at - 1], rows, None)?,
+                (_, None) => interleave(&read.iter().map(|run| &*run[at - 1]).collect::<Vec<_>>(), &places)?,
+            })
         };
-        batch_of(columns, places.len())
-    }
-
-    fn no_rows(&self, part: Part) -> Result<ArrayRef> {
-        Ok(match part {
-            Part::Slot(slot) => self.layout.fill(slot, 0)?,
-            Part::Offset | Part::RowId => Arc::new(Int64Array::from_value(0, 0)),
-            Part::IngestTime => Arc::new(Int64Array::from_value(0, 0).reinterpret_cast::<TimestampMicrosecondType>()),
-        })
+        batch_of(parts.iter().map(column).collect::<Result<_>>()?, places.len())
     }
 
     /// How many of `ids`, from the first, make a batch that is quick to [`fetch`](Self::fetch) in bounded memory.
     pub fn batch_len(&self, ids: &[RowId]) -> usize {
+        if ids.len() < 2 {
+            return ids.len();
+        }
         let (mut bytes, mut runs, mut last) = (0, 0, usize::MAX);
         let fits = |id: &&RowId| {
             let at = seek(&self.rows, &self.tail, **id);
-            let is_within = bytes < BATCH_BYTES && runs < 16;
+            let is_within = bytes < BATCH_BYTES && runs < FETCHED_RUNS;
             runs += usize::from(std::mem::replace(&mut last, at) != at);
             bytes += nth(&self.rows, &self.tail, at).map_or(0, |run| run.block.info.bytes / run.rows());
             is_within
@@ -193,12 +198,7 @@ impl Version {
 
     /// A block that retracts rows whose values are at hand. An id of -1 stands for a row that has been forgotten.
     pub fn retraction_of(&self, ids: Vec<i64>, slots: Vec<ArrayRef>) -> Result<Arc<Block>> {
-        let ingest_time = |&id: &i64| -> Result<Micros> {
-            let Some((run, row)) = self.locate(id as RowId)? else { return Ok(0) };
-            let stored =
-                run.stored(System::IngestTime)?.map_or_else(|| run.stored(System::CommitTime), |t| Ok(Some(t)))?;
-            Ok(stored.map_or(run.stamp.time, |times| times.value(row)))
-        };
+        let ingest_time = |&id: &i64| self.locate(id as RowId)?.map_or(Ok(0), |(run, row)| run.ingest_time(row));
         let times = ids.iter().map(ingest_time).collect::<Result<Vec<_>>>()?;
         self.layout.retractions(ids.into(), times.into(), slots)
     }

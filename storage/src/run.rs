@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, Int64Builder};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::compute::{concat, filter};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::Int64Type;
 use freshet_types::{Epoch, Micros, Offset, Result};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::block::{Block, SYSTEM_COLUMNS, System};
 use crate::layout::Layout;
@@ -66,12 +67,24 @@ impl Run {
         if !self.block.has(column) {
             return Ok(None);
         }
-        Ok(self
-            .block
-            .read(&[column as usize])?
-            .first()
-            .and_then(|array| array.as_primitive_opt::<Int64Type>())
-            .cloned())
+        Ok(self.block.column(column as usize)?.as_primitive_opt::<Int64Type>().cloned())
+    }
+
+    pub fn ingest_time(&self, row: usize) -> Result<Micros> {
+        let column = if self.block.has(System::IngestTime) { System::IngestTime } else { System::CommitTime };
+        Ok(self.stored(column)?.map_or(self.stamp.time, |times| times.value(row)))
+    }
+
+    /// The value that all rows have in a system column that is not stored, if they have the same.
+    fn constant(&self, column: System) -> Option<i64> {
+        match column {
+            _ if self.block.has(column) => None,
+            System::IngestTime => self.constant(System::CommitTime),
+            System::Commit => Some(self.stamp.commit as i64),
+            System::Epoch => Some(self.stamp.epoch.0 as i64),
+            System::CommitTime => Some(self.stamp.time),
+            System::Retracts | System::RowId => None,
+        }
     }
 
     /// A system column for `len` rows from `first`, worked out if it is not stored.
@@ -80,13 +93,11 @@ impl Run {
             return Ok(stored.slice(first, len));
         }
         let start = (self.start + first as u64) as i64;
-        Ok(match column {
-            System::Retracts => new_null_array(&DataType::Int64, len).as_primitive().clone(),
-            System::RowId => Int64Array::from_iter_values(start..start + len as i64),
-            System::IngestTime => self.system(System::CommitTime, first, len)?,
-            System::Commit => Int64Array::from_value(self.stamp.commit as i64, len),
-            System::Epoch => Int64Array::from_value(self.stamp.epoch.0 as i64, len),
-            System::CommitTime => Int64Array::from_value(self.stamp.time, len),
+        Ok(match (self.constant(column), column) {
+            (Some(value), _) => Int64Array::from_value(value, len),
+            (None, System::Retracts) => Int64Array::new_null(len),
+            (None, System::RowId) => Int64Array::from_iter_values(start..start + len as i64),
+            (None, _) => self.system(System::CommitTime, first, len)?,
         })
     }
 
@@ -118,7 +129,7 @@ impl Run {
             Part::Slot(slot) if is_stored(slot) => Some(SYSTEM_COLUMNS + slot),
             _ => None,
         });
-        let mut stored = self.block.read(&slots.collect::<Vec<_>>())?.into_iter();
+        let mut stored = self.block.read(&slots.collect::<SmallVec<[_; 16]>>())?.into_iter();
         let read = |part: &Part| -> Result<ArrayRef> {
             Ok(match *part {
                 Part::Slot(slot) => match is_stored(slot).then(|| stored.next()).flatten() {
@@ -128,8 +139,10 @@ impl Run {
                     Some(array) => array.slice(first, len),
                     None => layout.fill(slot, len)?,
                 },
-                Part::Offset => Arc::new(self.system(System::RowId, first, len)?),
-                Part::RowId => {
+                Part::Offset | Part::RowId if *part == Part::Offset || !self.block.has(System::Retracts) => {
+                    Arc::new(self.system(System::RowId, first, len)?)
+                }
+                Part::Offset | Part::RowId => {
                     let (own, retracted) =
                         (self.system(System::RowId, first, len)?, self.system(System::Retracts, first, len)?);
                     Arc::new(Int64Array::from_iter_values(
@@ -166,26 +179,34 @@ impl Run {
     }
 
     fn rewrite(layout: &Layout, runs: &[Arc<Self>], system: &[System], only_live: bool) -> Result<Self> {
-        let parts = layout.all_slots();
-        let mut pieces: Vec<Vec<ArrayRef>> = vec![Vec::with_capacity(runs.len()); system.len() + parts.len()];
-        for run in runs {
-            let system = system.iter().map(|&column| Ok(Arc::new(run.system(column, 0, run.rows())?) as ArrayRef));
-            let slots = run.read(layout, &parts, 0, run.rows())?.into_iter().map(Ok);
-            let mask = if only_live { run.mask() } else { None };
-            for (pieces, array) in pieces.iter_mut().zip(system.chain(slots)) {
-                let array: Result<ArrayRef> = array;
-                pieces.push(match &mask {
-                    Some(mask) => filter(&array?, mask)?,
-                    None => array?,
-                });
+        let (parts, all_rows) = (layout.all_slots(), runs.iter().map(|run| run.rows()).sum());
+        let masks: Vec<_> = runs.iter().map(|run| if only_live { run.mask() } else { None }).collect();
+        let kept = |array: ArrayRef, mask: &Option<BooleanArray>| {
+            mask.as_ref().map_or(Ok(array.clone()), |mask| filter(&array, mask))
+        };
+        let rows = if only_live { runs.iter().map(|run| run.live).sum() } else { all_rows };
+        let mut columns = vec![None; SYSTEM_COLUMNS];
+        for &column in system {
+            let mut values = Int64Builder::with_capacity(rows);
+            for (run, mask) in runs.iter().zip(&masks) {
+                match run.constant(column) {
+                    Some(value) => values.append_value_n(value, if only_live { run.live } else { run.rows() }),
+                    None => {
+                        values.append_array(kept(Arc::new(run.system(column, 0, run.rows())?), mask)?.as_primitive())
+                    }
+                }
+            }
+            columns[column as usize] = Some(Arc::new(values.finish()) as ArrayRef);
+        }
+        let mut pieces = vec![Vec::with_capacity(runs.len()); parts.len()];
+        for (run, mask) in runs.iter().zip(&masks) {
+            for (pieces, array) in pieces.iter_mut().zip(run.read(layout, &parts, 0, run.rows())?) {
+                pieces.push(kept(array, mask)?);
             }
         }
-        let mut columns = vec![None; SYSTEM_COLUMNS + parts.len()];
-        let places = system.iter().map(|&column| column as usize).chain(SYSTEM_COLUMNS..);
-        for (place, pieces) in places.zip(&pieces) {
-            columns[place] = Some(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
+        for pieces in pieces {
+            columns.push(Some(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?));
         }
-        let rows = runs.iter().map(|run| if only_live { run.live } else { run.rows() }).sum();
         let (first, last) = (&runs[0], &runs[runs.len() - 1]);
         let block = Block::new(&layout.blocks, columns, rows, layout.compression);
         Ok(Self { block, start: first.start, end: last.end, stamp: last.stamp, dead: None, live: rows })

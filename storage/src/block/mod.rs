@@ -158,6 +158,12 @@ impl Block {
         found.into_iter().collect::<Option<_>>().ok_or_else(|| Error::internal("a block lacks a column"))
     }
 
+    pub(crate) fn column(self: &Arc<Self>, place: usize) -> Result<ArrayRef> {
+        self.was_read.store(true, Relaxed);
+        let cached = self.columns.lock()[place].clone();
+        cached.map_or_else(|| Ok(self.read(&[place])?.swap_remove(0)), Ok)
+    }
+
     /// Changes the cached columns, and tells the cache.
     fn cache(self: &Arc<Self>, change: impl FnOnce(&mut Vec<Option<ArrayRef>>)) {
         let mut columns = self.columns.lock();
