@@ -82,9 +82,25 @@ fn distance(a: Network, b: Network) -> Result<i64> {
     i64::try_from(a.address.wrapping_sub(b.address).cast_signed()).map_err(|_| out_of_range())
 }
 
+/// Only the octets, or the groups, that the prefix reaches.
 fn abbreviated(network: Network) -> String {
-    let (host, octets) = (network.host().to_string(), usize::from(network.prefix.div_ceil(8).max(1)));
-    format!("{}/{}", host.split('.').take(octets).collect::<Vec<_>>().join("."), network.prefix)
+    let (host, prefix) = (network.host().to_string(), network.prefix);
+    if !network.is_v6 {
+        let octets: Vec<_> = host.split('.').take(usize::from(prefix.div_ceil(8).max(1))).collect();
+        return format!("{}/{prefix}", octets.join("."));
+    }
+    if host.contains('.') {
+        return format!("{host}/{prefix}");
+    }
+    let groups: Vec<_> =
+        (1..=prefix.div_ceil(16).max(2)).map(|at| (network.address >> (128 - 16 * at)) as u16).collect();
+    let zeros_at = |at: &usize| groups[*at..].iter().take_while(|&&group| group == 0).count();
+    let start = (0..groups.len()).rev().max_by_key(zeros_at).unwrap_or(0);
+    let spell = |part: &[u16]| part.iter().map(|group| format!("{group:x}")).collect::<Vec<_>>().join(":");
+    match zeros_at(&start) {
+        0 => format!("{}/{prefix}", spell(&groups)),
+        zeros => format!("{}::{}/{prefix}", spell(&groups[..start]), spell(&groups[start + zeros..])),
+    }
 }
 
 fn with_prefix(call: &Call) -> Result<ArrayRef> {

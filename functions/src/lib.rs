@@ -34,6 +34,7 @@ pub use kernel::map_values;
 pub use overload::{Chosen, Signature, choose};
 pub use registry::{FunctionRef, Resolved, all_functions, candidates, register, resolve};
 pub use set::{ResolvedSet, SetFunction, SetFunctionRef, SetRows, is_set_function, resolve_set};
+pub use user_types::ids_at;
 
 /// Raise it when a function comes to give another result for the same arguments. A derived stream made under another
 /// version may hold rows that it would now compute differently, and so could not retract.

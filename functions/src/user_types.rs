@@ -1,5 +1,7 @@
 //! Functions of enums and domains, and the address of a row.
 
+use std::ops::RangeInclusive;
+
 use arrow::array::ArrayRef;
 use freshet_types::{Error, Result, SqlState, Value, bail, error};
 
@@ -25,6 +27,15 @@ pub(crate) static FUNCTIONS: &[Function] = &[
         strict1(c, |id: i64| Ok(((id / BLOCK_ROWS) & 0x7fff_ffff | (id >> 62) << 31) << 16 | (id % BLOCK_ROWS + 1)))
     }),
 ];
+
+/// The ids of the committed rows that may have these addresses, in a relation whose ids are below `next_id`.
+pub fn ids_at(addresses: &RangeInclusive<i64>, next_id: u64) -> RangeInclusive<i64> {
+    if next_id > (BLOCK_ROWS as u64) << 31 {
+        // Its addresses have wrapped around.
+        return i64::MIN..=i64::MAX;
+    }
+    (addresses.start() >> 16) * BLOCK_ROWS..=((addresses.end() >> 16) + 1) * BLOCK_ROWS - 1
+}
 
 fn codes(call: &Call) -> Result<Vec<i64>> {
     let ty = call.args[0].ty;

@@ -13,6 +13,9 @@ use parking_lot::Mutex;
 use crate::channels::Channels;
 use crate::settings::Settings;
 
+/// Each keeps the rows of its time.
+const MOST_EXPORTED: usize = 64;
+
 /// What SET changes, and ROLLBACK puts back.
 #[derive(Clone)]
 pub struct Profile {
@@ -62,6 +65,15 @@ pub struct Declared {
     pub savepoints: Option<u64>,
 }
 
+/// The worlds of a session's open transaction that other sessions may be given.
+#[derive(Default)]
+pub struct Snapshots {
+    /// What it reads under REPEATABLE READ.
+    pub own: Option<Arc<World>>,
+    /// By the names that `pg_export_snapshot` gave them.
+    pub exported: BTreeMap<String, Arc<World>>,
+}
+
 pub struct Backend {
     pub pid: i32,
     pub secret: i32,
@@ -78,6 +90,7 @@ pub struct Backend {
     pub readers: Mutex<Vec<std::sync::Weak<ChangeReader>>>,
     /// What its open transaction has made, which a push query may read although it is not committed.
     pub uncommitted: Mutex<Vec<Oid>>,
+    pub snapshots: Mutex<Snapshots>,
     pub cursors: Mutex<BTreeMap<String, Declared>>,
     /// `currval` of each sequence, and under the id 0 the id of the one that `nextval` last took from.
     pub sequence_values: Mutex<HashMap<Oid, i64>>,
@@ -107,6 +120,18 @@ impl Backend {
     /// Waits until `relations`, and all that they derive from, have reached `world`.
     pub async fn catch_up(&self, engine: &Engine, world: &World, relations: &[Oid]) -> Result<()> {
         self.wait(("IPC", "DerivedStream"), engine.catch_up(world, relations)).await?
+    }
+
+    /// `latest` is what the statement reads under READ COMMITTED.
+    pub fn export_snapshot(&self, latest: &Arc<World>) -> Result<String> {
+        let mut snapshots = self.snapshots.lock();
+        if snapshots.exported.len() >= MOST_EXPORTED {
+            bail!(PROGRAM_LIMIT_EXCEEDED, "a transaction can export at most {MOST_EXPORTED} snapshots");
+        }
+        let world = snapshots.own.clone().unwrap_or_else(|| latest.clone());
+        let name = format!("{:08X}-{:08X}-{}", self.pid, self.transaction.load(Relaxed), world.epoch.0);
+        snapshots.exported.insert(name.clone(), world);
+        Ok(name)
     }
 
     pub fn show_wait(&self, event: WaitEvent) -> ShownWait<'_> {
@@ -186,6 +211,7 @@ impl Backends {
             activity: Mutex::new(Activity { state: "idle", state_change: started, ..Activity::default() }),
             readers: Mutex::default(),
             uncommitted: Mutex::default(),
+            snapshots: Mutex::default(),
             cursors: Mutex::default(),
             sequence_values: Mutex::default(),
             channels: Channels::default(),

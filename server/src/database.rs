@@ -10,6 +10,7 @@ use freshet_engine::Engine;
 use freshet_group::Group;
 use freshet_state::memory::Budget;
 use freshet_storage::Version;
+use freshet_storage::{Durability, Op};
 use freshet_txn::{Sequencer, World};
 use freshet_types::{Micros, Oid, Result, bail};
 
@@ -24,6 +25,9 @@ use crate::sequences::Sequences;
 
 /// A random number, made with the data directory, that tells its streams from those of any other.
 pub const IDENTITY: Oid = Oid(2);
+
+/// When the last backup was taken. It is set afterwards, so a restored server is behind its original in this at least.
+pub const LAST_BACKUP: Oid = Oid(6);
 
 pub struct Database {
     pub config: Config,
@@ -49,6 +53,14 @@ pub struct Database {
 }
 
 impl Database {
+    /// A standby, or a server whose disk is full, cannot. Its backup is sound all the same.
+    pub fn note_backup(&self) {
+        let noted = vec![(LAST_BACKUP, Op::Register(Some(freshet_types::time::now())))];
+        if let Err(error) = self.sequencer.submit(noted, Durability::Sync) {
+            tracing::debug!("could not note a backup: {error}");
+        }
+    }
+
     /// The latest world, and its catalog.
     pub fn now(&self) -> Result<(Arc<World>, Arc<Catalog>)> {
         let world = self.sequencer.world();

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arrow::array::{Int64Array, RecordBatch};
-use freshet_plan::{IndexRange, Query, Scan};
+use freshet_functions::ids_at;
+use freshet_plan::{IndexRange, Query, Scan, ScanColumn};
 use freshet_pull::{Batches, Narrowing, Output, Tables};
 use freshet_storage::{Part, Stamp};
 use freshet_txn::{RowScan, Transaction, View, World};
@@ -121,8 +122,13 @@ impl Tables for Snapshot {
         };
         let found = narrowing.lookup.map(|range| by_index::lookup(view, &range, parts(scan))).transpose()?.flatten();
         let rows = found.unwrap_or_else(|| {
-            let bounds: Vec<_> =
-                narrowing.bounds.into_iter().filter_map(|(column, range)| Some((part(column)?, range))).collect();
+            let stored =
+                |column, range| if column == ScanColumn::RowId { ids_at(&range, view.next_id()) } else { range };
+            let bounds: Vec<_> = narrowing
+                .bounds
+                .into_iter()
+                .filter_map(|(column, range)| Some((part(column)?, stored(column, range))))
+                .collect();
             view.scan_pieces(parts(scan), narrowing.pieces.unwrap_or(0..usize::MAX), &bounds)
         });
         Ok(self.completed(scan, rows))

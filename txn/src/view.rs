@@ -214,6 +214,11 @@ impl View {
         Ok(if Self::is_own(id) { !self.contains(id)? } else { self.deleted.contains(id) })
     }
 
+    /// The ids of its committed rows are below this.
+    pub fn next_id(&self) -> RowId {
+        self.committed.next_offset()
+    }
+
     /// The id that the transaction's next row will get.
     pub fn next_own_id(&self) -> RowId {
         self.own.as_ref().map_or(FIRST_OWN_ROW, |own| own.next_offset())

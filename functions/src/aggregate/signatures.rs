@@ -134,9 +134,11 @@ pub fn resolve(name: &str, args: &[Type]) -> Result<(AggregateFunction, Vec<Type
     }
     let (mut args, mut result) = choose_overload(name, overloads, args)?;
     if let (Some((_, Any)), [first, ..]) = (overloads.first(), args.as_mut_slice()) {
-        if is_extreme && matches!(*first, Type::VARCHAR | Type::NAME | Type::CHAR) {
-            *first = Type::TEXT;
-        }
+        *first = match *first {
+            Type::VARCHAR | Type::NAME | Type::CHAR if is_extreme => Type::TEXT,
+            Type::CIDR if is_extreme => Type::INET,
+            other => other,
+        };
         result = *first;
     }
     let is_ordered = is_extreme || matches!(kind, Kind::First | Kind::Last);

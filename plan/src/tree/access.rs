@@ -29,7 +29,8 @@ pub struct Formula {
 pub struct Access {
     /// For the filter above.
     pub lookup: Option<IndexRange<Expr>>,
-    /// The same, for passing over whole blocks. The columns hold integers, dates or times.
+    /// The same, for passing over whole blocks. The columns hold integers, dates or times. Row ids are bounded
+    /// by their addresses, as `ctid` gives them.
     pub bounds: Vec<(ScanColumn, Bounds<Expr>)>,
     /// For an `ORDER BY ... LIMIT` above.
     pub walk: Option<Walk>,

@@ -67,8 +67,23 @@ impl<'a> Binder<'a> {
             ast::Expr::Identifier(name) => self.column_as_row(std::slice::from_ref(name))?,
             ast::Expr::CompoundIdentifier(parts) => self.column_as_row(parts)?,
             ast::Expr::Function(function) => self.call_as_row(function)?,
+            ast::Expr::Case { operand: None, conditions, else_result: None, .. } if let [arm] = &conditions[..] => {
+                self.row(&arm.result)?.map(|row| self.row_when(&arm.condition, row)).transpose()?
+            }
             _ => None,
         })
+    }
+
+    /// `CASE WHEN condition THEN row END`, which is how postgres_fdw asks for a whole row of a join.
+    fn row_when(&mut self, condition: &'a ast::Expr, mut row: Row) -> Result<Row> {
+        let condition = self.condition("CASE/WHEN", condition).and_then(|bound| self.shared("CASE", bound))?;
+        let witness = row.witness.get_or_insert(Expr::TRUE);
+        for value in row.fields.iter_mut().map(|field| &mut field.1).chain([witness]) {
+            let known = self.known(value.clone())?;
+            let null = Expr::null(known.ty());
+            *value = Expr::when(self.copy_expr(&condition)?, known, null);
+        }
+        Ok(Row { is_constructed: false, ..row })
     }
 
     fn column_as_row(&self, parts: &[Ident]) -> Result<Option<Row>> {

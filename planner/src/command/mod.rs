@@ -55,6 +55,7 @@ pub enum Command {
     Release(String),
     RollbackTo(String),
     SetTransaction(TransactionModes),
+    SetSnapshot(String),
     SetSessionCharacteristics(TransactionModes),
     /// The name is in lower case. A `value` of `None` is DEFAULT; a list is joined by `, `.
     Set {

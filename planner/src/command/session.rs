@@ -4,7 +4,7 @@ use freshet_types::text::quote_ident;
 use freshet_types::{Error, Result};
 
 use super::statement::is_last;
-use super::words::{self, refuse};
+use super::words;
 use super::{Command, Isolation, TransactionModes};
 use crate::sql::Cursor;
 
@@ -75,7 +75,9 @@ pub fn set(cursor: &mut Cursor) -> Result<Command> {
     if !cursor.symbol_at(1, ".") && !matches!(cursor.word_at(1), Some("authorization" | "characteristics")) {
         cursor.eat_word("session");
     }
-    refuse(cursor, "SET", &["transaction snapshot"])?;
+    if cursor.eat_words(&["transaction", "snapshot"]) {
+        return cursor.string().map(Command::SetSnapshot);
+    }
     if !cursor.symbol_at(1, ".") && cursor.eat_word("constraints") {
         let names = if cursor.eat_word("all") { Vec::new() } else { cursor.list(Cursor::name)? };
         let timing = cursor.eat_one_of(&["deferred", "immediate"]).ok_or_else(|| cursor.error())?;

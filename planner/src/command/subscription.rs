@@ -25,6 +25,13 @@ pub fn create(cursor: &mut Cursor) -> Result<Ddl> {
 
 pub fn create_source(cursor: &mut Cursor) -> Result<Ddl> {
     let name = cursor.identifier()?;
+    if cursor.symbol_at(0, "(") {
+        let hint = "The columns are those of a stream: CREATE STREAM s (...), then CREATE SOURCE name INTO s FROM KAFKA (...). \
+                    A watermark is given in each query.";
+        return Err(freshet_types::Error::unsupported("a source with columns of its own")
+            .with_hint(hint)
+            .at(cursor.position()));
+    }
     cursor.expect_word("into")?;
     let target = cursor.name()?;
     cursor.expect_word("from")?;

@@ -69,7 +69,11 @@ pub(super) fn block_bounds(scan: &Scan, terms: &[Expr]) -> Vec<(ScanColumn, Boun
             && matches!(column.ty, Type { base: Int2 | Int4 | Int8 | Date | Timestamp | TimestampTz, is_array: false })
     };
     let all = scan.columns.iter().filter(is_measured).map(|&(column, source)| (source, bounds(&column.into(), terms)));
-    all.filter(|(_, bounds)| *bounds != [None, None]).collect()
+    let addresses =
+        scan.columns.iter().filter(|(_, source)| *source == ScanColumn::RowId).filter_map(|&(column, source)| {
+            Some((source, bounds(&Expr::call("row_address", vec![column.into()]).ok()?, terms)))
+        });
+    all.chain(addresses).filter(|(_, bounds)| *bounds != [None, None]).collect()
 }
 
 fn bounds(key: &Expr, terms: &[Expr]) -> Bounds<Expr> {

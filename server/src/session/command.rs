@@ -45,6 +45,7 @@ impl Session {
             Command::Savepoint(name) => self.savepoint(name),
             Command::Release(name) => self.release(name),
             Command::RollbackTo(name) => self.roll_back_to(name),
+            Command::SetSnapshot(name) => self.import_snapshot(name).map(|()| done("SET")),
             Command::SetTransaction(modes) => {
                 self.block("SET TRANSACTION")
                     .err()
@@ -145,7 +146,9 @@ impl Session {
             Command::Backup(directory) => {
                 self.checkpoint("take a backup").await?;
                 let check = || self.backend.interrupt.check();
-                self.database.sequencer.storage.backup(directory.as_ref(), &check).map(|()| done("BACKUP"))
+                self.database.sequencer.storage.backup(directory.as_ref(), &check)?;
+                self.database.note_backup();
+                Ok(done("BACKUP"))
             }
             Command::AlterSystem(change) => {
                 self.refuse_in_block("ALTER SYSTEM", is_alone)?;

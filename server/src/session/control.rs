@@ -6,6 +6,7 @@ use std::sync::Arc;
 use freshet_planner::command::{Isolation, TransactionModes};
 use freshet_protocol::{Response, TransactionStatus};
 use freshet_storage::{Durability, Op};
+use freshet_txn::World;
 use freshet_types::{Error, Oid, Result, Severity, bail, error};
 
 use super::Session;
@@ -91,6 +92,11 @@ impl Open {
         Ok(())
     }
 
+    fn read_from(&mut self, snapshot: Arc<World>) {
+        self.work.backend.snapshots.lock().own = Some(snapshot.clone());
+        self.work.snapshot = Some(snapshot);
+    }
+
     fn publish_edits(&self) {
         // A change to an enum that others can see is published by its commit.
         let committed = self.work.database.sequencer.world();
@@ -164,7 +170,7 @@ impl Session {
         let is_repeatable = self.settings(|settings| settings.isolation() == Isolation::RepeatableRead);
         let open = self.open();
         if !std::mem::replace(&mut open.has_queried, true) && is_repeatable {
-            open.work.snapshot = Some(open.work.database.sequencer.world());
+            open.read_from(open.work.database.sequencer.world());
         }
         let start = open.work.transaction.start();
         self.backend.activity.lock().transaction_start = Some(start);
@@ -213,6 +219,24 @@ impl Session {
             bail!(ACTIVE_SQL_TRANSACTION, "transaction read-write mode must be set before any query");
         }
         self.backend.variables.lock().current.settings.set_transaction(modes);
+        Ok(())
+    }
+
+    pub(super) fn import_snapshot(&mut self, name: &str) -> Result<()> {
+        if self.open().has_queried || !self.open().savepoints.is_empty() {
+            bail!(ACTIVE_SQL_TRANSACTION, "SET TRANSACTION SNAPSHOT must be called before any query");
+        }
+        if self.settings(|settings| settings.isolation() != Isolation::RepeatableRead) {
+            bail!(FEATURE_NOT_SUPPORTED, "a snapshot-importing transaction must have isolation level REPEATABLE READ");
+        }
+        let pid = name.split('-').next().and_then(|pid| i32::from_str_radix(pid, 16).ok());
+        let exporter =
+            pid.and_then(|pid| self.database.backends.get(pid)).filter(|own| own.database == self.backend.database);
+        let Some(snapshot) = exporter.and_then(|exporter| exporter.snapshots.lock().exported.get(name).cloned()) else {
+            bail!(INVALID_PARAMETER_VALUE, "invalid snapshot identifier: \"{name}\"");
+        };
+        self.open().read_from(snapshot);
+        self.open().has_queried = true;
         Ok(())
     }
 
@@ -307,6 +331,7 @@ impl Session {
         if !open.edits.is_empty() {
             self.backend.uncommitted.lock().clear();
         }
+        drop(std::mem::take(&mut *self.backend.snapshots.lock()));
         open.variables.current.settings.end_transaction();
         open.variables.lasting.settings.end_transaction();
         *self.backend.variables.lock() = open.variables;

@@ -160,6 +160,11 @@ pub(super) static VIEWS: &[SystemView] = &[
         flush_lsn: TEXT, replay_lsn: TEXT, write_lag: INTERVAL, flush_lag: INTERVAL, replay_lag: INTERVAL,
         sync_priority: INT4, sync_state: TEXT, reply_time: TIMESTAMPTZ,
     }},
+    view! { PG_CATALOG.pg_stat_wal_receiver = 12236 {
+        pid: INT4, status: TEXT, receive_start_lsn: TEXT, receive_start_tli: INT4, written_lsn: TEXT, flushed_lsn: TEXT,
+        received_tli: INT4, last_msg_send_time: TIMESTAMPTZ, last_msg_receipt_time: TIMESTAMPTZ, latest_end_lsn: TEXT,
+        latest_end_time: TIMESTAMPTZ, slot_name: TEXT, sender_host: TEXT, sender_port: INT4, conninfo: TEXT,
+    }},
     view! { PG_CATALOG.pg_stat_user_functions = 12275 {
         funcid: OID, schemaname: NAME, funcname: NAME, calls: INT8, total_time: FLOAT8, self_time: FLOAT8,
     }},

@@ -38,6 +38,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
         ENCODINGS.iter().find(|own| own.1.eq_ignore_ascii_case(&args.text(0).replace('-', ""))).map_or(-1, |own| own.0)
     }),
     function!("pg_is_in_recovery"() -> BOOL, |caller, _| !caller.database.is_primary()),
+    function!("pg_export_snapshot"() -> TEXT, |caller, _| caller.backend.export_snapshot(&caller.world)?),
     function!("pg_jit_available"() -> BOOL, |_, _| false),
     function!("pg_my_temp_schema"() -> OID, |caller, _| caller.catalog.temporary_schema(&caller.scope).map_or(0, |own| own.id.0)),
     function!("pg_is_other_temp_schema"(OID) -> BOOL, |caller, args| {

@@ -101,7 +101,8 @@ pub(super) static VIEWS: &[SystemView] = &[
     view! { INFORMATION_SCHEMA.columns = 13295, |caller| for (own, identity) in columns(caller) => {
         table_catalog: NAME = database_name(caller), table_schema: NAME = own.class.schema,
         table_name: NAME = own.class.name, column_name: NAME = own.name, ordinal_position: INT4 = own.number,
-        column_default: VARCHAR = own.default(caller).filter(|_| own.generated().is_none()), is_nullable: VARCHAR = yes(!own.is_not_null()),
+        column_default: VARCHAR = own.default(caller).filter(|_| own.generated().is_none()),
+        is_nullable: VARCHAR = yes(!own.is_not_null() && !caller.catalog.domains(own.domain()).any(|(_, domain)| domain.not_null)),
         data_type: VARCHAR = data_type(own.ty.ty),
         character_maximum_length: INT4 = character_length(own.ty), character_octet_length: INT4 = octet_length(own.ty),
         numeric_precision: INT4 = numeric_precision(own.ty), numeric_precision_radix: INT4 = numeric_radix(own.ty),
@@ -302,10 +303,11 @@ fn may_change(caller: &Caller, class: Class) -> bool {
     class.object.is_some_and(|object| holds_any(caller, object, |privilege| privilege != Privilege::Select))
 }
 
+/// The standard has no materialized views.
 fn tables(caller: &Caller) -> impl Iterator<Item = Class<'_>> {
     let own = caller.catalog.temporary_schema(&caller.scope).map(|schema| schema.id);
     let is_others = move |class: &Class| caller.catalog.is_temporary(class.id) && Some(class.schema_id) != own;
-    classes(caller).filter(move |class| class.has_rows() && may_see(caller, *class) && !is_others(class))
+    classes(caller).filter(move |class| matches!(class.kind, "r" | "v") && may_see(caller, *class) && !is_others(class))
 }
 
 /// Each with its sequence, if it is an identity column.

@@ -129,8 +129,10 @@ pub(super) fn search_path(caller: &Caller, has_implicit: bool) -> Vec<&str> {
     let (catalog, role) = (&caller.catalog, caller.scope.role);
     let mut names = Vec::new();
     for name in caller.scope.search_path.iter() {
-        let name = if name == "$user" { catalog.name_of(role) } else { name };
-        let may_use = |own: Schema| own.object.is_none_or(|own| catalog.has_privilege(role, own, Privilege::Usage));
+        let (name, is_named) = if name == "$user" { (catalog.name_of(role), false) } else { (name.as_str(), true) };
+        // The system's schema `freshet` is not the own schema of a user of that name.
+        let may_use =
+            |own: Schema| own.object.map_or(is_named, |own| catalog.has_privilege(role, own, Privilege::Usage));
         if !names.contains(&name) && schema(caller, name).is_ok_and(may_use) {
             names.push(name);
         }

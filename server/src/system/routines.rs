@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use freshet_functions::params::{OID, TEXT};
 use freshet_functions::{EXTENSIONS, Function, Param, Volatility, all_functions};
-use freshet_types::{Base, Oid, Type};
+use freshet_types::{Base, Field, Oid, Type};
 
 use super::SystemView;
 use super::model::{PG_CATALOG_OID, objects};
@@ -59,10 +59,13 @@ pub(super) static VIEWS: &[SystemView] = &[
         },
         proparallel: CHAR = own.written().map_or("s", |_| "u"), pronargs: INT2 = own.params.len() as i64,
         pronargdefaults: INT2 = own.parameters().iter().filter(|own| own.default.is_some()).count() as i64,
-        prorettype: OID = own.result, proargtypes: OIDVECTOR = own.params.clone(), proallargtypes: OID[], proargmodes: CHAR[],
-        proargnames: TEXT[] = Some(Vec::from_iter(own.parameters().iter().map(|own| &own.name)))
+        prorettype: OID = own.result, proargtypes: OIDVECTOR = own.params.clone(),
+        proallargtypes: OID[] = own.with_outputs(own.params.clone(), |column| column.ty.ty.oid()),
+        proargmodes: CHAR[] = own.with_outputs(vec!["i"; own.params.len()], |_| "t"),
+        proargnames: TEXT[] = Some(Vec::from_iter(own.parameters().iter().map(|own| &own.name).chain(own.outputs().map(|own| &own.name))))
             .filter(|names| names.iter().any(|name| !name.is_empty())),
-        proargdefaults: TEXT, protrftypes: OID[], prosrc: TEXT = own.written().map_or(&own.name, |own| &own.body),
+        proargdefaults: TEXT = own.parameters().iter().filter_map(|own| own.default.clone()).reduce(|all, next| all + ", " + &next),
+        protrftypes: OID[], prosrc: TEXT = own.written().map_or(&own.name, |own| &own.body),
         probin: TEXT, prosqlbody: TEXT, proconfig: TEXT[], proacl: TEXT[] = own.object.as_ref().and_then(|own| acl(caller, own)),
     }},
     view! { PG_CATALOG.pg_language = 2612, |_| for (oid, name) in [(INTERNAL_LANGUAGE, "internal"), (SQL_LANGUAGE, "sql")] => {
@@ -173,6 +176,17 @@ impl Routine {
         self.written().map_or(&[], |own| &own.parameters)
     }
 
+    /// The columns of `RETURNS TABLE`.
+    fn outputs(&self) -> impl Iterator<Item = &Field> {
+        self.written().into_iter().flat_map(|own| &own.result).filter(|column| !column.name.is_empty())
+    }
+
+    /// `None` if it has no outputs.
+    fn with_outputs<T>(&self, mut all: Vec<T>, of_output: fn(&Field) -> T) -> Option<Vec<T>> {
+        all.extend(self.outputs().map(of_output));
+        (all.len() > self.params.len()).then_some(all)
+    }
+
     fn returns_set(&self) -> bool {
         self.written().is_some_and(|own| own.returns_set)
     }
@@ -191,8 +205,11 @@ impl Routine {
 
     fn result(&self, caller: &Caller) -> String {
         let name = |oid| type_name(Some(caller), oid).unwrap_or_default();
-        let columns = self.written().into_iter().flat_map(|own| &own.result).filter(|column| !column.name.is_empty());
-        match columns.map(|own| format!("{} {}", quote_ident(&own.name), name(own.ty.ty.oid()))).collect::<Vec<_>>() {
+        match self
+            .outputs()
+            .map(|own| format!("{} {}", quote_ident(&own.name), name(own.ty.ty.oid())))
+            .collect::<Vec<_>>()
+        {
             columns if !columns.is_empty() => format!("TABLE({})", columns.join(", ")),
             _ => format!("{}{}", if self.returns_set() { "SETOF " } else { "" }, name(self.result)),
         }

@@ -5,8 +5,9 @@ use crate::harness::{Client, Oracle, Server, repository, succeed};
 
 /// Dumps the server at port `from` into that at port `to`. `tools` only lends its environment and its directory.
 fn copy(tools: &Server, from: u16, to: u16, format: &str) {
-    let (file, to) = (tools.path("dump"), to.to_string());
-    succeed(tools.client("pg_dump").args(["-p", &from.to_string(), "--format", format, "-f"]).arg(&file));
+    let (file, to) = (tools.path(format), to.to_string());
+    let jobs = if format == "directory" { "--jobs=2" } else { "--jobs=1" };
+    succeed(tools.client("pg_dump").args(["-p", &from.to_string(), "--format", format, jobs, "-f"]).arg(&file));
     match format {
         "plain" => succeed(psql(tools).args(["-p", &to, "-f"]).arg(&file)),
         _ => succeed(tools.client("pg_restore").args(["-p", &to, "--exit-on-error", "-d", "postgres"]).arg(&file)),
@@ -59,13 +60,15 @@ fn a_dump_of_postgresql_restores_here_with_live_materialized_views() {
 
 #[test]
 fn a_dump_restores_here_and_in_postgresql() {
-    let (server, other, postgres) = (Server::start(), Server::start(), Oracle::start());
+    let (server, other, third, postgres) = (Server::start(), Server::start(), Server::start(), Oracle::start());
     load_shop(&server, server.port());
     // PostgreSQL does not know the options that keep its settings.
     server.connect().run("DROP MATERIALIZED VIEW dated");
-    for (mut db, port, format) in
-        [(other.connect(), other.port(), "custom"), (postgres.connect(), postgres.port(), "plain")]
-    {
+    for (mut db, port, format) in [
+        (other.connect(), other.port(), "custom"),
+        (third.connect(), third.port(), "directory"),
+        (postgres.connect(), postgres.port(), "plain"),
+    ] {
         db.run("CREATE ROLE clerk");
         copy(&server, server.port(), port, format);
         assert_is_the_shop(&mut db, &mut server.connect());

@@ -14,6 +14,8 @@ pub enum Kind {
     Numeric,
     Time,
     Boolean,
+    Label,
+    Address,
 }
 
 #[derive(Clone)]
@@ -59,8 +61,15 @@ impl Generator {
     }
 
     pub fn value(&mut self, scope: &[Term]) -> Term {
-        let column = self.any_column(scope);
-        self.vary(scope, column)
+        let Term { sql, kind } = self.any_column(scope);
+        let (sql, kind) = match (self.rng.random_range(0..16), kind) {
+            (0, Kind::Integer) => (format!("grade_of({sql})"), Kind::Label),
+            (1, Kind::Integer) => (format!("(inet '10.0.0.254/23' + {sql} % 7)"), Kind::Address),
+            (2, Kind::Integer) => (format!("(({sql} % 100)::small + 0)"), kind),
+            (0, Kind::Text) => (format!("(to_jsonb({sql}) @? '$ ? (@ starts with \"x\")')"), Kind::Boolean),
+            _ => (sql, kind),
+        };
+        self.vary(scope, Term { sql, kind })
     }
 
     fn comparison(&mut self) -> &'static str {

@@ -15,6 +15,8 @@ use super::history::{self, RELATIONS};
 use super::query::{Generator, Query};
 use crate::harness::{Client, Oracle, Push, SECRET, Server, Workers};
 
+const FIRST_USER_OID: u32 = 16384;
+
 const CASES_IN_A_HISTORY: u64 = 50;
 const TRANSACTIONS: usize = 10;
 /// Histories that run at once. Each spends much of its time waiting for the disk.
@@ -48,7 +50,11 @@ impl Case {
         if with_pull {
             Bag::of(&db.run(sql)).must_equal(&expected, "the pull query");
         }
-        assert_eq!(derived.columns, answer.columns, "the columns differ");
+        // An enum has another oid in each server.
+        let shape = |columns: &[(String, u32)]| {
+            Vec::from_iter(columns.iter().map(|(name, ty)| (name.clone(), FIRST_USER_OID.min(*ty))))
+        };
+        assert_eq!(shape(&derived.columns), shape(&answer.columns), "the columns differ");
         Bag::of(&derived).must_equal(&expected, "the derived stream");
         let start = || (server.push(&format!("SELECT pg_state(xmax), * FROM ({sql}) q {}", self.emit)), Bag::default());
         let (push, total) = self.push.get_or_insert_with(start);

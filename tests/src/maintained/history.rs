@@ -18,6 +18,12 @@ pub const COLUMNS: [(&str, Kind); 6] = [
 
 pub const RELATIONS: [&str; 6] = ["a", "b", "c", "keyed", "log1", "log2"];
 
+/// The labels are not in the order of their names.
+const TYPES: &str = "CREATE TYPE grade AS ENUM ('low', 'mid', 'high');
+    CREATE DOMAIN small AS bigint CHECK (VALUE BETWEEN -99 AND 99);
+    CREATE FUNCTION grade_of(n bigint) RETURNS grade LANGUAGE sql IMMUTABLE
+        RETURN CASE WHEN n < 1 THEN 'low'::grade WHEN n < 3 THEN 'mid'::grade WHEN n >= 3 THEN 'high'::grade END;";
+
 pub fn schema(is_postgres: bool) -> String {
     let create = |name: &&str| {
         let kind = if is_postgres || matches!(*name, "c" | "keyed") { "TABLE" } else { "STREAM" };
@@ -27,7 +33,7 @@ pub fn schema(is_postgres: bool) -> String {
             "CREATE {kind} {name} (k int {key}, g text, v int, f float, n numeric, t timestamptz, xs int[]) {mode};"
         )
     };
-    RELATIONS.iter().map(create).collect()
+    TYPES.to_owned() + &RELATIONS.iter().map(create).collect::<String>()
 }
 
 pub fn one_of<'a>(rng: &mut StdRng, choices: &[&'a str]) -> &'a str {
@@ -42,6 +48,8 @@ pub fn literal(rng: &mut StdRng, kind: Kind) -> String {
         Kind::Float => format!("'{}'::float", one_of(rng, &["0.5", "1.25", "-2.75", "1024", "0", "-0", "2"])),
         Kind::Numeric => one_of(rng, &["2.5", "2.50", "-1.125", "3.0", "0.0", "1.00", "70.07"]).to_owned(),
         Kind::Time => format!("to_timestamp({})", rng.random_range(-12..30)),
+        Kind::Label => format!("'{}'::grade", one_of(rng, &["low", "mid", "high"])),
+        Kind::Address => format!("inet '{}'", one_of(rng, &["10.0.0.255/23", "10.0.1.0/23", "9.0.0.1", "::1"])),
         Kind::Boolean => one_of(rng, &["true", "false"]).to_owned(),
     }
 }

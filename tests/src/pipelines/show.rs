@@ -73,6 +73,7 @@ fn another_system_s_syntax_gets_a_hint_that_shows_ours() {
         ("SELECT count(*) FROM TABLE(HOP(TABLE e, DESCRIPTOR(t), INTERVAL '1' MINUTE, INTERVAL '5' MINUTE))", "HOP("),
         ("SELECT count(*) FROM e GROUP BY TUMBLE(t, INTERVAL '1 minute')", "TUMBLE("),
         ("SELECT window_start, count(*) FROM e TUMBLE(t, INTERVAL '1 minute')", "window_begin(*)"),
+        ("CREATE SOURCE f (t timestamptz, WATERMARK FOR t AS t)", "INTO s FROM KAFKA"),
         ("CREATE STREAM f (t timestamptz, WATERMARK FOR t AS t - INTERVAL '5' SECOND)", "WATERMARK INTERVAL"),
         ("SELECT * FROM e MATCH_RECOGNIZE (ORDER BY t PATTERN (a) DEFINE a AS v > 0)", "lag"),
         ("SELECT 1 FROM e LEFT ASOF JOIN e f ON e.t > f.t", "ASOF [LEFT] JOIN"),

@@ -121,3 +121,17 @@ create domain d as int check (value > 0) ;; create table x (v d) ;; create table
 create domain d as int check (value > 0) ;; select * from json_to_record('{"v": -1}') r (v d)
 create table x as select generate_series(1, 20000) as a ;; insert into x values (8192), (null), (null) ;; alter table x add unique (a)
 create table x as select generate_series(1, 20000) as a ;; insert into x values (8192), (null), (null) ;; delete from x where a = 8192 ;; alter table x add unique (a)
+select min('10.1.0.1/32'::cidr), max('10.1.0.0/16'::cidr)
+select abbrev(n::cidr) from unnest('{::/0,2000::/3,2001:db8::/32,2001:db8::/48,2001:0:0:5::/64,2001:0:7::/64,::1/128,1:2:3:4:5:6:7:8/128,0:5::/33,::ffff:1.2.3.4/128,10.1.0.0/17}'::text[]) n
+select '''(0,1)'''::varchar::tid, ' (7,2) '::tid
+select case when (p.*)::text is not null then row(p.k, p.g) end, q.k from q left join p using (k)
+select (case when w > 1 then q end).g, (case when w > 1 then row(k, 'a') end)::text, case when w > 1 then (k, w) end is null from q
+create materialized view m as select k from q ;; select (select count(*) from information_schema.tables where table_name = 'm'), count(*) from information_schema.columns where table_name = 'm'
+create domain d as int not null ;; create table x (v d, w int) ;; select column_name::text, is_nullable::text from information_schema.columns where table_name = 'x'
+create function f(a int, b numeric default 1.25) returns table (n bigint, t text) language sql as 'select 1::bigint, ''a''' ;; select proallargtypes, proargmodes::text, proargnames, pg_get_expr(proargdefaults, 0) from pg_proc where proname = 'f'
+create role freshet ;; set local role freshet ;; select current_schema()
+create table x as select generate_series(1, 30000) as a ;; select count(*) from x where ctid between '(0,0)' and '(40,0)' or ctid > '(40,0)'
+set transaction snapshot '00000003-0000001B-1'
+set transaction isolation level repeatable read ;; set transaction snapshot '00000003-0000001B-1'
+set transaction isolation level repeatable read ;; select 1 ;; set transaction snapshot '00000003-0000001B-1'
+select pg_is_in_recovery(), length(pg_export_snapshot()) > 0, (select count(*) from pg_stat_wal_receiver)

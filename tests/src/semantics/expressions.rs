@@ -27,7 +27,8 @@ const KINDS: &[Kind] = &[
         forms: "<> + <>; <> - <>; <> * <>; <> / <>; <> % 3; - <>; abs(<>); <> & <>; <> # <>; <> >> 1; gcd(<>, <>); \
             length(<text>); octet_length(<text>); strpos(<text>, <text>); ascii(<text>); <date> - <date>; <bool>::int; \
             <numeric>::int; <float>::int2; <big>::int; cardinality(<array>); <array>[<>]; array_position(<array>, <>); \
-            width_bucket(<numeric>, 0, 10, 4); num_nulls(<>, <text>); regexp_count(<text>, <regex>)",
+            width_bucket(<numeric>, 0, 10, 4); num_nulls(<>, <text>); regexp_count(<text>, <regex>); <>::digit + 1; \
+            masklen(<inet>); family(<inet>)",
     },
     Kind {
         name: "big",
@@ -58,7 +59,8 @@ const KINDS: &[Kind] = &[
             <numeric> >= <float>; <date> <= <timestamp>; <timestamp> > <instant>; <text> like <like>; \
             <text> not ilike <like>; <text> ~ <regex>; <text> ~* <regex>; starts_with(<text>, <text>); \
             <int> = any (<array>); <int> > all (<array>); <array> @> <array>; <array> && <array>; <json> @> <json>; \
-            <json> ? <key>; (<timestamp>, <interval>) overlaps (<timestamp>, <timestamp>)",
+            <json> ? <key>; <json> @? <path>; <json> @@ <test>; <inet> && <inet>; <inet> >>= <inet>; \
+            (<timestamp>, <interval>) overlaps (<timestamp>, <timestamp>)",
     },
     Kind {
         name: "text",
@@ -72,7 +74,8 @@ const KINDS: &[Kind] = &[
             array_to_string(<array>, <>); string_to_array(<>, <>)::text; substring(<> from <regex>); \
             regexp_replace(<>, <regex>, '[\\&]', 'g'); regexp_split_to_array(<>, <regex>)::text; \
             to_char(<timestamp>, <picture>); to_char(<instant>, <picture>); to_char(<numeric>, <digits>); \
-            to_char(<int>, <digits>); to_char(<interval>, 'DD HH24:MI:SS')",
+            to_char(<int>, <digits>); to_char(<interval>, 'DD HH24:MI:SS'); host(<inet>); abbrev(<inet>); abbrev(network(<inet>)); \
+            <inet>::text; <mood>::text",
     },
     Kind {
         name: "date",
@@ -116,8 +119,16 @@ const KINDS: &[Kind] = &[
         leaves: "j; '{\"a\": {\"b\": 1.0}}'::jsonb; '[1, [2], \"a\"]'::jsonb; 'null'::jsonb",
         forms: "<> -> <key>; <> -> <int>; <> #> '{b,-1}'; <> || <>; <> - <key>; <> #- array[<key>]; jsonb_strip_nulls(<>); \
             jsonb_set(<>, array[<key>], <>); to_jsonb(<text>); to_jsonb(<instant>); to_jsonb(<array>); \
-            jsonb_build_object(<key>, <>, 'n', <numeric>); jsonb_build_array(<float>, <bool>, <interval>)",
+            jsonb_build_object(<key>, <>, 'n', <numeric>); jsonb_build_array(<float>, <bool>, <interval>); \
+            jsonb_path_query_array(<>, <path>); jsonb_path_query_first(<>, <path>); to_jsonb(<mood>); to_jsonb(<inet>)",
     },
+    Kind {
+        name: "inet",
+        leaves: "inet '10.1.2.3/20'; inet '10.1.0.0/16'; inet '255.255.255.254'; inet '2001:db8:0:5::9/64'; inet '10.1.2.3' + k",
+        forms: "<> + <int>; <> - <int>; ~ <>; <> & <>; <> | <>; network(<>)::inet; broadcast(<>); netmask(<>); hostmask(<>); \
+            set_masklen(<>, <int>); inet_merge(<>, <>)::inet; host(<>)::inet",
+    },
+    Kind { name: "mood", leaves: "mood_of(k); mood_of(id); 'calm'::mood", forms: "mood_of(<int>); <>::text::mood" },
 ];
 
 /// Holes that take one of a few constants.
@@ -127,6 +138,11 @@ const CONSTANTS: &[(&str, &str)] = &[
     ("zone", "'UTC'; 'America/New_York'; 'Europe/Berlin'; 'Asia/Kolkata'; 'PST'"),
     ("like", "'a%'; '%b_'; '_'; '%'; '%a%a%'; 'ab'; '%\\,%'"),
     ("regex", "'a'; '^a.'; '[b-p]+'; '(an)+'; '\\s*$'; '\\w\\W'; 'a*?'"),
+    (
+        "path",
+        "'$.a'; '$.b[*] ? (@ > 1)'; '$.*'; '$[last]'; '$.**.d'; '$[0 to 1].type()'; '$ ? (exists (@.e))'; '$.size()'",
+    ),
+    ("test", "'$.a == 1'; '$[*] > 2'; '$.c.d starts with \"x\"'; '!($.e == true)'; '$.a == null'"),
     ("key", "'a'; 'b'; 'c'; '1'"),
     ("picture", "'YYYY-MM-DD HH24:MI:SS.US'; 'FMDay DDth Mon'; 'IYYY IW ID HH12 AM'; 'Q W DDD TZ'"),
     ("digits", "'999D99'; 'FM9990.099'; 'S0000'; '9,999MI'; 'FM999.9'"),
@@ -155,7 +171,9 @@ pub(super) fn statement(rng: &mut StdRng) -> String {
     // One row at a time too, since an error in one hides the values of the others.
     let rows = pick(rng, "true; true; id = 1; id = 2; id = 5");
     let (zone, value) = (pick(rng, ZONES), expression(rng, kind, depth));
-    format!("set local time zone '{zone}' ;; select id, {value} from a where {rows}")
+    // An enum has another oid in each server.
+    let cast = if kind.name == "mood" { "::text" } else { "" };
+    format!("set local time zone '{zone}' ;; select id, {value}{cast} from a where {rows}")
 }
 
 fn expression(rng: &mut StdRng, kind: &Kind, depth: usize) -> String {

@@ -11,3 +11,7 @@ insert into p values (1, 'x', 10), (1, 'y', 20), (1, 'y', 20), (2, 'x', null), (
 create table q (k int unique, g text not null default 'none', w int check (w >= 0))
 insert into q values (1, 'x', 1), (2, 'y', 2), (3, 'y', null), (null, 'z', 4)
 create table nothing (k int, g text)
+create type mood as enum ('sad', 'glad')
+alter type mood add value 'calm' before 'glad'
+create domain digit as int check (value between 0 and 9)
+create function mood_of(n int) returns mood language sql immutable return case n % 3 when 0 then 'sad'::mood when 1 then 'calm'::mood when 2 then 'glad'::mood end

@@ -14,6 +14,9 @@ use crate::{Base, ColumnBuilder, ColumnType, Context, Error, Numeric, Result, Ty
 pub const NAME_BYTES: usize = 63;
 
 pub fn parse(ty: ColumnType, text: &str, context: &Context) -> Result<Value> {
+    if let Some(value) = plain_integer(ty.ty, text) {
+        return Ok(Value::Int(value));
+    }
     let mut builder = ColumnBuilder::new(ty.ty, 1);
     parse_into(&mut builder, ty, text, context)?;
     Ok(Value::at(builder.finish().as_ref(), 0))
@@ -25,15 +28,21 @@ pub fn parse_into(builder: &mut ColumnBuilder, ty: ColumnType, text: &str, conte
     if ty.ty == Type::TEXT {
         return builder.push_str(text);
     }
-    let most_digits = match ty.ty {
+    match plain_integer(ty.ty, text) {
+        Some(value) => builder.push_int(value),
+        None => parse_any(builder, ty, text, context),
+    }
+}
+
+/// Of a type of integers, if `text` is only digits and too short to overflow.
+#[inline(always)]
+fn plain_integer(ty: Type, text: &str) -> Option<i64> {
+    let most_digits = match ty {
         Type::INT8 => 18,
         Type::INT4 => 9,
         _ => 0,
     };
-    match (1..=most_digits).contains(&text.len()).then(|| digits(text)).flatten() {
-        Some(value) => builder.push_int(value),
-        None => parse_any(builder, ty, text, context),
-    }
+    (1..=most_digits).contains(&text.len()).then(|| digits(text)).flatten()
 }
 
 /// Of a text that is too short to overflow.
@@ -143,9 +152,10 @@ fn oid(text: &str) -> Result<u32> {
     integer(text, Type::OID, i32::MIN.into(), u32::MAX.into()).map(|value| value as u32)
 }
 
-/// It is held as the block, and then 16 bits for the place in that.
+/// It is held as the block, and then 16 bits for the place in that. As in PostgreSQL, what is around the parentheses
+/// is passed over: DuckDB sends quotes there.
 fn tid(text: &str) -> Option<i64> {
-    let (block, place) = trim(text).strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
+    let (block, place) = text.split_once('(')?.1.split_once(')')?.0.split_once(',')?;
     Some(i64::from(oid(block).ok()?) << 16 | i64::from(trim(place).parse::<u16>().ok()?))
 }
 
