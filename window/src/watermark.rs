@@ -89,6 +89,9 @@ pub struct Rules {
     pub delay: Micros,
     pub allowed_lateness: Micros,
     pub idle_timeout: Option<Micros>,
+    /// Whether a join below holds rows back until all of its inputs have passed them. ADVANCE TO then moves only its input.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_final_join: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -153,6 +156,13 @@ impl Watermark {
             }
             let source = &mut self.sources[number];
             let mut own = source.observe(&seen, tick, rules.idle_timeout).shifted(by.saturating_sub(rules.delay));
+            match seen.advanced_to.filter(|_| seen.frontier.is_none()) {
+                Some(to) if rules.follows_final_join => {
+                    (own.closed, own.freed) = (own.closed.max(shift(to, by)), own.freed.max(shift(to, by)));
+                }
+                Some(to) => advanced_to = advanced_to.max(to),
+                None => {}
+            }
             own.freed = shift(own.freed, -rules.allowed_lateness);
             source.frontier = own;
             // A stamped input keeps time by itself, and its open writers must hold the others back.
@@ -160,9 +170,6 @@ impl Watermark {
                 idle = std::cmp::max_by_key(idle, own, |frontier| frontier.closed);
             } else {
                 active = Some(active.map_or(own, |others| others.meet(own)));
-            }
-            if let (Some(to), None) = (seen.advanced_to, seen.frontier) {
-                advanced_to = advanced_to.max(to);
             }
         }
         let reached = active.unwrap_or(idle);
@@ -224,7 +231,7 @@ mod tests {
 
     #[test]
     fn is_the_lowest_newest_time_less_the_delay() {
-        let (mut rng, rules) = (StdRng::seed_from_u64(4), Rules { delay: 5, allowed_lateness: 3, idle_timeout: None });
+        let (mut rng, rules) = (StdRng::seed_from_u64(4), Rules { delay: 5, allowed_lateness: 3, ..Rules::default() });
         let (mut watermark, mut newest) = (Watermark::default(), [None; 2]);
         for now in 0..500 {
             let times = [(); 2].map(|()| rng.random_bool(0.4).then(|| now - rng.random_range(0..300)));

@@ -280,7 +280,7 @@ impl Chooser<'_> {
         id
     }
 
-    fn pace(&mut self, input: &Rel, time: Column, rules: Rules) -> Pace {
+    fn pace(&mut self, input: &Rel, time: Column, mut rules: Rules) -> Pace {
         self.tracer.work.set(0);
         let mut origins = Vec::new();
         for supply in self.tracer.trace(input, &time.into()).unwrap_or_default() {
@@ -294,6 +294,7 @@ impl Chooser<'_> {
                 }
             };
             origins.push((id, supply.by));
+            rules.follows_final_join |= supply.is_held;
         }
         origins.sort_unstable();
         self.watched.extend(origins.iter().map(|(column, _)| *column));
@@ -306,8 +307,12 @@ impl Chooser<'_> {
             grouping.count_spellings(plan);
         }
         let Some(window) = &plan.window else { return Ok(Form::Aggregate(grouping)) };
-        let rules =
-            Rules { delay: window.delay, allowed_lateness: window.allowed_lateness, idle_timeout: window.idle_timeout };
+        let rules = Rules {
+            delay: window.delay,
+            allowed_lateness: window.allowed_lateness,
+            idle_timeout: window.idle_timeout,
+            ..Rules::default()
+        };
         let (pace, is_mergeable) = (self.pace(&plan.input, window.time, rules), grouping.is_mergeable(plan));
         Ok(match window.shape {
             WindowShape::Hop { size, slide } => {

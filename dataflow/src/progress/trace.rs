@@ -31,17 +31,24 @@ pub struct Supply {
     pub supplier: Supplier,
     pub by: Micros,
     is_table: bool,
+    /// Whether it comes through a join under `final_only`.
+    pub is_held: bool,
 }
 
 fn shifted(supplies: Vec<Supply>, by: Micros) -> Vec<Supply> {
     supplies.into_iter().map(|supply| Supply { by: supply.by.saturating_add(by), ..supply }).collect()
 }
 
+/// The same, past a join that sends its rows `delay` behind the newest time.
+fn held(supplies: Vec<Supply>, delay: Micros) -> Vec<Supply> {
+    shifted(supplies, -delay).into_iter().map(|supply| Supply { is_held: true, ..supply }).collect()
+}
+
 fn all(parts: impl IntoIterator<Item = Option<Vec<Supply>>>) -> Option<Vec<Supply>> {
     let mut distinct: Vec<Supply> = Vec::new();
     for supply in parts.into_iter().collect::<Option<Vec<_>>>()?.concat() {
         match distinct.iter_mut().find(|other| other.supplier == supply.supplier) {
-            Some(other) => other.by = other.by.min(supply.by),
+            Some(other) => (other.by, other.is_held) = (other.by.min(supply.by), other.is_held || supply.is_held),
             None => distinct.push(supply),
         }
     }
@@ -135,7 +142,7 @@ impl Tracer<'_> {
             None if time.as_column().is_none() && !self.relations.is_readable(scan.relation) => return None,
             None => Supplier::Gauge(Box::new(Gauge::new(scan, time, self.context)?)),
         };
-        Some(vec![Supply { supplier, by: 0, is_table: matches!(provenance, Provenance::Table) }])
+        Some(vec![Supply { supplier, by: 0, is_table: matches!(provenance, Provenance::Table), is_held: false }])
     }
 
     /// Goes on in the query of the derived stream that `scan` reads.
@@ -163,7 +170,8 @@ impl Tracer<'_> {
     /// A window still to be emitted begins no earlier than the progress of `window_begin`, and so do all its rows.
     fn window(&self, aggregate: &Aggregate, time: Column) -> Option<Vec<Supply>> {
         let window = aggregate.window.as_ref()?;
-        let bound = |column: Column, by| Supply { supplier: Supplier::Bound(column.id), by, is_table: false };
+        let bound =
+            |column: Column, by| Supply { supplier: Supplier::Bound(column.id), by, is_table: false, is_held: false };
         let gap = if let WindowShape::Session { gap } = window.shape { Some(gap) } else { None };
         let may_split = !self.is_format_1 && !properties::append_only(&aggregate.input, Default::default());
         if time == window.end {
@@ -204,7 +212,7 @@ impl Tracer<'_> {
         let (other, reach) = other.unwrap_or_default();
         match self.holds_rows_for().filter(|_| !matches!(join.kind, JoinKind::Inner | JoinKind::Semi)) {
             // A row that has no partner comes out only when the join's own watermark has passed the last that it could have.
-            Some(delay) => Some(shifted(all([Some(shifted(own, reach.saturating_neg())), Some(other)])?, -delay)),
+            Some(delay) => Some(held(all([Some(shifted(own, reach.saturating_neg())), Some(other)])?, delay)),
             None => all([Some(own), Some(other)]),
         }
     }
@@ -222,7 +230,7 @@ impl Tracer<'_> {
         let other = self.trace(&join.right, &join.times[1].into()).filter(|all| all.iter().all(|one| !one.is_table));
         let other = shifted(other.unwrap_or_default(), lead.saturating_neg());
         match self.holds_rows_for() {
-            Some(delay) => Some(shifted(all([Some(shifted(own, lead.saturating_neg())), Some(other)])?, -delay)),
+            Some(delay) => Some(held(all([Some(shifted(own, lead.saturating_neg())), Some(other)])?, delay)),
             None => all([Some(own), Some(other)]),
         }
     }

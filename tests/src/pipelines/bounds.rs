@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::start;
-use crate::harness::Client;
+use crate::harness::{Client, Server};
 
 fn plan(db: &mut Client, stream: &str) -> String {
     db.rows(&format!("EXPLAIN STREAM {stream}")).join("\n")
@@ -73,13 +73,15 @@ fn state_does_not_grow_with_the_events() {
     for round in 0..12 {
         let (from, to) = (round * 500, round * 500 + 499);
         db.run(&format!("INSERT INTO e SELECT n % 10, n, to_timestamp(n) FROM generate_series({from}, {to}) n; FLUSH"));
-        let entries = |at| db.number(&format!("SELECT state_bytes FROM freshet.streams WHERE name = 'd{at}'"));
-        sizes.push((0..queries.len()).map(entries).collect::<Vec<_>>());
+        // After a checkpoint, `state_bytes` would count the index of the result's rows too.
+        let bytes = |line: &String| line.split_once(" state=")?.1.split(' ').next()?.parse::<u64>().ok();
+        let state = |at| db.rows(&format!("EXPLAIN ANALYZE STREAM d{at}")).iter().filter_map(bytes).sum::<u64>();
+        sizes.push((0..queries.len()).map(state).collect::<Vec<_>>());
     }
     for (at, query) in queries.iter().enumerate() {
         let pulled = query.split(" EMIT").next().unwrap();
         assert_eq!(db.sorted(&format!("TABLE d{at}")), db.sorted(pulled), "{query}");
-        assert!(sizes[11][at] <= 2 * sizes[2][at], "{query}: {sizes:?}");
+        assert!(sizes[11][4] > 0 && sizes[11][at] <= 2 * sizes[2][at], "{query}: {sizes:?}");
     }
 }
 
@@ -141,4 +143,24 @@ fn an_asof_join_equals_its_lateral_form() {
             assert_eq!([db.sorted(asof), db.sorted(&format!("TABLE d{at}"))], [expected.clone(), expected], "{asof}");
         }
     }
+}
+
+#[test]
+fn advancing_one_side_of_a_final_join_makes_no_row_late_for_a_window_over_it() {
+    let server = Server::start();
+    let mut db = server.connect();
+    let join =
+        "SELECT a.t FROM a LEFT JOIN b ON a.k = b.k AND b.t BETWEEN a.t AND a.t + INTERVAL '1 min' WHERE b.k IS NULL";
+    let options = "WITH (watermark = '0s', final_only = true)";
+    db.run("CREATE STREAM a (k int, t timestamp) APPEND ONLY; CREATE STREAM b (LIKE a) APPEND ONLY");
+    db.run(&format!("CREATE STREAM j {options} AS {join}"));
+    db.run("CREATE STREAM w AS SELECT count(*) FROM j TUMBLE(t, INTERVAL '1 min')");
+    db.run("INSERT INTO a VALUES (1, '2024-01-01 00:00:10')");
+    db.run("ALTER STREAM b ADVANCE TO '2024-01-01 00:05'");
+    db.run("INSERT INTO a VALUES (2, '2024-01-01 00:04:30'), (3, '2024-01-01 00:04:40')");
+    db.expect("TABLE w", &["1"]);
+    for (stream, to) in [("a", "00:05"), ("b", "00:06"), ("a", "00:06")] {
+        db.run(&format!("ALTER STREAM {stream} ADVANCE TO '2024-01-01 {to}'"));
+    }
+    db.expect("TABLE w ORDER BY 1", &["1", "2"]);
 }
