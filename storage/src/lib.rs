@@ -291,8 +291,12 @@ impl Storage {
                     None => version.add_index(self.index(&version.layout, spec.clone())?, || Ok(()))?,
                 }
                 version.layout.keep_indexes();
+                if version.next_offset() > 0 {
+                    version.status_mut().indexed.push((spec.id, epoch));
+                }
             }
             Op::DropIndex(id) => {
+                version.status_mut().indexed.retain(|(index, _)| index != id);
                 version
                     .layout_mut()
                     .indexes

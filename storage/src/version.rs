@@ -10,7 +10,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use freshet_types::{BATCH_BYTES, BATCH_ROWS, Epoch, Error, Micros, Offset, Result};
+use freshet_types::{BATCH_BYTES, BATCH_ROWS, Epoch, Error, Micros, Offset, Oid, Result};
 use freshet_window::Frontier;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,9 @@ pub struct Status {
     /// A slot that was given another type, and the offset at which that commit starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retypes: Vec<(usize, Offset)>,
+    /// Each index that was added when there had been changes already, and when. A derived stream's key goes by its own id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub indexed: Vec<(Oid, Epoch)>,
     /// No forgotten row had a later time in this slot, or with `None` a later `ingest_time()`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forgotten: Vec<(Option<usize>, Micros)>,

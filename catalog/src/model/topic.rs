@@ -1,11 +1,12 @@
 //! The Kafka topic of a source or a sink, and the keys that a stream's records have.
 
 use freshet_planner::command::{Options, Secret, unknown_option};
+use freshet_storage::Version;
 use freshet_types::text::{format, parse};
-use freshet_types::{Context, Error, Micros, Oid, Result, Type, Value, bail, error};
+use freshet_types::{Context, Epoch, Error, Micros, Oid, Result, Type, Value, bail, error};
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Column};
+use super::{Catalog, Column, Index, Object, Relation};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Topic {
@@ -170,14 +171,35 @@ impl Topic {
 }
 
 impl Catalog {
-    /// The columns that tell a stream's rows apart, if some do.
+    /// The indexes whose columns tell a stream's rows apart. A key that `state_ttl` has forgotten may come again.
+    fn row_keys(&self, stream: Oid) -> impl Iterator<Item = (&Object, &Index)> {
+        let relation = self.relation(stream).ok();
+        let has_ttl = self.get(stream).and_then(|own| own.derived()).is_some_and(|own| own.options.state_ttl.is_some());
+        let is_required =
+            move |slot: &usize| relation.and_then(|own| own.column_at(*slot)).is_some_and(|column| column.not_null);
+        self.indexes(stream).filter(move |(_, index)| {
+            let is_enforced =
+                relation.is_some_and(Relation::is_base) && index.is_unique && index.slots.iter().all(is_required);
+            index.keys.is_empty() && (is_enforced || (index.is_implicit && !has_ttl))
+        })
+    }
+
+    /// The columns of the key of its Kafka records, if they have any.
     pub fn unique_key(&self, stream: Oid) -> Option<Vec<&Column>> {
-        let relation = self.relation(stream).ok()?;
-        let is_required = |slot: &usize| relation.column_at(*slot).is_some_and(|column| column.not_null);
-        let indexes = self.indexes(stream).map(|(_, index)| index).filter(|index| index.keys.is_empty());
-        let keys = indexes.filter(|index| {
-            index.is_implicit || (relation.is_base() && index.is_unique && index.slots.iter().all(is_required))
-        });
-        keys.min_by_key(|index| !index.is_primary)?.slots.iter().map(|slot| relation.column_at(*slot)).collect()
+        let (relation, (_, key)) =
+            (self.relation(stream).ok()?, self.row_keys(stream).min_by_key(|own| !own.1.is_primary)?);
+        key.slots.iter().map(|slot| relation.column_at(*slot)).collect()
+    }
+
+    /// The last epoch of the changes that [`unique_key`](Self::unique_key) need not tell apart, since it came after them.
+    pub fn keyed_after(&self, version: &Version) -> Option<Epoch> {
+        let stream = version.layout.relation;
+        let (_, key) = self.row_keys(stream).min_by_key(|own| !own.1.is_primary)?;
+        let added_at = |(object, index): (&Object, &Index)| {
+            let id = if index.is_implicit { stream } else { object.id };
+            version.status.indexed.iter().find(|indexed| indexed.0 == id).map(|indexed| indexed.1)
+        };
+        let is_raw = self.relation(stream).is_ok_and(|relation| relation.options.is_raw_topic);
+        self.row_keys(stream).filter(|own| !is_raw && own.1.slots == key.slots).map(added_at).min()?
     }
 }

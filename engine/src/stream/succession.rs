@@ -23,6 +23,7 @@ pub(super) struct Predecessor {
     pub closed_until: Option<Micros>,
     /// The indexes that users have made on it.
     indexes: Vec<IndexSpec>,
+    key: Option<Vec<usize>>,
 }
 
 impl Stream {
@@ -44,12 +45,18 @@ impl Stream {
         Ok(stream)
     }
 
+    /// The slots in which its rows differ, if its query makes sure of that.
+    fn key(&self) -> Option<Vec<usize>> {
+        let definition = self.definition.as_ref().filter(|own| own.derived.options.state_ttl.is_none())?;
+        self.version.layout.index(definition.key_index?).map(|index| index.spec.slots.clone())
+    }
+
     /// Becomes the successor, with that one's own rows for now.
     pub(super) fn hand_over(&mut self, storage: &Storage, successor: &Save) -> Result<Predecessor> {
         let finder = self.definition.as_ref().and_then(|definition| definition.key_index).unwrap_or(self.id());
         let indexes = self.version.layout.indexes.iter().filter(|index| index.id() != finder);
         let (indexes, version) = (indexes.map(|index| index.spec.clone()).collect(), self.version.clone());
-        let predecessor = Predecessor { indexes, version, closed_until: self.closed_until() };
+        let predecessor = Predecessor { indexes, version, key: self.key(), closed_until: self.closed_until() };
         let was_provisional = self.is_provisional;
         let original = successor.original.lock().take().and_then(|original| original.downcast::<Self>().ok());
         *self = match original {
@@ -70,7 +77,9 @@ impl Stream {
         predecessor: Predecessor,
         upstream: &dyn Upstream,
     ) -> Result<()> {
-        let (Predecessor { mut version, indexes, .. }, own) = (predecessor, self.version.clone());
+        let (Predecessor { mut version, indexes, key, .. }, own) = (predecessor, self.version.clone());
+        let indexed =
+            if key == self.key() { version.status.indexed.clone() } else { vec![(self.id(), upstream.commit().0)] };
         let finder = own.layout.indexes.first().map(|index| index.spec.clone());
         // Its indexes are about to be made again, over other row ids.
         self.version.reset(0)?;
@@ -88,7 +97,7 @@ impl Stream {
         version.layout.keep_indexes();
         let (gaps, forgotten) = (version.status.gaps.clone(), version.status.forgotten.clone());
         let is_partial = own.status.is_partial || version.extent().floor > 0;
-        version.status = Arc::new(Status { gaps, forgotten, is_partial, ..Status::clone(&own.status) });
+        version.status = Arc::new(Status { gaps, forgotten, indexed, is_partial, ..Status::clone(&own.status) });
         self.version = version;
         Ok(())
     }

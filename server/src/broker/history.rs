@@ -1,7 +1,8 @@
 //! Who may read a topic as if it were compacted.
 //!
 //! One who starts afresh may. One who already holds rows would miss the tombstones of those that have gone, which Kafka
-//! allows once they are old. It is not allowed across a *barrier*: a change of a column's type, or a grant made anew.
+//! allows once they are old. It is not allowed across a *barrier*: a change of a column's type or of the records' key, or a
+//! grant made anew.
 
 use std::collections::HashMap;
 
@@ -22,7 +23,8 @@ pub(super) fn bounds(world: &World, catalog: &Catalog, role: Oid, stream: Oid, v
     let mark = |mark| world.registers.get(&mark).copied();
     let (granted, first) =
         (catalog.earliest_readable(role, [stream].into_iter(), version, &mark)?, version.extent().first_offset);
-    let barrier = granted.max(version.readable_from()?).min(version.next_offset());
+    let keyed = catalog.keyed_after(version).map_or(Ok(0), |epoch| version.epoch_end(epoch))?;
+    let barrier = granted.max(keyed).max(version.readable_from()?).min(version.next_offset());
     Ok(Bounds { history_from: first.max(barrier), barrier: if barrier > first { barrier } else { 0 } })
 }
 

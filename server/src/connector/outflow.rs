@@ -14,6 +14,7 @@ use freshet_types::{Error, Micros, Offset, Result};
 
 use super::run::Run;
 use crate::cursor::{Chunk, Cursor, Place};
+use crate::database::LAST_BACKUP;
 use crate::subscription::AT_SNAPSHOT;
 use crate::subscription::ends::Sent;
 use crate::transaction::SessionTransaction;
@@ -44,7 +45,7 @@ impl<'a> Outflow<'a> {
     pub async fn open(run: &'a Run, first_note: Option<i64>) -> Result<Self> {
         let catalog = run.database.now()?.1;
         let sent = Sent::of(&catalog, &run.object)?;
-        let watch = run.database.sequencer.watch(vec![Interest::Object(sent.stream)]);
+        let watch = run.database.sequencer.watch(vec![Interest::Object(sent.stream), Interest::Object(LAST_BACKUP)]);
         let (version, [change, row, note]) = (latest(run, &sent).await?, run.counters());
         let (place, note) = match change.unwrap_or(AT_SNAPSHOT) {
             AT_SNAPSHOT => {

@@ -173,3 +173,22 @@ fn keys_cannot_change_under_a_group() {
     db.run("CREATE OR REPLACE STREAM c AS SELECT n, count(*), min(n) FROM e GROUP BY n");
     db.run("DROP SUBSCRIPTION rows; ALTER STREAM e ADD PRIMARY KEY (n)");
 }
+
+#[test]
+fn no_key_is_given_to_changes_that_it_does_not_tell_apart() {
+    let broker = Broker::open();
+    let mut db = broker.server.connect();
+    let records = |topic: &str| succeed(&mut broker.kcat(&format!("-C -t {topic} -o beginning -e -f %k=%s;")));
+    db.run("CREATE STREAM t (id int, g int NOT NULL); INSERT INTO t VALUES (1, 7), (2, 7)");
+    db.run("CREATE STREAM d AS SELECT g FROM t");
+    db.run("CREATE OR REPLACE STREAM d AS SELECT g FROM t GROUP BY g");
+    assert_eq!(records("d"), r#"{"g":7}={"g":7};"#);
+    db.run("DELETE FROM t WHERE id = 2; ALTER STREAM t ADD UNIQUE (g)");
+    db.run("INSERT INTO t VALUES (3, 8); CREATE INDEX ON t (id)");
+    db.run("DELETE FROM t WHERE id = 3");
+    assert_eq!(records("t"), r#"{"g":7}={"id":1,"g":7};{"g":8}={"id":3,"g":8};{"g":8}=;"#);
+
+    db.run("CREATE STREAM log (k int) APPEND ONLY; INSERT INTO log VALUES (5)");
+    db.run("CREATE STREAM brief WITH (state_ttl = '1 hour') AS SELECT k, count(*) FROM log GROUP BY k");
+    assert_eq!(records("brief"), r#"{"row_id":0}={"k":5,"count":1};"#);
+}

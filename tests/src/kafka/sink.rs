@@ -98,6 +98,35 @@ fn a_restored_backup_neither_writes_nor_disturbs_its_original() {
 }
 
 #[test]
+fn a_restored_backup_does_not_take_over_from_an_idle_original() {
+    let (kafka, server, mut restored) = (Cluster::start(), Server::start(), Server::prepare(&[], &[]));
+    let mut db = server.connect();
+    db.run(&format!("CREATE STREAM s (n int) APPEND ONLY; CREATE SINK snk FROM s INTO {}", kafka.clause("")));
+    settle(&mut db);
+    db.run(&format!("BACKUP TO '{}'", restored.data_dir().display()));
+    // Nothing shows when the original has told Kafka of the backup.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    restored.launch();
+    status(&mut restored.connect(), "snk", "restoring a backup");
+    db.run("INSERT INTO s VALUES (1)");
+    settle(&mut db);
+    assert_eq!(kafka.records(), ["{\"n\":1}"]);
+}
+
+#[test]
+fn it_refuses_changes_from_before_the_key() {
+    let (kafka, server) = (Cluster::start(), Server::start());
+    let mut db = server.connect();
+    db.run("CREATE STREAM s (id int, g int); INSERT INTO s VALUES (1, 7), (2, 7)");
+    db.run("DELETE FROM s WHERE id = 2; ALTER STREAM s ADD PRIMARY KEY (g)");
+    db.run(&format!("CREATE SINK snk FROM s INTO {} FROM OFFSET 0", kafka.clause("")));
+    status(&mut db, "snk", "before the stream had its key");
+    db.run("ALTER SINK snk RESTART FROM SNAPSHOT");
+    settle(&mut db);
+    assert_eq!(kafka.records(), ["{\"g\":7}\t{\"id\":1,\"g\":7}"]);
+}
+
+#[test]
 fn a_record_that_is_too_large_stops_it_or_is_skipped() {
     let (kafka, server) = (Cluster::start(), Server::start());
     let mut db = server.connect();

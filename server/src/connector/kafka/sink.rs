@@ -1,8 +1,8 @@
 //! A sink to Kafka: exactly once for a reader of committed records.
 //!
 //! The place that counts is the one that commits there, in each transaction. Ours keeps the stream's history, and stands in
-//! when Kafka has none. A place says when its last change was committed, by which a server that was restored from a backup
-//! can tell that it is not its own.
+//! when Kafka has none. A place says when its last change was committed, and when the last backup was taken, by which a
+//! server that was restored from a backup can tell that it is not its own.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -15,6 +15,7 @@ use super::writer::Writer;
 use crate::connector::outflow::Outflow;
 use crate::connector::run::Run;
 use crate::cursor::Place;
+use crate::database::LAST_BACKUP;
 use crate::link::kafka::{Cluster, Producer};
 
 /// While it is behind, a transaction takes whole commits up to about this many changes.
@@ -35,6 +36,11 @@ struct Note {
     base: Offset,
     next: Offset,
     time: Option<Micros>,
+    backup: Option<Micros>,
+}
+
+fn last_backup(run: &Run) -> Option<Micros> {
+    run.database.sequencer.world().registers.get(&LAST_BACKUP).copied()
 }
 
 fn generation(run: &Run) -> u64 {
@@ -48,16 +54,27 @@ async fn place_there(run: &Run, cluster: &Cluster, outflow: &mut Outflow<'_>) ->
     let place = Place { base: note.base, next: note.next };
     outflow.refresh().await?;
     let is_other = note.generation > generation(run)
+        || note.backup > last_backup(run)
         || place.change() > outflow.version.next_offset()
         || outflow.time_before(place.change())?.zip(note.time).is_some_and(|(ours, theirs)| ours != theirs);
     if is_other {
         return Err(error!(
             OBJECT_NOT_IN_PREREQUISITE_STATE,
-            "the topic has changes from this sink that this server lacks, as after restoring a backup"
+            "the topic has been written by this sink of a server that is ahead of this one, as after restoring a backup"
         )
         .with_hint("To take the topic over, run ALTER SINK ... RESTART FROM SNAPSHOT."));
     }
     Ok(Some(place))
+}
+
+/// Older changes may share a key, and then the tombstone of one would remove the other.
+fn check_keyed(run: &Run, outflow: &Outflow<'_>) -> Result<()> {
+    let (place, keyed_after) = (outflow.cursor.place(), run.database.now()?.1.keyed_after(&outflow.version));
+    if outflow.version.stamp(place.change())?.is_some_and(|next| Some(next.epoch) <= keyed_after) {
+        return Err(error!(INVALID_PARAMETER_VALUE, "offset {} is from before the stream had its key", place.change())
+            .with_hint("Run ALTER SINK ... RESTART FROM SNAPSHOT."));
+    }
+    Ok(())
 }
 
 pub async fn send(run: &Run, topic: &Topic) -> Result<Infallible> {
@@ -69,10 +86,12 @@ pub async fn send(run: &Run, topic: &Topic) -> Result<Infallible> {
         outflow.cursor.move_to(place);
         outflow.store(place, None)?;
     }
+    check_keyed(run, &outflow)?;
     let (mut writer, mut checked_at, mut stored_at) = (None::<Writer>, Instant::now(), None::<Instant>);
+    let mut noted_backup = None;
     loop {
-        let has_more = outflow.refresh().await?;
-        if !has_more && stored_at.is_some_and(|at| at.elapsed() < RENEWAL_INTERVAL) {
+        let (has_more, backup) = (outflow.refresh().await?, last_backup(run));
+        if !has_more && backup == noted_backup && stored_at.is_some_and(|at| at.elapsed() < RENEWAL_INTERVAL) {
             if checked_at.elapsed() >= CHECK_INTERVAL {
                 checked_at = cluster.partitions().await.map(|_| Instant::now())?;
             }
@@ -113,10 +132,10 @@ pub async fn send(run: &Run, topic: &Topic) -> Result<Infallible> {
         writer.send_waiting().await?;
         let place = outflow.cursor.place();
         let time = outflow.time_before(place.change())?;
-        let note = Note { generation: generation(run), base: place.base, next: place.next, time };
+        let note = Note { generation: generation(run), base: place.base, next: place.next, time, backup };
         producer.commit(&cluster, place.next as i64, serde_json::to_string(&note).map_err(Error::internal)?).await?;
         outflow.store(place, None)?;
-        stored_at = Some(Instant::now());
+        (stored_at, noted_backup) = (Some(Instant::now()), backup);
         run.succeed(changes, time);
     }
 }

@@ -1,7 +1,7 @@
 //! Writes records in transactions, each of which also stores a note as the offset of a group that has no members.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use freshet_catalog::Topic;
 use freshet_types::{Error, Micros, Result, error};
@@ -13,6 +13,9 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{Cluster, Diagnosis, blocking, config};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// After a lost connection the client may wait for ever, whatever timeouts it was given. A new one then takes over.
+const LONGEST_COMMIT: Duration = Duration::from_secs(30);
 
 /// How long it waits for acknowledgements before it looks again.
 const POLL: Duration = Duration::from_millis(1);
@@ -106,10 +109,16 @@ impl Producer {
         });
         // With the brokers away, that would take a minute to fail.
         let watch = async {
-            loop {
+            let started = Instant::now();
+            while started.elapsed() < LONGEST_COMMIT {
                 tokio::time::sleep(Duration::from_secs(2)).await;
                 cluster.partitions().await?;
             }
+            Err(error!(
+                CONNECTION_FAILURE,
+                "Kafka has not committed a transaction in {} seconds",
+                LONGEST_COMMIT.as_secs()
+            ))
         };
         tokio::select! { outcome = commit => outcome, outcome = watch => outcome }
     }
