@@ -53,6 +53,18 @@ def cpu_seconds(server: Freshet, workers: list[Worker], query: Query, events: Ev
     return used
 
 
+def storing_seconds(query: Query, events: Events) -> float:
+    """The CPU to store a query's output, which is what a local stream that only repeats it takes."""
+    with Freshet(*MEMORY) as server:
+        server.sql(f"{SCHEMA}; CREATE STREAM result AS {query.text}; CREATE STREAM again AS TABLE result")
+        server.sql("ALTER STREAM again PAUSE")
+        events.load(server, query.streams, then=["FLUSH", "CHECKPOINT"])
+        before = server.usage.cpu_seconds()
+        for statement in ("ALTER STREAM again RESUME", "FLUSH", "CHECKPOINT"):
+            server.sql(statement)
+        return server.usage.cpu_seconds() - before
+
+
 def state_bytes(server: Freshet) -> list[int]:
     # Workers report twice a second.
     time.sleep(1.5)
@@ -78,13 +90,14 @@ def cluster(options: Options) -> Iterator[Figure]:
             server.sql(SCHEMA)
             events.load(server, query.streams, then=["CHECKPOINT"])
             bare = server.usage.cpu_seconds()
+        bare += storing_seconds(query, events)
         with cluster_of(4) as (server, workers):
             own, *theirs = cpu_seconds(server, workers, query, events)
             state = state_bytes(server)
         for what, shares in (("CPU", theirs), ("state", state)):
             yield Figure(f"{query.name}: the busiest worker's {what}", 100 * max(shares) / sum(shares), "%", at_most=32)
         yield ratio(f"{query.name}: all CPU, against running locally", own + sum(theirs), local, "s", at_most=1.6)
-        yield ratio(f"{query.name}: the server's CPU, against a bare COPY", own, bare, "s", at_most=1.3)
+        yield ratio(f"{query.name}: the server's CPU, against COPY and storing the output", own, bare, "s", at_most=1.3)
         yield ratio(f"{query.name}: the workers' CPU, against the server's", sum(theirs), own, "s")
 
     with cluster_of(4, "--memory-limit", "32MB") as (server, workers):
