@@ -35,7 +35,7 @@ thread_local! {
 
 /// `None` on one core, or if its threads could not be started. Each part that it is given is short.
 static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_types::STACK_BYTES);
+    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_plan::STACK_BYTES);
     (*CORES > 1).then(|| builder.thread_name(|_| "compute".to_owned()).build().ok()).flatten()
 });
 

@@ -3,7 +3,8 @@
 //! Each connection and worker has a thread and a single-threaded runtime of its own. It may then compute, sync or read
 //! the disk without yielding, and holds up nobody else.
 
-use freshet_types::{Result, STACK_BYTES, error};
+use freshet_plan::STACK_BYTES;
+use freshet_types::{Result, error};
 
 /// Runs `work` on a new thread.
 pub fn spawn_blocking(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {

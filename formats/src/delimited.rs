@@ -92,27 +92,6 @@ impl Delimited {
         Ok(Self { splitter, grid, respite: 0, rules })
     }
 
-    pub fn is_among_rows(&self) -> bool {
-        self.rules.stage == Stage::Rows
-    }
-
-    /// One that would read the next records alike, and has counted nothing.
-    pub fn fork(&self) -> Result<Self> {
-        let mut fork = Self::new(self.rules.options.clone(), self.rules.order.len())?;
-        let Rules { stage, order, repeats, .. } = &self.rules;
-        (fork.rules.stage, fork.rules.order, fork.rules.repeats) = (*stage, order.clone(), repeats.clone());
-        Ok(fork)
-    }
-
-    /// Whether reading what `fork` has read would give the same rows, and leave this one as it is.
-    pub fn agrees_with(&self, fork: &Self) -> bool {
-        let (own, other) = (&self.rules, &fork.rules);
-        (own.stage, other.stage, own.repeats.is_some()) == (Stage::Rows, Stage::Rows, other.repeats.is_some())
-            && own.order == other.order
-            && other.empty_rows.count + other.repeated_headers.count == 0
-            && (self.splitter.has_dropped_a_backslash() || !fork.splitter.has_dropped_a_backslash())
-    }
-
     /// Loads the plain records that `text` starts with, unless one of them needs a closer look.
     #[inline(never)]
     fn read_plain(&mut self, text: &str, line: u64, loader: &mut Loader) -> Result<Option<Extent>> {

@@ -121,10 +121,6 @@ impl Decoder {
         Self { encoding, state, head: Vec::new() }
     }
 
-    pub fn is_utf8(&self) -> bool {
-        self.encoding.is_utf8()
-    }
-
     /// Appends to `text` all that comes before the first fault.
     pub fn decode(&mut self, bytes: &[u8], is_last: bool, text: &mut String) -> Result<()> {
         self.head.extend(bytes.iter().take(Self::HEAD_BYTES - self.head.len()));

@@ -89,7 +89,6 @@ pub(crate) fn order(record: Record<'_>, fields: &[Field]) -> Option<Vec<usize>> 
 }
 
 /// Finds a header that comes again, as where two exports have been joined. It costs a row two comparisons of a byte.
-#[derive(Clone)]
 pub(crate) struct Repeats {
     /// The first header as it was written, unless it could be a row.
     first: Option<String>,

@@ -2,10 +2,9 @@
 //!
 //! A [`CopyReader`] is given bytes, and does no I/O. `lines` decodes text and cuts it into records for `delimited` (text
 //! and CSV) or `json`; `binary` needs neither step. All three parse values straight into the columns of a `loader`.
-//! Stretches of plain text and CSV are cut by `grid`, and parsed a column at a time. `ahead` shares them among the cores.
+//! Stretches of plain text and CSV are cut by `grid`, and parsed a column at a time.
 //! Records in `avro`, or in a `debezium` envelope, are first turned into JSON objects.
 
-mod ahead;
 pub mod avro;
 mod binary;
 mod connect;
@@ -27,7 +26,6 @@ mod split;
 mod tests;
 mod utf8;
 
-pub use ahead::{PIECE_BYTES, ReadAhead};
 pub use encoding::Encoding;
 pub use header::named_columns;
 pub use json::from_json;

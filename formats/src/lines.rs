@@ -50,7 +50,7 @@ pub(crate) struct Lines<R> {
     /// Decoded and not yet loaded. It starts at the start of a record.
     text: String,
     /// The number of its first line.
-    pub line: u64,
+    line: u64,
     /// A long record is scanned again only when it has doubled, which keeps the work linear.
     rescan_at: usize,
 }
@@ -61,15 +61,6 @@ impl<R: Records> Lines<R> {
     pub fn new(records: R, encoding: Option<&str>) -> Result<Self> {
         let decoder = Decoder::new(Encoding::named(encoding)?);
         Ok(Self { records, decoder, text: String::new(), line: 1, rescan_at: 0 })
-    }
-
-    /// Whether a line feed in its input is always the end of a line, and never part of a character.
-    pub fn is_utf8(&self) -> bool {
-        self.decoder.is_utf8()
-    }
-
-    pub fn is_between_records(&self) -> bool {
-        self.text.is_empty()
     }
 
     pub fn read(&mut self, bytes: &[u8], is_last: bool, loader: &mut Loader) -> Result<()> {

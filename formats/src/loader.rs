@@ -67,11 +67,6 @@ impl Loader {
         }
     }
 
-    /// One that is empty, and has notices of its own.
-    pub fn fork(&self) -> Self {
-        Self::new(self.relation.clone(), self.fields.clone(), false, self.context.clone(), Notices::default())
-    }
-
     pub fn context(&self) -> &Context {
         &self.context
     }

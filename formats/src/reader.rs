@@ -19,9 +19,6 @@ enum Format {
     Binary(Binary),
 }
 
-/// A fork counts its lines from here, since a file's first may start with a byte-order mark.
-const FORK_LINE: u64 = 2;
-
 /// Call [`push`](Self::push) for each piece and then [`finish`](Self::finish), and take the batches that are ready after
 /// each call. After an error the reader is of no more use.
 pub struct CopyReader {
@@ -99,36 +96,6 @@ impl CopyReader {
     /// Says how many rows are to come, which spares growing their columns.
     pub fn expect(&mut self, rows: usize) {
         self.loader.expected_rows = Some(rows);
-    }
-
-    pub(crate) fn can_fork(&self) -> bool {
-        matches!(&self.format, Format::Delimited(lines) if lines.is_utf8() && lines.records.is_among_rows())
-    }
-
-    /// A reader for some later lines, on the guess that a record starts there and that those before are only rows.
-    pub(crate) fn fork(&self) -> Option<Self> {
-        let Format::Delimited(own) = &self.format else { return None };
-        let mut lines = Lines::new(own.records.fork().ok()?, None).ok()?;
-        lines.line = FORK_LINE;
-        Some(Self { format: Format::Delimited(Box::new(lines)), loader: self.loader.fork() })
-    }
-
-    /// Takes the rows of a fork whose lines come next, if its guess was right and it met only rows. Gives whether it did.
-    pub(crate) fn join(&mut self, mut fork: Self) -> Result<bool> {
-        let (Format::Delimited(own), Format::Delimited(other)) = (&mut self.format, &fork.format) else {
-            return Ok(false);
-        };
-        let is_whole = own.is_between_records() && other.is_between_records();
-        if !is_whole || !own.records.agrees_with(&other.records) || !fork.loader.notices.take().is_empty() {
-            return Ok(false);
-        }
-        self.loader.flush().and(fork.loader.flush())?;
-        for mut rows in fork.loader.batches {
-            rows.lines.iter_mut().for_each(|line| *line = *line - FORK_LINE + own.line);
-            self.loader.batches.push_back(rows);
-        }
-        own.line += other.line - FORK_LINE;
-        Ok(true)
     }
 
     /// There are no more bytes.

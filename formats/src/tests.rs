@@ -7,7 +7,7 @@ use freshet_types::{Context, Field, Notices, Result, Type, Value, text};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::{CopyReader, ReadAhead};
+use crate::CopyReader;
 
 const FORMATS: [CopyFormat; 4] = [CopyFormat::Text, CopyFormat::Csv, CopyFormat::Binary, CopyFormat::JsonLines];
 
@@ -27,31 +27,18 @@ fn encoded(name: &str) -> CopyOptions {
     CopyOptions { encoding: Some(name.to_owned()), ..csv() }
 }
 
-/// Each row with its line, and the notices.
-type Loaded = (Vec<(u64, Vec<Value>)>, Vec<String>);
-
-/// Reads pieces of `size` bytes, and lets helpers have as many as `ahead` of them.
-fn read_ahead(ahead: usize, size: usize, types: &[Type], options: &CopyOptions, data: &[u8]) -> Result<Loaded> {
+/// The rows, and the notices.
+fn read_in(size: usize, types: &[Type], options: &CopyOptions, data: &[u8]) -> Result<(Vec<Vec<Value>>, Vec<String>)> {
     let notices = Notices::default();
-    let reader = CopyReader::new("s".into(), fields(types), options.clone(), Context::default(), notices.clone())?;
-    let mut reader = ReadAhead::new(reader);
-    for (number, piece) in (1..).zip(data.chunks(size)) {
-        reader.push(piece)?;
-        if number % ahead == 0 {
-            reader.catch_up()?;
-        }
-    }
+    let mut reader = CopyReader::new("s".into(), fields(types), options.clone(), Context::default(), notices.clone())?;
+    data.chunks(size).try_for_each(|piece| reader.push(piece))?;
     reader.finish()?;
     let mut rows = Vec::new();
-    while let Some(super::CopiedRows { batch, lines, .. }) = reader.next_batch() {
+    while let Some(super::CopiedRows { batch, .. }) = reader.next_batch() {
         let row = |row| batch.columns().iter().map(|column| Value::at(column, row)).collect();
-        rows.extend(lines.into_iter().zip((0..batch.num_rows()).map(row)));
+        rows.extend((0..batch.num_rows()).map(row));
     }
     Ok((rows, notices.take().iter().map(|notice| notice.report.message.clone()).collect()))
-}
-
-fn read_in(size: usize, types: &[Type], options: &CopyOptions, data: &[u8]) -> Result<Loaded> {
-    read_ahead(1, size, types, options, data)
 }
 
 /// The rows and notices, or the error, as one line.
@@ -67,7 +54,7 @@ fn read(types: &[Type], options: &CopyOptions, data: &[u8]) -> String {
     };
     match whole {
         Ok((rows, notices)) => {
-            let rows = rows.iter().map(|(_, row)| row.iter().zip(types).map(show).collect::<Vec<_>>().join("|"));
+            let rows = rows.iter().map(|row| row.iter().zip(types).map(show).collect::<Vec<_>>().join("|"));
             rows.chain(notices).collect::<Vec<_>>().join(" / ")
         }
         Err(error) => format!("{:?} {error} {}", error.state, error.hint.as_deref().unwrap_or_default()),
@@ -163,7 +150,7 @@ fn any_bytes_give_one_outcome_however_they_are_cut() {
 }
 
 #[test]
-fn records_read_together_or_by_helpers_read_as_they_do_one_by_one() {
+fn stretches_of_plain_records_read_as_they_do_one_by_one() {
     let mut random = StdRng::seed_from_u64(2);
     let odd = [
         "",
@@ -205,10 +192,5 @@ fn records_read_together_or_by_helpers_read_as_they_do_one_by_one() {
         let [whole, singly] =
             [usize::MAX, 1].map(|size| read_in(size, &[Type::INT4, Type::TEXT], &options, data.as_bytes()));
         assert_eq!(whole, singly, "{data:?}");
-        for types in [[Type::INT4, Type::TEXT], [Type::TEXT; 2]] {
-            let (ahead, size) = (random.random_range(2..200), random.random_range(1..12));
-            let shared = read_ahead(ahead, size, &types, &options, data.as_bytes());
-            assert_eq!(shared, read_in(1, &types, &options, data.as_bytes()), "{data:?}");
-        }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use freshet_plan::STACK_BYTES;
 use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog, Name, Relation, RelationColumn, RelationKind};
 use freshet_planner::statement::{StatementKind, parse};
-use freshet_types::STACK_BYTES;
 use freshet_types::{Context, Oid, Result, Type};
 
 use crate::input::refusal;

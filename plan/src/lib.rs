@@ -13,3 +13,7 @@ mod tree;
 
 pub use properties::ContinuousOptions;
 pub use tree::*;
+
+/// The stack of a thread that walks plans or expressions, up to the depth that the parser allows. Untouched pages cost
+/// nothing.
+pub const STACK_BYTES: usize = 64 << 20;

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use freshet_plan::{Expr, Rel};
-use freshet_types::{Error, Result, STACK_BYTES};
+use freshet_plan::{Expr, Rel, STACK_BYTES};
+use freshet_types::{Error, Result};
 use futures::channel::oneshot;
 use futures::{StreamExt, TryStreamExt, stream};
 use rayon::{ThreadPool, ThreadPoolBuilder};

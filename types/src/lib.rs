@@ -36,7 +36,3 @@ pub use time::{DateOrder, DateOutput, DateStyle, Interval};
 pub use value::Value;
 pub use value::builder::ColumnBuilder;
 pub use widths::Widths;
-
-/// The stack of a thread that walks plans, expressions or JSON, up to the depth that their parsers allow. Untouched pages cost
-/// nothing.
-pub const STACK_BYTES: usize = 64 << 20;

@@ -198,7 +198,7 @@ fn the_deepest_statements_fit_the_stack_of_a_session() {
         nest("(", "select 1", ")", 1_000),
     ];
     let run = move || accepted.iter().for_each(|text| assert!(outcome(text).starts_with('('), "{}", &text[..40]));
-    std::thread::Builder::new().stack_size(freshet_types::STACK_BYTES).spawn(run).unwrap().join().unwrap();
+    std::thread::Builder::new().stack_size(freshet_plan::STACK_BYTES).spawn(run).unwrap().join().unwrap();
 }
 
 #[test]
