@@ -48,28 +48,29 @@ pub struct Account {
 }
 
 impl Account {
-    /// Whether the budget is exceeded and this account holds more than its share. Some account always does.
+    /// Whether the budget is exceeded, and this account holds more than its share.
     pub fn must_evict(&self) -> bool {
         let budget = &self.budget;
         let limit = budget.limit - budget.reserved.load(Relaxed);
         budget.used() > limit
             && self.used.load(Relaxed) >= limit / budget.holders.load(Relaxed).max(1)
-            && budget.used() > limit.saturating_add(self.overlooked())
+            && !self.is_excused(limit)
     }
 
-    /// A guest keeps to its share, but what it holds makes no other account evict, unless that is a guest too.
+    /// What guests hold makes no other account evict. They get up to three quarters of the limit, over it if need be.
     pub fn set_guest(self: &Arc<Self>, is_guest: bool) {
         let mut guests = self.budget.guests.lock();
         guests.retain(|guest| guest.strong_count() > 0 && guest.as_ptr() != Arc::as_ptr(self));
         guests.extend(is_guest.then(|| Arc::downgrade(self)));
     }
 
-    fn overlooked(&self) -> usize {
+    fn is_excused(&self, limit: usize) -> bool {
         let guests = self.budget.guests.lock();
-        if guests.iter().any(|guest| std::ptr::eq(guest.as_ptr(), self)) {
-            return 0;
+        let held: usize = guests.iter().filter_map(Weak::upgrade).map(|guest| guest.used.load(Relaxed)).sum();
+        match guests.iter().any(|guest| std::ptr::eq(guest.as_ptr(), self)) {
+            true => held <= limit / 4 * 3,
+            false => self.budget.used() <= limit.saturating_add(held),
         }
-        guests.iter().filter_map(Weak::upgrade).map(|guest| guest.used.load(Relaxed)).sum()
     }
 
     /// Takes memory away from the caches, unless that would leave them less than half.
@@ -162,13 +163,15 @@ mod tests {
     }
 
     #[test]
-    fn a_guest_evicts_for_others_and_nobody_for_it() {
+    fn a_guest_has_a_share_of_its_own_and_makes_nobody_evict() {
         let budget = Budget::new(10 * STEP);
         let (host, guest) = (budget.account(), budget.account());
         let (mut host_meter, mut guest_meter) = (host.meter(), guest.meter());
         guest.set_guest(true);
         host_meter.set(9 * STEP);
-        guest_meter.set(5 * STEP);
+        guest_meter.set(7 * STEP);
+        assert!(!guest.must_evict() && !host.must_evict());
+        guest_meter.set(8 * STEP);
         assert!(guest.must_evict() && !host.must_evict());
         host_meter.set(11 * STEP);
         assert!(host.must_evict());
