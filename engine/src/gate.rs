@@ -28,7 +28,7 @@ struct State {
 }
 
 fn abandoned() -> Error {
-    error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the changes missed during a pause are gone")
+    error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the changes missed during a pause or an outage are gone")
         .with_hint("They are kept up to --max-backlog. ALTER STREAM ... REBUILD computes the stream afresh.")
 }
 

@@ -136,7 +136,7 @@ fn binding<D>(session: &rustls::ConnectionCommon<D>) -> Result<[u8; 32]> {
 }
 
 const WRONG_SECRET: &str = "the two servers have different values of FRESHET_PEER_SECRET";
-const MIXED_TLS: &str = "one of the two servers has a certificate and the other has none, but all or none must";
+const MIXED_TLS: &str = "one of the two processes has a certificate and the other has none, but all or none must";
 
 impl Credentials {
     pub fn new(secret: &str, edition: String, tls: Option<PeerTls>) -> Self {

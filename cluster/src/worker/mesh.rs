@@ -66,7 +66,8 @@ impl Mesh {
         let (mut builders, threads) =
             initialize_networking_from_sockets(threads, sockets, own, 1, hooks).map_err(lost)?;
         let allocator = Allocator::Tcp(builders.pop().ok_or_else(|| Error::internal("timely made no worker"))?.build());
-        let mut timely = timely::worker::Worker::new(timely::WorkerConfig::default(), allocator, None);
+        // With no timer, timely never parks.
+        let mut timely = timely::worker::Worker::new(timely::WorkerConfig::default(), allocator, Some(Instant::now()));
         let (mut input, probe, arrived) = (InputHandleVec::new(), ProbeHandle::new(), Rc::<RefCell<Vec<_>>>::default());
         let inbox = arrived.clone();
         timely.dataflow(|scope| {

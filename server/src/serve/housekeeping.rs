@@ -100,7 +100,10 @@ fn limit_backlogs(database: &Database) -> Result<()> {
     database.clusters.waits().into_keys().filter(is_over).try_for_each(|id| database.engine.set_paused(id, true))?;
     for id in world.paused().filter(is_over) {
         database.sequencer.submit(vec![(id, Op::Abandon)], Durability::Sync)?;
-        tracing::error!(stream = catalog.name_of(id), "a paused stream has passed --max-backlog, and needs a REBUILD");
+        tracing::error!(
+            stream = catalog.name_of(id),
+            "a stream that is paused, or waits for its cluster, has passed --max-backlog, and needs a REBUILD"
+        );
     }
     Ok(())
 }
