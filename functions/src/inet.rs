@@ -21,7 +21,7 @@ pub(crate) static FUNCTIONS: &[Function] = &[
     Function::new("+", &[INT8, INET], INET, |c| strict2(c, |by: i64, a: &str| moved(a, by.into()))),
     Function::new("-", &[INET, INT8], INET, |c| strict2(c, |a: &str, by: i64| moved(a, -i128::from(by)))),
     Function::new("-", &[INET, INET], INT8, |c| two(c, distance)),
-    Function::new("host", &[INET], TEXT, |c| one(c, |a| a.host().to_string())),
+    Function::new("host", &[INET], TEXT, |c| one(c, Network::host)),
     Function::new("abbrev", &[INET], TEXT, |c| one(c, |a| a.text(Type::INET))),
     Function::new("abbrev", &[CIDR], TEXT, |c| one(c, abbreviated)),
     Function::new("family", &[INET], INT4, |c| one(c, |a| if a.is_v6 { 6 } else { 4 })),
@@ -84,7 +84,7 @@ fn distance(a: Network, b: Network) -> Result<i64> {
 
 /// Only the octets, or the groups, that the prefix reaches.
 fn abbreviated(network: Network) -> String {
-    let (host, prefix) = (network.host().to_string(), network.prefix);
+    let (host, prefix) = (network.host(), network.prefix);
     if !network.is_v6 {
         let octets: Vec<_> = host.split('.').take(usize::from(prefix.div_ceil(8).max(1))).collect();
         return format!("{}/{prefix}", octets.join("."));

@@ -48,6 +48,11 @@ impl Snapshot {
             // An older snapshot lacks a derived stream that was made since, perhaps by this very transaction.
             let source = if world.cell(id).is_some() { world } else { &caller.world };
             let view = match source.derivations.contains_key(&id) {
+                // It has no rows of the snapshot's time, and those of now would not match what it reads.
+                true if world.cell(id).is_none() && !caller.backend.uncommitted.lock().contains(&id) => {
+                    let name = caller.catalog.name_of(id);
+                    bail!(SERIALIZATION_FAILURE, "stream \"{name}\" has been created since the transaction began");
+                }
                 true => {
                     check_not_replaced(transaction, source, &[id])?;
                     caller.backend.catch_up(&caller.database.engine, source, &[id]).await?;

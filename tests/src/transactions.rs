@@ -257,3 +257,18 @@ fn a_snapshot_from_before_a_rewrite_is_refused_rather_than_read_as_nulls() {
     b.run("ALTER TABLE jars ADD COLUMN lids int DEFAULT 1");
     a.expect("SELECT lids FROM jars", &["1", "1"]);
 }
+
+#[test]
+fn a_snapshot_reads_a_newer_derived_stream_only_if_it_is_its_own() {
+    let server = Server::start();
+    let (mut a, mut b) = (server.connect(), server.connect());
+    a.run(SCHEMA);
+    a.run(SNAPSHOT);
+    b.run("UPDATE jars SET beans = 0");
+    b.run("CREATE STREAM total AS SELECT sum(beans) FROM jars");
+    a.fails("TABLE total", "40001");
+    a.run("ROLLBACK");
+    a.run(SNAPSHOT);
+    a.run("CREATE STREAM own AS SELECT count(*) FROM jars");
+    a.expect("TABLE own", &["2"]);
+}

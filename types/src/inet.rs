@@ -1,6 +1,6 @@
 //! `inet` and `cidr`. A column holds them as they print.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::{Result, Type, error};
 
@@ -74,16 +74,18 @@ impl Network {
         self.prefix <= other.prefix && self.network() == Self { prefix: self.prefix, ..other }.network()
     }
 
-    pub fn host(self) -> IpAddr {
+    pub fn host(self) -> String {
+        let low = Ipv4Addr::from_bits(self.address as u32);
         match self.is_v6 {
-            true => Ipv6Addr::from_bits(self.address).into(),
-            false => Ipv4Addr::from_bits(self.address as u32).into(),
+            true if self.address >> 32 == 0 && self.address >> 16 != 0 => format!("::{low}"),
+            true => Ipv6Addr::from_bits(self.address).to_string(),
+            false => low.to_string(),
         }
     }
 
     pub fn text(self, ty: Type) -> String {
         match ty == Type::INET && self.prefix == self.width() {
-            true => self.host().to_string(),
+            true => self.host(),
             false => format!("{}/{}", self.host(), self.prefix),
         }
     }

@@ -158,7 +158,23 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn in_list(&mut self, input: &'a ast::Expr, list: &'a [ast::Expr]) -> Result<Expr> {
-        let mut fields = self.operands(input)?;
+        let mut fields = match self.row(input)? {
+            Some(row) => {
+                let tests = list.iter().map(|item| match self.row(item)? {
+                    Some(other) if !row.is_constructed || !other.is_constructed => {
+                        let copy = self.row(input)?.ok_or_else(super::row::unsupported_row)?;
+                        self.compare_whole_rows(copy, Comparison::Eq, other)
+                    }
+                    other => {
+                        let other =
+                            other.map_or_else(|| self.expr(item).map(|one| vec![one]), |row| Ok(row.values()))?;
+                        self.compare_copies(&row.clone().values(), Comparison::Eq, &other)
+                    }
+                });
+                return Ok(Expr::or(tests.collect::<Result<Vec<_>>>()?));
+            }
+            None => vec![self.expr(input)?],
+        };
         let rows = match (&fields[..], list) {
             ([only], [_, _, ..]) => {
                 let items = self.exprs(list)?;

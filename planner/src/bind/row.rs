@@ -22,7 +22,7 @@ pub(super) struct Row {
     /// If an outer join may have put NULL in its place, a value that is NULL just then.
     witness: Option<Expr>,
     /// It was written out field by field.
-    is_constructed: bool,
+    pub(super) is_constructed: bool,
     /// The fields that are rows themselves, by their place. Such a field's value is its text.
     inner: Vec<(usize, Row)>,
 }
@@ -92,10 +92,9 @@ impl<'a> Binder<'a> {
         let Some((column, fields)) = column.and_then(|column| Some((column, self.records.get(&column.id)?))) else {
             return Ok(None);
         };
-        let is_nullable = self.levels().find_map(|level| level.owner(column)).is_some_and(|owner| owner.0.is_nullable);
         Ok(Some(Row {
             fields: fields.clone().ok_or_else(unsupported_row)?,
-            witness: is_nullable.then(|| column.into()),
+            witness: Some(column.into()),
             is_constructed: false,
             inner: Vec::new(),
         }))

@@ -32,19 +32,20 @@ impl Session {
     pub(super) async fn end_temporary_tables(&mut self) -> Result<()> {
         let caller = self.caller()?;
         let Some(schema) = caller.catalog.temporary_schema(&caller.scope) else { return Ok(()) };
-        let (mut emptied, mut dropped) = (Vec::new(), Vec::new());
+        let (mut emptied, mut dropped, mut is_written) = (Vec::new(), Vec::new(), false);
         for table in caller.catalog.members(Namespace::Relations(schema.id)) {
             let name = || Name { schema: Some(TEMPORARY_SCHEMA.to_owned()), ..Name::bare(&table.name) };
             match table.relation().map(|relation| relation.on_commit) {
-                Some(OnCommit::DeleteRows) if self.open().work.transaction.has_written(table.id) => {
+                Some(OnCommit::DeleteRows) => {
+                    is_written |= self.open().work.transaction.has_written(table.id);
                     emptied.push(name())
                 }
                 Some(OnCommit::Drop) => dropped.push(name().into()),
                 _ => {}
             }
         }
-        if !emptied.is_empty() {
-            self.define(&Ddl::Truncate { names: emptied, restart_identity: false, cascade: true }, false).await?;
+        if is_written {
+            self.define(&Ddl::Truncate { names: emptied, restart_identity: false, cascade: false }, false).await?;
         }
         if !dropped.is_empty() {
             self.define(&Ddl::Drop { kind: ObjectKind::Table, names: dropped, if_exists: true, cascade: true }, false)

@@ -101,6 +101,8 @@ impl Integrity<'_> {
                     continue;
                 } else if !child.claim(work, &ids, &rows).await? {
                     is_stale = true;
+                } else if matches!(duty.cause, Cause::Added) && has_seen_parent(work, link, keys.get(parents[0]))? {
+                    return Err(concurrent_update());
                 } else if !action.writes() {
                     return Err(link.orphan(&duty.cause, &duty.keys, parents[0], self.context));
                 } else if !is_in_snapshot(work, child.id, &ids)? {
@@ -183,4 +185,11 @@ fn is_in_snapshot(work: &SessionTransaction, relation: Oid, ids: &[RowId]) -> Re
     let Some(snapshot) = &work.snapshot else { return Ok(true) };
     let view = work.transaction.view(snapshot, relation)?;
     ids.iter().try_fold(true, |so_far, &id| Ok(so_far && view.contains(id)?))
+}
+
+/// Whether a transaction with one snapshot still sees a key that another has removed since.
+fn has_seen_parent(work: &SessionTransaction, link: &Link, key: Option<&[u8]>) -> Result<bool> {
+    let (Some(snapshot), Some(key)) = (&work.snapshot, key) else { return Ok(false) };
+    let view = work.transaction.view(snapshot, link.key.parent)?;
+    Ok(view.layout().index(link.key.index).is_some() && view.has_key(link.key.index, key)? == Some(true))
 }

@@ -55,6 +55,27 @@ fn an_old_snapshot_cannot_remove_the_parent_of_a_child_it_does_not_see() {
 }
 
 #[test]
+fn an_old_snapshot_is_told_to_retry_if_a_parent_that_it_sees_has_gone() {
+    let (server, mut db) = start(FAMILY);
+    db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE parents");
+    server.connect().run("DELETE FROM parents WHERE id = 1");
+    db.run("SAVEPOINT s");
+    db.fails("INSERT INTO children VALUES (77)", "23503");
+    db.fails("ROLLBACK TO s; INSERT INTO children VALUES (1)", "40001");
+}
+
+#[test]
+fn emptying_a_temporary_parent_spares_a_child_that_keeps_its_rows() {
+    let (_server, mut db) = start(FAMILY);
+    db.run("CREATE TEMP TABLE p (id int PRIMARY KEY) ON COMMIT DELETE ROWS");
+    db.run("CREATE TEMP TABLE brief (id int REFERENCES p) ON COMMIT DELETE ROWS; INSERT INTO p VALUES (1)");
+    db.expect("SELECT count(*) FROM p", &["0"]);
+    db.run("CREATE TEMP TABLE kept (id int REFERENCES p); INSERT INTO kept VALUES (NULL)");
+    db.fails("INSERT INTO p VALUES (1)", "0A000");
+    db.expect("SELECT count(*) FROM kept", &["1"]);
+}
+
+#[test]
 fn a_cascade_is_a_change_like_any_other_and_outlasts_a_crash() {
     let (mut server, mut db) = start(FAMILY);
     db.run("CREATE STREAM sizes AS SELECT parent, count(*) FROM children GROUP BY parent");

@@ -135,3 +135,6 @@ set transaction snapshot '00000003-0000001B-1'
 set transaction isolation level repeatable read ;; set transaction snapshot '00000003-0000001B-1'
 set transaction isolation level repeatable read ;; select 1 ;; set transaction snapshot '00000003-0000001B-1'
 select pg_is_in_recovery(), length(pg_export_snapshot()) > 0, (select count(*) from pg_stat_wal_receiver)
+select x::text, x is null, (x).k from (select p x from q left join p on p.k = q.k + 1000) s
+create table x (a int, b text) ;; insert into x values (2, null), (3, 'c') ;; select a, x in (row(2, null::text), row(4, 'd'::text)), x not in (row(2, null::text)), (a, b) in ((2, null), (3, 'c')) from x
+select '::1.2.3.4'::inet, host('::102:304'), '::1:0'::inet, '::ffff'::inet, '::1.2.3.0/120'::cidr, '::ffff:1.2.3.4'::inet
