@@ -28,6 +28,19 @@ describe("a server with a pipeline", () => {
       await sees(page.getByRole("group", { name: "Watermark" }), /ago|ahead/);
     }));
 
+  test("previews the stream that changes in place, though another is smaller", async () => {
+    await server.sql("CREATE DATABASE small");
+    const sql = (query) => server.sql(query, "small");
+    await sql(`CREATE STREAM input (n int) APPEND ONLY; INSERT INTO input VALUES (1), (2);
+      CREATE STREAM a_filter AS SELECT n FROM input WHERE n = 2;
+      CREATE STREAM b_counts AS SELECT n, count(*) FROM input GROUP BY n`);
+    await visit("#/pipeline?db=small", async (page) => {
+      await becomes(() => cells(page), [["2"]]);
+      await sql("INSERT INTO input VALUES (1)");
+      await becomes(async () => (await cells(page)).map(String).sort(), ["1,2", "2,1"]);
+    });
+  });
+
   test("pauses, resumes, rebuilds and edits a stream with an awkward name", async () => {
     const name = '<b>a"/?.#%';
     const quoted = '"My schema"."<b>a""/?.#%"';

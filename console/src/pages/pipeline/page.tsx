@@ -1,10 +1,10 @@
 // The first page: how data flows, and what needs attention.
 
-import { useState } from "preact/hooks";
+import { useRef } from "preact/hooks";
 import { count, plural } from "../../format";
 import { link, option, setOptions } from "../../shell/address";
 import { TROUBLES } from "../../shell/condition";
-import { type Overview, subscriptions } from "../../shell/overview";
+import { type Overview, type Stream, subscriptions } from "../../shell/overview";
 import { Choice, Segments } from "../../ui/controls";
 import { Name } from "../../ui/name";
 import { Badge, Empty, Note } from "../../ui/notes";
@@ -52,13 +52,21 @@ function Alerts({ nodes }: { nodes: Node[] }) {
   );
 }
 
+/** A stream that keeps more changes than it has rows has replaced some of them. */
+const changesInPlace = ({ rows, first_offset, next_offset }: Stream) => next_offset - first_offset > rows;
+
+/** The first small derived stream whose rows are seen to change in place, which is then kept. Until then, any. */
+function useBestToWatch(nodes: Node[]): string | undefined {
+  const kept = useRef<string | undefined>(undefined);
+  const derived = nodes.filter(
+    ({ stream }) => stream!.kind === "derived" && stream!.status === "running" && stream!.rows <= MOST_ROWS_FOLLOWED,
+  );
+  kept.current ??= derived.find(({ stream }) => changesInPlace(stream!))?.name;
+  return kept.current ?? derived[0]?.name;
+}
+
 function Preview({ nodes }: { nodes: Node[] }) {
-  // At first it is the smallest derived stream that has rows, which is the likeliest to change in place.
-  const [first] = useState(() => {
-    const size = ({ stream }: Node) => (stream!.kind === "derived" && stream!.rows) || MOST_ROWS_FOLLOWED;
-    const running = nodes.filter(({ stream }) => stream!.status === "running");
-    return running.sort((one, other) => size(one) - size(other))[0]?.name;
-  });
+  const first = useBestToWatch(nodes);
   const { name, stream } = nodes.find((node) => node.name === (option("rows") || first)) ?? nodes[0]!;
   const options = nodes.map((node) => [node.name, node.name] as const);
   const heading = <Choice label="Rows of" value={name} options={options} onChange={(rows) => setOptions({ rows })} />;
