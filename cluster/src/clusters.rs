@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use freshet_catalog::documents::CatalogCache;
 use freshet_catalog::{Catalog, Namespace};
@@ -44,6 +44,8 @@ pub struct Clusters {
     waits: Mutex<BTreeMap<Oid, Error>>,
     /// The streams that every checkpoint waits for. They run in the server rather than wait for a worker.
     urgent: Mutex<BTreeSet<Oid>>,
+    /// So do those that a replacement waits for.
+    urged: Mutex<Vec<Weak<[Oid]>>>,
 }
 
 fn cluster_of(catalog: &Catalog, stream: Oid) -> Option<&String> {
@@ -82,7 +84,7 @@ async fn keep_watching(credentials: Arc<Credentials>, address: String, own: Watc
 
 impl Clusters {
     pub fn new(credentials: Option<Credentials>) -> Arc<Self> {
-        let (server, catalogs, watches, placed, is_any_placed, waits, urgent) = Default::default();
+        let (server, catalogs, watches, placed, is_any_placed, waits, urgent, urged) = Default::default();
         Arc::new(Self {
             credentials: credentials.map(Arc::new),
             server,
@@ -92,6 +94,7 @@ impl Clusters {
             is_any_placed,
             waits,
             urgent,
+            urged,
         })
     }
 
@@ -125,7 +128,17 @@ impl Clusters {
             placement_on(&catalog, if is_listed { cluster_of(&catalog, stream) } else { client.made_on.as_ref() }?)?;
         let would_wait =
             || self.waits.lock().contains_key(&stream) || placement.workers.iter().any(|own| self.vitals(own).is_err());
-        (!(is_listed && self.urgent.lock().contains(&stream) && would_wait())).then_some(placement)
+        let is_urged = || self.urged.lock().iter().filter_map(Weak::upgrade).any(|urged| urged.contains(&stream));
+        (!(would_wait() && (self.urgent.lock().contains(&stream) || is_urged()))).then_some(placement)
+    }
+
+    /// Until the result is dropped, `streams` run in the server rather than wait for a worker.
+    #[must_use]
+    pub fn urge(&self, streams: Vec<Oid>) -> Arc<[Oid]> {
+        let (streams, mut urged) = (Arc::from(streams), self.urged.lock());
+        urged.retain(|others| others.strong_count() > 0);
+        urged.push(Arc::downgrade(&streams));
+        streams
     }
 
     pub(crate) fn note_wait(&self, stream: Oid, cause: Option<Error>) {
@@ -138,6 +151,13 @@ impl Clusters {
     /// The streams that are waiting for a worker, each with the reason.
     pub fn waits(&self) -> BTreeMap<Oid, Error> {
         self.waits.lock().clone()
+    }
+
+    /// Ends once one of `streams` is waiting for a worker.
+    pub async fn until_any_waits(&self, streams: &[Oid]) {
+        while !streams.iter().any(|stream| self.waits.lock().contains_key(stream)) {
+            tokio::time::sleep(BEAT).await;
+        }
     }
 
     fn vitals(&self, address: &str) -> Result<Vitals> {

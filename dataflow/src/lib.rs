@@ -26,6 +26,7 @@ mod physical;
 mod progress;
 mod rows;
 mod sequel;
+mod shards;
 mod sift;
 mod sliding_filter;
 mod source;

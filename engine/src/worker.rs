@@ -29,7 +29,7 @@ const CLEANED_AT_ONCE: usize = 2048;
 /// What the engine's threads share.
 pub(crate) struct Workers {
     pub storage: Arc<Storage>,
-    crews: Arc<dyn Crews>,
+    pub crews: Arc<dyn Crews>,
     /// Set before any stream has a worker.
     pub sequencer: OnceLock<Arc<Sequencer>>,
     board: Mutex<Board>,

@@ -136,6 +136,8 @@ fn a_worker_that_is_away_delays_only_its_streams() {
     );
     db.expect("SELECT status FROM freshet.streams WHERE name = 'above'", &["waiting"]);
     (0..5).for_each(|_| _ = db.run("INSERT INTO s SELECT generate_series(1, 200)"));
+    db.run("FLUSH");
+    db.run("ALTER STREAM dropped REBUILD");
     db.run("CHECKPOINT; BEGIN; DROP STREAM dropped; ALTER STREAM moved RESET (cluster); COMMIT");
     db.expect("SELECT * FROM near, moved", &["1001|201"]);
     workers.all[1].kill();
@@ -155,6 +157,29 @@ fn a_worker_that_is_away_delays_only_its_streams() {
     eventually("no thread is left", || {
         !threads().map(name).any(|name| name.starts_with("timely") || name.starts_with("shards"))
     });
+}
+
+#[test]
+fn the_same_rows_are_late_for_sessions_however_many_groups_there_are() {
+    let workers = Workers::start(2);
+    let (_server, mut db) = start(&[], &workers);
+    db.run("CREATE STREAM s (k int, name text, t timestamptz) APPEND ONLY");
+    let query = "SELECT k, count(*), window_begin(*) FROM s GROUP BY k, name SESSION(t, INTERVAL '10s')";
+    db.run(&format!("CREATE STREAM near AS {query}; CREATE STREAM far WITH (cluster = 'big') AS {query}"));
+    let mut write = |groups: u32, second: u32| {
+        db.run(&format!(
+            "INSERT INTO s SELECT k, 'n' || k, to_timestamp({second}) FROM generate_series(1, {groups}) k"
+        ));
+        let [near, far] = ["near", "far"].map(|name| told(&mut db, name));
+        assert_eq!(near, far, "at {second}");
+        db.number("SELECT late_rows FROM freshet.streams WHERE name = 'far'")
+    };
+    // The last row would join each group's open session to its freed one.
+    assert_eq!([0, 15, 22, 30, 8].map(|second| write(1000, second)), [0, 0, 0, 0, 1000]);
+    // So it would here, but that session began when its group had none, and only some are remembered.
+    let late =
+        [(1000, 100), (1, 121), (1000, 112), (1000, 105), (1, 200)].map(|(groups, second)| write(groups, second));
+    assert!((1600..2000).contains(&late[4]), "{late:?}");
 }
 
 #[test]

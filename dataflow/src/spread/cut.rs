@@ -9,9 +9,7 @@ use super::DIVIDED;
 use super::parcel::RESULT;
 use crate::lifetime::keys_of;
 use crate::physical::{Form, PhysicalNode, PhysicalPlan, inputs_of};
-
-/// So also the most workers that a stream can use. It is shared evenly by 1, 2, 3, 4, 6, 8 or 12.
-pub const SHARDS: u16 = 24;
+use crate::shards::SHARDS;
 
 /// One input of a stage, or the result.
 #[derive(Clone)]

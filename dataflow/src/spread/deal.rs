@@ -13,6 +13,7 @@ use super::cut::Stage;
 use super::parcel::{Address, Parcel, Parcels};
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, encode, types_of};
+use crate::shards;
 use crate::sift::{bisect, evaluate_all};
 use crate::state::{sortable, stateless, write_field};
 
@@ -56,7 +57,7 @@ impl Dealer {
             let Ok(key) = key else { continue };
             let keys = key::encode(&self.key_types, &key, None, rows.len())?;
             for (place, key) in places[rows].iter_mut().zip(keys.iter()) {
-                *place = (((xxh3_64(key) >> 32) * self.piles.len() as u64) >> 32) as usize;
+                *place = shards::place(xxh3_64(key), self.piles.len());
             }
         }
         Ok(places)

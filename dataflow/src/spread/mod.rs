@@ -29,7 +29,7 @@ use freshet_types::{BATCH_ROWS, Context, Micros, Oid, Result, Type};
 
 pub use self::briefing::Standing;
 use self::briefing::{Briefing, Gist};
-pub use self::cut::{Cut, SHARDS};
+pub use self::cut::Cut;
 use self::deal::Dealer;
 pub use self::journal::Journal;
 pub use self::parcel::{Destination, Parcel, Parcels};
@@ -40,6 +40,7 @@ use crate::node::Node;
 use crate::operator::{Closer, Sink, Step};
 use crate::physical::PhysicalPlan;
 use crate::rows::{RowBuffer, integers, pick, position, types_of};
+pub use crate::shards::SHARDS;
 use crate::state::{Stored, caches};
 
 /// The children of a dataflow's space that are kept here. Those up to 4 are a whole tree's.

@@ -3,6 +3,7 @@
 //! A step's changes are judged against the watermark that the last step left. Only when they have all been taken does
 //! the watermark move, closing windows and then freeing them.
 
+mod ended;
 mod hop;
 mod mending;
 mod running;

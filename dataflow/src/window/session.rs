@@ -4,12 +4,9 @@
 //! that a session can split, and its results are computed from them when it is emitted. A session that changes is taken
 //! out, retracting whatever was emitted for it, and what replaces it waits to be emitted.
 
-use std::collections::VecDeque;
-use std::hash::BuildHasher;
 use std::ops::Bound;
 
 use arrow::array::Array;
-use foldhash::fast::FixedState;
 use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Micros, Result};
@@ -17,6 +14,7 @@ use freshet_window::{Frontier, Span, is_finite, sessions};
 use hashbrown::HashMap;
 
 use super::Windowing;
+use super::ended::Ended;
 use super::running::{LEAST_ROWS, RunningSessions};
 use crate::aggregate::{Groups, Role};
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
@@ -24,17 +22,14 @@ use crate::rows::{RowBuffer, cluster, encode, integers, pick};
 use crate::state::Cache;
 use crate::state::{Agenda, Arrivals, Fields, Stored, caches, damaged, join, sortable, write_field};
 
-/// To remember the last session of every group would take state without bound. A row that leads back to one that is not
-/// remembered is taken by the open session that it touches.
-const MOST_FORGOTTEN: usize = 128;
-
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     Unsent,
     /// Emitted while still open.
     Early,
     Closed,
-    /// Only its span is left, for one more gap, so that rows that belong to it are known to be late.
+    /// Only its span is left, so that rows that belong to it are known to be late. It stays for one more gap, and then
+    /// for as long as the group's next session takes changes.
     Freed,
 }
 
@@ -46,7 +41,7 @@ struct Session<'a> {
     stage: Stage,
     /// The group's columns.
     values: &'a [u8],
-    /// Its accumulators, if rows are not kept.
+    /// Its accumulators, if rows are not kept. Of a freed one that stays for the next, when that was to end.
     saved: &'a [u8],
     /// What was emitted.
     outcome: &'a [u8],
@@ -83,8 +78,8 @@ pub struct SessionAggregate {
     /// The open and the closed sessions by their beginnings, if the progress of `window_begin` is needed.
     beginnings: Vec<Agenda>,
     begin_frontier: Stored<Frontier>,
-    /// The latest freed sessions whose spans are no longer kept, each as a hash of its group and its end.
-    forgotten: Stored<VecDeque<(u64, Micros)>>,
+    /// Of the freed sessions whose spans are no longer kept.
+    forgotten: Stored<Ended>,
     /// By group, the earliest of the old rows that this step has retracted. An UPDATE may yet put another in its place.
     vacated: HashMap<Box<[u8]>, Micros>,
     buffer: Vec<u8>,
@@ -105,7 +100,7 @@ impl SessionAggregate {
             begin_frontier: Stored::open(space.child(2))?,
             agendas: agendas(3..7)?,
             beginnings: agendas(7..if windowing.watched[0].is_some() { 9 } else { 7 })?,
-            forgotten: Stored::open(space.child(10))?,
+            forgotten: Stored::open(space.child(11))?,
             vacated: HashMap::new(),
             buffer: Vec::new(),
             windowing,
@@ -113,7 +108,10 @@ impl SessionAggregate {
     }
 
     fn due(&self, session: Session<'_>) -> Micros {
-        session.span.end.saturating_add(if session.stage == Stage::Freed { self.gap } else { 0 })
+        match session.stage {
+            Stage::Freed => Fields(session.saved).number().unwrap_or(session.span.end.saturating_add(self.gap)),
+            _ => session.span.end,
+        }
     }
 
     /// Enters a session in the agendas, or takes it out.
@@ -171,10 +169,7 @@ impl SessionAggregate {
         let vacated = self.vacated.get(group).copied().filter(|&vacated| vacated < own.end);
         Ok(match earliest.map(|session| session.span.begin).into_iter().chain(vacated).min() {
             // A row that moves a session's beginning back might join it to one that has been forgotten.
-            Some(begin) if time < begin => {
-                let hash = FixedState::default().hash_one(group);
-                self.forgotten.iter().any(|&(other, end)| other == hash && time < end)
-            }
+            Some(begin) if time < begin => self.forgotten.end_of(group).is_some_and(|end| time < end),
             Some(_) => false,
             None => own.end <= freed,
         })
@@ -445,12 +440,23 @@ impl SessionAggregate {
             let freed = Session { stage: Stage::Freed, ..Session::unsent(old.span, &[], &[]) };
             if self.due(freed) > frontier.freed {
                 self.put(group, freed);
+            } else if let Some(end) = self.next_end(group, old.span)?.filter(|&end| end > frontier.freed) {
+                self.put(group, Session { saved: &sortable(end), ..freed });
             } else {
-                self.forgotten.truncate(MOST_FORGOTTEN - 1);
-                self.forgotten.push_front((FixedState::default().hash_one(group), old.span.end));
+                self.forgotten.note(group, old.span.end);
             }
         }
         step.pause(self)
+    }
+
+    /// The end of the group's session that follows `span`.
+    fn next_end(&mut self, group: &[u8], span: Span) -> Result<Option<Micros>> {
+        let mut end = None;
+        self.sessions.scan(group, Bound::Excluded(&sortable(span.begin)), Direction::Forward, |_, value| {
+            end = Some(Session::read(value)?.span.end);
+            Ok(false)
+        })?;
+        Ok(end)
     }
 
     /// A session that is still open, or can still change, holds back the progress of `window_begin`.

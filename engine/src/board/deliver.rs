@@ -110,6 +110,7 @@ impl Board {
         let stream = self.arriving.remove(&id);
         let latest = stream.as_ref().map_or(mailbox.save.version.clone(), |stream| Arc::new(stream.version().clone()));
         self.trails.insert(id, Trail { latest, retained: Retained::default() });
+        let since = mailbox.due_since.unwrap_or_default();
         let slot = Slot {
             inputs,
             readers: BTreeSet::new(),
@@ -131,6 +132,8 @@ impl Board {
             starts_over_at: None,
             replaced_at: Epoch::default(),
             deadline: None,
+            given_at: since,
+            written_at: since,
             cached_bytes: 0,
             plan: None,
         };
@@ -216,7 +219,8 @@ impl Board {
             arrivals.push(Arrival { news, pacing: Pacing::of(world, catalog, &record.holds, &input.lineage) });
         }
         let written = upstream().map(|op| if let Op::Change(change) = op { change.rows() } else { 0 });
-        let changes = written.sum::<u64>().max(LEAST_TURN_CHANGES);
+        let written: u64 = written.sum();
+        let changes = written.max(LEAST_TURN_CHANGES);
         let is_own = |op: &&Op| {
             matches!(
                 op,
@@ -243,6 +247,10 @@ impl Board {
             self.deadlines.remove(&(deadline, id));
         }
         slot.starts_over_at = (kind == TurnKind::StartOver).then_some(world.epoch).or(slot.starts_over_at);
+        slot.given_at = record.time;
+        if written > 0 || slot.mailbox.is_idle() {
+            slot.written_at = record.time;
+        }
         slot.mailbox.push(turn);
         slot.mailbox.await_cell(cell);
         self.turns_given += 1;

@@ -79,6 +79,9 @@ struct Slot {
     replaced_at: Epoch,
     /// When the clock alone would make it do something.
     deadline: Option<Micros>,
+    /// The time of its last turn, and of its last that brought changes or found it idle.
+    given_at: Micros,
+    written_at: Micros,
     /// How far it has read each input.
     cursors: Vec<Offset>,
     cached_bytes: u64,

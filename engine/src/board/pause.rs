@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use freshet_txn::World;
-use freshet_types::{Epoch, Offset, Oid};
+use freshet_types::{Epoch, Micros, Offset, Oid};
 
 use super::{Board, Slot};
 
@@ -50,6 +50,13 @@ impl Board {
                 self.weigh(id);
             }
         }
+    }
+
+    /// The streams that have turns, and have been given none for `interval`. Once their inputs have been quiet for a
+    /// hundred times that, it is a hundredth of that time, so that a long wait does not pile up ticks.
+    pub fn stalled(&self, now: Micros, interval: Micros) -> Vec<Oid> {
+        let is_due = |slot: &Slot| now - slot.given_at >= interval.max((now - slot.written_at) / 100);
+        self.slots.iter().filter(|(_, slot)| !slot.mailbox.is_idle() && is_due(slot)).map(|(id, _)| *id).collect()
     }
 
     /// Notes whether a stream is so far behind that writers should wait. What piled up while it was held does not count.

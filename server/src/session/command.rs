@@ -366,7 +366,7 @@ impl Session {
         self.backend.wait(("IO", "Checkpoint"), self.database.engine.checkpoint()).await?
     }
 
-    /// Waits until a derived stream, or every one that is not paused, has caught up.
+    /// Waits until a derived stream, or every one that is neither paused nor waiting for a worker, has caught up.
     async fn flush(&self, name: Option<&Name>) -> Result<()> {
         let caller = self.caller()?;
         let named = name.map(|name| caller.catalog.resolve(&caller.scope, name)).transpose()?;
@@ -376,7 +376,13 @@ impl Session {
         named.map_or(Ok(()), |object| caller.catalog.check_owner(caller.scope.role, object))?;
         let streams = caller.world.derivations.keys().copied().filter(|id| named.is_none_or(|object| object.id == *id));
         for stream in streams {
-            match self.backend.catch_up(&self.database.engine, &caller.world, &[stream]).await {
+            let upstream = freshet_engine::lineage(&caller.world, stream);
+            let outcome = tokio::select! {
+                biased;
+                outcome = self.backend.catch_up(&self.database.engine, &caller.world, std::slice::from_ref(&stream)) => outcome,
+                () = self.database.clusters.until_any_waits(&upstream), if named.is_none() => continue,
+            };
+            match outcome {
                 Err(paused) if named.is_none() && paused.state == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {}
                 outcome => outcome?,
             }

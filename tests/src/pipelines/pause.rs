@@ -40,6 +40,23 @@ fn a_paused_stream_catches_up_with_the_changes_and_offsets_it_would_have_had() {
 }
 
 #[test]
+fn a_paused_stream_and_its_dependants_make_up_what_the_clock_would_have_changed() {
+    let (mut server, mut db) = start(
+        "CREATE STREAM e (t timestamptz) APPEND ONLY;
+         CREATE STREAM d AS SELECT t FROM e WHERE t <= now() AND t > now() - INTERVAL '3s';
+         CREATE STREAM total AS SELECT count(*) FROM d",
+    );
+    db.run("ALTER STREAM d PAUSE");
+    // The row enters and leaves with no commit in between.
+    db.run("INSERT INTO e VALUES (now() + INTERVAL '0.5s')");
+    db.wait_for("SELECT clock_timestamp() > t + INTERVAL '3s' FROM e", &["t"]);
+    server.crash_and_restart();
+    db = server.connect();
+    db.expect("ALTER STREAM d RESUME; TABLE total", &["0"]);
+    db.expect("SELECT next_offset FROM freshet.streams WHERE name IN ('d', 'total') ORDER BY name", &["2", "5"]);
+}
+
+#[test]
 fn it_stops_a_runaway_at_once_and_a_replace_mends_it() {
     let (mut server, mut db) =
         start(&format!("CREATE STREAM s (k int, v int); CREATE STREAM d AS {RUNAWAY}; CREATE STREAM above AS TABLE d"));
