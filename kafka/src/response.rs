@@ -24,6 +24,7 @@ pub struct Brokers {
 }
 
 /// Why a batch was refused, and which of its records is to blame.
+#[derive(Clone)]
 pub struct Refused {
     pub code: Code,
     pub message: String,

@@ -1,9 +1,10 @@
 //! A connection that has logged in: its sessions, one for each database whose topics it uses.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use freshet_kafka::Code;
+use freshet_kafka::response::Refused;
 use freshet_protocol::{Database as _, Peer, Session as _, Startup};
 use freshet_types::{Error, Interrupt, Oid, Result, SqlState};
 
@@ -17,6 +18,8 @@ pub(super) struct Client {
     pub database: Arc<Database>,
     pub peer: Peer,
     pub readings: Readings,
+    /// For the batches that come next: what came of storing them together, or `None` for one to be stored alone.
+    pub stored: VecDeque<Option<Result<i64, Refused>>>,
     user: String,
     sessions: HashMap<String, Session>,
 }
@@ -36,7 +39,8 @@ pub(super) fn code_of(error: &Error) -> Code {
 
 impl Client {
     pub fn new(database: Arc<Database>, user: String, peer: Peer) -> Result<Self> {
-        let mut client = Self { database, peer, readings: Readings::default(), user, sessions: HashMap::new() };
+        let (readings, stored, sessions) = Default::default();
+        let mut client = Self { database, peer, readings, stored, user, sessions };
         match client.session(DEFAULT_DATABASE).map(drop) {
             // It may have topics in another database.
             Err(error) if !matches!(error.state, SqlState::INSUFFICIENT_PRIVILEGE | SqlState::INVALID_CATALOG_NAME) => {

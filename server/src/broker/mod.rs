@@ -6,6 +6,7 @@
 
 mod client;
 mod fetch;
+mod frames;
 mod groups;
 mod history;
 mod login;
@@ -25,15 +26,16 @@ use freshet_protocol::{Peer, Tls};
 use freshet_types::{Error, Result, bail, error};
 use futures::FutureExt;
 use socket2::SockRef;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use self::client::Client;
+use self::frames::Frames;
 use self::groups::Groups;
 use self::login::Login;
 use crate::database::{Database, IDENTITY};
-use crate::held::Held;
 
 const MOST_REQUEST_BYTES: usize = 32 << 20;
 const MOST_STRANGER_BYTES: usize = 64 << 10;
@@ -54,6 +56,8 @@ pub struct Broker {
     database: Arc<Database>,
     tls: Option<Tls>,
     groups: Groups,
+    /// The bytes that connections may read ahead.
+    room: Semaphore,
 }
 
 fn lost(cause: impl std::fmt::Display) -> Error {
@@ -63,7 +67,8 @@ fn lost(cause: impl std::fmt::Display) -> Error {
 impl Broker {
     pub fn open(database: Arc<Database>, tls: Option<Tls>) -> Result<Arc<Self>> {
         crate::receipts::prepare(&database)?;
-        Ok(Arc::new(Self { database, tls, groups: Groups::default() }))
+        let room = Semaphore::new(database.config.memory_limit / 64);
+        Ok(Arc::new(Self { database, tls, groups: Groups::default(), room }))
     }
 
     /// Serves one connection. It expects a thread to itself.
@@ -93,34 +98,27 @@ impl Broker {
             Some(tls) if first == [TLS_HANDSHAKE] => {
                 let socket =
                     timeout(PATIENCE, tls.http_acceptor().accept(socket)).await.map_err(lost)?.map_err(lost)?;
-                self.converse(BufReader::with_capacity(MOST_STRANGER_BYTES, socket), peer, &address).await
+                self.converse(socket, peer, &address).await
             }
             Some(tls) if tls.is_required => {
                 bail!(INVALID_AUTHORIZATION, "this server takes only encrypted connections")
             }
-            _ => self.converse(BufReader::with_capacity(MOST_STRANGER_BYTES, socket), peer, &address).await,
+            _ => self.converse(socket, peer, &address).await,
         }
     }
 
-    async fn converse(
-        &self,
-        mut socket: BufReader<impl AsyncRead + AsyncWrite + Unpin>,
-        peer: Peer,
-        address: &Address,
-    ) -> Result<()> {
+    async fn converse(&self, socket: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, address: &Address) -> Result<()> {
         let (mut login, login_deadline) = (Login::Stranger, tokio::time::Instant::now() + PATIENCE);
-        let mut client = None::<Client>;
+        let (mut client, mut frames) = (None::<Client>, Frames::new(socket, &self.database, &self.room));
         loop {
             let is_known = client.is_some() || login.user(&self.database).is_some();
             let idle_until = if is_known { tokio::time::Instant::now() + IDLE_TIMEOUT } else { login_deadline };
-            let length = tokio::select! {
-                length = tokio::time::timeout_at(idle_until, socket.read_u32()) => length.map_err(lost)?.map_err(lost)? as usize,
+            tokio::select! {
+                biased;
                 reason = Client::ended(client.as_ref()) => return Err(reason),
+                begun = tokio::time::timeout_at(idle_until, frames.begun()) => begun.map_err(lost)??,
             };
-            if length > if is_known { MOST_REQUEST_BYTES } else { MOST_STRANGER_BYTES } {
-                bail!(PROGRAM_LIMIT_EXCEEDED, "a request of {length} bytes is too long, or is not Kafka's");
-            }
-            let frame = timeout(PATIENCE, self.receive(&mut socket, length)).await.map_err(lost)??;
+            let frame = frames.next(if is_known { MOST_REQUEST_BYTES } else { MOST_STRANGER_BYTES }).await?;
             let mut ending = Ok(());
             let answer = if login.takes_bare_tokens() {
                 let token = login.step(&self.database, frame.as_ref())?;
@@ -147,6 +145,9 @@ impl Broker {
                             client = Some(Client::new(self.database.clone(), user, peer)?);
                         }
                         if let Some(client) = &mut client {
+                            if let Some(first) = produce::lone_batch(&request).filter(|_| client.stored.is_empty()) {
+                                produce::store_together(client, first, frames.pipelined().await).await;
+                            }
                             is_wanted = self.answer(client, header, request, address, &mut out).await?;
                         }
                     }
@@ -154,25 +155,10 @@ impl Broker {
                 is_wanted.then(|| out.finish())
             };
             if let Some(answer) = answer {
-                socket.write_all(&answer).await.and(socket.flush().await).map_err(lost)?;
+                frames.socket.write_all(&answer).await.and(frames.socket.flush().await).map_err(lost)?;
             }
             ending?;
         }
-    }
-
-    /// Memory is taken as the bytes come, and not for the length that is claimed.
-    async fn receive(&self, socket: &mut BufReader<impl AsyncRead + Unpin>, length: usize) -> Result<Held> {
-        let mut frame = Held::expecting(length);
-        while frame.as_ref().len() < length {
-            let bytes = socket.fill_buf().await.map_err(lost)?;
-            let taken = bytes.len().min(length - frame.as_ref().len());
-            if taken == 0 {
-                return Err(lost("it left in the middle of a request"));
-            }
-            frame.push(&self.database, &bytes[..taken])?;
-            socket.consume(taken);
-        }
-        Ok(frame)
     }
 
     /// In a group, the primary leads. `own` is this server as the client has reached it.

@@ -1,4 +1,5 @@
-//! A produced batch is one transaction, stored by a COPY.
+//! A produced batch is stored whole or not at all, by a COPY. Those that a client has pipelined share a commit if all of
+//! them are good and new. Otherwise each is taken again by itself, and gets the answer that it would have got alone.
 //!
 //! An idempotent producer's batch commits with a receipt under the sequence number that follows it. So the receipt under
 //! its own first number is its predecessor's, and a batch is a repeat if its own receipt is there and is the later of the two.
@@ -9,6 +10,7 @@ use std::time::Duration;
 use freshet_catalog::Object;
 use freshet_formats::CopyReader;
 use freshet_kafka::records::{Batch, Record, Sequence};
+use freshet_kafka::request::{self, Request};
 use freshet_kafka::response::Refused;
 use freshet_kafka::{ByTopic, Code};
 use freshet_protocol::Session as _;
@@ -63,6 +65,52 @@ fn coded(code: Code) -> Refused {
     Refused { code, message: message.to_owned(), record: None }
 }
 
+/// The topic and the batch of a request that produces just one, in a way that is allowed.
+pub(super) fn lone_batch<'a>(request: &Request<'a>) -> Option<(&'a str, &'a [u8])> {
+    let Request::Produce { is_transactional: false, acks: -1..=1, batches } = request else { return None };
+    let [(topic, partitions)] = &batches[..] else { return None };
+    if let [(0, bytes)] = partitions[..] { Some((topic, bytes)) } else { None }
+}
+
+/// Stores a batch with those for its topic that follow it in `frames`, and leaves what came of each for [`store`].
+pub(super) async fn store_together<'a>(
+    client: &mut Client,
+    (topic, first): (&str, &'a [u8]),
+    frames: impl Iterator<Item = &'a [u8]>,
+) {
+    let more = frames.map_while(|frame| lone_batch(&request::decode(frame)?.1).filter(|own| own.0 == topic));
+    let batches = Vec::from_iter([first].into_iter().chain(more.map(|own| own.1)));
+    if batches.len() == 1 {
+        return;
+    }
+    client.stored = match commit(client, topic, 0, &batches).await {
+        Ok(offsets) => offsets.into_iter().map(|offset| Some(Ok(offset))).collect(),
+        Err(Failure::InDoubt(refusal)) => batches.iter().map(|_| Some(Err(refusal.clone()))).collect(),
+        Err(_) => batches.iter().map(|_| None).collect(),
+    };
+}
+
+/// Why batches were not stored.
+enum Failure {
+    Refused(Refused),
+    /// One has been stored before, from this offset.
+    Repeated(i64),
+    /// Their commit has failed, but may yet count.
+    InDoubt(Refused),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(refused(error))
+    }
+}
+
+impl From<Code> for Failure {
+    fn from(code: Code) -> Self {
+        Self::Refused(coded(code))
+    }
+}
+
 /// Gives each batch's first offset.
 pub(super) async fn store<'a>(
     client: &mut Client,
@@ -73,17 +121,14 @@ pub(super) async fn store<'a>(
     for (topic, partitions) in batches {
         let mut own = Vec::new();
         for (partition, bytes) in partitions {
-            let outcome = match (refusal, find(client, topic, *partition)) {
+            let outcome = match (refusal, client.stored.pop_front().flatten()) {
                 (Some((code, message)), _) => Err(Refused { code, message: message.to_owned(), record: None }),
-                (None, Err(error)) => Err(refused(error)),
-                (None, Ok((session, stream))) => {
-                    session.set_busy(true);
-                    let outcome = store_batch(session, &stream, bytes).await;
-                    session.roll_back();
-                    session.set_busy(false);
-                    session.notices().take();
-                    outcome
-                }
+                (None, Some(outcome)) => outcome,
+                (None, None) => match commit(client, topic, *partition, &[bytes]).await {
+                    Ok(offsets) => Ok(offsets[0]),
+                    Err(Failure::Repeated(offset)) => Ok(offset),
+                    Err(Failure::Refused(refusal) | Failure::InDoubt(refusal)) => Err(refusal),
+                },
             };
             let outcome = outcome.map_err(|own| excused(own, &client.database));
             if let Err(refused) = &outcome {
@@ -96,67 +141,107 @@ pub(super) async fn store<'a>(
     outcomes
 }
 
-async fn store_batch(session: &mut Session, stream: &Object, bytes: &[u8]) -> Result<i64, Refused> {
-    let (batch, caller) = (Batch::parse(bytes).map_err(coded)?, session.caller().map_err(refused)?);
-    caller
-        .catalog
-        .check_privilege(caller.scope.role, stream.id, freshet_catalog::Privilege::Insert)
-        .map_err(refused)?;
-    if let Some(Sequence { producer, epoch, first }) = batch.sequence {
-        let key = |number: i32| {
-            ReceiptKey::new("kafka", caller.scope.role, stream.id, format!("{producer} {epoch} {number}").as_bytes())
-        };
-        // Under -1 is the receipt that says that the producer has begun.
-        let (own, begun) = (key(first.wrapping_add(batch.count) & i32::MAX), key(-1));
-        let before = key(first).claim(session.work()).await.map_err(refused)?;
-        let repeated = own.claim(session.work()).await.map_err(refused)?;
-        if let Some(receipt) = repeated.filter(|receipt| {
-            receipt.rows == batch.count as u64 && before.as_ref().is_none_or(|before| before.id < receipt.id)
-        }) {
-            return first_offset(session, stream, &receipt).map_err(refused);
+/// Stores `batches` in one transaction, and gives the first offset of each.
+async fn commit(client: &mut Client, topic: &str, partition: i32, batches: &[&[u8]]) -> Result<Vec<i64>, Failure> {
+    let (session, stream) = find(client, topic, partition)?;
+    session.set_busy(true);
+    let outcome = async {
+        let batches = batches.iter().map(|bytes| Batch::parse(bytes)).collect::<Result<Vec<_>, _>>()?;
+        let caller = session.caller()?;
+        caller.catalog.check_privilege(caller.scope.role, stream.id, freshet_catalog::Privilege::Insert)?;
+        let (mut share, mut places) =
+            (Share { before: 0, all: batches.iter().map(|own| own.count as u64).sum() }, Vec::new());
+        for batch in &batches {
+            note_sequence(session, &stream, batch, share).await?;
+            write(session, &stream, batch).await?;
+            places.push(share.before);
+            share.before += batch.count as u64;
         }
-        match before {
-            Some(_) => {}
-            None if first == 0 => begun.store(session.work(), Value::Null, 0).map_err(refused)?,
-            None if begun.claim(session.work()).await.map_err(refused)?.is_some() => {
-                return Err(coded(Code::OUT_OF_ORDER_SEQUENCE_NUMBER));
-            }
-            None => return Err(coded(Code::UNKNOWN_PRODUCER_ID)),
-        }
-        own.store(session.work(), Value::Null, batch.count as u64).map_err(refused)?;
-    }
-    let mut held = Held::default();
-    if batch.plain().is_none() {
-        batch
-            .decompress(MOST_BATCH_BYTES, |piece| {
-                held.push(&caller.database, piece).map_err(|_| Code::KAFKA_STORAGE_ERROR)
-            })
-            .map_err(coded)?;
-    }
-    let bytes = Some(batch.plain().unwrap_or(held.as_ref()))
-        .filter(|bytes| bytes.len() <= MOST_BATCH_BYTES)
-        .ok_or_else(|| coded(Code::MESSAGE_TOO_LARGE))?;
-    let records =
-        batch.records(bytes).map(|record| record.map_err(|_| error!(DATA_EXCEPTION, "the batch is malformed")));
-    let stored = async {
-        copy(session, stream, batch.count as usize, records).await?;
-        session.copy_done().await?;
         let first = session.work().transaction.first_offset(stream.id);
-        session.finish().await.map(|()| first.get().map_or(-1, |offset| *offset as i64))
+        session.finish().await.map_err(|error| match &error.state.as_str()[..2] {
+            // A deferred constraint is checked before anything is committed.
+            "23" => Failure::from(error),
+            _ => Failure::InDoubt(refused(error)),
+        })?;
+        Ok(places.into_iter().map(|place| first.get().map_or(-1, |offset| (offset + place) as i64)).collect())
     };
-    stored.await.map_err(refused)
+    let outcome = outcome.await;
+    session.roll_back();
+    session.set_busy(false);
+    session.notices().take();
+    outcome
 }
 
-/// Where the commit of a receipt starts in the stream, or -1 if that can no longer be told.
+/// How many rows of its commit come before a batch, and how many that has. Its receipt keeps these as its digest.
+#[derive(Clone, Copy)]
+struct Share {
+    before: u64,
+    all: u64,
+}
+
+impl Share {
+    fn digest(self) -> Value {
+        Value::Bytes([self.before, self.all].map(u64::to_be_bytes).concat())
+    }
+
+    fn of(receipt: &Receipt) -> Option<Self> {
+        let Value::Bytes(bytes) = &receipt.digest else { return None };
+        let ([before, all], []) = bytes.as_chunks() else { return None };
+        Some(Self { before: u64::from_be_bytes(*before), all: u64::from_be_bytes(*all) })
+    }
+}
+
+/// Checks that an idempotent producer's batch is its next, and writes the receipt.
+async fn note_sequence(session: &mut Session, stream: &Object, batch: &Batch<'_>, share: Share) -> Result<(), Failure> {
+    let Some(Sequence { producer, epoch, first }) = batch.sequence else { return Ok(()) };
+    let role = session.caller()?.scope.role;
+    let key =
+        |number: i32| ReceiptKey::new("kafka", role, stream.id, format!("{producer} {epoch} {number}").as_bytes());
+    // Under -1 is the receipt that says that the producer has begun.
+    let (own, begun) = (key(first.wrapping_add(batch.count) & i32::MAX), key(-1));
+    let before = key(first).claim(session.work()).await?;
+    let repeated = own.claim(session.work()).await?;
+    if let Some(receipt) = repeated.filter(|receipt| {
+        receipt.rows == batch.count as u64 && before.as_ref().is_none_or(|before| before.id < receipt.id)
+    }) {
+        return Err(Failure::Repeated(first_offset(session, stream, &receipt)?));
+    }
+    match before {
+        Some(_) => {}
+        None if first == 0 => begun.store(session.work(), Value::Null, 0)?,
+        None if begun.claim(session.work()).await?.is_some() => return Err(Code::OUT_OF_ORDER_SEQUENCE_NUMBER.into()),
+        None => return Err(Code::UNKNOWN_PRODUCER_ID.into()),
+    }
+    Ok(own.store(session.work(), share.digest(), batch.count as u64)?)
+}
+
+async fn write(session: &mut Session, stream: &Object, batch: &Batch<'_>) -> Result<(), Failure> {
+    let (mut held, database) = (Held::default(), session.caller()?.database.clone());
+    if batch.plain().is_none() {
+        batch
+            .decompress(MOST_BATCH_BYTES, |piece| held.push(&database, piece).map_err(|_| Code::KAFKA_STORAGE_ERROR))?;
+    }
+    let bytes = Some(batch.plain().unwrap_or(held.as_ref())).filter(|bytes| bytes.len() <= MOST_BATCH_BYTES);
+    let records = batch.records(bytes.ok_or(Code::MESSAGE_TOO_LARGE)?);
+    let records = records.map(|record| record.map_err(|_| error!(DATA_EXCEPTION, "the batch is malformed")));
+    copy(session, stream, batch.count as usize, records).await?;
+    Ok(session.copy_done().await.map(drop)?)
+}
+
+/// Where the batch of a receipt starts in the stream, or -1 if that can no longer be told.
 fn first_offset(session: &Session, stream: &Object, receipt: &Receipt) -> Result<i64> {
     let world = session.caller()?.world.clone();
-    let (Some(epoch), Some(version)) = (receipt.epoch(&world)?, world.version(stream.id)) else { return Ok(-1) };
+    let (Some(epoch), Some(version), Some(share)) =
+        (receipt.epoch(&world)?, world.version(stream.id), Share::of(receipt))
+    else {
+        return Ok(-1);
+    };
     let (mut next, end, mut alike) =
         (version.epoch_end(Epoch(epoch.0.saturating_sub(1)))?, version.epoch_end(epoch)?, Vec::new());
     while next < end {
         let start = next;
         next = version.commit_end(start)?.max(start + 1);
-        alike.extend((next - start == receipt.rows).then_some(start as i64));
+        alike.extend((next - start == share.all).then_some((start + share.before) as i64));
     }
     Ok(if let [only] = alike[..] { only } else { -1 })
 }

@@ -6,17 +6,26 @@ use std::net::TcpStream;
 use super::Broker;
 use crate::harness::PATIENCE;
 
-/// The answer without its length, which is empty if the connection is closed instead.
-fn exchange(broker: &Broker, bytes: &[u8]) -> Vec<u8> {
-    let (mut socket, mut length) = (TcpStream::connect(broker.address()).unwrap(), [0; 4]);
+fn send(broker: &Broker, bytes: &[u8]) -> TcpStream {
+    let mut socket = TcpStream::connect(broker.address()).unwrap();
     socket.set_read_timeout(Some(PATIENCE / 2)).unwrap();
     socket.write_all(bytes).unwrap();
+    socket
+}
+
+/// The next answer without its length, which is empty if the connection is closed instead.
+fn answer(socket: &mut TcpStream) -> Vec<u8> {
+    let mut length = [0; 4];
     if let Err(error) = socket.read_exact(&mut length) {
         assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "the server neither answers nor hangs up");
         return Vec::new();
     }
     let mut answer = vec![0; u32::from_be_bytes(length) as usize];
     socket.read_exact(&mut answer).map(|()| answer).unwrap()
+}
+
+fn exchange(broker: &Broker, bytes: &[u8]) -> Vec<u8> {
+    answer(&mut send(broker, bytes))
 }
 
 fn sized(bytes: &[u8]) -> Vec<u8> {
@@ -27,8 +36,7 @@ fn records(count: i32) -> Vec<u8> {
     (0..count as u8).flat_map(|number| [&[26, 0, 0, 2 * number, 1, 14][..], br#"{"n":1}"#, &[0]].concat()).collect()
 }
 
-/// Gives the error code and the first offset.
-fn produce(broker: &Broker, (producer, first, count): (i64, i32, i32), codec: u8, records: &[u8]) -> (i16, i64) {
+fn request((producer, first, count): (i64, i32, i32), codec: u8, records: &[u8]) -> Vec<u8> {
     let checked = [
         &[0, codec][..],
         &[0; 20],
@@ -45,8 +53,42 @@ fn produce(broker: &Broker, (producer, first, count): (i64, i32, i32), codec: u8
     ]
     .concat();
     let head = b"\0\0\0\x03\0\0\0\x01\0\0\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\x01e\0\0\0\x01\0\0\0\0";
-    let answer = exchange(broker, &sized(&[&head[..], &sized(&batch)].concat()));
+    sized(&[&head[..], &sized(&batch)].concat())
+}
+
+/// The error code and the first offset.
+fn outcome(answer: &[u8]) -> (i16, i64) {
     (i16::from_be_bytes(answer[19..21].try_into().unwrap()), i64::from_be_bytes(answer[21..29].try_into().unwrap()))
+}
+
+fn produce(broker: &Broker, sequence: (i64, i32, i32), codec: u8, records: &[u8]) -> (i16, i64) {
+    outcome(&exchange(broker, &request(sequence, codec, records)))
+}
+
+#[test]
+fn pipelined_batches_share_a_commit_and_get_the_answers_that_they_would_alone() {
+    let mut broker = Broker::open();
+    let pipeline = |broker: &Broker, requests: &[Vec<u8>]| {
+        let mut socket = send(broker, &requests.concat());
+        Vec::from_iter(requests.iter().map(|_| outcome(&answer(&mut socket))))
+    };
+    let good = |producer, first, count| request((producer, first, count), 0, &records(count));
+    let bad =
+        |producer, first| request((producer, first, 1), 0, &[&[26, 0, 0, 0, 1, 14][..], b"{\"n\":x}", &[0]].concat());
+    broker.server.connect().run("CREATE STREAM total AS SELECT count(*) FROM e");
+    assert_eq!(pipeline(&broker, &[good(7, 0, 2), good(7, 2, 3), good(7, 5, 2)]), [(0, 0), (0, 2), (0, 5)]);
+    broker.server.connect().expect("TABLE total EMIT CHANGES FROM OFFSET 2 LIMIT 1", &["7"]);
+    broker.server.crash_and_restart();
+    assert_eq!(pipeline(&broker, &[good(7, 2, 3), good(7, 5, 2), good(7, 7, 1)]), [(0, 2), (0, 5), (0, 7)]);
+    assert_eq!(pipeline(&broker, &[good(7, 8, 1), good(7, 8, 1)]), [(0, 8), (0, 8)]);
+    assert_eq!(pipeline(&broker, &[good(7, 9, 1), bad(7, 10), good(7, 11, 1)]), [(0, 9), (87, -1), (45, -1)]);
+    assert_eq!(pipeline(&broker, &[good(-1, -1, 1), bad(-1, -1), good(-1, -1, 1)]), [(0, 10), (87, -1), (0, 11)]);
+
+    // What came whole is stored, though the client leaves in the middle of the next.
+    let mut socket = send(&broker, &[&good(-1, -1, 1), &good(-1, -1, 1)[..30]].concat());
+    socket.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(outcome(&answer(&mut socket)), (0, 12));
+    broker.server.connect().expect("TABLE total", &["13"]);
 }
 
 #[test]
