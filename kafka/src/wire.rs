@@ -14,14 +14,17 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    #[inline]
     pub fn new(rest: &'a [u8]) -> Self {
         Self { rest, elements: 0 }
     }
 
+    #[inline]
     pub fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         self.rest.split_off(..length)
     }
 
+    #[inline]
     pub fn i8(&mut self) -> Option<i8> {
         self.rest.try_get_i8().ok()
     }

@@ -14,6 +14,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
@@ -42,6 +43,21 @@ pub(crate) fn remove_directory(path: &Path) -> Result<()> {
         Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::io("remove directory", path, &cause)),
         _ => Ok(()),
     }
+}
+
+/// Removes a directory of files that nothing has open. A disk that is told of freed blocks holds up the log's syncs while it
+/// takes them, so a large file with no other link is shortened a piece at a time.
+pub(crate) fn remove_gradually(path: &Path) -> Result<()> {
+    const PIECE_BYTES: u64 = 16 << 20;
+    let shorten = |path: &Path| {
+        let file = File::options().write(true).open(path)?;
+        let about = file.metadata()?;
+        let pieces = if about.nlink() == 1 { about.len() / PIECE_BYTES } else { 0 };
+        (1..=pieces).rev().try_for_each(|left| file.set_len(left * PIECE_BYTES))
+    };
+    // Whatever cannot be shortened is removed whole.
+    entries(path).into_iter().flatten().for_each(|name| _ = shorten(&path.join(name)));
+    remove_directory(path)
 }
 
 pub(crate) fn remove_file(path: &Path) -> Result<()> {
@@ -187,4 +203,22 @@ pub(crate) fn write_format(root: &Path) -> Result<()> {
     let whole = root.canonicalize().map_err(|cause| Error::io("open directory", root, &cause))?;
     // The parent may be one that we can enter but not read.
     whole.parent().filter(|parent| File::open(parent).is_ok()).map_or(Ok(()), sync_directory)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removing_a_large_file_leaves_its_other_link_whole() {
+        let root = tempfile::tempdir().unwrap();
+        let (gone, kept) = (root.path().join("gone"), root.path().join("kept"));
+        create_directory(&gone).unwrap();
+        for name in ["shared", "own"] {
+            File::create(gone.join(name)).unwrap().set_len(50 << 20).unwrap();
+        }
+        fs::hard_link(gone.join("shared"), &kept).unwrap();
+        remove_gradually(&gone).unwrap();
+        assert_eq!((gone.exists(), kept.metadata().unwrap().len()), (false, 50 << 20));
+    }
 }

@@ -106,12 +106,15 @@ impl Version {
         self.scan_pieces(parts, seek(&self.rows, &self.tail, id)..self.pieces())
     }
 
+    /// The run that a current row with this id would be in.
+    fn run_of(&self, id: RowId) -> Option<&Arc<Run>> {
+        nth(&self.rows, &self.tail, seek(&self.rows, &self.tail, id))
+            .filter(|run| id >= self.extent.floor && (run.start..run.end).contains(&id))
+    }
+
     fn locate(&self, id: RowId) -> Result<Option<(&Arc<Run>, usize)>> {
-        let run = nth(&self.rows, &self.tail, seek(&self.rows, &self.tail, id)).filter(|_| id >= self.extent.floor);
-        Ok(match run {
-            Some(run) => run.find(id)?.map(|row| (run, row)),
-            None => None,
-        })
+        let Some(run) = self.run_of(id) else { return Ok(None) };
+        Ok(run.finder()?(id).map(|row| (run, row)))
     }
 
     pub fn contains(&self, id: RowId) -> Result<bool> {
@@ -136,7 +139,7 @@ impl Version {
                 found.push(id as i64);
             }
         }
-        let times = places.iter().map(|&(source, row)| sources[source].0.ingest_time(row));
+        let times = places.iter().map(|&(source, row)| Ok(sources[source].0.ingest_times()?(row)));
         let times = if parts.contains(&Part::IngestTime) { times.collect::<Result<_>>()? } else { Vec::new() };
         places.iter_mut().for_each(|(source, row)| *row -= sources[*source].1.start);
         let slots: Vec<_> = parts.iter().copied().filter(|part| matches!(part, Part::Slot(_))).collect();
@@ -198,8 +201,16 @@ impl Version {
 
     /// A block that retracts rows whose values are at hand. An id of -1 stands for a row that has been forgotten.
     pub fn retraction_of(&self, ids: Vec<i64>, slots: Vec<ArrayRef>) -> Result<Arc<Block>> {
-        let ingest_time = |&id: &i64| self.locate(id as RowId)?.map_or(Ok(0), |(run, row)| run.ingest_time(row));
-        let times = ids.iter().map(ingest_time).collect::<Result<Vec<_>>>()?;
+        let mut times = Vec::with_capacity(ids.len());
+        while let rest @ [first, ..] = &ids[times.len()..] {
+            let Some(run) = self.run_of(*first as RowId) else {
+                times.push(0);
+                continue;
+            };
+            let (find, time) = (run.finder()?, run.ingest_times()?);
+            let own = rest[..run.leading(rest)].iter().map(|&id| id as RowId);
+            times.extend(own.map(|id| find(id).filter(|_| id >= self.extent.floor).map_or(0, &time)));
+        }
         self.layout.retractions(ids.into(), times.into(), slots)
     }
 

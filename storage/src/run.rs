@@ -45,15 +45,17 @@ impl Run {
         self.dead.as_ref().is_none_or(|dead| dead[row / 64] & (1 << (row % 64)) == 0)
     }
 
-    /// Gives whether the row was live.
-    pub fn kill(&mut self, row: usize) -> bool {
-        let was_live = self.is_live(row);
-        if was_live {
-            let words = self.rows().div_ceil(64);
-            Arc::make_mut(self.dead.get_or_insert_with(|| Arc::new(vec![0; words])))[row / 64] |= 1 << (row % 64);
-            self.live -= 1;
+    /// Passes over those that are not live.
+    pub fn kill(&mut self, rows: impl IntoIterator<Item = usize>) {
+        let (mut rows, words) = (rows.into_iter().peekable(), self.rows().div_ceil(64));
+        if rows.peek().is_none() {
+            return;
         }
-        was_live
+        let dead = Arc::make_mut(self.dead.get_or_insert_with(|| Arc::new(vec![0; words])));
+        for row in rows {
+            self.live -= usize::from(dead[row / 64] & (1 << (row % 64)) == 0);
+            dead[row / 64] |= 1 << (row % 64);
+        }
     }
 
     /// Which rows are live, unless all are.
@@ -70,9 +72,11 @@ impl Run {
         Ok(self.block.column(column as usize)?.as_primitive_opt::<Int64Type>().cloned())
     }
 
-    pub fn ingest_time(&self, row: usize) -> Result<Micros> {
+    /// Gives the `ingest_time()` of each row.
+    pub fn ingest_times(&self) -> Result<impl Fn(usize) -> Micros + use<>> {
         let column = if self.block.has(System::IngestTime) { System::IngestTime } else { System::CommitTime };
-        Ok(self.stored(column)?.map_or(self.stamp.time, |times| times.value(row)))
+        let (times, time) = (self.stored(column)?, self.stamp.time);
+        Ok(move |row| times.as_ref().map_or(time, |times| times.value(row)))
     }
 
     /// The value that all rows have in a system column that is not stored, if they have the same.
@@ -112,14 +116,19 @@ impl Run {
         })
     }
 
-    /// The row with this id, if it is live.
-    pub fn find(&self, id: RowId) -> Result<Option<usize>> {
-        if !(self.start..self.end).contains(&id) {
-            return Ok(None);
-        }
-        let row = self.position(id)?;
-        let is_there = self.stored(System::RowId)?.is_none_or(|ids| ids.values().get(row) == Some(&(id as i64)));
-        Ok((is_there && self.is_live(row)).then_some(row))
+    /// How many of `ids`, from the first on, lie within it.
+    pub fn leading(&self, ids: &[i64]) -> usize {
+        ids.iter().take_while(|&&id| (self.start..self.end).contains(&(id as RowId))).count()
+    }
+
+    /// Gives the row with an id that lies within it, if that is live.
+    pub fn finder(&self) -> Result<impl Fn(RowId) -> Option<usize>> {
+        let ids = self.stored(System::RowId)?;
+        let row_of = move |id: RowId| match &ids {
+            Some(ids) => ids.values().binary_search(&(id as i64)).ok(),
+            None => Some((id - self.start) as usize).filter(|&row| row < self.rows()),
+        };
+        Ok(move |id| row_of(id).filter(|&row| self.is_live(row)))
     }
 
     /// `len` rows from `first`, live or not.
@@ -166,7 +175,7 @@ impl Run {
         let mut first = 0;
         for run in runs {
             if run.dead.is_some() {
-                (0..run.rows()).filter(|&row| !run.is_live(row)).for_each(|row| _ = merged.kill(first + row));
+                merged.kill((0..run.rows()).filter(|&row| !run.is_live(row)).map(|row| first + row));
             }
             first += run.rows();
         }

@@ -172,17 +172,28 @@ impl Version {
         Ok(())
     }
 
-    fn kill(&mut self, ids: &[i64]) -> Result<()> {
-        let tail_start = self.tail.first().map_or(Offset::MAX, |run| run.start);
-        let mut sparse = Vec::new();
-        for id in ids.iter().filter_map(|&id| RowId::try_from(id).ok()).filter(|&id| id >= self.extent.floor) {
+    fn kill(&mut self, mut ids: &[i64]) -> Result<()> {
+        let (tail_start, floor) = (self.tail.first().map_or(Offset::MAX, |run| run.start), self.extent.floor);
+        let (mut sparse, mut rows) = (Vec::new(), Vec::new());
+        while let Some(id) = ids.first().map(|&id| id as RowId) {
             let is_sealed = id < tail_start;
-            let runs = if is_sealed { Arc::make_mut(&mut self.rows) } else { &mut self.tail };
+            let runs = if is_sealed { &self.rows[..] } else { &self.tail[..] };
             let at = runs.partition_point(|run| run.end <= id);
-            let Some(row) = runs.get(at).map(|run| run.find(id)).transpose()?.flatten() else { continue };
+            let count = runs.get(at).map_or(0, |run| run.leading(ids));
+            let own = &ids[..count];
+            ids = &ids[count.max(1)..];
+            rows.clear();
+            if own.iter().any(|&id| id as RowId >= floor) {
+                rows.extend(own.iter().map(|&id| id as RowId).filter(|&id| id >= floor).filter_map(runs[at].finder()?));
+            }
+            if rows.is_empty() {
+                continue;
+            }
+            let runs = if is_sealed { Arc::make_mut(&mut self.rows) } else { &mut self.tail };
             let run = Arc::make_mut(&mut runs[at]);
-            run.kill(row);
-            self.extent.rows -= 1;
+            let before = run.live;
+            run.kill(rows.iter().copied());
+            self.extent.rows -= (before - run.live) as u64;
             if is_sealed && is_sparse(run) && sparse.last() != Some(&at) {
                 sparse.push(at);
             }

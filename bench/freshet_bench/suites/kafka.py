@@ -28,7 +28,7 @@ def kafka(options: Options) -> Iterator[Figure]:
             for n in range(rows):
                 row = {"shop": n % 1000, "amount": n, "page": f"/items/{n * 7919}", "agent": f"{n * 104729:x}" * 13}
                 print(json.dumps(row), file=file)
-        for name in ("copied", "produced"):
+        for name in ("copied", "produced", "idempotent"):
             server.sql(f"CREATE STREAM {name} {COLUMNS}; CREATE STREAM {name}_totals AS {TOTALS.format(name)}")
 
         def measure(command: list[str], stream: str) -> tuple[float, float]:
@@ -44,10 +44,14 @@ def kafka(options: Options) -> Iterator[Figure]:
         copying = measure(
             ["psql", "-X", server.conninfo, "-c", f"\\copy copied FROM {records} (FORMAT jsonl)"], "copied"
         )
-        producing = measure([*kcat, "-P", "-X", "enable.idempotence=true", "-l", str(records)], "produced")
+        producing = measure([*kcat, "-P", "-l", str(records)], "produced")
+        # With idempotence, librdkafka has one batch in flight, so each is a commit.
+        idempotent = [*kcat[:-1], "idempotent", "-X", "enable.idempotence=true"]
+        once = measure([*idempotent, "-P", "-l", str(records)], "idempotent")
         unbounded = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000"]
         consuming = measure([*kcat, "-C", "-o", "beginning", "-c", str(rows), *unbounded], "produced")
         yield ratio("Freshet's CPU for a produced row, against COPY", producing[0], copying[0], "µs", at_most=1.3)
+        yield ratio("the same, from an idempotent producer", once[0], copying[0], "µs")
         yield ratio("consuming, against producing", consuming[1], producing[1], "rows/s", at_least=2)
 
         # Another Freshet reads the topic. The broker shares its cores, as kcat and psql do.

@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use freshet_catalog::Object;
-use freshet_formats::CopyReader;
+use freshet_formats::{CopiedRows, CopyReader};
 use freshet_kafka::records::{Batch, Record, Sequence};
 use freshet_kafka::request::{self, Request};
 use freshet_kafka::response::Refused;
@@ -223,7 +223,6 @@ async fn write(session: &mut Session, stream: &Object, batch: &Batch<'_>) -> Res
     }
     let bytes = Some(batch.plain().unwrap_or(held.as_ref())).filter(|bytes| bytes.len() <= MOST_BATCH_BYTES);
     let records = batch.records(bytes.ok_or(Code::MESSAGE_TOO_LARGE)?);
-    let records = records.map(|record| record.map_err(|_| error!(DATA_EXCEPTION, "the batch is malformed")));
     copy(session, stream, batch.count as usize, records).await?;
     Ok(session.copy_done().await.map(drop)?)
 }
@@ -250,28 +249,39 @@ async fn copy(
     session: &mut Session,
     stream: &Object,
     count: usize,
-    records: impl Iterator<Item = Result<Record<'_>>>,
+    records: impl Iterator<Item = Result<Record<'_>, Code>>,
 ) -> Result<()> {
     let raw = stream.relation().filter(|relation| relation.options.is_raw_topic).map(raw_columns).unwrap_or_default();
     let (fields, options) = session.start_copy(stream, &raw, "FORMAT jsonl").await?;
     let mut reader = CopyReader::new(stream.name.clone(), fields, options, session.context(), session.notices())?;
     reader.expect(count);
-    for (number, record) in (1..).zip(records.map(Some).chain([None])) {
-        match record.transpose()? {
-            Some(Record { key, value }) if !raw.is_empty() => {
-                reader.push_raw(&[key, value][2 - raw.len()..], number)?
-            }
-            Some(Record { value: Some(value), .. }) => reader.push_object(value, number)?,
-            Some(_) => {
-                let error =
-                    error!(NULL_VALUE_NOT_ALLOWED, "a record's value must be a JSON object, not null (line {number})");
-                return Err(error.with_context(format!("COPY {}, line {number}", stream.name)));
-            }
-            None => reader.flush()?,
-        }
-        while let Some(rows) = reader.next_batch() {
-            session.copy_rows(rows).await?;
-        }
+    let mut records = (1..).zip(records);
+    while let Some(rows) = read_some(&mut reader, &mut records, raw.len(), &stream.name)? {
+        session.copy_rows(rows).await?;
     }
     Ok(())
+}
+
+/// Reads numbered records until they make a batch of rows. Gives `None` after the last.
+fn read_some<'a>(
+    reader: &mut CopyReader,
+    records: impl Iterator<Item = (u64, Result<Record<'a>, Code>)>,
+    raw_columns: usize,
+    stream: &str,
+) -> Result<Option<CopiedRows>> {
+    for (number, record) in records {
+        match record.map_err(|_| error!(DATA_EXCEPTION, "the batch is malformed"))? {
+            Record { key, value } if raw_columns > 0 => reader.push_raw(&[key, value][2 - raw_columns..], number)?,
+            Record { value: Some(value), .. } => reader.push_object(value, number)?,
+            _ => {
+                let error =
+                    error!(NULL_VALUE_NOT_ALLOWED, "a record's value must be a JSON object, not null (line {number})");
+                return Err(error.with_context(format!("COPY {stream}, line {number}")));
+            }
+        }
+        if let Some(rows) = reader.next_batch() {
+            return Ok(Some(rows));
+        }
+    }
+    reader.flush().map(|()| reader.next_batch())
 }

@@ -107,7 +107,7 @@ impl Drop for StateCopy {
     fn drop(&mut self) {
         // Start-up removes whatever this leaves behind.
         if self.copies.deletes_files.load(Relaxed)
-            && let Err(error) = remove_directory(&self.path())
+            && let Err(error) = directory::remove_gradually(&self.path())
         {
             tracing::warn!("{error}");
         }

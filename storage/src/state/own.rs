@@ -27,7 +27,7 @@ use super::stash::{self, Gathered, Pieces, Stashes};
 use super::{Rocks, Tuning};
 use crate::block::cache::Blocks;
 use crate::column::Bytes;
-use crate::directory::{create_directory, remove_directory};
+use crate::directory::{create_directory, remove_directory, remove_gradually};
 
 /// What a held change costs besides its bytes.
 const CHANGE_BYTES: usize = 96;
@@ -328,7 +328,9 @@ impl Drop for OwnStore {
         // Start-up removes whatever this leaves behind.
         if let Some(rocks) = self.rocks.take() {
             drop(rocks);
-            remove_directory(&self.directory).unwrap_or_else(|error| tracing::warn!("{error}"));
+            let removed =
+                remove_gradually(&self.directory.join("state")).and_then(|()| remove_directory(&self.directory));
+            removed.unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }
 }

@@ -40,9 +40,9 @@ pub(crate) fn base_options() -> Options {
     options.set_max_open_files(256);
     options.set_max_file_opening_threads(1);
     options.set_max_manifest_file_size(4 << 20);
-    // A commit's sync may have to wait for that of a large file, unless the file has been written out as it grew.
+    // A commit's sync waits behind whatever the disk has been given, so a large file is written out a piece at a time.
     options.set_bytes_per_sync(1 << 20);
-    options
+    options.get_options_from_string("strict_bytes_per_sync=true").expect("RocksDB knows this option")
 }
 
 /// Less than this is not worth a compaction.
