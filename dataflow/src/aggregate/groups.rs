@@ -260,6 +260,11 @@ impl Groups {
         self.touched.len() >= MOST_TOUCHED || self.touched_key_bytes + self.before.bytes() >= MOST_TOUCHED_BYTES
     }
 
+    /// Whether more than a quarter of the touched groups had a result before.
+    pub fn are_many_revisited(&self) -> bool {
+        4 * self.before.iter().filter(|outcome| !outcome.is_empty()).count() > self.touched.len()
+    }
+
     /// Shows `emit` each touched group whose outcome has changed: the old one with -1, then the new with +1.
     pub fn settle(&mut self, mut emit: impl FnMut(&Self, u32, &[u8], i64) -> Result<()>) -> Result<()> {
         if self.touched.is_empty() {

@@ -1,23 +1,32 @@
 //! GROUP BY and DISTINCT with no window: each step emits the groups whose results it changed.
+//!
+//! A step that touches many groups emits them as it goes. Should the rows that exist at the start keep coming back to groups
+//! that have been emitted, the rest of them go through [`piles`], so that each group is loaded and emitted only once more.
 
 mod calls;
 mod distinct;
 mod groups;
 mod layout;
 mod percentile;
+mod piles;
 
 use std::sync::Arc;
 
 pub use calls::is_first_or_last;
 use freshet_state::Space;
-use freshet_types::Result;
 use freshet_types::key::Packed;
+use freshet_types::{Delta, Result};
 pub use groups::{Groups, Role};
 pub use layout::{Grouping, Layout};
 
+use self::piles::Piles;
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::outcome::Outcomes;
+use crate::rows::types_of;
 use crate::state::caches;
+
+/// The child of its space that has the piles. Its groups and calls have the first few.
+const PILED: u16 = 0xff00;
 
 impl Layout {
     /// Where its rows are gathered: the group's columns, then the results.
@@ -30,13 +39,25 @@ pub struct Aggregate {
     layout: Arc<Layout>,
     groups: Groups,
     output: Outcomes,
+    piled: Space,
 }
 
 caches!(Aggregate: groups);
 
 impl Aggregate {
     pub fn open(layout: Arc<Layout>, space: &Space) -> Result<Self> {
-        Ok(Self { groups: Groups::open(&layout, Role::Global, space)?, output: layout.output(), layout })
+        Ok(Self {
+            groups: Groups::open(&layout, Role::Global, space)?,
+            output: layout.output(),
+            piled: space.child(PILED),
+            layout,
+        })
+    }
+
+    fn update(&mut self, keys: &Packed, delta: &Delta) -> Result<()> {
+        let slots = self.groups.resolve(keys, Some(delta))?;
+        self.groups.touch(slots.iter().copied())?;
+        self.groups.update(&slots, delta)
     }
 
     fn settle(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
@@ -57,15 +78,31 @@ impl Operator for Aggregate {
             let slot = self.groups.resolve(&key, None)?[0];
             self.groups.touch_unsent(slot);
         }
+        // DISTINCT emits a group once in any case, and keeps the order of its input.
+        let (may_pile, mut piles) = (step.tick.is_first && !self.layout.calls.is_empty(), None::<Piles>);
         inputs.run(0, step, &mut |step, delta| {
-            let slots = self.groups.resolve(&self.layout.keys.keys(&delta.batch)?, Some(&delta))?;
-            self.groups.touch(slots.iter().copied())?;
-            self.groups.update(&slots, &delta)?;
+            let keys = self.layout.keys.keys(&delta.batch)?;
+            if let Some(piles) = &mut piles {
+                piles.push(&keys, &delta)?;
+            } else {
+                self.update(&keys, &delta)?;
+            }
             if self.groups.must_settle() {
+                let is_revisiting = may_pile && self.groups.are_many_revisited();
+                piles = is_revisiting.then(|| Piles::new(self.piled.clone()));
                 self.settle(step, out)?;
             }
             step.pause(self)
         })?;
+        if let Some(piles) = piles {
+            piles.drain(&types_of(&self.layout.input), |delta, is_last| {
+                self.update(&self.layout.keys.keys(&delta.batch)?, &delta)?;
+                if is_last || self.groups.must_settle() {
+                    self.settle(step, out)?;
+                }
+                step.pause(self)
+            })?;
+        }
         self.settle(step, out)
     }
 

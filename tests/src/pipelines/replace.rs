@@ -10,6 +10,23 @@ use super::start;
 use crate::harness::Server;
 
 #[test]
+fn a_backfill_that_keeps_coming_back_to_its_groups_takes_their_rows_in_order() {
+    let query = "SELECT n % 70000 AS k, count(*), max(n), string_agg(pad, '') AS all FROM s GROUP BY 1";
+    let (_server, mut db) = start(
+        "CREATE STREAM s (n int, pad text) APPEND ONLY;
+         INSERT INTO s SELECT n, repeat((n / 70000)::text, 60) FROM generate_series(0, 279999) n",
+    );
+    db.run(&format!("CREATE STREAM d AS {query}"));
+    db.run("INSERT INTO s VALUES (280000, '')");
+    let expected = "SELECT string_agg(repeat(n::text, 60), '' ORDER BY n) FROM generate_series(0, 3) n";
+    db.expect(
+        &format!("SELECT count(*), sum(count), min(max) FROM d WHERE d.all = ({expected})"),
+        &["70000|280001|210001"],
+    );
+    db.expect("SELECT next_offset FROM freshet.streams WHERE name = 'd'", &["70002"]);
+}
+
+#[test]
 fn readers_get_the_difference_as_one_commit_that_outlasts_a_crash() {
     let (mut server, mut db) = start(
         "CREATE STREAM a (k int, v int); CREATE STREAM b (k int, v int);
