@@ -206,6 +206,7 @@ impl Clusters {
         let catalog = self.catalogs.at(&world.documents)?;
         self.watch_all(&catalog)?;
         engine.set_stranded(self.waits().into_keys().collect());
+        engine.mind_stalls(self.is_any_placed.load(Relaxed));
         if catalog.members(Namespace::Clusters).next().is_none() && !self.is_any_placed.load(Relaxed) {
             return Ok(());
         }

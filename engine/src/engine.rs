@@ -139,6 +139,14 @@ impl Engine {
         self.workers.board().strand(streams);
     }
 
+    /// Has the clock look out for streams that have stalled, if any is paused or `is_any_on_cluster`.
+    pub fn mind_stalls(&self, is_any_on_cluster: bool) {
+        let may_stall = is_any_on_cluster || self.sequencer.world().paused().next().is_some();
+        if std::mem::replace(&mut self.workers.board().may_stall, may_stall) != may_stall {
+            self.workers.deadlines_changed.notify_one();
+        }
+    }
+
     /// The streams that are being replaced, and all that they derive from.
     pub fn awaited_by_checkpoints(&self) -> BTreeSet<Oid> {
         self.workers.board().awaited_by_checkpoints()

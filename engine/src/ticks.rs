@@ -68,12 +68,14 @@ fn wait_for_deadlines(workers: &Arc<Workers>) -> (Vec<(Micros, Oid)>, Vec<Oid>) 
         let earliest = board.deadlines.first().map_or(Micros::MAX, |first| first.0);
         if board.is_stopped {
             workers.deadlines_changed.wait(&mut board.board);
-        } else if earliest <= now || look_at <= Instant::now() {
+        } else if earliest <= now || (board.may_stall && look_at <= Instant::now()) {
             let passed = board.deadlines.iter().copied().take_while(|(deadline, _)| *deadline <= now);
             return (passed.collect(), board.stalled(now, STALLED_INTERVAL));
         } else {
-            let wait = Duration::from_micros(earliest.saturating_sub(now).min(STALLED_INTERVAL) as u64);
-            workers.deadlines_changed.wait_until(&mut board.board, look_at.min(Instant::now() + wait));
+            // The system's clock may be set meanwhile.
+            let longest = if board.may_stall { look_at - Instant::now() } else { Duration::from_secs(60) };
+            let wait = Duration::from_micros(earliest.saturating_sub(now) as u64).min(longest);
+            workers.deadlines_changed.wait_for(&mut board.board, wait);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use bytes::BufMut;
 
 use crate::Code;
-use crate::wire::{Reader, put_varint};
+use crate::wire::{Reader, put_varint, varint_bytes};
 
 const MAGIC: i8 = 2;
 const HEAD_BYTES: usize = 61;
@@ -139,7 +139,6 @@ fn unsnap(body: &[u8], mut room: usize, mut take: impl FnMut(&[u8]) -> Result<()
 pub struct BatchWriter {
     out: Vec<u8>,
     open: Option<Open>,
-    record: Vec<u8>,
 }
 
 struct Open {
@@ -152,6 +151,11 @@ struct Open {
 }
 
 impl BatchWriter {
+    /// Makes room for this many more bytes.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.out.reserve(bytes);
+    }
+
     pub fn bytes(&self) -> usize {
         self.out.len()
     }
@@ -173,17 +177,18 @@ impl BatchWriter {
         });
         (open.last_delta, open.latest_time) = ((offset - open.first_offset) as i32, open.latest_time.max(time_ms));
         open.count += 1;
-        self.record.clear();
-        self.record.push(0);
-        put_varint(&mut self.record, time_ms - open.first_time);
-        put_varint(&mut self.record, open.last_delta.into());
-        for field in [record.key, record.value] {
-            put_varint(&mut self.record, field.map_or(-1, |bytes| bytes.len() as i64));
-            self.record.put_slice(field.unwrap_or_default());
+        let (fields, deltas) = ([record.key, record.value], [time_ms - open.first_time, open.last_delta.into()]);
+        let lengths = fields.map(|field| field.map_or(-1, |bytes| bytes.len() as i64));
+        let numbers: i64 = deltas.into_iter().chain(lengths).map(varint_bytes).sum();
+        // With a byte for its attributes, and one to say that it has no headers.
+        put_varint(&mut self.out, 2 + numbers + lengths[0].max(0) + lengths[1].max(0));
+        self.out.push(0);
+        deltas.into_iter().for_each(|delta| put_varint(&mut self.out, delta));
+        for (field, length) in fields.into_iter().zip(lengths) {
+            put_varint(&mut self.out, length);
+            self.out.extend_from_slice(field.unwrap_or_default());
         }
-        put_varint(&mut self.record, 0); // headers
-        put_varint(&mut self.out, self.record.len() as i64);
-        self.out.put_slice(&self.record);
+        self.out.push(0);
     }
 
     /// Writes a batch with no records, as compaction leaves one, after which a consumer asks for `next`.

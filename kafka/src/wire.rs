@@ -163,6 +163,7 @@ impl Writer {
     }
 }
 
+#[inline]
 pub(crate) fn put_varint(out: &mut Vec<u8>, value: i64) {
     let mut zigzag = ((value << 1) ^ (value >> 63)) as u64;
     while zigzag >= 0x80 {
@@ -170,4 +171,10 @@ pub(crate) fn put_varint(out: &mut Vec<u8>, value: i64) {
         zigzag >>= 7;
     }
     out.push(zigzag as u8);
+}
+
+/// How many bytes [`put_varint`] writes.
+pub(crate) fn varint_bytes(number: i64) -> i64 {
+    let zigzag = (number << 1 ^ number >> 63) as u64;
+    i64::from((zigzag | 1).ilog2() / 7 + 1)
 }

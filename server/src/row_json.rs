@@ -8,28 +8,27 @@ use freshet_types::{Context, Field, Type, Value};
 
 pub struct RowJson<'a> {
     fields: &'a [Field],
-    /// `"name":` for each.
+    /// `"name":` for each, after a comma but for the first.
     keys: Vec<String>,
     context: &'a Context,
 }
 
 impl<'a> RowJson<'a> {
     pub fn new(fields: &'a [Field], context: &'a Context) -> Self {
-        let key = |field: &Field| {
-            let mut key = String::new();
+        let key = |(at, field): (usize, &Field)| {
+            let mut key = String::from(if at > 0 { "," } else { "" });
             write_string(&field.name, &mut key);
             key + ":"
         };
-        Self { fields, keys: fields.iter().map(key).collect(), context }
+        Self { fields, keys: fields.iter().enumerate().map(key).collect(), context }
     }
 
     /// `rows` has a column for each field, and perhaps others after those.
     pub fn object(&self, rows: &RecordBatch, row: usize, out: &mut String) {
         out.push('{');
         for (at, key) in self.keys.iter().enumerate() {
-            out.extend((at > 0).then_some(','));
             out.push_str(key);
-            self.value(at, rows.column(at), row, out);
+            self.value(at, rows.column(at).as_ref(), row, out);
         }
         out.push('}');
     }
@@ -47,7 +46,7 @@ impl<'a> RowJson<'a> {
         out.push('[');
         for at in 0..self.fields.len() {
             out.extend((at > 0).then_some(','));
-            self.value(at, rows.column(at), row, out);
+            self.value(at, rows.column(at).as_ref(), row, out);
         }
         out.push(']');
     }

@@ -45,11 +45,11 @@ def kafka(options: Options) -> Iterator[Figure]:
             ["psql", "-X", server.conninfo, "-c", f"\\copy copied FROM {records} (FORMAT jsonl)"], "copied"
         )
         producing = measure([*kcat, "-P", "-l", str(records)], "produced")
+        unbounded = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000"]
+        consuming = measure([*kcat, "-C", "-o", "beginning", "-c", str(rows), *unbounded], "produced")
         # With idempotence, librdkafka has one batch in flight, so each is a commit.
         idempotent = [*kcat[:-1], "idempotent", "-X", "enable.idempotence=true"]
         once = measure([*idempotent, "-P", "-l", str(records)], "idempotent")
-        unbounded = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000"]
-        consuming = measure([*kcat, "-C", "-o", "beginning", "-c", str(rows), *unbounded], "produced")
         yield ratio("Freshet's CPU for a produced row, against COPY", producing[0], copying[0], "µs", at_most=1.3)
         yield ratio("the same, from an idempotent producer", once[0], copying[0], "µs")
         yield ratio("consuming, against producing", consuming[1], producing[1], "rows/s", at_least=2)

@@ -184,17 +184,21 @@ impl Catalog {
         })
     }
 
+    /// The one of those that its Kafka records go by.
+    fn record_key(&self, stream: Oid) -> Option<&Index> {
+        self.row_keys(stream).map(|own| own.1).min_by_key(|index| !index.is_primary)
+    }
+
     /// The columns of the key of its Kafka records, if they have any.
     pub fn unique_key(&self, stream: Oid) -> Option<Vec<&Column>> {
-        let (relation, (_, key)) =
-            (self.relation(stream).ok()?, self.row_keys(stream).min_by_key(|own| !own.1.is_primary)?);
+        let (relation, key) = (self.relation(stream).ok()?, self.record_key(stream)?);
         key.slots.iter().map(|slot| relation.column_at(*slot)).collect()
     }
 
     /// The last epoch of the changes that [`unique_key`](Self::unique_key) need not tell apart, since it came after them.
     pub fn keyed_after(&self, version: &Version) -> Option<Epoch> {
         let stream = version.layout.relation;
-        let (_, key) = self.row_keys(stream).min_by_key(|own| !own.1.is_primary)?;
+        let key = self.record_key(stream)?;
         let added_at = |(object, index): (&Object, &Index)| {
             let id = if index.is_implicit { stream } else { object.id };
             version.status.indexed.iter().find(|indexed| indexed.0 == id).map(|indexed| indexed.1)

@@ -188,6 +188,15 @@ impl Call {
     fn update_extremes(&mut self, slots: &Slots, groups: &[u32], args: &Delta, keys: &Packed) -> Result<()> {
         let (Some(table), Method::Extreme(direction)) = (&mut self.extremes, self.method) else { return Ok(()) };
         let (values, mut added, mut stale) = (encode(args), Vec::new(), Vec::new());
+        if !table.is_whole() {
+            // To read a group's values together costs about as much as to look up two.
+            let mut sorted = groups.to_vec();
+            sorted.sort_unstable();
+            let repeated = sorted.chunk_by(|a, b| a == b).filter(|rows| rows.len() > 1);
+            let mut keys = Vec::from_iter(repeated.map(|rows| slots.key(rows[0])));
+            keys.sort_unstable();
+            table.prefetch(&keys)?;
+        }
         for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| args.batch.column(0).is_valid(row)) {
             if table.add(slots.key(group), keys.get(row), args.weight(row), values.get(row))? <= 0 {
                 stale.push(group);

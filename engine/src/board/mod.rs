@@ -150,6 +150,8 @@ pub(crate) struct Board {
     pub behind: BTreeSet<Oid>,
     /// Those of the streams that have no turns.
     pub deadlines: BTreeSet<(Micros, Oid)>,
+    /// Whether any stream is paused or on a cluster. Otherwise the clock sleeps until a deadline.
+    pub may_stall: bool,
     /// The streams that a fault of the disk has stopped until a restart.
     pub faults: Vec<(Oid, Error)>,
     /// The streams that are waiting for a worker.

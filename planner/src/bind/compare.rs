@@ -131,7 +131,7 @@ impl<'a> Binder<'a> {
         Ok(if matches!(op, Eq | IsNotDistinct) { Expr::and(terms) } else { Expr::or(terms) })
     }
 
-    fn compare_copies(&mut self, left: &[Expr], op: Comparison, right: &[Expr]) -> Result<Expr> {
+    pub(super) fn compare_copies(&mut self, left: &[Expr], op: Comparison, right: &[Expr]) -> Result<Expr> {
         let mut copy = |row: &[Expr]| row.iter().map(|field| self.copy_expr(field)).collect::<Result<Vec<_>>>();
         let (left, right) = (copy(left)?, copy(right)?);
         self.compare_rows(left, op, right)
@@ -159,20 +159,7 @@ impl<'a> Binder<'a> {
 
     pub(super) fn in_list(&mut self, input: &'a ast::Expr, list: &'a [ast::Expr]) -> Result<Expr> {
         let mut fields = match self.row(input)? {
-            Some(row) => {
-                let tests = list.iter().map(|item| match self.row(item)? {
-                    Some(other) if !row.is_constructed || !other.is_constructed => {
-                        let copy = self.row(input)?.ok_or_else(super::row::unsupported_row)?;
-                        self.compare_whole_rows(copy, Comparison::Eq, other)
-                    }
-                    other => {
-                        let other =
-                            other.map_or_else(|| self.expr(item).map(|one| vec![one]), |row| Ok(row.values()))?;
-                        self.compare_copies(&row.clone().values(), Comparison::Eq, &other)
-                    }
-                });
-                return Ok(Expr::or(tests.collect::<Result<Vec<_>>>()?));
-            }
+            Some(row) => return self.row_in_list(input, &row, list),
             None => vec![self.expr(input)?],
         };
         let rows = match (&fields[..], list) {

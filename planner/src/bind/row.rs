@@ -22,7 +22,7 @@ pub(super) struct Row {
     /// If an outer join may have put NULL in its place, a value that is NULL just then.
     witness: Option<Expr>,
     /// It was written out field by field.
-    pub(super) is_constructed: bool,
+    is_constructed: bool,
     /// The fields that are rows themselves, by their place. Such a field's value is its text.
     inner: Vec<(usize, Row)>,
 }
@@ -113,6 +113,21 @@ impl<'a> Binder<'a> {
             };
         }
         Ok(unless(absent, self.compare_rows(left.values(), op, right.values())?))
+    }
+
+    /// `row` is what `input` was bound as.
+    pub(super) fn row_in_list(&mut self, input: &'a ast::Expr, row: &Row, list: &'a [ast::Expr]) -> Result<Expr> {
+        let tests = list.iter().map(|item| match self.row(item)? {
+            Some(other) if !row.is_constructed || !other.is_constructed => {
+                let copy = self.row(input)?.ok_or_else(unsupported_row)?;
+                self.compare_whole_rows(copy, Comparison::Eq, other)
+            }
+            other => {
+                let other = other.map_or_else(|| self.expr(item).map(|one| vec![one]), |row| Ok(row.values()))?;
+                self.compare_copies(&row.clone().values(), Comparison::Eq, &other)
+            }
+        });
+        Ok(Expr::or(tests.collect::<Result<Vec<_>>>()?))
     }
 
     fn call_as_row(&mut self, function: &'a ast::Function) -> Result<Option<Row>> {

@@ -16,7 +16,7 @@ use freshet_kafka::response::{Fetched, Located};
 use freshet_kafka::{ByTopic, Code};
 use freshet_storage::{Part, Version, as_ids};
 use freshet_txn::Interest;
-use freshet_types::{Context, Error, Micros, Offset, Oid, Result, error};
+use freshet_types::{BATCH_ROWS, Context, Error, Micros, Offset, Oid, Result, error};
 
 use super::client::{Client, code_of};
 use super::history::{Bounds, bounds};
@@ -139,6 +139,8 @@ impl Log {
             }
         });
         let Some(mut next) = resumed.filter(|next| *next >= start) else { return Ok(None) };
+        // A reader that is far behind will fill its answer, and growing that would copy it.
+        out.reserve(if end.saturating_sub(next) > BATCH_ROWS as Offset { most + most / 16 } else { 0 });
         let (catalog, context, first) = (&self.caller.catalog, self.caller.context(None), offset as Offset);
         let shape = Shape::of(catalog, self.stream.id, catalog.relation(self.stream.id)?.options.is_raw_topic)?;
         let parts = [&shape.parts[..], &[Part::Offset]].concat();

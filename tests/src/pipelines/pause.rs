@@ -48,7 +48,7 @@ fn a_paused_stream_and_its_dependants_make_up_what_the_clock_would_have_changed(
     );
     db.run("ALTER STREAM d PAUSE");
     // The row enters and leaves with no commit in between.
-    db.run("INSERT INTO e VALUES (now() + INTERVAL '0.5s')");
+    db.run("INSERT INTO e VALUES (now() + INTERVAL '1s')");
     db.wait_for("SELECT clock_timestamp() > t + INTERVAL '3s' FROM e", &["t"]);
     server.crash_and_restart();
     db = server.connect();
