@@ -38,15 +38,16 @@ pub(crate) fn run(workers: &Arc<Workers>, sequencer: &Sequencer) {
         let is_kept_waiting = |id: &Oid| {
             pause_over(&world, *id).is_some() || lineage(&world, *id).iter().any(|own| workers.crews.is_placed(*own))
         };
-        let mut streams: BTreeSet<_> = stalled.into_iter().filter(is_kept_waiting).collect();
+        let uses_clock = |id: &Oid| world.derivations.get(id).is_some_and(|found| found.uses_clock);
+        let mut due: Vec<_> = stalled.into_iter().filter(uses_clock).filter(is_kept_waiting).collect();
         let cause = (passed, holds);
         // A window that an open writer held back last time is held back still.
         if cause.1.is_empty() || cause != last.0 || now - last.1 > RETRY_INTERVAL {
-            // A stream's time may come from the windows of those that it reads.
-            streams.extend(cause.0.iter().flat_map(|(_, id)| lineage(&world, *id)));
+            due.extend(cause.0.iter().map(|(_, id)| *id));
             last = (cause, now);
         }
-        streams.retain(|id| world.derivations.get(id).is_some_and(|found| found.uses_clock));
+        // A stream's time may come from the windows of those that it reads.
+        let streams: BTreeSet<_> = due.into_iter().flat_map(|id| lineage(&world, id)).filter(uses_clock).collect();
         if sequencer.takes_writes()
             && !streams.is_empty()
             && let Err(error) =

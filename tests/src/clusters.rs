@@ -137,7 +137,8 @@ fn a_worker_that_is_away_delays_only_its_streams() {
     db.expect("SELECT status FROM freshet.streams WHERE name = 'above'", &["waiting"]);
     (0..5).for_each(|_| _ = db.run("INSERT INTO s SELECT generate_series(1, 200)"));
     db.run("FLUSH");
-    db.run("ALTER STREAM dropped REBUILD");
+    db.run("ALTER STREAM dropped REBUILD; CREATE STREAM other AS SELECT count(*) FROM s");
+    db.run("CREATE OR REPLACE STREAM other AS SELECT count(*) FROM moved; DROP STREAM other");
     db.run("CHECKPOINT; BEGIN; DROP STREAM dropped; ALTER STREAM moved RESET (cluster); COMMIT");
     db.expect("SELECT * FROM near, moved", &["1001|201"]);
     workers.all[1].kill();

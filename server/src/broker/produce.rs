@@ -158,11 +158,7 @@ async fn commit(client: &mut Client, topic: &str, partition: i32, batches: &[&[u
             share.before += batch.count as u64;
         }
         let first = session.work().transaction.first_offset(stream.id);
-        session.finish().await.map_err(|error| match &error.state.as_str()[..2] {
-            // A deferred constraint is checked before anything is committed.
-            "23" => Failure::from(error),
-            _ => Failure::InDoubt(refused(error)),
-        })?;
+        session.finish().await.map_err(|error| Failure::InDoubt(refused(error)))?;
         Ok(places.into_iter().map(|place| first.get().map_or(-1, |offset| (offset + place) as i64)).collect())
     };
     let outcome = outcome.await;
@@ -224,7 +220,9 @@ async fn write(session: &mut Session, stream: &Object, batch: &Batch<'_>) -> Res
     let bytes = Some(batch.plain().unwrap_or(held.as_ref())).filter(|bytes| bytes.len() <= MOST_BATCH_BYTES);
     let records = batch.records(bytes.ok_or(Code::MESSAGE_TOO_LARGE)?);
     copy(session, stream, batch.count as usize, records).await?;
-    Ok(session.copy_done().await.map(drop)?)
+    session.copy_done().await?;
+    // It must stand by itself, whatever shares its commit.
+    Ok(session.check_deferred(|_| true).await?)
 }
 
 /// Where the batch of a receipt starts in the stream, or -1 if that can no longer be told.

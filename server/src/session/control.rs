@@ -263,7 +263,7 @@ impl Session {
     }
 
     /// Checks what has been deferred for the foreign keys that `is_due`.
-    async fn check_deferred(&mut self, is_due: impl Fn(Oid) -> bool) -> Result<()> {
+    pub(crate) async fn check_deferred(&mut self, is_due: impl Fn(Oid) -> bool) -> Result<()> {
         if self.open().work.duties.deferred.is_empty() {
             return Ok(());
         }

@@ -35,7 +35,8 @@ pub(super) async fn replace(caller: &Caller, open: &mut Open, id: Oid, keeps_his
     }
     let is_released = is_released(caller, transaction, id, &derived.plan.inputs)?;
     let name = caller.catalog.name_of(id);
-    let _urged = caller.database.clusters.urge(lineage(&caller.world, id));
+    let awaited = derived.plan.inputs.iter().chain([&id]).flat_map(|&relation| lineage(&caller.world, relation));
+    let _urged = caller.database.clusters.urge(awaited.collect());
     let successor = match has_settled_inputs {
         Ok(()) => Backfill::new(caller, id, derived)?.run(keeps_history).await?,
         Err(_) => backfill::unfilled(caller, id, derived, false).map_err(|mut error| {

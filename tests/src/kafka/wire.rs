@@ -84,11 +84,26 @@ fn pipelined_batches_share_a_commit_and_get_the_answers_that_they_would_alone() 
     assert_eq!(pipeline(&broker, &[good(7, 9, 1), bad(7, 10), good(7, 11, 1)]), [(0, 9), (87, -1), (45, -1)]);
     assert_eq!(pipeline(&broker, &[good(-1, -1, 1), bad(-1, -1), good(-1, -1, 1)]), [(0, 10), (87, -1), (0, 11)]);
 
-    // What came whole is stored, though the client leaves in the middle of the next.
-    let mut socket = send(&broker, &[&good(-1, -1, 1), &good(-1, -1, 1)[..30]].concat());
-    socket.shutdown(std::net::Shutdown::Write).unwrap();
+    // What came whole does not wait for the rest of the next, and is stored though the client leaves in the middle.
+    let one = good(-1, -1, 1);
+    let mut socket = send(&broker, &[&one, &one[..30]].concat());
     assert_eq!(outcome(&answer(&mut socket)), (0, 12));
-    broker.server.connect().expect("TABLE total", &["13"]);
+    socket.write_all(&[&one[30..], &one[..30]].concat()).unwrap();
+    socket.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(outcome(&answer(&mut socket)), (0, 13));
+    broker.server.connect().expect("TABLE total", &["14"]);
+}
+
+#[test]
+fn a_later_batch_does_not_satisfy_a_deferred_constraint() {
+    let broker = Broker::open();
+    broker.server.connect().run(
+        "DROP STREAM e; CREATE STREAM e (n int PRIMARY KEY, p int DEFAULT 2 REFERENCES e DEFERRABLE INITIALLY DEFERRED)",
+    );
+    let batch =
+        |n: u8| request((-1, -1, 1), 0, &[&[26, 0, 0, 0, 1, 14][..], b"{\"n\":", &[b'0' + n, b'}', 0]].concat());
+    let mut socket = send(&broker, &[batch(1), batch(2)].concat());
+    assert_eq!([(); 2].map(|()| outcome(&answer(&mut socket))), [(87, -1), (0, 0)]);
 }
 
 #[test]

@@ -57,6 +57,20 @@ fn a_paused_stream_and_its_dependants_make_up_what_the_clock_would_have_changed(
 }
 
 #[test]
+fn the_clock_goes_on_for_the_windows_that_a_paused_one_reads() {
+    let (_server, mut db) = start(
+        "CREATE STREAM e (t timestamptz);
+         CREATE STREAM up AS SELECT window_begin(*) b FROM e TUMBLE(t, INTERVAL '0.2s') IDLE TIMEOUT INTERVAL '0.3s';
+         CREATE STREAM down AS SELECT count(*) FROM up TUMBLE(b, INTERVAL '2s')",
+    );
+    db.run("ALTER STREAM down PAUSE");
+    db.run("INSERT INTO e VALUES (to_timestamp(0))");
+    db.wait_for("SELECT watermark >= to_timestamp(2) FROM freshet.streams WHERE name = 'up'", &["t"]);
+    db.run("INSERT INTO e VALUES (to_timestamp(1))");
+    db.expect("ALTER STREAM down RESUME; TABLE down", &["1"]);
+}
+
+#[test]
 fn it_stops_a_runaway_at_once_and_a_replace_mends_it() {
     let (mut server, mut db) =
         start(&format!("CREATE STREAM s (k int, v int); CREATE STREAM d AS {RUNAWAY}; CREATE STREAM above AS TABLE d"));
