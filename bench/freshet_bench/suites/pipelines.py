@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
+from statistics import median
 
 import duckdb
 
@@ -113,20 +114,29 @@ def asof(options: Options) -> Iterator[Figure]:
     quotes = "SELECT n % 7 AS k, n AS t, n % 89 AS price FROM generate_series(1, {0}) AS numbers (n)"
     join = "SELECT a.k, a.t, price FROM trades a ASOF {} JOIN quotes b ON a.k = b.k AND a.t {} b.t"
     summary = "SELECT count(*), count(price), sum((t + 1) % 1009 * price) FROM ({}) q".format
-    times = []
-    for rows in (options.rows(100_000), options.rows(1_000_000)):
-        with Freshet() as server, duckdb.connect() as duck:
+
+    def load(server: Freshet, rows: int) -> None:
+        with duckdb.connect() as duck:
             for name, source in (("trades", trades), ("quotes", quotes)):
                 for run in (server.sql, duck.execute):
                     run(f"CREATE TABLE {name} AS {source.format(rows)}")
             for kind, operator in product(("", "LEFT"), ("<", "<=", ">", ">=")):
                 query = join.format(kind, operator)
-                server.sql(f"DROP STREAM IF EXISTS priced; CREATE STREAM priced AS {query}")
+                # In one transaction, the two streams' state would not fit in memory together.
+                server.sql("DROP STREAM IF EXISTS priced")
+                server.sql(f"CREATE STREAM priced AS {query}")
                 expected = duck.execute(summary(query)).fetchall()
                 if any(server.sql(summary(read)).fetchall() != expected for read in (query, "TABLE priced")):
                     raise ServerError(f"DuckDB gives another answer to {query}")
-            middle = rows // 2
-            writes = (f"INSERT INTO trades VALUES (1, {middle})", f"INSERT INTO quotes VALUES (2, {middle}, 1)")
-            times.append([1000 * commit_seconds(server, write) for write in writes])
-    for side, small, large in zip(("left", "right"), *times, strict=True):
-        yield ratio(f"a one-row commit to the {side} with ten times the data", large, small, "ms", at_most=1.5)
+        server.sql("CHECKPOINT")
+
+    writes = {"left": "INSERT INTO trades VALUES (1, {})", "right": "INSERT INTO quotes VALUES (2, {}, 1)"}
+    with Freshet() as fewer, Freshet() as more:
+        sizes = ((fewer, options.rows(100_000)), (more, options.rows(1_000_000)))
+        for server, rows in sizes:
+            load(server, rows)
+        for side, write in writes.items():
+            # A commit is mostly its sync, and the disk's speed wanders. So the two servers take turns.
+            rounds = [[commit_seconds(server, write.format(rows // 2)) for server, rows in sizes] for _ in range(9)]
+            small, large = (1000 * median(times) for times in zip(*rounds, strict=True))
+            yield ratio(f"a one-row commit to the {side} with ten times the data", large, small, "ms", at_most=1.5)
