@@ -129,7 +129,7 @@ impl Clusters {
         let would_wait =
             || self.waits.lock().contains_key(&stream) || placement.workers.iter().any(|own| self.vitals(own).is_err());
         let is_urged = || self.urged.lock().iter().filter_map(Weak::upgrade).any(|urged| urged.contains(&stream));
-        (!(would_wait() && (self.urgent.lock().contains(&stream) || is_urged()))).then_some(placement)
+        (!((self.urgent.lock().contains(&stream) || is_urged()) && would_wait())).then_some(placement)
     }
 
     /// Until the result is dropped, `streams` run in the server rather than wait for a worker.

@@ -14,6 +14,8 @@ use freshet_types::key::{self, Order, Packed};
 use freshet_types::row::{self, Decoder};
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Delta, Error, Micros, Result, Type, batch_of};
 
+use crate::state::{Fields, sortable, write_field};
+
 pub fn types_of(columns: &[Column]) -> Vec<Type> {
     columns.iter().map(|column| column.ty).collect()
 }
@@ -164,6 +166,12 @@ impl RowBuffer {
         self.decoder.push(row)
     }
 
+    /// Takes the next row that [`write_weighted`] wrote.
+    pub fn push_weighted(&mut self, fields: &mut Fields<'_>) -> Result<()> {
+        let weight = fields.number()?;
+        self.push(fields.field()?, weight)
+    }
+
     pub fn len(&self) -> usize {
         self.weights.len()
     }
@@ -187,6 +195,12 @@ impl RowBuffer {
     pub fn drain(&mut self, out: impl FnOnce(Delta) -> Result<()>) -> Result<()> {
         if self.is_empty() { Ok(()) } else { out(self.finish()?) }
     }
+}
+
+/// Adds an encoded row to others that are sent or put aside together.
+pub fn write_weighted(out: &mut Vec<u8>, row: &[u8], weight: i64) {
+    out.extend(sortable(weight));
+    write_field(out, |out| out.extend_from_slice(row));
 }
 
 /// About how many bytes the values of varying length take in the first `rows` rows.

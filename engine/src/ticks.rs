@@ -71,7 +71,8 @@ fn wait_for_deadlines(workers: &Arc<Workers>) -> (Vec<(Micros, Oid)>, Vec<Oid>) 
             workers.deadlines_changed.wait(&mut board.board);
         } else if earliest <= now || (board.may_stall && look_at <= Instant::now()) {
             let passed = board.deadlines.iter().copied().take_while(|(deadline, _)| *deadline <= now);
-            return (passed.collect(), board.stalled(now, STALLED_INTERVAL));
+            let stalled = if board.may_stall { board.stalled(now, STALLED_INTERVAL) } else { Vec::new() };
+            return (passed.collect(), stalled);
         } else {
             // The system's clock may be set meanwhile.
             let longest = if board.may_stall { look_at - Instant::now() } else { Duration::from_secs(60) };

@@ -164,8 +164,13 @@ impl Writer {
 }
 
 #[inline]
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+#[inline]
 pub(crate) fn put_varint(out: &mut Vec<u8>, value: i64) {
-    let mut zigzag = ((value << 1) ^ (value >> 63)) as u64;
+    let mut zigzag = zigzag(value);
     while zigzag >= 0x80 {
         out.push(zigzag as u8 | 0x80);
         zigzag >>= 7;
@@ -175,6 +180,5 @@ pub(crate) fn put_varint(out: &mut Vec<u8>, value: i64) {
 
 /// How many bytes [`put_varint`] writes.
 pub(crate) fn varint_bytes(number: i64) -> i64 {
-    let zigzag = (number << 1 ^ number >> 63) as u64;
-    i64::from((zigzag | 1).ilog2() / 7 + 1)
+    i64::from((zigzag(number) | 1).ilog2() / 7 + 1)
 }

@@ -5,8 +5,8 @@ use freshet_types::key::Packed;
 use freshet_types::{Delta, Result, Type};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::rows::{RowBuffer, encode};
-use crate::state::{Fields, damaged, sortable, write_field};
+use crate::rows::{RowBuffer, encode, write_weighted};
+use crate::state::{Fields, damaged};
 
 const PILES: usize = if cfg!(test) { 3 } else { 256 };
 
@@ -34,8 +34,7 @@ impl Piles {
         for (row, (group, bytes)) in groups.iter().zip(encode(delta).iter()).enumerate() {
             // The high bits choose a cluster's shard.
             let pile = &mut self.held[xxh3_64(group) as u32 as usize % PILES];
-            pile.extend(sortable(delta.weight(row)));
-            write_field(pile, |out| out.extend_from_slice(bytes));
+            write_weighted(pile, bytes, delta.weight(row));
         }
         if self.held.iter().map(Vec::len).sum::<usize>() >= HELD_BYTES {
             self.space.write(self.held.iter().enumerate().map(|(pile, held)| (key(self.rounds, pile), Some(held))))?;
@@ -57,8 +56,7 @@ impl Piles {
                     if rows.is_full() {
                         take(rows.finish()?, false)?;
                     }
-                    let weight = fields.number()?;
-                    rows.push(fields.field()?, weight)?;
+                    rows.push_weighted(&mut fields)?;
                 }
             }
             rows.drain(|delta| take(delta, true))?;

@@ -12,10 +12,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::cut::Stage;
 use super::parcel::{Address, Parcel, Parcels};
 use crate::operator::{Inputs, Operator, Sink, Step};
-use crate::rows::{RowBuffer, encode, types_of};
+use crate::rows::{RowBuffer, encode, types_of, write_weighted};
 use crate::shards;
 use crate::sift::{bisect, evaluate_all};
-use crate::state::{sortable, stateless, write_field};
+use crate::state::stateless;
 
 /// A shard's pile is sent when it is this large.
 const PILE_BYTES: usize = if cfg!(test) { 64 } else { 64 << 10 };
@@ -71,9 +71,7 @@ impl Dealer {
         }
         let rows = encode(delta);
         for (row, place) in self.places(delta)?.into_iter().enumerate() {
-            let pile = &mut self.piles[place];
-            pile.extend(sortable(delta.weight(row)));
-            write_field(pile, |out| out.extend_from_slice(rows.get(row)));
+            write_weighted(&mut self.piles[place], rows.get(row), delta.weight(row));
         }
         self.send_piles(if self.key.is_empty() { 1 } else { PILE_BYTES }, send)
     }

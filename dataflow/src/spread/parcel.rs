@@ -89,8 +89,7 @@ impl Parcel {
     pub(super) fn unpack(&self, rows: &mut RowBuffer) -> Result<()> {
         let mut body = Fields(self.body());
         while !body.0.is_empty() {
-            let weight = body.number()?;
-            rows.push(body.field()?, weight)?;
+            rows.push_weighted(&mut body)?;
         }
         Ok(())
     }

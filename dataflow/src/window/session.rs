@@ -109,7 +109,8 @@ impl SessionAggregate {
 
     fn due(&self, session: Session<'_>) -> Micros {
         match session.stage {
-            Stage::Freed => Fields(session.saved).number().unwrap_or(session.span.end.saturating_add(self.gap)),
+            Stage::Freed if session.saved.is_empty() => session.span.end.saturating_add(self.gap),
+            Stage::Freed => Fields(session.saved).number().unwrap_or(session.span.end),
             _ => session.span.end,
         }
     }
