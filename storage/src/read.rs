@@ -108,17 +108,24 @@ impl Version {
 
     /// The run that a current row with this id would be in.
     fn run_of(&self, id: RowId) -> Option<&Arc<Run>> {
-        nth(&self.rows, &self.tail, seek(&self.rows, &self.tail, id))
-            .filter(|run| id >= self.extent.floor && (run.start..run.end).contains(&id))
+        nth(&self.rows, &self.tail, seek(&self.rows, &self.tail, id)).filter(|run| self.may_hold(run, id))
     }
 
-    fn locate(&self, id: RowId) -> Result<Option<(&Arc<Run>, usize)>> {
-        let Some(run) = self.run_of(id) else { return Ok(None) };
-        Ok(run.finder()?(id).map(|row| (run, row)))
+    /// The same for each of `ids`. Neighbours are often in one run, which is then not searched for again.
+    fn runs_of(&self, ids: &[RowId]) -> impl Iterator<Item = Option<&Arc<Run>>> {
+        let mut last = None::<&Arc<Run>>;
+        ids.iter().map(move |&id| {
+            last = last.filter(|run| self.may_hold(run, id)).or_else(|| self.run_of(id));
+            last
+        })
+    }
+
+    fn may_hold(&self, run: &Run, id: RowId) -> bool {
+        id >= self.extent.floor && (run.start..run.end).contains(&id)
     }
 
     pub fn contains(&self, id: RowId) -> Result<bool> {
-        Ok(self.locate(id)?.is_some())
+        self.run_of(id).map_or(Ok(false), |run| Ok(run.finder()?(id).is_some()))
     }
 
     /// The rows with these ids, in the order given, leaving out those that are not current.
@@ -126,8 +133,10 @@ impl Version {
         // Each run with the stretch of it that is read. That is all, unless it lacks a slot, whose values are made up.
         let mut sources: Vec<(&Arc<Run>, Range<usize>)> = Vec::new();
         let (mut places, mut found) = (Vec::with_capacity(ids.len()), Vec::with_capacity(ids.len()));
-        for &id in ids {
-            if let Some((run, row)) = self.locate(id)? {
+        for (&id, run) in ids.iter().zip(self.runs_of(ids)) {
+            if let Some(run) = run
+                && let Some(row) = run.finder()?(id)
+            {
                 let source = sources.iter().rposition(|source| Arc::ptr_eq(source.0, run)).unwrap_or(sources.len());
                 let is_complete = run.block.info.slots >= self.layout.slots.len();
                 sources.extend(
@@ -166,15 +175,16 @@ impl Version {
         if ids.len() < 2 {
             return ids.len();
         }
-        let (mut bytes, mut runs, mut last) = (0, 0, usize::MAX);
-        let fits = |id: &&RowId| {
-            let at = seek(&self.rows, &self.tail, **id);
+        let (mut bytes, mut runs, mut last) = (0, 0, None);
+        let fits = |run: &Option<&Arc<Run>>| {
             let is_within = bytes < BATCH_BYTES && runs < FETCHED_RUNS;
-            runs += usize::from(std::mem::replace(&mut last, at) != at);
-            bytes += nth(&self.rows, &self.tail, at).map_or(0, |run| run.block.info.bytes / run.rows());
+            if let Some(run) = run {
+                runs += usize::from(last.replace(run.start) != Some(run.start));
+                bytes += run.block.info.bytes / run.rows();
+            }
             is_within
         };
-        ids.iter().take(BATCH_ROWS).take_while(fits).count()
+        self.runs_of(ids).take(BATCH_ROWS).take_while(fits).count()
     }
 
     /// Appends at least the ids of the rows that have `key`. Gives false if only a scan can tell.

@@ -4,6 +4,7 @@
 //! deleted with the last reference to it, which is why checkpoints, the log and snapshots all hold their blocks.
 
 pub(crate) mod cache;
+mod direct;
 pub(crate) mod extents;
 pub(crate) mod parcel;
 pub mod segment;

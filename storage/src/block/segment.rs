@@ -1,8 +1,10 @@
 //! The file that holds one block: a header, then each column compressed on its own so that a scan reads only the
 //! columns that it needs. The header and every column carry a checksum. A segment is written once and never changed.
+//!
+//! In a large segment the first absent column holds zeros, as many as bring the file to whole pages.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +13,7 @@ use arrow::buffer::Buffer;
 use freshet_types::{Error, Result, error};
 use serde::{Deserialize, Serialize};
 
-use crate::block::{BlockInfo, SYSTEM_COLUMNS};
+use crate::block::{BlockInfo, SYSTEM_COLUMNS, direct};
 use crate::column::{self, Bytes, damaged};
 
 const MAGIC: &[u8; 8] = b"freshet1";
@@ -29,6 +31,14 @@ pub enum Compression {
     #[default]
     Lz4 = 1,
     Zstd = 2,
+}
+
+/// How much of each segment is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Depth {
+    /// Its header and its size. A column's checksum is tested whenever the column is read.
+    Headers,
+    Everything,
 }
 
 /// Where a column is in the file.
@@ -73,30 +83,56 @@ fn compress(plain: &[u8], compression: Compression) -> Option<Vec<u8>> {
     packed.filter(|packed| saves(packed, plain.len()))
 }
 
-/// The bytes of the file, in pieces. An absent column takes none.
-pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<Vec<Buffer>> {
-    let (mut header, mut pieces) = ([MAGIC, &id.to_le_bytes()[..]].concat(), vec![Buffer::default()]);
-    for array in columns {
+/// A column as it is stored.
+#[derive(Default)]
+struct Stored {
+    /// `None` if the body is plain.
+    compression: Option<Compression>,
+    head: Vec<u8>,
+    body: Buffer,
+    plain_len: usize,
+}
+
+impl Stored {
+    fn of(array: &ArrayRef, compression: Compression) -> Result<Self> {
         let mut head = Vec::new();
-        let mut body =
-            array.as_ref().map(|array| column::encode_head(array, &mut head)).transpose()?.unwrap_or_default();
+        let mut body = column::encode_head(array, &mut head)?;
         if compression == Compression::Zstd {
             // It is chosen for size, and finds more to save in narrowed integers.
             body = Buffer::from_vec([&std::mem::take(&mut head)[..], &body].concat());
         }
         let (plain_len, packed) = (head.len() + body.len(), compress(&body, compression));
-        header.push(if packed.is_some() { compression } else { Compression::None } as u8);
-        let (body, mut checksum) = (packed.map_or(body, Buffer::from_vec), crc32fast::Hasher::new());
-        checksum.update(&head);
-        checksum.update(&body);
-        let numbers = [(head.len() + body.len()) as u32, head.len() as u32, plain_len as u32, checksum.finalize()];
-        header.extend(numbers.into_iter().flat_map(u32::to_le_bytes));
-        pieces.extend([Buffer::from_vec(head), body]);
+        let compression = packed.is_some().then_some(compression);
+        Ok(Self { compression, head, body: packed.map_or(body, Buffer::from_vec), plain_len })
     }
+
+    fn len(&self) -> usize {
+        self.head.len() + self.body.len()
+    }
+
+    fn write_entry(&self, header: &mut Vec<u8>) {
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(&self.head);
+        checksum.update(&self.body);
+        header.push(self.compression.unwrap_or(Compression::None) as u8);
+        let numbers = [self.len() as u32, self.head.len() as u32, self.plain_len as u32, checksum.finalize()];
+        header.extend(numbers.into_iter().flat_map(u32::to_le_bytes));
+    }
+}
+
+/// The bytes of the file, in pieces.
+pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<Vec<Buffer>> {
+    let store = |array: &Option<_>| array.as_ref().map_or(Ok(Stored::default()), |own| Stored::of(own, compression));
+    let mut stored = columns.iter().map(store).collect::<Result<Vec<_>>>()?;
+    let size = header_bytes(columns.len()) + stored.iter().map(Stored::len).sum::<usize>();
+    if let Some(absent) = columns.iter().position(Option::is_none).filter(|_| size >= direct::LEAST_BYTES) {
+        stored[absent].head = vec![0; size.next_multiple_of(direct::PAGE_BYTES) - size];
+    }
+    let mut header = [MAGIC, &id.to_le_bytes()[..]].concat();
+    stored.iter().for_each(|column| column.write_entry(&mut header));
     header.extend(crc32fast::hash(&header).to_le_bytes());
-    pieces[0] = Buffer::from_vec(header);
-    pieces.retain(|piece| !piece.is_empty());
-    Ok(pieces)
+    let pieces = stored.into_iter().flat_map(|column| [Buffer::from_vec(column.head), column.body]);
+    Ok(std::iter::once(Buffer::from_vec(header)).chain(pieces).filter(|piece| !piece.is_empty()).collect())
 }
 
 /// Writes and syncs the file, but not its directory, and gives its size.
@@ -111,6 +147,12 @@ pub(crate) fn write(path: &Path, id: u64, columns: &[Option<ArrayRef>], compress
 }
 
 fn write_synced(path: &Path, pieces: &[Buffer]) -> std::io::Result<()> {
+    if pieces.iter().map(Buffer::len).sum::<usize>() >= direct::LEAST_BYTES {
+        match direct::write_synced(path, pieces) {
+            Err(cause) if cause.kind() == ErrorKind::InvalidInput => {}
+            outcome => return outcome,
+        }
+    }
     let mut file = BufWriter::with_capacity(64 << 10, File::create(path)?);
     pieces.iter().try_for_each(|piece| file.write_all(piece))?;
     file.flush()?;
@@ -122,13 +164,13 @@ type ReadAt<'a> = &'a dyn Fn(u64, usize) -> Result<Vec<u8>>;
 /// Opens the file for `work`, and names it if that finds damage.
 fn with_file<T>(path: &Path, work: impl FnOnce(&File, ReadAt<'_>) -> Result<T>) -> Result<T> {
     let file = File::open(path).map_err(|cause| match cause.kind() {
-        std::io::ErrorKind::NotFound => error!(DATA_CORRUPTED, "file \"{}\" is missing", path.display()),
+        ErrorKind::NotFound => error!(DATA_CORRUPTED, "file \"{}\" is missing", path.display()),
         _ => Error::io("open file", path, &cause),
     })?;
     let read_at = |start: u64, len: usize| {
         let mut bytes = vec![0; len];
         file.read_exact_at(&mut bytes, start).map(|()| bytes).map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::UnexpectedEof => damaged(),
+            ErrorKind::UnexpectedEof => damaged(),
             _ => Error::io("read file", path, &cause),
         })
     };
@@ -232,6 +274,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_large_segment_fills_whole_pages_and_is_read_back() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("segment");
+        for (rows, absent) in [(20_000, 1), (700_001, 1), (20_000, 0)] {
+            let array: ArrayRef = Arc::new(StringArray::from_iter_values((0..rows).map(|n| format!("{n:07}"))));
+            let columns = [vec![None; absent], vec![Some(array.clone())]].concat();
+            let size = write(&path, 5, &columns, Compression::None).unwrap();
+            assert_eq!(size, path.metadata().unwrap().len());
+            assert_eq!(size.is_multiple_of(direct::PAGE_BYTES as u64), absent > 0);
+            assert_eq!(&read(&path, 5, columns.len(), rows, &[absent]).unwrap()[0], &array);
+        }
+    }
+
+    #[test]
     fn any_damaged_byte_is_reported_with_the_name_of_the_file() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("segment");
@@ -249,12 +305,4 @@ mod tests {
             }
         }
     }
-}
-
-/// How much of each segment is read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Depth {
-    /// Its header and its size. A column's checksum is tested whenever the column is read.
-    Headers,
-    Everything,
 }
