@@ -14,7 +14,7 @@ use arrow::compute::concat;
 use foldhash::fast::FixedState;
 use freshet_state::Table;
 use freshet_types::Result;
-use rayon::prelude::*;
+use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::state::Cache;
@@ -33,9 +33,9 @@ thread_local! {
     static HELPED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
-/// `None` on one core, or if its threads could not be started. Each part that it is given is short.
+/// The threads that help whoever forks. `None` on one core, or if they could not be started. Each part is short.
 static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    let builder = ThreadPoolBuilder::new().num_threads(*CORES).stack_size(freshet_plan::STACK_BYTES);
+    let builder = ThreadPoolBuilder::new().num_threads(*CORES - 1).stack_size(freshet_plan::STACK_BYTES);
     (*CORES > 1).then(|| builder.thread_name(|_| "compute".to_owned()).build().ok()).flatten()
 });
 
@@ -72,13 +72,30 @@ pub fn fork<T: Send, R: Send, C: FromIterator<R>>(
     if parts.len() < 2 {
         return parts.into_iter().map(work).collect();
     }
-    let timed = |part| {
-        let started = own_cpu_time();
-        (work(part), own_cpu_time() - started)
+    let helpers = pool.current_num_threads().min(parts.len() - 1);
+    let (waiting, done) = (Mutex::new(parts.into_iter().enumerate()), Mutex::new(Vec::new()));
+    let helped = Mutex::new(Duration::ZERO);
+    // Whoever is free takes the next part, so on a busy machine this thread does them all and waits for little.
+    let take_parts = || {
+        for (at, part) in std::iter::from_fn(|| waiting.lock().next()) {
+            let result = work(part);
+            done.lock().push((at, result));
+        }
     };
-    let results: Vec<_> = pool.install(|| parts.into_par_iter().map(timed).collect());
-    HELPED.set(HELPED.get() + results.iter().map(|(_, time)| time).sum());
-    results.into_iter().map(|(result, _)| result).collect()
+    pool.in_place_scope(|scope| {
+        for _ in 0..helpers {
+            scope.spawn(|_| {
+                let started = own_cpu_time();
+                take_parts();
+                *helped.lock() += own_cpu_time() - started;
+            });
+        }
+        take_parts();
+    });
+    HELPED.set(HELPED.get() + helped.into_inner());
+    let mut results = done.into_inner();
+    results.sort_unstable_by_key(|(at, _)| *at);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Caches over one space, each of the keys that hash to it. The store does not know how they were divided.
