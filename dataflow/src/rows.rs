@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
-use arrow::buffer::ScalarBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Date32Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use foldhash::fast::RandomState;
 use freshet_plan::{Column, SortKey};
@@ -77,6 +77,12 @@ pub fn encode(delta: &Delta) -> Packed {
 /// `delta` with `rows` only, in that order.
 pub fn pick(delta: &Delta, rows: &[u32]) -> Result<Delta> {
     if rows.iter().copied().eq(0..delta.len() as u32) { Ok(delta.clone()) } else { delta.take(&rows.to_vec().into()) }
+}
+
+/// The rows in which a boolean column is true.
+pub fn passing(delta: &Delta, column: usize) -> BooleanBuffer {
+    let flags = delta.batch.column(column).as_boolean();
+    flags.nulls().map_or_else(|| flags.values().clone(), |valid| flags.values() & valid.inner())
 }
 
 pub fn has_retractions(delta: &Delta) -> bool {

@@ -2,16 +2,16 @@
 
 use std::ops::Bound;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef};
 use freshet_functions::aggregate::{Accumulator, AggregateFunction, Extreme};
 use freshet_plan::{AggregateCall, Column, SortKey};
 use freshet_state::{Direction, Space, Table};
 use freshet_types::key::{self, Packed};
 use freshet_types::{Context, Delta, Result, row};
 
-use super::distinct::{Distinct, count_by_group};
+use super::distinct::{Turnover, count_by_group};
 use super::percentile::Percentile;
-use crate::rows::{RowBuffer, Selection, encode, pick, position};
+use crate::rows::{RowBuffer, Selection, encode, passing, pick, position};
 use crate::state::{Arrivals, Cursor, Slots, Then, caches, remove_while};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,8 @@ pub enum Method {
     Direct,
     /// The accumulator takes each value's first addition and last retraction.
     Distinct,
+    /// The same, with its counts beside those of the earlier call that has this number.
+    DistinctWith(usize),
     /// The same, with the values under their group's key, so that one group can be forgotten.
     Counted,
     /// The accumulator holds the extreme, and an ordered multiset has the next when that goes.
@@ -75,13 +77,12 @@ pub struct Call {
     is_distinct: bool,
     /// For stored rows it is empty, except while results are computed.
     accumulator: Box<dyn Accumulator>,
-    distinct: Option<Distinct>,
     extremes: Option<Table>,
     stored: Option<Arrivals>,
     percentile: Option<Percentile>,
 }
 
-caches!(Call: distinct, extremes, stored, percentile);
+caches!(Call: extremes, stored, percentile);
 
 impl Call {
     pub fn open(
@@ -90,7 +91,6 @@ impl Call {
         is_append_only: bool,
         context: &Context,
         space: Space,
-        is_windowed: bool,
     ) -> Result<Self> {
         let ascending = |&column: &Column| SortKey::ascending(column);
         let mut order = call.order.clone();
@@ -108,9 +108,6 @@ impl Call {
             filter: call.filter.map(|filter| position(input, filter)).transpose()?,
             is_distinct: call.is_distinct,
             accumulator: call.function.accumulator(context),
-            distinct: (method == Method::Distinct)
-                .then(|| Distinct::open(space.clone(), is_windowed, is_append_only))
-                .transpose()?,
             extremes: matches!(method, Method::Counted | Method::Extreme(_) | Method::Spelling)
                 .then(|| Table::new(space.clone())),
             stored: matches!(method, Method::Stored(..)).then(|| Arrivals::open(&space, is_append_only)).transpose()?,
@@ -123,9 +120,9 @@ impl Call {
         matches!(self.method, Method::Percentile | Method::Stored(..))
     }
 
-    /// Whether it keeps more than its accumulator.
-    pub fn has_own_state(&self) -> bool {
-        self.method != Method::Direct
+    /// Whether it takes a [`Turnover`] in place of rows.
+    pub fn is_counted_apart(&self) -> bool {
+        matches!(self.method, Method::Distinct | Method::DistinctWith(_))
     }
 
     /// The accumulator that is part of each group's state.
@@ -144,15 +141,13 @@ impl Call {
     /// Adds each row of `delta` to the group in `groups`.
     pub fn update(&mut self, slots: &Slots, groups: &[u32], delta: &Delta) -> Result<()> {
         let (filtered, args, order, kept): (Vec<u32>, _, _, _);
-        let groups = match self.filter.map(|filter| delta.batch.column(filter).as_boolean()) {
+        let groups = match self.filter {
             None => {
                 (args, order) = (self.args.project(delta.clone())?, self.is_recomputed().then(|| delta.clone()));
                 groups
             }
-            Some(passes) => {
-                kept = (0..delta.len() as u32)
-                    .filter(|&row| passes.is_valid(row as usize) && passes.value(row as usize))
-                    .collect::<Vec<_>>();
+            Some(filter) => {
+                kept = Vec::from_iter(passing(delta, filter).set_indices_u32());
                 filtered = kept.iter().map(|&row| groups[row as usize]).collect();
                 args = pick(&self.args.project(delta.clone())?, &kept)?;
                 order = self.is_recomputed().then(|| pick(delta, &kept)).transpose()?;
@@ -176,13 +171,21 @@ impl Call {
             return self.update_spellings(slots, groups, &args);
         }
         let keys = key::encode(&self.args.types, args.batch.columns(), None, args.len())?;
-        let (rows, weights) = match (&mut self.distinct, &mut self.extremes, self.method) {
-            (Some(distinct), ..) => distinct.count(slots, groups, &keys, &args)?,
-            (_, Some(table), Method::Counted) => count_by_group(table, slots, groups, &keys, &args)?,
-            _ => return self.update_extremes(slots, groups, &args, &keys),
+        let (Some(table), Method::Counted) = (&mut self.extremes, self.method) else {
+            return self.update_extremes(slots, groups, &args, &keys);
         };
+        let turnover = count_by_group(table, slots, groups, &keys, &args)?;
+        self.accumulate(&turnover, groups, &args)
+    }
+
+    /// Takes the values of `delta` that have come to their `groups`, or left them.
+    pub fn turn_over(&mut self, turnover: &Turnover, groups: &[u32], delta: &Delta) -> Result<()> {
+        self.accumulate(turnover, groups, &self.args.project(delta.clone())?)
+    }
+
+    fn accumulate(&mut self, Turnover { rows, weights }: &Turnover, groups: &[u32], args: &Delta) -> Result<()> {
         let groups: Vec<_> = rows.iter().map(|&row| groups[row as usize]).collect();
-        self.accumulator.update(&groups, pick(&args, &rows)?.batch.columns(), Some(&weights))
+        self.accumulator.update(&groups, pick(args, rows)?.batch.columns(), Some(weights))
     }
 
     fn update_extremes(&mut self, slots: &Slots, groups: &[u32], args: &Delta, keys: &Packed) -> Result<()> {
@@ -320,9 +323,5 @@ impl Call {
         }
         self.percentile.iter_mut().try_for_each(|percentile| percentile.free_group(key))?;
         self.stored.as_mut().map_or(Ok(()), |stored| stored.remove_while(key, &[], |_| true))
-    }
-
-    pub fn free_windows(&mut self, ends: std::ops::Range<freshet_window::End>) -> Result<()> {
-        self.distinct.as_mut().map_or(Ok(()), |distinct| distinct.free_windows(ends))
     }
 }

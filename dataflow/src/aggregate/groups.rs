@@ -14,6 +14,7 @@ use freshet_window::End;
 use smallvec::SmallVec;
 
 use super::calls::{Call, Method};
+use super::distinct::Distinct;
 use super::layout::Layout;
 use crate::failures::Failures;
 use crate::operator::Step;
@@ -56,6 +57,7 @@ pub struct Groups {
     groups: Vec<Group>,
     spilled_bytes: usize,
     calls: Vec<Call>,
+    distincts: Vec<Distinct>,
     is_touched: Vec<bool>,
     touched: Vec<u32>,
     touched_key_bytes: usize,
@@ -68,23 +70,26 @@ impl Groups {
     pub fn open(layout: &Arc<Layout>, role: Role, space: &Space) -> Result<Self> {
         let is_windowed = matches!(role, Role::Windowed | Role::Partial);
         let is_append_only = layout.is_append_only || role == Role::Scratch;
-        let open = |(number, call): (usize, _)| {
-            Call::open(
-                (call, if role == Role::Scratch { Method::of(call, true) } else { layout.methods[number] }),
-                &layout.input,
-                is_append_only,
-                &layout.context,
-                space.child(1 + number as u16),
-                is_windowed,
-            )
+        let method =
+            |at: usize| if role == Role::Scratch { Method::of(&layout.calls[at], true) } else { layout.methods[at] };
+        let (numbers, space_of) = (0..layout.calls.len(), |call: usize| space.child(1 + call as u16));
+        let open = |at| {
+            Call::open((&layout.calls[at], method(at)), &layout.input, is_append_only, &layout.context, space_of(at))
         };
+        let open_distinct = |first: usize| {
+            let calls =
+                numbers.clone().filter(|&at| at == first || method(at) == Method::DistinctWith(first)).collect();
+            Distinct::open(layout, calls, space_of(first), is_windowed, is_append_only)
+        };
+        let firsts = numbers.clone().filter(|&at| method(at) == Method::Distinct);
         Ok(Self {
             layout: layout.clone(),
             role,
             slots: Slots::open(space.child(0), is_windowed)?,
             groups: Vec::new(),
             spilled_bytes: 0,
-            calls: layout.calls.iter().enumerate().map(open).collect::<Result<_>>()?,
+            calls: numbers.clone().map(open).collect::<Result<_>>()?,
+            distincts: firsts.map(open_distinct).collect::<Result<_>>()?,
             is_touched: Vec::new(),
             touched: Vec::new(),
             touched_key_bytes: 0,
@@ -197,9 +202,17 @@ impl Groups {
     }
 
     fn update_calls(&mut self, slots: &[u32], delta: &Delta) -> Result<()> {
+        let count = |distinct: &mut Distinct| distinct.count(&self.slots, slots, delta);
+        let turnovers: Vec<_> = fork::<_, _, Result<_>>(&mut self.distincts, delta.len(), count)?;
+        for (distinct, turnovers) in self.distincts.iter().zip(turnovers) {
+            for (&call, turnover) in distinct.calls.iter().zip(turnovers) {
+                self.calls[call].turn_over(&turnover, slots, delta)?;
+            }
+        }
         // An accumulator alone takes a row in a few nanoseconds.
-        let rows = if self.calls.iter().any(Call::has_own_state) { delta.len() } else { 0 };
-        fork(&mut self.calls, rows, |call| call.update(&self.slots, slots, delta))
+        let rows = if self.calls.iter().any(Call::keeps_rows) { delta.len() } else { 0 };
+        let calls = self.calls.iter_mut().filter(|call| !call.is_counted_apart());
+        fork(calls, rows, |call| call.update(&self.slots, slots, delta))
     }
 
     /// Whether it is the one group of an aggregate with no GROUP BY, which has a result even when it has no rows.
@@ -353,7 +366,7 @@ impl Groups {
                 keys.iter().try_for_each(|key| groups.calls.iter_mut().try_for_each(|call| call.free_group(key)))
             })?;
         }
-        self.calls.iter_mut().try_for_each(|call| call.free_windows(ends.clone()))?;
+        self.distincts.iter_mut().try_for_each(|distinct| distinct.free_windows(ends.clone()))?;
         let freed = self.slots.release_windows(ends)?;
         self.reset(&freed);
         Ok(())
@@ -374,16 +387,19 @@ fn save(groups: &[Group], calls: &[Call], slot: u32, out: &mut Vec<u8>) {
 impl Cache for Groups {
     fn flush(&mut self) -> Result<()> {
         for_all(&mut self.calls, Call::flush)?;
+        for_all(&mut self.distincts, Distinct::flush)?;
         self.flush_groups()
     }
 
     fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
         self.calls.flush_some(allowance)?;
+        self.distincts.flush_some(allowance)?;
         self.slots.flush_some(allowance, |slot, out| save(&self.groups, &self.calls, slot, out))
     }
 
     fn evict(&mut self) -> Result<()> {
         for_all(&mut self.calls, Call::evict)?;
+        for_all(&mut self.distincts, Distinct::evict)?;
         // Touched groups have to come straight back, which is worth it only if most are not.
         if self.slots.capacity() <= 2 * self.touched.len() {
             return Ok(());
@@ -401,6 +417,6 @@ impl Cache for Groups {
     }
 
     fn cached_bytes(&self) -> usize {
-        self.own_bytes() + self.calls.cached_bytes()
+        self.own_bytes() + self.calls.cached_bytes() + self.distincts.cached_bytes()
     }
 }

@@ -30,12 +30,24 @@ impl Grouping {
         }
     }
 
+    /// Has the DISTINCT calls with the same arguments count their values in one table.
+    pub fn share_counts(&mut self, plan: &Aggregate) {
+        for (number, (_, call)) in plan.calls.iter().enumerate() {
+            let is_alike =
+                |&other: &usize| self.methods[other] == Method::Distinct && plan.calls[other].1.args == call.args;
+            if let Some(first) = (0..number).find(is_alike).filter(|_| self.methods[number] == Method::Distinct) {
+                self.methods[number] = Method::DistinctWith(first);
+            }
+        }
+    }
+
     /// Lets a single group be forgotten.
     pub fn keep_by_group(&mut self) {
-        self.methods
-            .iter_mut()
-            .filter(|method| **method == Method::Distinct)
-            .for_each(|method| *method = Method::Counted);
+        for method in &mut self.methods {
+            if matches!(method, Method::Distinct | Method::DistinctWith(_)) {
+                *method = Method::Counted;
+            }
+        }
     }
 
     /// Whether a group's state grows with its rows.

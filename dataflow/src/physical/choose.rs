@@ -305,6 +305,7 @@ impl Chooser<'_> {
         let mut grouping = Grouping::of(plan, self.is_append_only(&plan.input));
         if !self.is_format_1 {
             grouping.count_spellings(plan);
+            grouping.share_counts(plan);
         }
         let Some(window) = &plan.window else { return Ok(Form::Aggregate(grouping)) };
         let rules = Rules {

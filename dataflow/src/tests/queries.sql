@@ -8,6 +8,8 @@ SELECT k, count(DISTINCT g), sum(DISTINCT v), sum(DISTINCT f), sum(v) FILTER (WH
 SELECT k, string_agg(g, ',' ORDER BY g DESC), array_agg(DISTINCT v), percentile_cont(0.5) WITHIN GROUP (ORDER BY f) FROM a GROUP BY k
 SELECT k, first(v, t), last(v, t) FROM a GROUP BY k
 SELECT k, g, count(*) FROM a GROUP BY ROLLUP (k, g)
+SELECT k, count(DISTINCT v) FILTER (WHERE g = 'x'), count(DISTINCT g), sum(DISTINCT v), avg(DISTINCT v) FILTER (WHERE f > 1) FROM a GROUP BY k
+SELECT count(DISTINCT v) FILTER (WHERE g = 'x'), sum(DISTINCT v) FILTER (WHERE k < 2) FROM a
 SELECT DISTINCT k, g, v FROM a
 SELECT k FROM a EXCEPT ALL SELECT k FROM b
 -- Joins

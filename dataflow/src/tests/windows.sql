@@ -16,3 +16,5 @@ SELECT g, count(DISTINCT v), max(k), sum(v), window_begin(*), window_end(*) FROM
 SELECT * FROM (SELECT *, rank() OVER (PARTITION BY e ORDER BY n DESC) AS r FROM (SELECT k, count(*) AS n, window_end(*) AS e FROM a GROUP BY k HOP(t, INTERVAL '4s', INTERVAL '2s') WATERMARK INTERVAL '6s') w) q WHERE r <= 2
 SELECT e, max(n), count(*) FROM (SELECT k, count(*) AS n, window_end(*) AS e FROM a GROUP BY k TUMBLE(t, INTERVAL '3s') ALLOWED LATENESS INTERVAL '6s') w GROUP BY e
 SELECT * FROM (SELECT k, sum(v), window_end(*) AS e FROM a GROUP BY k TUMBLE(t, INTERVAL '3s') WATERMARK INTERVAL '6s') x FULL JOIN (SELECT k, count(*), window_end(*) AS e FROM b GROUP BY k TUMBLE(t, INTERVAL '3s') WATERMARK INTERVAL '6s') y USING (k, e)
+SELECT k, count(DISTINCT v) FILTER (WHERE g = 'x'), sum(DISTINCT v), window_end(*) FROM a GROUP BY k HOP(t, INTERVAL '4s', INTERVAL '2s') WATERMARK INTERVAL '6s'
+SELECT k, count(DISTINCT v), sum(DISTINCT v) FILTER (WHERE g = 'x'), window_end(*) FROM a GROUP BY k SESSION(t, INTERVAL '2s') WATERMARK INTERVAL '6s'
