@@ -32,7 +32,8 @@ pub(crate) struct Pattern {
 impl Pattern {
     pub(crate) fn get(source: &str, flags: &str) -> Result<Rc<Self>> {
         CACHE.with_borrow_mut(|cache| {
-            match cache.iter().position(|pattern| pattern.source == source && pattern.flags == flags) {
+            // Flags are mostly empty, and `==` on empty strings is slow on some processors.
+            match cache.iter().position(|pattern| pattern.source == source && pattern.flags.bytes().eq(flags.bytes())) {
                 Some(at) => cache[..=at].rotate_right(1),
                 None => {
                     let regex = Regex::new(&translate(source, flags)?).map_err(|cause| match cause {

@@ -56,6 +56,11 @@ fn prefix(key: &[u8]) -> u128 {
 }
 
 fn gather(batches: &[&RecordBatch], places: &[(usize, usize)]) -> Result<RecordBatch> {
+    if let [batch] = batches
+        && places.iter().map(|place| place.1).eq(0..batch.num_rows())
+    {
+        return Ok(RecordBatch::clone(batch));
+    }
     let column = |at: usize| interleave(&batches.iter().map(|b| &**b.column(at)).collect::<Vec<&dyn Array>>(), places);
     batch_of((0..batches[0].num_columns()).map(column).collect::<Result<_, _>>()?, places.len())
 }

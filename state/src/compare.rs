@@ -10,6 +10,8 @@ pub fn same(a: &[u8], b: &[u8]) -> bool {
     }
     a.len() == b.len()
         && match a.len() {
+            // `memcmp` reads through the dangling pointer of an empty key under a mask, which takes some processors 100 ns.
+            0 => true,
             4..8 => ends_agree::<4>(a, b),
             8..=16 => ends_agree::<8>(a, b),
             17..=32 => ends_agree::<16>(a, b),
