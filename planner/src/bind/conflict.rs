@@ -11,6 +11,7 @@ use super::change::refuse_if_append_only;
 use super::scope::{Clause, Item};
 use crate::bound::{Access, ConflictUpdate, OnConflict};
 use crate::catalog::{Relation, RelationIndex};
+use crate::optimize::entail::{entails, plain};
 use crate::sql::{self, ConflictTarget};
 
 impl<'a> Binder<'a> {
@@ -71,7 +72,7 @@ impl<'a> Binder<'a> {
         let bind = |written, to: Option<Type>| {
             super::expression(written, self.catalog, Some(target), to.map(Into::into), "ON CONFLICT")
         };
-        let keys = keys.iter().map(|key| bind(key, None)).collect::<Result<Vec<_>>>()?;
+        let keys = keys.iter().map(|key| bind(key, None).map(|key| plain(&key))).collect::<Result<Vec<_>>>()?;
         let terms =
             predicate.as_ref().map(|written| bind(written, Some(Type::BOOL))).transpose()?.map(Expr::into_conjuncts);
         let indexes = unique.filter(|index| is_meant(target, index, &keys, terms.as_deref().unwrap_or_default()));
@@ -85,12 +86,14 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// Whether it has just these keys, and no condition that is not among `terms`.
+/// Whether it has just these keys, and no condition that does not follow from `terms`.
 fn is_meant(target: &Relation, RelationIndex { index, .. }: &RelationIndex, keys: &[Expr], terms: &[Expr]) -> bool {
     let covers = |these: &[Expr], those: &[Expr]| these.iter().all(|expr| those.contains(expr));
     let columns = target.columns.iter().filter(|column| index.slots.contains(&column.slot));
-    let plain = columns.map(|column| Column { id: ColumnId(column.slot as u32), ty: column.ty.ty }.into()).collect();
-    let (own, predicate) =
-        index.formula.as_ref().map_or((plain, None), |own| (own.keys.clone(), own.predicate.clone()));
-    covers(&own, keys) && covers(keys, &own) && predicate.is_none_or(|needed| covers(&needed.into_conjuncts(), terms))
+    let own: Vec<_> = match &index.formula {
+        Some(formula) => formula.keys.iter().map(plain).collect(),
+        None => columns.map(|column| Column { id: ColumnId(column.slot as u32), ty: column.ty.ty }.into()).collect(),
+    };
+    let predicate = index.formula.as_ref().and_then(|formula| formula.predicate.as_ref());
+    covers(&own, keys) && covers(keys, &own) && predicate.is_none_or(|needed| entails(terms, needed))
 }

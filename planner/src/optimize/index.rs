@@ -3,6 +3,7 @@
 use freshet_plan::{Bounds, Column, ColumnId, Comparison, Expr, Index, IndexRange, Scan, ScanColumn};
 use freshet_types::{Base, Type, Value};
 
+use super::entail::entails;
 use super::simplify::{conjuncts, is_integer_widening};
 
 /// Lists on several slots multiply; beyond this many keys the lookup is not worth writing out.
@@ -26,8 +27,7 @@ pub(super) fn keys_of(scan: &Scan, index: &Index, terms: &[Expr]) -> Option<Vec<
         is_given.then_some(expr)
     };
     let predicate = formula.predicate.as_ref().map_or(Some(Expr::TRUE), over_scan)?;
-    let is_implied = |needed: &Expr| *needed == Expr::TRUE || terms.contains(needed);
-    conjuncts(&predicate).iter().all(is_implied).then(|| formula.keys.iter().map_while(over_scan).collect())
+    entails(terms, &predicate).then(|| formula.keys.iter().map_while(over_scan).collect())
 }
 
 /// The entries of the index that can pass `terms`. With no bounds and an empty prefix, that is all.

@@ -6,6 +6,7 @@
 mod access;
 mod clock;
 mod domain;
+pub(crate) mod entail;
 mod extremes;
 mod implied;
 mod index;

@@ -13,11 +13,11 @@ pub(super) fn step(expr: &mut Expr) {
         Expr::And(terms) => *expr = Expr::and(std::mem::take(terms)),
         Expr::Or(terms) => *expr = factor(Expr::or(std::mem::take(terms))),
         Expr::Not(input) => *expr = negate(input.take()),
-        Expr::Cast { input, to, .. } => {
-            if let Expr::Literal(Value::Int(value), from) = **input
-                && is_integer_widening(from, to.ty)
-            {
-                *expr = Expr::Literal(Value::Int(value), to.ty);
+        // Such a cast is the same whether it was written or implied.
+        Expr::Cast { input, to, is_explicit } if to.modifier < 0 && keeps_value(input.ty(), to.ty) => {
+            match &mut **input {
+                Expr::Literal(value, _) => *expr = Expr::Literal(std::mem::replace(value, Value::Null), to.ty),
+                _ => *is_explicit = false,
             }
         }
         _ => {}
@@ -46,6 +46,10 @@ fn factor(expr: Expr) -> Expr {
     let remainder = |arm: Expr| Expr::and(arm.into_conjuncts().into_iter().filter(|term| !common.contains(term)));
     let remainders = Expr::or(arms.into_iter().map(remainder));
     Expr::and(common.into_iter().chain([remainders]))
+}
+
+fn keeps_value(from: Type, to: Type) -> bool {
+    is_integer_widening(from, to) || (from, to) == (Type::VARCHAR, Type::TEXT)
 }
 
 pub(super) fn is_integer_widening(from: Type, to: Type) -> bool {

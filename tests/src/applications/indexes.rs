@@ -111,3 +111,51 @@ fn a_new_unique_index_finds_a_repeat_among_stored_and_uncommitted_rows() {
     db.fails("CREATE UNIQUE INDEX ON n (a)", "23505");
     db.run("BEGIN; DELETE FROM n WHERE a = 7; INSERT INTO n VALUES (7); CREATE UNIQUE INDEX ON n (a); COMMIT");
 }
+
+#[test]
+fn a_partial_index_serves_the_conditions_that_imply_its_own() {
+    let (_server, mut db) = start(
+        "CREATE TABLE t AS SELECT n, nullif(n % 7, 6) AS k, n % 2 = 0 AS live, (n % 5)::varchar AS s
+         FROM generate_series(1, 200) n; CREATE TABLE plain AS TABLE t",
+    );
+    let conditions = [
+        "live",
+        "live = true",
+        "NOT live",
+        "false = live",
+        "k > 2",
+        "k >= 2",
+        "k = 2",
+        "2 > k",
+        "k <= 2",
+        "k <> 2",
+        "k IN (3, 4)",
+        "k NOT IN (1, 2)",
+        "k IS NOT NULL",
+        "k IS NULL",
+        "k IS DISTINCT FROM 2",
+        "k > 4 OR live",
+        "k > 3 AND live",
+        "s = '1'",
+        "s::text = ANY (ARRAY['1', '2']::varchar[]::text[])",
+        "s <> '3'",
+        "k IN (3, NULL)",
+    ];
+    let mut served = Vec::new();
+    for held in conditions {
+        db.run(&format!("CREATE INDEX partial ON t (n) WHERE {held}"));
+        for asked in conditions {
+            let query = |table: &str| format!("SELECT count(*), sum(n) FROM {table} WHERE {asked}");
+            assert_eq!(db.rows(&query("t")), db.rows(&query("plain")), "{asked}, by an index where {held}");
+            if db.rows(&format!("EXPLAIN {}", query("t"))).concat().contains("Index Scan") {
+                served.push((asked, held));
+            }
+        }
+        db.run("DROP INDEX partial");
+    }
+    for pair in
+        [("live = true", "live"), ("k IN (3, 4)", "k > 2"), ("k = 2", "k IS NOT NULL"), ("s = '1'", conditions[18])]
+    {
+        assert!(served.contains(&pair), "{pair:?}");
+    }
+}
