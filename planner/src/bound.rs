@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_types::{Field, Oid, Type};
+use freshet_types::{Error, Field, Oid, Type};
 
 use crate::catalog::Relation;
 use freshet_plan::{Column, Expr, Query};
@@ -19,6 +19,8 @@ pub struct Bound {
     pub uses: Vec<Use>,
     /// The indexes of the primary keys by which a GROUP BY may show other columns.
     pub grouped_keys: Vec<Oid>,
+    /// If the action may write only one row, what it fails with at a second.
+    pub second_row_error: Option<Error>,
 }
 
 #[derive(Clone, Debug)]

@@ -46,6 +46,11 @@ pub trait Catalog {
 }
 
 pub fn no_type(name: &Name) -> Error {
+    let kinds = ["element", "array", "nonarray", "enum", "compatible", "compatiblearray", "compatiblenonarray"];
+    if name.name.strip_prefix("any").is_some_and(|kind| kinds.contains(&kind)) {
+        return Error::unsupported(format_args!("the polymorphic type {}", name.name))
+            .with_hint("Write a function for each type.");
+    }
     error!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")
 }
 

@@ -123,6 +123,16 @@ pub struct Output {
 }
 
 impl Output {
+    /// Gives `error` in place of the batch that has a second row.
+    pub fn at_most_one_row(self, error: Error) -> Self {
+        let mut rows = 0;
+        let count = move |batch: RecordBatch| {
+            rows += batch.num_rows();
+            std::future::ready(if rows > 1 { Err(error.clone()) } else { Ok(batch) })
+        };
+        Self { batches: Box::pin(self.batches.and_then(count)) }
+    }
+
     /// The next rows, never none, with `query.columns` in order. It is cancel-safe. After the end or an error it gives
     /// `None`.
     pub async fn next(&mut self) -> Result<Option<RecordBatch>> {

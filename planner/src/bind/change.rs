@@ -95,7 +95,11 @@ impl<'a> Binder<'a> {
     ) -> Result<Option<Returning>> {
         let Some(items) = items else { return Ok(None) };
         let (mut exprs, mut fields) = (Vec::new(), Vec::new());
+        let earlier_reads = self.volatile_reads.len();
         let targets = self.in_clause(Clause::Plain("RETURNING"), |this| this.targets(items))?;
+        for read in &mut self.volatile_reads[earlier_reads..] {
+            read.follows_write = true;
+        }
         for mut target in targets {
             self.settle(&mut target)?;
             for column in target.expr.columns() {

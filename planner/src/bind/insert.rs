@@ -8,7 +8,7 @@ use super::constant::{is_placeholder, point_at_value};
 use super::query::{has_modifiers, value_rows};
 use super::scope::{Clause, Item};
 use super::{Binder, refuse_syntax};
-use crate::bound::{Access, Action, Insert};
+use crate::bound::{Access, Action, Bound, Insert};
 use crate::catalog::{Catalog, Relation, RelationColumn};
 use crate::statement::StatementKind;
 use freshet_plan::{Column, Expr, Rel};
@@ -63,11 +63,13 @@ fn values_of(action: &mut Action) -> Result<(&mut Vec<Vec<Expr>>, &mut Vec<usize
 }
 
 /// Adds to an INSERT the rows of another, whose text is a piece of its own.
-pub(super) fn add_rows(action: &mut Action, text: &str, catalog: &dyn Catalog) -> Result<()> {
+pub(super) fn add_rows(bound: &mut Bound, text: &str, catalog: &dyn Catalog) -> Result<()> {
     for statement in crate::statement::parse(text)? {
         let StatementKind::Data(data) = statement.kind else { continue };
-        let mut more = super::bind(&data, catalog, &[], false)?.action;
-        let ((rows, stamped), (more_rows, also_stamped)) = (values_of(action)?, values_of(&mut more)?);
+        let mut more = super::bind(&data, catalog, &[], false)?;
+        bound.second_row_error = bound.second_row_error.take().or(more.second_row_error);
+        let ((rows, stamped), (more_rows, also_stamped)) =
+            (values_of(&mut bound.action)?, values_of(&mut more.action)?);
         rows.append(more_rows);
         stamped.retain(|slot| also_stamped.contains(slot));
     }

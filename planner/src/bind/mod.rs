@@ -38,6 +38,7 @@ mod streaming;
 mod subquery;
 #[cfg(test)]
 mod tests;
+mod volatile;
 
 use std::collections::HashMap;
 
@@ -58,7 +59,7 @@ pub fn statement(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>]
     for text in data.1.iter() {
         catalog.context().interrupt.check()?;
         // A position would be one in a text that the client never saw.
-        insert::add_rows(&mut bound.action, text, catalog).map_err(|mut error| {
+        insert::add_rows(&mut bound, text, catalog).map_err(|mut error| {
             error.position = None;
             error
         })?;
@@ -126,7 +127,9 @@ fn bind(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>], is_push
     if is_push && !binder.steps.is_empty() {
         return Err(Error::unsupported("locking or changing rows in a continuous query"));
     }
-    Ok(Bound { steps: binder.steps, action, parameters, uses: binder.uses, grouped_keys: binder.grouped_keys })
+    let second_row_error = binder.check_volatile_reads(&action)?;
+    let Binder { steps, uses, grouped_keys, .. } = binder;
+    Ok(Bound { steps, action, parameters, uses, grouped_keys, second_row_error })
 }
 
 /// What a client is told about a column besides its type.
@@ -151,6 +154,7 @@ struct Binder<'a> {
     /// In the body of a function: the names of its parameters, and the functions that are being called, itself last.
     parameter_names: Vec<String>,
     callers: Vec<String>,
+    volatile_reads: Vec<volatile::VolatileRead>,
     grouped_keys: Vec<Oid>,
     /// `None` unless they are wanted.
     mentions: Option<Mentions>,
@@ -189,6 +193,7 @@ impl<'a> Binder<'a> {
             top: None,
             parameter_names: Vec::new(),
             callers: Vec::new(),
+            volatile_reads: Vec::new(),
             grouped_keys: Vec::new(),
             mentions: None,
             body_mentions: None,

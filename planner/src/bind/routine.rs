@@ -17,6 +17,7 @@ use super::mention::Mentions;
 use super::query::Table;
 use super::routine_scope::{AtHome, WithoutRoutines};
 use super::scope::Clause;
+use super::volatile::VolatileRead;
 use crate::bound::{Access, Use};
 use crate::catalog::{Catalog, Name, Routine, Stability};
 use crate::sql::{self, Clauses};
@@ -195,6 +196,10 @@ impl<'a> Binder<'a> {
         }
         let query = inner.finish(output)?;
         (self.copied, self.body_mentions) = (inner.copied, inner.mentions.take());
+        self.volatile_reads.append(&mut inner.volatile_reads);
+        if routine.stability == Stability::Volatile {
+            self.volatile_reads.extend(VolatileRead::all_in(name, &query));
+        }
         for used in inner.uses {
             self.record_use(used.relation, used.access, None);
             used.slots.iter().for_each(|slot| self.record_use(used.relation, used.access, Some(*slot)));

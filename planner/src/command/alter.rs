@@ -107,10 +107,10 @@ fn action(cursor: &mut Cursor, kind: ObjectKind) -> Result<Alteration> {
 }
 
 fn relation_action(cursor: &mut Cursor) -> Result<Alteration> {
-    refuse(cursor, "ALTER TABLE ...", MISSING_ACTIONS)?;
-    if tuning(cursor)? {
+    if tuning(cursor)? || switches_triggers(cursor) {
         return Ok(Alteration::ResetOptions(Vec::new()));
     }
+    refuse(cursor, "ALTER TABLE ...", MISSING_ACTIONS)?;
     if let Some(word) = cursor.eat_one_of(&["pause", "resume"]) {
         return Ok(Alteration::Pause(word == "pause"));
     }
@@ -157,6 +157,13 @@ fn relation_action(cursor: &mut Cursor) -> Result<Alteration> {
         }
         _ => Alteration::Column { name: cursor.identifier()?, change: column_change(cursor)? },
     })
+}
+
+/// Passes over what loaders of data put around their work. No table has a trigger, and foreign keys are always checked.
+fn switches_triggers(cursor: &mut Cursor) -> bool {
+    let mut phrases =
+        ["enable", "disable"].into_iter().flat_map(|verb| ["all", "user"].map(|own| [verb, "trigger", own]));
+    phrases.any(|words| cursor.eat_words(&words))
 }
 
 /// Passes over an action that only tunes PostgreSQL's storage or planner, as dumps have them.

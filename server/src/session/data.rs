@@ -147,7 +147,7 @@ impl Session {
         parameters: &[Value],
         context: &Context,
     ) -> Result<Option<Response>> {
-        let Bound { steps, action, uses, .. } = &planned.bound;
+        let Bound { steps, action, uses, second_row_error, .. } = &planned.bound;
         if let Action::Push(push) = action {
             return Ok(Some(Response::Rows(start_push(caller, push, uses, parameters, context).await?)));
         }
@@ -161,9 +161,15 @@ impl Session {
             .enumerate()
             .filter(|(at, part)| *at < steps.len() || !matches!(part, Action::Pull(_)))
         {
-            let Some(mut outcome) =
-                run(work, caller, part, Inputs { parameters, context, snapshot: &snapshot }, number > 0).await?
-            else {
+            if let Action::Insert(_) | Action::Update(_) | Action::Merge(_) = part {
+                caller.written.lock().extend(targets(part).0);
+            }
+            let mut source = snapshot.run(part.source(), parameters, context).await?;
+            if let Some(error) = second_row_error.as_ref().filter(|_| number == steps.len()) {
+                source = source.at_most_one_row(error.clone());
+            }
+            let inputs = Inputs { parameters, context, snapshot: &snapshot };
+            let Some(mut outcome) = run(work, caller, part, source, inputs, number > 0).await? else {
                 return start.map_or(Ok(()), |start| work.transaction.undo_to(&start)).map(|()| None);
             };
             if number == steps.len() {
@@ -199,14 +205,11 @@ async fn run(
     work: &mut SessionTransaction,
     caller: &Caller,
     action: &Action,
+    mut source: Output,
     inputs: Inputs<'_>,
     follows_steps: bool,
 ) -> Result<Option<Outcome>> {
     let target = |id, stamped| Target::new(&caller.catalog, id, stamped, inputs.context);
-    if let Action::Insert(_) | Action::Update(_) | Action::Merge(_) = action {
-        caller.written.lock().extend(targets(action).0);
-    }
-    let mut source = inputs.snapshot.run(action.source(), inputs.parameters, inputs.context).await?;
     let returned = |rows| Outcome { count: 0, returning: Some(rows) };
     match action {
         Action::Pull(_) | Action::Push(_) => {

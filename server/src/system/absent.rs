@@ -204,16 +204,6 @@ pub(super) static VIEWS: &[SystemView] = &[
         foreign_table_catalog: NAME, foreign_table_schema: NAME, foreign_table_name: NAME, foreign_server_catalog: NAME,
         foreign_server_name: NAME,
     }},
-    view! { INFORMATION_SCHEMA.parameters = 13334 {
-        specific_catalog: NAME, specific_schema: NAME, specific_name: NAME, ordinal_position: INT4,
-        parameter_mode: VARCHAR, is_result: VARCHAR, as_locator: VARCHAR, parameter_name: NAME, data_type: VARCHAR,
-        character_maximum_length: INT4, character_octet_length: INT4, character_set_catalog: NAME,
-        character_set_schema: NAME, character_set_name: NAME, collation_catalog: NAME, collation_schema: NAME,
-        collation_name: NAME, numeric_precision: INT4, numeric_precision_radix: INT4, numeric_scale: INT4,
-        datetime_precision: INT4, interval_type: VARCHAR, interval_precision: INT4, udt_catalog: NAME, udt_schema: NAME,
-        udt_name: NAME, scope_catalog: NAME, scope_schema: NAME, scope_name: NAME, maximum_cardinality: INT4,
-        dtd_identifier: NAME, parameter_default: VARCHAR,
-    }},
     view! { INFORMATION_SCHEMA.routine_privileges = 13353 {
         grantor: NAME, grantee: NAME, specific_catalog: NAME, specific_schema: NAME, specific_name: NAME,
         routine_catalog: NAME, routine_schema: NAME, routine_name: NAME, privilege_type: VARCHAR, is_grantable: VARCHAR,

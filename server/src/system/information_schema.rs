@@ -1,6 +1,6 @@
 //! The standard's views. Unlike `pg_catalog`, they show only what the current role owns or has a privilege on.
 
-use freshet_planner::catalog::Stability;
+use freshet_planner::catalog::{Parameter, Stability};
 use freshet_types::{ColumnType, Oid, Type};
 
 use super::cluster::memberships;
@@ -44,6 +44,20 @@ const USAGE_PRIVILEGES: SystemView = view! { INFORMATION_SCHEMA.usage_privileges
 pub(super) static VIEWS: &[SystemView] = &[
     view! { INFORMATION_SCHEMA.information_schema_catalog_name = 13227, |caller| for name in [database_name(caller)] => {
         catalog_name: NAME = name,
+    }},
+    view! { INFORMATION_SCHEMA.parameters = 13334, |caller| for (object, number, mode, own) in parameters(caller) => {
+        specific_catalog: NAME = database_name(caller), specific_schema: NAME = caller.catalog.name_of(object.parent),
+        specific_name: NAME = format!("{}_{}", object.name, object.id.0), ordinal_position: INT4 = number,
+        parameter_mode: VARCHAR = mode, is_result: VARCHAR = "NO", as_locator: VARCHAR = "NO",
+        parameter_name: NAME = Some(&own.name).filter(|name| !name.is_empty()), data_type: VARCHAR = data_type(own.ty),
+        character_maximum_length: INT4, character_octet_length: INT4, character_set_catalog: NAME,
+        character_set_schema: NAME, character_set_name: NAME, collation_catalog: NAME, collation_schema: NAME,
+        collation_name: NAME, numeric_precision: INT4, numeric_precision_radix: INT4, numeric_scale: INT4,
+        datetime_precision: INT4, interval_type: VARCHAR, interval_precision: INT4, udt_catalog: NAME = database_name(caller),
+        udt_schema: NAME = schema_of(caller, own.ty.enum_id().map(Oid::from)), udt_name: NAME = types::name(own.ty),
+        scope_catalog: NAME, scope_schema: NAME, scope_name: NAME, maximum_cardinality: INT4,
+        dtd_identifier: NAME = number.to_string(),
+        parameter_default: VARCHAR = own.default.as_ref().filter(|_| caller.catalog.acts_as(caller.scope.role, object.owner)),
     }},
     view! { INFORMATION_SCHEMA.routines = 13377, |caller| for (object, own) in objects(caller).filter_map(|own| Some((own, own.routine()?))) => {
         specific_catalog: NAME = database_name(caller), specific_schema: NAME = caller.catalog.name_of(object.parent),
@@ -237,6 +251,18 @@ pub(super) static VIEWS: &[SystemView] = &[
     SystemView { oid: 13344, name: "role_column_grants", ..COLUMN_PRIVILEGES },
     SystemView { oid: 13459, name: "role_usage_grants", ..USAGE_PRIVILEGES },
 ];
+
+/// Each function's parameters and then its output columns, with their numbers and modes.
+fn parameters(caller: &Caller) -> Vec<(&Object, i64, &'static str, Parameter)> {
+    let mut all = Vec::new();
+    for (object, routine) in objects(caller).filter_map(|own| Some((own, own.routine()?))) {
+        let inputs = routine.parameters.iter().map(|own| ("IN", own.clone()));
+        let columns = routine.result.iter().filter(|own| !own.name.is_empty());
+        let outputs = columns.map(|own| ("OUT", Parameter { name: own.name.clone(), ty: own.ty.ty, default: None }));
+        all.extend(inputs.chain(outputs).zip(1..).map(|((mode, own), number)| (object, number, mode, own)));
+    }
+    all
+}
 
 fn data_type(ty: Type) -> String {
     match ty {

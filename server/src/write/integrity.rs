@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use freshet_catalog::{Catalog, ReferenceAction, Relation, slot_expr};
+use freshet_catalog::{Catalog, ReferenceAction, Relation};
 use freshet_plan::Expr;
 use freshet_plan::eval::Evaluator;
 use freshet_storage::{Part, RowId, Span, as_ids};
@@ -12,7 +12,7 @@ use freshet_types::{Context, Error, Oid, Result, batch_of, key};
 use hashbrown::HashMap;
 
 use super::Target;
-use super::link::{Link, taken};
+use super::link::{Link, converted, taken};
 use super::target::concurrent_update;
 use crate::duties::{Cause, Duty};
 use crate::transaction::SessionTransaction;
@@ -56,8 +56,7 @@ impl Integrity<'_> {
     pub fn validate(self, work: &SessionTransaction, foreign_key: Oid) -> Result<()> {
         let link = Link::new(self.catalog, foreign_key).ok_or_else(|| Error::internal("a foreign key is not one"))?;
         for rows in work.latest(link.child())?.scan(link.key.slots.iter().copied().map(Part::Slot).collect()) {
-            let keys = link.keys_of_slots(self.context.interrupt.check().and(rows)?.columns(), self.context)?;
-            link.check_match(&keys)?;
+            let keys = link.checked_keys(self.context.interrupt.check().and(rows)?.columns(), self.context)?;
             if let Some(&row) = link.missing(work, keys.iter())?.first() {
                 return Err(link.orphan(&Cause::Added, &keys.columns, row, self.context));
             }
@@ -91,7 +90,7 @@ impl Integrity<'_> {
                 let found = self.context.interrupt.check().and(found)?;
                 let (ids, rows) =
                     (as_ids(found.column(0)).values(), batch_of(found.columns()[1..].to_vec(), found.num_rows())?);
-                let referred = link.keys_of_child(&rows, self.context)?;
+                let referred = link.keys_of_slots(&link.slots_of(&rows)?, self.context)?;
                 let matching = referred.iter().filter(|(row, _)| (ids[*row] as RowId) < first_new_row);
                 let (places, parents): (Vec<_>, Vec<_>) =
                     matching.filter_map(|(row, key)| Some((row, *wanted.get(key)?))).unzip();
@@ -139,13 +138,7 @@ impl Integrity<'_> {
             return Ok(view.scan(parts));
         };
         let types: Vec<_> = places.iter().map(|&place| child.slots[slots[place]]).collect();
-        let convert = |(&place, &to): (&usize, &freshet_types::Type)| {
-            let input = slot_expr(0, link.types[place]);
-            let (row, cast) =
-                (Vec::from_iter(input.as_column()), Expr::TryCast { input: Box::new(input.clone()), to: to.into() });
-            Evaluator::new(&cast, &row, &[], self.context)?
-                .evaluate(&batch_of(vec![keys[place].clone()], keys[place].len())?)
-        };
+        let convert = |(&place, &to): (&usize, _)| converted(&keys[place], link.types[place], to, self.context);
         let columns = places.iter().zip(&types).map(convert).collect::<Result<Vec<_>>>()?;
         let prefixes = key::encode(&types, &columns, None, keys[0].len())?;
         let spans = prefixes.iter().map(|prefix| Span::between(prefix.to_vec(), prefix));

@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
-use freshet_catalog::{Catalog, ForeignKey, Object, Relation};
+use freshet_catalog::{Catalog, ForeignKey, Object, Relation, slot_expr};
+use freshet_plan::Expr;
+use freshet_plan::eval::Evaluator;
 use freshet_txn::{Key, Mode};
 use freshet_types::text::{describe_row, quote_ident};
-use freshet_types::{Context, Error, Oid, Result, Type, error};
+use freshet_types::{Context, Error, Oid, Result, Type, batch_of, error};
 use hashbrown::HashSet;
 
 use super::keys::{Keys, reader_of};
@@ -28,6 +30,16 @@ pub(super) struct Link {
 
 pub(super) fn taken(columns: &[ArrayRef], rows: impl Iterator<Item = usize>) -> Result<Vec<ArrayRef>> {
     Ok(take_arrays(columns, &UInt32Array::from_iter_values(rows.map(|row| row as u32).collect::<Vec<_>>()), None)?)
+}
+
+/// A value that the other type cannot hold becomes NULL, and so equals none of that type.
+pub(super) fn converted(values: &ArrayRef, from: Type, to: Type, context: &Context) -> Result<ArrayRef> {
+    if from == to {
+        return Ok(values.clone());
+    }
+    let input = slot_expr(0, from);
+    let (row, cast) = (Vec::from_iter(input.as_column()), Expr::TryCast { input: Box::new(input), to: to.into() });
+    Evaluator::new(&cast, &row, &[], context)?.evaluate(&batch_of(vec![values.clone()], values.len())?)
 }
 
 /// Some slots of a batch that has the relation's columns.
@@ -73,31 +85,38 @@ impl Link {
         Keys::new(self.key.index, &self.types, columns)
     }
 
-    /// What rows of the child refer to.
-    pub fn keys_of_child(&self, rows: &RecordBatch, context: &Context) -> Result<Keys> {
-        let child = self.catalog.relation(self.child())?;
-        self.keys_of_slots(&columns_at(child, rows, &self.key.slots), context)
+    /// The slots of the key in rows of the child.
+    pub fn slots_of(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        Ok(columns_at(self.catalog.relation(self.child())?, rows, &self.key.slots))
     }
 
-    /// The same, given just the slots of the key.
-    pub fn keys_of_slots(&self, columns: &[ArrayRef], context: &Context) -> Result<Keys> {
+    fn slot_types(&self) -> Result<Vec<Type>> {
         let child = self.catalog.relation(self.child())?;
-        let cast = |((column, slot), to): ((&ArrayRef, &usize), &Type)| {
-            freshet_functions::cast(column, child.slots[*slot], (*to).into(), false, context)
-        };
-        self.keys(columns.iter().zip(&self.key.slots).zip(&self.types).map(cast).collect::<Result<_>>()?)
+        Ok(self.key.slots.iter().map(|&slot| child.slots[slot]).collect())
     }
 
-    /// Under MATCH FULL, a key is NULL in all its columns or in none.
-    pub fn check_match(&self, keys: &Keys) -> Result<()> {
-        let nulls = |row: usize| keys.columns.iter().filter(|column| column.is_null(row)).count();
-        let is_mixed = |row| (1..keys.columns.len()).contains(&nulls(row));
-        if self.key.rules.is_match_full && (0..keys.columns[0].len()).any(is_mixed) {
-            return Err(self
-                .violation(&Cause::Added)
-                .with_detail("MATCH FULL does not allow mixing of null and nonnull key values."));
+    /// What these slots of the child refer to.
+    pub fn keys_of_slots(&self, slots: &[ArrayRef], context: &Context) -> Result<Keys> {
+        let child = self.catalog.relation(self.child())?;
+        let convert = |at: usize| converted(&slots[at], child.slots[self.key.slots[at]], self.types[at], context);
+        self.keys((0..slots.len()).map(convert).collect::<Result<_>>()?)
+    }
+
+    /// The same for rows that are to be stored. Fails for a key that no parent could ever have.
+    pub fn checked_keys(&self, slots: &[ArrayRef], context: &Context) -> Result<Keys> {
+        let keys = self.keys_of_slots(slots, context)?;
+        for row in (0..slots[0].len()).filter(|&row| keys.get(row).is_none()) {
+            match slots.iter().filter(|slot| slot.is_null(row)).count() {
+                0 => return Err(self.orphan_as(&self.slot_types()?, &Cause::Added, slots, row, context)),
+                nulls if self.key.rules.is_match_full && nulls < slots.len() => {
+                    return Err(self
+                        .violation(&Cause::Added)
+                        .with_detail("MATCH FULL does not allow mixing of null and nonnull key values."));
+                }
+                _ => {}
+            }
         }
-        Ok(())
+        Ok(keys)
     }
 
     async fn lock(&self, work: &mut SessionTransaction, keys: &[(usize, &[u8])], mode: Mode) -> Result<()> {
@@ -186,6 +205,10 @@ impl Link {
 
     /// 23503, for the key in `row` of `keys`.
     pub fn orphan(&self, cause: &Cause, keys: &[ArrayRef], row: usize, context: &Context) -> Error {
+        self.orphan_as(&self.types, cause, keys, row, context)
+    }
+
+    fn orphan_as(&self, types: &[Type], cause: &Cause, keys: &[ArrayRef], row: usize, context: &Context) -> Error {
         let (changed, slots, state, other) = match cause {
             Cause::Added => (self.child(), &self.key.slots, "is not present in", self.key.parent),
             _ => (self.key.parent, &self.key.parent_slots, "is still referenced from", self.child()),
@@ -198,7 +221,7 @@ impl Link {
                 .filter_map(|slot| table.column_at(*slot))
                 .map(|column| quote_ident(&column.name))
                 .collect();
-            format!(" ({})={}", names.join(", "), describe_row(&self.types, keys, row, context))
+            format!(" ({})={}", names.join(", "), describe_row(types, keys, row, context))
         });
         self.violation(cause).with_detail(format!("Key{key} {state} table \"{}\".", self.catalog.name_of(other)))
     }

@@ -284,9 +284,7 @@ impl Target {
             return Ok(());
         }
         self.check(rows)?;
-        let referred = |link: &Link| {
-            link.keys_of_child(rows, &self.context).and_then(|keys| link.check_match(&keys).map(|()| keys))
-        };
+        let referred = |link: &Link| link.checked_keys(&link.slots_of(rows)?, &self.context);
         let referred = self.parents.iter().map(referred).collect::<Result<Vec<_>>>()?;
         let keys = self.keys(rows)?;
         self.lock(work, &keys, rows.num_rows(), None).await?;
@@ -302,7 +300,7 @@ impl Target {
         let slots = slots.into_iter().zip(&relation.slots).map(|(array, ty)| array.unwrap_or_else(|| dropped(ty)));
         work.transaction.insert(self.id, slots.collect(), rows.num_rows(), self.durability)?;
         for (link, keys) in self.parents.iter().zip(&referred) {
-            let before = old.map(|old| link.keys_of_child(old, &self.context)).transpose()?;
+            let before = old.map(|old| link.keys_of_slots(&link.slots_of(old)?, &self.context)).transpose()?;
             link.refer(work, keys, before.as_ref()).await?;
         }
         self.note_times(work, rows)

@@ -100,3 +100,23 @@ fn a_star_over_using_keeps_its_columns() {
     let definition = db.value("SELECT pg_get_viewdef('v')");
     assert_eq!(db.run(&definition).columns.len(), 2, "{definition}");
 }
+
+#[test]
+fn a_volatile_function_that_would_miss_its_statements_rows_is_refused() {
+    let (_server, mut db) = start(
+        "CREATE TABLE invoices (n int); INSERT INTO invoices VALUES (1), (2);
+         CREATE FUNCTION next_number() RETURNS int LANGUAGE sql RETURN (SELECT max(n) + 1 FROM invoices);
+         CREATE FUNCTION wrapped() RETURNS int LANGUAGE sql STABLE RETURN next_number()",
+    );
+    for statement in [
+        "INSERT INTO invoices SELECT next_number() FROM generate_series(1, 3)",
+        "INSERT INTO invoices VALUES (wrapped()), (wrapped())",
+        "INSERT INTO invoices VALUES (7) RETURNING next_number()",
+        "UPDATE invoices SET n = next_number()",
+        "WITH gone AS (DELETE FROM invoices RETURNING n) SELECT next_number() FROM gone",
+    ] {
+        db.fails(statement, "0A000");
+    }
+    db.run("INSERT INTO invoices VALUES (next_number())");
+    db.expect("SELECT n FROM invoices ORDER BY n", &["1", "2", "3"]);
+}
