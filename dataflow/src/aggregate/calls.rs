@@ -5,14 +5,14 @@ use std::ops::Bound;
 use arrow::array::{Array, ArrayRef};
 use freshet_functions::aggregate::{Accumulator, AggregateFunction, Extreme};
 use freshet_plan::{AggregateCall, Column, SortKey};
-use freshet_state::{Direction, Space, Table};
+use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::key::{self, Packed};
 use freshet_types::{Context, Delta, Result, row};
 
 use super::distinct::{Turnover, count_by_group};
 use super::percentile::Percentile;
 use crate::rows::{RowBuffer, Selection, encode, passing, pick, position};
-use crate::state::{Arrivals, Cursor, Slots, Then, caches, remove_while};
+use crate::state::{Arrivals, Cursor, Slots, Then, caches, join, remove_while};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum Method {
     Counted,
     /// The accumulator holds the extreme, and an ordered multiset has the next when that goes.
     Extreme(Direction),
+    /// The same for values that are equal though written differently. Each way has its own count, so the result is one that a row has.
+    SpelledExtreme(Direction),
     /// The accumulator is shown only the values around the percentile.
     Percentile,
     /// The result is computed afresh from stored rows: at most this many, from this end.
@@ -108,8 +110,11 @@ impl Call {
             filter: call.filter.map(|filter| position(input, filter)).transpose()?,
             is_distinct: call.is_distinct,
             accumulator: call.function.accumulator(context),
-            extremes: matches!(method, Method::Counted | Method::Extreme(_) | Method::Spelling)
-                .then(|| Table::new(space.clone())),
+            extremes: matches!(
+                method,
+                Method::Counted | Method::Extreme(_) | Method::SpelledExtreme(_) | Method::Spelling
+            )
+            .then(|| Table::new(space.clone())),
             stored: matches!(method, Method::Stored(..)).then(|| Arrivals::open(&space, is_append_only)).transpose()?,
             percentile: (method == Method::Percentile).then(|| Percentile::new(call, &space)),
         })
@@ -189,8 +194,13 @@ impl Call {
     }
 
     fn update_extremes(&mut self, slots: &Slots, groups: &[u32], args: &Delta, keys: &Packed) -> Result<()> {
-        let (Some(table), Method::Extreme(direction)) = (&mut self.extremes, self.method) else { return Ok(()) };
+        let (Some(table), Method::Extreme(direction) | Method::SpelledExtreme(direction)) =
+            (&mut self.extremes, self.method)
+        else {
+            return Ok(());
+        };
         let (values, mut added, mut stale) = (encode(args), Vec::new(), Vec::new());
+        let (is_spelled, mut buffer) = (matches!(self.method, Method::SpelledExtreme(_)), Vec::new());
         if !table.is_whole() {
             // To read a group's values together costs about as much as to look up two.
             let mut sorted = groups.to_vec();
@@ -201,7 +211,8 @@ impl Call {
             table.prefetch(&keys)?;
         }
         for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| args.batch.column(0).is_valid(row)) {
-            if table.add(slots.key(group), keys.get(row), args.weight(row), values.get(row))? <= 0 {
+            let key = if is_spelled { join(&mut buffer, &[keys.get(row), values.get(row)]) } else { keys.get(row) };
+            if table.add(slots.key(group), key, args.weight(row), values.get(row))? <= 0 {
                 stale.push(group);
             } else if args.weight(row) > 0 {
                 added.push(row as u32);
@@ -217,10 +228,21 @@ impl Call {
         // Nothing is beyond the old extreme but deleted keys, which a seek from the end would have to pass.
         let old = self.accumulator.evaluate(&stale)?;
         let from = key::encode(&self.args.types, std::slice::from_ref(&old), None, stale.len())?;
+        let held = is_spelled.then(|| row::encode(std::slice::from_ref(&old), stale.len()));
         let (mut next, mut refilled) = (RowBuffer::new(&self.args.types), Vec::new());
         for (at, &group) in stale.iter().enumerate().filter(|&(at, _)| old.is_valid(at)) {
+            let mut start = Bound::Included(from.get(at));
+            if let Some(held) = &held {
+                if table.get(slots.key(group), join(&mut buffer, &[from.get(at), held.get(at)]))?.is_some() {
+                    continue;
+                }
+                if direction == Direction::Backward {
+                    buffer = prefix_end(from.get(at));
+                    start = Bound::Excluded(&buffer);
+                }
+            }
             self.accumulator.reset(group);
-            table.scan(slots.key(group), Bound::Included(from.get(at)), direction, |_, value| {
+            table.scan(slots.key(group), start, direction, |_, value| {
                 refilled.push(group);
                 next.push(Table::counted(value)?.1, 1).map(|()| false)
             })?;

@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use freshet_plan::{Aggregate, AggregateCall, Column};
-use freshet_types::{Context, Result};
+use freshet_types::{Context, Result, Type};
 use serde::{Deserialize, Serialize};
 
 use super::calls::Method;
 use crate::rows::Selection;
+
+/// Whether equal values of it may be written differently. `char(n)` is padded to one spelling.
+pub fn has_spellings(column: &Column) -> bool {
+    !column.ty.compares_natively() && column.ty != Type::BPCHAR
+}
 
 /// How an aggregate keeps its calls.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,11 +26,15 @@ impl Grouping {
         Self { methods: plan.calls.iter().map(|(_, call)| Method::of(call, is_append_only)).collect(), is_append_only }
     }
 
-    /// `any_value` of a group's own column need not keep every row.
+    /// `any_value` of a group's own column need not keep every row, and `min` and `max` must know how theirs are written.
     pub fn count_spellings(&mut self, plan: &Aggregate) {
         for (method, (_, call)) in self.methods.iter_mut().zip(&plan.calls).filter(|_| !self.is_append_only) {
             if call.function.name() == "any_value" && call.args.iter().all(|arg| plan.groups.contains(arg)) {
                 *method = Method::Spelling;
+            } else if let Method::Extreme(direction) = *method
+                && call.args.iter().any(has_spellings)
+            {
+                *method = Method::SpelledExtreme(direction);
             }
         }
     }

@@ -17,7 +17,7 @@ use freshet_state::Space;
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Result};
 pub use groups::{Groups, Role};
-pub use layout::{Grouping, Layout};
+pub use layout::{Grouping, Layout, has_spellings};
 
 use self::piles::Piles;
 use crate::operator::{Inputs, Operator, Sink, Step};

@@ -68,6 +68,23 @@ fn a_group_is_spelled_as_one_of_its_rows_is() {
 }
 
 #[test]
+fn an_extreme_is_written_as_some_row_has_it() {
+    const QUERY: &str = "SELECT min(n), max(n), min(term) AS least, max(term) AS most FROM e";
+    for (gone, left) in [(1, "2.00|2.00|30 days|30 days"), (2, "2.0|2.0|1 mon|1 mon")] {
+        let (mut server, mut db) = start("CREATE TABLE e (id int, n numeric, term interval)");
+        db.run(&format!("CREATE STREAM ends AS {QUERY}"));
+        add(&mut db, "e", &["1, 2.0, '1 month'", "2, 2.00, '30 days'", "3, 1, '1 day'", "4, 3, '1 year'"]);
+        db.run("CHECKPOINT");
+        server.restart();
+        let mut db = server.connect();
+        db.run("DELETE FROM e WHERE id > 2");
+        db.run(&format!("DELETE FROM e WHERE id = {gone}"));
+        db.expect(QUERY, &[left]);
+        db.expect("TABLE ends", &[left]);
+    }
+}
+
+#[test]
 fn ties_are_left_out_of_a_frame_that_lacks_the_current_row() {
     const QUERY: &str =
         "SELECT a, first_value(a) OVER (ORDER BY a ROWS BETWEEN 1 FOLLOWING AND 2 FOLLOWING EXCLUDE TIES) FROM t";
