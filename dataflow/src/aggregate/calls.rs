@@ -2,17 +2,18 @@
 
 use std::ops::Bound;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::ArrayRef;
 use freshet_functions::aggregate::{Accumulator, AggregateFunction, Extreme};
 use freshet_plan::{AggregateCall, Column, SortKey};
-use freshet_state::{Direction, Space, Table, prefix_end};
-use freshet_types::key::{self, Packed};
-use freshet_types::{Context, Delta, Result, row};
+use freshet_state::{Direction, Space, Table};
+use freshet_types::key;
+use freshet_types::{Context, Delta, Result};
 
 use super::distinct::{Turnover, count_by_group};
+use super::holdings::Holdings;
 use super::percentile::Percentile;
 use crate::rows::{RowBuffer, Selection, encode, passing, pick, position};
-use crate::state::{Arrivals, Cursor, Slots, Then, caches, join, remove_while};
+use crate::state::{Arrivals, Cursor, Slots, Then, caches, remove_while};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,12 +80,13 @@ pub struct Call {
     is_distinct: bool,
     /// For stored rows it is empty, except while results are computed.
     accumulator: Box<dyn Accumulator>,
-    extremes: Option<Table>,
+    /// Each group's values, counted.
+    values: Option<Table>,
     stored: Option<Arrivals>,
     percentile: Option<Percentile>,
 }
 
-caches!(Call: extremes, stored, percentile);
+caches!(Call: values, stored, percentile);
 
 impl Call {
     pub fn open(
@@ -110,7 +112,7 @@ impl Call {
             filter: call.filter.map(|filter| position(input, filter)).transpose()?,
             is_distinct: call.is_distinct,
             accumulator: call.function.accumulator(context),
-            extremes: matches!(
+            values: matches!(
                 method,
                 Method::Counted | Method::Extreme(_) | Method::SpelledExtreme(_) | Method::Spelling
             )
@@ -169,18 +171,21 @@ impl Call {
             }
             return Ok(());
         }
-        if self.method == Method::Direct {
+        let Some(table) = &mut self.values else {
             return self.accumulator.update(groups, args.batch.columns(), args.weights.as_deref());
-        }
-        if self.method == Method::Spelling {
-            return self.update_spellings(slots, groups, &args);
-        }
-        let keys = key::encode(&self.args.types, args.batch.columns(), None, args.len())?;
-        let (Some(table), Method::Counted) = (&mut self.extremes, self.method) else {
-            return self.update_extremes(slots, groups, &args, &keys);
         };
-        let turnover = count_by_group(table, slots, groups, &keys, &args)?;
-        self.accumulate(&turnover, groups, &args)
+        let (end, is_spelled) = match self.method {
+            Method::Extreme(end) => (Some(end), false),
+            Method::SpelledExtreme(end) => (Some(end), true),
+            Method::Spelling => (None, true),
+            _ => {
+                let keys = key::encode(&self.args.types, args.batch.columns(), None, args.len())?;
+                let turnover = count_by_group(table, slots, groups, &keys, &args)?;
+                return self.accumulate(&turnover, groups, &args);
+            }
+        };
+        let (accumulator, types) = (self.accumulator.as_mut(), &self.args.types[..]);
+        Holdings { table, accumulator, types, end, is_spelled }.update(slots, groups, &args)
     }
 
     /// Takes the values of `delta` that have come to their `groups`, or left them.
@@ -191,94 +196,6 @@ impl Call {
     fn accumulate(&mut self, Turnover { rows, weights }: &Turnover, groups: &[u32], args: &Delta) -> Result<()> {
         let groups: Vec<_> = rows.iter().map(|&row| groups[row as usize]).collect();
         self.accumulator.update(&groups, pick(args, rows)?.batch.columns(), Some(weights))
-    }
-
-    fn update_extremes(&mut self, slots: &Slots, groups: &[u32], args: &Delta, keys: &Packed) -> Result<()> {
-        let (Some(table), Method::Extreme(direction) | Method::SpelledExtreme(direction)) =
-            (&mut self.extremes, self.method)
-        else {
-            return Ok(());
-        };
-        let (values, mut added, mut stale) = (encode(args), Vec::new(), Vec::new());
-        let (is_spelled, mut buffer) = (matches!(self.method, Method::SpelledExtreme(_)), Vec::new());
-        if !table.is_whole() {
-            // To read a group's values together costs about as much as to look up two.
-            let mut sorted = groups.to_vec();
-            sorted.sort_unstable();
-            let repeated = sorted.chunk_by(|a, b| a == b).filter(|rows| rows.len() > 1);
-            let mut keys = Vec::from_iter(repeated.map(|rows| slots.key(rows[0])));
-            keys.sort_unstable();
-            table.prefetch(&keys)?;
-        }
-        for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| args.batch.column(0).is_valid(row)) {
-            let key = if is_spelled { join(&mut buffer, &[keys.get(row), values.get(row)]) } else { keys.get(row) };
-            if table.add(slots.key(group), key, args.weight(row), values.get(row))? <= 0 {
-                stale.push(group);
-            } else if args.weight(row) > 0 {
-                added.push(row as u32);
-            }
-        }
-        let grown: Vec<_> = added.iter().map(|&row| groups[row as usize]).collect();
-        self.accumulator.update(&grown, pick(args, &added)?.batch.columns(), None)?;
-        if stale.is_empty() {
-            return Ok(());
-        }
-        stale.sort_unstable();
-        stale.dedup();
-        // Nothing is beyond the old extreme but deleted keys, which a seek from the end would have to pass.
-        let old = self.accumulator.evaluate(&stale)?;
-        let from = key::encode(&self.args.types, std::slice::from_ref(&old), None, stale.len())?;
-        let held = is_spelled.then(|| row::encode(std::slice::from_ref(&old), stale.len()));
-        let (mut next, mut refilled) = (RowBuffer::new(&self.args.types), Vec::new());
-        for (at, &group) in stale.iter().enumerate().filter(|&(at, _)| old.is_valid(at)) {
-            let mut start = Bound::Included(from.get(at));
-            if let Some(held) = &held {
-                if table.get(slots.key(group), join(&mut buffer, &[from.get(at), held.get(at)]))?.is_some() {
-                    continue;
-                }
-                if direction == Direction::Backward {
-                    buffer = prefix_end(from.get(at));
-                    start = Bound::Excluded(&buffer);
-                }
-            }
-            self.accumulator.reset(group);
-            table.scan(slots.key(group), start, direction, |_, value| {
-                refilled.push(group);
-                next.push(Table::counted(value)?.1, 1).map(|()| false)
-            })?;
-        }
-        self.accumulator.update(&refilled, next.finish()?.batch.columns(), None)
-    }
-
-    fn update_spellings(&mut self, slots: &Slots, groups: &[u32], args: &Delta) -> Result<()> {
-        let Some(table) = &mut self.extremes else { return Ok(()) };
-        let (values, mut added, mut stale) = (encode(args), Vec::new(), Vec::new());
-        for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| args.batch.column(0).is_valid(row)) {
-            match table.add(slots.key(group), values.get(row), args.weight(row), &[])? {
-                ..=0 => stale.push(group),
-                count if count == args.weight(row) => added.push(row as u32),
-                _ => {}
-            }
-        }
-        let grown: Vec<_> = added.iter().map(|&row| groups[row as usize]).collect();
-        self.accumulator.update(&grown, pick(args, &added)?.batch.columns(), None)?;
-        if stale.is_empty() {
-            return Ok(());
-        }
-        stale.sort_unstable();
-        stale.dedup();
-        let held = row::encode(&[self.accumulator.evaluate(&stale)?], stale.len());
-        let (mut next, mut refilled) = (RowBuffer::new(&self.args.types), Vec::new());
-        for (&group, held) in stale.iter().zip(held.iter()) {
-            if table.get(slots.key(group), held)?.is_none() {
-                self.accumulator.reset(group);
-                table.scan(slots.key(group), Bound::Unbounded, Direction::Forward, |spelling, _| {
-                    refilled.push(group);
-                    next.push(spelling, 1).map(|()| false)
-                })?;
-            }
-        }
-        self.accumulator.update(&refilled, next.finish()?.batch.columns(), None)
     }
 
     /// Makes ready to [`evaluate`](Self::evaluate) `groups`.
@@ -336,11 +253,11 @@ impl Call {
 
     /// Whether it keeps rows under each group's key, which [`free_group`](Self::free_group) must remove.
     pub fn keeps_rows(&self) -> bool {
-        self.extremes.is_some() || self.is_recomputed()
+        self.values.is_some() || self.is_recomputed()
     }
 
     pub fn free_group(&mut self, key: &[u8]) -> Result<()> {
-        if let Some(table) = &mut self.extremes {
+        if let Some(table) = &mut self.values {
             remove_while(table, key, &[], |_| true)?;
         }
         self.percentile.iter_mut().try_for_each(|percentile| percentile.free_group(key))?;

@@ -6,6 +6,7 @@
 mod calls;
 mod distinct;
 mod groups;
+mod holdings;
 mod layout;
 mod percentile;
 mod piles;
