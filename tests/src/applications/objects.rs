@@ -120,3 +120,12 @@ fn a_volatile_function_that_would_miss_its_statements_rows_is_refused() {
     db.run("INSERT INTO invoices VALUES (next_number())");
     db.expect("SELECT n FROM invoices ORDER BY n", &["1", "2", "3"]);
 }
+
+#[test]
+fn a_jsonpath_that_could_not_be_read_back_is_refused() {
+    let (_server, mut db) = start("CREATE TABLE paths (path jsonpath)");
+    let insert = |signs: usize| format!("INSERT INTO paths VALUES ('{}$')", "-".repeat(signs));
+    db.fails(&insert(200), "54001");
+    db.run(&insert(20));
+    db.expect("SELECT jsonb_path_query_first('7', path::text::jsonpath) FROM paths", &["7"]);
+}

@@ -30,6 +30,12 @@ impl Path {
         let node = parser.binary(0)?;
         if parser.rest.is_empty() { Ok(Self { is_strict, node }) } else { Err(parser.error()) }
     }
+
+    /// The text as which it is held. That has more brackets, and must be within the limit too.
+    pub fn normal_form(text: &str) -> Result<String> {
+        let printed = Self::parse(text)?.to_string();
+        Self::parse(&printed).map(|_| printed)
+    }
 }
 
 impl<'a> Parser<'a> {

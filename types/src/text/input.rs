@@ -95,7 +95,7 @@ fn parse_any(builder: &mut ColumnBuilder, ty: ColumnType, text: &str, context: &
             builder.push_str(&normal)
         }
         Base::Inet | Base::Cidr => builder.push_str(&Network::parse(text, ty.ty)?.text(ty.ty)),
-        Base::JsonPath => builder.push_str(&Path::parse(text)?.to_string()),
+        Base::JsonPath => builder.push_str(&Path::normal_form(text)?),
         Base::Record => Err(Error::unsupported("input of anonymous composite types")),
         Base::Tid => builder.push_int(tid(text).ok_or_else(|| invalid(Type::TID, text))?),
         Base::Enum(id) => builder.push_int(id.labels().code(text)?),
