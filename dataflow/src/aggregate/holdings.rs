@@ -72,12 +72,15 @@ impl Holdings<'_> {
     /// For groups that have lost a value, which may be the one that is held.
     fn refill(&mut self, slots: &Slots, stale: &[u32]) -> Result<()> {
         let old = [self.accumulator.evaluate(stale)?];
-        let (keys, held) = (self.sort_keys(&old, stale.len())?, row::encode(&old, stale.len()));
+        let keys = self.sort_keys(&old, stale.len())?;
+        let held = self.is_spelled.then(|| row::encode(&old, stale.len()));
         let (mut next, mut refilled, mut buffer) = (RowBuffer::new(self.types), Vec::new(), Vec::new());
         let direction = self.end.unwrap_or(Direction::Forward);
         for (at, &group) in stale.iter().enumerate().filter(|&(at, _)| old[0].is_valid(at)) {
             let (partition, key) = (slots.key(group), keys.get(at));
-            if self.is_spelled && self.table.get(partition, join(&mut buffer, &[key, held.get(at)]))?.is_some() {
+            if let Some(held) = &held
+                && self.table.get(partition, join(&mut buffer, &[key, held.get(at)]))?.is_some()
+            {
                 continue;
             }
             // Nothing is beyond the old extreme but deleted keys, which a seek from the end would have to pass.

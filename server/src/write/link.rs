@@ -97,8 +97,8 @@ impl Link {
 
     /// What these slots of the child refer to.
     pub fn keys_of_slots(&self, slots: &[ArrayRef], context: &Context) -> Result<Keys> {
-        let child = self.catalog.relation(self.child())?;
-        let convert = |at: usize| converted(&slots[at], child.slots[self.key.slots[at]], self.types[at], context);
+        let own = self.slot_types()?;
+        let convert = |at: usize| converted(&slots[at], own[at], self.types[at], context);
         self.keys((0..slots.len()).map(convert).collect::<Result<_>>()?)
     }
 
