@@ -1,7 +1,8 @@
 # From the root of the repository:
 #
 #     docker build -f docker/Dockerfile -t freshet .
-#     docker run -e FRESHET_PASSWORD=secret -p 127.0.0.1:5477:5477 -p 127.0.0.1:8477:8477 -v freshet:/var/lib/freshet freshet --demo
+#     docker run -e FRESHET_PASSWORD=secret -p 127.0.0.1:5477:5477 -p 127.0.0.1:8477:8477 \
+#         -v freshet:/var/lib/freshet freshet --demo --allow-plaintext
 
 # The builder's C library must be no newer than the base's.
 ARG BUILDER=rust:1.95-slim-bookworm

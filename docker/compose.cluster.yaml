@@ -27,6 +27,8 @@ services:
     environment:
       FRESHET_PASSWORD: ${FRESHET_PASSWORD:?choose a password for the user postgres}
       FRESHET_PEER_SECRET: *secret
+      # For the console, whose port only this machine can reach.
+      FRESHET_ALLOW_PLAINTEXT: "true"
     ports: ["127.0.0.1:5477:5477", "127.0.0.1:8477:8477"]
     volumes: ["server:/var/lib/freshet"]
     stop_grace_period: 1m

@@ -20,6 +20,8 @@ services:
     environment:
       FRESHET_PASSWORD: *password
       FRESHET_NODE_NAME: freshet
+      # For the console, whose port only this machine can reach.
+      FRESHET_ALLOW_PLAINTEXT: "true"
     ports:
       - 127.0.0.1:5477:5477
       - 127.0.0.1:8477:8477

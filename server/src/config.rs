@@ -93,7 +93,7 @@ pub struct Config {
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     tls_key: Option<PathBuf>,
-    /// Take clients without TLS although there is a certificate and --host is not loopback
+    /// Although --host is not loopback, take passwords in clear, and clients without TLS
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
     #[arg(hide_default_value = true, hide_possible_values = true, help_heading = "Security")]
@@ -165,6 +165,7 @@ pub struct Config {
 pub enum Task {
     /// Verify a backup, or the data directory of a stopped server, and change nothing
     Check {
+        /// The backup, or the data directory
         #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
@@ -270,6 +271,11 @@ impl Config {
     /// Whether only this machine can connect.
     pub fn is_loopback(&self) -> bool {
         self.host.to_canonical().is_loopback()
+    }
+
+    /// Then no password is taken in clear, and if there is a certificate, nothing is.
+    pub fn forbids_plaintext(&self) -> bool {
+        !self.is_loopback() && !self.allow_plaintext
     }
 }
 

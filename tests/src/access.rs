@@ -48,7 +48,6 @@ fn a_stored_password_holds_until_the_variable_changes() {
     };
     assert_eq!(passwords_after_start(Some("damson"), &[]).unwrap(), "fresh");
     assert_eq!(passwords_after_start(None, &[]).unwrap(), "fresh");
-    assert_eq!(passwords_after_start(None, &["--host", "0.0.0.0"]).unwrap(), "fresh");
     assert_eq!(passwords_after_start(Some(""), &[]), None);
     assert_eq!(passwords_after_start(Some("other"), &[]).unwrap(), "other");
     assert_eq!(passwords_after_start(None, &["--auth", "trust"]).unwrap(), "damson fresh other");

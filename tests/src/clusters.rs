@@ -342,7 +342,7 @@ fn no_label_is_added_under_a_stream_that_reads_labels() {
 /// `FRESHET_TEST_FAULTS` is how many there are.
 #[test]
 fn results_and_offsets_outlast_faults_in_network_namespaces() {
-    crate::clients::in_namespaces("lost_workers.py", &std::env::var("FRESHET_TEST_FAULTS").unwrap_or("5".to_owned()));
+    crate::clients::in_namespaces("lost_workers.py", &[std::env::var("FRESHET_TEST_FAULTS").unwrap_or("5".to_owned())]);
 }
 
 #[test]

@@ -18,10 +18,8 @@ fn gets_in(server: &Server, options: &str) -> bool {
 }
 
 #[test]
-fn off_loopback_a_server_with_a_certificate_insists_on_it() {
-    let server = secure_server(&["--host", "0.0.0.0"]);
-    assert!(!gets_in(&server, "sslmode=disable") && gets_in(&server, "sslmode=require channel_binding=require"));
-    assert!(gets_in(&secure_server(&["--host", "0.0.0.0", "--allow-plaintext"]), "sslmode=disable"));
+fn off_loopback_no_password_is_taken_in_clear_and_a_certificate_is_insisted_on() {
+    crate::clients::in_namespaces("off_loopback.py", &[]);
 }
 
 #[test]

@@ -12,7 +12,8 @@ use freshet_types::{Error, Result, bail, error};
 use crate::database::Database;
 use crate::session::Connector;
 
-const MECHANISMS: [&str; 2] = ["SCRAM-SHA-256", "PLAIN"];
+const SCRAM: &str = "SCRAM-SHA-256";
+const PLAIN: &str = "PLAIN";
 
 /// After the first version of the handshake, tokens come bare and not in requests.
 pub(super) enum Login {
@@ -46,16 +47,17 @@ impl Login {
         matches!(self, Self::Chosen { is_bare: true, .. } | Self::Challenged { is_bare: true, .. })
     }
 
-    pub fn choose(&mut self, mechanism: &str, version: i16, out: &mut Writer) {
+    pub fn choose(&mut self, mechanism: &str, version: i16, offers_plain: bool, out: &mut Writer) {
+        let offered: &[&str] = if offers_plain { &[SCRAM, PLAIN] } else { &[SCRAM] };
         let code = match self {
-            _ if !MECHANISMS.contains(&mechanism) => Code::UNSUPPORTED_SASL_MECHANISM,
+            _ if !offered.contains(&mechanism) => Code::UNSUPPORTED_SASL_MECHANISM,
             Self::Stranger => {
-                *self = Self::Chosen { is_plain: mechanism == "PLAIN", is_bare: version == 0 };
+                *self = Self::Chosen { is_plain: mechanism == PLAIN, is_bare: version == 0 };
                 Code::NONE
             }
             _ => Code::ILLEGAL_SASL_STATE,
         };
-        out.sasl_handshake(code, &MECHANISMS);
+        out.sasl_handshake(code, offered);
     }
 
     /// The answer is to be sent even if this fails.

@@ -98,16 +98,22 @@ impl Broker {
             Some(tls) if first == [TLS_HANDSHAKE] => {
                 let socket =
                     timeout(PATIENCE, tls.http_acceptor().accept(socket)).await.map_err(lost)?.map_err(lost)?;
-                self.converse(socket, peer, &address).await
+                self.converse(socket, peer, &address, true).await
             }
             Some(tls) if tls.is_required => {
                 bail!(INVALID_AUTHORIZATION, "this server takes only encrypted connections")
             }
-            _ => self.converse(socket, peer, &address).await,
+            _ => self.converse(socket, peer, &address, false).await,
         }
     }
 
-    async fn converse(&self, socket: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, address: &Address) -> Result<()> {
+    async fn converse(
+        &self,
+        socket: impl AsyncRead + AsyncWrite + Unpin,
+        peer: Peer,
+        address: &Address,
+        is_encrypted: bool,
+    ) -> Result<()> {
         let (mut login, login_deadline) = (Login::Stranger, tokio::time::Instant::now() + PATIENCE);
         let (mut client, mut frames) = (None::<Client>, Frames::new(socket, &self.database, &self.room));
         loop {
@@ -132,7 +138,9 @@ impl Broker {
                 match request {
                     Request::ApiVersions => out.api_versions(),
                     Request::SaslHandshake(mechanism) if client.is_none() => {
-                        login.choose(mechanism, header.version, &mut out)
+                        let is_exposed = !is_encrypted && self.database.config.forbids_plaintext();
+                        let offers_plain = !(is_exposed && self.database.requires_password());
+                        login.choose(mechanism, header.version, offers_plain, &mut out)
                     }
                     Request::SaslAuthenticate(token) if client.is_none() => {
                         ending = login.authenticate(&self.database, token, &mut out)

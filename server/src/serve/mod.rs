@@ -56,8 +56,7 @@ pub fn run(config: Config) -> Result<()> {
             hang_up,
         )
     };
-    let insists_on_tls = !config.is_loopback() && !config.allow_plaintext;
-    let tls = config.tls.as_ref().map(|(cert, key)| Tls::load(cert, key, insists_on_tls)).transpose()?;
+    let tls = config.tls.as_ref().map(|(cert, key)| Tls::load(cert, key, config.forbids_plaintext())).transpose()?;
     runtime.spawn(reload_on(hang_up, tls.clone()));
     // A directory that is in use may hold a password.
     crate::password::check(&config, config.data_dir.join("FORMAT").exists())?;

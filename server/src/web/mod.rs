@@ -79,9 +79,9 @@ impl Site {
         match self.tls.as_ref().filter(|_| first == [TLS_HANDSHAKE]) {
             Some(tls) => {
                 let socket = tokio::time::timeout(HEAD_TIMEOUT, tls.http_acceptor().accept(socket)).await??;
-                self.exchange(socket, &client, false).await;
+                self.exchange(socket, &client, true).await;
             }
-            None => self.exchange(socket, &client, self.tls.as_ref().is_some_and(|tls| tls.is_required)).await,
+            None => self.exchange(socket, &client, false).await,
         }
         client.leave().await;
         let mut kept = TcpStream::from_std(kept)?;
@@ -93,9 +93,9 @@ impl Site {
         self: &Arc<Self>,
         socket: impl AsyncRead + AsyncWrite + Unpin + 'static,
         client: &Rc<Client>,
-        lacks_tls: bool,
+        is_encrypted: bool,
     ) {
-        let service = service_fn(|request| self.clone().answer(client.clone(), request, lacks_tls));
+        let service = service_fn(|request| self.clone().answer(client.clone(), request, is_encrypted));
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MOST_HEAD_BYTES);
         if let Err(error) = builder.serve_connection(TokioIo::new(socket), service).await {
@@ -103,19 +103,29 @@ impl Site {
         }
     }
 
+    fn refusal_of_plaintext(&self) -> Option<Error> {
+        if !self.database.config.forbids_plaintext() {
+            return None;
+        }
+        if self.tls.is_some() {
+            let error = error!(INVALID_AUTHORIZATION, "this server takes only encrypted connections");
+            return Some(error.with_hint("Use https://, or start the server with --allow-plaintext."));
+        }
+        self.database.requires_password().then(|| {
+            error!(INVALID_AUTHORIZATION, "this server takes no password over plain HTTP")
+                .with_hint("Give it --tls-cert and --tls-key, or on a network that you trust, --allow-plaintext.")
+        })
+    }
+
     async fn answer(
         self: Arc<Self>,
         client: Rc<Client>,
         request: Request<Incoming>,
-        lacks_tls: bool,
+        is_encrypted: bool,
     ) -> Result<Response<Body>, Infallible> {
-        if lacks_tls {
-            let error = error!(INVALID_AUTHORIZATION, "this server takes only encrypted connections");
-            return Ok(Refusal::with(
-                StatusCode::FORBIDDEN,
-                error.with_hint("Use https://, or start the server with --allow-plaintext."),
-            )
-            .response());
+        // With no challenge, so that no browser asks for a password and sends it.
+        if let Some(error) = self.refusal_of_plaintext().filter(|_| !is_encrypted) {
+            return Ok(Refusal::with(StatusCode::FORBIDDEN, error).response());
         }
         let sharing = match guard::admit(&self.database.config, request.headers(), request.uri().path()) {
             Ok(sharing) => sharing,

@@ -100,5 +100,5 @@ fn history(stream: &str) -> String {
 /// `FRESHET_TEST_FAILOVERS` is how many there are.
 #[test]
 fn no_commit_is_lost_under_faults_in_network_namespaces() {
-    in_namespaces("failovers.py", &std::env::var("FRESHET_TEST_FAILOVERS").unwrap_or("5".to_owned()));
+    in_namespaces("failovers.py", &[std::env::var("FRESHET_TEST_FAILOVERS").unwrap_or("5".to_owned())]);
 }
