@@ -179,7 +179,7 @@ impl Catalog {
     }
 
     /// If `object` is a view or a derived stream, checks that its owner may read what it names, and so on down.
-    fn check_views_below(&self, object: &Object) -> Result<()> {
+    pub fn check_views_below(&self, object: &Object) -> Result<()> {
         let has_query = |object: &Object| object.view().is_some() || object.derived().is_some();
         if !has_query(object) {
             return Ok(());

@@ -29,7 +29,8 @@ export function streamCondition(stream: Stream): Condition {
     case "stopped":
       return { tone: "failing", label: "stopped", reason: "It has stopped, until it is rebuilt." };
     case "failing": {
-      const reason = stream.error_rows ? `Its query fails on ${plural(stream.error_rows, "row")}.` : "An input fails.";
+      const inherited = "An input fails or may not be read, or it was made WITH NO DATA.";
+      const reason = stream.error_rows ? `Its query fails on ${plural(stream.error_rows, "row")}.` : inherited;
       return { tone: "failing", label: "failing", reason, isInherited: stream.error_rows === 0 };
     }
     case "paused":

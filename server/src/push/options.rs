@@ -42,10 +42,7 @@ impl PushOptions {
                 "resume_time" => parsed.resume_time = Some(value.parse().map_err(|_| invalid())?),
                 _ if set_continuous_option(&mut parsed.continuous, name, value)? => {}
                 _ => {
-                    return Err(unknown_option(
-                        name,
-                        &[&["batch_size", "throttle", "timeout", "envelope"], CONTINUOUS_OPTIONS],
-                    ));
+                    return Err(unknown_option(name, &[&["batch_size", "throttle", "timeout"], CONTINUOUS_OPTIONS]));
                 }
             }
         }

@@ -15,8 +15,6 @@ use freshet_protocol::PushFormat;
 use freshet_types::time::Zone;
 use freshet_types::{DateStyle, Result, Severity, bail, error};
 
-pub use self::values::date_style_name;
-
 use self::variables::{Form, VARIABLES, Variable};
 
 pub const SERVER_VERSION: &str = "15.0";

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use freshet_planner::command::Isolation;
+use freshet_types::DateStyle;
 use freshet_types::text::parse_interval;
 use freshet_types::time::Zone;
-use freshet_types::{DateOrder, DateOutput, DateStyle};
 
 /// Largest first, each with its size in the parameter's own unit.
 pub type Units = &'static [(&'static str, f64)];
@@ -69,21 +69,6 @@ pub fn zone_name(text: &str) -> Option<String> {
 
 pub fn date_style(text: &str, current: DateStyle) -> Option<DateStyle> {
     current.with_words(identifiers(text)?)
-}
-
-pub fn date_style_name(style: DateStyle) -> String {
-    let output = match style.output {
-        DateOutput::Iso => "ISO",
-        DateOutput::Sql => "SQL",
-        DateOutput::Postgres => "Postgres",
-        DateOutput::German => "German",
-    };
-    let order = match style.order {
-        DateOrder::Mdy => "MDY",
-        DateOrder::Dmy => "DMY",
-        DateOrder::Ymd => "YMD",
-    };
-    format!("{output}, {order}")
 }
 
 /// A list of names with commas between them. Those not in double quotes are folded to lower case.

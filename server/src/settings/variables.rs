@@ -236,7 +236,7 @@ impl Variable {
             }
             Form::Text => Some(text.to_owned()),
             Form::Zone => values::zone_name(text),
-            Form::DateStyle => values::date_style(text, style).map(values::date_style_name),
+            Form::DateStyle => values::date_style(text, style).map(|style| style.to_string()),
             Form::Encoding => Some(values::encoding_name(text)),
             Form::Identifiers => values::identifiers(text).map(|_| text.to_owned()),
         };

@@ -51,8 +51,7 @@ pub(super) async fn connect(subscription: &Subscription) -> Result<(Link, &str, 
         return Err(Error::internal("a remote subscription is not one"));
     };
     let link = Link::open(&connection.0).await?;
-    let (zone, style) =
-        (quote_literal(&locale.zone), quote_literal(&crate::settings::date_style_name(locale.date_style)));
+    let (zone, style) = (quote_literal(&locale.zone), quote_literal(&locale.date_style.to_string()));
     link.client
         .batch_execute(&format!("SET TimeZone = {zone}; SET DateStyle = {style}"))
         .await

@@ -122,7 +122,11 @@ impl Database {
             let is_paused = world.paused().any(|paused| paused == object.id);
             let lag = |load: &StreamLoad| load.due_since.map_or(0, |since| (time::now() - since).max(0));
             let is_stranded = || !waits.is_empty() && lineage(world, object.id).iter().any(|id| waits.contains_key(id));
-            let is_failing = || check_health(world, catalog, object.id, object.owner).is_err();
+            let is_failing = || {
+                check_health(world, catalog, object.id, object.owner)
+                    .and_then(|()| catalog.check_views_below(object))
+                    .is_err()
+            };
             Some(StreamFigures {
                 object: object.clone(),
                 database: catalog.database_of(object).map_or("", |id| catalog.name_of(id)).to_owned(),

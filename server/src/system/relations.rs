@@ -131,7 +131,7 @@ fn options(caller: &Caller, class: Class) -> Option<Vec<String>> {
             derived.filter(|own| own.plan.zone != "UTC").map(|own| ("timezone".to_owned(), own.plan.zone.clone())),
         );
         let style = derived.map(|own| own.plan.date_style).filter(|style| *style != Default::default());
-        all.extend(style.map(|style| ("datestyle".to_owned(), format!("{:?}, {:?}", style.output, style.order))));
+        all.extend(style.map(|style| ("datestyle".to_owned(), style.to_string())));
     }
     (!all.is_empty()).then(|| all.iter().map(|(name, value)| format!("{name}={value}")).collect())
 }

@@ -44,19 +44,19 @@ pub fn streams(caller: &Caller) -> Result<Vec<Vec<String>>> {
 }
 
 pub fn create(caller: &Arc<Caller>, kind: ObjectKind, name: &Name) -> Result<String> {
-    let (statements, zone) = match kind {
+    let (statements, kept) = match kind {
         ObjectKind::Subscription | ObjectKind::Source | ObjectKind::Sink => {
             let object = caller.catalog.subscription(caller.scope.database, &name.name)?;
             let subscription = object.subscription().ok_or_else(|| Error::internal("a subscription is not one"))?;
             if kind != ObjectKind::Subscription && kind != object.object_kind() {
                 bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {}", object.name, kind.noun());
             }
-            let zone = match &subscription.source {
-                Publisher::Local { plan, .. } if subscription.sink.is_none() => Some(&plan.zone),
-                Publisher::Remote { locale, .. } => Some(&locale.zone),
+            let kept = match &subscription.source {
+                Publisher::Local { plan, .. } if subscription.sink.is_none() => Some((&plan.zone, plan.date_style)),
+                Publisher::Remote { locale, .. } => Some((&locale.zone, locale.date_style)),
                 _ => None,
             };
-            (create_subscription(caller, object, subscription)?, zone)
+            (create_subscription(caller, object, subscription)?, kept)
         }
         ObjectKind::Table | ObjectKind::Stream | ObjectKind::View | ObjectKind::MaterializedView => {
             let object = caller.catalog.resolve(&caller.scope, name)?;
@@ -64,15 +64,25 @@ pub fn create(caller: &Arc<Caller>, kind: ObjectKind, name: &Name) -> Result<Str
             let (Some(own), Some(relation)) = (class(caller, object.id), object.relation().filter(is_wanted)) else {
                 bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a {}", object.name, kind.noun());
             };
-            (create_relation(caller, own, object, relation), object.derived().map(|derived| &derived.plan.zone))
+            (
+                create_relation(caller, own, object, relation),
+                object.derived().map(|own| (&own.plan.zone, own.plan.date_style)),
+            )
         }
         _ => return Err(Error::unsupported(format_args!("SHOW CREATE {}", kind.noun().to_ascii_uppercase()))),
     };
-    // A continuous query keeps the zone of its creator.
-    let (context, set) = (caller.context(None), |zone: &str| format!("SET TimeZone = {}", quote_literal(zone)));
-    let switch =
-        zone.filter(|zone| *zone != context.zone.name()).map(|zone| (set(zone), set(context.zone.name()))).unzip();
-    Ok(switch.0.into_iter().chain(statements).chain(switch.1).collect::<Vec<_>>().join(";\n"))
+    // A continuous query keeps these settings of its creator.
+    let (context, mut before, mut after) = (caller.context(None), Vec::new(), Vec::new());
+    if let Some((zone, style)) = kept {
+        let zones = ("TimeZone", zone.clone(), context.zone.name().to_owned());
+        for (name, its, ours) in [zones, ("DateStyle", style.to_string(), context.date_style.to_string())] {
+            if its != ours {
+                before.push(format!("SET {name} = {}", quote_literal(&its)));
+                after.push(format!("SET {name} = {}", quote_literal(&ours)));
+            }
+        }
+    }
+    Ok([before, statements, after].concat().join(";\n"))
 }
 
 fn with(options: impl IntoIterator<Item = (String, String)>) -> String {

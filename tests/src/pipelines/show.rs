@@ -3,6 +3,30 @@
 use super::start;
 
 #[test]
+fn show_create_keeps_the_date_style() {
+    let (_server, mut db) = start(
+        "CREATE TABLE t (d text); INSERT INTO t VALUES ('01/02/2024');
+         SET DateStyle = 'ISO, DMY'; CREATE STREAM days AS SELECT d::date FROM t; RESET DateStyle",
+    );
+    let text = db.value("SHOW CREATE STREAM days");
+    db.run("DROP STREAM days");
+    db.run(&text);
+    db.expect("SELECT d, '01/02/2024'::date FROM days", &["2024-02-01|2024-01-02"]);
+}
+
+#[test]
+fn a_stream_that_nobody_can_read_is_not_shown_as_running() {
+    let (_server, mut db) = start(
+        "CREATE TABLE t (n int); CREATE USER bob; GRANT SELECT ON t TO bob;
+         CREATE STREAM own AS SELECT n FROM t; ALTER STREAM own OWNER TO bob",
+    );
+    for (change, status) in [("REVOKE SELECT ON t FROM bob", "failing"), ("GRANT SELECT ON t TO bob", "running")] {
+        db.run(change);
+        db.expect("SELECT status FROM freshet.streams WHERE name = 'own'", &[status]);
+    }
+}
+
+#[test]
 fn show_create_makes_each_kind_of_object_again() {
     let objects =
         ["TABLE \"odd;name\"", "STREAM e", "VIEW v", "STREAM shop.d", "MATERIALIZED VIEW m", "SUBSCRIPTION s"];

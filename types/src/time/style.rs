@@ -1,5 +1,7 @@
 //! How dates are written and read.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +26,23 @@ pub enum DateOrder {
 pub struct DateStyle {
     pub output: DateOutput,
     pub order: DateOrder,
+}
+
+impl fmt::Display for DateStyle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let output = match self.output {
+            DateOutput::Iso => "ISO",
+            DateOutput::Sql => "SQL",
+            DateOutput::Postgres => "Postgres",
+            DateOutput::German => "German",
+        };
+        let order = match self.order {
+            DateOrder::Mdy => "MDY",
+            DateOrder::Dmy => "DMY",
+            DateOrder::Ymd => "YMD",
+        };
+        write!(f, "{output}, {order}")
+    }
 }
 
 impl DateStyle {
