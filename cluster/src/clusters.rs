@@ -38,7 +38,7 @@ pub struct Clusters {
     server: OnceLock<(Arc<Sequencer>, i64)>,
     catalogs: CatalogCache,
     watches: Mutex<BTreeMap<String, Watch>>,
-    /// The streams that should run on workers, each with where it was last sent.
+    /// The streams that should run on workers, each with where it was last sent: nowhere, until all its workers have answered.
     placed: Mutex<BTreeMap<Oid, Posting>>,
     is_any_placed: AtomicBool,
     waits: Mutex<BTreeMap<Oid, Error>>,
@@ -112,7 +112,11 @@ impl Clusters {
     }
 
     pub(crate) fn has_placed(&self, stream: Oid) -> bool {
-        self.is_any_placed.load(Relaxed) && self.placed.lock().contains_key(&stream)
+        self.is_any_placed.load(Relaxed) && self.placed.lock().get(&stream).is_some_and(|own| !own.0.workers.is_empty())
+    }
+
+    pub(crate) fn has_assigned(&self, stream: Oid) -> bool {
+        self.placed.lock().contains_key(&stream)
     }
 
     pub(crate) fn work_directory(&self) -> PathBuf {
@@ -218,10 +222,11 @@ impl Clusters {
                 before.get(&stream).cloned(),
             );
             let runs: Option<Vec<_>> = placement.workers.iter().map(|own| Some(self.vitals(own).ok()?.run)).collect();
+            let is_assigned = !placement.workers.is_empty();
             // A step would wait for a worker that is away, and its readers with it.
             let posting = runs.map(|runs| (placement, runs)).or(last.clone()).unwrap_or_default();
             ticks.extend((posting != last.unwrap_or_default()).then_some((stream, Op::Tick)));
-            placed.extend((!posting.0.workers.is_empty()).then_some((stream, posting)));
+            placed.extend(is_assigned.then_some((stream, posting)));
         }
         self.is_any_placed.store(!placed.is_empty(), Relaxed);
         *self.placed.lock() = placed;

@@ -31,6 +31,10 @@ impl Crews for Clusters {
         self.has_placed(stream)
     }
 
+    fn may_wait(&self, stream: Oid) -> bool {
+        self.has_assigned(stream)
+    }
+
     fn hire(self: Arc<Self>, client: Client, plan: &PhysicalPlan, context: &Context) -> Result<Box<dyn Crew>> {
         let (identity, zone) = (self.identity(), context.zone.name().to_owned());
         let job = Job {

@@ -19,5 +19,8 @@ pub trait Crews: Send + Sync {
     /// Whether the stream should run on workers now. It is asked before each step.
     fn is_placed(&self, stream: Oid) -> bool;
 
+    /// Whether it has a cluster, and so may be waiting for a worker.
+    fn may_wait(&self, stream: Oid) -> bool;
+
     fn hire(self: Arc<Self>, client: Client, plan: &PhysicalPlan, context: &Context) -> Result<Box<dyn Crew>>;
 }

@@ -36,7 +36,7 @@ pub(crate) fn run(workers: &Arc<Workers>, sequencer: &Sequencer) {
         let ((now, holds), world) = (sequencer.clock(), sequencer.world());
         // One that is merely slow would fall further behind.
         let is_kept_waiting = |id: &Oid| {
-            pause_over(&world, *id).is_some() || lineage(&world, *id).iter().any(|own| workers.crews.is_placed(*own))
+            pause_over(&world, *id).is_some() || lineage(&world, *id).iter().any(|own| workers.crews.may_wait(*own))
         };
         let uses_clock = |id: &Oid| world.derivations.get(id).is_some_and(|found| found.uses_clock);
         let mut due: Vec<_> = stalled.into_iter().filter(uses_clock).filter(is_kept_waiting).collect();

@@ -339,6 +339,24 @@ fn no_label_is_added_under_a_stream_that_reads_labels() {
     }
 }
 
+#[test]
+fn the_clock_goes_on_for_a_stream_whose_worker_has_been_away_since_the_server_started() {
+    let mut workers = Workers::start(1);
+    let (mut server, mut db) = start(&[], &workers);
+    let query = "SELECT k, count(*) FROM e GROUP BY k TUMBLE(t, INTERVAL '1s') IDLE TIMEOUT INTERVAL '500ms'";
+    db.run("CREATE STREAM e (k int, t timestamp)");
+    db.run(&format!("CREATE STREAM near AS {query}; CREATE STREAM far WITH (cluster = 'big') AS {query}"));
+    workers.all[0].kill();
+    server.crash_and_restart();
+    let mut db = server.connect();
+    db.run("INSERT INTO e VALUES (1, '2020-01-01')");
+    db.wait_for("TABLE near", &["1|1"]);
+    db.run("SELECT pg_sleep(1)");
+    db.run("INSERT INTO e VALUES (2, '2020-01-01')");
+    workers.all[0].spawn();
+    db.expect("TABLE far", &["1|1"]);
+}
+
 /// `FRESHET_TEST_FAULTS` is how many there are.
 #[test]
 fn results_and_offsets_outlast_faults_in_network_namespaces() {
