@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondAr
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Date32Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use foldhash::fast::RandomState;
-use freshet_plan::{Column, SortKey};
+use freshet_plan::{Column, SortKey, eval};
 use freshet_state::{Numbers, same};
 use freshet_types::key::{self, Order, Packed};
 use freshet_types::row::{self, Decoder};
@@ -81,8 +81,7 @@ pub fn pick(delta: &Delta, rows: &[u32]) -> Result<Delta> {
 
 /// The rows in which a boolean column is true.
 pub fn passing(delta: &Delta, column: usize) -> BooleanBuffer {
-    let flags = delta.batch.column(column).as_boolean();
-    flags.nulls().map_or_else(|| flags.values().clone(), |valid| flags.values() & valid.inner())
+    eval::passing(delta.batch.column(column).as_boolean())
 }
 
 pub fn has_retractions(delta: &Delta) -> bool {

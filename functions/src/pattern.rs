@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::str::Chars;
 
 use fancy_regex::{Captures, Regex};
-use freshet_types::{Error, Result, bail, error};
+use freshet_types::{Error, Interrupt, Result, bail, error};
 
 /// How many compiled patterns each thread keeps.
 const CACHED: usize = 32;
@@ -61,9 +61,19 @@ impl Pattern {
     }
 
     /// The matches that start at or after a byte offset. An empty match may follow another directly.
-    pub(crate) fn matches<'t>(&self, text: &'t str, mut offset: usize) -> impl Iterator<Item = Result<Captures<'t>>> {
+    pub(crate) fn matches<'t>(
+        &self,
+        text: &'t str,
+        mut offset: usize,
+        interrupt: &Interrupt,
+    ) -> impl Iterator<Item = Result<Captures<'t>>> {
         std::iter::from_fn(move || {
             let rest = text.get(offset..)?;
+            // Each search may read all the rest.
+            if let Err(reason) = interrupt.check() {
+                offset = usize::MAX;
+                return Some(Err(reason));
+            }
             let found = self.regex.captures_from_pos(text, text.len() - rest.len()).map_err(too_complex).transpose()?;
             offset = match found.as_ref().ok().and_then(|captures| captures.get(0)) {
                 Some(whole) if whole.start() < whole.end() => whole.end(),

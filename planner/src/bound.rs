@@ -25,7 +25,7 @@ pub struct Bound {
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    Pull(Query),
+    Pull(Box<Query>),
     /// `SELECT ... FOR UPDATE | SHARE`.
     Lock(Box<Lock>),
     Push(Box<Push>),

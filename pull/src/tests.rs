@@ -76,7 +76,7 @@ fn top(input: Rel, partition: &[Column], order: Column, limit: Option<i64>, with
 
 async fn run_in(rel: Rel, memory: usize, context: &Context) -> Result<Vec<Vec<Value>>> {
     let spill = tempfile::tempdir().unwrap();
-    let query = Query { columns: rel.columns(), rel, fields: Vec::new(), ids: ColumnIds::default() };
+    let query = Query::new(rel.clone(), rel.columns(), Vec::new(), ColumnIds::default());
     let mut output = Executor::new(memory, spill.path())?.run(&query, &[], context, Arc::new(Remainders)).await?;
     let mut rows = Vec::new();
     while let Some(batch) = output.next().await? {
@@ -99,7 +99,7 @@ fn ints<const N: usize>(rows: impl IntoIterator<Item = [i64; N]>) -> Vec<Vec<Val
 async fn operators(rel: Rel) -> String {
     let spill = tempfile::tempdir().unwrap();
     let engine = Executor::new(PLENTY, spill.path()).unwrap();
-    let query = Query { columns: rel.columns(), rel, fields: Vec::new(), ids: ColumnIds::default() };
+    let query = Query::new(rel.clone(), rel.columns(), Vec::new(), ColumnIds::default());
     let mut text = String::new();
     for input in engine.lower(&query, &[], &Context::default(), Arc::new(Remainders)).unwrap().inputs {
         text += &displayable(engine.planner.plan(&input.plan).await.unwrap().as_ref()).indent(false).to_string();

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use freshet_plan::{ContinuousOptions, Query, Rel, properties};
+use freshet_plan::{ContinuousOptions, Query, properties};
 use freshet_planner::bound::{Action, Bound, EmitStart, Push, Use};
 use freshet_planner::catalog as planner;
 use freshet_planner::command::{CreateAs, take_flag};
@@ -163,11 +163,7 @@ impl Draft<'_> {
     /// Gives a derived stream an index on the key that its query gives it, if there is one.
     pub(super) fn index_key(&mut self, id: Oid) -> Result<()> {
         let (object, relation) = (self.catalog.object(id)?, self.catalog.relation(id)?);
-        // A key that has been forgotten may come again, and a join would retract the wrong one of its rows.
-        let is_keyed = |derived: &&Derived| {
-            derived.options.state_ttl.is_none() || !derived.plan.query.rel.any(|node| matches!(node, Rel::Join(_)))
-        };
-        let key = object.derived().filter(is_keyed).and_then(|derived| shortest_key(&derived.plan.query));
+        let key = object.derived().and_then(|derived| shortest_key(&derived.plan.query));
         if let Some(index) =
             key.map(|slots| plain_index(id, slots)).filter(|index| check_indexable(relation, index).is_ok())
         {
@@ -335,7 +331,7 @@ fn shortest_key(query: &Query) -> Option<Vec<usize>> {
 fn bind_pull(data: &Data, catalog: &dyn planner::Catalog, what: &str) -> Result<(Query, Vec<Use>, Vec<Oid>)> {
     let bound = without_parameters(bind::statement(data, catalog, &[])?, what)?;
     match bound.action {
-        Action::Pull(query) if bound.steps.is_empty() => Ok((query, bound.uses, bound.grouped_keys)),
+        Action::Pull(query) if bound.steps.is_empty() => Ok((*query, bound.uses, bound.grouped_keys)),
         Action::Push(_) => Err(Error::unsupported(format_args!("EMIT CHANGES in {what}"))
             .with_hint("CREATE STREAM ... AS keeps the result of a query current.")),
         _ => Err(Error::unsupported(format_args!("locking or changing rows in {what}"))),

@@ -69,7 +69,7 @@ pub fn plan(text: &str, append_only: bool, is_continuous: bool) -> Result<Query>
         .action
     {
         Action::Push(push) => optimize::continuous(push.query, &streams.context),
-        Action::Pull(query) => optimize::pull(query),
+        Action::Pull(query) => optimize::pull(*query),
         _ => panic!("not a query"),
     }
 }

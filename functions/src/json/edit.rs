@@ -7,7 +7,7 @@ use freshet_types::json::write_string;
 use freshet_types::{Result, bail};
 
 use super::normalise;
-use super::scan::{elements, is_scalar, is_string, members, string_end};
+use super::scan::{as_text, elements, is_scalar, is_string, members, string_end};
 use crate::kernel::{List, all_rows, strict_rows, strict1, strict2};
 use crate::params::*;
 use crate::{Call, Function};
@@ -15,9 +15,9 @@ use crate::{Call, Function};
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("||", &[JSONB, JSONB], JSONB, |c| strict2(c, concatenate)),
     Function::new("jsonb_concat", &[JSONB, JSONB], JSONB, |c| strict2(c, concatenate)),
-    Function::new("-", &[JSONB, TEXT], JSONB, |c| strict2(c, |json: &str, key: &str| without(json, &[key]))),
+    Function::new("-", &[JSONB, TEXT], JSONB, |c| strict2(c, |json: &str, key: &str| without(json, vec![key]))),
     Function::new("-", &[JSONB, TEXT_ARRAY], JSONB, |c| {
-        strict2(c, |json: &str, keys: List| without(json, &keys.strings().flatten().collect::<Vec<_>>()))
+        strict2(c, |json: &str, keys: List| without(json, keys.strings().flatten().collect()))
     }),
     Function::new("-", &[JSONB, INT4], JSONB, |c| strict2(c, without_index)),
     Function::new("#-", &[JSONB, TEXT_ARRAY], JSONB, |c| {
@@ -50,8 +50,12 @@ fn concatenate<'a>(left: &'a str, right: &'a str) -> Result<String> {
     normalise(&array_text([items(left), items(right)].concat()))
 }
 
-fn without(json: &str, keys: &[&str]) -> Result<String> {
-    let is_kept = |item: &str| !keys.iter().any(|key| is_string(item, key));
+fn without(json: &str, mut keys: Vec<&str>) -> Result<String> {
+    keys.sort_unstable();
+    let is_kept = |item: &str| {
+        let text = item.starts_with('"').then(|| as_text(item).ok().flatten()).flatten();
+        text.is_none_or(|text| keys.binary_search(&&*text).is_err())
+    };
     match (members(json), elements(json)) {
         (Some(members), _) => Ok(object_text(members.filter(|(key, _)| is_kept(key)))),
         (_, Some(items)) => Ok(array_text(items.filter(|item| is_kept(item)))),

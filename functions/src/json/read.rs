@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use freshet_types::json::Json;
-use freshet_types::{Result, Type, bail};
+use freshet_types::{Interrupt, Result, Type, bail};
 
 use super::outline::Outline;
 use super::scan::{as_text, element, elements, field, follow, is_scalar, is_string, members, string_end, type_name};
@@ -36,15 +36,17 @@ readers!(OF_JSON, JSON, "json");
 readers!(OF_JSONB, JSONB, "jsonb");
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    Function::new("@>", &[JSONB, JSONB], BOOL, |c| strict2(c, contains)),
-    Function::new("<@", &[JSONB, JSONB], BOOL, |c| strict2(c, |part: &str, whole: &str| contains(whole, part))),
-    Function::new("jsonb_contains", &[JSONB, JSONB], BOOL, |c| strict2(c, contains)),
+    Function::new("@>", &[JSONB, JSONB], BOOL, |c| strict2(c, |whole: &str, part: &str| contains(c, whole, part))),
+    Function::new("<@", &[JSONB, JSONB], BOOL, |c| strict2(c, |part: &str, whole: &str| contains(c, whole, part))),
+    Function::new("jsonb_contains", &[JSONB, JSONB], BOOL, |c| {
+        strict2(c, |whole: &str, part: &str| contains(c, whole, part))
+    }),
     Function::new("?", &[JSONB, TEXT], BOOL, |c| strict2(c, |json: &str, key: &str| Ok(has(json, key)))),
     Function::new("jsonb_exists", &[JSONB, TEXT], BOOL, |c| strict2(c, |json: &str, key: &str| Ok(has(json, key)))),
-    Function::new("?|", &[JSONB, TEXT_ARRAY], BOOL, |c| strict2(c, has_any)),
-    Function::new("jsonb_exists_any", &[JSONB, TEXT_ARRAY], BOOL, |c| strict2(c, has_any)),
-    Function::new("?&", &[JSONB, TEXT_ARRAY], BOOL, |c| strict2(c, has_all)),
-    Function::new("jsonb_exists_all", &[JSONB, TEXT_ARRAY], BOOL, |c| strict2(c, has_all)),
+    Function::new("?|", &[JSONB, TEXT_ARRAY], BOOL, |c| has_some(c, true)),
+    Function::new("jsonb_exists_any", &[JSONB, TEXT_ARRAY], BOOL, |c| has_some(c, true)),
+    Function::new("?&", &[JSONB, TEXT_ARRAY], BOOL, |c| has_some(c, false)),
+    Function::new("jsonb_exists_all", &[JSONB, TEXT_ARRAY], BOOL, |c| has_some(c, false)),
     Function::new("jsonb_pretty", &[JSONB], TEXT, |c| strict1(c, pretty)),
 ];
 
@@ -128,27 +130,38 @@ fn has(json: &str, key: &str) -> bool {
     }
 }
 
-fn has_any(json: &str, keys: List) -> Result<bool> {
-    Ok(keys.strings().flatten().any(|key| has(json, key)))
-}
-
-fn has_all(json: &str, keys: List) -> Result<bool> {
-    Ok(keys.strings().flatten().all(|key| has(json, key)))
-}
-
-fn contains(whole: &str, part: &str) -> Result<bool> {
-    // Only at the top does an array contain a bare scalar.
-    Ok(match elements(whole) {
-        Some(mut items) if is_scalar(part) => items.any(|item| includes(item, part)),
-        _ => includes(whole, part),
+/// Whether a value has any of some keys, or else all of them. Each takes a pass over the value.
+fn has_some(call: &Call, is_any: bool) -> Result<ArrayRef> {
+    strict2(call, |json: &str, keys: List| {
+        for key in keys.strings().flatten() {
+            call.context.interrupt.check()?;
+            if has(json, key) == is_any {
+                return Ok(is_any);
+            }
+        }
+        Ok(!is_any)
     })
 }
 
-fn includes(whole: &str, part: &str) -> bool {
+fn contains(call: &Call, whole: &str, part: &str) -> Result<bool> {
+    let interrupt = &call.context.interrupt;
+    // Only at the top does an array contain a bare scalar.
+    let is_included = match elements(whole) {
+        Some(mut items) if is_scalar(part) => items.any(|item| includes(item, part, interrupt)),
+        _ => includes(whole, part, interrupt),
+    };
+    interrupt.check().map(|()| is_included)
+}
+
+/// Once interrupted it gives up, and its answer means nothing.
+fn includes(whole: &str, part: &str, interrupt: &Interrupt) -> bool {
+    let is_live = || interrupt.check().is_ok();
     if let (Some(all), Some(mut wanted)) = (members(whole), members(part)) {
-        wanted.all(|(key, part)| all.clone().any(|(other, whole)| key == other && includes(whole, part)))
+        wanted.all(|(key, part)| {
+            is_live() && all.clone().any(|(other, whole)| key == other && includes(whole, part, interrupt))
+        })
     } else if let (Some(all), Some(mut wanted)) = (elements(whole), elements(part)) {
-        wanted.all(|part| all.clone().any(|whole| includes(whole, part)))
+        wanted.all(|part| is_live() && all.clone().any(|whole| includes(whole, part, interrupt)))
     } else if (type_name(whole), type_name(part)) == ("number", "number") && whole != part {
         Json::parse(whole).is_ok_and(|whole| Json::parse(part).is_ok_and(|part| whole.cmp(&part).is_eq()))
     } else {

@@ -51,9 +51,10 @@ fn fields(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     Ok(column(split_string(args)?.unwrap_or_default()))
 }
 
-fn matches(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
+fn matches(args: &[Value], _: &[Type], context: &Context) -> Result<SetRows> {
     let pattern = Pattern::get(text(args, 1), text(args, 2))?;
-    let found = pattern.matches(text(args, 0), 0).take(if pattern.is_global { usize::MAX } else { 1 });
+    let found =
+        pattern.matches(text(args, 0), 0, &context.interrupt).take(if pattern.is_global { usize::MAX } else { 1 });
     let mut bytes = 0;
     let rows = found.map(|captures| {
         let row = groups(&captures?)?;
@@ -63,10 +64,10 @@ fn matches(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
     Ok(column(rows.collect::<Result<Vec<_>>>()?))
 }
 
-fn pieces(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {
+fn pieces(args: &[Value], _: &[Type], context: &Context) -> Result<SetRows> {
     let pattern = Pattern::get(text(args, 1), text(args, 2))?;
     pattern.refuse_global("regexp_split_to_table")?;
-    Ok(column(split(&pattern, text(args, 0))?))
+    Ok(column(split(&pattern, text(args, 0), &context.interrupt)?))
 }
 
 fn options(args: &[Value], _: &[Type], _: &Context) -> Result<SetRows> {

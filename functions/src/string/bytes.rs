@@ -89,12 +89,20 @@ fn overlay(call: &Call) -> Result<ArrayRef> {
     })
 }
 
+fn members(set: &[u8]) -> impl Fn(&u8) -> bool {
+    let mut flags = [false; 256];
+    set.iter().for_each(|&byte| flags[usize::from(byte)] = true);
+    move |&byte| flags[usize::from(byte)]
+}
+
 fn trim_start<'a>(bytes: &'a [u8], set: &[u8]) -> Result<&'a [u8]> {
-    Ok(&bytes[bytes.iter().take_while(|byte| set.contains(byte)).count()..])
+    let is_member = members(set);
+    Ok(&bytes[bytes.iter().take_while(|byte| is_member(byte)).count()..])
 }
 
 fn trim_end<'a>(bytes: &'a [u8], set: &[u8]) -> Result<&'a [u8]> {
-    Ok(&bytes[..bytes.iter().rposition(|byte| !set.contains(byte)).map_or(0, |last| last + 1)])
+    let is_member = members(set);
+    Ok(&bytes[..bytes.iter().rposition(|byte| !is_member(byte)).map_or(0, |last| last + 1)])
 }
 
 fn index(at: i64, length: usize) -> Result<usize> {

@@ -2,7 +2,7 @@
 //! backtracking.
 
 use arrow::array::ArrayRef;
-use freshet_types::{Result, bail, error};
+use freshet_types::{Interrupt, Result, bail, error};
 use memchr::memmem::Finder;
 
 use super::push_lower;
@@ -38,7 +38,7 @@ fn like<'a, T: Input<'a> + AsRef<[u8]> + Copy>(call: &Call<'a>, mode: Mode, want
         last.take_if(|(known, _)| !call.args[1].is_constant && known.as_ref() != source.as_ref());
         let (_, pattern) =
             last.get_or_insert_with(|| (source, Pattern::new(fold(source.as_ref(), mode, &mut buffer), mode)));
-        Ok(pattern.matches(fold(text.as_ref(), mode, &mut buffer))? == wanted)
+        Ok(pattern.matches(fold(text.as_ref(), mode, &mut buffer), &call.context.interrupt)? == wanted)
     })
 }
 
@@ -92,12 +92,16 @@ impl Pattern {
         Self { pieces, is_text: mode != Mode::Bytes, has_dangling_escape: is_escaped }
     }
 
-    fn matches(&self, text: &[u8]) -> Result<bool> {
+    fn matches(&self, text: &[u8], interrupt: &Interrupt) -> Result<bool> {
         let is_match = match &self.pieces[..] {
-            [first, middle @ .., last] => (self.strip_start(first, text))
-                .and_then(|rest| self.strip_end(last, rest))
-                .and_then(|rest| middle.iter().try_fold(rest, |rest, piece| self.skip_past(piece, rest)))
-                .is_some(),
+            [first, middle @ .., last] => {
+                let mut rest = self.strip_start(first, text).and_then(|rest| self.strip_end(last, rest));
+                for piece in middle {
+                    let Some(text) = rest else { break };
+                    rest = self.skip_past(piece, text, interrupt)?;
+                }
+                rest.is_some()
+            }
             pieces => pieces.iter().all(|only| self.strip_start(only, text).is_some_and(<[u8]>::is_empty)),
         };
         if is_match && self.has_dangling_escape {
@@ -131,14 +135,17 @@ impl Pattern {
         })
     }
 
-    fn skip_past<'t>(&self, piece: &Piece, mut text: &'t [u8]) -> Option<&'t [u8]> {
-        loop {
-            text = &text[piece.finder.find(text)?..];
-            match self.strip_start(piece, text) {
-                Some(rest) => return Some(rest),
-                None => text = self.skip_character(text)?,
+    /// Each try may read as much as the piece is long.
+    fn skip_past<'t>(&self, piece: &Piece, mut text: &'t [u8], interrupt: &Interrupt) -> Result<Option<&'t [u8]>> {
+        while let Some(start) = piece.finder.find(text) {
+            if let Some(rest) = self.strip_start(piece, &text[start..]) {
+                return Ok(Some(rest));
             }
+            let Some(next) = self.skip_character(&text[start..]) else { break };
+            text = next;
+            interrupt.check()?;
         }
+        Ok(None)
     }
 }
 

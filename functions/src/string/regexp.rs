@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use arrow::array::ArrayRef;
 use fancy_regex::Captures;
-use freshet_types::{Error, Result, Type, Value, bail, error};
+use freshet_types::{Error, Interrupt, Result, Type, Value, bail, error};
 
 use super::like::escape_character;
 use super::{char_offset, char_position};
@@ -25,9 +25,11 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new("!~*", &[BPCHAR, TEXT], BOOL, |c| test(c, "i", false)),
     Function::new("similar_to_escape", &[TEXT], TEXT, |c| strict1(c, |pattern: &str| similar(pattern, "\\"))),
     Function::new("similar_to_escape", &[TEXT, TEXT], TEXT, |c| strict2(c, similar)),
-    Function::new("substring", &[TEXT, TEXT], TEXT, |c| strict2(c, substring)),
+    Function::new("substring", &[TEXT, TEXT], TEXT, |c| {
+        strict2(c, |text: &str, pattern: &str| substring(text, pattern, c))
+    }),
     Function::new("substring", &[TEXT, TEXT, TEXT], TEXT, |c| {
-        strict3(c, |text: &str, pattern: &str, escape: &str| substring(text, &similar(pattern, escape)?))
+        strict3(c, |text: &str, pattern: &str, escape: &str| substring(text, &similar(pattern, escape)?, c))
     }),
     Function::new("regexp_like", &[TEXT, TEXT], BOOL, like),
     Function::new("regexp_like", &[TEXT, TEXT, TEXT], BOOL, like),
@@ -67,6 +69,7 @@ struct Search<'a, 'n> {
     pattern: Rc<Pattern>,
     /// The integer arguments, in order. The first is always where to start.
     numbers: &'n [i32],
+    interrupt: &'n Interrupt,
 }
 
 impl<'a> Search<'a, '_> {
@@ -83,7 +86,11 @@ impl<'a> Search<'a, '_> {
     fn matches(&self) -> Result<impl Iterator<Item = Result<Captures<'a>>>> {
         let skipped = self.number(0, "start", 1)? - 1;
         let is_past_end = skipped > 0 && skipped > self.text.chars().count();
-        Ok(self.pattern.matches(self.text, if is_past_end { usize::MAX } else { char_offset(self.text, skipped) }))
+        Ok(self.pattern.matches(
+            self.text,
+            if is_past_end { usize::MAX } else { char_offset(self.text, skipped) },
+            self.interrupt,
+        ))
     }
 
     /// A group of the match that the second integer numbers.
@@ -108,7 +115,7 @@ fn search<'a, R: Output>(call: &Call<'a>, name: &str, f: impl Fn(Search<'a, '_>)
             pattern.refuse_global(name)?;
         }
         let numbers: Vec<_> = integers.iter().map(|integer| integer.get(row)).collect();
-        f(Search { row, text: text.get(row), pattern, numbers: &numbers })
+        f(Search { row, text: text.get(row), pattern, numbers: &numbers, interrupt: &call.context.interrupt })
     })
 }
 
@@ -121,7 +128,9 @@ fn first_match(call: &Call) -> Result<ArrayRef> {
 }
 
 fn split_to_array(call: &Call) -> Result<ArrayRef> {
-    search(call, "regexp_split_to_array", |search| split(&search.pattern, search.text).map(Value::Array))
+    search(call, "regexp_split_to_array", |search| {
+        split(&search.pattern, search.text, search.interrupt).map(Value::Array)
+    })
 }
 
 fn count(call: &Call) -> Result<ArrayRef> {
@@ -187,9 +196,9 @@ pub(crate) fn groups(captures: &Captures) -> Result<Value> {
 }
 
 /// An empty match does not split at either end of the text, nor right after another match.
-pub(crate) fn split(pattern: &Pattern, text: &str) -> Result<Vec<Value>> {
+pub(crate) fn split(pattern: &Pattern, text: &str, interrupt: &Interrupt) -> Result<Vec<Value>> {
     let (mut pieces, mut start) = (Vec::new(), 0);
-    for found in pattern.matches(text, 0) {
+    for found in pattern.matches(text, 0, interrupt) {
         if let Some(whole) = found?.get(0).filter(|whole| whole.start() < text.len() && whole.end() > start) {
             check_length(pieces.len() * size_of::<Value>())?;
             pieces.push(text[start..whole.start()].into());
@@ -200,8 +209,8 @@ pub(crate) fn split(pattern: &Pattern, text: &str) -> Result<Vec<Value>> {
     Ok(pieces)
 }
 
-fn substring<'a>(text: &'a str, pattern: &str) -> Result<Option<&'a str>> {
-    let found = Pattern::get(pattern, "")?.matches(text, 0).next().transpose()?;
+fn substring<'a>(text: &'a str, pattern: &str, call: &Call) -> Result<Option<&'a str>> {
+    let found = Pattern::get(pattern, "")?.matches(text, 0, &call.context.interrupt).next().transpose()?;
     Ok(found.and_then(|captures| captures.get(usize::from(captures.len() > 1))).map(|group| group.as_str()))
 }
 

@@ -1,6 +1,7 @@
 //! Measures, searches, cuts and changes text.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use arrow::array::ArrayRef;
 use freshet_types::{Result, bail};
@@ -107,11 +108,36 @@ fn overlay(call: &Call) -> Result<ArrayRef> {
     })
 }
 
+/// Where each character first is in a string. A long one is not searched again for each.
+enum Places<'a> {
+    Few(&'a str),
+    Many(HashMap<char, usize>),
+}
+
+impl<'a> Places<'a> {
+    fn of(characters: &'a str) -> Self {
+        if characters.len() <= 64 {
+            return Self::Few(characters);
+        }
+        let mut places = HashMap::new();
+        characters.chars().enumerate().for_each(|(at, character)| _ = places.entry(character).or_insert(at));
+        Self::Many(places)
+    }
+
+    #[inline]
+    fn find(&self, character: char) -> Option<usize> {
+        match self {
+            Self::Few(characters) => characters.chars().position(|other| other == character),
+            Self::Many(places) => places.get(&character).copied(),
+        }
+    }
+}
+
 fn trim(call: &Call, at_start: bool, at_end: bool) -> Result<ArrayRef> {
     let (text, set) = (call.reader::<&str>(0)?, call.optional::<&str>(1)?);
     strict_rows(call, |row| {
-        let set = set.as_ref().map_or(" ", |set| set.get(row));
-        let is_trimmed = |character| set.chars().any(|member| member == character);
+        let set = Places::of(set.as_ref().map_or(" ", |set| set.get(row)));
+        let is_trimmed = |character| set.find(character).is_some();
         let text = if at_start { text.get(row).trim_start_matches(is_trimmed) } else { text.get(row) };
         Ok(if at_end { text.trim_end_matches(is_trimmed) } else { text })
     })
@@ -149,7 +175,8 @@ fn replace<'a>(text: &'a str, old: &str, new: &str) -> Result<Cow<'a, str>> {
 }
 
 fn translate(text: &str, from: &str, to: &str) -> Result<String> {
-    let map = |old| from.chars().position(|other| other == old).map_or(Some(old), |at| to.chars().nth(at));
+    let (from, to) = (Places::of(from), Vec::from_iter(to.chars()));
+    let map = |old| from.find(old).map_or(Some(old), |at| to.get(at).copied());
     Ok(text.chars().filter_map(map).collect())
 }
 

@@ -13,6 +13,8 @@ mod node;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::concat;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
@@ -31,11 +33,41 @@ pub struct Evaluator {
     /// Whether it computes values of varying length, and may be evaluated twice for a row.
     may_widen: bool,
     is_column: bool,
+    /// The parts of it that can give a narrow row a wide value, which may be gone again in the result.
+    amplifiers: Vec<Self>,
+}
+
+const MOST_AMPLIFIERS: usize = 4;
+
+/// A literal of more than this, once it is a part of each row's value, makes a large batch.
+const WIDE_LITERAL_BYTES: usize = 1 << 10;
+
+fn may_be_wide(part: &Expr) -> bool {
+    match part {
+        Expr::Literal(value, _) => value.as_str().is_some_and(|text| text.len() > WIDE_LITERAL_BYTES),
+        Expr::Call { function, .. } => ["repeat", "lpad", "rpad", "array_fill"].contains(&function.name),
+        _ => false,
+    }
+}
+
+fn amplifies(part: &Expr) -> bool {
+    let Expr::Call { args, .. } = part else { return false };
+    !part.is_constant() && (may_be_wide(part) || args.iter().any(|arg| arg.is_constant() && arg.any(may_be_wide)))
 }
 
 impl Evaluator {
     /// `input` says which column is at each position of the batches to come.
     pub fn new(expr: &Expr, input: &[Column], parameters: &[Value], context: &Context) -> Result<Self> {
+        let mut parts = Vec::new();
+        if expr.any(may_be_wide) {
+            expr.visit(&mut |part| parts.extend((!std::ptr::eq(part, expr) && amplifies(part)).then_some(part)));
+        }
+        // One that can be evaluated only in its place is not sampled.
+        let lowered = parts.iter().take(MOST_AMPLIFIERS).map(|part| Self::plain(part, input, parameters, context));
+        Ok(Self { amplifiers: lowered.flatten().collect(), ..Self::plain(expr, input, parameters, context)? })
+    }
+
+    fn plain(expr: &Expr, input: &[Column], parameters: &[Value], context: &Context) -> Result<Self> {
         let is_varying = matches!(expr.ty().arrow(), DataType::Utf8 | DataType::Binary | DataType::List(_));
         let may_widen = is_varying && expr.as_column().is_none() && !expr.is_volatile();
         Ok(Self {
@@ -43,6 +75,7 @@ impl Evaluator {
             ty: expr.ty(),
             may_widen,
             is_column: expr.as_column().is_some(),
+            amplifiers: Vec::new(),
         })
     }
 
@@ -57,21 +90,28 @@ impl Evaluator {
 
     /// One value for each row.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        match batch.num_rows() {
-            0 => Ok(new_empty_array(&self.ty.arrow())),
-            _ => node::evaluate_all(&self.root, batch),
+        let rows = batch.num_rows();
+        if rows == 0 {
+            return Ok(new_empty_array(&self.ty.arrow()));
         }
+        let each = if self.amplifiers.is_empty() { rows } else { rows_at_once(self.amplifiers.iter(), batch) };
+        if each >= rows {
+            return node::evaluate_all(&self.root, batch);
+        }
+        let slices = (0..rows).step_by(each).map(|start| batch.slice(start, each.min(rows - start)));
+        let parts = slices.map(|slice| node::evaluate_all(&self.root, &slice)).collect::<Result<Vec<_>>>()?;
+        Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
     /// Whether a predicate is true for each row. Where it is NULL the answer is false.
     pub fn test(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        let values = self.evaluate(batch)?;
-        let values = booleans(&values)?;
-        Ok(match values.nulls() {
-            Some(nulls) => BooleanArray::new(values.values() & nulls.inner(), None),
-            None => values.clone(),
-        })
+        Ok(passing(booleans(&self.evaluate(batch)?)?).into())
     }
+}
+
+/// The rows that are true, and not NULL.
+pub fn passing(flags: &BooleanArray) -> BooleanBuffer {
+    flags.nulls().map_or_else(|| flags.values().clone(), |valid| flags.values() & valid.inner())
 }
 
 /// How many rows of `batch` to evaluate at once, judging by its first few. A constant, or `repeat()`, can give each of

@@ -10,6 +10,6 @@ pub use access::{Access, Bounds, Formula, Index, IndexRange, Probe, Walk};
 pub use expr::{Column, ColumnId, ColumnIds, Comparison, Expr, SortKey, Subquery, conjuncts};
 pub use rel::{
     Aggregate, AggregateCall, AsOf, Join, JoinKey, JoinKind, Over, OverCall, Query, Recursive, Rel, Scan, ScanColumn,
-    SetCall, SlidingFilter, TopN, Window, WindowShape,
+    SetCall, SlidingFilter, TopN, VolatileRead, Window, WindowShape,
 };
 pub use walk::Renaming;

@@ -20,6 +20,22 @@ pub struct Query {
     /// One for each of `columns`.
     pub fields: Vec<Field>,
     pub ids: ColumnIds,
+    /// Of a query that is bound as a statement of its own, as a view's is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volatile_reads: Vec<VolatileRead>,
+}
+
+impl Query {
+    pub fn new(rel: Rel, columns: Vec<Column>, fields: Vec<Field>, ids: ColumnIds) -> Self {
+        Self { rel, columns, fields, ids, volatile_reads: Vec::new() }
+    }
+}
+
+/// A relation that is read by a VOLATILE function, whose body has been copied into a plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VolatileRead {
+    pub function: String,
+    pub relation: Oid,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

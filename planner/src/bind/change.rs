@@ -84,7 +84,7 @@ impl<'a> Binder<'a> {
     /// To be called when no more columns will be made.
     pub(super) fn source(&self, rel: Rel, columns: Vec<Column>) -> Query {
         let fields = columns.iter().map(|column| Field::new("", column.ty)).collect();
-        Query { rel, columns, fields, ids: self.ids.clone() }
+        Query::new(rel, columns, fields, self.ids.clone())
     }
 
     /// `row` has the target's columns. Those of other relations that RETURNING reads are added to it.
@@ -97,9 +97,7 @@ impl<'a> Binder<'a> {
         let (mut exprs, mut fields) = (Vec::new(), Vec::new());
         let earlier_reads = self.volatile_reads.len();
         let targets = self.in_clause(Clause::Plain("RETURNING"), |this| this.targets(items))?;
-        for read in &mut self.volatile_reads[earlier_reads..] {
-            read.follows_write = true;
-        }
+        self.returning_reads.extend(self.volatile_reads.drain(earlier_reads..));
         for mut target in targets {
             self.settle(&mut target)?;
             for column in target.expr.columns() {

@@ -111,6 +111,7 @@ impl<'a> Binder<'a> {
         let (rel, item) = match &relation.kind {
             RelationKind::View(view) => {
                 let table = self.copy_table(&view.rel, &view.columns, &view.fields)?;
+                self.volatile_reads.extend_from_slice(&view.volatile_reads);
                 self.describe_relation(&relation, &table.columns);
                 (table.rel, Item::of_relation(&relation, &table.columns))
             }

@@ -30,7 +30,7 @@ impl<'a> Binder<'a> {
                 (this.limits(query)?, this.locked_sources(clauses, name)?, selection.targets.len());
             if sources.is_empty() {
                 let output = this.result(selection, limits)?;
-                return Ok(Action::Pull(this.finish(output)?));
+                return Ok(Action::Pull(this.finish(output)?.into()));
             }
             if limits.with_ties || limits.limit.iter().chain(&limits.offset).any(|count| count.has_subquery()) {
                 return Err(Error::unsupported(format_args!("{name} with WITH TIES or a subquery in LIMIT")));

@@ -115,7 +115,7 @@ pub fn expression(
 
 fn bind(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>], is_push: bool) -> Result<Bound> {
     let mut binder = Binder { is_push, ..Binder::new(catalog, &data.0.clauses, parameters) };
-    let action = binder.action(data)?;
+    let mut action = binder.action(data)?;
     binder.refuse_unclaimed_lookups()?;
     let determined = |(index, ty): (usize, &Option<Type>)| {
         ty.ok_or_else(|| error!(INDETERMINATE_DATATYPE, "could not determine data type of parameter ${}", index + 1))
@@ -128,7 +128,10 @@ fn bind(data: &Data, catalog: &dyn Catalog, parameters: &[Option<Type>], is_push
         return Err(Error::unsupported("locking or changing rows in a continuous query"));
     }
     let second_row_error = binder.check_volatile_reads(&action)?;
-    let Binder { steps, uses, grouped_keys, .. } = binder;
+    let Binder { steps, uses, grouped_keys, volatile_reads, .. } = binder;
+    if let Action::Pull(query) = &mut action {
+        query.volatile_reads = volatile_reads;
+    }
     Ok(Bound { steps, action, parameters, uses, grouped_keys, second_row_error })
 }
 
@@ -154,7 +157,9 @@ struct Binder<'a> {
     /// In the body of a function: the names of its parameters, and the functions that are being called, itself last.
     parameter_names: Vec<String>,
     callers: Vec<String>,
-    volatile_reads: Vec<volatile::VolatileRead>,
+    volatile_reads: Vec<freshet_plan::VolatileRead>,
+    /// Those in RETURNING, which follow a write.
+    returning_reads: Vec<freshet_plan::VolatileRead>,
     grouped_keys: Vec<Oid>,
     /// `None` unless they are wanted.
     mentions: Option<Mentions>,
@@ -194,6 +199,7 @@ impl<'a> Binder<'a> {
             parameter_names: Vec::new(),
             callers: Vec::new(),
             volatile_reads: Vec::new(),
+            returning_reads: Vec::new(),
             grouped_keys: Vec::new(),
             mentions: None,
             body_mentions: None,
@@ -225,7 +231,7 @@ impl<'a> Binder<'a> {
             _ if !self.clauses.locks.is_empty() => self.lock(query, &self.clauses.locks.iter().collect::<Vec<_>>()),
             _ => {
                 let output = self.query(query)?;
-                Ok(Action::Pull(self.finish(output)?))
+                Ok(Action::Pull(self.finish(output)?.into()))
             }
         }
     }

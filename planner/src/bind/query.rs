@@ -150,7 +150,7 @@ impl<'a> Binder<'a> {
         let rows: Vec<_> = output.targets.iter().map(|target| target.is_row).collect();
         let Table { rel, columns, mut fields, order: _ } = self.settled(output)?;
         fields.iter_mut().zip(rows).filter(|field| field.1).for_each(|(field, _)| field.ty = Type::RECORD.into());
-        Ok(Query { rel, columns, fields, ids: self.ids.clone() })
+        Ok(Query::new(rel, columns, fields, self.ids.clone()))
     }
 
     fn values(&mut self, values: &'a ast::Values) -> Result<Output> {

@@ -17,7 +17,6 @@ use super::mention::Mentions;
 use super::query::Table;
 use super::routine_scope::{AtHome, WithoutRoutines};
 use super::scope::Clause;
-use super::volatile::VolatileRead;
 use crate::bound::{Access, Use};
 use crate::catalog::{Catalog, Name, Routine, Stability};
 use crate::sql::{self, Clauses};
@@ -198,7 +197,7 @@ impl<'a> Binder<'a> {
         (self.copied, self.body_mentions) = (inner.copied, inner.mentions.take());
         self.volatile_reads.append(&mut inner.volatile_reads);
         if routine.stability == Stability::Volatile {
-            self.volatile_reads.extend(VolatileRead::all_in(name, &query));
+            self.volatile_reads.extend(super::volatile::reads_in(name, &query));
         }
         for used in inner.uses {
             self.record_use(used.relation, used.access, None);

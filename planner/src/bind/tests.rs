@@ -59,7 +59,7 @@ fn outcome(text: &str) -> String {
         Err(error) => return format!("{:?} {error}", error.state),
     };
     let (query, fields) = match action {
-        Action::Pull(query) => (query.clone(), query.fields),
+        Action::Pull(query) => (*query.clone(), query.fields),
         Action::Push(push) => (push.query.clone(), push.query.fields),
         Action::Lock(lock) => (lock.query.clone(), lock.query.fields[..lock.visible].to_vec()),
         Action::Insert(write) => (write.source, write.returning.map_or(Vec::new(), |returning| returning.fields)),

@@ -47,7 +47,7 @@ pub fn continuous(query: Query, context: &Context) -> Result<Query> {
 /// `continuous` is what a continuous query will be evaluated in.
 fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
     let target = if continuous.is_some() { Target::Continuous } else { Target::Pull };
-    let Query { mut rel, columns, fields, mut ids } = query;
+    let Query { mut rel, columns, fields, mut ids, .. } = query;
     rel.transform_exprs(&mut simplify::step);
     subquery::remove(&mut rel, &mut ids)?;
     if target == Target::Continuous {
@@ -70,7 +70,7 @@ fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
             ties::mark_keep_first(&mut rel);
         }
     }
-    Ok(Query { rel, columns, fields, ids })
+    Ok(Query::new(rel, columns, fields, ids))
 }
 
 /// Whether `expr` reads only these columns.

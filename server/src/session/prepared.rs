@@ -72,7 +72,7 @@ fn optimise(bound: &mut Bound, context: &Context) -> Result<Vec<Oid>> {
     let (is_push, mut reads) = (matches!(bound.action, Action::Push(_)), Vec::new());
     for query in bound.queries_mut() {
         let (rel, fields) = (query.rel.take(), std::mem::take(&mut query.fields));
-        let taken = Query { rel, columns: query.columns.clone(), fields, ids: query.ids.clone() };
+        let taken = Query::new(rel, query.columns.clone(), fields, query.ids.clone());
         *query = if is_push { optimize::continuous(taken, context)? } else { optimize::pull(taken)? };
         reads.extend(query.rel.scans().iter().map(|scan| scan.relation));
     }

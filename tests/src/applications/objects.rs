@@ -106,13 +106,18 @@ fn a_volatile_function_that_would_miss_its_statements_rows_is_refused() {
     let (_server, mut db) = start(
         "CREATE TABLE invoices (n int); INSERT INTO invoices VALUES (1), (2);
          CREATE FUNCTION next_number() RETURNS int LANGUAGE sql RETURN (SELECT max(n) + 1 FROM invoices);
-         CREATE FUNCTION wrapped() RETURNS int LANGUAGE sql STABLE RETURN next_number()",
+         CREATE FUNCTION wrapped() RETURNS int LANGUAGE sql STABLE RETURN next_number();
+         CREATE VIEW numbers AS SELECT next_number() AS n FROM generate_series(1, 3);
+         CREATE VIEW above AS SELECT n FROM numbers",
     );
     for statement in [
         "INSERT INTO invoices SELECT next_number() FROM generate_series(1, 3)",
         "INSERT INTO invoices VALUES (wrapped()), (wrapped())",
         "INSERT INTO invoices VALUES (7) RETURNING next_number()",
         "UPDATE invoices SET n = next_number()",
+        "INSERT INTO invoices SELECT n FROM numbers",
+        "INSERT INTO invoices SELECT n FROM above",
+        "INSERT INTO invoices VALUES (7) RETURNING (SELECT max(n) FROM above)",
         "WITH gone AS (DELETE FROM invoices RETURNING n) SELECT next_number() FROM gone",
     ] {
         db.fails(statement, "0A000");

@@ -54,7 +54,7 @@ fn bound(text: &str) -> Query {
         panic!("not a query: {text}")
     };
     match bind::statement(&data, &Tables(Context::default()), &[]).map(|bound| bound.action) {
-        Ok(Action::Pull(query)) => query,
+        Ok(Action::Pull(query)) => *query,
         other => panic!("{text}: {other:?}"),
     }
 }
