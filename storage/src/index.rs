@@ -129,12 +129,12 @@ struct Inner {
 }
 
 impl Inner {
-    fn find(&mut self, key: &[u8], limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
+    fn find(&mut self, key: &[u8], direction: Direction, limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
         if self.table.must_evict() && !self.table.is_cached(key) {
             self.relieve();
         }
         let enough = ids.len().saturating_add(limit);
-        self.table.scan(key, Bound::Unbounded, Direction::Forward, |id, _| {
+        self.table.scan(key, Bound::Unbounded, direction, |id, _| {
             ids.push(RowId::from_be_bytes(id.try_into().map_err(|_| damaged())?));
             Ok(ids.len() < enough)
         })
@@ -196,9 +196,9 @@ impl Index {
         Ok(Keys::Hashed(row::encode(columns, rows).iter().map(hash).collect()))
     }
 
-    /// Appends to `ids` the oldest `limit` rows that have `key` now.
-    pub fn newest(&self, key: &[u8], limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
-        self.inner.lock().find(key, limit, ids)
+    /// Appends to `ids` at most `limit` of the rows that have `key` now. Forward, they start with the oldest.
+    pub fn current(&self, key: &[u8], direction: Direction, limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
+        self.inner.lock().find(key, direction, limit, ids)
     }
 
     /// Brings a batch of keys that are about to be looked up into memory together.
@@ -220,7 +220,7 @@ impl Index {
         if offset < inner.remembers_from {
             return Ok(false);
         }
-        inner.find(key, usize::MAX, ids)?;
+        inner.find(key, Direction::Forward, usize::MAX, ids)?;
         let since = inner.removed.iter().rev().take_while(|removed| removed.0 >= offset);
         ids.extend(since.filter(|removed| *removed.2 == *key).map(|removed| removed.1));
         Ok(true)

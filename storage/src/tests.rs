@@ -102,7 +102,7 @@ fn a_relation_has_the_rows_the_changes_and_the_keys_of_its_model() {
             );
             let (index, value, mut ids) = (&version.layout.indexes[0], rng.random_range(0..500), Vec::new());
             let keys = index.keys(&[Arc::new(Int64Array::from(vec![value]))], 1).unwrap();
-            index.newest(keys.get(0), usize::MAX, &mut ids).unwrap();
+            index.current(keys.get(0), freshet_state::Direction::Forward, usize::MAX, &mut ids).unwrap();
             assert!(ids.iter().eq(live.iter().filter(|(_, other)| **other == value).map(|(id, _)| id)));
         }
     }

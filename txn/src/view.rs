@@ -237,7 +237,11 @@ impl View {
     pub fn holders(&self, index: Oid, key: &[u8], ids: &mut Vec<RowId>) -> Result<()> {
         ids.clear();
         for version in std::iter::once(&self.committed).chain(&self.own) {
-            version.layout.index(index).map(|index| index.newest(key, usize::MAX, ids)).transpose()?;
+            version
+                .layout
+                .index(index)
+                .map(|index| index.current(key, Direction::Forward, usize::MAX, ids))
+                .transpose()?;
         }
         ids.retain(|&id| id >= self.committed.extent().floor && !self.deleted.contains(id));
         Ok(())

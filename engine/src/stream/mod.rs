@@ -250,11 +250,14 @@ impl Stream {
             return Ok(false);
         };
         let stamp = Stamp { commit: version.next_offset(), epoch, time };
-        let mut output = Output { version, finder: finder.as_deref(), stamp, upstream, has_unmatched: false };
+        let inputs = || definition.derived.plan.inputs.iter().filter_map(|input| upstream.version(*input));
+        let has_partial_input = inputs().any(|input| input.status.is_partial);
+        let may_repeat_keys =
+            definition.derived.options.state_ttl.is_some() || inputs().any(|input| input.extent().floor > 0);
+        let mut output =
+            Output { version, finder: finder.as_deref(), stamp, upstream, may_repeat_keys, has_unmatched: false };
         let report = step(feed, &mut |delta| if self.is_muted { Ok(()) } else { output.append(&delta) })?;
-        let mut inputs = definition.derived.plan.inputs.iter().filter_map(|input| upstream.version(*input));
-        let has_partial_input = self.is_dated || inputs.any(|input| input.status.is_partial);
-        output.finish(&mut feed.dataflow, report.as_ref(), has_partial_input)?;
+        output.finish(&mut feed.dataflow, report.as_ref(), has_partial_input || self.is_dated)?;
         Ok(report.is_some())
     }
 

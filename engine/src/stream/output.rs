@@ -6,9 +6,11 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use foldhash::HashMap;
 use freshet_dataflow::{Dataflow, StepReport};
+use freshet_state::Direction;
 use freshet_storage::{Index, NewestTime, Stamp, Status, Version};
-use freshet_types::{Delta, Error, Result};
+use freshet_types::{Delta, Error, Result, row};
 
 use crate::copies::for_each_copy;
 use crate::feed::Upstream;
@@ -20,6 +22,8 @@ pub(super) struct Output<'a> {
     pub finder: Option<&'a Index>,
     pub stamp: Stamp,
     pub upstream: &'a dyn Upstream,
+    /// Whether the query may give a key again while an older row has it, as it does once it or an input has forgotten that.
+    pub may_repeat_keys: bool,
     pub has_unmatched: bool,
 }
 
@@ -37,7 +41,7 @@ impl Output<'_> {
         })
     }
 
-    /// Retracts, for each of `rows`, the oldest stored row that is equal to it. Equal rows are next to each other.
+    /// Retracts, for each of `rows`, a stored row that is equal to it. Equal rows are next to each other.
     fn retract(&mut self, rows: &RecordBatch) -> Result<()> {
         self.upstream.check()?;
         let finder = self.finder.ok_or_else(|| Error::internal("an append-only query retracted a row"))?;
@@ -45,16 +49,47 @@ impl Output<'_> {
         let (keys, count) = (finder.keys(&columns, rows.num_rows())?, rows.num_rows());
         let (mut ids, mut found) = (Vec::with_capacity(count), Vec::new());
         finder.prefetch((0..count).map(|row| keys.get(row)))?;
+        let (is_exact, may_have_lost_row) =
+            (finder.spec.is_hashed, self.may_repeat_keys && self.version.extent().floor > 0);
         while ids.len() < count {
             let (first, key) = (ids.len(), keys.get(ids.len()));
             let copies = (first..count).take_while(|&row| keys.get(row) == key).count();
             found.clear();
-            finder.newest(key, copies, &mut found)?;
-            ids.extend(found.iter().map(|&id| id as i64));
-            self.has_unmatched |= found.len() < copies;
-            ids.resize(first + copies, -1);
+            finder.current(key, Direction::Forward, if is_exact { copies } else { 2 }, &mut found)?;
+            if is_exact || (found.len() < 2 && !may_have_lost_row) {
+                ids.extend(found.iter().map(|&id| id as i64));
+                ids.resize(first + copies, -1);
+            } else {
+                ids.extend(self.equals(finder, key, &rows.slice(first, copies))?);
+            }
         }
+        self.has_unmatched |= ids.contains(&-1);
         self.version.append(self.version.retraction_of(ids, rows.columns().to_vec())?, self.stamp)
+    }
+
+    /// For each of `rows`, which all have `key`, the id of the newest stored row with the same values, or -1.
+    fn equals(&self, finder: &Index, key: &[u8], rows: &RecordBatch) -> Result<Vec<i64>> {
+        let (encoded, mut wanted) = (row::encode(rows.columns(), rows.num_rows()), HashMap::<_, Vec<_>>::default());
+        encoded.iter().enumerate().for_each(|(at, values)| wanted.entry(values).or_default().push(at));
+        let (mut ids, mut left, slots) = (vec![-1; encoded.len()], encoded.len(), self.version.layout.all_slots());
+        let (mut seen, mut limit) = (0, left);
+        while left > 0 && seen < limit {
+            let mut found = Vec::new();
+            finder.current(key, Direction::Backward, limit, &mut found)?;
+            for &id in &found[seen..] {
+                self.upstream.check()?;
+                let stored = self.version.fetch(&[id], &slots)?;
+                let values = row::encode(stored.columns(), stored.num_rows());
+                if let Some(at) = values.iter().next().and_then(|values| wanted.get_mut(values)?.pop()) {
+                    (ids[at], left) = (id as i64, left - 1);
+                }
+                if left == 0 {
+                    break;
+                }
+            }
+            (seen, limit) = (limit, if found.len() < limit { 0 } else { 8 * limit });
+        }
+        Ok(ids)
     }
 
     /// Copies to the relation what its readers need to know of the dataflow.

@@ -164,3 +164,30 @@ fn advancing_one_side_of_a_final_join_makes_no_row_late_for_a_window_over_it() {
     }
     db.expect("TABLE w ORDER BY 1", &["1", "2"]);
 }
+
+#[test]
+fn a_key_that_comes_again_after_it_was_forgotten_retracts_its_own_row() {
+    let (_server, mut db) = start(
+        "CREATE STREAM a (k int, v int) APPEND ONLY;
+         CREATE STREAM sums WITH (state_ttl = '1s') AS SELECT k, sum(v) FROM a GROUP BY k;
+         CREATE STREAM t (k int PRIMARY KEY, v int) APPEND ONLY; CREATE TABLE d (k int PRIMARY KEY, w int);
+         CREATE STREAM joined AS SELECT t.k, v, w FROM t JOIN d ON v = d.k;
+         CREATE STREAM recent WITH (retention_rows = 1) AS SELECT t.k, v, w FROM t JOIN d ON v = d.k;
+         INSERT INTO d SELECT n, 10 * n FROM generate_series(1, 12) n",
+    );
+    db.run("INSERT INTO a VALUES (1, 1); FLUSH");
+    db.run("SELECT pg_sleep(1.5)");
+    db.run("INSERT INTO a VALUES (1, 10), (1, 100)");
+    db.run("INSERT INTO a VALUES (1, 1000)");
+    db.expect("SELECT sum FROM sums WHERE k = 1 AND sum < 10", &["1"]);
+    db.expect("SELECT sum(sum) FROM sums", &["1111"]);
+
+    for v in 1..=12 {
+        db.run("TRUNCATE t");
+        db.run(&format!("INSERT INTO t VALUES (1, {v})"));
+    }
+    db.wait_for("SELECT v FROM recent", &["12"]);
+    db.run("DELETE FROM d WHERE k NOT IN (2, 7, 12)");
+    db.expect("SELECT v FROM joined ORDER BY v", &["2", "7", "12"]);
+    db.expect("SELECT v FROM recent", &["12"]);
+}
