@@ -132,6 +132,18 @@ impl Checkpoints {
         }
     }
 
+    /// Gives up after a while, so that the other streams are saved again and their turns leave memory.
+    fn wait_for_replacements(&self) {
+        let deadline = Instant::now() + REPLAYED_STEPS;
+        loop {
+            std::thread::sleep(REPLACEMENT_POLL);
+            let board = self.workers.board();
+            if board.is_stopping || board.unreached_replacement(None).is_none() || deadline < Instant::now() {
+                return;
+            }
+        }
+    }
+
     fn take(&mut self) -> Result<()> {
         let (started, storage) = (Instant::now(), &self.workers.storage);
         let (world, totals, snapshot) = loop {
@@ -142,7 +154,7 @@ impl Checkpoints {
             match snapshot? {
                 Some(snapshot) => break (world, totals, snapshot),
                 None if self.workers.board().is_stopping => return self.sequencer.sync(),
-                None => std::thread::sleep(REPLACEMENT_POLL),
+                None => self.wait_for_replacements(),
             }
         };
         if self.epoch != Some(world.epoch) || totals.saves != self.totals.saves {

@@ -26,6 +26,12 @@ use crate::worker::Workers;
 /// How long a server that is stopping gives its streams to finish their turns.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
 
+/// How long a PAUSE, a CHECKPOINT or a BACKUP waits for a replacement that has been committed.
+const REPLACEMENT_PATIENCE: Duration = Duration::from_millis(500);
+
+/// The turns of this many epochs may pile up in memory while a paused replacement puts checkpoints off.
+const MOST_PUT_OFF_EPOCHS: u64 = 500_000;
+
 /// Commits that follow each other within this time, and have no more than this many changes, come in a rush.
 const RUSH_GAP: Micros = 2000;
 const RUSH_CHANGES: u64 = 256;
@@ -129,6 +135,11 @@ impl Engine {
         if !is_paused {
             return self.sequencer.submit(vec![(stream, Op::Resume)], Durability::Sync);
         }
+        // No checkpoint is taken while a replacement is stopped halfway, so a quick one may finish first.
+        let deadline = Instant::now() + REPLACEMENT_PATIENCE;
+        while Instant::now() < deadline && self.workers.board().unreached_replacement(Some(stream)).is_some() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
         let Some(after) = self.workers.board().shut(stream) else { return Ok(()) };
         let paused = self.sequencer.submit(vec![(stream, Op::Pause(after))], Durability::Sync);
         paused.inspect_err(|_| self.sequencer.between_epochs(|world| self.workers.board().follow_pause(&world, stream)))
@@ -155,6 +166,12 @@ impl Engine {
     /// The size, before compression, of what is kept for a paused stream.
     pub fn backlog_bytes(&self, stream: Oid) -> u64 {
         self.workers.board().backlog_bytes(stream)
+    }
+
+    /// Whether a replacement has waited for the stream for so long that checkpoints can be put off no more.
+    pub fn has_put_off_too_much(&self, stream: Oid) -> bool {
+        let since = self.workers.board().unreached_replacement(Some(stream));
+        since.is_some_and(|since| self.sequencer.world().epoch.0 > since.0 + MOST_PUT_OFF_EPOCHS)
     }
 
     /// Waits until `relations`, and all that they derive from, have reached `world`. Fails if one is paused.
@@ -189,6 +206,19 @@ impl Engine {
         async {
             asked.map_err(Error::internal)?;
             outcome.await.map_err(Error::internal)?
+        }
+    }
+
+    /// The same, unless a slow replacement puts it off. Then it syncs the log instead, and gives false.
+    pub async fn checkpoint_or_sync(&self) -> Result<bool> {
+        let mut taken = std::pin::pin!(self.checkpoint());
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(REPLACEMENT_PATIENCE, &mut taken).await {
+                return outcome.map(|()| true);
+            }
+            if self.workers.board().unreached_replacement(None).is_some() {
+                return self.sequencer.sync().map(|()| false);
+            }
         }
     }
 

@@ -1,8 +1,8 @@
 //! What others may see of a session, and do to it: the rows of `pg_stat_activity`, cancellation, its variables.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use freshet_engine::Engine;
 use freshet_protocol::Peer;
@@ -56,6 +56,8 @@ pub struct ChangeReader {
     pub streams: Vec<Oid>,
     /// The sum of its offsets in them, or the highest number while it has had all their changes and waits for more.
     pub position: AtomicU64,
+    /// Ends a step that would not look at the catalog again for long.
+    pub interrupt: OnceLock<Arc<Interrupt>>,
 }
 
 /// A cursor that DECLARE has opened.
@@ -90,6 +92,8 @@ pub struct Backend {
     pub readers: Mutex<Vec<std::sync::Weak<ChangeReader>>>,
     /// What its open transaction has made, which a push query may read although it is not committed.
     pub uncommitted: Mutex<Vec<Oid>>,
+    /// The derived streams that it will drop or pause, once it has their locks.
+    pub stopping: Mutex<Vec<Oid>>,
     pub snapshots: Mutex<Snapshots>,
     pub cursors: Mutex<BTreeMap<String, Declared>>,
     /// `currval` of each sequence, and under the id 0 the id of the one that `nextval` last took from.
@@ -139,6 +143,14 @@ impl Backend {
         ShownWait(self)
     }
 
+    /// Sends a notice without waiting for the statement to end.
+    pub fn tell_now(&self, notice: String) {
+        self.notices.notice(notice);
+        let settings = self.variables.lock().current.settings.clone();
+        self.notices.retain(|severity| settings.wants(severity));
+        self.notices.hurry();
+    }
+
     pub fn cancel(&self) {
         self.interrupt.cancel(error!(QUERY_CANCELED, "canceling statement due to user request"));
     }
@@ -164,9 +176,20 @@ impl Backend {
         self.readers.lock().iter().filter_map(std::sync::Weak::upgrade).any(is_behind)
     }
 
+    /// Interrupts those of its readers that read a relation which is not `known`, nor of its own transaction's making.
+    pub fn end_readers_of_dropped(&self, is_known: impl Fn(Oid) -> bool) {
+        let readers: Vec<_> = self.readers.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
+        let is_gone = |id: &Oid| !self.uncommitted.lock().contains(id) && !is_known(*id);
+        for interrupt in
+            readers.iter().filter(|own| own.streams.iter().any(is_gone)).filter_map(|own| own.interrupt.get())
+        {
+            interrupt.cancel(error!(UNDEFINED_TABLE, "a relation that the query reads has been dropped"));
+        }
+    }
+
     /// Lists a reader for as long as it lives.
     pub fn add_reader(&self, streams: Vec<Oid>) -> Arc<ChangeReader> {
-        let reader = Arc::new(ChangeReader { streams, position: 0.into() });
+        let reader = Arc::new(ChangeReader { streams, position: 0.into(), interrupt: OnceLock::new() });
         let mut readers = self.readers.lock();
         readers.retain(|reader| reader.strong_count() > 0);
         readers.push(Arc::downgrade(&reader));
@@ -211,6 +234,7 @@ impl Backends {
             activity: Mutex::new(Activity { state: "idle", state_change: started, ..Activity::default() }),
             readers: Mutex::default(),
             uncommitted: Mutex::default(),
+            stopping: Mutex::default(),
             snapshots: Mutex::default(),
             cursors: Mutex::default(),
             sequence_values: Mutex::default(),

@@ -38,6 +38,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use backup::LogEnd;
 pub use block::Block;
 pub use block::cache::{Blocks, QUEUED_BLOCKS};
 pub use block::parcel::Parcel;

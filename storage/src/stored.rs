@@ -36,6 +36,20 @@ pub(crate) struct Named {
     pub copies: Vec<CopyInfo>,
 }
 
+impl Named {
+    pub fn extend(&mut self, more: Self) {
+        self.blocks.extend(more.blocks);
+        self.copies.extend(more.copies);
+    }
+
+    pub fn dedup(&mut self) {
+        self.blocks.sort_unstable_by_key(|block| block.id);
+        self.blocks.dedup_by_key(|block| block.id);
+        self.copies.sort_unstable_by_key(|copy| copy.number);
+        self.copies.dedup_by_key(|copy| copy.number);
+    }
+}
+
 /// The names that another server's files have been given here.
 #[derive(Default)]
 pub(crate) struct Renamed {

@@ -178,3 +178,106 @@ fn an_update_of_a_column_that_is_not_read_goes_no_further_than_its_scan() {
     let plan = db.rows("EXPLAIN ANALYZE STREAM named");
     assert!(plan.iter().any(|line| line.contains("Join") && line.contains("(rows=500 ")), "{plan:#?}");
 }
+
+#[test]
+fn drop_and_pause_do_not_wait_behind_ddl_that_waits_for_a_runaway() {
+    let waiting = ["CREATE OR REPLACE STREAM bad0 AS SELECT count(*) FROM a", "CREATE STREAM more AS TABLE above"];
+    for (waiting, stopping) in waiting.into_iter().zip(["ALTER STREAM bad0 PAUSE", "DROP STREAM bad0 CASCADE"]) {
+        let (server, mut db) = with_runaways(&[], 1);
+        let mut other = server.connect();
+        other.blocks(waiting);
+        db.run(stopping);
+        other.ends_with("55006");
+    }
+}
+
+#[test]
+fn a_replacement_that_waits_for_a_runaway_says_how_to_get_past_it() {
+    let (_server, mut db) = with_runaways(&[], 1);
+    let replace = "CREATE OR REPLACE STREAM bad0 AS SELECT count(*) FROM a";
+    db.send(replace);
+    while !db.next_notice().message.contains("PAUSE it") {}
+    db.cancel();
+    db.ends_with("57014");
+    db.run("ALTER STREAM bad0 PAUSE");
+    db.run(replace);
+    db.expect("TABLE above", &["300000"]);
+}
+
+#[test]
+fn a_dependant_that_runs_away_as_it_is_rebuilt_holds_up_no_backup_and_can_be_paused_and_mended() {
+    let mut server = Server::start();
+    let mut db = server.connect();
+    let window = "TUMBLE(to_timestamp(l.k), INTERVAL '1 min')";
+    db.run(&format!(
+        "CREATE STREAM wide (k int, v int) APPEND ONLY; INSERT INTO wide SELECT 1, generate_series(1, 300000);
+         CREATE STREAM a AS SELECT * FROM wide WHERE v < 3; CREATE TABLE t (n int);
+         CREATE STREAM bad AS {RUNAWAY} {window}; CREATE INDEX ON bad (count)"
+    ));
+    db.run("CREATE OR REPLACE STREAM a AS SELECT * FROM wide");
+    db.run("INSERT INTO t SELECT generate_series(1, 20000); INSERT INTO t VALUES (0)");
+    db.run("CHECKPOINT");
+    let mut copy = Server::prepare(&[], &[]);
+    db.run(&format!("BACKUP TO '{}'", copy.data_dir().display()));
+    db.run("INSERT INTO t VALUES (0); ALTER STREAM bad PAUSE");
+    let cpu = "SELECT cpu_seconds FROM freshet.streams WHERE name = 'bad'";
+    eventually("it stands still", || db.value(cpu) == db.rows(&format!("SELECT pg_sleep(0.3); {cpu}")).concat());
+    server.crash_and_restart();
+    copy.launch();
+    copy.connect().run("ALTER STREAM bad PAUSE");
+    for (server, rows) in [(server, "20002"), (copy, "20001")] {
+        let mut db = server.connect();
+        db.run("CREATE OR REPLACE STREAM bad AS SELECT count(*) FROM a");
+        db.expect("SELECT count(*) FROM t", &[rows]);
+        db.expect("SELECT * FROM bad WHERE count = 300000", &["300000"]);
+        db.run("CHECKPOINT");
+        eventually("a checkpoint is taken", || server.data_dir().join("checkpoints").read_dir().unwrap().count() > 0);
+    }
+}
+
+#[test]
+fn drop_ends_a_push_query_in_the_middle_of_a_step() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE STREAM a (k int, v int)");
+    db.run(FLOOD);
+    let mut reader = server.connect();
+    reader.blocks(&format!("{RUNAWAY} EMIT CHANGES"));
+    db.run("DROP STREAM a");
+    reader.ends_with("42P01");
+}
+
+#[test]
+fn an_expression_over_long_values_is_quick_or_can_be_cancelled() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE TABLE t AS SELECT to_jsonb(array_agg('k' || n)) AS j, array_agg('x' || n) AS keys FROM generate_series(1, 60000) n");
+    let (text, set) = ("repeat('é', 400000)", "repeat('ü', 200000)");
+    let quick = format!(
+        "SELECT length(translate({text}, {set}, 'x')), btrim({text}, {set} || 'é'), jsonb_array_length(j - (keys || 'k7'::text)) FROM t"
+    );
+    db.expect(&quick, &["400000||59999"]);
+    db.run("SET statement_timeout = '300ms'");
+    for slow in [
+        "regexp_count(repeat('a', 400000), 'a*b|a')",
+        "regexp_split_to_table(repeat('a', 400000), 'a*b|a')",
+        "repeat('a', 600000) LIKE '%' || repeat('a_', 100000) || 'b%'",
+        "j @> j",
+        "j ?| keys",
+    ] {
+        db.fails(&format!("SELECT {slow} FROM t"), "57014");
+    }
+}
+
+#[test]
+fn wide_values_inside_an_expression_are_made_for_few_rows_at_a_time() {
+    let server = Server::with(&["--memory-limit", "64MB"]);
+    let mut db = server.connect();
+    let before = server.peak_memory();
+    db.expect(
+        "SELECT count(*) FROM generate_series(1, 600) n WHERE octet_length(repeat('x', 1000000 + n)) % 2 = 0",
+        &["300"],
+    );
+    db.expect("SELECT max(octet_length(repeat('x', 1000000) || n)) FROM generate_series(1, 600) n", &["1000003"]);
+    assert!(server.peak_memory() < before + (200 << 20));
+}

@@ -108,6 +108,14 @@ impl Board {
         self.slots.iter().filter(|(_, slot)| slot.replaced_at > slot.mailbox.save.position().epoch)
     }
 
+    /// The epoch of the oldest replacement that has yet to take over, of all or of those that `needs` a stream's turns.
+    pub fn unreached_replacement(&self, needs: Option<Oid>) -> Option<Epoch> {
+        let is_meant = |own: Oid, slot: &Slot| needs.is_none_or(|id| own == id || slot.derives_from(id));
+        let slots =
+            self.replaced().filter(|(own, slot)| slot.replaced_at > slot.mailbox.reached && is_meant(**own, slot));
+        slots.map(|(_, slot)| slot.replaced_at).min()
+    }
+
     pub fn awaited_by_checkpoints(&self) -> BTreeSet<Oid> {
         let is_awaited = |id: &Oid| self.replaced().any(|(own, slot)| own == id || slot.derives_from(*id));
         self.replaced().take(1).flat_map(|_| self.slots.keys().copied().filter(is_awaited)).collect()

@@ -17,12 +17,9 @@ impl Slot {
 }
 
 impl Board {
-    /// Stops a stream's work, and gives the epoch for its `Op::Pause`. Checkpoints wait for every replacement that has
-    /// been committed, so it still takes the turns that those need.
+    /// Stops a stream's work, and gives the epoch for its `Op::Pause`.
     pub fn shut(&mut self, id: Oid) -> Option<Epoch> {
-        let waiting = self.slots.iter().filter(|(other, slot)| **other == id || slot.derives_from(id));
-        let needed = waiting.map(|(_, slot)| slot.replaced_at).max()?;
-        self.slots.get(&id).map(|slot| slot.desk.gate.shut(needed.max(slot.mailbox.reached)))
+        self.slots.get(&id).map(|slot| slot.desk.gate.shut(slot.mailbox.reached))
     }
 
     /// Has a stream wait, or not, as `world` says.

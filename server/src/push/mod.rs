@@ -22,7 +22,7 @@ use freshet_plan::properties::filter_and_project;
 use freshet_planner::bound::{Push, Start, Use};
 use freshet_protocol::{Flow, RowSource, Rows};
 use freshet_txn::{Interest, Watch, World};
-use freshet_types::{Context, Field, Micros, Offset, Oid, Result};
+use freshet_types::{Context, Field, Interrupt, Micros, Offset, Oid, Result};
 use tokio::time::Instant;
 
 pub use self::envelope::{ENVELOPE_COLUMNS, MARKER, fields as envelope_fields};
@@ -46,7 +46,9 @@ pub async fn start(
     from: Start,
     options: PushOptions,
 ) -> Result<Rows> {
-    let context = Context { zone: context.zone.clone(), date_style: context.date_style, ..Context::default() };
+    let interrupt = own_interrupt(caller);
+    let context =
+        Context { zone: context.zone.clone(), date_style: context.date_style, interrupt, ..Context::default() };
     let (query, sequencer) = (&push.query, &caller.database.sequencer);
     let mut rights = ReadRights::new(caller, query, Basis::Uses(uses.to_vec()))?;
     let reads = |source| query.rel.scans().iter().flat_map(|scan| &scan.columns).any(|column| column.1 == source);
@@ -95,7 +97,15 @@ pub async fn start(
             [Field::new("pg_state", freshet_types::Type::TEXT)].into_iter().chain(fields.iter().cloned()).collect();
         state_columns.push(0);
     }
-    Ok(PushQuery::rows(caller, (fields, state_columns), rights, watching, (origin, recipe), &options))
+    Ok(PushQuery::rows(
+        caller,
+        (fields, state_columns),
+        rights,
+        watching,
+        (origin, recipe),
+        context.interrupt,
+        &options,
+    ))
 }
 
 /// Starts reading a subscription's changes at `next`.
@@ -107,8 +117,8 @@ pub fn subscribe(
     options: &PushOptions,
 ) -> Result<Rows> {
     let rights = ReadRights::new(caller, &plan.query, Basis::Subscription(object.clone()))?;
-    let (watching, replay) =
-        (Watching::new(&caller.database, &rights, None), Replay::new(&plan.query, &plan.context()?)?);
+    let context = Context { interrupt: own_interrupt(caller), ..plan.context()? };
+    let (watching, replay) = (Watching::new(&caller.database, &rights, None), Replay::new(&plan.query, &context)?);
     let origin = Origin::Replayed(Box::new(Replayed {
         replay,
         form: Form::Subscription,
@@ -116,7 +126,22 @@ pub fn subscribe(
         next,
         last_marker: None,
     }));
-    Ok(PushQuery::rows(caller, (subscription_fields(plan), Vec::new()), rights, watching, (origin, None), options))
+    Ok(PushQuery::rows(
+        caller,
+        (subscription_fields(plan), Vec::new()),
+        rights,
+        watching,
+        (origin, None),
+        context.interrupt,
+        options,
+    ))
+}
+
+/// It is raised with the session's, and for this query alone when what it reads is dropped.
+fn own_interrupt(caller: &Caller) -> Arc<Interrupt> {
+    let interrupt = Arc::<Interrupt>::default();
+    interrupt.follow(caller.backend.interrupt.clone());
+    interrupt
 }
 
 struct Watching {
@@ -144,6 +169,7 @@ impl Drop for Waiting<'_> {
 struct PushQuery {
     database: Arc<Database>,
     backend: Arc<Backend>,
+    interrupt: Arc<Interrupt>,
     reader: Arc<ChangeReader>,
     rights: ReadRights,
     watching: Watching,
@@ -165,6 +191,7 @@ impl PushQuery {
         rights: ReadRights,
         watching: Watching,
         (origin, recipe): (Origin, Option<Recipe>),
+        interrupt: Arc<Interrupt>,
         options: &PushOptions,
     ) -> Rows {
         let (database, backend) = (caller.database.clone(), caller.backend.clone());
@@ -180,9 +207,11 @@ impl PushQuery {
         let (reader, ends_at) =
             (backend.add_reader(rights.inputs.clone()), options.timeout.and_then(|t| Instant::now().checked_add(t)));
         reader.position.store(origin.position(), Relaxed);
+        reader.interrupt.get_or_init(|| interrupt.clone());
         let query = Self {
             database,
             backend,
+            interrupt,
             reader,
             rights,
             watching,
@@ -217,8 +246,7 @@ impl PushQuery {
         }
         let large = self.origin.large_commit(&world)?;
         let _turn = if large.is_some() { self.database.large_commits.acquire().await.ok() } else { None };
-        let moment =
-            Moment { world: &world, catalog: &catalog, time, holds: &holds, interrupt: &self.backend.interrupt };
+        let moment = Moment { world: &world, catalog: &catalog, time, holds: &holds, interrupt: &self.interrupt };
         if let Some(offsets) = large {
             self.origin.survey(&moment, &world, offsets)?;
         }
@@ -241,9 +269,10 @@ impl PushQuery {
         self.rights.inputs = recipe.inputs();
         self.watching = Watching::new(&self.database, &self.rights, None);
         self.reader = self.backend.add_reader(recipe.inputs());
+        self.reader.interrupt.get_or_init(|| self.interrupt.clone());
         let snapshot = Snapshot { world: world.clone(), clock: (time, holds.to_vec()), next_piece: 0, is_hidden: true };
         **computed = recipe.start(&self.database.sequencer.storage, snapshot)?;
-        let moment = Moment { world, catalog: &self.rights.catalog, time, holds, interrupt: &self.backend.interrupt };
+        let moment = Moment { world, catalog: &self.rights.catalog, time, holds, interrupt: &self.interrupt };
         computed.take_over(sent, &moment, &mut self.outbox)?;
         self.outbox.make_ready();
         Ok(true)

@@ -49,7 +49,7 @@ pub fn start(database: Arc<Database>) -> Result<()> {
         }
     })?;
     freshet_engine::threads::spawn_blocking("housekeeping", move || {
-        let mut warned = HashMap::new();
+        let (mut warned, mut last_catalog) = (HashMap::new(), Arc::default());
         while !database.is_stopping() {
             std::thread::sleep(TRIM_INTERVAL);
             trim(&database).unwrap_or_else(|error| tracing::warn!("could not apply retention: {error}"));
@@ -62,6 +62,7 @@ pub fn start(database: Arc<Database>) -> Result<()> {
                 .unwrap_or_else(|error| tracing::warn!("could not move a stream: {error}"));
             warn_of_lag(&database, &mut warned);
             end_abandoned_sessions(&database);
+            end_readers_of_dropped(&database, &mut last_catalog);
             if let Err(reason) = database.check_not_diverged() {
                 database.backends.all().iter().for_each(|backend| backend.interrupt.terminate(reason.clone()));
             }
@@ -79,7 +80,11 @@ fn care_for_disk(database: &Database) -> Result<()> {
     if database.is_primary() && (has_reclaimed || database.sequencer.health().is_err()) {
         database.sequencer.submit(Vec::new(), Durability::Sync)?;
     }
-    if has_reclaimed { database.engine.checkpoint_and_wait() } else { Ok(()) }
+    if has_reclaimed {
+        // It is taken whether or not anybody waits for it.
+        drop(database.engine.checkpoint());
+    }
+    Ok(())
 }
 
 /// The time up to which a relation's old rows may be forgotten.
@@ -95,7 +100,10 @@ fn history_end(database: &Database, relation: &Relation, version: &Version, now:
 
 fn limit_backlogs(database: &Database) -> Result<()> {
     let (world, catalog) = database.now()?;
-    let is_over = |id: &Oid| database.engine.backlog_bytes(*id) > database.config.max_backlog as u64;
+    let is_over = |id: &Oid| {
+        database.engine.backlog_bytes(*id) > database.config.max_backlog as u64
+            || database.engine.has_put_off_too_much(*id)
+    };
     // One that waits for a worker is given up in the same way.
     database.clusters.waits().into_keys().filter(is_over).try_for_each(|id| database.engine.set_paused(id, true))?;
     for id in world.paused().filter(is_over) {
@@ -106,6 +114,17 @@ fn limit_backlogs(database: &Database) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// A push query that is waiting sees a DROP for itself. One in the middle of a long step does not.
+fn end_readers_of_dropped(database: &Database, last: &mut Arc<Catalog>) {
+    let Ok((_, catalog)) = database.now() else { return };
+    if !Arc::ptr_eq(&std::mem::replace(last, catalog), last) {
+        // Each is looked up afresh, since its own transaction may have committed it just now.
+        let is_known =
+            |id| last.get(id).is_some() || database.now().map_or(true, |(_, latest)| latest.get(id).is_some());
+        database.backends.all().iter().for_each(|backend| backend.end_readers_of_dropped(is_known));
+    }
 }
 
 /// `warned` has when each stream was last warned of.

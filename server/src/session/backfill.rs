@@ -10,6 +10,7 @@ use freshet_storage::{IndexSpec, Slot, Storage};
 use freshet_types::{Error, Micros, Oid, Result, bail};
 use tokio::sync::oneshot;
 
+use super::waiting;
 use crate::backfills::Filling;
 use crate::caller::Caller;
 use freshet_engine::threads::spawn_blocking;
@@ -79,7 +80,7 @@ impl<'a> Backfill<'a> {
     async fn predecessor_closed_until(&self) -> Result<Option<Micros>> {
         let (Caller { database, backend, .. }, id) = (self.caller, self.filling.stream.id);
         let world = database.sequencer.world();
-        backend.catch_up(&database.engine, &world, &[id]).await?;
+        waiting::catch_up(self.caller, &world, &[id]).await?;
         if database.recent_version(&world, id).is_some_and(|version| version.status.error_rows > 0) {
             return Err(cannot_keep("It has failing rows, which neither query would emit."));
         }
@@ -103,7 +104,7 @@ impl<'a> Backfill<'a> {
     ) -> Result<Stream> {
         let Caller { catalog, database, backend, .. } = self.caller;
         let ((time, holds), world) = (database.sequencer.clock(), database.sequencer.world());
-        backend.catch_up(&database.engine, &world, &self.derived.plan.inputs).await?;
+        waiting::catch_up(self.caller, &world, &self.derived.plan.inputs).await?;
         let (catalog, storage, interrupt) =
             (catalog.clone(), database.sequencer.storage.clone(), backend.interrupt.clone());
         let (done, mut outcome) = oneshot::channel();
@@ -124,10 +125,7 @@ impl<'a> Backfill<'a> {
     fn tell_progress(&mut self) {
         let (backend, (read, total)) = (&self.caller.backend, self.filling.rows());
         let (name, percent) = (&self.filling.stream.name, (self.filling.fraction() * 100.0).floor());
-        backend.notices.notice(format!("filling stream \"{name}\": {read} of {total} rows read ({percent}%)"));
-        let settings = backend.variables.lock().current.settings.clone();
-        backend.notices.retain(|severity| settings.wants(severity));
-        backend.notices.hurry();
+        backend.tell_now(format!("filling stream \"{name}\": {read} of {total} rows read ({percent}%)"));
         self.next_notice = Instant::now() + self.notice_interval;
         self.notice_interval = NOTICE_INTERVALS[1].min(2 * self.notice_interval);
     }

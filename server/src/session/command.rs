@@ -140,13 +140,20 @@ impl Session {
                 self.refuse_in_block("VACUUM", is_alone).and_then(|()| self.check_exist(names)).map(|()| done("VACUUM"))
             }
             Command::Analyze(names) => self.check_exist(names).map(|()| done("ANALYZE")),
-            Command::Checkpoint => self.checkpoint("do CHECKPOINT").await.map(|()| done("CHECKPOINT")),
+            Command::Checkpoint => {
+                if !self.checkpoint("do CHECKPOINT").await? {
+                    self.backend
+                        .notices
+                        .notice("the log is synced, and the checkpoint follows once a replaced stream has taken over");
+                }
+                Ok(done("CHECKPOINT"))
+            }
             Command::Flush => self.flush(None).await.map(|()| done("FLUSH")),
             Command::Refresh(name) => self.refresh(name).await.map(|()| done("REFRESH MATERIALIZED VIEW")),
             Command::Backup(directory) => {
                 self.checkpoint("take a backup").await?;
                 let check = || self.backend.interrupt.check();
-                self.database.sequencer.storage.backup(directory.as_ref(), &check)?;
+                self.database.sequencer.backup(directory.as_ref(), &check)?;
                 self.database.note_backup();
                 Ok(done("BACKUP"))
             }
@@ -358,12 +365,12 @@ impl Session {
             .try_for_each(|name| Binding { caller: &caller, context: &caller.context(None) }.relation(name).map(drop))
     }
 
-    async fn checkpoint(&self, purpose: &str) -> Result<()> {
+    async fn checkpoint(&self, purpose: &str) -> Result<bool> {
         let caller = self.caller()?;
         if !caller.catalog.is_superuser(caller.scope.role) {
             bail!(INSUFFICIENT_PRIVILEGE, "must be superuser to {purpose}");
         }
-        self.backend.wait(("IO", "Checkpoint"), self.database.engine.checkpoint()).await?
+        self.backend.wait(("IO", "Checkpoint"), self.database.engine.checkpoint_or_sync()).await?
     }
 
     /// Waits until a derived stream, or every one that is neither paused nor waiting for a worker, has caught up.

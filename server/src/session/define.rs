@@ -87,20 +87,28 @@ impl Session {
             )?;
             self.refuse_if_read_only(&plan.tag)?;
             plan.outside_transaction.map_or(Ok(()), |name| self.refuse_in_block(name, is_alone))?;
-            for lock in &plan.locks {
-                let (key, mode) = match lock {
-                    Lock::Shared(id) => (Key::object(*id), Mode::Shared),
-                    Lock::Exclusive(id) => (Key::object(*id), Mode::Exclusive),
-                    Lock::Definition(id) => (definition_key(*id), Mode::Exclusive),
-                    Lock::Name(namespace, name) => (name_key(*namespace, name), Mode::Exclusive),
-                };
-                self.open().work.lock(&[key], mode, "object").await?;
-            }
+            *self.backend.stopping.lock() = super::waiting::stopped_by(&plan, &caller.catalog);
+            let locked = self.take_locks(&plan.locks).await;
+            self.backend.stopping.lock().clear();
+            locked?;
             if Arc::ptr_eq(&caller.catalog, &self.caller()?.catalog) {
                 return Ok((caller.catalog.clone(), plan));
             }
             self.backend.interrupt.check()?;
         }
+    }
+
+    async fn take_locks(&mut self, locks: &[Lock]) -> Result<()> {
+        for lock in locks {
+            let (key, mode) = match lock {
+                Lock::Shared(id) => (Key::object(*id), Mode::Shared),
+                Lock::Exclusive(id) => (Key::object(*id), Mode::Exclusive),
+                Lock::Definition(id) => (definition_key(*id), Mode::Exclusive),
+                Lock::Name(namespace, name) => (name_key(*namespace, name), Mode::Exclusive),
+            };
+            self.open().work.lock(&[key], mode, "object").await?;
+        }
+        Ok(())
     }
 
     /// What is deferred holds keys of the types that they have now.

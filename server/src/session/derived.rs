@@ -49,7 +49,7 @@ pub(super) async fn replace(caller: &Caller, open: &mut Open, id: Oid, keeps_his
     }
     // No checkpoint is taken from the commit until the old dataflow has finished, so that must not be far off.
     if !is_released {
-        caller.backend.catch_up(engine, &caller.database.sequencer.world(), &[id]).await?;
+        super::waiting::catch_up(caller, &caller.database.sequencer.world(), &[id]).await?;
     }
     engine.replacement(successor)?.into_iter().for_each(|op| transaction.push(id, op));
     Ok(())

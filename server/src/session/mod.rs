@@ -18,6 +18,7 @@ mod group;
 mod prepared;
 mod temporary;
 mod variables;
+mod waiting;
 
 use std::collections::HashMap;
 use std::rc::Rc;

@@ -33,7 +33,7 @@ use serde::{Deserialize, Serialize};
 use self::file::{Frame, Name};
 use self::note::Note;
 pub(crate) use self::read::{Ending, read};
-use crate::directory::{DRAFT_EXTENSION, remove_file, sync_directory};
+use crate::directory::{DRAFT_EXTENSION, copy, link_or_copy, remove_file, sync_directory};
 
 /// A file ends at about this size, and is read whole at start.
 const FILE_BYTES: u64 = 16 << 20;
@@ -130,6 +130,22 @@ impl Log {
         let mut log = Self::open(directory, after, Ending { synced: after, unsynced: Vec::new() })?;
         log.settle()?;
         Ok(log)
+    }
+
+    /// Gives `directory` the files that hold all records so far. The last of them may go on growing.
+    pub fn link_into(&mut self, directory: &Path) -> Result<()> {
+        self.settle().and_then(|()| self.sync())?;
+        let mut names = read::needed(&self.names, self.floor).into_iter().map(|name| name.to_string());
+        names.try_for_each(|name| link_or_copy(&self.directory.join(&name), &directory.join(&name)))
+    }
+
+    /// Copies from such a directory a log that has the records after the checkpoint at `floor`, up to `last`.
+    pub(crate) fn copy_out(from: &Path, to: &Path, floor: Epoch, last: Epoch) -> Result<()> {
+        for name in read::needed(&read::names(from)?, floor).iter().filter(|name| floor < last && name.first <= last) {
+            copy(&from.join(name.to_string()), &to.join(name.to_string()))?;
+        }
+        // By rule 1, its new file voids whatever has been added to them since.
+        Self::open(to, floor, Ending { synced: last.max(floor), unsynced: Vec::new() })?.settle()
     }
 
     fn last(&self) -> Epoch {

@@ -11,6 +11,7 @@ mod standby;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed},
@@ -18,7 +19,7 @@ use std::sync::atomic::{
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
-use freshet_storage::{Durability, Image, Log, Op, Pin, Record, Storage, Version};
+use freshet_storage::{Durability, Image, Log, LogEnd, Op, Pin, Record, Storage, Version};
 use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
@@ -274,6 +275,16 @@ impl Sequencer {
     /// Fails from a commit that the disk refused until one that it takes.
     pub fn health(&self) -> Result<()> {
         self.trouble.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// Copies out the latest checkpoint, and the epochs since.
+    pub fn backup(&self, target: &Path, check: &dyn Fn() -> Result<()>) -> Result<()> {
+        let link_log = |aside: &Path| {
+            let mut head = self.head.lock();
+            head.log()?.link_into(aside)?;
+            Ok(LogEnd { epoch: self.world().epoch, pins: head.files.iter().map(|(_, pin)| pin.clone()).collect() })
+        };
+        self.storage.backup(target, &link_log, check)
     }
 
     /// Frees the log up to a checkpoint's epoch.
