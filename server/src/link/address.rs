@@ -39,6 +39,28 @@ pub(super) struct Endpoint {
     pub port: u16,
 }
 
+/// libpq's options that tokio-postgres lacks, each with the values that ask for nothing but what is done anyway, or `None` for all.
+const OTHER_OPTIONS: [(&str, Option<&[&str]>); 18] = [
+    ("client_encoding", None),
+    ("fallback_application_name", None),
+    ("sslcompression", None),
+    ("sslsni", None),
+    ("gssencmode", Some(&["disable", "prefer"])),
+    ("ssl_min_protocol_version", Some(&["TLSv1", "TLSv1.1", "TLSv1.2"])),
+    ("ssl_max_protocol_version", Some(&["TLSv1.3"])),
+    ("sslcertmode", Some(&["disable", "allow"])),
+    ("krbsrvname", Some(&[])),
+    ("passfile", Some(&[])),
+    ("require_auth", Some(&[])),
+    ("requirepeer", Some(&[])),
+    ("service", Some(&[])),
+    ("sslcert", Some(&[])),
+    ("sslcrl", Some(&[])),
+    ("sslcrldir", Some(&[])),
+    ("sslkey", Some(&[])),
+    ("sslpassword", Some(&[])),
+];
+
 fn invalid() -> Error {
     error!(SYNTAX_ERROR, "invalid connection string syntax")
         .with_hint("Write it as 'host=... port=... dbname=... user=... password=...'.")
@@ -110,8 +132,11 @@ impl Address {
             Some("standby" | "read-only") => Some("on"),
             Some(_) => return Err(invalid().with_detail("target_session_attrs has a value that libpq does not know.")),
         };
-        if take("sslcert").or(take("sslkey")).is_some() {
-            return Err(Error::unsupported("a client certificate"));
+        let probes = take("keepalives_count").map(|count| count.parse().map_err(|_| invalid())).transpose()?;
+        for (option, harmless) in OTHER_OPTIONS {
+            if take(option).is_some_and(|value| harmless.is_some_and(|values| !values.contains(&value.as_str()))) {
+                return Err(Error::unsupported(format_args!("this use of the connection option {option}")));
+            }
         }
         let others: Vec<_> = pairs.iter().map(|pair| pair.written).collect();
         let mut config: Config = format!("{head}{}", others.join(separator)).parse().map_err(|_| invalid())?;
@@ -129,6 +154,7 @@ impl Address {
             _ => return Err(invalid().with_detail("sslmode has a value that libpq does not know.")),
         };
         config.ssl_mode(ssl_mode);
+        probes.into_iter().for_each(|count| _ = config.keepalives_retries(count));
         // Anyone can get a certificate from the system's authorities, so only its name tells anything.
         let checks_name = mode == "verify-full" || authorities == Some(Authorities::System);
         Ok(Self { without_password, config, trust: Trust { authorities, checks_name }, read_only })
@@ -173,6 +199,18 @@ fn keeps_password_apart(config: &Config) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_option_of_libpq_is_taken_or_named() {
+        let taken =
+            Address::parse("host=a client_encoding=UTF8 gssencmode=disable keepalives_count=4 sslsni=1").unwrap();
+        assert_eq!(taken.config.get_keepalives_retries(), Some(4));
+        for option in ["gssencmode=require", "sslcrl=damson", "sslkey=damson"] {
+            let error = Address::parse(&format!("host=a {option}")).err().unwrap();
+            let (name, value) = option.split_once('=').unwrap();
+            assert!(error.state.as_str() == "0A000" && error.message.contains(name) && !error.message.contains(value));
+        }
+    }
 
     #[test]
     fn both_forms_say_whom_to_trust() {

@@ -52,7 +52,11 @@ impl Applier {
         let slots = into
             .slots
             .get(..columns)
-            .ok_or_else(|| error!(DATATYPE_MISMATCH, "the query has more columns than \"{name}\""))?
+            .ok_or_else(|| {
+                error!(DATATYPE_MISMATCH, "the query has more columns than \"{name}\"").with_hint(
+                    "If the publisher's stream has gained one, subscribe again FROM OFFSET and name the columns.",
+                )
+            })?
             .to_vec();
         let context =
             Caller::new(database, backend, database.sequencer.world(), catalog.clone(), work.transaction.id())

@@ -150,3 +150,17 @@ fn a_change_that_does_not_say_enough_leads_to_a_new_copy() {
     pair.agree("INSERT INTO g VALUES (1, 3); DELETE FROM g WHERE b = 1", "SELECT a, b FROM g");
     pair.agree("UPDATE f SET id = 2", "TABLE f");
 }
+
+#[test]
+fn a_new_copy_does_not_give_a_stream_the_forgotten_rows_again_unasked() {
+    let mut pair = Pair::follow(TWO_TABLES);
+    pair.db.run("CREATE STREAM total AS SELECT count(*) FROM a; ALTER TABLE a SET (retention_rows = 1)");
+    pair.db.wait_for("SELECT count(*) FROM a", &["1"]);
+    pair.up.run("VACUUM FULL a");
+    status(&mut pair.db, "shop", "would give \"total\" the rows that it has forgotten a second time");
+    pair.db.expect("TABLE total", &["5"]);
+    pair.db.run("ALTER TABLE a RESET (retention_rows)");
+    same(&mut pair.db, &mut pair.up, "TABLE a");
+    pair.db.run("ALTER STREAM total REBUILD WITH (keep_history = false)");
+    pair.db.expect("TABLE total", &["5"]);
+}

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
+use freshet_catalog::{Object, Publisher};
 use freshet_txn::View;
-use freshet_types::{Result, Type, batch_of, row};
+use freshet_types::{Result, Type, batch_of, error, row};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -56,6 +57,30 @@ fn drain(pile: &mut Spool, mut visit: impl FnMut([i64; 2], usize)) -> Result<()>
     Ok(())
 }
 
+/// Rows that retention has forgotten cannot be told from new ones, so whatever has read them would get them again.
+fn check_nothing_comes_twice(work: &SessionTransaction, table: &Table) -> Result<()> {
+    let ((world, catalog), id) = (work.database.now()?, table.target.id);
+    let forgets =
+        catalog.relation(id).is_ok_and(|own| own.options.retention.is_some() || own.options.retention_rows.is_some());
+    let has_forgotten = forgets && world.version(id).is_some_and(|version| version.extent().floor > 0);
+    let follows = |object: &&Arc<Object>| match object.subscription() {
+        Some(subscription) => matches!(subscription.source, Publisher::Local { stream, .. } if stream == id),
+        None => object.derived().is_some_and(|derived| derived.plan.inputs.contains(&id)),
+    };
+    match catalog.objects().find(follows).filter(|_| has_forgotten) {
+        Some(reader) => Err(error!(
+            OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "\"{}\" must be copied again, which would give \"{}\" the rows that it has forgotten a second time",
+            table.name(),
+            reader.name
+        )
+        .with_hint(
+            "RESET the copy's retention to go on, and then REBUILD what derives from it WITH (keep_history = false).",
+        )),
+        None => Ok(()),
+    }
+}
+
 pub(super) struct Difference {
     stored: View,
     old: Side,
@@ -67,6 +92,7 @@ impl Difference {
     /// `None` if the copy has never had a row, so that all are new.
     pub fn new(work: &SessionTransaction, table: &Table) -> Result<Option<Self>> {
         let (stored, storage) = (work.latest(table.target.id)?, &work.database.sequencer.storage);
+        check_nothing_comes_twice(work, table)?;
         if stored.rows() == 0 {
             return Ok(None);
         }
