@@ -126,3 +126,27 @@ fn changes_of_access_wait_for_each_other_and_for_nobody_else() {
     other.succeeds();
     ann.expect("SELECT has_table_privilege('t', 'INSERT'), has_table_privilege('t', 'DELETE')", &["f|t"]);
 }
+
+#[test]
+fn neither_an_open_cursor_nor_a_widened_view_shows_what_a_role_could_not_read_then() {
+    let server = Server::start();
+    let mut owner = server.connect();
+    owner.run(
+        "CREATE USER guest; CREATE TABLE t (x text, k int); CREATE VIEW v AS SELECT x FROM t WHERE k = 1;
+         GRANT SELECT ON t, v TO guest",
+    );
+    let mut guest = server.login(Login { user: "guest", ..Login::default() }).unwrap();
+    guest.run("BEGIN; DECLARE c CURSOR FOR SELECT x FROM t EMIT CHANGES");
+    let erase = ["INSERT INTO t VALUES ('erased', 2)", "DELETE FROM t"];
+    for statement in ["REVOKE SELECT ON t FROM guest", erase[0], erase[1], "GRANT SELECT ON t TO guest"] {
+        owner.run(statement);
+    }
+    guest.fails("FETCH 5 FROM c WITH (timeout = '300ms')", "42501");
+    guest.run("ROLLBACK");
+
+    let past = "SELECT x FROM v EMIT CHANGES FROM OFFSET 0 WITH (timeout = '100ms')";
+    guest.expect(past, &[]);
+    owner.run("CREATE OR REPLACE VIEW v AS SELECT x FROM t");
+    guest.fails(past, "42501");
+    owner.expect(past, &["erased"]);
+}

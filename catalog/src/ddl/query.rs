@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use freshet_plan::{ContinuousOptions, Query, properties};
+use freshet_plan::{ContinuousOptions, Query, Scan, ScanColumn, properties};
 use freshet_planner::bound::{Action, Bound, EmitStart, Push, Use};
 use freshet_planner::catalog as planner;
 use freshet_planner::command::{CreateAs, take_flag};
@@ -97,6 +97,9 @@ impl Draft<'_> {
         let (query, dependencies) = self.bind_view(&create.query)?;
         let mut relation = view(query, &self.pinned_view(create.query.text()), &create.columns)?;
         check_columns_kept(before, &mut relation, "view")?;
+        if let (RelationKind::View(view), Some(was)) = (&mut relation.kind, old.view()) {
+            view.replaced = if view.sql == was.sql { was.replaced } else { Some(self.mark()?) };
+        }
         let above = self.dependents_in_order(old.id);
         if dependencies.iter().any(|on| on.object == old.id || above.contains(&on.object)) {
             bail!(INVALID_OBJECT_DEFINITION, "view \"{}\" would depend on itself", old.name);
@@ -210,6 +213,7 @@ impl Draft<'_> {
         }
         let plan = self.continuous_query(push.query, &context)?;
         let query = plan.query.clone();
+        refuse_offsets_of_retractions(&query)?;
         let append_only = self.is_append_only(&query, options);
         let dependencies = self.dependencies_of_plan(&plan, &uses);
         if create.with_data {
@@ -237,9 +241,16 @@ impl Draft<'_> {
         Ok((relation, dependencies))
     }
 
-    /// A plan may rely on any key of its inputs.
+    /// A plan may rely on any key of its inputs whose columns it reads.
     pub(super) fn dependencies_of_plan(&self, plan: &ContinuousQuery, uses: &[Use]) -> Vec<Dependency> {
-        let keys = plan.inputs.iter().flat_map(|input| self.catalog.keys(*input));
+        let scans = plan.query.rel.scans();
+        let is_read = |input: Oid, slot: usize| {
+            let mut columns = scans.iter().filter(|scan| scan.relation == input).flat_map(|scan| &scan.columns);
+            columns.any(|(_, source)| *source == ScanColumn::Slot(slot))
+        };
+        let keys = plan.inputs.iter().flat_map(|&input| {
+            self.catalog.keys(input).filter(move |(_, slots)| slots.iter().all(|&slot| is_read(input, slot)))
+        });
         let keys = keys.map(|(index, _)| Dependency { object: index, slots: Vec::new() });
         self.dependencies(uses).into_iter().chain(keys).collect()
     }
@@ -298,13 +309,26 @@ pub(super) fn check_columns_kept(before: &Relation, after: &mut Relation, noun: 
     Ok(())
 }
 
+/// A retraction has an offset of its own, and so would not be equal to the row that it retracts.
+pub(super) fn refuse_offsets_of_retractions(query: &Query) -> Result<()> {
+    let reads_offsets = |scan: &&Scan| scan.columns.iter().any(|(_, source)| *source == ScanColumn::Offset);
+    match query.rel.scans().into_iter().filter(reads_offsets).find(|scan| !scan.append_only) {
+        Some(scan) => {
+            Err(Error::unsupported(format_args!("stream_offset() in a stream derived from \"{}\"", scan.name))
+                .with_detail("That is not APPEND ONLY, and the retraction of a row has another offset than the row.")
+                .with_hint("Use a serial column, or ingest_time()."))
+        }
+        None => Ok(()),
+    }
+}
+
 fn without_parameters(bound: Bound, what: &str) -> Result<Bound> {
     if bound.parameters.is_empty() { Ok(bound) } else { Err(Error::unsupported(format_args!("a parameter in {what}"))) }
 }
 
 fn view(query: Query, sql: &str, names: &[String]) -> Result<Relation> {
     let query = Arc::new(query);
-    with_columns(RelationKind::View(View { query: query.clone(), sql: sql.to_owned() }), &query, names)
+    with_columns(RelationKind::View(View { query: query.clone(), sql: sql.to_owned(), replaced: None }), &query, names)
 }
 
 /// A relation with the query's columns, the first of them called `names`.

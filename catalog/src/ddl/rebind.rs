@@ -131,7 +131,7 @@ impl Draft<'_> {
                 AsCreated { catalog: &self.catalog, binder: self, user: &object, context: self.env.binder.context() };
             let (mut query, dependencies) = self.bind_view_in(&parse_query(&old.sql)?, &as_created).ok()?;
             (fit(&mut query, &old.query) && self.names_the_same(&dependencies, &object.dependencies))
-                .then(|| View { query: Arc::new(query), sql: old.sql.clone() })
+                .then(|| View { query: Arc::new(query), ..old.clone() })
         };
         let view = object.view().and_then(bind).ok_or_else(|| self.cannot_rebind(replaced, &object))?;
         self.edit_relation(id, |relation| {

@@ -12,7 +12,7 @@ use freshet_types::{Error, Oid, Result, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, not_a};
-use super::query::check_columns_kept;
+use super::query::{check_columns_kept, refuse_offsets_of_retractions};
 use crate::model::{Derived, Kind, Object, ObjectKind, Relation, RelationKind};
 
 /// What `keep_history` says.
@@ -187,6 +187,10 @@ impl Draft<'_> {
             append_only = self.is_append_only(&derived.plan.query, derived.options);
             inputs.extend(&derived.plan.inputs);
         })?;
+        for &input in inputs.iter().filter(|input| !was.plan.inputs.contains(input)) {
+            self.refuse_cycle(format_args!("stream \"{}\"", old.name), input, id)?;
+        }
+        object.derived().map_or(Ok(()), |derived| refuse_offsets_of_retractions(&derived.plan.query))?;
         let refusal = would_lose_history(old);
         match history {
             History::Kept if !(append_only && old.relation().is_some_and(|relation| relation.append_only)) => {

@@ -1,5 +1,7 @@
 //! CREATE and ALTER SUBSCRIPTION. No error here repeats any part of a connection string.
 
+use std::fmt::Display;
+
 use freshet_functions::{Coercion, coercion};
 use freshet_plan::eval;
 use freshet_plan::properties;
@@ -140,15 +142,21 @@ impl Draft<'_> {
                 .with_hint("Derive a stream with CREATE STREAM ... AS, and subscribe to that."));
         };
         if let Some(target) = target {
-            // Two subscriptions made at once could each be half of a cycle. No subscription has the empty name.
-            self.plan.locks.push(Lock::Name(Namespace::Subscriptions(self.env.scope.database), String::new()));
-            if self.flows_into(target, stream) {
-                let (stream, target) = (self.catalog.name_of(stream), self.catalog.name_of(target));
-                return Err(error!(INVALID_OBJECT_DEFINITION, "subscription \"{}\" would form a cycle", create.name)
-                    .with_detail(format!("Changes to \"{target}\" already reach \"{stream}\".")));
-            }
+            self.refuse_cycle(format_args!("subscription \"{}\"", create.name), stream, target)?;
         }
         Ok((Publisher::Local { stream, plan }, self.dependencies(&uses)))
+    }
+
+    /// Fails if `what`, which passes the changes of `input` on to `output`, would be given them again.
+    pub(super) fn refuse_cycle(&mut self, what: impl Display, input: Oid, output: Oid) -> Result<()> {
+        // Two statements at once could each make half of a cycle. No subscription has the empty name.
+        self.plan.locks.push(Lock::Name(Namespace::Subscriptions(self.env.scope.database), String::new()));
+        if !self.flows_into(output, input) {
+            return Ok(());
+        }
+        let (input, output) = (self.catalog.name_of(input), self.catalog.name_of(output));
+        Err(error!(INVALID_OBJECT_DEFINITION, "{what} would form a cycle")
+            .with_detail(format!("Changes to \"{output}\" already reach \"{input}\".")))
     }
 
     /// Whether changes to `from` reach `to`, through derived streams and local subscriptions.

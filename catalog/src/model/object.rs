@@ -197,6 +197,9 @@ pub struct View {
     /// Bound, but not optimised.
     pub query: Arc<Query>,
     pub sql: String,
+    /// The counter with the time of its last REPLACE. It may have shown less before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<Oid>,
 }
 
 /// A query that is kept current, with the settings of its creator.

@@ -1,6 +1,8 @@
 //! Who may read a table's past. A table's old values are often ones that were erased on purpose, so SELECT shows only
 //! the changes made since its holder got it. A grant names a counter that holds the time of its commit.
 
+use std::sync::Arc;
+
 use freshet_storage::Version;
 use freshet_types::{Micros, Offset, Oid, Result, error};
 
@@ -31,10 +33,11 @@ impl Catalog {
     fn reads_since(&self, role: Oid, named: &Object, table: Oid, marks: Marks<'_>) -> Option<Micros> {
         let below = match named.view() {
             _ if named.id == table => Micros::MIN,
-            Some(_) => self
-                .named_relations(named)
-                .filter_map(|next| self.reads_since(named.owner, next, table, marks))
-                .max()?,
+            Some(view) => {
+                let below =
+                    self.named_relations(named).filter_map(|next| self.reads_since(named.owner, next, table, marks));
+                below.max()?.max(time_of(view.replaced, marks))
+            }
             None => return None,
         };
         if self.acts_as(role, named.owner) {
@@ -47,6 +50,20 @@ impl Catalog {
         Some(below.max(since.min().unwrap_or(Micros::MAX)))
     }
 
+    /// Since when `role`, naming these relations, has been able to read `relation`. `None` if all its past is open.
+    pub fn entitled_since(
+        &self,
+        role: Oid,
+        named: impl Iterator<Item = Oid>,
+        relation: Oid,
+        marks: Marks<'_>,
+    ) -> Option<Micros> {
+        let is_table = |object: &&Arc<Object>| object.relation().is_some_and(|own| own.kind == RelationKind::Table);
+        self.get(relation).filter(is_table).filter(|table| !self.acts_as(role, table.owner))?;
+        let since = named.filter_map(|id| self.reads_since(role, self.get(id)?, relation, marks)).max();
+        since.filter(|since| *since > Micros::MIN)
+    }
+
     /// The first change of `version` that `role`, naming these relations, may read.
     pub fn earliest_readable(
         &self,
@@ -55,14 +72,7 @@ impl Catalog {
         version: &Version,
         marks: Marks<'_>,
     ) -> Result<Offset> {
-        let table = self.object(version.layout.relation)?;
-        if table.relation().is_none_or(|relation| relation.kind != RelationKind::Table)
-            || self.acts_as(role, table.owner)
-        {
-            return Ok(0);
-        }
-        let since = named.filter_map(|id| self.reads_since(role, self.get(id)?, table.id, marks)).max();
-        let Some(since) = since.filter(|since| *since > Micros::MIN) else { return Ok(0) };
+        let Some(since) = self.entitled_since(role, named, version.layout.relation, marks) else { return Ok(0) };
         // The rows that the grant's own commit added are shown, and those that it removed are not.
         Ok(version.time_end(since - 1)?.max(version.dead_history_end(since)?.unwrap_or(0)))
     }

@@ -231,7 +231,7 @@ impl PushQuery {
         self.backend.interrupt.check()?;
         let (time, holds) = self.database.sequencer.clock();
         let (world, catalog) = self.database.now()?;
-        self.rights.renew(catalog, &self.backend)?;
+        self.rights.renew(&world, catalog, &self.backend)?;
         let (catalog, inputs) = (self.rights.catalog.clone(), &self.rights.inputs);
         let is_healthy = |&input| check_health(&world, &catalog, input, self.rights.role);
         let health =

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use freshet_plan::{Query, ScanColumn};
 use freshet_planner::bound::Use;
-use freshet_types::{Oid, Result, Type, bail, error};
+use freshet_txn::World;
+use freshet_types::{Micros, Oid, Result, Type, bail, error};
 
 use crate::backend::Backend;
 use crate::caller::Caller;
@@ -22,6 +23,8 @@ pub struct ReadRights {
     /// The tables and streams that the query reads, each once.
     pub inputs: Vec<Oid>,
     pub role: Oid,
+    /// The time of the last world in which it was allowed.
+    allowed_at: Micros,
     /// The slots that it reads, with their types.
     slots: Vec<(Oid, usize, Type)>,
 }
@@ -52,10 +55,17 @@ impl ReadRights {
                 "a push query cannot read a column that has been changed but not yet committed"
             );
         }
-        Ok(Self { basis, catalog: caller.catalog.clone(), inputs, role: caller.scope.role, slots })
+        Ok(Self {
+            basis,
+            catalog: caller.catalog.clone(),
+            inputs,
+            role: caller.scope.role,
+            allowed_at: world.time,
+            slots,
+        })
     }
 
-    pub fn renew(&mut self, catalog: Arc<Catalog>, backend: &Backend) -> Result<()> {
+    pub fn renew(&mut self, world: &World, catalog: Arc<Catalog>, backend: &Backend) -> Result<()> {
         if Arc::ptr_eq(&self.catalog, &catalog) {
             return Ok(());
         }
@@ -95,6 +105,7 @@ impl ReadRights {
                 }
             }
         }
+        self.check_never_revoked(world, &catalog)?;
         for &(relation, slot, ty) in &self.slots {
             if catalog.relation(relation)?.column_at(slot).is_none_or(|column| column.ty.ty != ty) {
                 bail!(
@@ -104,7 +115,25 @@ impl ReadRights {
                 );
             }
         }
-        self.catalog = catalog;
+        (self.catalog, self.allowed_at) = (catalog, world.time);
         Ok(())
+    }
+
+    /// A query that was not being read meanwhile has seen neither the REVOKE nor the GRANT that followed it.
+    fn check_never_revoked(&self, world: &World, catalog: &Catalog) -> Result<()> {
+        let named: Vec<_> = match &self.basis {
+            Basis::Uses(uses) => uses.iter().map(|used| used.relation).collect(),
+            Basis::Subscription(object) => object.dependencies.iter().map(|on| on.object).collect(),
+        };
+        let marks = |mark| world.registers.get(&mark).copied();
+        let since = |input| catalog.entitled_since(self.role, named.iter().copied(), input, &marks);
+        match self.inputs.iter().find(|&&input| since(input) > Some(self.allowed_at)) {
+            Some(&table) => {
+                Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied for table {}", catalog.name_of(table))
+                    .with_detail("SELECT was revoked while the query was open.")
+                    .with_hint("Run the query again."))
+            }
+            None => Ok(()),
+        }
     }
 }

@@ -132,17 +132,20 @@ fn start(caller: &Caller, version: &Version, stream: Oid, head: &Parts) -> Resul
     if place.change() > version.next_offset() {
         return Err(gone(error!(INVALID_PARAMETER_VALUE, "Last-Event-ID is past the end of stream \"{name}\"")));
     }
-    let (next, marks) = (resume_offset(version, name, place.change()).map_err(gone)?, &caller.world.registers);
+    let next = resume_offset(version, name, place.change()).map_err(gone)?;
     if next < version.extent().first_offset || (place.is_in_rows() && place.next < version.extent().floor) {
         return Err(gone(error!(
             INVALID_PARAMETER_VALUE,
             "stream \"{name}\" has forgotten what follows Last-Event-ID"
         )));
     }
-    caller
-        .catalog
-        .check_past(caller.scope.role, [stream].into_iter(), version, next, &|mark| marks.get(&mark).copied())?;
+    check_past(caller, version, stream, next)?;
     Ok(place)
+}
+
+fn check_past(caller: &Caller, version: &Version, stream: Oid, from: Offset) -> Result<()> {
+    let marks = |mark| caller.world.registers.get(&mark).copied();
+    caller.catalog.check_past(caller.scope.role, [stream].into_iter(), version, from, &marks)
 }
 
 pub(super) async fn send(
@@ -189,6 +192,7 @@ pub(super) async fn send(
         caller = session.caller()?;
         version = latest(&caller, stream).await?;
         if !Arc::ptr_eq(&caller.catalog, &reader.catalog) {
+            check_past(&caller, &version, stream, reader.cursor.place().change())?;
             let columns = |catalog: &Catalog| catalog.relation(stream).map(|relation| relation.columns.clone()).ok();
             if columns(&caller.catalog) != columns(&reader.catalog) {
                 reader = Reader::new(&caller, events, stream, reader.cursor.place())?;

@@ -330,3 +330,13 @@ fn a_replacement_that_fails_or_is_cut_short_leaves_the_old_query_and_no_files() 
         crate::harness::eventually("the files have gone", || count_files(&server) <= before);
     }
 }
+
+#[test]
+fn a_replacement_cannot_close_a_cycle_of_subscriptions() {
+    let (_server, mut db) = start(
+        "CREATE TABLE first (x int); CREATE TABLE copy (x int); CREATE VIEW v AS TABLE first; CREATE STREAM d AS TABLE v;
+         CREATE SUBSCRIPTION s INTO copy AS SELECT * FROM d EMIT CHANGES",
+    );
+    db.fails("CREATE OR REPLACE STREAM d AS TABLE copy", "42P17");
+    db.fails("CREATE OR REPLACE VIEW v AS TABLE copy", "42P17");
+}
