@@ -206,3 +206,45 @@ fn explain_analyze_counts_the_rows_of_each_operator() {
     let plan = db.rows("EXPLAIN ANALYZE STREAM sizes").join("\n");
     assert!(plan.contains("731"), "{plan}");
 }
+
+#[test]
+fn offsets_can_be_derived_only_from_rows_that_are_never_retracted() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE STREAM changing (x int); CREATE STREAM log (x int) APPEND ONLY; INSERT INTO log VALUES (7), (8)");
+    db.fails("CREATE STREAM d AS SELECT x, stream_offset() FROM changing", "0A000");
+    db.run("CREATE STREAM plain AS TABLE log; CREATE STREAM d AS SELECT max(stream_offset()) FROM plain");
+    db.fails("CREATE OR REPLACE STREAM plain AS TABLE changing", "0A000");
+    db.expect("TABLE d", &["1"]);
+}
+
+#[test]
+fn a_key_that_a_stream_does_not_read_can_be_dropped() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE TABLE t (id int PRIMARY KEY, code int NOT NULL UNIQUE, v int); INSERT INTO t VALUES (1, 1, 5)");
+    db.run("CREATE STREAM d AS SELECT code, v FROM t");
+    db.fails("ALTER TABLE t DROP CONSTRAINT t_code_key", "2BP01");
+    db.run("ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (1, 2, 6); ALTER TABLE t DROP id");
+    db.expect("TABLE d ORDER BY 1", &["1|5", "2|6"]);
+}
+
+#[test]
+fn collected_values_are_in_the_order_of_arrival_above_joins_unions_and_sessions() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE STREAM a (id int, t timestamp) APPEND ONLY; CREATE STREAM b (id int) APPEND ONLY");
+    let cases = [
+        ("SELECT array_agg(id) FROM a JOIN b USING (id)", "{1,2}"),
+        ("SELECT array_agg(id) FROM (SELECT id FROM b UNION ALL SELECT id FROM a) x", "{2,1,1,2}"),
+        ("SELECT array_agg(id), first(id, t::date::timestamp) FROM a SESSION(t, INTERVAL '4s')", "{1,2}|1"),
+    ];
+    cases.iter().enumerate().for_each(|(at, (query, _))| _ = db.run(&format!("CREATE STREAM d{at} AS {query}")));
+    db.run("INSERT INTO a VALUES (1, '2020-01-01 00:00:07'), (2, '2020-01-01 00:00:06')");
+    db.run("INSERT INTO b VALUES (2)");
+    db.run("INSERT INTO b VALUES (1); ALTER STREAM a ADVANCE TO '2020-01-02'");
+    for (at, (query, row)) in cases.into_iter().enumerate() {
+        db.expect(&format!("TABLE d{at}"), &[row]);
+        db.expect(query, &[row]);
+    }
+}

@@ -50,7 +50,9 @@ pub(super) fn break_ties(rel: &mut Rel, options: ContinuousOptions, ids: &mut Co
         Rel::Over(over) if properties::sees_order_of_peers(over) => return drop(arrival(&mut over.input, ids)),
         Rel::AsOf(join) => return drop(arrival(&mut join.right, ids)),
         // It keeps values in the order of their coming, but cannot tell which of two equal ones has gone.
-        Rel::Aggregate(aggregate) if !properties::append_only(&aggregate.input, options) => {
+        Rel::Aggregate(aggregate)
+            if !properties::append_only(&aggregate.input, options) || is_mixed(&aggregate.input) =>
+        {
             let collects = |call: &AggregateCall| call.function.name().ends_with("_agg") && !call.is_distinct;
             for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| collects(call)) {
                 call.order.extend(arrival(&mut aggregate.input, ids));
@@ -60,6 +62,15 @@ pub(super) fn break_ties(rel: &mut Rel, options: ContinuousOptions, ids: &mut Co
         _ => return,
     };
     arrival::settle_ties(input, partition, order, Groups::Unordered, ids);
+}
+
+/// Whether its rows may come in another order than a pull query meets them in.
+fn is_mixed(rel: &Rel) -> bool {
+    match rel {
+        Rel::Join(join) if join.is_lookup => is_mixed(&join.left),
+        Rel::Join(_) | Rel::AsOf(_) | Rel::Union { .. } | Rel::TopN(_) => true,
+        _ => rel.inputs().into_iter().any(is_mixed),
+    }
 }
 
 /// The order among peers, for one that [`break_ties`] has been through but could not give more sort keys.

@@ -1,7 +1,7 @@
 //! Ties in an ordering go by arrival, alike in pull and continuous queries.
 
 use freshet_plan::arrival::{self, Groups};
-use freshet_plan::{Column, ColumnIds, JoinKind, Rel, ScanColumn, SortKey, properties};
+use freshet_plan::{Column, ColumnIds, JoinKind, Rel, ScanColumn, SortKey, WindowShape, properties};
 
 /// Joins and groupings give their rows in an order that depends on how they are run. So where ties above one decide
 /// which rows there are, or their values, they are settled by more sort keys.
@@ -17,6 +17,22 @@ pub(super) fn settle(rel: &mut Rel, ids: &mut ColumnIds) {
     // With no keys at all, a pull query need not read its whole input.
     if !(partition.is_empty() && order.is_empty()) && is_shuffled(input) {
         arrival::settle_ties(input, partition, order, Groups::ByKey, ids);
+    }
+}
+
+/// Rows are sorted by time to find their sessions, so an aggregate that sees their order must be told the one they came in.
+pub(super) fn settle_in_sessions(rel: &mut Rel, ids: &mut ColumnIds) {
+    rel.inputs_mut().into_iter().for_each(|input| settle_in_sessions(input, ids));
+    let Rel::Aggregate(aggregate) = rel else { return };
+    let Some(window) = aggregate.window.as_ref().filter(|own| matches!(own.shape, WindowShape::Session { .. })) else {
+        return;
+    };
+    for (_, call) in &mut aggregate.calls {
+        // That sort leaves rows of one time in their order.
+        let goes_by_time = matches!(call.function.name(), "first" | "last") && call.args.last() == Some(&window.time);
+        if call.function.is_order_sensitive() && !call.is_distinct && !goes_by_time {
+            call.order.extend(arrival::order(&mut aggregate.input, Groups::Unordered, ids));
+        }
     }
 }
 
