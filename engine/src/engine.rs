@@ -200,7 +200,7 @@ impl Engine {
     }
 
     /// Asks for a checkpoint that covers every commit so far.
-    pub fn checkpoint(&self) -> impl Future<Output = Result<()>> + use<> {
+    pub fn ask_for_checkpoint(&self) -> impl Future<Output = Result<()>> + use<> {
         let (done, outcome) = oneshot::channel();
         let asked = self.checkpoints.send(Some(done));
         async {
@@ -209,16 +209,34 @@ impl Engine {
         }
     }
 
-    /// The same, unless a slow replacement puts it off. Then it syncs the log instead, and gives false.
-    pub async fn checkpoint_or_sync(&self) -> Result<bool> {
-        let mut taken = std::pin::pin!(self.checkpoint());
+    /// Takes one, or gives up with what `obstacle` finds while it is put off.
+    async fn checkpoint_unless<T>(&self, obstacle: impl Fn() -> Option<T>) -> Result<Option<T>> {
+        let mut taken = std::pin::pin!(self.ask_for_checkpoint());
         loop {
             if let Ok(outcome) = tokio::time::timeout(REPLACEMENT_PATIENCE, &mut taken).await {
-                return outcome.map(|()| true);
+                return outcome.map(|()| None);
             }
-            if self.workers.board().unreached_replacement(None).is_some() {
-                return self.sequencer.sync().map(|()| false);
+            if let Some(found) = obstacle() {
+                return Ok(Some(found));
             }
+        }
+    }
+
+    /// Takes one. Fails if it waits for a stream that is paused.
+    pub async fn checkpoint(&self) -> Result<()> {
+        let is_awaited = |id: &Oid| self.workers.board().unreached_replacement(Some(*id)).is_some();
+        let paused = self.checkpoint_unless(|| self.sequencer.world().paused().find(is_awaited)).await?;
+        let Some(stream) = paused else { return Ok(()) };
+        let mut error = paused_error(&*self.catalogs.at(&self.sequencer.world().documents)?, stream);
+        error.message += ", and no checkpoint can be taken until it has got past a replacement";
+        Err(error)
+    }
+
+    /// Takes one, unless a slow replacement puts it off. Then it syncs the log instead, and gives false.
+    pub async fn checkpoint_or_sync(&self) -> Result<bool> {
+        match self.checkpoint_unless(|| self.workers.board().unreached_replacement(None)).await? {
+            Some(_) => self.sequencer.sync().map(|()| false),
+            None => Ok(true),
         }
     }
 
@@ -229,7 +247,7 @@ impl Engine {
 
     /// For callers that are not async.
     pub fn checkpoint_and_wait(&self) -> Result<()> {
-        futures::executor::block_on(self.checkpoint())
+        futures::executor::block_on(self.ask_for_checkpoint())
     }
 
     /// Takes a last checkpoint. A step that is still running then is abandoned, and taken again at the next start.

@@ -117,6 +117,9 @@ pub(super) async fn attach(
                 database.engine.unfilled().into_iter().filter(|id| freshet_engine::pause_over(&world, *id).is_none()),
             )
             .await;
+        let file = database.config.data_dir.join(GROUP_FILE);
+        let advice = format!("Remove {}, mend that without --peers, and begin again with empty peers.", file.display());
+        database.engine.checkpoint().await.map_err(|error| error.with_hint(advice))?;
     }
     let (sequencer, engine) = (database.sequencer.clone(), database.engine.clone());
     let duties = Box::new(Duties { database: database.clone(), serve: Box::new(serve) });

@@ -82,7 +82,7 @@ fn care_for_disk(database: &Database) -> Result<()> {
     }
     if has_reclaimed {
         // It is taken whether or not anybody waits for it.
-        drop(database.engine.checkpoint());
+        drop(database.engine.ask_for_checkpoint());
     }
     Ok(())
 }
@@ -110,7 +110,7 @@ fn limit_backlogs(database: &Database) -> Result<()> {
         database.sequencer.submit(vec![(id, Op::Abandon)], Durability::Sync)?;
         tracing::error!(
             stream = catalog.name_of(id),
-            "a stream that is paused, or waits for its cluster, has passed --max-backlog, and needs a REBUILD"
+            "a stream that is paused, or waits for its cluster, has passed --max-backlog or put checkpoints off for too long, and needs a REBUILD"
         );
     }
     Ok(())
