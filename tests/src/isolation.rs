@@ -222,6 +222,8 @@ fn a_dependant_that_runs_away_as_it_is_rebuilt_holds_up_no_backup_and_can_be_pau
     db.run("INSERT INTO t VALUES (0); ALTER STREAM bad PAUSE");
     let cpu = "SELECT cpu_seconds FROM freshet.streams WHERE name = 'bad'";
     eventually("it stands still", || db.value(cpu) == db.rows(&format!("SELECT pg_sleep(0.3); {cpu}")).concat());
+    db.run("CREATE STREAM fleeting (n int) WITH (durability = 'memory')");
+    db.fails("ALTER STREAM fleeting SET (durability = 'sync')", "55000");
     server.crash_and_restart();
     copy.launch();
     copy.connect().run("ALTER STREAM bad PAUSE");
@@ -279,5 +281,12 @@ fn wide_values_inside_an_expression_are_made_for_few_rows_at_a_time() {
         &["300"],
     );
     db.expect("SELECT max(octet_length(repeat('x', 1000000) || n)) FROM generate_series(1, 600) n", &["1000003"]);
+    for (guarded, sum) in [
+        ("length(CASE WHEN n < 0 THEN lpad('x', n) ELSE 'big' END)", "60"),
+        ("length(coalesce(n::text, lpad('x', n)))", "180"),
+        ("(n < 0 AND lpad('x', n) = '' OR n > 0 OR lpad('x', n) = '')::int", "20"),
+    ] {
+        db.expect(&format!("SELECT sum({guarded}) FROM generate_series(250000001, 250000020) n"), &[sum]);
+    }
     assert!(server.peak_memory() < before + (200 << 20));
 }

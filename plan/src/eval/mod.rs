@@ -4,6 +4,7 @@
 //! evaluated only for the rows that reach it, and nothing at all is evaluated for a batch of no rows, so an error is
 //! always the fault of some row.
 
+mod amplifiers;
 mod compare;
 mod conditional;
 mod expand;
@@ -37,33 +38,10 @@ pub struct Evaluator {
     amplifiers: Vec<Self>,
 }
 
-const MOST_AMPLIFIERS: usize = 4;
-
-/// A literal of more than this, once it is a part of each row's value, makes a large batch.
-const WIDE_LITERAL_BYTES: usize = 1 << 10;
-
-fn may_be_wide(part: &Expr) -> bool {
-    match part {
-        Expr::Literal(value, _) => value.as_str().is_some_and(|text| text.len() > WIDE_LITERAL_BYTES),
-        Expr::Call { function, .. } => ["repeat", "lpad", "rpad", "array_fill"].contains(&function.name),
-        _ => false,
-    }
-}
-
-fn amplifies(part: &Expr) -> bool {
-    let Expr::Call { args, .. } = part else { return false };
-    !part.is_constant() && (may_be_wide(part) || args.iter().any(|arg| arg.is_constant() && arg.any(may_be_wide)))
-}
-
 impl Evaluator {
     /// `input` says which column is at each position of the batches to come.
     pub fn new(expr: &Expr, input: &[Column], parameters: &[Value], context: &Context) -> Result<Self> {
-        let mut parts = Vec::new();
-        if expr.any(may_be_wide) {
-            expr.visit(&mut |part| parts.extend((!std::ptr::eq(part, expr) && amplifies(part)).then_some(part)));
-        }
-        // One that can be evaluated only in its place is not sampled.
-        let lowered = parts.iter().take(MOST_AMPLIFIERS).map(|part| Self::plain(part, input, parameters, context));
+        let lowered = amplifiers::within(expr).into_iter().map(|part| Self::plain(&part, input, parameters, context));
         Ok(Self { amplifiers: lowered.flatten().collect(), ..Self::plain(expr, input, parameters, context)? })
     }
 
