@@ -21,20 +21,28 @@ impl CatalogCache {
     pub fn at(&self, documents: &Documents) -> Result<Arc<Catalog>> {
         let mut last = self.0.lock();
         if !last.0.ptr_eq(documents) {
-            let mut catalog = Catalog::clone(&last.1);
-            for change in last.0.diff(documents) {
-                match change {
-                    DiffItem::Remove(id, _) => catalog.put(*id, None),
-                    DiffItem::Add(id, document) | DiffItem::Update { new: (id, document), .. } => {
-                        let object: Object = parse(document)?;
-                        object.publish_labels(false);
-                        catalog.put(*id, Some(object));
-                    }
-                }
-            }
+            let catalog = last.1.moved(&last.0, documents, |object| object.publish_labels(false))?;
             *last = (documents.clone(), Arc::new(catalog));
         }
         Ok(last.1.clone())
+    }
+}
+
+impl Catalog {
+    /// The catalog of the documents `to`, if this is that of `from`.
+    pub fn moved(&self, from: &Documents, to: &Documents, on_parsed: impl Fn(&Object)) -> Result<Self> {
+        let mut catalog = self.clone();
+        for change in from.diff(to) {
+            match change {
+                DiffItem::Remove(id, _) => catalog.put(*id, None),
+                DiffItem::Add(id, document) | DiffItem::Update { new: (id, document), .. } => {
+                    let object: Object = parse(document)?;
+                    on_parsed(&object);
+                    catalog.put(*id, Some(object));
+                }
+            }
+        }
+        Ok(catalog)
     }
 }
 

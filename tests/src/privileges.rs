@@ -150,3 +150,19 @@ fn neither_an_open_cursor_nor_a_widened_view_shows_what_a_role_could_not_read_th
     guest.fails(past, "42501");
     owner.expect(past, &["erased"]);
 }
+
+#[test]
+fn a_cursor_outlives_changes_of_access_that_leave_no_gap() {
+    let server = Server::start();
+    let mut owner = server.connect();
+    owner.run("CREATE USER guest; CREATE TABLE t (x int); GRANT SELECT ON t TO guest");
+    let mut guest = server.login(Login { user: "guest", ..Login::default() }).unwrap();
+    guest.run("BEGIN; DECLARE c CURSOR FOR SELECT x FROM t EMIT CHANGES");
+    for changes in [
+        ["REVOKE ALL ON t FROM guest; GRANT SELECT ON t TO guest", "CREATE TABLE other ()"],
+        ["GRANT SELECT ON t TO PUBLIC", "REVOKE SELECT ON t FROM guest"],
+    ] {
+        changes.into_iter().chain(["INSERT INTO t VALUES (1)"]).for_each(|change| _ = owner.run(change));
+        assert_eq!(guest.rows("FETCH 1 FROM c").len(), 1);
+    }
+}

@@ -45,6 +45,10 @@ impl Cell {
     }
 }
 
+type Documents = OrdMap<Oid, Arc<str>>;
+
+const FORMER_DOCUMENTS: usize = 64;
+
 #[derive(Clone)]
 pub struct World {
     pub epoch: Epoch,
@@ -53,7 +57,9 @@ pub struct World {
     /// The derived streams.
     pub derivations: OrdMap<Oid, Derivation>,
     graph: Graph,
-    pub documents: OrdMap<Oid, Arc<str>>,
+    pub documents: Documents,
+    /// The last few that have been superseded, oldest first, each with the time of that. They are not stored.
+    former_documents: Arc<[(Micros, Documents)]>,
     pub registers: OrdMap<Oid, i64>,
 }
 
@@ -75,6 +81,7 @@ impl World {
             derivations,
             graph,
             documents,
+            former_documents: Arc::default(),
             registers: image.registers.clone(),
         }
     }
@@ -136,6 +143,13 @@ impl World {
         self.graph.set(stream, derivation, true);
     }
 
+    /// The documents that have come and gone since `time`, if all of them are still known.
+    pub fn documents_since(&self, time: Micros) -> Option<impl Iterator<Item = &Documents>> {
+        let first = self.former_documents.partition_point(|(superseded, _)| *superseded <= time);
+        let is_whole = first > 0 || self.former_documents.len() < FORMER_DOCUMENTS;
+        is_whole.then(|| self.former_documents[first..].iter().skip(1).map(|(_, documents)| documents))
+    }
+
     /// Waits until these relations have reached this epoch.
     pub async fn catch_up(&self, relations: impl IntoIterator<Item = Oid>) {
         for cell in relations.into_iter().filter_map(|relation| self.cell(relation)) {
@@ -191,6 +205,10 @@ impl World {
                 concerned.extend(next.readers(id));
             }
             next.relations.insert(id, Cell::of(version));
+        }
+        if !next.documents.ptr_eq(&self.documents) {
+            let kept = &self.former_documents[usize::from(self.former_documents.len() == FORMER_DOCUMENTS)..];
+            next.former_documents = kept.iter().cloned().chain([(record.time, self.documents.clone())]).collect();
         }
         if record.is_tick {
             concerned.extend(next.clocked());

@@ -82,10 +82,26 @@ impl ReadRights {
             let (noun, name) = self.catalog.get(id).map_or(("stream", ""), |object| (object.noun(), &object.name));
             bail!(UNDEFINED_TABLE, "{noun} \"{name}\" has been dropped");
         }
+        self.check_allowed(&catalog, &named)?;
+        self.check_never_revoked(world, &catalog, &named)?;
+        for &(relation, slot, ty) in &self.slots {
+            if catalog.relation(relation)?.column_at(slot).is_none_or(|column| column.ty.ty != ty) {
+                bail!(
+                    OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    "a column of \"{}\" that the query reads has changed",
+                    catalog.name_of(relation)
+                );
+            }
+        }
+        (self.catalog, self.allowed_at) = (catalog, world.time);
+        Ok(())
+    }
+
+    fn check_allowed(&self, catalog: &Catalog, named: &[Oid]) -> Result<()> {
         let query = |catalog: &Catalog, id: Oid| {
             catalog.get(id).map(|own| (own.view().map(|view| view.query.clone()), own.routine().cloned()))
         };
-        let is_replaced = |id: &&Oid| query(&catalog, **id).is_some_and(|now| Some(now) != query(&self.catalog, **id));
+        let is_replaced = |id: &&Oid| query(catalog, **id).is_some_and(|now| Some(now) != query(&self.catalog, **id));
         if let Some(&view) = named.iter().find(is_replaced) {
             return Err(error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "\"{}\" has been replaced", catalog.name_of(view))
                 .with_hint("Run the query again. A derived stream that uses it would go on."));
@@ -105,35 +121,27 @@ impl ReadRights {
                 }
             }
         }
-        self.check_never_revoked(world, &catalog)?;
-        for &(relation, slot, ty) in &self.slots {
-            if catalog.relation(relation)?.column_at(slot).is_none_or(|column| column.ty.ty != ty) {
-                bail!(
-                    OBJECT_NOT_IN_PREREQUISITE_STATE,
-                    "a column of \"{}\" that the query reads has changed",
-                    catalog.name_of(relation)
-                );
-            }
-        }
-        (self.catalog, self.allowed_at) = (catalog, world.time);
         Ok(())
     }
 
-    /// A query that was not being read meanwhile has seen neither the REVOKE nor the GRANT that followed it.
-    fn check_never_revoked(&self, world: &World, catalog: &Catalog) -> Result<()> {
-        let named: Vec<_> = match &self.basis {
-            Basis::Uses(uses) => uses.iter().map(|used| used.relation).collect(),
+    /// A query that was not being read meanwhile has seen neither a REVOKE nor the GRANT that followed it. So if its right
+    /// rests on a newer grant, it must have had another in each catalog between.
+    fn check_never_revoked(&self, world: &World, catalog: &Catalog, named: &[Oid]) -> Result<()> {
+        let read: Vec<_> = match &self.basis {
+            Basis::Uses(_) => named.to_vec(),
             Basis::Subscription(object) => object.dependencies.iter().map(|on| on.object).collect(),
         };
         let marks = |mark| world.registers.get(&mark).copied();
-        let since = |input| catalog.entitled_since(self.role, named.iter().copied(), input, &marks);
-        match self.inputs.iter().find(|&&input| since(input) > Some(self.allowed_at)) {
-            Some(&table) => {
-                Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied for table {}", catalog.name_of(table))
-                    .with_detail("SELECT was revoked while the query was open.")
-                    .with_hint("Run the query again."))
-            }
-            None => Ok(()),
-        }
+        let since = |input| catalog.entitled_since(self.role, read.iter().copied(), input, &marks);
+        let Some(&table) = self.inputs.iter().find(|&&input| since(input) > Some(self.allowed_at)) else {
+            return Ok(());
+        };
+        let Some(mut between) = world.documents_since(self.allowed_at) else {
+            return Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied for table {}", catalog.name_of(table))
+                .with_detail("SELECT was granted anew while the query was open and not being read.")
+                .with_hint("Run the query again."));
+        };
+        between
+            .try_for_each(|documents| self.check_allowed(&catalog.moved(&world.documents, documents, |_| ())?, named))
     }
 }
