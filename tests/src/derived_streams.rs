@@ -238,6 +238,7 @@ fn collected_values_are_in_the_order_of_arrival_above_joins_unions_and_sessions(
         ("SELECT array_agg(id) FROM a JOIN b USING (id)", "{1,2}"),
         ("SELECT array_agg(id) FROM (SELECT id FROM b UNION ALL SELECT id FROM a) x", "{2,1,1,2}"),
         ("SELECT array_agg(id), first(id, t::date::timestamp) FROM a SESSION(t, INTERVAL '4s')", "{1,2}|1"),
+        ("SELECT array_agg(a.id) FROM a ASOF JOIN a c ON a.t >= c.t", "{1,2}"),
     ];
     cases.iter().enumerate().for_each(|(at, (query, _))| _ = db.run(&format!("CREATE STREAM d{at} AS {query}")));
     db.run("INSERT INTO a VALUES (1, '2020-01-01 00:00:07'), (2, '2020-01-01 00:00:06')");

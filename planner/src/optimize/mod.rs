@@ -54,7 +54,7 @@ fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
         ordering::inherit_orders(&mut rel);
     }
     ties::settle(&mut rel, &mut ids);
-    ties::settle_in_sessions(&mut rel, &mut ids);
+    ties::settle_after_time_sorts(&mut rel, &mut ids);
     ordering::drop_unseen_sorts(&mut rel, target);
     rel = pushdown::push(rel, Vec::new());
     if let Some(context) = continuous {

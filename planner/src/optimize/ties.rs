@@ -20,17 +20,18 @@ pub(super) fn settle(rel: &mut Rel, ids: &mut ColumnIds) {
     }
 }
 
-/// Rows are sorted by time to find their sessions, so an aggregate that sees their order must be told the one they came in.
-pub(super) fn settle_in_sessions(rel: &mut Rel, ids: &mut ColumnIds) {
-    rel.inputs_mut().into_iter().for_each(|input| settle_in_sessions(input, ids));
+/// Rows are sorted by time to find their sessions or their ASOF partners, so an aggregate that sees their order must be told
+/// the one they came in.
+pub(super) fn settle_after_time_sorts(rel: &mut Rel, ids: &mut ColumnIds) {
+    rel.inputs_mut().into_iter().for_each(|input| settle_after_time_sorts(input, ids));
     let Rel::Aggregate(aggregate) = rel else { return };
-    let Some(window) = aggregate.window.as_ref().filter(|own| matches!(own.shape, WindowShape::Session { .. })) else {
-        return;
-    };
+    let session = aggregate.window.as_ref().filter(|own| matches!(own.shape, WindowShape::Session { .. }));
+    let is_above_asof = aggregate.input.any(|below| matches!(below, Rel::AsOf(_)));
     for (_, call) in &mut aggregate.calls {
-        // That sort leaves rows of one time in their order.
-        let goes_by_time = matches!(call.function.name(), "first" | "last") && call.args.last() == Some(&window.time);
-        if call.function.is_order_sensitive() && !call.is_distinct && !goes_by_time {
+        // A session's sort leaves rows of one time in their order.
+        let goes_by = |time| matches!(call.function.name(), "first" | "last") && call.args.last() == Some(time);
+        let is_mixed = is_above_asof || session.is_some_and(|window| !goes_by(&window.time));
+        if is_mixed && call.function.is_order_sensitive() && !call.is_distinct {
             call.order.extend(arrival::order(&mut aggregate.input, Groups::Unordered, ids));
         }
     }
