@@ -113,6 +113,14 @@ pub struct Use {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockStrength {
+    Share,
+    NoKeyUpdate,
+    /// Also keeps other transactions from referring to the row.
+    Update,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockWait {
     Wait,
     NoWait,
@@ -126,7 +134,7 @@ pub struct Lock {
     pub query: Query,
     pub visible: usize,
     pub targets: Vec<Arc<Relation>>,
-    pub is_shared: bool,
+    pub strength: LockStrength,
     pub wait: LockWait,
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,

@@ -111,6 +111,16 @@ impl Transaction {
         self.sequencer.locks.try_all(self.id, keys, mode, &mut self.locks)
     }
 
+    /// Takes every key if all are free, and otherwise none.
+    pub fn try_lock_all(&mut self, keys: &[Key], mode: Mode) -> bool {
+        let held = self.locks.len();
+        let has_all = self.try_lock(keys, mode) == keys.len();
+        if !has_all {
+            self.sequencer.locks.release(self.id, &self.locks.split_off(held));
+        }
+        has_all
+    }
+
     /// Waits for a key that [`try_lock`](Self::try_lock) found busy. Dropping the future gives up.
     pub async fn wait_for(&mut self, key: Key, mode: Mode) -> Result<()> {
         self.sequencer.locks.wait(self.id, key, mode).await?;

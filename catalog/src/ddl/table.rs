@@ -182,8 +182,13 @@ impl Draft<'_> {
         }
     }
 
-    /// `None` if it is NULL.
-    pub fn bind_default(&self, expression: Option<&Expression>, ty: ColumnType) -> Result<Option<StoredExpr>> {
+    /// `None` if it is NULL, unless that overrides the default of `domain`.
+    pub fn bind_default(
+        &self,
+        expression: Option<&Expression>,
+        ty: ColumnType,
+        domain: Option<Oid>,
+    ) -> Result<Option<StoredExpr>> {
         let Some(expression) = expression else { return Ok(None) };
         if !expression.column_names().is_empty() {
             bail!(FEATURE_NOT_SUPPORTED, "cannot use column reference in DEFAULT expression");
@@ -194,12 +199,12 @@ impl Draft<'_> {
         if expression.text().eq_ignore_ascii_case("current_timestamp") {
             default.text = "CURRENT_TIMESTAMP".to_owned();
         }
-        Ok((default.text != "NULL").then_some(default))
+        Ok((default.text != "NULL" || domain.is_some()).then_some(default))
     }
 
     pub fn set_default(&mut self, id: Oid, name: &str, expression: Option<&Expression>) -> Result<()> {
-        let &Column { slot, ty, .. } = self.column(id, name)?;
-        let default = self.bind_default(expression, ty)?;
+        let &Column { slot, ty, domain, .. } = self.column(id, name)?;
+        let default = self.bind_default(expression, ty, domain)?;
         self.edit_relation(id, |relation| column_mut(relation, slot).map(|column| column.default = default))
     }
 

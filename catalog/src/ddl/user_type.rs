@@ -146,8 +146,8 @@ impl Draft<'_> {
         check_column_type(&name.name, ty)
             .map_err(|_| error!(DATATYPE_MISMATCH, "\"{ty}\" is not a valid base type for a domain"))?;
         let default = match &column.default {
-            None => None,
-            Some(ColumnDefault::Expression(expression)) => self.bind_default(Some(expression), ty)?,
+            None => self.catalog.domains(base).next().and_then(|(_, base)| base.default.clone()),
+            Some(ColumnDefault::Expression(expression)) => self.bind_default(Some(expression), ty, None)?,
             Some(_) => bail!(SYNTAX_ERROR, "a domain cannot generate its values"),
         };
         let domain = Domain { ty, base, not_null: column.not_null, default, checks: Vec::new() };
@@ -169,7 +169,7 @@ impl Draft<'_> {
         let mut unchecked = None;
         match action {
             Alteration::Column { change: ColumnChange::Default(written), .. } => {
-                domain.default = self.bind_default(written.as_ref(), domain.ty)?
+                domain.default = self.bind_default(written.as_ref(), domain.ty, None)?
             }
             Alteration::Column { change: ColumnChange::NotNull(not_null), .. } => {
                 (domain.not_null, unchecked) = (*not_null, not_null.then(String::new));

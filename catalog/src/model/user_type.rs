@@ -74,7 +74,7 @@ impl Catalog {
 
     /// Its own, or else its domain's.
     pub fn default_of<'a>(&'a self, column: &'a Column) -> Option<&'a StoredExpr> {
-        let inherited = || self.domains(column.domain).find_map(|(_, domain)| domain.default.as_ref());
+        let inherited = || self.domains(column.domain).next()?.1.default.as_ref();
         column.default.as_ref().or_else(inherited).filter(|_| column.generated.is_none())
     }
 

@@ -135,12 +135,16 @@ impl<'a> Binder<'a> {
 
     /// The type that a placeholder stands for.
     pub(super) fn type_name(&self, placeholder: &ast::Expr) -> Result<TypeName> {
+        self.written_type(placeholder).cloned()
+    }
+
+    pub(super) fn written_type(&self, placeholder: &ast::Expr) -> Result<&TypeName> {
         let found = match as_value(placeholder) {
             Some(ast::Value::Placeholder(name)) => name.strip_prefix('#').and_then(|index| index.parse::<usize>().ok()),
             _ => None,
         };
         found
-            .and_then(|index| self.clauses.types.get(index).cloned())
+            .and_then(|index| self.clauses.types.get(index))
             .ok_or_else(|| error!(SYNTAX_ERROR, "syntax error in a type name"))
     }
 

@@ -61,7 +61,9 @@ impl Binder<'_> {
     fn cast_label<'s>(&'s self, input: &'s ast::Expr, to: &ast::Expr) -> Label<'s> {
         match self.label_of(input) {
             strong @ Label::Strong(_) => strong,
-            _ => self.type_name(to).map_or(Label::None, |name| Label::Weak(name.ty.ty.catalog_name())),
+            _ => self.written_type(to).map_or(Label::None, |written| {
+                Label::Weak(written.name.as_ref().map_or(written.ty.ty.catalog_name(), |(own, _)| &own.name))
+            }),
         }
     }
 }

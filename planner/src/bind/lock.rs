@@ -7,17 +7,17 @@ use super::Binder;
 use super::order::{Limits, order_by};
 use super::query::Target;
 use super::scope::FromItem;
-use crate::bound::{Access, Action, Lock};
+use crate::bound::{Access, Action, Lock, LockStrength};
 use crate::catalog::RelationKind;
 use crate::sql::LockClause;
 
 impl<'a> Binder<'a> {
     pub(super) fn lock(&mut self, query: &'a ast::Query, clauses: &[&LockClause]) -> Result<Action> {
         let Some(first) = clauses.first() else { return Err(Error::internal("no locking clause")) };
-        if clauses.iter().any(|other| (other.is_shared, other.wait) != (first.is_shared, first.wait)) {
+        if clauses.iter().any(|other| (other.strength, other.wait) != (first.strength, first.wait)) {
             return Err(Error::unsupported("more than one kind of locking clause"));
         }
-        let name = if first.is_shared { "FOR SHARE" } else { "FOR UPDATE" };
+        let name = if first.strength == LockStrength::Share { "FOR SHARE" } else { "FOR UPDATE" };
         let SetExpr::Select(select) = &*query.body else {
             bail!(FEATURE_NOT_SUPPORTED, "{name} is allowed only with a plain SELECT");
         };
@@ -42,12 +42,12 @@ impl<'a> Binder<'a> {
             }
             let output = this.result(selection, Limits::default())?;
             let targets = sources.into_iter().map(|source| source.relation).collect();
-            let (is_shared, wait, Limits { limit, offset, .. }) = (first.is_shared, first.wait, limits);
+            let (strength, wait, Limits { limit, offset, .. }) = (first.strength, first.wait, limits);
             Ok(Action::Lock(Box::new(Lock {
                 query: this.finish(output)?,
                 visible,
                 targets,
-                is_shared,
+                strength,
                 wait,
                 limit,
                 offset,

@@ -4,7 +4,7 @@ use freshet_functions::over::Exclude;
 use freshet_types::{Error, Result, bail};
 
 use super::{Cursor, Expression, TypeName};
-use crate::bound::LockWait;
+use crate::bound::{LockStrength, LockWait};
 use crate::catalog::WrittenType;
 
 /// What was taken out of one statement's tokens. A position is that of a token which stayed in the tree.
@@ -79,7 +79,7 @@ pub(crate) struct ConflictTarget {
 
 #[derive(Debug)]
 pub(crate) struct LockClause {
-    pub(crate) is_shared: bool,
+    pub(crate) strength: LockStrength,
     /// Empty means every table.
     pub(crate) of: Vec<String>,
     pub(crate) wait: LockWait,
@@ -149,10 +149,15 @@ pub(super) fn lookup(cursor: &mut Cursor) -> Result<()> {
 
 /// Reads `FOR UPDATE` or one of its kin, if it stands here.
 pub(super) fn lock(cursor: &mut Cursor) -> Result<Option<LockClause>> {
-    let is_shared = cursor.eat_words(&["for", "share"]) || cursor.eat_words(&["for", "key", "share"]);
-    if !is_shared && !cursor.eat_words(&["for", "update"]) && !cursor.eat_words(&["for", "no", "key", "update"]) {
+    let strength = if cursor.eat_words(&["for", "share"]) || cursor.eat_words(&["for", "key", "share"]) {
+        LockStrength::Share
+    } else if cursor.eat_words(&["for", "no", "key", "update"]) {
+        LockStrength::NoKeyUpdate
+    } else if cursor.eat_words(&["for", "update"]) {
+        LockStrength::Update
+    } else {
         return Ok(None);
-    }
+    };
     let of = if cursor.eat_word("of") { cursor.list(Cursor::identifier)? } else { Vec::new() };
     let wait = if cursor.eat_word("nowait") {
         LockWait::NoWait
@@ -161,7 +166,7 @@ pub(super) fn lock(cursor: &mut Cursor) -> Result<Option<LockClause>> {
     } else {
         LockWait::Wait
     };
-    Ok(Some(LockClause { is_shared, of, wait }))
+    Ok(Some(LockClause { strength, of, wait }))
 }
 
 /// Reads a frame's `EXCLUDE`, if it stands here.

@@ -98,7 +98,11 @@ impl Session {
                 }
                 let caller = self.caller()?;
                 let binder = Binding { caller: &caller, context: &caller.context(None) };
-                let types = types.iter().map(|ty| Ok(Some(ty.resolve(&binder)?.ty.ty))).collect::<Result<Vec<_>>>()?;
+                let types = types.iter().map(|ty| ty.resolve(&binder)).collect::<Result<Vec<_>>>()?;
+                if types.iter().any(|ty| ty.domain.is_some()) {
+                    bail!(FEATURE_NOT_SUPPORTED, "a domain as the type of a parameter is not supported");
+                }
+                let types: Vec<_> = types.iter().map(|ty| Some(ty.ty.ty)).collect();
                 let prepared = Prepared::of_data(data, &types);
                 let description = self.describe(&prepared)?;
                 self.named.insert(name.clone(), Named { prepared: Some(Rc::new(prepared)), description });

@@ -2,7 +2,8 @@
 //!
 //! Whoever makes a row refer to a key holds the key's *reference lock* shared, and whoever takes the key from the parent
 //! holds it exclusively, each until the commit is visible. With the lock in hand, the latest rows of the other table
-//! therefore tell the truth. An update that leaves the key alone takes no such lock, on either side.
+//! therefore tell the truth. An update that leaves the key alone takes no such lock, on either side, but `FOR UPDATE`
+//! takes it as a deletion would.
 
 use std::sync::Arc;
 
@@ -119,11 +120,24 @@ impl Link {
         Ok(keys)
     }
 
+    /// The keys that rows of the parent have.
+    pub fn parent_keys(&self, rows: &RecordBatch) -> Result<Keys> {
+        self.keys(columns_at(self.catalog.relation(self.key.parent)?, rows, &self.key.parent_slots))
+    }
+
+    pub fn reference_lock(&self, key: &[u8]) -> Key {
+        Key::value(self.key.parent, key)
+    }
+
+    /// Comes before any reference lock. A transaction with too many takes this one exclusively in their place.
+    pub async fn enter(&self, work: &mut SessionTransaction) -> Result<()> {
+        work.lock(&[Key::object(self.key.index)], Mode::Shared, "relation").await
+    }
+
     async fn lock(&self, work: &mut SessionTransaction, keys: &[(usize, &[u8])], mode: Mode) -> Result<()> {
-        // A transaction with too many locks takes this one exclusively in their place.
-        work.lock(&[Key::object(self.key.index)], Mode::Shared, "relation").await?;
+        self.enter(work).await?;
         if keys.len() == 1 || !work.transaction.is_alone_in(self.key.index) {
-            let locks: Vec<_> = keys.iter().map(|(_, key)| Key::value(self.key.parent, key)).collect();
+            let locks: Vec<_> = keys.iter().map(|(_, key)| self.reference_lock(key)).collect();
             work.lock(&locks, mode, "tuple").await?;
             work.transaction.escalate(self.key.index);
         }
@@ -173,9 +187,7 @@ impl Link {
         old: &RecordBatch,
         new: Option<&RecordBatch>,
     ) -> Result<()> {
-        let parent = self.catalog.relation(self.key.parent)?;
-        let keys_of = |rows| self.keys(columns_at(parent, rows, &self.key.parent_slots));
-        let (old, new) = (keys_of(old)?, new.map(keys_of).transpose()?);
+        let (old, new) = (self.parent_keys(old)?, new.map(|rows| self.parent_keys(rows)).transpose()?);
         let gone = distinct(&old, new.as_ref());
         if gone.is_empty() {
             return Ok(());

@@ -4,7 +4,7 @@ use arrow::array::{Array, BooleanArray};
 use arrow::compute::filter_record_batch;
 use freshet_plan::Expr;
 use freshet_plan::eval;
-use freshet_planner::bound::{Lock, LockWait};
+use freshet_planner::bound::{Lock, LockStrength, LockWait};
 use freshet_pull::Output;
 use freshet_storage::{RowId, as_ids};
 use freshet_txn::Mode;
@@ -33,7 +33,7 @@ pub async fn select_for_update(
         (_, ..0) => bail!(INVALID_ROW_COUNT_IN_OFFSET, "OFFSET must not be negative"),
         _ => {}
     }
-    let mode = if lock.is_shared { Mode::Shared } else { Mode::Exclusive };
+    let mode = if lock.strength == LockStrength::Share { Mode::Shared } else { Mode::Exclusive };
     let mut spool = Spool::new(
         &work.database.sequencer.storage,
         lock.query.columns[..lock.visible].iter().map(|column| column.ty).collect(),
@@ -41,10 +41,14 @@ pub async fn select_for_update(
     while to_give > 0
         && let Some(found) = source.next().await?
     {
-        let (mut first, mut sides) = (lock.visible, Vec::new());
+        let (mut first, mut sides, mut referable) = (lock.visible, Vec::new(), Vec::new());
         for target in targets {
             let rows = batch_of(found.columns()[first + 1..][..target.width()].to_vec(), found.num_rows())?;
             sides.push((target, as_ids(found.column(first)), target.keys(&rows)?));
+            for link in target.children.iter().filter(|_| lock.strength == LockStrength::Update) {
+                link.enter(work).await?;
+                referable.push((link, link.parent_keys(&rows)?));
+            }
             first += 1 + target.width();
         }
         let (mut is_given, mut locks) = (vec![false; found.num_rows()], Vec::new());
@@ -66,9 +70,10 @@ pub async fn select_for_update(
             }
             locks.clear();
             present().for_each(|(target, id, keys)| target.locks(keys, row, Some(id), &mut locks));
+            locks.extend(referable.iter().filter_map(|(link, keys)| Some(link.reference_lock(keys.get(row)?))));
             match lock.wait {
                 LockWait::Wait => work.lock(&locks, mode, "tuple").await?,
-                _ if work.transaction.try_lock(&locks, mode) == locks.len() => {}
+                _ if work.transaction.try_lock_all(&locks, mode) => {}
                 LockWait::SkipLocked => continue,
                 LockWait::NoWait => bail!(
                     LOCK_NOT_AVAILABLE,

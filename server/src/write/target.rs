@@ -45,7 +45,7 @@ pub struct Target {
     checks: Vec<Evaluator>,
     /// The foreign keys by which it refers, and by which it is referred to.
     parents: Vec<Link>,
-    children: Vec<Link>,
+    pub(super) children: Vec<Link>,
     pub(super) uniques: Vec<Unique>,
     /// The slots to which the statement gives `now()`.
     stamped: Vec<usize>,

@@ -27,6 +27,23 @@ fn only_a_change_of_the_key_waits_for_a_new_child() {
 }
 
 #[test]
+fn for_update_of_a_parent_and_a_new_child_wait_for_each_other() {
+    let (server, mut db) = start(FAMILY);
+    let (mut other, mut third) = (server.connect(), server.connect());
+    other.run("BEGIN; INSERT INTO children VALUES (1)");
+    db.expect("SELECT id FROM parents ORDER BY 1 FOR NO KEY UPDATE NOWAIT", &["1", "2"]);
+    db.fails("SELECT id FROM parents FOR UPDATE NOWAIT", "55P03");
+    db.expect("BEGIN; SELECT id FROM parents FOR UPDATE SKIP LOCKED", &["2"]);
+    third.run("UPDATE parents SET name = 'not locked' WHERE id = 1");
+    third.blocks("INSERT INTO pets VALUES (2)");
+    db.run("COMMIT");
+    third.succeeds();
+    db.blocks("SELECT id FROM parents WHERE id = 1 FOR UPDATE");
+    other.run("COMMIT");
+    db.succeeds();
+}
+
+#[test]
 fn a_new_child_waits_for_a_parent_that_is_going() {
     let (server, mut db) = start(FAMILY);
     let mut other = server.connect();

@@ -134,3 +134,14 @@ fn a_jsonpath_that_could_not_be_read_back_is_refused() {
     db.run(&insert(20));
     db.expect("SELECT jsonb_path_query_first('7', path::text::jsonpath) FROM paths", &["7"]);
 }
+
+#[test]
+fn a_domains_default_is_overridden_by_null_and_copied_by_a_domain_over_it() {
+    let (_server, mut db) = start(
+        "CREATE DOMAIN seven AS int DEFAULT 7; CREATE DOMAIN copied AS seven; CREATE DOMAIN blank AS seven DEFAULT NULL;
+         CREATE TABLE t (a seven, b seven DEFAULT NULL, c copied, d blank); ALTER DOMAIN seven SET DEFAULT 8",
+    );
+    db.expect("INSERT INTO t DEFAULT VALUES RETURNING *", &["8|NULL|7|NULL"]);
+    db.expect("SELECT seven FROM (SELECT 1::seven) s", &["1"]);
+    db.fails("PREPARE p (seven) AS SELECT $1", "0A000");
+}
