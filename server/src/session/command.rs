@@ -11,7 +11,7 @@ use freshet_planner::sql::Expression;
 use freshet_protocol::{Flow, Named, Response, Rows};
 use freshet_txn::{Key, Mode};
 use freshet_types::text::quote_ident;
-use freshet_types::{Error, Field, Result, SqlState, Type, Value, bail, batch_of, error};
+use freshet_types::{Error, Field, Oid, Result, SqlState, Type, Value, bail, batch_of, error};
 
 use super::Session;
 use super::prepared::{Prepared, missing_statement, parse_data};
@@ -385,8 +385,8 @@ impl Session {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a materialized view", object.name);
         }
         named.map_or(Ok(()), |object| caller.catalog.check_owner(caller.scope.role, object))?;
-        let streams = caller.world.derivations.keys().copied().filter(|id| named.is_none_or(|object| object.id == *id));
-        for stream in streams {
+        let is_wanted = |id: &Oid| named.map_or_else(|| caller.world.version(*id).is_none(), |object| object.id == *id);
+        for stream in caller.world.derivations.keys().copied().filter(is_wanted) {
             let upstream = freshet_engine::lineage(&caller.world, stream);
             let outcome = tokio::select! {
                 biased;
