@@ -112,7 +112,7 @@ pub struct Use {
     pub slots: Vec<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LockStrength {
     Share,
     NoKeyUpdate,
@@ -133,8 +133,7 @@ pub struct Lock {
     /// LIMIT and OFFSET, which apply to the rows that were locked.
     pub query: Query,
     pub visible: usize,
-    pub targets: Vec<Arc<Relation>>,
-    pub strength: LockStrength,
+    pub targets: Vec<(Arc<Relation>, LockStrength)>,
     pub wait: LockWait,
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,

@@ -112,9 +112,9 @@ impl Transaction {
     }
 
     /// Takes every key if all are free, and otherwise none.
-    pub fn try_lock_all(&mut self, keys: &[Key], mode: Mode) -> bool {
+    pub fn try_lock_all(&mut self, locks: &[(&[Key], Mode)]) -> bool {
         let held = self.locks.len();
-        let has_all = self.try_lock(keys, mode) == keys.len();
+        let has_all = locks.iter().all(|&(keys, mode)| self.try_lock(keys, mode) == keys.len());
         if !has_all {
             self.sequencer.locks.release(self.id, &self.locks.split_off(held));
         }

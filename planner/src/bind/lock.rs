@@ -14,8 +14,8 @@ use crate::sql::LockClause;
 impl<'a> Binder<'a> {
     pub(super) fn lock(&mut self, query: &'a ast::Query, clauses: &[&LockClause]) -> Result<Action> {
         let Some(first) = clauses.first() else { return Err(Error::internal("no locking clause")) };
-        if clauses.iter().any(|other| (other.strength, other.wait) != (first.strength, first.wait)) {
-            return Err(Error::unsupported("more than one kind of locking clause"));
+        if clauses.iter().any(|other| other.wait != first.wait) {
+            return Err(Error::unsupported("locking clauses that differ in NOWAIT or SKIP LOCKED"));
         }
         let name = if first.strength == LockStrength::Share { "FOR SHARE" } else { "FOR UPDATE" };
         let SetExpr::Select(select) = &*query.body else {
@@ -35,28 +35,21 @@ impl<'a> Binder<'a> {
             if limits.with_ties || limits.limit.iter().chain(&limits.offset).any(|count| count.has_subquery()) {
                 return Err(Error::unsupported(format_args!("{name} with WITH TIES or a subquery in LIMIT")));
             }
-            for source in &sources {
+            for (source, _) in &sources {
                 this.record_use(source.relation.id, Access::Update, None);
                 let columns = source.row_id.iter().chain(&source.columns);
                 selection.targets.extend(columns.map(|&column| Target::new(column.into(), Field::new("", column.ty))));
             }
             let output = this.result(selection, Limits::default())?;
-            let targets = sources.into_iter().map(|source| source.relation).collect();
-            let (strength, wait, Limits { limit, offset, .. }) = (first.strength, first.wait, limits);
-            Ok(Action::Lock(Box::new(Lock {
-                query: this.finish(output)?,
-                visible,
-                targets,
-                strength,
-                wait,
-                limit,
-                offset,
-            })))
+            let targets = sources.into_iter().map(|(source, strength)| (source.relation, strength)).collect();
+            let (wait, Limits { limit, offset, .. }) = (first.wait, limits);
+            Ok(Action::Lock(Box::new(Lock { query: this.finish(output)?, visible, targets, wait, limit, offset })))
         };
         self.with(query, |this| this.in_level(bind))
     }
 
-    fn locked_sources(&self, locks: &[&LockClause], clause: &str) -> Result<Vec<FromItem>> {
+    /// Each comes with the strongest lock that a clause asks for.
+    fn locked_sources(&self, locks: &[&LockClause], clause: &str) -> Result<Vec<(FromItem, LockStrength)>> {
         let items = &self.level.items;
         let named = || locks.iter().flat_map(|lock| &lock.of);
         if let Some(missing) = named().find(|&name| !items.iter().any(|item| item.name.as_ref() == Some(name))) {
@@ -65,9 +58,8 @@ impl<'a> Binder<'a> {
         let mut sources = Vec::new();
         for item in items {
             let Some(name) = &item.name else { continue };
-            if item.is_scalar || !locks.iter().any(|lock| lock.of.is_empty() || lock.of.contains(name)) {
-                continue;
-            }
+            let asked = locks.iter().filter(|lock| !item.is_scalar && (lock.of.is_empty() || lock.of.contains(name)));
+            let Some(strength) = asked.map(|lock| lock.strength).max() else { continue };
             let Some(source) = &item.source else {
                 return Err(Error::unsupported(format_args!("{clause} of a view, a subquery or a function"))
                     .with_hint("Name the tables to lock with OF."));
@@ -78,7 +70,7 @@ impl<'a> Binder<'a> {
             if !matches!(source.relation.kind, RelationKind::Table | RelationKind::Stream) {
                 bail!(WRONG_OBJECT_TYPE, "cannot lock rows in \"{}\"", source.relation.name);
             }
-            sources.push(source.clone());
+            sources.push((source.clone(), strength));
         }
         Ok(sources)
     }

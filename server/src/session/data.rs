@@ -35,7 +35,7 @@ impl RowSource for Pulled {
 fn targets(action: &Action) -> (Vec<Oid>, &'static str) {
     match action {
         Action::Pull(_) | Action::Push(_) => (Vec::new(), "SELECT"),
-        Action::Lock(lock) => (lock.targets.iter().map(|target| target.id).collect(), "SELECT FOR UPDATE"),
+        Action::Lock(lock) => (lock.targets.iter().map(|(target, _)| target.id).collect(), "SELECT FOR UPDATE"),
         Action::Insert(insert) => (vec![insert.target.id], "INSERT"),
         Action::Update(update) => (vec![update.target.id], "UPDATE"),
         Action::Delete(delete) => (vec![delete.target.id], "DELETE"),
@@ -223,7 +223,8 @@ async fn run(
             Ok(Some(returned(rows)))
         }
         Action::Lock(lock) => {
-            let targets = lock.targets.iter().map(|relation| target(relation.id, &[])).collect::<Result<Vec<_>>>()?;
+            let targets =
+                lock.targets.iter().map(|(relation, _)| target(relation.id, &[])).collect::<Result<Vec<_>>>()?;
             Ok(write::select_for_update(work, &targets, lock, source, inputs).await?.map(returned))
         }
         Action::Insert(insert) => {

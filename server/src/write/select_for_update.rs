@@ -33,7 +33,6 @@ pub async fn select_for_update(
         (_, ..0) => bail!(INVALID_ROW_COUNT_IN_OFFSET, "OFFSET must not be negative"),
         _ => {}
     }
-    let mode = if lock.strength == LockStrength::Share { Mode::Shared } else { Mode::Exclusive };
     let mut spool = Spool::new(
         &work.database.sequencer.storage,
         lock.query.columns[..lock.visible].iter().map(|column| column.ty).collect(),
@@ -42,16 +41,16 @@ pub async fn select_for_update(
         && let Some(found) = source.next().await?
     {
         let (mut first, mut sides, mut referable) = (lock.visible, Vec::new(), Vec::new());
-        for target in targets {
+        for (target, &(_, strength)) in targets.iter().zip(&lock.targets) {
             let rows = batch_of(found.columns()[first + 1..][..target.width()].to_vec(), found.num_rows())?;
-            sides.push((target, as_ids(found.column(first)), target.keys(&rows)?));
-            for link in target.children.iter().filter(|_| lock.strength == LockStrength::Update) {
+            sides.push((target, as_ids(found.column(first)), target.keys(&rows)?, strength));
+            for link in target.children.iter().filter(|_| strength == LockStrength::Update) {
                 link.enter(work).await?;
                 referable.push((link, link.parent_keys(&rows)?));
             }
             first += 1 + target.width();
         }
-        let (mut is_given, mut locks) = (vec![false; found.num_rows()], Vec::new());
+        let mut is_given = vec![false; found.num_rows()];
         for (row, is_given) in is_given.iter_mut().enumerate() {
             if to_give == 0 {
                 break;
@@ -60,20 +59,28 @@ pub async fn select_for_update(
                 sides
                     .iter()
                     .filter(|side| side.1.is_valid(row))
-                    .map(|(target, ids, keys)| (target, ids.value(row) as RowId, keys))
+                    .map(|(target, ids, keys, strength)| (target, ids.value(row) as RowId, keys, *strength))
             };
             // An earlier part of the statement may have changed it.
-            if present().try_fold(false, |found, (target, id, _)| {
+            if present().try_fold(false, |found, (target, id, ..)| {
                 work.latest(target.id)?.has_deleted(id).map(|gone| found || gone)
             })? {
                 continue;
             }
-            locks.clear();
-            present().for_each(|(target, id, keys)| target.locks(keys, row, Some(id), &mut locks));
-            locks.extend(referable.iter().filter_map(|(link, keys)| Some(link.reference_lock(keys.get(row)?))));
+            let (mut exclusive, mut shared) = (Vec::new(), Vec::new());
+            for (target, id, keys, strength) in present() {
+                let locks = if strength == LockStrength::Share { &mut shared } else { &mut exclusive };
+                target.locks(keys, row, Some(id), locks);
+            }
+            exclusive.extend(referable.iter().filter_map(|(link, keys)| Some(link.reference_lock(keys.get(row)?))));
+            let locks = [(&exclusive[..], Mode::Exclusive), (&shared[..], Mode::Shared)];
             match lock.wait {
-                LockWait::Wait => work.lock(&locks, mode, "tuple").await?,
-                _ if work.transaction.try_lock_all(&locks, mode) => {}
+                LockWait::Wait => {
+                    for (keys, mode) in locks {
+                        work.lock(keys, mode, "tuple").await?;
+                    }
+                }
+                _ if work.transaction.try_lock_all(&locks) => {}
                 LockWait::SkipLocked => continue,
                 LockWait::NoWait => bail!(
                     LOCK_NOT_AVAILABLE,
@@ -81,7 +88,7 @@ pub async fn select_for_update(
                     targets[0].relation.name
                 ),
             }
-            for (target, id, _) in present() {
+            for (target, id, ..) in present() {
                 if !work.latest(target.id)?.contains(id)? {
                     return if work.snapshot.is_some() { Err(concurrent_update()) } else { Ok(None) };
                 }

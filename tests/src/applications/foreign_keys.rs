@@ -44,6 +44,21 @@ fn for_update_of_a_parent_and_a_new_child_wait_for_each_other() {
 }
 
 #[test]
+fn each_table_of_a_select_is_locked_as_strongly_as_its_clauses_ask() {
+    let (server, mut db) = start(FAMILY);
+    let mut other = server.connect();
+    db.run("INSERT INTO parents VALUES (3)");
+    let three = "SELECT 1 FROM parents a, parents b, parents c WHERE (a.id, b.id, c.id) = (1, 2, 3)";
+    db.expect(&format!("BEGIN; {three} FOR SHARE FOR UPDATE OF a FOR NO KEY UPDATE OF b"), &["1"]);
+    other.expect("SELECT id FROM parents FOR SHARE SKIP LOCKED", &["3"]);
+    other.fails("SELECT id FROM parents WHERE id = 3 FOR UPDATE NOWAIT", "55P03");
+    other.run("INSERT INTO hats VALUES (2), (3)");
+    other.blocks("INSERT INTO hats VALUES (1)");
+    db.run("COMMIT");
+    other.succeeds();
+}
+
+#[test]
 fn a_new_child_waits_for_a_parent_that_is_going() {
     let (server, mut db) = start(FAMILY);
     let mut other = server.connect();
