@@ -245,11 +245,6 @@ impl Engine {
         self.checkpoints.send(None).ok();
     }
 
-    /// For callers that are not async.
-    pub fn checkpoint_and_wait(&self) -> Result<()> {
-        futures::executor::block_on(self.ask_for_checkpoint())
-    }
-
     /// Takes a last checkpoint. A step that is still running then is abandoned, and taken again at the next start.
     pub fn stop(&self) -> Result<()> {
         let deadline = Instant::now() + DRAIN_TIMEOUT;
@@ -257,7 +252,7 @@ impl Engine {
             std::thread::sleep(Duration::from_millis(1));
         }
         self.workers.board().is_stopping = true;
-        let outcome = self.checkpoint_and_wait();
+        let outcome = futures::executor::block_on(self.ask_for_checkpoint());
         self.workers.board().stop(&error!(ADMIN_SHUTDOWN, "the server is stopping"));
         outcome
     }

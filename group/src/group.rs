@@ -135,13 +135,14 @@ impl Group {
         self.node.home.read(|papers| papers.is_unsettled)
     }
 
+    /// Notes that a checkpoint now has all that the server held when it founded the group.
+    pub fn settle(&self) -> Result<()> {
+        self.node.home.update(|papers| papers.is_unsettled = false)
+    }
+
     /// Makes an open database a standby, and from then on whatever the group decides.
     pub fn attach(&self, sequencer: Arc<Sequencer>, engine: Arc<Engine>, host: Box<dyn Host>) -> Result<()> {
         sequencer.stand_by();
-        if self.is_unsettled() {
-            engine.checkpoint_and_wait()?;
-            self.node.home.update(|papers| papers.is_unsettled = false)?;
-        }
         self.node.attached.get_or_init(|| Attached { sequencer, engine, host });
         let (for_office, for_audit) = (self.node.clone(), self.node.clone());
         spawn_blocking("office", move || {

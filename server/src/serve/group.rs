@@ -9,7 +9,7 @@ use std::time::Duration;
 use freshet_group::{Event, Group, Host, KafkaPort, Options};
 use freshet_protocol::Tls;
 use freshet_storage::{Durability, GROUP_FILE};
-use freshet_types::{Error, Result, error};
+use freshet_types::{Error, Result, SqlState, error};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::lifecycle;
@@ -119,7 +119,12 @@ pub(super) async fn attach(
             .await;
         let file = database.config.data_dir.join(GROUP_FILE);
         let advice = format!("Remove {}, mend that without --peers, and begin again with empty peers.", file.display());
-        database.engine.checkpoint().await.map_err(|error| error.with_hint(advice))?;
+        database.sequencer.stand_by();
+        database.engine.checkpoint().await.map_err(|error| match error.state {
+            SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => error.with_hint(advice),
+            _ => error,
+        })?;
+        group.settle()?;
     }
     let (sequencer, engine) = (database.sequencer.clone(), database.engine.clone());
     let duties = Box::new(Duties { database: database.clone(), serve: Box::new(serve) });
