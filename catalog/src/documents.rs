@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use freshet_storage::Op;
+use freshet_storage::{Documents, Op};
 use freshet_types::{Error, Oid, Result, error};
-use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -14,8 +13,6 @@ use crate::model::{Catalog, Edit, Object};
 /// Remembers the last catalog that it gave, so that asking again costs a comparison of pointers.
 #[derive(Default)]
 pub struct CatalogCache(Mutex<(Documents, Arc<Catalog>)>);
-
-type Documents = OrdMap<Oid, Arc<str>>;
 
 impl CatalogCache {
     pub fn at(&self, documents: &Documents) -> Result<Arc<Catalog>> {

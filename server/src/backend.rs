@@ -1,8 +1,8 @@
 //! What others may see of a session, and do to it: the rows of `pg_stat_activity`, cancellation, its variables.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use freshet_engine::Engine;
 use freshet_protocol::Peer;
@@ -57,7 +57,7 @@ pub struct ChangeReader {
     /// The sum of its offsets in them, or the highest number while it has had all their changes and waits for more.
     pub position: AtomicU64,
     /// Ends a step that would not look at the catalog again for long.
-    pub interrupt: OnceLock<Arc<Interrupt>>,
+    pub interrupt: Option<Arc<Interrupt>>,
 }
 
 /// A cursor that DECLARE has opened.
@@ -181,15 +181,15 @@ impl Backend {
         let readers: Vec<_> = self.readers.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
         let is_gone = |id: &Oid| !self.uncommitted.lock().contains(id) && !is_known(*id);
         for interrupt in
-            readers.iter().filter(|own| own.streams.iter().any(is_gone)).filter_map(|own| own.interrupt.get())
+            readers.iter().filter(|own| own.streams.iter().any(is_gone)).filter_map(|own| own.interrupt.as_ref())
         {
             interrupt.cancel(error!(UNDEFINED_TABLE, "a relation that the query reads has been dropped"));
         }
     }
 
     /// Lists a reader for as long as it lives.
-    pub fn add_reader(&self, streams: Vec<Oid>) -> Arc<ChangeReader> {
-        let reader = Arc::new(ChangeReader { streams, position: 0.into(), interrupt: OnceLock::new() });
+    pub fn add_reader(&self, streams: Vec<Oid>, interrupt: Option<Arc<Interrupt>>) -> Arc<ChangeReader> {
+        let reader = Arc::new(ChangeReader { streams, position: 0.into(), interrupt });
         let mut readers = self.readers.lock();
         readers.retain(|reader| reader.strong_count() > 0);
         readers.push(Arc::downgrade(&reader));

@@ -52,7 +52,7 @@ pub use index::{Entry, Index, IndexSpec, Keys, Span};
 pub use intake::{Intake, PartitionPlace};
 pub use layout::{Layout, Slot};
 pub use log::{Durability, Log};
-pub use manifest::{Chunk, Image, StreamImage};
+pub use manifest::{Chunk, Documents, Image, Registers, StreamImage};
 use parking_lot::Mutex;
 pub use part::{Part, RowId, as_ids};
 pub use read::{Changes, Scan};

@@ -19,6 +19,12 @@ use crate::state::copies::Files;
 use crate::stored::{Describer, Named, StoredBlock, StoredRun, StoredVersion};
 use crate::version::Version;
 
+/// The catalog's objects, which storage treats as text.
+pub type Documents = OrdMap<Oid, Arc<str>>;
+
+/// Counters that commit with other writes.
+pub type Registers = OrdMap<Oid, i64>;
+
 /// The whole database at one epoch, but for the indexes of tables and base streams.
 #[derive(Default)]
 pub struct Image {
@@ -29,8 +35,8 @@ pub struct Image {
     pub derivations: OrdMap<Oid, Derivation>,
     pub streams: BTreeMap<Oid, StreamImage>,
     pub retained: BTreeMap<Oid, Retained>,
-    pub documents: OrdMap<Oid, Arc<str>>,
-    pub registers: OrdMap<Oid, i64>,
+    pub documents: Documents,
+    pub registers: Registers,
 }
 
 /// A derived stream's last save, and what leads from there to the image's epoch.
@@ -67,8 +73,8 @@ pub(crate) struct Manifest {
     streams: BTreeMap<Oid, StoredStream>,
     #[serde(default)]
     retained: BTreeMap<Oid, Vec<StoredRun>>,
-    documents: OrdMap<Oid, Arc<str>>,
-    registers: OrdMap<Oid, i64>,
+    documents: Documents,
+    registers: Registers,
     /// Those of the shared state store. Format 1 did not list them.
     #[serde(default)]
     pub files: Option<Files>,

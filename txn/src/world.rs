@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
-use freshet_storage::{Derivation, Image, Op, Pause, Record, Storage, Version};
+use freshet_storage::{Derivation, Documents, Image, Op, Pause, Record, Registers, Storage, Version};
 use freshet_types::{Epoch, Micros, Oid, Result};
 use imbl::OrdMap;
 use tokio::sync::Notify;
@@ -45,8 +45,6 @@ impl Cell {
     }
 }
 
-type Documents = OrdMap<Oid, Arc<str>>;
-
 const FORMER_DOCUMENTS: usize = 64;
 
 #[derive(Clone)]
@@ -60,7 +58,7 @@ pub struct World {
     pub documents: Documents,
     /// The last few that have been superseded, oldest first, each with the time of that. They are not stored.
     former_documents: Arc<[(Micros, Documents)]>,
-    pub registers: OrdMap<Oid, i64>,
+    pub registers: Registers,
 }
 
 impl World {

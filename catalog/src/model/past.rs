@@ -3,22 +3,19 @@
 
 use std::sync::Arc;
 
-use freshet_storage::Version;
+use freshet_storage::{Registers, Version};
 use freshet_types::{Micros, Offset, Oid, Result, error};
 
 use super::{Catalog, Object, PUBLIC, Privilege, RelationKind};
 
-/// Gives the time of the commit that set a counter.
-pub type Marks<'a> = &'a dyn Fn(Oid) -> Option<Micros>;
-
-fn time_of(mark: Option<Oid>, marks: Marks<'_>) -> Micros {
+fn time_of(mark: Option<Oid>, marks: &Registers) -> Micros {
     // A mark that is missing has yet to commit.
-    mark.map_or(Micros::MIN, |mark| marks(mark).unwrap_or(Micros::MAX))
+    mark.map_or(Micros::MIN, |mark| marks.get(&mark).copied().unwrap_or(Micros::MAX))
 }
 
 impl Catalog {
     /// Since when `role` has had the privileges of `other`.
-    fn member_since(&self, role: Oid, other: Oid, marks: Marks<'_>) -> Option<Micros> {
+    fn member_since(&self, role: Oid, other: Oid, marks: &Registers) -> Option<Micros> {
         if role == other || other == PUBLIC {
             return Some(Micros::MIN);
         }
@@ -30,7 +27,7 @@ impl Catalog {
     }
 
     /// Since when `role` has been able to read `table` by naming `named`, which is that table or a view over it.
-    fn reads_since(&self, role: Oid, named: &Object, table: Oid, marks: Marks<'_>) -> Option<Micros> {
+    fn reads_since(&self, role: Oid, named: &Object, table: Oid, marks: &Registers) -> Option<Micros> {
         let below = match named.view() {
             _ if named.id == table => Micros::MIN,
             Some(view) => {
@@ -56,7 +53,7 @@ impl Catalog {
         role: Oid,
         named: impl Iterator<Item = Oid>,
         relation: Oid,
-        marks: Marks<'_>,
+        marks: &Registers,
     ) -> Option<Micros> {
         let is_table = |object: &&Arc<Object>| object.relation().is_some_and(|own| own.kind == RelationKind::Table);
         self.get(relation).filter(is_table).filter(|table| !self.acts_as(role, table.owner))?;
@@ -70,7 +67,7 @@ impl Catalog {
         role: Oid,
         named: impl Iterator<Item = Oid>,
         version: &Version,
-        marks: Marks<'_>,
+        marks: &Registers,
     ) -> Result<Offset> {
         let Some(since) = self.entitled_since(role, named, version.layout.relation, marks) else { return Ok(0) };
         // The rows that the grant's own commit added are shown, and those that it removed are not.
@@ -84,7 +81,7 @@ impl Catalog {
         named: impl Iterator<Item = Oid>,
         version: &Version,
         offset: Offset,
-        marks: Marks<'_>,
+        marks: &Registers,
     ) -> Result<()> {
         let earliest = self.earliest_readable(role, named, version, marks)?;
         if offset >= earliest {

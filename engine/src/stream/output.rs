@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use foldhash::HashMap;
 use freshet_dataflow::{Dataflow, StepReport};
 use freshet_state::Direction;
-use freshet_storage::{Index, NewestTime, Stamp, Status, Version};
+use freshet_storage::{Index, NewestTime, Part, Stamp, Status, Version, as_ids};
 use freshet_types::{Delta, Error, Result, row};
 
 use crate::copies::for_each_copy;
@@ -71,20 +71,22 @@ impl Output<'_> {
     fn equals(&self, finder: &Index, key: &[u8], rows: &RecordBatch) -> Result<Vec<i64>> {
         let (encoded, mut wanted) = (row::encode(rows.columns(), rows.num_rows()), HashMap::<_, Vec<_>>::default());
         encoded.iter().enumerate().for_each(|(at, values)| wanted.entry(values).or_default().push(at));
-        let (mut ids, mut left, slots) = (vec![-1; encoded.len()], encoded.len(), self.version.layout.all_slots());
+        let parts = [vec![Part::Offset], self.version.layout.all_slots()].concat();
+        let (mut ids, mut left) = (vec![-1; encoded.len()], encoded.len());
         let (mut seen, mut limit) = (0, left);
         while left > 0 && seen < limit {
             let mut found = Vec::new();
             finder.current(key, Direction::Backward, limit, &mut found)?;
-            for &id in &found[seen..] {
+            let mut rest = &found[seen..];
+            while left > 0 && !rest.is_empty() {
                 self.upstream.check()?;
-                let stored = self.version.fetch(&[id], &slots)?;
-                let values = row::encode(stored.columns(), stored.num_rows());
-                if let Some(at) = values.iter().next().and_then(|values| wanted.get_mut(values)?.pop()) {
-                    (ids[at], left) = (id as i64, left - 1);
-                }
-                if left == 0 {
-                    break;
+                let batch = rest.split_off(..self.version.batch_len(rest)).unwrap_or_default();
+                let stored = self.version.fetch(batch, &parts)?;
+                let values = row::encode(&stored.columns()[1..], stored.num_rows());
+                for (&id, values) in as_ids(stored.column(0)).values().iter().zip(values.iter()) {
+                    if let Some(at) = wanted.get_mut(values).and_then(Vec::pop) {
+                        (ids[at], left) = (id, left - 1);
+                    }
                 }
             }
             (seen, limit) = (limit, if found.len() < limit { 0 } else { 8 * limit });

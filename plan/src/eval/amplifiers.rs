@@ -40,7 +40,10 @@ struct Search {
 
 impl Search {
     fn part(&mut self, part: &Expr) {
-        if self.found.len() < MOST_AMPLIFIERS && amplifies(part) {
+        if self.found.len() == MOST_AMPLIFIERS {
+            return;
+        }
+        if amplifies(part) {
             let branches: Vec<_> = self.exits.iter().map(|exit| (exit.clone(), Expr::null(part.ty()))).collect();
             let part = part.clone();
             self.found.push(if branches.is_empty() {

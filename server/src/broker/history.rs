@@ -20,9 +20,10 @@ pub(super) struct Bounds {
 }
 
 pub(super) fn bounds(world: &World, catalog: &Catalog, role: Oid, stream: Oid, version: &Version) -> Result<Bounds> {
-    let mark = |mark| world.registers.get(&mark).copied();
-    let (granted, first) =
-        (catalog.earliest_readable(role, [stream].into_iter(), version, &mark)?, version.extent().first_offset);
+    let (granted, first) = (
+        catalog.earliest_readable(role, [stream].into_iter(), version, &world.registers)?,
+        version.extent().first_offset,
+    );
     let keyed = catalog.keyed_after(version).map_or(Ok(0), |epoch| version.epoch_end(epoch))?;
     let barrier = granted.max(keyed).max(version.readable_from()?).min(version.next_offset());
     Ok(Bounds { history_from: first.max(barrier), barrier: if barrier > first { barrier } else { 0 } })

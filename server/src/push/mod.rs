@@ -79,9 +79,7 @@ pub async fn start(
         };
         if let Some(version) = version {
             let named = uses.iter().map(|used| used.relation);
-            caller
-                .catalog
-                .check_past(caller.scope.role, named, version, next, &|mark| world.registers.get(&mark).copied())?;
+            caller.catalog.check_past(caller.scope.role, named, version, next, &world.registers)?;
         }
         let snapshot = version.filter(|_| from == Start::Snapshot).map(|version| replay.rows(version));
         let form = if options.envelope { Form::Envelope } else { Form::Query };
@@ -204,10 +202,9 @@ impl PushQuery {
             database.config.max_batch_rows,
             backend.notices.clone(),
         );
-        let (reader, ends_at) =
-            (backend.add_reader(rights.inputs.clone()), options.timeout.and_then(|t| Instant::now().checked_add(t)));
+        let reader = backend.add_reader(rights.inputs.clone(), Some(interrupt.clone()));
+        let ends_at = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         reader.position.store(origin.position(), Relaxed);
-        reader.interrupt.get_or_init(|| interrupt.clone());
         let query = Self {
             database,
             backend,
@@ -268,8 +265,7 @@ impl PushQuery {
         let sent = computed.ledger.take().ok_or(refusal)?;
         self.rights.inputs = recipe.inputs();
         self.watching = Watching::new(&self.database, &self.rights, None);
-        self.reader = self.backend.add_reader(recipe.inputs());
-        self.reader.interrupt.get_or_init(|| self.interrupt.clone());
+        self.reader = self.backend.add_reader(recipe.inputs(), Some(self.interrupt.clone()));
         let snapshot = Snapshot { world: world.clone(), clock: (time, holds.to_vec()), next_piece: 0, is_hidden: true };
         **computed = recipe.start(&self.database.sequencer.storage, snapshot)?;
         let moment = Moment { world, catalog: &self.rights.catalog, time, holds, interrupt: &self.interrupt };

@@ -131,8 +131,7 @@ impl ReadRights {
             Basis::Uses(_) => named.to_vec(),
             Basis::Subscription(object) => object.dependencies.iter().map(|on| on.object).collect(),
         };
-        let marks = |mark| world.registers.get(&mark).copied();
-        let since = |input| catalog.entitled_since(self.role, read.iter().copied(), input, &marks);
+        let since = |input| catalog.entitled_since(self.role, read.iter().copied(), input, &world.registers);
         let Some(&table) = self.inputs.iter().find(|&&input| since(input) > Some(self.allowed_at)) else {
             return Ok(());
         };

@@ -59,7 +59,7 @@ impl<'a> Backfill<'a> {
     pub async fn run(mut self, keeps_history: bool) -> Result<Stream> {
         let stream = unfilled(self.caller, self.filling.stream.id, self.derived, keeps_history)?;
         // This keeps a table's history until the backfill has read it.
-        let _reader = self.caller.backend.add_reader(stream.inputs().to_vec());
+        let _reader = self.caller.backend.add_reader(stream.inputs().to_vec(), None);
         let closed_until = if keeps_history { Some(self.predecessor_closed_until().await?) } else { None };
         let (mut started, progress) = (Instant::now(), self.filling.progress.clone());
         let fill = move |stream: &mut Stream, storage: &Storage, now: &Moment| match closed_until {

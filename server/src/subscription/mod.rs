@@ -44,7 +44,7 @@ fn check_past(world: &World, catalog: &Catalog, role: Oid, object: &Object, offs
     let Publisher::Local { stream, .. } = definition(object)?.source else { return Ok(()) };
     let Some(version) = world.version(stream) else { return Ok(()) };
     let named = object.dependencies.iter().map(|dependency| dependency.object);
-    catalog.check_past(role, named, version, offset, &|mark| world.registers.get(&mark).copied())
+    catalog.check_past(role, named, version, offset, &world.registers)
 }
 
 /// A second copy of the current rows must not be added to the first. Which of the target's rows came from that, and which

@@ -144,8 +144,7 @@ fn start(caller: &Caller, version: &Version, stream: Oid, head: &Parts) -> Resul
 }
 
 fn check_past(caller: &Caller, version: &Version, stream: Oid, from: Offset) -> Result<()> {
-    let marks = |mark| caller.world.registers.get(&mark).copied();
-    caller.catalog.check_past(caller.scope.role, [stream].into_iter(), version, from, &marks)
+    caller.catalog.check_past(caller.scope.role, [stream].into_iter(), version, from, &caller.world.registers)
 }
 
 pub(super) async fn send(
@@ -160,7 +159,7 @@ pub(super) async fn send(
     let (interrupt, sequencer, mut caller) = (session.interrupt(), &client.database.sequencer, session.caller()?);
     let (backend, mut version) = (caller.backend.clone(), latest(&caller, stream).await?);
     let mut reader = Reader::new(&caller, events, stream, start(&caller, &version, stream, head)?)?;
-    let listed = backend.add_reader(vec![stream]);
+    let listed = backend.add_reader(vec![stream], None);
     backend.activity.lock().query = Some(format!("GET /v1/streams/{}/changes", caller.catalog.name_of(stream)).into());
     let mut is_due = true;
     loop {
