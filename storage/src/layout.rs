@@ -68,6 +68,12 @@ impl Layout {
     pub fn reclaim_state(&self) -> bool {
         self.store.as_ref().is_some_and(|store| store.reclaim())
     }
+
+    /// Whether its rows are only ever read in order.
+    pub(crate) fn is_list(&self) -> bool {
+        self.indexes.is_empty()
+    }
+
     pub fn index(&self, id: Oid) -> Option<&Arc<Index>> {
         self.indexes.iter().find(|index| index.id() == id)
     }

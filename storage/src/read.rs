@@ -257,6 +257,9 @@ impl Version {
         }
         let len = (offsets.end - offsets.start) as usize;
         let mut columns = run.read(&self.layout, parts, first, len)?;
+        if self.layout.is_list() && self.tail.first().is_none_or(|unsealed| run.start < unsealed.start) {
+            self.layout.blocks.pass(&run.block);
+        }
         if run.block.has(System::RowId) {
             // A rewritten row has kept its id, which is not the offset of this change.
             for (column, _) in columns.iter_mut().zip(parts).filter(|(_, part)| **part == Part::Offset) {

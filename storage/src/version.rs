@@ -208,8 +208,7 @@ impl Version {
     fn compact(&mut self, at: usize) {
         let rows = Arc::make_mut(&mut self.rows);
         if rows[at].live == 0 {
-            rows.remove(at);
-            return;
+            return self.layout.blocks.pass(&rows.remove(at).block);
         }
         let is_small = |run: &Arc<Run>| run.live <= BATCH_ROWS / 4 && live_bytes(run) <= BATCH_BYTES / 4;
         let end = at + 1 + usize::from(rows.get(at + 1).is_some_and(is_small));
@@ -218,7 +217,7 @@ impl Version {
         // Compaction saves only time and space, so a block that cannot be read is left for a reader to report.
         if let Ok(run) = Run::compact(&self.layout, &rows[start..end]) {
             self.layout.blocks.persist(&run.block).ok();
-            rows.splice(start..end, [Arc::new(run)]);
+            rows.splice(start..end, [Arc::new(run)]).for_each(|old| self.layout.blocks.pass(&old.block));
         }
     }
 
@@ -265,6 +264,9 @@ impl Version {
         // A block that could not be written stays in memory, and the next checkpoint reports why.
         self.layout.blocks.persist(&run.block).ok();
         Arc::make_mut(&mut self.history).push(run.clone());
+        if run.live == 0 || (self.layout.has_state() && self.layout.is_list()) {
+            self.layout.blocks.pass(&run.block);
+        }
         if run.live > 0 {
             let is_sparse = is_sparse(&run);
             Arc::make_mut(&mut self.rows).push(run);

@@ -28,8 +28,19 @@ pub struct Blocks {
     cached_bytes: AtomicI64,
     /// Cached blocks, oldest first. One that has been read since its last turn gets another.
     clock: Mutex<VecDeque<Weak<Block>>>,
+    passing: Mutex<Passing>,
     workers: Vec<Arc<Worker>>,
 }
+
+/// The latest blocks to have been [passed](Blocks::pass), oldest first, each with its size.
+#[derive(Default)]
+struct Passing {
+    blocks: VecDeque<(Weak<Block>, usize)>,
+    bytes: usize,
+}
+
+/// Enough for the readers that are a few large commits behind the first.
+const PASSING_BYTES: usize = if cfg!(test) { 64 << 10 } else { 96 << 20 };
 
 #[derive(Default)]
 struct Worker {
@@ -60,6 +71,7 @@ impl Blocks {
             cache_limit: cache_limit.try_into().unwrap_or(i64::MAX),
             cached_bytes: 0.into(),
             clock: Mutex::default(),
+            passing: Mutex::default(),
             workers,
         }))
     }
@@ -171,6 +183,25 @@ impl Blocks {
                 None => {}
             }
         }
+    }
+
+    /// Says that a block has served its purpose, so that it leaves memory soon however much room there is. Using that memory
+    /// again is far cheaper than having the kernel give more. If the block is read after that, it is cached like any other.
+    pub(crate) fn pass(&self, block: &Arc<Block>) {
+        if block.has_passed.swap(true, Relaxed) {
+            return;
+        }
+        let (mut passing, mut due) = (self.passing.lock(), Vec::new());
+        passing.blocks.push_back((Arc::downgrade(block), block.info.bytes));
+        passing.bytes += block.info.bytes;
+        while passing.bytes > PASSING_BYTES
+            && let Some((oldest, bytes)) = passing.blocks.pop_front()
+        {
+            passing.bytes -= bytes;
+            due.extend(oldest.upgrade());
+        }
+        drop(passing);
+        due.iter().for_each(Block::evict);
     }
 
     pub(crate) fn dropped(&self, id: u64, cached_bytes: u64, has_file: bool) {

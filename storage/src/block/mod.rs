@@ -72,6 +72,7 @@ pub struct Block {
     /// What the cache counts for it. Changed only with `columns` locked.
     cached_bytes: AtomicU64,
     pub(crate) was_read: AtomicBool,
+    has_passed: AtomicBool,
     /// Whether it leaves memory as soon as it is written.
     pub(crate) is_cold: AtomicBool,
     /// Set when it is written, or first asked for.
@@ -115,6 +116,7 @@ impl Block {
             unsynced_name: Mutex::default(),
             cached_bytes: 0.into(),
             was_read: false.into(),
+            has_passed: false.into(),
             is_cold: false.into(),
             extents: OnceLock::new(),
         })
