@@ -28,11 +28,7 @@ pub fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
         }
         (a, b) = (after_x, after_y);
     }
-    match (a, b) {
-        ([], _) | (_, []) => a.len().cmp(&b.len()),
-        ([x, ..], [y, ..]) if x != y => x.cmp(y),
-        _ => a.cmp(b),
-    }
+    if a.len().min(b.len()) < 8 { a.iter().cmp(b) } else { a.cmp(b) }
 }
 
 #[cfg(test)]

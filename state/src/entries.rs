@@ -8,64 +8,11 @@ use std::ops::Bound;
 
 use smallvec::SmallVec;
 
-use crate::{Direction, compare};
+use crate::Direction;
+use crate::entry::Entry;
 
 /// A chunk splits beyond this length, in a partition of up to some 100,000 entries.
 const CHUNK_ENTRIES: usize = 64;
-
-const INLINE_BYTES: usize = 32;
-
-pub(super) struct Entry {
-    /// The key, then the value.
-    bytes: SmallVec<[u8; INLINE_BYTES]>,
-    key_len: u32,
-    /// Whether the store lacks this value.
-    pub is_dirty: bool,
-    /// Whether the store may hold some value under this key.
-    pub is_stored: bool,
-}
-
-impl Entry {
-    /// A dirty entry whose value is the parts of `value`, joined.
-    pub fn new(key: &[u8], value: [&[u8]; 2], is_stored: bool) -> Self {
-        let (parts, len) = ([key, value[0], value[1]], key.len() + value[0].len() + value[1].len());
-        let bytes = if len > INLINE_BYTES {
-            SmallVec::from_vec(parts.concat())
-        } else {
-            let (mut inline, mut end) = ([0; INLINE_BYTES], 0);
-            for part in parts.into_iter().filter(|part| !part.is_empty()) {
-                inline[end..end + part.len()].copy_from_slice(part);
-                end += part.len();
-            }
-            SmallVec::from_buf_and_len(inline, len)
-        };
-        Self { bytes, key_len: key.len() as u32, is_dirty: true, is_stored }
-    }
-
-    pub fn clean(key: &[u8], value: &[u8]) -> Self {
-        Self { is_dirty: false, ..Self::new(key, [value, &[]], true) }
-    }
-
-    #[inline]
-    pub fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_len as usize]
-    }
-
-    #[inline]
-    pub fn value(&self) -> &[u8] {
-        &self.bytes[self.key_len as usize..]
-    }
-
-    pub fn value_mut(&mut self) -> &mut [u8] {
-        self.is_dirty = true;
-        &mut self.bytes[self.key_len as usize..]
-    }
-
-    /// Its share of memory, with the slack of its chunk and of the allocator.
-    pub fn footprint(&self) -> usize {
-        size_of::<Self>() * 3 / 2 + if self.bytes.spilled() { self.bytes.capacity() * 9 / 8 } else { 0 }
-    }
-}
 
 type Chunk = SmallVec<[Entry; 1]>;
 
@@ -82,18 +29,23 @@ impl Entries {
         self.0.is_empty()
     }
 
+    #[inline]
+    pub fn last(&self) -> Option<&Entry> {
+        self.0.last()?.last()
+    }
+
     /// Where `key` is, or else where it belongs.
     pub fn find(&self, key: &[u8]) -> Result<Position, Position> {
         let Some(last) = self.0.last() else { return Err(Position(0, 0)) };
         let last_chunk = self.0.len() - 1;
         // Keys that hold a time or an id mostly arrive in ascending order.
-        match compare(last[last.len() - 1].key(), key) {
+        match last[last.len() - 1].compare(key) {
             Ordering::Less => return Err(Position(last_chunk, last.len())),
             Ordering::Equal => return Ok(Position(last_chunk, last.len() - 1)),
             Ordering::Greater => {}
         }
-        let chunk = self.0[1..].partition_point(|chunk| compare(chunk[0].key(), key).is_le());
-        let found = self.0[chunk].binary_search_by(|entry| compare(entry.key(), key));
+        let chunk = self.0[1..].partition_point(|chunk| chunk[0].compare(key).is_le());
+        let found = self.0[chunk].binary_search_by(|entry| entry.compare(key));
         found.map(|at| Position(chunk, at)).map_err(|at| Position(chunk, at))
     }
 

@@ -6,6 +6,7 @@
 
 mod compare;
 mod entries;
+mod entry;
 mod evicted;
 mod gap;
 pub mod memory;

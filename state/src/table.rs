@@ -12,7 +12,8 @@ use std::ops::Bound;
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
-use crate::entries::{Entries, Entry, Position};
+use crate::entries::{Entries, Position};
+use crate::entry::Entry;
 use crate::gap::{Edge, Gap};
 use crate::memory::Meter;
 use crate::{AHEAD, Direction, Evicted, Numbers, Space, prefix_end, same, sort_by_bytes};
@@ -126,7 +127,7 @@ impl Table {
                 names.take(AHEAD).map(|name| self.hasher.hash_one(name) as u32).collect();
             self.index.look_ahead(&hashes, |slot| {
                 let Partition { name, entries, coverage, .. } = &self.slots[slot as usize];
-                name.len() + usize::from(entries.is_empty()) + *coverage as usize
+                name.len() + usize::from(entries.last().is_some_and(|last| last.is_dirty)) + *coverage as usize
             });
         }
     }

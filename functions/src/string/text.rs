@@ -171,7 +171,8 @@ fn replace<'a>(text: &'a str, old: &str, new: &str) -> Result<Cow<'a, str>> {
     if new.len() > old.len() {
         check_length(text.matches(old).count().saturating_mul(new.len()))?;
     }
-    Ok(text.replace(old, new).into())
+    // A search for one character needs no setting up.
+    Ok(old.parse::<char>().map_or_else(|_| text.replace(old, new), |old| text.replace(old, new)).into())
 }
 
 fn translate(text: &str, from: &str, to: &str) -> Result<String> {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::{max, min};
 use arrow::datatypes::{
     ArrowNumericType, DataType, Date32Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
@@ -17,7 +16,11 @@ pub(crate) struct Extents(Vec<(usize, [i64; 2])>);
 
 fn extent_of<T: ArrowNumericType<Native: Into<i64>>>(array: &dyn Array) -> [i64; 2] {
     let array = array.as_primitive::<T>();
-    [min(array).map_or(i64::MAX, Into::into), max(array).map_or(i64::MIN, Into::into)]
+    let widen = |[least, greatest]: [i64; 2], value: T::Native| [least.min(value.into()), greatest.max(value.into())];
+    match array.null_count() {
+        0 => array.values().iter().copied().fold([i64::MAX, i64::MIN], widen),
+        _ => array.iter().flatten().fold([i64::MAX, i64::MIN], widen),
+    }
 }
 
 impl Extents {

@@ -289,6 +289,7 @@ impl OwnStore {
             changes.push(&key[prefix.len()..], value);
             if changes.bytes.len() >= stash::PIECE_BYTES {
                 append(&mut changes);
+                changes.bytes.reserve(stash::PIECE_BYTES + stash::PIECE_BYTES / 16);
             }
             Ok(())
         })?;
