@@ -10,11 +10,15 @@ use foldhash::fast::RandomState;
 use freshet_state::{Numbers, same};
 use freshet_types::{Delta, Result, row};
 
+use crate::parallel::fork;
 use crate::rows::{has_retractions, pick, width};
 
 /// How many changes, and about how many bytes of them, wait for their opposites. It is fixed, so that replay agrees.
 const HELD_ROWS: usize = if cfg!(test) { 8 } else { 1 << 18 };
 const HELD_BYTES: usize = 8 << 20;
+
+/// This many take as long as an operator does for one row.
+const SKETCHES_FOR_A_ROW: usize = if cfg!(test) { 1 } else { 8 };
 
 /// The weights of `chunks` once equal rows have cancelled. What is left of a row's retractions is in the first of them.
 pub fn net_weights(chunks: &[Delta]) -> Vec<Vec<i64>> {
@@ -22,7 +26,7 @@ pub fn net_weights(chunks: &[Delta]) -> Vec<Vec<i64>> {
     let mut weights: Vec<_> = chunks.iter().map(weights_of).collect();
     let suspects = suspects(chunks);
     let encode = |(delta, rows): (&Delta, &Vec<u32>)| row::encode_some(delta.batch.columns(), rows);
-    let encoded: Vec<_> = chunks.iter().zip(&suspects).map(encode).collect();
+    let encoded: Vec<_> = fork(chunks.iter().zip(&suspects), suspects.iter().map(Vec::len).sum(), encode);
     let (hasher, mut table, mut firsts) =
         (RandomState::default(), Numbers::default(), Vec::<(usize, usize, &[u8])>::new());
     for sign in [-1, 1] {
@@ -54,9 +58,11 @@ pub fn net_weights(chunks: &[Delta]) -> Vec<Vec<i64>> {
 
 /// For each chunk, its rows that may be equal to a retraction other than themselves. Most are not, and need no encoding.
 fn suspects(chunks: &[Delta]) -> Vec<Vec<u32>> {
-    let sketches: Vec<_> = chunks.iter().map(|delta| row::sketch(delta.batch.columns(), delta.len())).collect();
+    let count = chunks.iter().map(Delta::len).sum::<usize>();
+    let sketches: Vec<_> =
+        fork(chunks, count / SKETCHES_FOR_A_ROW, |delta| row::sketch(delta.batch.columns(), delta.len()));
     // Sets of sketches, with a bit for each. At 32 bits to a row, few sketches share theirs.
-    let words = chunks.iter().map(Delta::len).sum::<usize>().div_ceil(2);
+    let words = count.div_ceil(2);
     let (mut retracted, mut shared) = (vec![0u64; words], vec![0u64; words]);
     let place = |sketch: u32| (((u64::from(sketch) * words as u64) >> 32) as usize, 1u64 << (sketch % 64));
     for is_first_pass in [true, false] {

@@ -11,6 +11,7 @@ mod band;
 mod build;
 mod cancel;
 mod dataflow;
+mod exchange;
 mod failures;
 mod input;
 mod join;

@@ -2,9 +2,10 @@
 
 use freshet_types::{Result, Type, row, text};
 
+use crate::exchange::Emitted;
 use crate::operator::Step;
 use crate::rows::RowBuffer;
-use crate::state::join;
+use crate::state::{Fields, join, write_field};
 
 #[derive(Clone, Copy)]
 pub enum Outcome<'a> {
@@ -35,6 +36,17 @@ impl<'a> Outcome<'a> {
     }
 }
 
+/// Emits from a lane what [`Outcomes::take`] takes.
+#[inline]
+pub fn emit(emitted: &mut Emitted, leading: &[u8], outcome: &[u8], weight: i64) {
+    if !outcome.is_empty() {
+        emitted.push(weight, |out| {
+            write_field(out, |out| out.extend_from_slice(leading));
+            out.extend_from_slice(outcome);
+        });
+    }
+}
+
 /// Gathers rows that are some columns followed by an outcome. Failed ones go to the step's failures instead.
 pub struct Outcomes {
     leading: Vec<Type>,
@@ -46,6 +58,12 @@ impl Outcomes {
     pub fn new(leading: &[Type], results: impl Iterator<Item = Type>) -> Self {
         let types: Vec<_> = leading.iter().copied().chain(results).collect();
         Self { leading: leading.to_vec(), rows: RowBuffer::new(&types), buffer: Vec::new() }
+    }
+
+    #[inline]
+    pub fn take(&mut self, step: &mut Step<'_>, emitted: &[u8], weight: i64) -> Result<()> {
+        let mut emitted = Fields(emitted);
+        self.push(step, emitted.field()?, emitted.0, weight).map(drop)
     }
 
     /// Gives whether a row was added.

@@ -4,15 +4,12 @@
 //! cores there are, or on whether the work was spread at all.
 
 use std::cell::Cell;
-use std::hash::BuildHasher;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat;
-use foldhash::fast::FixedState;
-use freshet_state::Table;
 use freshet_types::Result;
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -25,12 +22,15 @@ const FORKED_ROWS: usize = if cfg!(test) { 2 } else { 2048 };
 /// Expressions that take less for a row gain nothing from being sliced, since their values must be put together again.
 const SLICED_ROW_NANOS: u64 = if cfg!(test) { 1 } else { 150 };
 
-/// What a cached row is taken to weigh, to judge whether a flush is worth spreading.
-const ROW_BYTES: usize = 256;
+/// Copying this much takes about as long as working on a row does.
+pub const ROW_BYTES: usize = if cfg!(test) { 1 } else { 256 };
 
 thread_local! {
     /// How long other threads have worked for this one.
     static HELPED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+
+    /// Whether this thread is doing its share of a fork. The helpers are then busy, and would only be waited for.
+    static IS_SHARING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The threads that help whoever forks. `None` on one core, or if they could not be started. Each part is short.
@@ -39,7 +39,7 @@ static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     (*CORES > 1).then(|| builder.thread_name(|_| "compute".to_owned()).build().ok()).flatten()
 });
 
-static CORES: LazyLock<usize> =
+pub static CORES: LazyLock<usize> =
     LazyLock::new(|| if cfg!(test) { 3 } else { std::thread::available_parallelism().map_or(1, usize::from) });
 
 /// Starts the threads that share large chunks. They inherit the priority of whoever does.
@@ -59,26 +59,33 @@ pub fn cpu_time() -> Duration {
     own_cpu_time() + HELPED.get()
 }
 
+fn pool_for(rows: usize) -> Option<&'static ThreadPool> {
+    (rows >= FORKED_ROWS && !IS_SHARING.get()).then(|| POOL.as_ref()).flatten()
+}
+
 /// Gives what `work` does for each of `parts`, in their order. They run side by side if they have many `rows` in all.
 pub fn fork<T: Send, R: Send, C: FromIterator<R>>(
     parts: impl IntoIterator<Item = T>,
     rows: usize,
     work: impl Fn(T) -> R + Sync,
 ) -> C {
-    let Some(pool) = (rows >= FORKED_ROWS).then(|| POOL.as_ref()).flatten() else {
+    let Some(pool) = pool_for(rows) else {
         return parts.into_iter().map(work).collect();
     };
     let parts: Vec<_> = parts.into_iter().collect();
     if parts.len() < 2 {
         return parts.into_iter().map(work).collect();
     }
+    let fills_cores = parts.len() >= *CORES;
     let helpers = pool.current_num_threads().min(parts.len() - 1);
     let (waiting, done) = (Mutex::new(parts.into_iter().enumerate()), Mutex::new(Vec::new()));
     let helped = Mutex::new(Duration::ZERO);
     // Whoever is free takes the next part, so on a busy machine this thread does them all and waits for little.
     let take_parts = || {
         for (at, part) in std::iter::from_fn(|| waiting.lock().next()) {
+            IS_SHARING.set(fills_cores);
             let result = work(part);
+            IS_SHARING.set(false);
             done.lock().push((at, result));
         }
     };
@@ -98,48 +105,23 @@ pub fn fork<T: Send, R: Send, C: FromIterator<R>>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Caches over one space, each of the keys that hash to it. The store does not know how they were divided.
-pub struct Shards<T>(Vec<T>);
-
-impl<T: Send> Shards<T> {
-    pub fn new(make: impl FnMut() -> T) -> Self {
-        Self(std::iter::repeat_with(make).take(*CORES).collect())
-    }
-
-    #[inline]
-    pub fn number(&self, key: &[u8]) -> usize {
-        (((FixedState::default().hash_one(key) >> 32) * self.0.len() as u64) >> 32) as usize
-    }
-
-    #[inline]
-    pub fn of(&mut self, key: &[u8]) -> &mut T {
-        let number = self.number(key);
-        &mut self.0[number]
-    }
-
-    /// Gives each shard its own `items`, in their order. The results are by [`number`](Self::number).
-    pub fn fork<'a, I: Send, R: Default + Send>(
-        &mut self,
-        items: impl IntoIterator<Item = (&'a [u8], I)>,
-        rows: usize,
-        work: impl Fn(&mut T, Vec<I>) -> Result<R> + Sync,
-    ) -> Result<Vec<R>> {
-        let mut dealt: Vec<_> = self.0.iter().map(|_| Vec::new()).collect();
-        items.into_iter().for_each(|(key, item)| dealt[self.number(key)].push(item));
-        let is_spread = dealt.iter().filter(|items| !items.is_empty()).count() > 1;
-        fork(self.0.iter_mut().zip(dealt), if is_spread { rows } else { 0 }, |(shard, items)| {
-            if items.is_empty() { Ok(R::default()) } else { work(shard, items) }
-        })
-    }
-}
-
-impl Shards<Table> {
-    /// As [`Table::look_ahead`].
-    pub fn look_ahead<'a>(&self, keys: impl Iterator<Item = &'a [u8]> + Clone) {
-        for (number, table) in self.0.iter().enumerate() {
-            table.look_ahead(keys.clone().filter(|key| self.number(key) == number));
-        }
-    }
+/// Gives what `here` does on this thread. If it has many `rows`, `aside` runs meanwhile, and otherwise first.
+pub fn alongside<R>(rows: usize, aside: impl FnOnce() + Send, here: impl FnOnce() -> R) -> R {
+    let Some(pool) = pool_for(rows) else {
+        aside();
+        return here();
+    };
+    let mut helped = Duration::ZERO;
+    let result = pool.in_place_scope(|scope| {
+        scope.spawn(|_| {
+            let started = own_cpu_time();
+            aside();
+            helped = own_cpu_time() - started;
+        });
+        here()
+    });
+    HELPED.set(HELPED.get() + helped);
+    result
 }
 
 /// Evaluates expressions over a chunk, in slices side by side once that has been seen to take long.
@@ -177,22 +159,4 @@ impl Slicer {
 pub fn for_all<T: Cache + Send>(caches: &mut [T], action: fn(&mut T) -> Result<()>) -> Result<()> {
     let rows = caches.cached_bytes() / ROW_BYTES;
     fork(caches, rows, action)
-}
-
-impl<T: Cache + Send> Cache for Shards<T> {
-    fn flush(&mut self) -> Result<()> {
-        for_all(&mut self.0, T::flush)
-    }
-
-    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
-        self.0.flush_some(allowance)
-    }
-
-    fn evict(&mut self) -> Result<()> {
-        for_all(&mut self.0, T::evict)
-    }
-
-    fn cached_bytes(&self) -> usize {
-        self.0.cached_bytes()
-    }
 }

@@ -72,6 +72,16 @@ impl Packed {
         self.offsets.windows(2).map(|ends| &self.bytes[ends[0]..ends[1]])
     }
 
+    /// These rows, in this order.
+    pub fn pick(&self, rows: &[u32]) -> Self {
+        let mut picked = Self::default();
+        picked.bytes.reserve(self.bytes.len() / self.len().max(1) * rows.len());
+        picked.offsets.reserve(rows.len());
+        rows.iter().for_each(|&row| picked.push(self.get(row as usize)));
+        picked
+    }
+
+    #[inline]
     pub fn push(&mut self, row: &[u8]) {
         self.push_with(|out| out.extend_from_slice(row));
     }

@@ -30,6 +30,9 @@ const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
 /// Or once their keys and outcomes are this large. It is fixed, so that replay emits at the same points.
 const MOST_TOUCHED_BYTES: usize = 8 << 20;
 
+/// Results are computed for this many groups at a time.
+const EVALUATED_GROUPS: usize = if cfg!(test) { 2 } else { 1024 };
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Global,
@@ -228,9 +231,13 @@ impl Groups {
         let (mut outcomes, mut parts) = (Packed::default(), Vec::new());
         if !present.is_empty() {
             self.calls.iter_mut().try_for_each(|call| call.prepare(&self.slots, &present))?;
-            parts = bisect(0..present.len(), |part| {
+            let evaluate = |part: Range<usize>| {
                 let results = self.calls.iter().map(|call| call.evaluate(part.start, &present[part.clone()]));
                 Ok(row::encode(&results.collect::<Result<Vec<_>>>()?, part.len()))
+            };
+            let slices = (0..present.len()).step_by(EVALUATED_GROUPS);
+            parts = fork::<_, _, Result<_>>(slices, present.len() * self.calls.len() / 8, |start| {
+                bisect(start..present.len().min(start + EVALUATED_GROUPS), evaluate)
             })?;
             self.calls.iter_mut().for_each(|call| call.unprepare(&self.layout.context));
         }
@@ -240,7 +247,7 @@ impl Groups {
             }
             outcomes.push_with(|out| outcome.write(out));
         };
-        for (_, part) in parts {
+        for (_, part) in parts.into_iter().flatten() {
             match part {
                 Ok(results) => results.iter().for_each(|results| push(Outcome::Values(results))),
                 Err(error) => push(Outcome::Failed(&Failures::encode(&error)?)),
@@ -269,29 +276,39 @@ impl Groups {
         self.before.push(&[]);
     }
 
-    pub fn must_settle(&self) -> bool {
-        self.touched.len() >= MOST_TOUCHED || self.touched_key_bytes + self.before.bytes() >= MOST_TOUCHED_BYTES
+    /// In the order in which they were.
+    pub fn touched(&self) -> &[u32] {
+        &self.touched
     }
 
-    /// Whether more than a quarter of the touched groups had a result before.
-    pub fn are_many_revisited(&self) -> bool {
-        4 * self.before.iter().filter(|outcome| !outcome.is_empty()).count() > self.touched.len()
+    /// How many of the touched groups had a result before.
+    pub fn revisited(&self) -> usize {
+        self.before.iter().filter(|outcome| !outcome.is_empty()).count()
     }
 
-    /// Shows `emit` each touched group whose outcome has changed: the old one with -1, then the new with +1.
-    pub fn settle(&mut self, mut emit: impl FnMut(&Self, u32, &[u8], i64) -> Result<()>) -> Result<()> {
+    /// Whether the groups that have been touched in all of these are as many as a step should hold.
+    pub fn must_settle<'a>(all: impl IntoIterator<Item = &'a Self>) -> bool {
+        let (count, bytes) = all.into_iter().fold((0, 0), |(count, bytes), own| {
+            (count + own.touched.len(), bytes + own.touched_key_bytes + own.before.bytes())
+        });
+        count >= MOST_TOUCHED || bytes >= MOST_TOUCHED_BYTES
+    }
+
+    /// Shows `emit` each touched group whose outcome has changed: the old one with -1, then the new with +1. It is given as its
+    /// place among those touched, and its slot.
+    pub fn settle(&mut self, mut emit: impl FnMut(&Self, (usize, u32), &[u8], i64) -> Result<()>) -> Result<()> {
         if self.touched.is_empty() {
             return Ok(());
         }
         let (touched, before) = (std::mem::take(&mut self.touched), std::mem::take(&mut self.before));
         self.touched_key_bytes = 0;
-        let mut before = before.iter();
+        let mut before = before.iter().enumerate();
         for slots in touched.chunks(BATCH_ROWS) {
-            for ((&slot, new), old) in slots.iter().zip(self.outcomes(slots)?.iter()).zip(&mut before) {
+            for ((&slot, new), (at, old)) in slots.iter().zip(self.outcomes(slots)?.iter()).zip(&mut before) {
                 self.is_touched[slot as usize] = false;
                 if old != new {
-                    emit(self, slot, old, -1)?;
-                    emit(self, slot, new, 1)?;
+                    emit(self, (at, slot), old, -1)?;
+                    emit(self, (at, slot), new, 1)?;
                 }
             }
         }

@@ -20,10 +20,12 @@ use freshet_types::{Delta, Result};
 pub use groups::{Groups, Role};
 pub use layout::{Grouping, Layout, has_spellings};
 
+use self::calls::Method;
 use self::piles::Piles;
+use crate::exchange::{Emitted, Exchange, Queue};
 use crate::operator::{Inputs, Operator, Sink, Step};
-use crate::outcome::Outcomes;
-use crate::rows::types_of;
+use crate::outcome::{self, Outcomes};
+use crate::rows::{pick, types_of};
 use crate::state::caches;
 
 /// The child of its space that has the piles. Its groups and calls have the first few.
@@ -36,37 +38,96 @@ impl Layout {
     }
 }
 
+/// Some of the groups.
+struct Lane {
+    groups: Groups,
+    /// For each touched group, how many rows the operator had taken before it was.
+    turns: Vec<u64>,
+}
+
+caches!(Lane: groups);
+
+impl Lane {
+    /// Adds these `rows` of a chunk, before which the operator had taken `passed`.
+    fn update(&mut self, keys: &Packed, delta: &Delta, rows: &[u32], passed: u64) -> Result<()> {
+        let (own_keys, delta) = ((rows.len() < keys.len()).then(|| keys.pick(rows)), pick(delta, rows)?);
+        let slots = self.groups.resolve(own_keys.as_ref().unwrap_or(keys), Some(&delta))?;
+        self.groups.touch(slots.iter().copied())?;
+        for (slot, &row) in slots.iter().zip(rows) {
+            if self.groups.touched().get(self.turns.len()) == Some(slot) {
+                self.turns.push(passed + u64::from(row));
+            }
+        }
+        self.groups.update(&slots, &delta)
+    }
+
+    fn settle(&mut self, emitted: &mut Emitted) -> Result<()> {
+        let turns = std::mem::take(&mut self.turns);
+        self.groups.settle(|groups, (at, slot), outcome, weight| {
+            emitted.turn = turns[at];
+            outcome::emit(emitted, groups.values(slot), outcome, weight);
+            Ok(())
+        })
+    }
+}
+
 pub struct Aggregate {
     layout: Arc<Layout>,
-    groups: Groups,
+    lanes: Exchange<Lane>,
+    /// How many rows it has taken since it was opened.
+    passed: u64,
     output: Outcomes,
     piled: Space,
 }
 
-caches!(Aggregate: groups);
+caches!(Aggregate: lanes);
 
 impl Aggregate {
     pub fn open(layout: Arc<Layout>, space: &Space) -> Result<Self> {
+        let lane = || Ok(Lane { groups: Groups::open(&layout, Role::Global, space)?, turns: Vec::new() });
+        // Dealing a row costs more than an accumulator does. Stored rows are numbered by one count for all groups.
+        let stores_rows = layout.methods.iter().any(|method| matches!(method, Method::Stored(..)));
+        let is_whole = layout.keys.is_empty() || !layout.keeps_values || stores_rows;
         Ok(Self {
-            groups: Groups::open(&layout, Role::Global, space)?,
+            lanes: if is_whole { Exchange::of_one(lane()?) } else { Exchange::open(lane)? },
+            passed: 0,
             output: layout.output(),
             piled: space.child(PILED),
             layout,
         })
     }
 
+    fn groups(&mut self) -> impl Iterator<Item = &Groups> {
+        self.lanes.lanes().map(|lane| &lane.groups)
+    }
+
     fn update(&mut self, keys: &Packed, delta: &Delta) -> Result<()> {
-        let slots = self.groups.resolve(keys, Some(delta))?;
-        self.groups.touch(slots.iter().copied())?;
-        self.groups.update(&slots, delta)
+        let passed = self.passed;
+        self.passed += delta.len() as u64;
+        self.lanes
+            .fork(keys.iter().zip(0..), delta.len(), |lane, rows| lane.update(keys, delta, &rows, passed))
+            .map(drop)
+    }
+
+    /// Whether more than a quarter of the touched groups had a result before.
+    fn are_many_revisited(&mut self) -> bool {
+        self.groups().map(|own| 4 * own.revisited() as i64 - own.touched().len() as i64).sum::<i64>() > 0
     }
 
     fn settle(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        self.groups.settle(|groups, slot, outcome, weight| {
-            self.output.push(step, groups.values(slot), outcome, weight)?;
-            // A group's two changes stay in one chunk, where operators above can see that they nearly cancel.
-            if weight > 0 && self.output.rows.is_full() { out(step, self.output.rows.finish()?) } else { Ok(()) }
-        })?;
+        let touched = self.groups().map(|groups| groups.touched().len()).sum();
+        let queues =
+            self.lanes.lanes().map(|lane| Queue::from_iter(lane.turns.first().map(|&turn| (turn, ())))).collect();
+        self.lanes.merge(
+            step,
+            (queues, touched),
+            |lane, queue, emitted| lane.settle(emitted).map(|()| queue.clear()),
+            |step, emitted, weight| {
+                self.output.take(step, emitted, weight)?;
+                // A group's two changes stay in one chunk, where operators above can see that they nearly cancel.
+                if weight > 0 && self.output.rows.is_full() { out(step, self.output.rows.finish()?) } else { Ok(()) }
+            },
+        )?;
         self.output.rows.drain(|delta| out(step, delta))
     }
 }
@@ -76,8 +137,10 @@ impl Operator for Aggregate {
         if step.tick.is_first && self.layout.keys.is_empty() {
             let mut key = Packed::default();
             key.push(&[]);
-            let slot = self.groups.resolve(&key, None)?[0];
-            self.groups.touch_unsent(slot);
+            let Lane { groups, turns } = self.lanes.of(&[]);
+            let slot = groups.resolve(&key, None)?[0];
+            groups.touch_unsent(slot);
+            turns.push(0);
         }
         // DISTINCT emits a group once in any case, and keeps the order of its input.
         let (may_pile, mut piles) = (step.tick.is_first && !self.layout.calls.is_empty(), None::<Piles>);
@@ -88,8 +151,8 @@ impl Operator for Aggregate {
             } else {
                 self.update(&keys, &delta)?;
             }
-            if self.groups.must_settle() {
-                let is_revisiting = may_pile && self.groups.are_many_revisited();
+            if Groups::must_settle(self.groups()) {
+                let is_revisiting = may_pile && self.are_many_revisited();
                 piles = is_revisiting.then(|| Piles::new(self.piled.clone()));
                 self.settle(step, out)?;
             }
@@ -98,7 +161,7 @@ impl Operator for Aggregate {
         if let Some(piles) = piles {
             piles.drain(&types_of(&self.layout.input), |delta, is_last| {
                 self.update(&self.layout.keys.keys(&delta.batch)?, &delta)?;
-                if is_last || self.groups.must_settle() {
+                if is_last || Groups::must_settle(self.groups()) {
                     self.settle(step, out)?;
                 }
                 step.pause(self)
@@ -108,7 +171,7 @@ impl Operator for Aggregate {
     }
 
     fn forget(&mut self, keys: &Packed) -> Result<()> {
-        self.groups.forget(keys)
+        self.lanes.fork(keys.iter().zip(0..), keys.len(), |lane, own| lane.groups.forget(&keys.pick(&own))).map(drop)
     }
 
     fn describe(&self, detail: &str) -> String {

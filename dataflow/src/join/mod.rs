@@ -32,7 +32,8 @@ pub use threshold::{Comparand, ThresholdJoin};
 
 use crate::band::Band;
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
-use crate::rows::{Clusters, RowBuffer, encode, integers, pick};
+use crate::parallel::alongside;
+use crate::rows::{Clusters, RowBuffer, integers, pick};
 use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, remove_while, sortable};
 
 pub struct Join {
@@ -103,37 +104,53 @@ impl Join {
         let Some(mut keyed) = self.shape.keyed(step, side, delta)? else { return Ok(()) };
         let time = self.band.map(|(_, positions)| keyed.delta.batch.column(positions[side]).clone());
         keyed.matchable = NullBuffer::union(keyed.matchable.as_ref(), time.as_ref().and_then(|time| time.nulls()));
-        let rows = if self.is_probed(side) { encode(&keyed.delta) } else { Packed::default() };
-        let (times, matches) = (time.as_ref().map(integers).transpose()?, vec![0; keyed.delta.len()]);
-        let mut chunk = Chunk { side, clusters: Clusters::of(&keyed.keys), keyed, rows, times, matches };
-        if self.is_probed(side) {
-            self.store(&mut chunk)?;
-        }
-        if self.sides[side].totals.is_some() || self.sides[1 - side].totals.is_some() {
-            self.total(step, &mut chunk, out)?;
-        }
-        if self.shape.shows_pairs() || self.counts_matches(LEFT) {
-            self.probe(step, &mut chunk, out)?;
-        }
-        if self.shape.tracks(side) {
-            self.show_alone(step, &chunk, out)?;
+        let (times, rows) = (time.as_ref().map(integers).transpose()?, Packed::default());
+        let mut chunk = Chunk { side, clusters: Clusters::of(&keyed.keys), keyed, rows, times };
+        if !self.is_probed(side) {
+            self.meet(step, &chunk, out)?;
+        } else if self.sides[side].form.is_logged {
+            self.schedule(&chunk);
+            self.log_and_meet(step, &chunk, out)?;
+        } else {
+            let counts_matches = self.counts_matches(side);
+            self.sides[side].count(&mut chunk, counts_matches)?;
+            self.schedule(&chunk);
+            self.meet(step, &chunk, out)?;
         }
         step.pause(self)
     }
 
-    fn store(&mut self, chunk: &mut Chunk) -> Result<()> {
-        let counts_matches = self.counts_matches(chunk.side);
-        self.sides[chunk.side].store(chunk, counts_matches)?;
+    fn schedule(&mut self, chunk: &Chunk) {
         if let (Some(expiry), Some(times)) = (&mut self.expiry, &chunk.times) {
             for row in (0..times.len()).filter(|&row| chunk.keyed.can_match(row)) {
                 expiry.schedule(chunk.side, times[row], chunk.keyed.keys.get(row));
             }
         }
-        Ok(())
+    }
+
+    /// A chunk never reads its own side's log, so that is written while this join and the operators above work.
+    fn log_and_meet(&mut self, step: &mut Step<'_>, chunk: &Chunk, out: &mut Sink<'_>) -> Result<()> {
+        let (mut log, mut logged) = (self.sides[chunk.side].lend_log(chunk), Ok(()));
+        let met = alongside(chunk.keyed.delta.len(), || logged = log.append(chunk), || self.meet(step, chunk, out));
+        self.sides[chunk.side].rows = log.rows;
+        logged.and(met)
+    }
+
+    /// Emits what a chunk does to the result.
+    fn meet(&mut self, step: &mut Step<'_>, chunk: &Chunk, out: &mut Sink<'_>) -> Result<()> {
+        // How many rows of the other side each row matches. Where only that there are some matters, it may be short.
+        let mut matches = vec![0; chunk.keyed.delta.len()];
+        if self.sides.iter().any(|side| side.totals.is_some()) {
+            self.total(step, chunk, &mut matches, out)?;
+        }
+        if self.shape.shows_pairs() || self.counts_matches(LEFT) {
+            self.probe(step, chunk, &mut matches, out)?;
+        }
+        if self.shape.tracks(chunk.side) { self.show_alone(step, chunk, &matches, out) } else { Ok(()) }
     }
 
     /// Keeps and reads the totals of the chunk's keys.
-    fn total(&mut self, step: &mut Step<'_>, chunk: &mut Chunk, out: &mut Sink<'_>) -> Result<()> {
+    fn total(&mut self, step: &mut Step<'_>, chunk: &Chunk, matches: &mut [i64], out: &mut Sink<'_>) -> Result<()> {
         let (side, form, mut flips) = (chunk.side, self.sides[1 - chunk.side].form, self.flips(1 - chunk.side));
         let (order, ranges) = chunk.clusters.gather();
         for range in ranges {
@@ -142,7 +159,7 @@ impl Join {
             if let Some(totals) = &mut self.sides[1 - side].totals
                 && totals.get(key, &[])?.is_some()
             {
-                rows.clone().for_each(|row| chunk.matches[row] = 1);
+                rows.clone().for_each(|row| matches[row] = 1);
             }
             let Some(totals) = &mut self.sides[side].totals else { continue };
             let (applied, total) =
@@ -163,23 +180,22 @@ impl Join {
     }
 
     /// Pairs each row with the other side's rows that have its key and are in its band.
-    fn probe(&mut self, step: &mut Step<'_>, chunk: &mut Chunk, out: &mut Sink<'_>) -> Result<()> {
+    fn probe(&mut self, step: &mut Step<'_>, chunk: &Chunk, matches: &mut [i64], out: &mut Sink<'_>) -> Result<()> {
         let (other, form) = (1 - chunk.side, self.sides[1 - chunk.side].form);
         let (mut pairs, mut entries) = (Pairs::new(&self.shape.types[other], &chunk.keyed.delta), Packed::default());
         let is_counted = self.counts_matches(other);
         // Without a band, a key's partners are read once for all its rows in `pairs`. Each is kept with the number of those.
         let (mut known, mut emitted) = (vec![None; chunk.clusters.count], 0u32);
-        for row in 0..chunk.matches.len() {
+        for row in 0..matches.len() {
             if row.is_multiple_of(AHEAD) {
-                let ahead =
-                    (row..chunk.matches.len()).take(AHEAD).filter(|&row| known[chunk.clusters.number(row)].is_none());
+                let ahead = (row..matches.len()).take(AHEAD).filter(|&row| known[chunk.clusters.number(row)].is_none());
                 self.sides[other].rows.look_ahead(ahead.map(|row| chunk.keyed.keys.get(row)));
             }
             if !chunk.is_live(row) {
                 continue;
             }
             if pairs.is_full() {
-                self.match_pairs(step, chunk, &mut pairs, &std::mem::take(&mut entries), out)?;
+                self.match_pairs(step, chunk, matches, &mut pairs, &std::mem::take(&mut entries), out)?;
                 step.pause(self)?;
                 emitted += 1;
             }
@@ -204,27 +220,28 @@ impl Join {
                     Ok(Then::pause_if(pairs.is_full()))
                 })?
             {
-                self.match_pairs(step, chunk, &mut pairs, &std::mem::take(&mut entries), out)?;
+                self.match_pairs(step, chunk, matches, &mut pairs, &std::mem::take(&mut entries), out)?;
                 step.pause(self)?;
                 (emitted, partners) = (emitted + 1, Partners::default());
             }
             known[number] = (self.band.is_none() && started == emitted).then_some((emitted, partners));
         }
-        if pairs.is_empty() { Ok(()) } else { self.match_pairs(step, chunk, &mut pairs, &entries, out) }
+        if pairs.is_empty() { Ok(()) } else { self.match_pairs(step, chunk, matches, &mut pairs, &entries, out) }
     }
 
     /// Emits the pairs that match, and counts them. `entries` are the other side's, if those count their matches.
     fn match_pairs(
         &mut self,
         step: &mut Step<'_>,
-        chunk: &mut Chunk,
+        chunk: &Chunk,
+        matches: &mut [i64],
         pairs: &mut Pairs,
         entries: &Packed,
         out: &mut Sink<'_>,
     ) -> Result<()> {
         let (other, tested) = (1 - chunk.side, self.shape.test(step, chunk.side, &chunk.keyed.delta, pairs)?);
         if self.counts_matches(chunk.side) {
-            tested.rows().for_each(|(row, partner)| chunk.matches[row] += tested.others.weight(partner));
+            tested.rows().for_each(|(row, partner)| matches[row] += tested.others.weight(partner));
         }
         if self.counts_matches(other) {
             let (mut flips, skipped, waits) = (self.flips(other), self.sides[other].form.time_bytes, self.waits(other));
@@ -241,10 +258,10 @@ impl Join {
     }
 
     /// Emits the chunk's rows that are in the result on their own.
-    fn show_alone(&mut self, step: &mut Step<'_>, chunk: &Chunk, out: &mut Sink<'_>) -> Result<()> {
+    fn show_alone(&mut self, step: &mut Step<'_>, chunk: &Chunk, matches: &[i64], out: &mut Sink<'_>) -> Result<()> {
         let (side, delta) = (chunk.side, &chunk.keyed.delta);
         if self.counts_matches(side) {
-            for (row, &matches) in chunk.matches.iter().enumerate() {
+            for (row, &matches) in matches.iter().enumerate() {
                 if matches > 0 && delta.weight(row) > 0 {
                     let entry = chunk.entry(row, &mut self.buffer);
                     set_matches(&mut self.sides[side], chunk.keyed.keys.get(row), entry, |_| matches)?;
@@ -254,13 +271,13 @@ impl Join {
         let waits = self.waits(side);
         let is_shown = |row: usize| {
             let is_held = waits && chunk.keyed.can_match(row);
-            delta.weight(row) != 0 && !is_held && self.shape.shows(side, chunk.matches[row] > 0)
+            delta.weight(row) != 0 && !is_held && self.shape.shows(side, matches[row] > 0)
         };
         let rows: Vec<_> = (0..delta.len() as u32).filter(|&row| is_shown(row as usize)).collect();
         if rows.is_empty() {
             return Ok(());
         }
-        let are_matched = rows.iter().map(|&row| chunk.matches[row as usize] > 0).collect();
+        let are_matched = rows.iter().map(|&row| matches[row as usize] > 0).collect();
         out(step, self.shape.alone(side, pick(delta, &rows)?, are_matched)?)
     }
 

@@ -10,8 +10,8 @@ use freshet_types::Result;
 use freshet_types::key::Packed;
 
 use super::pairs::Keyed;
-use crate::parallel::Shards;
-use crate::rows::Clusters;
+use crate::exchange::Exchange;
+use crate::rows::{Clusters, encode};
 use crate::state::{Fields, Stored, add_held, caches, damaged, join, sortable, write_field};
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +25,9 @@ pub struct Chunk {
     pub keyed: Keyed,
     /// Of its keys.
     pub clusters: Clusters,
+    /// Encoded, if they are stored as counted entries.
     pub rows: Packed,
     pub times: Option<ScalarBuffer<i64>>,
-    /// How many rows of the other side each row matches. Where only that there are some matters, it may be short.
-    pub matches: Vec<i64>,
 }
 
 impl Chunk {
@@ -78,7 +77,7 @@ impl SideForm {
 
 pub struct Side {
     pub form: SideForm,
-    pub rows: Shards<Table>,
+    pub rows: Exchange<Table>,
     pub totals: Option<Table>,
     logged: Stored<i64>,
 }
@@ -88,15 +87,13 @@ caches!(Side: rows, totals, logged);
 impl Side {
     pub fn open(form: SideForm, has_totals: bool, space: &Space) -> Result<Self> {
         let (rows, totals) =
-            (Shards::new(|| Table::new(space.child(0))), has_totals.then(|| Table::new(space.child(1))));
+            (Exchange::new(|| Table::new(space.child(0))), has_totals.then(|| Table::new(space.child(1))));
         Ok(Self { form, rows, totals, logged: Stored::open(space.child(2))? })
     }
 
-    /// Adds a chunk. A retraction of more than is there is cut down to that.
-    pub fn store(&mut self, chunk: &mut Chunk, counts_matches: bool) -> Result<()> {
-        if self.form.is_logged {
-            return self.log(chunk);
-        }
+    /// Adds a chunk as counted entries. A retraction of more than is there is cut down to that.
+    pub fn count(&mut self, chunk: &mut Chunk, counts_matches: bool) -> Result<()> {
+        chunk.rows = encode(&chunk.keyed.delta);
         let (Keyed { delta, keys, .. }, no_matches) = (&chunk.keyed, sortable(0));
         let payload = if counts_matches { &no_matches[..] } else { &[] };
         let rows = (0..delta.len()).filter(|&row| chunk.keyed.can_match(row)).map(|row| (keys.get(row), row));
@@ -120,9 +117,23 @@ impl Side {
         Ok(())
     }
 
-    fn log(&mut self, chunk: &Chunk) -> Result<()> {
-        let (Keyed { delta, keys, .. }, first_number) = (&chunk.keyed, *self.logged);
-        *self.logged += delta.len() as i64;
+    /// Takes out what logs a chunk, so that it can do so while the chunk is joined. Its `rows` must be put back.
+    pub fn lend_log(&mut self, chunk: &Chunk) -> Log {
+        let first_number = *self.logged;
+        *self.logged += chunk.keyed.delta.len() as i64;
+        Log { rows: self.rows.lend(), first_number }
+    }
+}
+
+pub struct Log {
+    pub rows: Exchange<Table>,
+    first_number: i64,
+}
+
+impl Log {
+    pub fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        let (Keyed { delta, keys, .. }, first_number) = (&chunk.keyed, self.first_number);
+        let encoded = encode(delta);
         let ((order, ranges), time) =
             (chunk.clusters.gather(), |row: usize| chunk.times.as_ref().map(|times| times[row]));
         let groups = ranges.into_iter().map(|range| (keys.get(order[range.start] as usize), &order[range]));
@@ -139,7 +150,7 @@ impl Side {
                         let fits = |&row: &usize| value.len() < ENTRY_BYTES && time(row) == time(first);
                         let Some(row) = rows.next_if(fits) else { break };
                         value.extend(sortable(delta.weight(row)));
-                        write_field(&mut value, |out| out.extend_from_slice(chunk.rows.get(row)));
+                        write_field(&mut value, |out| out.extend_from_slice(encoded.get(row)));
                     }
                     let number = sortable(first_number + first as i64);
                     table.put(keys.get(first), chunk.after_time(first, &number, &mut buffer), &value);

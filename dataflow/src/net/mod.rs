@@ -12,6 +12,7 @@ use freshet_types::{Delta, Result, Type};
 
 use self::spill::Spill;
 use crate::cancel::{net_weights, reweighted};
+use crate::parallel::{ROW_BYTES, fork};
 use crate::rows::has_retractions;
 
 /// How many changes, and about how many bytes of them, are netted in memory.
@@ -20,6 +21,9 @@ const HELD_BYTES: usize = 48 << 20;
 
 /// This much is held without asking.
 const FREE_BYTES: usize = 256 << 10;
+
+/// This many chunks have their net rows picked out at once.
+const COPIED_CHUNKS: usize = 8;
 
 pub type Output<'a> = dyn FnMut(Delta) -> Result<()> + 'a;
 
@@ -72,8 +76,11 @@ impl<'a> Net<'a> {
         }
         let weights = net_weights(&self.held);
         for sign in [-1, 1] {
-            for (delta, weights) in self.held.iter().zip(&weights) {
-                reweighted(delta, weights, |weight| weight.signum() == sign)?.map_or(Ok(()), &mut *out)?;
+            for (held, weights) in self.held.chunks(COPIED_CHUNKS).zip(weights.chunks(COPIED_CHUNKS)) {
+                let parts: Vec<_> = fork(held.iter().zip(weights), self.bytes / ROW_BYTES, |(delta, weights)| {
+                    reweighted(delta, weights, |weight| weight.signum() == sign)
+                });
+                parts.into_iter().try_for_each(|part| part?.map_or(Ok(()), &mut *out))?;
             }
         }
         Ok(())

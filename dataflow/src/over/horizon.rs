@@ -14,6 +14,8 @@ use freshet_types::{Delta, Micros, Result, Type};
 
 use super::calls::Reach;
 use super::entry::Entry;
+use super::lane::Lane;
+use crate::exchange::Exchange;
 use crate::operator::Step;
 use crate::progress::{FREEING_PATIENCE, Progress};
 use crate::rows::{integers, timestamps};
@@ -73,18 +75,19 @@ impl Horizon {
         Ok(())
     }
 
-    /// Ends the step. Every change to `rows` must have been settled.
-    pub fn advance(&mut self, step: &mut Step<'_>, rows: &mut Table, reach: Reach) -> Result<()> {
+    /// Ends the step. Every change must have been settled.
+    pub(super) fn advance(&mut self, step: &mut Step<'_>, lanes: &mut Exchange<Lane>, reach: Reach) -> Result<()> {
         self.progress.advance(step);
         let Some(watermark) = self.watermark() else { return Ok(()) };
         while let Some(partitions) = self.agenda.take_due(watermark - 1)? {
             let (mut partitions, first_open) = (partitions.iter().collect::<Vec<_>>(), self.first_open_key()?);
             partitions.sort_unstable();
             partitions.dedup();
-            for partition in partitions {
-                trim(rows, partition, (watermark, &first_open), reach)?;
-            }
-            step.pause(rows)?;
+            let count = partitions.len();
+            lanes.fork(partitions.into_iter().map(|name| (name, name)), count, |lane, partitions| {
+                partitions.into_iter().try_for_each(|name| trim(&mut lane.rows, name, (watermark, &first_open), reach))
+            })?;
+            step.pause(lanes)?;
             step.pause(self)?;
         }
         Ok(())

@@ -3,11 +3,12 @@
 //! No row ever takes the place of another, so all that is kept is how many each partition has had.
 
 use freshet_plan::TopN;
-use freshet_state::{Space, Table};
+use freshet_state::{AHEAD, Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Result};
 
 use crate::cancel::reweighted;
+use crate::exchange::Exchange;
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::Selection;
 use crate::state::caches;
@@ -15,7 +16,7 @@ use crate::state::caches;
 pub struct FirstRows {
     partition: Selection,
     limit: i64,
-    counts: Table,
+    counts: Exchange<Table>,
 }
 
 caches!(FirstRows: counts);
@@ -23,19 +24,26 @@ caches!(FirstRows: counts);
 impl FirstRows {
     pub fn new(plan: &TopN, limit: i64, space: &Space) -> Result<Self> {
         let partition = Selection::new(&plan.input.columns(), &plan.partition)?;
-        Ok(Self { partition, limit, counts: Table::new(space.clone()) })
+        Ok(Self { partition, limit, counts: Exchange::new(|| Table::new(space.clone())) })
     }
 
     fn take(&mut self, delta: &Delta) -> Result<Option<Delta>> {
-        let mut weights = Vec::with_capacity(delta.len());
-        for (row, key) in self.partition.keys(&delta.batch)?.iter().enumerate() {
-            let count = self.counts.get(key, &[])?.map(Table::counted).transpose()?.map_or(0, |(count, _)| count);
-            let passed = delta.weight(row).min(self.limit - count);
-            if passed > 0 {
-                self.counts.put(key, &[], &(count + passed).to_le_bytes());
+        let (keys, mut weights) = (self.partition.keys(&delta.batch)?, vec![0; delta.len()]);
+        let rows = keys.iter().zip(weights.iter_mut().enumerate());
+        self.counts.fork(rows, delta.len(), |counts, mut rows| {
+            for rows in rows.chunks_mut(AHEAD) {
+                counts.look_ahead(rows.iter().map(|(row, _)| keys.get(*row)));
+                for (row, passed) in rows {
+                    let key = keys.get(*row);
+                    let count = counts.get(key, &[])?.map(Table::counted).transpose()?.map_or(0, |(count, _)| count);
+                    **passed = delta.weight(*row).min(self.limit - count);
+                    if **passed > 0 {
+                        counts.put(key, &[], &(count + **passed).to_le_bytes());
+                    }
+                }
             }
-            weights.push(passed);
-        }
+            Ok(())
+        })?;
         reweighted(delta, &weights, |weight| weight > 0)
     }
 }
@@ -49,7 +57,7 @@ impl Operator for FirstRows {
     }
 
     fn forget(&mut self, keys: &Packed) -> Result<()> {
-        keys.iter().for_each(|key| self.counts.remove(key, &[]));
+        keys.iter().for_each(|key| self.counts.of(key).remove(key, &[]));
         Ok(())
     }
 

@@ -11,7 +11,8 @@ use freshet_types::key::Packed;
 use freshet_types::{Result, row};
 use smallvec::SmallVec;
 
-use super::{Changes, Ranking};
+use super::Ranking;
+use crate::exchange::Emitted;
 use crate::state::{Fields, caches, write_field};
 
 /// Every change to a partition rewrites its entry, so this bounds what one costs.
@@ -50,7 +51,7 @@ impl Ranking for Leaders {
         Ok(read(self.partitions.get(partition, &[])?)?.get(self.limit - 1).map(|leader| leader.0))
     }
 
-    fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]>) {
+    fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]> + Clone) {
         self.partitions.look_ahead(partitions);
     }
 
@@ -63,7 +64,7 @@ impl Ranking for Leaders {
         &mut self,
         partition: &[u8],
         rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>,
-        changes: &mut Changes,
+        changes: &mut Emitted,
     ) -> Result<()> {
         let old = read(self.partitions.get(partition, &[])?)?;
         // Each with whether it is new, so that a leader keeps its place against a copy of itself.
@@ -76,17 +77,20 @@ impl Ranking for Leaders {
         if !kept.iter().any(|&(_, is_new)| is_new) {
             return Ok(());
         }
+        let mut emit = |parts: [&[u8]; 2], weight| {
+            changes.push(weight, |out| parts.iter().for_each(|part| out.extend_from_slice(part)));
+        };
         if let Some(places) = &self.places {
             for (at, &((_, row), _)) in kept.iter().enumerate() {
                 let before = old.get(at).map(|leader| leader.1);
                 if before != Some(row) {
-                    before.into_iter().for_each(|before| changes.push([before, places.get(at)], -1));
-                    changes.push([row, places.get(at)], 1);
+                    before.into_iter().for_each(|before| emit([before, places.get(at)], -1));
+                    emit([row, places.get(at)], 1);
                 }
             }
         } else {
-            dropped.iter().filter(|(_, is_new)| !is_new).for_each(|((_, row), _)| changes.push([row, &[]], -1));
-            kept.iter().filter(|(_, is_new)| *is_new).for_each(|((_, row), _)| changes.push([row, &[]], 1));
+            dropped.iter().filter(|(_, is_new)| !is_new).for_each(|((_, row), _)| emit([row, &[]], -1));
+            kept.iter().filter(|(_, is_new)| *is_new).for_each(|((_, row), _)| emit([row, &[]], 1));
         }
         self.buffer.clear();
         for field in kept.iter().flat_map(|&((sort_key, row), _)| [sort_key, row]) {

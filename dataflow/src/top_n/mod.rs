@@ -4,20 +4,18 @@ mod first;
 mod leaders;
 mod ordered;
 
-use std::ops::Range;
-
 pub use first::FirstRows;
 use freshet_functions::over::OverFunction;
 use freshet_plan::eval;
 use freshet_plan::{self as plan, Column, Expr, Rel};
 use freshet_state::{AHEAD, Space};
 use freshet_types::key::Packed;
-use freshet_types::{BATCH_ROWS, Context, Delta, Result, error, row};
+use freshet_types::{Context, Delta, Result, error, row};
 use leaders::{Leaders, MOST_LEADERS};
 use ordered::Ordered;
 
+use crate::exchange::{Emitted, Exchange, Queue};
 use crate::operator::{Inputs, Operator, Sink, Step};
-use crate::parallel::Shards;
 use crate::rows::{RowBuffer, Selection, cluster, types_of};
 use crate::state::{Cache, caches};
 use serde::{Deserialize, Serialize};
@@ -74,16 +72,12 @@ pub fn numbered_by(rel: &Rel) -> Option<&plan::TopN> {
 
 /// `columns` are the input's, and for a plan that is [`numbered_by`] another, the number after them.
 pub fn leaders(plan: &plan::TopN, limits: Limits, columns: &[Column], space: &Space) -> Result<Box<dyn Operator>> {
-    let is_numbered = is_numbered(plan, columns);
-    TopN::boxed(plan, limits, columns, Shards::new(|| Leaders::new(limits.most_rows(), is_numbered, space)))
+    let is_numbered = columns.len() > plan.input.columns().len();
+    TopN::boxed(plan, limits, columns, Exchange::new(|| Leaders::new(limits.most_rows(), is_numbered, space)))
 }
 
 pub fn ordered(plan: &plan::TopN, limits: Limits, columns: &[Column], space: &Space) -> Result<Box<dyn Operator>> {
-    TopN::boxed(plan, limits, columns, Shards::new(|| Ordered::new(limits, space)))
-}
-
-fn is_numbered(plan: &plan::TopN, columns: &[Column]) -> bool {
-    columns.len() > plan.input.columns().len()
+    TopN::boxed(plan, limits, columns, Exchange::new(|| Ordered::new(limits, space)))
 }
 
 /// A way to keep the rows of partitions.
@@ -93,41 +87,22 @@ trait Ranking: Cache + Send + 'static {
 
     fn forget(&mut self, partition: &[u8]) -> Result<()>;
 
-    fn look_ahead<'a>(&self, _partitions: impl Iterator<Item = &'a [u8]>) {}
+    fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]> + Clone);
 
     /// Takes one partition's `rows`, each a sort key, a row and a weight, and adds their effect to `changes`.
     fn update<'a>(
         &mut self,
         partition: &[u8],
         rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>,
-        changes: &mut Changes,
+        changes: &mut Emitted,
     ) -> Result<()>;
-}
-
-/// What a chunk does to the result of some partitions.
-#[derive(Default)]
-struct Changes {
-    rows: Packed,
-    weights: Vec<i64>,
-    /// The rows of each partition.
-    partitions: Vec<Range<usize>>,
-}
-
-impl Changes {
-    /// Adds a row that is `parts` end to end.
-    fn push(&mut self, parts: [&[u8]; 2], weight: i64) {
-        self.rows.push_with(|row| parts.iter().for_each(|part| row.extend_from_slice(part)));
-        self.weights.push(weight);
-    }
 }
 
 struct TopN<R> {
     partition: Selection,
     order: Selection,
     limits: Limits,
-    rankings: Shards<R>,
-    /// Their changes are held together, and one new row may renumber all of its partition.
-    partitions_at_once: usize,
+    rankings: Exchange<R>,
     output: RowBuffer,
 }
 
@@ -151,78 +126,66 @@ fn contenders<'a>(rows: &mut [u32], sort_keys: &'a Packed, end: i64, mut worst: 
 }
 
 impl<R: Ranking> TopN<R> {
-    fn boxed(plan: &plan::TopN, limits: Limits, columns: &[Column], rankings: Shards<R>) -> Result<Box<dyn Operator>> {
+    fn boxed(
+        plan: &plan::TopN,
+        limits: Limits,
+        columns: &[Column],
+        rankings: Exchange<R>,
+    ) -> Result<Box<dyn Operator>> {
         let (partition, order) = (Selection::new(columns, &plan.partition)?, Selection::sorted(columns, &plan.order)?);
-        let partitions_at_once = BATCH_ROWS / if is_numbered(plan, columns) { limits.most_rows() } else { 1 };
-        Ok(Box::new(Self {
-            partition,
-            order,
-            limits,
-            rankings,
-            partitions_at_once,
-            output: RowBuffer::new(&types_of(columns)),
-        }))
+        Ok(Box::new(Self { partition, order, limits, rankings, output: RowBuffer::new(&types_of(columns)) }))
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
         let (keys, sort_keys) = (self.partition.keys(&delta.batch)?, self.order.keys(&delta.batch)?);
-        let (order, ranges) = cluster(&keys);
-        let partitions: Vec<_> = ranges.into_iter().map(|range| &order[range]).collect();
-        partitions.chunks(self.partitions_at_once).try_for_each(|partitions| {
-            self.rank(step, delta, [&keys, &sort_keys], partitions, out)?;
-            step.pause(self)
-        })
-    }
-
-    /// Takes some `partitions`, each given as the numbers of its rows in `delta`.
-    fn rank(
-        &mut self,
-        step: &mut Step<'_>,
-        delta: &Delta,
-        [keys, sort_keys]: [&Packed; 2],
-        partitions: &[&[u32]],
-        out: &mut Sink<'_>,
-    ) -> Result<()> {
-        let (rows, end) =
-            (partitions.iter().map(|rows| rows.len()).sum(), self.limits.end.filter(|_| self.limits.is_append_only));
-        let partitions = partitions.iter().map(|&rows| (keys.get(rows[0] as usize), rows));
-        let changes = self.rankings.fork(partitions.clone(), rows, |ranking, partitions| {
-            let (mut kept, mut ends, mut changes) = (Vec::new(), vec![0], Changes::default());
-            for (at, rows) in partitions.iter().enumerate() {
-                if at.is_multiple_of(AHEAD) {
-                    ranking.look_ahead(partitions[at..].iter().map(|rows| keys.get(rows[0] as usize)));
-                }
-                let start = kept.len();
-                kept.extend_from_slice(rows);
-                if let Some(end) = end {
-                    let worst = ranking.worst(keys.get(rows[0] as usize))?;
-                    let count = contenders(&mut kept[start..], sort_keys, end, worst);
-                    kept.truncate(start + count);
-                }
-                ends.push(kept.len());
-            }
-            let bytes = row::encode_some(delta.batch.columns(), &kept);
-            for range in ends.windows(2).map(|ends| ends[0]..ends[1]) {
-                let first = changes.rows.len();
-                if let Some(&row) = kept[range.clone()].first() {
-                    let rows = range.map(|at| (at, kept[at] as usize));
-                    let rows = rows.map(|(at, row)| (sort_keys.get(row), bytes.get(at), delta.weight(row)));
-                    ranking.update(keys.get(row as usize), rows, &mut changes)?;
-                }
-                changes.partitions.push(first..changes.rows.len());
-            }
-            Ok(changes)
-        })?;
-        let mut left: Vec<_> = changes.iter().map(|changes| changes.partitions.iter().cloned()).collect();
-        for shard in partitions.map(|(key, _)| self.rankings.number(key)) {
-            for at in left[shard].next().unwrap_or_default() {
-                self.output.push(changes[shard].rows.get(at), changes[shard].weights[at])?;
-                if self.output.is_full() {
-                    out(step, self.output.finish()?)?;
-                }
-            }
-        }
+        let ((order, ranges), end) = (cluster(&keys), self.limits.end.filter(|_| self.limits.is_append_only));
+        let partitions = ranges.into_iter().map(|range| &order[range]).map(|rows| (keys.get(rows[0] as usize), rows));
+        let (chunk, queues) = (Chunk { delta, keys: &keys, sort_keys, end }, self.rankings.queues(partitions));
+        self.rankings.merge(
+            step,
+            (queues, delta.len()),
+            |ranking, partitions, changes| chunk.rank(ranking, partitions, changes),
+            |step, row, weight| {
+                self.output.push(row, weight)?;
+                if self.output.is_full() { out(step, self.output.finish()?) } else { Ok(()) }
+            },
+        )?;
         self.output.drain(|delta| out(step, delta))
+    }
+}
+
+/// A chunk that is being ranked.
+struct Chunk<'a> {
+    delta: &'a Delta,
+    keys: &'a Packed,
+    sort_keys: Packed,
+    /// The place past which a row can never come back, if there is one.
+    end: Option<i64>,
+}
+
+impl Chunk<'_> {
+    /// Takes the first few `partitions`, each given as the numbers of its rows.
+    fn rank(&self, ranking: &mut impl Ranking, partitions: &mut Queue<&[u32]>, changes: &mut Emitted) -> Result<()> {
+        let Self { delta, keys, sort_keys, end } = self;
+        ranking.look_ahead(partitions.iter().map(|(_, rows)| keys.get(rows[0] as usize)));
+        let (mut kept, mut ranges) = (Vec::new(), Vec::new());
+        for (turn, rows) in partitions.drain(..partitions.len().min(AHEAD)) {
+            let start = kept.len();
+            kept.extend_from_slice(rows);
+            if let Some(end) = *end {
+                let count = contenders(&mut kept[start..], sort_keys, end, ranking.worst(keys.get(rows[0] as usize))?);
+                kept.truncate(start + count);
+            }
+            ranges.extend((start < kept.len()).then_some((turn, start..kept.len())));
+        }
+        let bytes = row::encode_some(delta.batch.columns(), &kept);
+        for (turn, range) in ranges {
+            changes.turn = turn;
+            let (partition, rows) = (keys.get(kept[range.start] as usize), range.map(|at| (at, kept[at] as usize)));
+            let rows = rows.map(|(at, row)| (sort_keys.get(row), bytes.get(at), delta.weight(row)));
+            ranking.update(partition, rows, changes)?;
+        }
+        Ok(())
     }
 }
 

@@ -9,7 +9,8 @@ use std::ops::Bound;
 use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::Result;
 
-use super::{Changes, Limits, Ranking};
+use super::{Limits, Ranking};
+use crate::exchange::Emitted;
 use crate::state::{Cut, Fields, add_held, caches, damaged, join, remove_while};
 
 /// An entry's key is its sort key, its row, and the length of the sort key. Gives the first two.
@@ -39,13 +40,13 @@ impl Moves {
     }
 
     /// Adds the net change to each row to `changes`, in the rows' order.
-    fn drain(&mut self, changes: &mut Changes) -> Result<()> {
+    fn drain(&mut self, changes: &mut Emitted) -> Result<()> {
         let key = |entry: &(std::ops::Range<usize>, i64)| &self.keys[entry.0.clone()];
         self.entries.sort_unstable_by(|a, b| key(a).cmp(key(b)));
         for same in self.entries.chunk_by(|a, b| key(a) == key(b)) {
-            match same.iter().map(|(_, weight)| weight).sum() {
-                0 => {}
-                weight => changes.push([split(key(&same[0]))?.1, &[]], weight),
+            let (weight, (_, row)) = (same.iter().map(|(_, weight)| weight).sum(), split(key(&same[0]))?);
+            if weight != 0 {
+                changes.push(weight, |out| out.extend_from_slice(row));
             }
         }
         self.keys.clear();
@@ -84,6 +85,11 @@ impl Ranking for Ordered {
         Ok(edge_of(&self.current[1])?.filter(|_| Some(self.current[1].count) >= self.limits.end))
     }
 
+    fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]> + Clone) {
+        self.rows.look_ahead(partitions.clone());
+        self.cuts.look_ahead(partitions);
+    }
+
     fn forget(&mut self, partition: &[u8]) -> Result<()> {
         self.cuts.remove(partition, &[]);
         remove_while(&mut self.rows, partition, &[], |_| true)
@@ -93,7 +99,7 @@ impl Ranking for Ordered {
         &mut self,
         partition: &[u8],
         rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>,
-        changes: &mut Changes,
+        changes: &mut Emitted,
     ) -> Result<()> {
         let Limits { offset, end, with_ties, is_append_only } = self.limits;
         self.load_cuts(partition)?;

@@ -225,7 +225,7 @@ impl HopAggregate {
             self.groups.update(&slots, &delta)?;
         }
         // A mended group is emitted once, in a result that may be append-only.
-        if self.groups.must_settle() && (self.windowing.early_results || self.live < self.open) {
+        if Groups::must_settle([&self.groups]) && (self.windowing.early_results || self.live < self.open) {
             self.settle(step, out)?;
         }
         step.pause(self)
@@ -261,7 +261,7 @@ impl HopAggregate {
 
     /// Emits the changes to windows that had been emitted, or that are emitted early.
     fn settle(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        self.groups.settle(|groups, slot, outcome, weight| {
+        self.groups.settle(|groups, (_, slot), outcome, weight| {
             let end = groups.slots().end(slot);
             self.windowing.push(step, (self.hop.span(end), end < self.open), groups.values(slot), outcome, weight)?;
             self.windowing.drain_if_full(step, out)

@@ -19,8 +19,8 @@ pub(super) enum Removal {
     Replay,
 }
 
-pub(super) trait Fold: Send + 'static {
-    type State: Clone + Default + Saved + Send;
+pub(super) trait Fold: Send + Sync + 'static {
+    type State: Clone + Default + Saved + Send + Sync;
 
     fn removal(&self) -> Removal {
         Removal::Invert
@@ -172,7 +172,7 @@ pub(super) fn integers(args: &[ArrayRef]) -> Result<ScalarBuffer<i64>> {
 }
 
 /// Reads the first argument as numerics.
-pub(super) trait Decimals: Send + 'static {
+pub(super) trait Decimals: Send + Sync + 'static {
     fn reader(&self, args: &[ArrayRef]) -> Result<impl Fn(usize) -> Numeric>;
 }
 

@@ -32,7 +32,7 @@ use statistics::{DecimalVariance, FloatVariance, Regression};
 use sum::{Booleans, Count, FloatSum, IntegerSum, IntervalSum, NumericSum};
 
 /// The states of many groups, which are numbered from 0.
-pub trait Accumulator: Send {
+pub trait Accumulator: Send + Sync {
     /// New groups have no rows.
     fn resize(&mut self, groups: usize);
 
