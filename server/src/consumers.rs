@@ -1,6 +1,6 @@
 //! How far each subscription has got, which decides who may write and what may be forgotten.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use freshet_catalog::{Catalog, Object, Publisher};
@@ -39,26 +39,6 @@ pub struct ConsumerState {
     pub filtered: std::ops::Range<Offset>,
 }
 
-/// How many skipped records of each connector `freshet.errors` lists.
-const LISTED_SKIPS: usize = 1000;
-
-/// The latest records that `on_error = 'skip'` has passed over, each with its cause.
-#[derive(Clone, Default)]
-pub struct Skipped {
-    pub count: u64,
-    pub latest: VecDeque<(Error, String)>,
-}
-
-impl Skipped {
-    pub fn add(&mut self, error: Error, record: String) {
-        self.count += 1;
-        self.latest.push_back((error, record));
-        if self.latest.len() > LISTED_SKIPS {
-            self.latest.pop_front();
-        }
-    }
-}
-
 impl ConsumerState {
     /// Counts changes that have been applied. The last of them was first committed at `committed_at`.
     pub fn count(&mut self, changes: u64, committed_at: Option<Micros>) {
@@ -82,7 +62,6 @@ impl ConsumerState {
 #[derive(Default)]
 pub struct Consumers {
     states: Mutex<HashMap<Oid, ConsumerState>>,
-    skipped: Mutex<HashMap<Oid, Skipped>>,
     turns: Mutex<HashMap<Oid, Arc<tokio::sync::Mutex<()>>>>,
     pub gates: Gates,
 }
@@ -94,7 +73,6 @@ impl Consumers {
 
     pub fn retain(&self, is_kept: impl Fn(Oid) -> bool) {
         self.states.lock().retain(|id, _| is_kept(*id));
-        self.skipped.lock().retain(|id, _| is_kept(*id));
         self.turns.lock().retain(|id, turn| is_kept(*id) || Arc::strong_count(turn) > 1);
     }
 
@@ -102,21 +80,6 @@ impl Consumers {
     pub async fn take_turn(&self, id: Oid) -> tokio::sync::OwnedMutexGuard<()> {
         let turn = self.turns.lock().entry(id).or_default().clone();
         turn.lock_owned().await
-    }
-
-    pub fn skipped(&self, id: Oid) -> Skipped {
-        self.skipped.lock().get(&id).cloned().unwrap_or_default()
-    }
-
-    pub fn add_skipped(&self, id: Oid, skipped: Skipped) {
-        let Some((last, _)) = skipped.latest.back() else { return };
-        self.update(id, |state| {
-            (state.failed, state.last_error) = (state.failed + skipped.count, Some(last.message.clone()))
-        });
-        let mut all = self.skipped.lock();
-        for (error, record) in skipped.latest {
-            all.entry(id).or_default().add(error, record);
-        }
     }
 
     pub fn update(&self, id: Oid, change: impl FnOnce(&mut ConsumerState)) {

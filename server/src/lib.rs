@@ -34,6 +34,7 @@ mod sequences;
 mod serve;
 mod session;
 mod settings;
+mod skipped;
 mod snapshot;
 mod spool;
 mod subscription;

@@ -13,8 +13,9 @@ use freshet_types::{Error, Micros, Oid, Result, bail};
 use futures::FutureExt;
 
 use crate::backend::Backend;
-use crate::consumers::{ConsumerState, Skipped};
+use crate::consumers::ConsumerState;
 use crate::database::Database;
+use crate::skipped::Skipped;
 use crate::subscription::{ends, registers};
 use crate::transaction::SessionTransaction;
 
@@ -65,6 +66,8 @@ pub(super) struct Run {
     last_success: Cell<Instant>,
     /// Since the last commit.
     skipped: RefCell<Skipped>,
+    /// How many have been skipped since the last success, and why the last was.
+    skips: Cell<Option<(u64, String)>>,
 }
 
 impl Run {
@@ -77,6 +80,7 @@ impl Run {
             pause: Cell::new(FIRST_PAUSE),
             last_success: Cell::new(Instant::now()),
             skipped: RefCell::default(),
+            skips: Cell::default(),
             database,
             backend,
             object,
@@ -105,6 +109,7 @@ impl Run {
                     std::future::pending::<()>().await;
                 }
                 self.skipped.take();
+                self.skips.take();
                 let rest = if is_data_error(&error) {
                     self.last_success.get().elapsed().min(LONGEST_REST)
                 } else {
@@ -142,8 +147,10 @@ impl Run {
     pub fn succeed(&self, changes: u64, committed_at: Option<Micros>) {
         self.pause.set(FIRST_PAUSE);
         self.last_success.set(Instant::now());
-        self.database.consumers.add_skipped(self.object.id, self.skipped.take());
         self.update(|state| {
+            if let Some((count, message)) = self.skips.take() {
+                (state.failed, state.last_error) = (state.failed + count, Some(message));
+            }
             (state.error, state.phase, state.is_connected) = (None, None, true);
             state.count(changes, committed_at);
         });
@@ -169,7 +176,8 @@ impl Run {
             let own = error.hint.take().filter(|_| is_source).map(|hint| hint + " ").unwrap_or_default();
             return Err(error.with_hint(format!("{own}Set on_error = 'skip', or {remedy}.")));
         }
-        self.skipped.borrow_mut().add(error, clipped(record));
+        self.skipped.borrow_mut().add(&error, &clipped(record));
+        self.skips.set(Some((self.skips.take().map_or(1, |(count, _)| count + 1), error.message.clone())));
         Ok(())
     }
 
@@ -188,7 +196,7 @@ impl Run {
         registers(self.object.id).map(|id| world.registers.get(&id).copied())
     }
 
-    /// Has a transaction set the counters when it commits.
+    /// Has a transaction set the counters, and list what has been skipped, when it commits.
     pub fn record(&self, work: &mut SessionTransaction, counters: Counters) -> Result<()> {
         // Whoever holds it may be waiting for the tables that this transaction has.
         if work.transaction.try_lock(&[Key::object(self.object.id)], Mode::Shared) == 0 {
@@ -200,6 +208,6 @@ impl Run {
                 work.transaction.push(id, Op::Register(value));
             }
         }
-        Ok(())
+        self.skipped.take().store(&self.database, &mut work.transaction, self.object.id)
     }
 }

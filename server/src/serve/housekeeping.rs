@@ -183,6 +183,7 @@ fn trim(database: &Database) -> Result<()> {
         );
     }
     ops.extend(crate::receipts::expire(&world, now)?);
+    ops.extend(crate::skipped::expire(&world, &catalog)?);
     // Synced, because derived streams act on them at once.
     if !ops.is_empty() && database.is_primary() {
         database.sequencer.submit(ops, Durability::Sync)?;

@@ -274,16 +274,11 @@ fn errors(caller: &Caller) -> ViewRows {
         });
         rows.extend(copies.take(LISTED_ERRORS));
     }
-    let (catalog, role) = (&caller.catalog, caller.scope.role);
+    let (catalog, role, mut skipped) = (&caller.catalog, caller.scope.role, crate::skipped::list(&caller.world)?);
     for connector in catalog.subscriptions().filter(|own| is_readable(caller, own) && catalog.acts_as(role, own.owner))
     {
-        for (error, record) in caller.database.consumers.skipped(connector.id).latest {
-            rows.push(vec![
-                connector.name.as_str().into(),
-                error.state.as_str().into(),
-                error.message.as_str().into(),
-                record.into(),
-            ]);
+        for values in skipped.remove(&connector.id).unwrap_or_default().into_rows() {
+            rows.push(std::iter::once(connector.name.as_str().into()).chain(values).collect());
         }
     }
     Ok(rows)

@@ -148,12 +148,17 @@ fn only_committed_records_are_read() {
 fn a_bad_record_stops_it_or_is_skipped() {
     let kafka = Cluster::start();
     kafka.produce(1, [r#"{"n": 1}"#, r#"{"n": "many"}"#, r#"{"n": -1}"#, "k\t", "[", r#"{"n": 2}"#]);
-    let (_server, mut db) = start(&kafka, "(n int CHECK (n > 0))", "");
+    let (mut server, mut db) = start(&kafka, "(n int CHECK (n > 0))", "");
     assert!(status(&mut db, "src", "partition 1 at offset 1").contains("\"many\" (column n)"));
     db.expect("TABLE e", &["1"]);
     db.run("ALTER SOURCE src SET (on_error = 'skip')");
     db.wait_for("SELECT n FROM e ORDER BY n", &["1", "2"]);
-    db.wait_for("SELECT sqlstate FROM freshet.errors", &["22P02", "23514", "22004", "22P02"]);
+    db.expect("SELECT sqlstate FROM freshet.errors", &["22P02", "23514", "22004", "22P02"]);
+    server.crash_and_restart();
+    kafka.produce(1, ["\0"]);
+    db = server.connect();
+    db.wait_for("SELECT count(*), count(*) FILTER (WHERE message LIKE '%many%') FROM freshet.errors", &["5|1"]);
+    db.expect("DROP SOURCE src; TABLE freshet.errors", &[]);
 }
 
 #[test]
