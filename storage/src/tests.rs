@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::Int64Array;
+use arrow::array::{ArrayRef, Int64Array};
 use freshet_state::{Direction, Writer};
 use freshet_types::{Epoch, Oid, Type};
 use rand::rngs::StdRng;
@@ -204,4 +204,33 @@ fn stashed_changes_are_read_saved_and_merged_as_if_they_had_been_written() {
             }
         }
     }
+}
+
+#[test]
+fn blocks_that_have_been_followed_leave_memory_and_are_cached_when_read_again() {
+    let directory = tempfile::tempdir().unwrap();
+    let options = Options {
+        block_cache_bytes: 1 << 30,
+        state_cache_bytes: 1 << 16,
+        state_store_bytes: 1 << 20,
+        persist_workers: 1,
+    };
+    let storage = Storage::open(directory.path(), &options).unwrap().0;
+    let mut version = storage.relation(Oid(1), vec![Type::INT8.into()]);
+    let (stamp, mut blocks) = (Stamp::default(), Vec::new());
+    for first in (0..10).map(|block| block * 4096) {
+        let values = Int64Array::from_iter_values(first..first + 4096);
+        blocks.push(version.layout.insertions(vec![Arc::new(values)], 4096).unwrap());
+        version.append(blocks.last().unwrap().clone(), stamp).unwrap();
+    }
+    version.layout.blocks.make_durable(blocks.iter()).unwrap();
+    let first_values = || version.scan(vec![Part::Slot(0)]).next().unwrap().unwrap().column(0).clone();
+    let is_shared = |a: &ArrayRef, b: &ArrayRef| as_ids(a).values().as_ptr() == as_ids(b).values().as_ptr();
+    let written = first_values();
+    assert!(is_shared(&written, &first_values()));
+    assert_eq!(changes(&version, 0).len(), 40_960);
+    let reread = first_values();
+    assert!(!is_shared(&written, &reread) && *written == *reread);
+    assert_eq!(changes(&version, 0).len(), 40_960);
+    assert!(is_shared(&reread, &first_values()));
 }

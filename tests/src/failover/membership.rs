@@ -40,6 +40,24 @@ fn a_group_forms_over_tls_around_the_server_that_has_data() {
 }
 
 #[test]
+fn a_replacement_that_is_paused_halfway_keeps_a_group_from_forming_and_says_so() {
+    let mut group = Group::prepare(1);
+    let node = &mut group.nodes[0];
+    for sql in [
+        "CREATE STREAM s (k int, v int) APPEND ONLY; CREATE STREAM a AS SELECT k, v FROM s;
+         CREATE STREAM slow AS SELECT count(*) FROM a l JOIN a r ON l.k = r.k AND l.v + r.v = 7",
+        "ALTER STREAM slow PAUSE",
+        "INSERT INTO s SELECT 1, generate_series(1, 50000)",
+        "CREATE OR REPLACE STREAM a AS SELECT max(k) AS k, v FROM s GROUP BY v",
+        "ALTER STREAM slow PAUSE",
+    ] {
+        fill(node, sql);
+    }
+    let words = refused(node);
+    assert!(words.contains("\"slow\"") && words.contains("without --peers"), "{words}");
+}
+
+#[test]
 fn nodes_are_added_replaced_and_dropped() {
     let mut group = Group::prepare(1);
     group.nodes[0].spawn();
