@@ -1,6 +1,8 @@
 """What one invocation was asked for, and where things are kept."""
 
+import atexit
 import os
+import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,3 +27,14 @@ class Options:
 def scratch_directory() -> Path:
     """A new directory on a real disk: /tmp is often memory, where a sync is free."""
     return Path(tempfile.mkdtemp(prefix="freshet-bench-", dir=os.environ.get("TMPDIR", "/var/tmp")))
+
+
+def discard(directory: Path) -> None:
+    """Frees its space now, and its files at exit.
+
+    For minutes, ext4 without a journal steps over each deleted file whenever it makes one, which would slow the next server.
+    """
+    for file in directory.rglob("*"):
+        if file.is_file() and not file.is_symlink():
+            os.truncate(file, 0)
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)

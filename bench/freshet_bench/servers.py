@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +12,7 @@ from typing import Any, Self
 
 import psycopg
 
-from .options import scratch_directory
+from .options import discard, scratch_directory
 from .usage import Usage
 from .wire import TIMEOUT_SECONDS, ServerError, Wire
 
@@ -82,7 +81,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        shutil.rmtree(self.directory, ignore_errors=True)
+        discard(self.directory)
 
     def sql(self, text: str) -> psycopg.Cursor[Any]:
         if self._connection is None:

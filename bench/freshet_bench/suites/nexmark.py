@@ -32,6 +32,11 @@ LARGE_STATE = [
     ),
 ]
 
+WINDOW_FUNCTIONS = [
+    Query("lag", "", "SELECT auction, price, lag(price) OVER (PARTITION BY auction ORDER BY price) AS below FROM bid"),
+    Query("rank", "", "SELECT auction, price, rank() OVER (PARTITION BY auction ORDER BY price) AS place FROM bid"),
+]
+
 
 class Cost(NamedTuple):
     rate: float
@@ -116,6 +121,15 @@ def long_run(options: Options) -> Iterator[Figure]:
         yield ratio(measure, _rate(name, long), _rate(name, short), "rows/s", at_least=0.8)
 
 
+def _backfill_seconds(query: Query, events: Events, cores: int) -> float:
+    with Freshet(*MEMORY, cores=cores) as server:
+        server.sql(SCHEMA)
+        events.load(server, query.streams)
+        seconds = server.timed(f"CREATE STREAM result AS {query.text} EMIT CHANGES")
+        oracle.check(server, query, events)
+    return seconds
+
+
 def cores(options: Options) -> Iterator[Figure]:
     """the gain from one core to two"""
     events = Events(options.rows(1_000_000))
@@ -124,6 +138,9 @@ def cores(options: Options) -> Iterator[Figure]:
     detail = ", ".join(f"{name} {gain:.2f}x" for name, gain in gains.items())
     measure = f"two cores against one, {events.count:,} events"
     yield Figure(measure, geometric_mean(gains.values()), "x", at_least=1.8, detail=detail)
+    for query in [QUERIES[name] for name in names] + ([] if options.queries else WINDOW_FUNCTIONS):
+        one, two = (_backfill_seconds(query, events, count) for count in (1, 2))
+        yield ratio(f"a backfill of {query.name} on one core, against two", one, two, "s")
 
 
 def large_state(options: Options) -> Iterator[Figure]:
