@@ -18,8 +18,9 @@ use freshet_state::Table;
 use freshet_types::key::Packed;
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Result};
 
+use crate::helpers::CORES;
 use crate::operator::Step;
-use crate::parallel::{CORES, for_all, fork};
+use crate::parallel::{for_all, fork};
 use crate::state::Cache;
 
 /// A lane stops for the others when it holds this many rows, or has done this much without emitting.

@@ -13,6 +13,7 @@ mod cancel;
 mod dataflow;
 mod exchange;
 mod failures;
+mod helpers;
 mod input;
 mod join;
 mod lifetime;
@@ -41,9 +42,9 @@ mod window;
 
 pub use dataflow::Dataflow;
 pub use freshet_window::Frontier;
+pub use helpers::{cpu_time, start_helpers};
 pub use input::{Input, LateRow, SourceClock, StepReport};
 pub use net::difference;
 pub use operator::Closer;
-pub use parallel::{cpu_time, start_helpers};
 pub use physical::{Influence, PhysicalPlan};
 pub use progress::{Provenance, Relations};
