@@ -130,6 +130,15 @@ impl Clusters {
         self.numbers[row] as usize
     }
 
+    /// The first row of each key.
+    pub fn firsts(&self) -> Vec<u32> {
+        let mut firsts = Vec::with_capacity(self.count);
+        for (row, &number) in (0..).zip(&self.numbers) {
+            firsts.extend((number as usize == firsts.len()).then_some(row));
+        }
+        firsts
+    }
+
     /// The numbers of the rows with equal keys side by side, and the range of each key. Both keep the chunk's order.
     pub fn gather(&self) -> (Vec<u32>, Vec<Range<usize>>) {
         let mut ranges = vec![0..0; self.count];

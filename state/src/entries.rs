@@ -78,6 +78,22 @@ impl Entries {
         entry
     }
 
+    /// Gives `take` the entries from the key `from` on, for as long as `is_doomed` holds for their keys.
+    pub fn drain_while(&mut self, from: &[u8], mut is_doomed: impl FnMut(&[u8]) -> bool, mut take: impl FnMut(Entry)) {
+        let (Ok(Position(first, mut at)) | Err(Position(first, mut at))) = self.find(from);
+        let mut end = first;
+        while let Some(chunk) = self.0.get_mut(end) {
+            let count = chunk[at..].iter().take_while(|entry| is_doomed(entry.key())).count();
+            chunk.drain(at..at + count).for_each(&mut take);
+            if at < chunk.len() {
+                break;
+            }
+            (end, at) = (end + 1, 0);
+        }
+        let is_first_kept = first < end && !self.0[first].is_empty();
+        self.0.drain(first + usize::from(is_first_kept)..end);
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
         self.0.iter_mut().flatten()
     }

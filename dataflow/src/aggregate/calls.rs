@@ -13,7 +13,7 @@ use super::distinct::{Turnover, count_by_group};
 use super::holdings::Holdings;
 use super::percentile::Percentile;
 use crate::rows::{RowBuffer, Selection, encode, passing, pick, position};
-use crate::state::{Arrivals, Cursor, Slots, Then, caches, remove_while};
+use crate::state::{Arrivals, Cursor, Slots, Then, caches};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -258,7 +258,7 @@ impl Call {
 
     pub fn free_group(&mut self, key: &[u8]) -> Result<()> {
         if let Some(table) = &mut self.values {
-            remove_while(table, key, &[], |_| true)?;
+            table.remove_while(key, &[], |_| true)?;
         }
         self.percentile.iter_mut().try_for_each(|percentile| percentile.free_group(key))?;
         self.stored.as_mut().map_or(Ok(()), |stored| stored.remove_while(key, &[], |_| true))

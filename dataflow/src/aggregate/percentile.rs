@@ -10,7 +10,7 @@ use freshet_state::{Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Result, Type, row};
 
-use crate::state::{Cut, Fields, Slots, add_held, caches, damaged, remove_while, sortable, write_field};
+use crate::state::{Cut, Fields, Slots, add_held, caches, damaged, sortable, write_field};
 
 pub struct Percentile {
     ty: Type,
@@ -127,6 +127,6 @@ impl Percentile {
 
     pub fn free_group(&mut self, group: &[u8]) -> Result<()> {
         self.summaries.remove(group, &[]);
-        remove_while(&mut self.values, group, &[], |_| true)
+        self.values.remove_while(group, &[], |_| true)
     }
 }

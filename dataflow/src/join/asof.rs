@@ -23,7 +23,7 @@ use super::expiry::Expiry;
 use super::pairs::{LEFT, RIGHT};
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, Selection, encode, integers, timestamps, types_of};
-use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, join, remove_partitions, remove_while, sortable};
+use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, join, remove_partitions, sortable};
 
 struct Side {
     types: Vec<Type>,
@@ -144,7 +144,7 @@ impl AsOfJoin {
         if let Some(expiry) = &mut self.expiry {
             let rows = integers(&compared[0])?;
             let rows = rows.iter().enumerate().filter(|(row, _)| can_match[*row]);
-            rows.for_each(|(row, &time)| expiry.schedule(side, time, keys.get(row)));
+            expiry.schedule(side, rows.map(|(row, &time)| (time, keys.get(row))));
         }
         let chunk = Chunk { rows: encode(&delta), delta, keys, times, can_match };
         if side == LEFT {
@@ -241,13 +241,13 @@ impl AsOfJoin {
                 last = entry.to_vec();
                 Ok(false)
             })?;
-            return remove_while(&mut self.sides[RIGHT].rows, key, &[], |entry| *entry < last[..]);
+            return self.sides[RIGHT].rows.remove_while(key, &[], |entry| *entry < last[..]);
         }
         let passed = prefix_end(watermark);
         if let Some(newest) = self.neighbour(key, Bound::Included(&passed), Direction::Forward)? {
             self.free_left(step, key, &self.first_served(&newest.time), None, out)?;
         }
-        remove_while(&mut self.sides[RIGHT].rows, key, &passed, |_| true)
+        self.sides[RIGHT].rows.remove_while(key, &passed, |_| true)
     }
 
     fn free_left(

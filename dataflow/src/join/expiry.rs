@@ -5,12 +5,13 @@
 
 use arrow::array::{Array, BooleanArray};
 use freshet_state::Space;
+use freshet_types::key::Packed;
 use freshet_types::{Delta, Micros, Result, Type};
 
 use crate::operator::{Closer, Step};
 use crate::progress::{FREEING_PATIENCE, Progress};
-use crate::rows::integers;
-use crate::state::{Agenda, KeyIndex, caches};
+use crate::rows::{Clusters, integers};
+use crate::state::{Agenda, caches};
 
 pub struct Expiry {
     /// How far after a row of each side its last partner may be. Without a bound its rows are kept.
@@ -28,7 +29,7 @@ caches!(Expiry: progress, agendas);
 
 /// Some keys of one side, whose rows from one time until another are to be freed.
 pub struct Due {
-    pub keys: Vec<Vec<u8>>,
+    pub keys: Packed,
     pub from: Micros,
     pub until: Micros,
 }
@@ -63,9 +64,10 @@ impl Expiry {
         delta.filter(&BooleanArray::from((0..delta.len()).map(|row| !is_late(row)).collect::<Vec<_>>()))
     }
 
-    pub fn schedule(&mut self, side: usize, time: Micros, key: &[u8]) {
+    /// Each of `rows` is a time and a key.
+    pub fn schedule<'a>(&mut self, side: usize, rows: impl Iterator<Item = (Micros, &'a [u8])>) {
         if self.reach[side].is_some() {
-            self.agendas[side].add(time, key);
+            self.agendas[side].add_all(rows);
         }
     }
 
@@ -86,9 +88,7 @@ impl Expiry {
         };
         // Rows after this chunk's are left to later chunks, so that each scan starts past the deleted keys.
         let until = agenda.earliest().map_or(kept_from, |next| kept_from.min(next.saturating_add(1)));
-        let mut seen = KeyIndex::default();
-        let keys = keys.iter().filter(|key| seen.intern(key).1).map(<[u8]>::to_vec).collect();
-        Ok(Some(Due { keys, from, until }))
+        Ok(Some(Due { keys: keys.pick(&Clusters::of(&keys).firsts()), from, until }))
     }
 
     pub fn deadline(&self) -> Option<Micros> {

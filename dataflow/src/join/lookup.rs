@@ -9,7 +9,7 @@ use freshet_types::{Delta, Result};
 use super::pairs::{Keyed, LEFT, Pairs, Partners, RIGHT, Shape};
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{encode, pick};
-use crate::state::{Cursor, Fields, Stored, Then, caches, join, remove_while, sortable};
+use crate::state::{Cursor, Fields, Stored, Then, caches, join, sortable};
 
 pub struct LookupJoin {
     shape: Shape,
@@ -115,7 +115,7 @@ impl LookupJoin {
         }
         if let Some(seen) = &mut self.seen {
             for at in spent {
-                remove_while(seen, names.get(at), &numbers[at], |key| key.starts_with(&numbers[at]))?;
+                seen.remove_while(names.get(at), &numbers[at], |key| key.starts_with(&numbers[at]))?;
             }
         }
         if self.shape.tracks(LEFT) {

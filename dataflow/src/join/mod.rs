@@ -20,7 +20,7 @@ use arrow::buffer::NullBuffer;
 pub use asof::AsOfJoin;
 pub use expiry::Expiry;
 pub use form::JoinForm;
-use freshet_state::{AHEAD, Space, Table};
+use freshet_state::{AHEAD, Space, Table, compare};
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Micros, Result};
 pub use lookup::LookupJoin;
@@ -34,7 +34,7 @@ use crate::band::Band;
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::parallel::alongside;
 use crate::rows::{Clusters, RowBuffer, integers, pick};
-use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, remove_while, sortable};
+use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, sortable};
 
 pub struct Join {
     shape: Shape,
@@ -122,9 +122,8 @@ impl Join {
 
     fn schedule(&mut self, chunk: &Chunk) {
         if let (Some(expiry), Some(times)) = (&mut self.expiry, &chunk.times) {
-            for row in (0..times.len()).filter(|&row| chunk.keyed.can_match(row)) {
-                expiry.schedule(chunk.side, times[row], chunk.keyed.keys.get(row));
-            }
+            let rows = (0..times.len()).filter(|&row| chunk.keyed.can_match(row));
+            expiry.schedule(chunk.side, rows.map(|row| (times[row], chunk.keyed.keys.get(row))));
         }
     }
 
@@ -286,23 +285,27 @@ impl Join {
         let (mut settled, waits) = (self.flips(side), self.waits(side));
         while let Some(due) = self.expiry.as_mut().map_or(Ok(None), |expiry| expiry.take_due(side))? {
             let (from, until) = (sortable(due.from), sortable(due.until));
-            for key in &due.keys {
+            for key in due.keys.iter().filter(|_| waits) {
                 let (rows, mut cursor) = (self.sides[side].rows.of(key), Cursor::at(&from));
-                while waits
-                    && cursor.scan(rows, key, |entry, value| {
-                        if *entry >= until[..] {
-                            return Ok(Then::Stop);
-                        }
-                        let (count, matches) = Table::counted(value)?;
-                        let is_matched = Fields(matches).number()? > 0;
-                        settled.push_one(&self.shape, &entry[until.len()..], count, is_matched)?;
-                        Ok(Then::pause_if(settled.rows.is_full()))
-                    })?
-                {
+                while cursor.scan(rows, key, |entry, value| {
+                    if *entry >= until[..] {
+                        return Ok(Then::Stop);
+                    }
+                    let (count, matches) = Table::counted(value)?;
+                    let is_matched = Fields(matches).number()? > 0;
+                    settled.push_one(&self.shape, &entry[until.len()..], count, is_matched)?;
+                    Ok(Then::pause_if(settled.rows.is_full()))
+                })? {
                     settled.drain(&self.shape, step, out)?;
                 }
-                remove_while(rows, key, &from, |entry| *entry < until[..])?;
             }
+            self.sides[side].rows.fork(due.keys.iter().map(|key| (key, key)), due.keys.len(), |rows, keys| {
+                keys.chunks(AHEAD).try_for_each(|keys| {
+                    rows.look_ahead(keys.iter().copied());
+                    keys.iter()
+                        .try_for_each(|key| rows.remove_while(key, &from, |entry| compare(entry, &until).is_lt()))
+                })
+            })?;
             step.pause(self)?;
         }
         settled.drain(&self.shape, step, out)
@@ -333,7 +336,7 @@ impl Operator for Join {
         for (side, key) in (0..2).flat_map(|side| keys.iter().map(move |key| (side, key))) {
             let Side { rows, totals, .. } = &mut self.sides[side];
             totals.iter_mut().for_each(|totals| totals.remove(key, &[]));
-            remove_while(rows.of(key), key, &[], |_| true)?;
+            rows.of(key).remove_while(key, &[], |_| true)?;
         }
         Ok(())
     }

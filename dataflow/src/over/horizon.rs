@@ -19,7 +19,7 @@ use crate::exchange::Exchange;
 use crate::operator::Step;
 use crate::progress::{FREEING_PATIENCE, Progress};
 use crate::rows::{integers, timestamps};
-use crate::state::{Agenda, caches, remove_while};
+use crate::state::{Agenda, caches};
 
 pub struct Horizon {
     progress: Progress,
@@ -69,9 +69,9 @@ impl Horizon {
 
     pub fn schedule(&mut self, delta: &Delta, partitions: &Packed, reach: Reach) -> Result<()> {
         let array = delta.batch.column(self.progress.position());
-        for (row, time) in integers(array)?.iter().enumerate().filter(|(row, _)| array.is_valid(*row)) {
-            self.agenda.add(time.saturating_add(reach.distance.unwrap_or(0)), partitions.get(row));
-        }
+        let (times, rows) = (integers(array)?, (0..delta.len()).filter(|&row| array.is_valid(row)));
+        let distance = reach.distance.unwrap_or(0);
+        self.agenda.add_all(rows.map(|row| (times[row].saturating_add(distance), partitions.get(row))));
         Ok(())
     }
 
@@ -117,5 +117,5 @@ fn trim(rows: &mut Table, partition: &[u8], (watermark, first_open): (Micros, &[
             Ok(false)
         })?;
     }
-    remove_while(rows, partition, &from, |key| *key <= last_doomed[..])
+    rows.remove_while(partition, &from, |key| *key <= last_doomed[..])
 }

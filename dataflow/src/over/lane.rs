@@ -10,7 +10,7 @@ use super::calls::{Calls, Loaded, Reach, Stretch};
 use super::entry::Entry;
 use crate::exchange::{Emitted, Queue};
 use crate::outcome::{self, Outcome};
-use crate::state::{KeyIndex, caches, damaged, join, remove_while, sortable};
+use crate::state::{KeyIndex, caches, damaged, join, sortable};
 
 /// Stretches are gathered until they have this many rows, which then stay in the processor's cache.
 const COMPUTED_ROWS: usize = if cfg!(test) { 4 } else { BATCH_ROWS / 4 };
@@ -78,7 +78,7 @@ impl Lane {
 
     pub fn forget(&mut self, partition: &[u8]) -> Result<()> {
         self.failed.remove(&[], partition);
-        remove_while(&mut self.rows, partition, &[], |_| true)
+        self.rows.remove_while(partition, &[], |_| true)
     }
 
     fn mark(&mut self, chunk: &Chunk<'_>, at: usize, key: &[u8], reach: Reach) {

@@ -17,7 +17,7 @@ use freshet_types::{BATCH_ROWS, Delta, Result, batch_of};
 use crate::exchange::{Emitted, Exchange, Queue};
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, Selection, encode, types_of};
-use crate::state::{Cursor, Fields, KeyIndex, Then, add_held, caches, remove_while, sortable};
+use crate::state::{Cursor, Fields, KeyIndex, Then, add_held, caches, sortable};
 
 /// Partitions are ranked again once this many have changed, so that a step's memory is bounded.
 const MOST_CHANGED: usize = if cfg!(test) { 2 } else { 8 * BATCH_ROWS };
@@ -284,7 +284,7 @@ impl Operator for Ranks {
     fn forget(&mut self, keys: &Packed) -> Result<()> {
         keys.iter().try_for_each(|key| {
             let Lane { rows, peerages, .. } = self.lanes.of(key);
-            [rows, peerages].into_iter().try_for_each(|table| remove_while(table, key, &[], |_| true))
+            [rows, peerages].into_iter().try_for_each(|table| table.remove_while(key, &[], |_| true))
         })
     }
 

@@ -16,7 +16,7 @@ use freshet_types::{Context, Delta, Micros, Result};
 use self::bound::{MovingBound, Outlook};
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, encode, integers, pick, position, types_of};
-use crate::state::{Cursor, Fields, Stored, Then, add_held, caches, join, remove_while, sortable};
+use crate::state::{Cursor, Fields, Stored, Then, add_held, caches, join, sortable};
 
 pub struct SlidingFilter {
     time: usize,
@@ -105,7 +105,7 @@ impl SlidingFilter {
     fn forget(&mut self, old_floor: i64, floor: i64) -> Result<()> {
         let kept_from =
             sortable(if self.next_change(floor, floor).is_some() { floor } else { floor.saturating_add(1) });
-        remove_while(&mut self.rows, &[], &sortable(old_floor), |key| *key < kept_from[..])
+        self.rows.remove_while(&[], &sortable(old_floor), |key| *key < kept_from[..])
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {

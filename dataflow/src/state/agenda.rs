@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use freshet_state::{Direction, Space, Table};
+use freshet_state::{Direction, Space, Table, compare};
 use freshet_types::key::Packed;
 use freshet_types::{BATCH_ROWS, Micros, Result};
 
@@ -50,6 +50,13 @@ impl Agenda {
         self.items.put(&[], join(&mut self.buffer, &[&sortable(due), item]), &[]);
     }
 
+    /// As [`add`](Self::add) for each. They are sorted first, so that most of them go at the end.
+    pub fn add_all<'a>(&mut self, items: impl Iterator<Item = (Micros, &'a [u8])>) {
+        let mut items: Vec<_> = items.collect();
+        items.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| compare(a.1, b.1)));
+        items.into_iter().for_each(|(due, item)| self.add(due, item));
+    }
+
     pub fn remove(&mut self, due: Micros, item: &[u8]) {
         self.items.remove(&[], join(&mut self.buffer, &[&sortable(due), item]));
     }
@@ -57,22 +64,13 @@ impl Agenda {
     /// Takes out a chunk of the items due at or before `time`, earliest first. `None` if there are none.
     pub fn take_due(&mut self, time: Micros) -> Result<Option<Packed>> {
         let Some(earliest) = self.earliest.filter(|&earliest| earliest <= time) else { return Ok(None) };
-        let (mut keys, mut next) = (Packed::default(), None);
-        self.items.scan(&[], Bound::Included(&sortable(earliest)), Direction::Forward, |key, _| {
-            let due = Fields(key).number()?;
-            if due > time || keys.len() == BATCH_ROWS {
-                next = Some(due);
-            } else {
-                keys.push(key);
-            }
-            Ok(next.is_none())
+        let (mut items, mut next) = (Packed::default(), Ok(None));
+        self.items.remove_while(&[], &sortable(earliest), |key| {
+            let mut key = Fields(key);
+            next = key.number().map(|due| (due > time || items.len() == BATCH_ROWS).then_some(due));
+            matches!(next, Ok(None)).then(|| items.push(key.0)).is_some()
         })?;
-        self.earliest = next;
-        let mut items = Packed::default();
-        for key in keys.iter() {
-            self.items.remove(&[], key);
-            items.push(&key[8..]);
-        }
+        self.earliest = next?;
         Ok((!items.is_empty()).then_some(items))
     }
 }

@@ -14,7 +14,7 @@ pub use arrivals::Arrivals;
 pub use cut::Cut;
 use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
-use freshet_types::{BATCH_ROWS, Error, Result, error};
+use freshet_types::{Error, Result, error};
 pub use key_index::KeyIndex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -295,28 +295,9 @@ impl Cursor {
     }
 }
 
-/// Removes a partition's entries from the key `from` on, for as long as `is_doomed` holds.
-pub fn remove_while(table: &mut Table, partition: &[u8], from: &[u8], is_doomed: impl Fn(&[u8]) -> bool) -> Result<()> {
-    let mut cursor = Cursor::at(from);
-    loop {
-        let mut keys = Packed::default();
-        let has_more = cursor.scan(table, partition, |key, _| {
-            if !is_doomed(key) {
-                return Ok(Then::Stop);
-            }
-            keys.push(key);
-            Ok(Then::pause_if(keys.len() >= BATCH_ROWS))
-        })?;
-        keys.iter().for_each(|key| table.remove(partition, key));
-        if !has_more {
-            return Ok(());
-        }
-    }
-}
-
 /// Removes whole partitions.
 pub fn remove_partitions(table: &mut Table, partitions: &Packed) -> Result<()> {
-    partitions.iter().try_for_each(|partition| remove_while(table, partition, &[], |_| true))
+    partitions.iter().try_for_each(|partition| table.remove_while(partition, &[], |_| true))
 }
 
 /// Adds `weight` to a counted entry, but takes away no more than there is. Gives the weight applied and the new count.

@@ -11,7 +11,7 @@ use freshet_types::Result;
 
 use super::{Limits, Ranking};
 use crate::exchange::Emitted;
-use crate::state::{Cut, Fields, add_held, caches, damaged, join, remove_while};
+use crate::state::{Cut, Fields, add_held, caches, damaged, join};
 
 /// An entry's key is its sort key, its row, and the length of the sort key. Gives the first two.
 fn split(key: &[u8]) -> Result<(&[u8], &[u8])> {
@@ -92,7 +92,7 @@ impl Ranking for Ordered {
 
     fn forget(&mut self, partition: &[u8]) -> Result<()> {
         self.cuts.remove(partition, &[]);
-        remove_while(&mut self.rows, partition, &[], |_| true)
+        self.rows.remove_while(partition, &[], |_| true)
     }
 
     fn update<'a>(
@@ -131,12 +131,7 @@ impl Ranking for Ordered {
         }
         if is_append_only && Some(limited.count) == end {
             let past = if with_ties { edge_of(limited)?.map(prefix_end) } else { None };
-            remove_while(
-                &mut self.rows,
-                partition,
-                &past.unwrap_or_else(|| [&limited.key[..], &[0]].concat()),
-                |_| true,
-            )?;
+            self.rows.remove_while(partition, &past.unwrap_or_else(|| [&limited.key[..], &[0]].concat()), |_| true)?;
         }
         if skipped.count == 0 && limited.count == 0 {
             self.cuts.remove(partition, &[]);

@@ -11,7 +11,7 @@ use freshet_types::Result;
 use freshet_types::key::Packed;
 use freshet_window::End;
 
-use crate::state::{Fields, Stored, caches, remove_while, sortable};
+use crate::state::{Fields, Stored, caches, sortable};
 
 pub struct FailedGroups {
     /// The key of each: its window's end, and its group's.
@@ -44,7 +44,7 @@ impl FailedGroups {
 
     pub fn clear(&mut self) -> Result<()> {
         *self.count = 0;
-        remove_while(&mut self.keys, &[], &[], |_| true)
+        self.keys.remove_while(&[], &[], |_| true)
     }
 
     /// Whether this group is one of them. It is then taken to have changed.

@@ -23,6 +23,9 @@ use freshet_types::{Result, error};
 /// A partition with more stored entries than this is not loaded whole.
 const LOADED_ENTRIES: usize = 128;
 
+/// Keys that must be read from the store to be removed are read this many at a time.
+const REMOVED_AT_ONCE: usize = if cfg!(test) { 5 } else { 8192 };
+
 /// A partition's share of memory, with the slack of the list and the hash table that hold it.
 const PARTITION_BYTES: usize = size_of::<Partition>() * 3 / 2;
 
@@ -138,6 +141,16 @@ impl Table {
         self.find(name).ok().or_else(|| self.evicted.may_have(name).then(|| self.slot(name)))
     }
 
+    /// The same, with its entries cached unless they are too many.
+    #[inline]
+    fn loaded(&mut self, name: &[u8]) -> Result<Option<usize>> {
+        let slot = self.existing(name);
+        if let Some(slot) = slot.filter(|&slot| self.slots[slot].coverage == Coverage::Unknown) {
+            self.load(&[slot])?;
+        }
+        Ok(slot)
+    }
+
     #[inline]
     fn slot(&mut self, name: &[u8]) -> usize {
         self.find(name).unwrap_or_else(|hash| {
@@ -244,6 +257,47 @@ impl Table {
         }
     }
 
+    /// Removes a partition's entries from the key `from` on, for as long as `is_doomed` holds. It is asked once for each, in order.
+    pub fn remove_while(&mut self, name: &[u8], from: &[u8], mut is_doomed: impl FnMut(&[u8]) -> bool) -> Result<()> {
+        let Some(slot) = self.loaded(name)? else { return Ok(()) };
+        if self.slots[slot].coverage == Coverage::Partial {
+            return self.remove_stored_while(name, from, &mut is_doomed);
+        }
+        let (Partition { entries, removed, .. }, mut added, mut freed) = (&mut self.slots[slot], 0, 0);
+        entries.drain_while(from, is_doomed, |entry| {
+            freed += entry.footprint();
+            if entry.is_stored && removed.insert(entry.key().into()) {
+                added += REMOVED_BYTES + entry.key().len();
+            }
+        });
+        if added > 0 {
+            self.touch(slot);
+        }
+        self.resize(added, freed);
+        self.release_if_empty(slot);
+        Ok(())
+    }
+
+    fn remove_stored_while(
+        &mut self,
+        name: &[u8],
+        from: &[u8],
+        is_doomed: &mut dyn FnMut(&[u8]) -> bool,
+    ) -> Result<()> {
+        let mut from = Bound::Included(from.to_vec());
+        loop {
+            let mut keys = Packed::default();
+            self.scan(name, from.as_ref().map(Vec::as_slice), Direction::Forward, |key, _| {
+                Ok(is_doomed(key).then(|| keys.push(key)).is_some() && keys.len() < REMOVED_AT_ONCE)
+            })?;
+            keys.iter().for_each(|key| self.remove(name, key));
+            if keys.len() < REMOVED_AT_ONCE {
+                return Ok(());
+            }
+            from = Bound::Excluded(keys.get(keys.len() - 1).to_vec());
+        }
+    }
+
     /// Adds `weight` to a counted entry and gives the new count. The entry is made with `payload` and removed when its
     /// count falls to zero or below. Its value is read by [`counted`](Self::counted).
     pub fn add(&mut self, partition: &[u8], key: &[u8], weight: i64, payload: &[u8]) -> Result<i64> {
@@ -274,10 +328,7 @@ impl Table {
         direction: Direction,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>,
     ) -> Result<()> {
-        let Some(slot) = self.existing(partition) else { return Ok(()) };
-        if self.slots[slot].coverage == Coverage::Unknown {
-            self.load(&[slot])?;
-        }
+        let Some(slot) = self.loaded(partition)? else { return Ok(()) };
         let partition = &self.slots[slot];
         if partition.coverage == Coverage::Partial {
             return self.scan_merged(slot, from, direction, &mut visit);
@@ -463,79 +514,4 @@ impl Table {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use super::*;
-
-    #[test]
-    fn agrees_with_a_plain_map_through_flushes_and_evictions() {
-        let mut seed = 7u64;
-        let mut random = move |below: u64| {
-            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            (seed >> 33) % below
-        };
-        let (mut table, mut model) = (Table::new(Space::in_memory()), BTreeMap::<(u8, Vec<u8>), i64>::new());
-        for _ in 0..30_000 {
-            let name = [0, 1, 255][random(3) as usize];
-            let key = (random(if name == 1 { 6 } else { 500 }) as u16).to_be_bytes().to_vec();
-            match random(100) {
-                0 if random(4) == 0 => table.evict().unwrap(),
-                1 => table.flush().unwrap(),
-                2 if random(4) == 0 => {
-                    let first = random(500) as u16;
-                    for key in (first..first + 40).map(u16::to_be_bytes) {
-                        table.remove(&[name], &key);
-                        model.remove(&(name, key.to_vec()));
-                    }
-                }
-                3 => table.prefetch(&[&[0], &[1], &[1], &[7]]).unwrap(),
-                2..40 => {
-                    let weight = random(5) as i64 - 1;
-                    let count = model.remove(&(name, key.clone())).unwrap_or(0) + weight;
-                    assert_eq!(table.add(&[name], &key, weight, b"").unwrap(), count);
-                    model.extend((count > 0).then_some(((name, key), count)));
-                }
-                40..55 => {
-                    table.put(&[name], &key, &9i64.to_le_bytes());
-                    model.insert((name, key), 9);
-                }
-                55..75 => {
-                    table.remove(&[name], &key);
-                    model.remove(&(name, key));
-                }
-                75..95 => {
-                    let found = table.get(&[name], &key).unwrap().map(|value| Table::counted(value).unwrap().0);
-                    assert_eq!(found, model.get(&(name, key)).copied());
-                }
-                _ => {
-                    let from =
-                        [Bound::Unbounded, Bound::Included(&key[..]), Bound::Excluded(&key[..])][random(3) as usize];
-                    let direction = [Direction::Forward, Direction::Backward][random(2) as usize];
-                    let range = if direction == Direction::Forward {
-                        (from, Bound::Unbounded)
-                    } else {
-                        (Bound::Unbounded, from)
-                    };
-                    let mut expected: Vec<_> = model
-                        .iter()
-                        .filter(|((n, k), _)| *n == name && std::ops::RangeBounds::<[u8]>::contains(&range, &k[..]))
-                        .map(|((_, k), count)| (k.clone(), *count))
-                        .collect();
-                    if direction == Direction::Backward {
-                        expected.reverse();
-                    }
-                    let most = [1, 2, 100][random(3) as usize];
-                    expected.truncate(most);
-                    let mut seen = Vec::new();
-                    let visit = |key: &[u8], value: &[u8]| {
-                        seen.push((key.to_vec(), Table::counted(value)?.0));
-                        Ok(seen.len() < most)
-                    };
-                    table.scan(&[name], from, direction, visit).unwrap();
-                    assert_eq!(seen, expected);
-                }
-            }
-        }
-    }
-}
+mod tests;
