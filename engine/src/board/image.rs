@@ -11,8 +11,8 @@ use freshet_storage::{Image, Retained, Save, Storage, StreamImage};
 use freshet_txn::World;
 use freshet_types::{Epoch, Offset, Oid, Result, error};
 
-use super::lane::{Lane, Sealed};
 use super::mailbox::Mailbox;
+use super::timeline::{Sealed, Timeline};
 use super::{Board, Saving, Slot, Trail};
 use crate::lineage::lineage;
 use crate::turn::{Report, Turn};
@@ -27,31 +27,31 @@ struct StreamSnapshot {
     id: Oid,
     save: Arc<Save>,
     /// `None` if it has had no turn since the save.
-    lanes: Option<(Lane<Turn>, Vec<Lane<Report>>)>,
+    timelines: Option<(Timeline<Turn>, Vec<Timeline<Report>>)>,
     is_starting_over: bool,
 }
 
-/// For each stream that has turns, its lanes in the order of its journal.
-pub(crate) struct SealedLanes(Vec<(Oid, Vec<Sealed>)>);
+/// For each stream that has turns, its timelines in the order of its journal.
+pub(crate) struct SealedTimelines(Vec<(Oid, Vec<Sealed>)>);
 
 impl Snapshot {
     /// Completes `image`.
-    pub fn seal(self, storage: &Storage, image: &mut Image) -> Result<SealedLanes> {
+    pub fn seal(self, storage: &Storage, image: &mut Image) -> Result<SealedTimelines> {
         image.retained = self.retained;
         let mut all = Vec::new();
-        for StreamSnapshot { id, save, lanes, is_starting_over } in self.streams {
+        for StreamSnapshot { id, save, timelines, is_starting_over } in self.streams {
             let mut sealed = Vec::new();
-            if let Some((turns, reports)) = lanes {
+            if let Some((turns, reports)) = timelines {
                 sealed.push(turns.seal(storage)?);
-                for lane in reports {
-                    sealed.push(lane.seal(storage)?);
+                for timeline in reports {
+                    sealed.push(timeline.seal(storage)?);
                 }
             }
-            let journal = sealed.iter().map(|lane| lane.chunks.clone()).collect();
+            let journal = sealed.iter().map(|timeline| timeline.chunks.clone()).collect();
             image.streams.insert(id, StreamImage { save, journal, is_starting_over });
             all.extend((!sealed.is_empty()).then_some((id, sealed)));
         }
-        Ok(SealedLanes(all))
+        Ok(SealedTimelines(all))
     }
 }
 
@@ -133,16 +133,17 @@ impl Board {
         let saved_at = |id: Oid| self.slots.get(&id).map_or(Epoch(0), |slot| slot.mailbox.save.position().epoch);
         for (&id, slot) in &self.slots {
             let Mailbox { save, turns, reports, last_due, .. } = &slot.mailbox;
-            let mut lanes = None;
+            let mut timelines = None;
             if *last_due > saved_at(id) {
                 for (input, bookmark) in slot.inputs.iter().zip(&save.position().inputs) {
                     needed.entry(input.id).and_modify(|end| *end = bookmark.end.min(*end)).or_insert(bookmark.end);
                 }
-                let reports = reports.iter().zip(&slot.inputs).map(|(lane, input)| lane.through(saved_at(input.id)));
-                lanes = Some((turns.through(*last_due), reports.collect()));
+                let reports =
+                    reports.iter().zip(&slot.inputs).map(|(timeline, input)| timeline.through(saved_at(input.id)));
+                timelines = Some((turns.through(*last_due), reports.collect()));
             }
             let is_starting_over = slot.starts_over_at > Some(saved_at(id));
-            streams.push(StreamSnapshot { id, save: save.clone(), lanes, is_starting_over });
+            streams.push(StreamSnapshot { id, save: save.clone(), timelines, is_starting_over });
         }
         let mut retained = BTreeMap::new();
         self.trails.retain(|id, _| needed.contains_key(id) || self.slots.contains_key(id));
@@ -156,16 +157,18 @@ impl Board {
     }
 
     /// Lets the entries that a checkpoint has written leave memory.
-    pub fn adopt(&mut self, sealed: &SealedLanes) {
-        for (id, lanes) in &sealed.0 {
-            let (Some(slot), Some((turns, reports))) = (self.slots.get_mut(id), lanes.split_first()) else { continue };
+    pub fn adopt(&mut self, sealed: &SealedTimelines) {
+        for (id, timelines) in &sealed.0 {
+            let (Some(slot), Some((turns, reports))) = (self.slots.get_mut(id), timelines.split_first()) else {
+                continue;
+            };
             slot.mailbox.turns.adopt(turns);
-            slot.mailbox.reports.iter_mut().zip(reports).for_each(|(lane, sealed)| lane.adopt(sealed));
+            slot.mailbox.reports.iter_mut().zip(reports).for_each(|(timeline, sealed)| timeline.adopt(sealed));
         }
     }
 }
 
-impl SealedLanes {
+impl SealedTimelines {
     /// Whether every stream was saved at its last turn.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -1,6 +1,6 @@
 //! One derived stream's turns, and how far it has got with them.
 //!
-//! `save.epoch <= reached <= last_due`. The lanes hold every turn after the save, and every report that those await
+//! `save.epoch <= reached <= last_due`. The timelines hold every turn after the save, and every report that those await
 //! and that has been made. A cell is filled by the turn of its epoch, and by no other.
 
 use std::collections::VecDeque;
@@ -10,14 +10,14 @@ use freshet_storage::{Chunk, Save, Version};
 use freshet_txn::Cell;
 use freshet_types::{Epoch, Micros, Oid, Result};
 
-use super::lane::Lane;
+use super::timeline::Timeline;
 use crate::turn::{News, Report, Turn};
 
 pub(crate) struct Mailbox {
     pub save: Arc<Save>,
-    pub turns: Lane<Turn>,
+    pub turns: Timeline<Turn>,
     /// One for each input. Only those of derived inputs get entries.
-    pub reports: Vec<Lane<Report>>,
+    pub reports: Vec<Timeline<Report>>,
     /// For each replacement that it has yet to reach, the inputs that it has until then.
     pub former: VecDeque<FormerInputs>,
     /// The epoch of the last turn that it has taken, and of the last that it has been given.
@@ -37,7 +37,7 @@ pub(crate) struct FormerInputs {
     pub inputs: Vec<Oid>,
     /// Those, and all that they derive from.
     pub lineage: Vec<Oid>,
-    pub reports: Vec<Lane<Report>>,
+    pub reports: Vec<Timeline<Report>>,
 }
 
 /// A turn whose inputs are all there, with the report of each input that it awaited.
@@ -50,8 +50,9 @@ impl Mailbox {
     /// `journal` is what a checkpoint kept: the turns, and then each input's reports.
     pub fn new(save: Arc<Save>, journal: Vec<Vec<Chunk>>) -> Result<Self> {
         let (mut journal, reached) = (journal.into_iter(), save.position().epoch);
-        let mut turns = Lane::<Turn>::new(journal.next().unwrap_or_default());
-        let reports = save.position().inputs.iter().map(|_| Lane::new(journal.next().unwrap_or_default())).collect();
+        let mut turns = Timeline::<Turn>::new(journal.next().unwrap_or_default());
+        let reports =
+            save.position().inputs.iter().map(|_| Timeline::new(journal.next().unwrap_or_default())).collect();
         let last_due = turns.last_epoch().unwrap_or(reached);
         let (last, first) = (turns.first_from(last_due)?, turns.first_from(reached.next())?);
         let changes_given = last.map_or(0, |last| last.changes_so_far);
@@ -100,7 +101,7 @@ impl Mailbox {
 
     /// The turns from `epoch` on have `count` new inputs.
     pub fn change_inputs(&mut self, epoch: Epoch, inputs: Vec<Oid>, lineage: Vec<Oid>, count: usize) {
-        let reports = std::mem::replace(&mut self.reports, (0..count).map(|_| Lane::new(Vec::new())).collect());
+        let reports = std::mem::replace(&mut self.reports, (0..count).map(|_| Timeline::new(Vec::new())).collect());
         self.former.push_back(FormerInputs { until: epoch, inputs, lineage, reports });
     }
 
@@ -114,13 +115,14 @@ impl Mailbox {
         let Some(turn) = self.turns.first_from(self.reached.next())? else { return Ok(None) };
         let mut reports = Vec::with_capacity(turn.arrivals.len());
         let former = self.former.iter_mut().find(|former| turn.epoch < former.until);
-        for (arrival, lane) in turn.arrivals.iter().zip(former.map_or(&mut self.reports, |former| &mut former.reports))
+        for (arrival, timeline) in
+            turn.arrivals.iter().zip(former.map_or(&mut self.reports, |former| &mut former.reports))
         {
             let News::Awaited(epoch) = arrival.news else {
                 reports.push(None);
                 continue;
             };
-            let Some(report) = lane.first_from(epoch)? else { return Ok(None) };
+            let Some(report) = timeline.first_from(epoch)? else { return Ok(None) };
             assert_eq!(report.epoch, epoch, "a derived stream reports each of its turns");
             reports.push(Some(report));
         }
@@ -157,7 +159,7 @@ impl Mailbox {
         assert!(self.save.position().epoch <= epoch, "a stream's saves come in the order of their epochs");
         self.turns.forget_through(epoch);
         // A successor's first turn may await a report that is older than this save.
-        self.reports.iter_mut().filter(|_| self.former.is_empty()).for_each(|lane| lane.forget_through(epoch));
+        self.reports.iter_mut().filter(|_| self.former.is_empty()).for_each(|timeline| timeline.forget_through(epoch));
         std::mem::replace(&mut self.save, save)
     }
 }

@@ -8,9 +8,9 @@
 
 mod deliver;
 mod image;
-mod lane;
 mod mailbox;
 mod pause;
+mod timeline;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -293,8 +293,8 @@ impl Board {
         let Some(slot) = self.slots.get_mut(&reader) else { return };
         let Mailbox { reports, former, .. } = &mut slot.mailbox;
         let former = former.iter_mut().flat_map(|former| former.inputs.iter().copied().zip(&mut former.reports));
-        let lanes = slot.inputs.iter().map(|other| other.id).zip(reports).chain(former);
-        match lanes.filter(|(id, _)| *id == input).map(|(_, lane)| lane.push(report.clone())).count() {
+        let timelines = slot.inputs.iter().map(|other| other.id).zip(reports).chain(former);
+        match timelines.filter(|(id, _)| *id == input).map(|(_, timeline)| timeline.push(report.clone())).count() {
             0 => _ = self.slots.entry(input).and_modify(|slot| _ = slot.readers.remove(&reader)),
             _ => self.wake(reader),
         }

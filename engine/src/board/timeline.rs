@@ -40,21 +40,21 @@ impl Dated for Report {
     }
 }
 
-pub(crate) struct Lane<T> {
+pub(crate) struct Timeline<T> {
     chunks: VecDeque<Chunk>,
     tail: VecDeque<Arc<T>>,
     /// The entries of the chunk that was read last.
     read: Vec<Arc<T>>,
 }
 
-/// What a checkpoint makes of a lane.
+/// What a checkpoint makes of a timeline.
 pub(crate) struct Sealed {
     pub chunks: Vec<Chunk>,
     /// Which of them can replace entries of the tail.
     full: std::ops::Range<usize>,
 }
 
-impl<T: Dated> Lane<T> {
+impl<T: Dated> Timeline<T> {
     pub fn new(chunks: Vec<Chunk>) -> Self {
         Self { chunks: chunks.into(), tail: VecDeque::new(), read: Vec::new() }
     }
@@ -113,7 +113,7 @@ impl<T: Dated> Lane<T> {
         Ok(Sealed { chunks, full })
     }
 
-    /// Gives up the entries that a copy of this lane has put in full chunks.
+    /// Gives up the entries that a copy of this timeline has put in full chunks.
     pub fn adopt(&mut self, sealed: &Sealed) {
         for chunk in &sealed.chunks[sealed.full.clone()] {
             let covered = self.tail.partition_point(|entry| entry.epoch() <= chunk.epoch);
