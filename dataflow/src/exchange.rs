@@ -2,11 +2,11 @@
 //!
 //! ```text
 //!                      ┌─► lane 0: rows 0, 2, 3 ─┐
-//! chunk ─► dealt by key                           merged by turn ─► rows 0, 1, 2, 3, 4
+//! chunk ─► dealt by key                           merged by ordinal ─► rows 0, 1, 2, 3, 4
 //!                      └─► lane 1: rows 1, 4 ────┘
 //! ```
 //!
-//! Lanes are only caches over one space, so the store does not know how its keys were divided. Each piece of work has a *turn*,
+//! Lanes are only caches over one space, so the store does not know how its keys were divided. Each piece of work has an *ordinal*,
 //! which is its place if one lane did everything. So neither state nor offsets depend on the number of cores.
 
 use std::cell::Cell;
@@ -26,18 +26,18 @@ use crate::state::Cache;
 /// A lane stops for the others when it holds this many rows, or has done this much without emitting.
 const HELD_ROWS: usize = if cfg!(test) { 3 } else { 2 * BATCH_ROWS };
 
-/// What a lane has to do, with rising turns. No two lanes have the same turn.
+/// What a lane has to do, with rising ordinals. No two lanes have the same ordinal.
 pub type Queue<I> = VecDeque<(u64, I)>;
 
 /// Encoded rows that a lane has emitted, and that wait for the other lanes to catch up.
 #[derive(Default)]
 pub struct Emitted {
     /// Of the rows that are pushed from now on.
-    pub turn: u64,
-    /// The earliest that any lane has yet to finish. Work that takes much memory should wait until it has this turn.
+    pub ordinal: u64,
+    /// The earliest that any lane has yet to finish. Work that takes much memory should wait until it has this ordinal.
     pub due: u64,
     rows: Packed,
-    turns_and_weights: Vec<(u64, i64)>,
+    ordinals_and_weights: Vec<(u64, i64)>,
     /// How many have been handed on.
     taken: usize,
     effort: usize,
@@ -46,8 +46,9 @@ pub struct Emitted {
 impl Emitted {
     #[inline]
     pub fn push(&mut self, weight: i64, write: impl FnOnce(&mut Vec<u8>)) {
+        debug_assert!(self.ordinals_and_weights.last().is_none_or(|last| last.0 <= self.ordinal));
         self.rows.push_with(write);
-        self.turns_and_weights.push((self.turn, weight));
+        self.ordinals_and_weights.push((self.ordinal, weight));
     }
 
     /// Notes work on so many rows, which may emit nothing, so that a long step can still be cancelled.
@@ -67,8 +68,8 @@ impl Emitted {
     }
 
     #[inline]
-    fn next_turn(&self) -> Option<u64> {
-        self.turns_and_weights.get(self.taken).map(|(turn, _)| *turn)
+    fn next_ordinal(&self) -> Option<u64> {
+        self.ordinals_and_weights.get(self.taken).map(|(ordinal, _)| *ordinal)
     }
 
     fn start_round(&mut self, due: u64) {
@@ -77,7 +78,7 @@ impl Emitted {
             let mut left = Packed::default();
             self.rows.iter().skip(self.taken).for_each(|row| left.push(row));
             self.rows = left;
-            self.turns_and_weights.drain(..std::mem::take(&mut self.taken));
+            self.ordinals_and_weights.drain(..std::mem::take(&mut self.taken));
         }
     }
 }
@@ -133,9 +134,9 @@ impl<T: Cache + Send> Exchange<T> {
         dealt
     }
 
-    /// Each lane's share of `items`, whose turns are their places.
+    /// Each lane's share of `items`, whose ordinals are their places.
     pub fn queues<'a, I>(&self, items: impl IntoIterator<Item = (&'a [u8], I)>) -> Vec<Queue<I>> {
-        let items = (0..).zip(items).map(|(turn, (key, item))| (key, (turn, item)));
+        let items = (0..).zip(items).map(|(ordinal, (key, item))| (key, (ordinal, item)));
         self.deal(items).into_iter().map(Queue::from).collect()
     }
 
@@ -151,19 +152,20 @@ impl<T: Cache + Send> Exchange<T> {
         fork(busy, rows, |(lane, items)| work(lane, items))
     }
 
-    /// Has each lane `work` off its queue, and gives `take` what they emit, by turn. The queues stand for `rows` rows.
+    /// Has each lane `work` off its queue, and gives `take` what they emit, by ordinal. The queues stand for `rows` rows.
     ///
     /// `work` is called for as long as its lane has room. It does a little of the queue's first items, and takes off those that
     /// it has finished.
     pub fn merge<I: Send>(
         &mut self,
         step: &mut Step<'_>,
-        (queues, rows): (Vec<Queue<I>>, usize),
+        queues: Vec<Queue<I>>,
+        mut rows: usize,
         work: impl Fn(&mut T, &mut Queue<I>, &mut Emitted) -> Result<()> + Sync,
         mut take: impl FnMut(&mut Step<'_>, &[u8], i64) -> Result<()>,
     ) -> Result<()> {
         let start = |queue: Queue<I>| (!queue.is_empty()).then(|| (queue, Emitted::default()));
-        let (mut all, mut rows): (Vec<_>, _) = (queues.into_iter().map(start).collect(), rows);
+        let mut all: Vec<_> = queues.into_iter().map(start).collect();
         let mut unfinished = first_unfinished(&all);
         while let Some(due) = unfinished {
             let busy = self.0.iter_mut().zip(&mut all).filter_map(|(lane, own)| Some((lane, own.as_mut()?)));
@@ -175,11 +177,12 @@ impl<T: Cache + Send> Exchange<T> {
                 Ok(())
             })?;
             unfinished = first_unfinished(&all);
-            while let Some((turn, emitted)) = earliest(all.iter_mut().flatten().map(|(_, emitted)| emitted))
-                && unfinished.is_none_or(|unfinished| turn <= unfinished)
+            debug_assert!(unfinished.is_none_or(|unfinished| unfinished >= due));
+            while let Some((ordinal, emitted)) = earliest(all.iter_mut().flatten().map(|(_, emitted)| emitted))
+                && unfinished.is_none_or(|unfinished| ordinal <= unfinished)
             {
-                while emitted.next_turn() == Some(turn) {
-                    take(step, emitted.rows.get(emitted.taken), emitted.turns_and_weights[emitted.taken].1)?;
+                while emitted.next_ordinal() == Some(ordinal) {
+                    take(step, emitted.rows.get(emitted.taken), emitted.ordinals_and_weights[emitted.taken].1)?;
                     emitted.taken += 1;
                 }
             }
@@ -196,7 +199,7 @@ fn first_unfinished<I>(all: &[Option<(Queue<I>, Emitted)>]) -> Option<u64> {
 
 #[inline]
 fn earliest<'a>(all: impl Iterator<Item = &'a mut Emitted>) -> Option<(u64, &'a mut Emitted)> {
-    all.filter_map(|emitted| Some((emitted.next_turn()?, emitted))).min_by_key(|(turn, _)| *turn)
+    all.filter_map(|emitted| Some((emitted.next_ordinal()?, emitted))).min_by_key(|(ordinal, _)| *ordinal)
 }
 
 impl Exchange<Table> {

@@ -91,7 +91,10 @@ pub fn offer<R>(most: usize, work: Work<'_>, here: impl FnOnce() -> R) -> R {
     drop(standing);
     HELPED.set(HELPED.get() + *offer.spent.lock());
     let panic = offer.panic.lock().take();
-    panic.map_or(result, |panic| resume_unwind(panic))
+    if let Some(panic) = panic {
+        resume_unwind(panic);
+    }
+    result
 }
 
 #[cfg(test)]

@@ -52,9 +52,15 @@ pub fn alongside<R>(rows: usize, aside: impl FnOnce() + Send, here: impl FnOnce(
     let aside = Mutex::new(Some(aside));
     let claim = || {
         let unclaimed = aside.lock().take();
-        unclaimed.into_iter().for_each(|aside| aside());
+        if let Some(aside) = unclaimed {
+            aside();
+        }
     };
-    let both = || (here(), claim()).0;
+    let both = || {
+        let result = here();
+        claim();
+        result
+    };
     if rows < FORKED_ROWS { both() } else { offer(1, &claim, both) }
 }
 

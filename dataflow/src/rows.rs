@@ -134,7 +134,9 @@ impl Clusters {
     pub fn firsts(&self) -> Vec<u32> {
         let mut firsts = Vec::with_capacity(self.count);
         for (row, &number) in (0..).zip(&self.numbers) {
-            firsts.extend((number as usize == firsts.len()).then_some(row));
+            if number as usize == firsts.len() {
+                firsts.push(row);
+            }
         }
         firsts
     }

@@ -30,7 +30,8 @@ const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
 /// Or once their keys and outcomes are this large. It is fixed, so that replay emits at the same points.
 const MOST_TOUCHED_BYTES: usize = 8 << 20;
 
-/// Results are computed for this many groups at a time.
+/// Changes are emitted for this many groups at a time, whose results are computed in parts of this many.
+const SETTLED_GROUPS: usize = if cfg!(test) { 3 } else { BATCH_ROWS / 2 };
 const EVALUATED_GROUPS: usize = if cfg!(test) { 2 } else { 1024 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +45,15 @@ pub enum Role {
     Scratch,
     /// The same, but they go on taking changes.
     Running,
+}
+
+/// A row that a touched group retracts or adds.
+pub struct Change<'a> {
+    /// Among those touched.
+    pub place: usize,
+    pub slot: u32,
+    pub outcome: &'a [u8],
+    pub weight: i64,
 }
 
 #[derive(Default)]
@@ -294,30 +304,34 @@ impl Groups {
         count >= MOST_TOUCHED || bytes >= MOST_TOUCHED_BYTES
     }
 
-    /// Shows `emit` each touched group whose outcome has changed: the old one with -1, then the new with +1. It is given as its
-    /// place among those touched, and its slot.
-    pub fn settle(&mut self, mut emit: impl FnMut(&Self, (usize, u32), &[u8], i64) -> Result<()>) -> Result<()> {
-        if self.touched.is_empty() {
-            return Ok(());
-        }
-        let (touched, before) = (std::mem::take(&mut self.touched), std::mem::take(&mut self.before));
-        self.touched_key_bytes = 0;
-        let mut before = before.iter().enumerate();
-        for slots in touched.chunks(BATCH_ROWS) {
-            for ((&slot, new), (at, old)) in slots.iter().zip(self.outcomes(slots)?.iter()).zip(&mut before) {
-                self.is_touched[slot as usize] = false;
-                if old != new {
-                    emit(self, (at, slot), old, -1)?;
-                    emit(self, (at, slot), new, 1)?;
-                }
+    /// Shows `emit` the changes to some touched groups, from the `first` on: each old outcome with -1, and then the new with +1.
+    /// Gives the next that is left. After the last, none is touched any more.
+    pub fn settle_some(
+        &mut self,
+        first: usize,
+        mut emit: impl FnMut(&Self, Change<'_>) -> Result<()>,
+    ) -> Result<Option<usize>> {
+        let end = self.touched.len().min(first + SETTLED_GROUPS);
+        let slots = self.touched[first..end].to_vec();
+        for ((place, &slot), new) in (first..).zip(&slots).zip(self.outcomes(&slots)?.iter()) {
+            let old = self.before.get(place);
+            if old != new {
+                emit(self, Change { place, slot, outcome: old, weight: -1 })?;
+                emit(self, Change { place, slot, outcome: new, weight: 1 })?;
             }
         }
+        if end < self.touched.len() {
+            return Ok(Some(end));
+        }
+        let touched = std::mem::take(&mut self.touched);
+        (self.before, self.touched_key_bytes) = Default::default();
+        touched.iter().for_each(|&slot| self.is_touched[slot as usize] = false);
         if self.role == Role::Global {
             let emptied: Vec<_> = touched.into_iter().filter(|&slot| self.groups[slot as usize].rows <= 0).collect();
             self.slots.release(&emptied)?;
             self.reset(&emptied);
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Drops some groups, none of which is touched. No key is given twice.

@@ -17,7 +17,7 @@ pub use calls::is_first_or_last;
 use freshet_state::Space;
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Result};
-pub use groups::{Groups, Role};
+pub use groups::{Change, Groups, Role};
 pub use layout::{Grouping, Layout, has_spellings};
 
 use self::calls::Method;
@@ -42,7 +42,7 @@ impl Layout {
 struct Lane {
     groups: Groups,
     /// For each touched group, how many rows the operator had taken before it was.
-    turns: Vec<u64>,
+    ordinals: Vec<u64>,
 }
 
 caches!(Lane: groups);
@@ -54,20 +54,26 @@ impl Lane {
         let slots = self.groups.resolve(own_keys.as_ref().unwrap_or(keys), Some(&delta))?;
         self.groups.touch(slots.iter().copied())?;
         for (slot, &row) in slots.iter().zip(rows) {
-            if self.groups.touched().get(self.turns.len()) == Some(slot) {
-                self.turns.push(passed + u64::from(row));
+            if self.groups.touched().get(self.ordinals.len()) == Some(slot) {
+                self.ordinals.push(passed + u64::from(row));
             }
         }
         self.groups.update(&slots, &delta)
     }
 
-    fn settle(&mut self, emitted: &mut Emitted) -> Result<()> {
-        let turns = std::mem::take(&mut self.turns);
-        self.groups.settle(|groups, (at, slot), outcome, weight| {
-            emitted.turn = turns[at];
-            outcome::emit(emitted, groups.values(slot), outcome, weight);
+    /// The queue has one item: the place of the first touched group that has yet to be settled.
+    fn settle(&mut self, queue: &mut Queue<usize>, emitted: &mut Emitted) -> Result<()> {
+        let Some((_, first)) = queue.pop_front() else { return Ok(()) };
+        let next = self.groups.settle_some(first, |groups, change| {
+            emitted.ordinal = self.ordinals[change.place];
+            outcome::emit(emitted, groups.values(change.slot), change.outcome, change.weight);
             Ok(())
-        })
+        })?;
+        match next {
+            Some(next) => queue.push_back((self.ordinals[next], next)),
+            None => self.ordinals = Vec::new(),
+        }
+        Ok(())
     }
 }
 
@@ -84,7 +90,7 @@ caches!(Aggregate: lanes);
 
 impl Aggregate {
     pub fn open(layout: Arc<Layout>, space: &Space) -> Result<Self> {
-        let lane = || Ok(Lane { groups: Groups::open(&layout, Role::Global, space)?, turns: Vec::new() });
+        let lane = || Ok(Lane { groups: Groups::open(&layout, Role::Global, space)?, ordinals: Vec::new() });
         // Dealing a row costs more than an accumulator does. Stored rows are numbered by one count for all groups.
         let stores_rows = layout.methods.iter().any(|method| matches!(method, Method::Stored(..)));
         let is_whole = layout.keys.is_empty() || !layout.keeps_values || stores_rows;
@@ -101,6 +107,10 @@ impl Aggregate {
         self.lanes.lanes().map(|lane| &lane.groups)
     }
 
+    fn touched(&mut self) -> usize {
+        self.groups().map(|groups| groups.touched().len()).sum()
+    }
+
     fn update(&mut self, keys: &Packed, delta: &Delta) -> Result<()> {
         let passed = self.passed;
         self.passed += delta.len() as u64;
@@ -111,23 +121,21 @@ impl Aggregate {
 
     /// Whether more than a quarter of the touched groups had a result before.
     fn are_many_revisited(&mut self) -> bool {
-        self.groups().map(|own| 4 * own.revisited() as i64 - own.touched().len() as i64).sum::<i64>() > 0
+        4 * self.groups().map(Groups::revisited).sum::<usize>() > self.touched()
     }
 
     fn settle(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let touched = self.groups().map(|groups| groups.touched().len()).sum();
-        let queues =
-            self.lanes.lanes().map(|lane| Queue::from_iter(lane.turns.first().map(|&turn| (turn, ())))).collect();
-        self.lanes.merge(
-            step,
-            (queues, touched),
-            |lane, queue, emitted| lane.settle(emitted).map(|()| queue.clear()),
-            |step, emitted, weight| {
-                self.output.take(step, emitted, weight)?;
-                // A group's two changes stay in one chunk, where operators above can see that they nearly cancel.
-                if weight > 0 && self.output.rows.is_full() { out(step, self.output.rows.finish()?) } else { Ok(()) }
-            },
-        )?;
+        let touched = self.touched();
+        let queues = self
+            .lanes
+            .lanes()
+            .map(|lane| Queue::from_iter(lane.ordinals.first().map(|&ordinal| (ordinal, 0))))
+            .collect();
+        self.lanes.merge(step, queues, touched, Lane::settle, |step, emitted, weight| {
+            self.output.take(step, emitted, weight)?;
+            // A group's two changes stay in one chunk, where operators above can see that they nearly cancel.
+            if weight > 0 && self.output.rows.is_full() { out(step, self.output.rows.finish()?) } else { Ok(()) }
+        })?;
         self.output.rows.drain(|delta| out(step, delta))
     }
 }
@@ -137,10 +145,10 @@ impl Operator for Aggregate {
         if step.tick.is_first && self.layout.keys.is_empty() {
             let mut key = Packed::default();
             key.push(&[]);
-            let Lane { groups, turns } = self.lanes.of(&[]);
+            let Lane { groups, ordinals } = self.lanes.of(&[]);
             let slot = groups.resolve(&key, None)?[0];
             groups.touch_unsent(slot);
-            turns.push(0);
+            ordinals.push(0);
         }
         // DISTINCT emits a group once in any case, and keeps the order of its input.
         let (may_pile, mut piles) = (step.tick.is_first && !self.layout.calls.is_empty(), None::<Piles>);

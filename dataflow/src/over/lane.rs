@@ -48,9 +48,9 @@ struct Stretches {
     keys: Packed,
     values: Packed,
     stretches: Vec<Stretch>,
-    /// Each stretch's partition, and its turn.
+    /// Each stretch's partition, and its ordinal.
     partitions: Packed,
-    turns: Vec<u64>,
+    ordinals: Vec<u64>,
 }
 
 pub struct Lane {
@@ -108,7 +108,7 @@ impl Lane {
         }
     }
 
-    /// Stores or removes the first few rows in `queue`. Each has its place in the chunk as its turn, and its weight.
+    /// Stores or removes the first few rows in `queue`. Each has its place in the chunk as its ordinal, and its weight.
     pub fn take(
         &mut self,
         chunk: &Chunk<'_>,
@@ -116,11 +116,11 @@ impl Lane {
         queue: &mut Queue<i64>,
         emitted: &mut Emitted,
     ) -> Result<()> {
-        self.rows.look_ahead(queue.iter().map(|(turn, _)| chunk.partitions.get(*turn as usize)));
+        self.rows.look_ahead(queue.iter().map(|(ordinal, _)| chunk.partitions.get(*ordinal as usize)));
         let (mut key, mut value) = (Vec::new(), Vec::new());
         for _ in 0..AHEAD {
-            let Some((turn, weight)) = queue.pop_front() else { break };
-            let at = turn as usize;
+            let Some((ordinal, weight)) = queue.pop_front() else { break };
+            let at = ordinal as usize;
             let (partition, sort_key, row) = (chunk.partitions.get(at), chunk.sort_keys.get(at), chunk.rows.get(at));
             let prefix =
                 join(&mut key, &[sort_key, chunk.ties.get(at), if chunk.is_append_only { &[] } else { row }]).len();
@@ -136,10 +136,10 @@ impl Lane {
                 && let Some((key, value)) = self.remove_last(partition, &key)?
             {
                 self.mark(chunk, at, &key, reach);
-                emitted.turn = turn;
+                emitted.ordinal = ordinal;
                 emit(emitted, Entry::read(&value)?, -1);
                 if weight < -1 {
-                    queue.push_front((turn, weight + 1));
+                    queue.push_front((ordinal, weight + 1));
                 }
             }
         }
@@ -170,12 +170,14 @@ impl Lane {
     /// Computes the first few stretches of `queue` again. No row before the key `first_open` can change.
     pub fn settle(
         &mut self,
-        (calls, input, first_open): (&Calls, &[Type], &[u8]),
+        calls: &Calls,
+        input: &[Type],
+        first_open: &[u8],
         queue: &mut Queue<Changed>,
         emitted: &mut Emitted,
     ) -> Result<()> {
         let mut work = Stretches::default();
-        while let Some((turn, Changed { partition, marks, reached, is_large })) = queue.front_mut()
+        while let Some((ordinal, Changed { partition, marks, reached, is_large })) = queue.front_mut()
             && work.keys.len() < COMPUTED_ROWS
             && work.values.bytes() < BATCH_BYTES
         {
@@ -192,15 +194,17 @@ impl Lane {
                 }
             };
             let (mut left, most_bytes) =
-                (&marks[*done..], if *turn == emitted.due { usize::MAX } else { SHARED_BYTES });
-            if (*is_large && *turn != emitted.due) || !self.load(partition, *reach, &mut left, most_bytes, &mut work)? {
+                (&marks[*done..], if *ordinal == emitted.due { usize::MAX } else { SHARED_BYTES });
+            if (*is_large && *ordinal != emitted.due)
+                || !self.load(partition, *reach, &mut left, most_bytes, &mut work)?
+            {
                 *is_large = true;
                 emitted.give_way();
                 break;
             }
-            if work.turns.len() < work.stretches.len() {
+            if work.ordinals.len() < work.stretches.len() {
                 work.partitions.push(partition);
-                work.turns.push(*turn);
+                work.ordinals.push(*ordinal);
             }
             *done = marks.len() - left.len();
             if left.is_empty() {
@@ -295,8 +299,8 @@ impl Lane {
         };
         let ((carries, outcomes), mut value) = (calls.compute(&loaded, &work.stretches)?, Vec::new());
         let mut computed = carries.iter().zip(outcomes.iter());
-        for ((stretch, partition), &turn) in work.stretches.iter().zip(work.partitions.iter()).zip(&work.turns) {
-            emitted.turn = turn;
+        for ((stretch, partition), &ordinal) in work.stretches.iter().zip(work.partitions.iter()).zip(&work.ordinals) {
+            emitted.ordinal = ordinal;
             for (at, (carried, outcome)) in stretch.affected.clone().zip(&mut computed) {
                 let (old, new) = (entries[at], Entry { carried, outcome, ..entries[at] });
                 if (old.carried, old.outcome) != (carried, outcome) {

@@ -135,7 +135,8 @@ impl Over {
         let queues = self.lanes.queues(partitions.iter().zip((0..delta.len()).map(|row| delta.weight(row))));
         self.lanes.merge(
             step,
-            (queues, delta.len()),
+            queues,
+            delta.len(),
             |lane, queue, emitted| lane.take(&chunk, reach, queue, emitted),
             |step, emitted, weight| emit(&mut self.output, step, emitted, weight, out),
         )?;
@@ -155,8 +156,9 @@ impl Over {
         let queues = self.lanes.lanes().map(Lane::take_changed).collect();
         self.lanes.merge(
             step,
-            (queues, marks),
-            |lane, queue, emitted| lane.settle((&self.calls, &self.input, &first_open), queue, emitted),
+            queues,
+            marks,
+            |lane, queue, emitted| lane.settle(&self.calls, &self.input, &first_open, queue, emitted),
             |step, emitted, weight| emit(&mut self.output, step, emitted, weight, out),
         )?;
         self.output.rows.drain(|delta| out(step, delta))

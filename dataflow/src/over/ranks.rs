@@ -77,10 +77,10 @@ struct Lane {
 caches!(Lane: rows, peerages);
 
 impl Lane {
-    /// Takes one row, which is the `turn`th that the operator has had.
+    /// Takes one row, before which the operator has had `ordinal` rows.
     fn take(
         &mut self,
-        turn: u64,
+        ordinal: u64,
         [partition, sort_key, row]: [&[u8]; 3],
         weight: i64,
         out: &mut Emitted,
@@ -94,7 +94,7 @@ impl Lane {
             Some(_) => {}
             None => {
                 let (partition, sort_key) = (partition.to_vec(), sort_key.to_vec());
-                self.changed.push_back((turn, Changed { partition, sort_key, next: None, moving: None }));
+                self.changed.push_back((ordinal, Changed { partition, sort_key, next: None, moving: None }));
             }
         }
         Ok(())
@@ -157,7 +157,9 @@ impl Lane {
             emit(out, row, *new, count);
             Ok(Then::pause_if(out.is_full()))
         })?;
-        changed.moving.take_if(|_| !has_more);
+        if !has_more {
+            changed.moving = None;
+        }
         Ok(!has_more)
     }
 }
@@ -229,12 +231,13 @@ impl Ranks {
     fn run<I: Send>(
         &mut self,
         step: &mut Step<'_>,
-        queues: (Vec<Queue<I>>, usize),
+        queues: Vec<Queue<I>>,
+        rows: usize,
         work: impl Fn(&mut Lane, &mut Queue<I>, &mut Emitted) -> Result<()> + Sync,
         out: &mut Sink<'_>,
     ) -> Result<()> {
         let Self { lanes, shown, output, .. } = self;
-        lanes.merge(step, queues, work, |step, emitted, weight| {
+        lanes.merge(step, queues, rows, work, |step, emitted, weight| {
             if output.push(emitted, weight)? { output.drain(shown, step, out) } else { Ok(()) }
         })?;
         output.drain(shown, step, out)
@@ -245,16 +248,16 @@ impl Ranks {
         let (rows, passed) = (encode(delta), self.passed);
         self.passed += delta.len() as u64;
         let take = |lane: &mut Lane, queue: &mut Queue<()>, emitted: &mut Emitted| {
-            let ahead = queue.iter().map(|(turn, ())| partitions.get(*turn as usize));
+            let ahead = queue.iter().map(|(ordinal, ())| partitions.get(*ordinal as usize));
             [&lane.rows, &lane.peerages].into_iter().for_each(|table| table.look_ahead(ahead.clone()));
-            queue.drain(..queue.len().min(AHEAD)).try_for_each(|(turn, ())| {
-                emitted.turn = turn;
-                let parts = [&partitions, &sort_keys, &rows].map(|all| all.get(turn as usize));
-                lane.take(passed + turn, parts, delta.weight(turn as usize), emitted)
+            queue.drain(..queue.len().min(AHEAD)).try_for_each(|(ordinal, ())| {
+                emitted.ordinal = ordinal;
+                let parts = [&partitions, &sort_keys, &rows].map(|all| all.get(ordinal as usize));
+                lane.take(passed + ordinal, parts, delta.weight(ordinal as usize), emitted)
             })
         };
         let queues = self.lanes.queues(partitions.iter().map(|partition| (partition, ())));
-        self.run(step, (queues, delta.len()), take, out)?;
+        self.run(step, queues, delta.len(), take, out)?;
         let changed: usize = self.lanes.lanes().map(|lane| lane.changed.len()).sum();
         if changed >= MOST_CHANGED { self.settle(step, out) } else { Ok(()) }
     }
@@ -264,14 +267,14 @@ impl Ranks {
         self.lanes.lanes().for_each(|lane| lane.places = KeyIndex::default());
         let queues = self.lanes.lanes().map(|lane| std::mem::take(&mut lane.changed)).collect();
         let rank = |lane: &mut Lane, queue: &mut Queue<Changed>, emitted: &mut Emitted| {
-            let Some((turn, changed)) = queue.front_mut() else { return Ok(()) };
-            emitted.turn = *turn;
+            let Some((ordinal, changed)) = queue.front_mut() else { return Ok(()) };
+            emitted.ordinal = *ordinal;
             if lane.rank(changed, &shown, emitted)? {
                 queue.pop_front();
             }
             Ok(())
         };
-        self.run(step, (queues, rows as usize), rank, out)
+        self.run(step, queues, rows as usize, rank, out)
     }
 }
 

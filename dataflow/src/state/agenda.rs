@@ -68,7 +68,11 @@ impl Agenda {
         self.items.remove_while(&[], &sortable(earliest), |key| {
             let mut key = Fields(key);
             next = key.number().map(|due| (due > time || items.len() == BATCH_ROWS).then_some(due));
-            matches!(next, Ok(None)).then(|| items.push(key.0)).is_some()
+            let is_taken = matches!(next, Ok(None));
+            if is_taken {
+                items.push(key.0);
+            }
+            is_taken
         })?;
         self.earliest = next?;
         Ok((!items.is_empty()).then_some(items))

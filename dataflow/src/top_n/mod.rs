@@ -143,7 +143,8 @@ impl<R: Ranking> TopN<R> {
         let (chunk, queues) = (Chunk { delta, keys: &keys, sort_keys, end }, self.rankings.queues(partitions));
         self.rankings.merge(
             step,
-            (queues, delta.len()),
+            queues,
+            delta.len(),
             |ranking, partitions, changes| chunk.rank(ranking, partitions, changes),
             |step, row, weight| {
                 self.output.push(row, weight)?;
@@ -169,18 +170,20 @@ impl Chunk<'_> {
         let Self { delta, keys, sort_keys, end } = self;
         ranking.look_ahead(partitions.iter().map(|(_, rows)| keys.get(rows[0] as usize)));
         let (mut kept, mut ranges) = (Vec::new(), Vec::new());
-        for (turn, rows) in partitions.drain(..partitions.len().min(AHEAD)) {
+        for (ordinal, rows) in partitions.drain(..partitions.len().min(AHEAD)) {
             let start = kept.len();
             kept.extend_from_slice(rows);
             if let Some(end) = *end {
                 let count = contenders(&mut kept[start..], sort_keys, end, ranking.worst(keys.get(rows[0] as usize))?);
                 kept.truncate(start + count);
             }
-            ranges.extend((start < kept.len()).then_some((turn, start..kept.len())));
+            if start < kept.len() {
+                ranges.push((ordinal, start..kept.len()));
+            }
         }
         let bytes = row::encode_some(delta.batch.columns(), &kept);
-        for (turn, range) in ranges {
-            changes.turn = turn;
+        for (ordinal, range) in ranges {
+            changes.ordinal = ordinal;
             let (partition, rows) = (keys.get(kept[range.start] as usize), range.map(|at| (at, kept[at] as usize)));
             let rows = rows.map(|(at, row)| (sort_keys.get(row), bytes.get(at), delta.weight(row)));
             ranking.update(partition, rows, changes)?;

@@ -14,7 +14,7 @@ use freshet_window::{End, Frontier, Hop, Pane};
 
 use super::Windowing;
 use super::mending::FailedGroups;
-use crate::aggregate::{Groups, Role};
+use crate::aggregate::{Change, Groups, Role};
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::rows::{integers, pick};
 use crate::state::{Fields, caches, sortable};
@@ -261,11 +261,16 @@ impl HopAggregate {
 
     /// Emits the changes to windows that had been emitted, or that are emitted early.
     fn settle(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        self.groups.settle(|groups, (_, slot), outcome, weight| {
-            let end = groups.slots().end(slot);
-            self.windowing.push(step, (self.hop.span(end), end < self.open), groups.values(slot), outcome, weight)?;
-            self.windowing.drain_if_full(step, out)
-        })
+        let mut next = (!self.groups.touched().is_empty()).then_some(0);
+        while let Some(first) = next {
+            next = self.groups.settle_some(first, |groups, Change { slot, outcome, weight, .. }| {
+                let end = groups.slots().end(slot);
+                let window = (self.hop.span(end), end < self.open);
+                self.windowing.push(step, window, groups.values(slot), outcome, weight)?;
+                self.windowing.drain_if_full(step, out)
+            })?;
+        }
+        Ok(())
     }
 
     fn advance(&mut self, step: &mut Step<'_>, frontier: Frontier, out: &mut Sink<'_>) -> Result<()> {

@@ -67,7 +67,7 @@ pub(super) struct Run {
     /// Since the last commit.
     skipped: RefCell<Skipped>,
     /// How many have been skipped since the last success, and why the last was.
-    skips: Cell<Option<(u64, String)>>,
+    skip_count: Cell<Option<(u64, String)>>,
 }
 
 impl Run {
@@ -80,7 +80,7 @@ impl Run {
             pause: Cell::new(FIRST_PAUSE),
             last_success: Cell::new(Instant::now()),
             skipped: RefCell::default(),
-            skips: Cell::default(),
+            skip_count: Cell::default(),
             database,
             backend,
             object,
@@ -109,7 +109,7 @@ impl Run {
                     std::future::pending::<()>().await;
                 }
                 self.skipped.take();
-                self.skips.take();
+                self.skip_count.take();
                 let rest = if is_data_error(&error) {
                     self.last_success.get().elapsed().min(LONGEST_REST)
                 } else {
@@ -148,7 +148,7 @@ impl Run {
         self.pause.set(FIRST_PAUSE);
         self.last_success.set(Instant::now());
         self.update(|state| {
-            if let Some((count, message)) = self.skips.take() {
+            if let Some((count, message)) = self.skip_count.take() {
                 (state.failed, state.last_error) = (state.failed + count, Some(message));
             }
             (state.error, state.phase, state.is_connected) = (None, None, true);
@@ -177,7 +177,7 @@ impl Run {
             return Err(error.with_hint(format!("{own}Set on_error = 'skip', or {remedy}.")));
         }
         self.skipped.borrow_mut().add(&error, &clipped(record));
-        self.skips.set(Some((self.skips.take().map_or(1, |(count, _)| count + 1), error.message.clone())));
+        self.skip_count.set(Some((self.skip_count.take().map_or(1, |(count, _)| count + 1), error.message.clone())));
         Ok(())
     }
 

@@ -288,7 +288,11 @@ impl Table {
         loop {
             let mut keys = Packed::default();
             self.scan(name, from.as_ref().map(Vec::as_slice), Direction::Forward, |key, _| {
-                Ok(is_doomed(key).then(|| keys.push(key)).is_some() && keys.len() < REMOVED_AT_ONCE)
+                if !is_doomed(key) {
+                    return Ok(false);
+                }
+                keys.push(key);
+                Ok(keys.len() < REMOVED_AT_ONCE)
             })?;
             keys.iter().for_each(|key| self.remove(name, key));
             if keys.len() < REMOVED_AT_ONCE {
