@@ -32,7 +32,7 @@ def scratch_directory() -> Path:
 def discard(directory: Path) -> None:
     """Frees its space now, and its files at exit.
 
-    For minutes, ext4 without a journal steps over each deleted file whenever it makes one, which would slow the next server.
+    For minutes, ext4 without a journal steps over each deleted file to make a new one, which slows the next server.
     """
     for file in directory.rglob("*"):
         if file.is_file() and not file.is_symlink():
