@@ -1,7 +1,9 @@
 //! The records that connectors have passed over under `on_error = 'skip'`, for `freshet.errors`.
 //!
-//! They commit with the connector's position, so no crash can leave a record skipped and unlisted. They are the rows of a relation
-//! that storage has and the catalog does not: the connector's id, the SQLSTATE, the message and the record.
+//! They commit with the connector's position here. A sink whose position commits on the other side first loses those of one batch
+//! if the server crashes in between.
+//!
+//! They are the rows of a relation that storage has and the catalog does not: the connector's id, the SQLSTATE, the message and the record.
 
 use std::collections::{HashMap, VecDeque};
 

@@ -12,13 +12,13 @@ use rand::{Rng, SeedableRng};
 use crate::{Capture, IndexSpec, Options, Part, Position, Retained, Stamp, Storage, Version, as_ids};
 
 fn storage() -> (Storage, tempfile::TempDir) {
+    storage_caching(1 << 16)
+}
+
+fn storage_caching(block_cache_bytes: usize) -> (Storage, tempfile::TempDir) {
     let directory = tempfile::tempdir().unwrap();
-    let options = Options {
-        block_cache_bytes: 1 << 16,
-        state_cache_bytes: 1 << 16,
-        state_store_bytes: 1 << 20,
-        persist_workers: 1,
-    };
+    let options =
+        Options { block_cache_bytes, state_cache_bytes: 1 << 16, state_store_bytes: 1 << 20, persist_workers: 1 };
     (Storage::open(directory.path(), &options).unwrap().0, directory)
 }
 
@@ -208,14 +208,7 @@ fn stashed_changes_are_read_saved_and_merged_as_if_they_had_been_written() {
 
 #[test]
 fn blocks_that_have_been_followed_leave_memory_and_are_cached_when_read_again() {
-    let directory = tempfile::tempdir().unwrap();
-    let options = Options {
-        block_cache_bytes: 1 << 30,
-        state_cache_bytes: 1 << 16,
-        state_store_bytes: 1 << 20,
-        persist_workers: 1,
-    };
-    let storage = Storage::open(directory.path(), &options).unwrap().0;
+    let (storage, _directory) = storage_caching(1 << 30);
     let mut version = storage.relation(Oid(1), vec![Type::INT8.into()]);
     let (stamp, mut blocks) = (Stamp::default(), Vec::new());
     for first in (0..10).map(|block| block * 4096) {

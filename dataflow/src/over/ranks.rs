@@ -17,7 +17,7 @@ use freshet_types::{BATCH_ROWS, Delta, Result, batch_of};
 use crate::exchange::{Emitted, Exchange, Queue};
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, Selection, encode, types_of};
-use crate::state::{Cursor, Fields, KeyIndex, Then, add_held, caches, sortable};
+use crate::state::{Cursor, Fields, KeyIndex, Then, add_held, caches, join, sortable};
 
 /// Partitions are ranked again once this many have changed, so that a step's memory is bounded.
 const MOST_CHANGED: usize = if cfg!(test) { 2 } else { 8 * BATCH_ROWS };
@@ -72,6 +72,7 @@ struct Lane {
     changed: Queue<Changed>,
     /// Each partition's place in `changed`.
     places: KeyIndex,
+    buffer: Vec<u8>,
 }
 
 caches!(Lane: rows, peerages);
@@ -85,7 +86,7 @@ impl Lane {
         weight: i64,
         out: &mut Emitted,
     ) -> Result<()> {
-        let (weight, _) = add_held(&mut self.rows, partition, &[sort_key, row].concat(), weight, &[])?;
+        let (weight, _) = add_held(&mut self.rows, partition, join(&mut self.buffer, &[sort_key, row]), weight, &[])?;
         let old = self.peerages.get(partition, sort_key)?.map(Peerage::read).transpose()?.unwrap_or_default();
         Peerage { rows: old.rows.saturating_add(weight), ..old }.store(&mut self.peerages, partition, sort_key);
         emit(out, row, old.ranks, weight);
@@ -215,6 +216,7 @@ impl Ranks {
             peerages: Table::new(space.child(1)),
             changed: Queue::new(),
             places: KeyIndex::default(),
+            buffer: Vec::new(),
         };
         Ok(Self {
             partition: Selection::new(&input, &plan.partition)?,
