@@ -27,10 +27,6 @@ struct Foreman {
 }
 
 impl Crews for Clusters {
-    fn is_placed(&self, stream: Oid) -> bool {
-        self.has_placed(stream)
-    }
-
     fn may_wait(&self, stream: Oid) -> bool {
         self.has_assigned(stream)
     }
@@ -96,11 +92,11 @@ impl Foreman {
 
 impl Crew for Foreman {
     fn is_wanted(&self) -> bool {
-        !self.wanted().workers.is_empty()
+        self.clusters.has_placed(self.client.stream) && !self.wanted().workers.is_empty()
     }
 
     fn work(&mut self, books: &mut Books, check: &dyn Fn() -> Result<()>) -> Result<Option<Standing>> {
-        if self.team.is_none() && !self.is_wanted() {
+        if self.team.is_none() && self.wanted().workers.is_empty() {
             return Ok(None);
         }
         let runtime = self.runtime.take().map_or_else(Runtime::new, Ok)?;

@@ -24,13 +24,15 @@ use crate::top_n::{self, FirstRows};
 use crate::window::{HopAggregate, SessionAggregate, Windowing};
 
 pub struct Builder<'a> {
-    pub plan: &'a PhysicalPlan,
-    pub context: &'a Context,
-    pub names: Names,
-    pub space: Space,
-    /// Where nodes keep their lifetimes, by their ids too.
-    pub lifetimes: Space,
+    plan: &'a PhysicalPlan,
+    context: &'a Context,
+    names: Names,
+    space: Space,
+    lifetimes: Space,
 }
+
+/// The children of a tree's space that have its operators' state and their lifetimes', each by the ids of the nodes.
+pub const NODE_STATE: [u16; 2] = [0, 4];
 
 /// Makes the operator that stands for an input, given its port.
 type Receive<'a> = dyn Fn(usize, &Rel) -> Result<Box<dyn Operator>> + 'a;
@@ -39,7 +41,12 @@ fn misfit() -> Error {
     Error::internal("a physical plan does not fit its query")
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    pub fn new(plan: &'a PhysicalPlan, context: &'a Context, space: &Space) -> Self {
+        let [space, lifetimes] = NODE_STATE.map(|number| space.child(number));
+        Self { plan, context, names: Names::of(&plan.rel), space, lifetimes }
+    }
+
     /// `above` has the nodes from the root to its parent.
     pub fn build<'r>(&self, rel: &'r Rel, node: &PhysicalNode, above: &mut Vec<&'r Rel>) -> Result<Node> {
         above.push(rel);

@@ -1,7 +1,6 @@
 //! A continuous query: its operators, stepped one epoch at a time.
 
 use freshet_plan::Scan;
-use freshet_plan::explain::Names;
 use freshet_state::Space;
 use freshet_types::{Context, Delta, Error, Micros, Oid, Result};
 use freshet_window::{Frontier, Tick};
@@ -77,26 +76,20 @@ pub struct Dataflow {
 impl Dataflow {
     /// It goes on from whatever the same plan left in `space`.
     pub fn open(plan: &PhysicalPlan, context: &Context, space: Space) -> Result<Self> {
-        Self::open_as(plan.is_divided || Spread::has_journal(&space)?, plan, context, space)
-    }
-
-    /// As [`open`](Self::open), but so that a [crew](Self::employ) can run it. Its plan must keep state.
-    pub fn open_spread(plan: &PhysicalPlan, context: &Context, space: Space) -> Result<Self> {
-        Self::open_as(true, plan, context, space)
-    }
-
-    fn open_as(is_spread: bool, plan: &PhysicalPlan, context: &Context, space: Space) -> Result<Self> {
-        let builder =
-            Builder { plan, context, names: Names::of(&plan.rel), space: space.child(0), lifetimes: space.child(4) };
         let uses_clock = |node: &PhysicalNode| {
             matches!(node.form, Form::SlidingFilter) || !node.paces().is_empty() || node.has_ttl()
         };
         let open_gauge = |(id, gauge): &(_, _)| GaugeReader::open(*id, gauge, context);
         let retracting_scans = || plan.rel.scans().into_iter().filter(|scan| !scan.append_only).cloned().collect();
         Ok(Self {
-            root: match is_spread {
-                true => Body::Spread(Box::new(Spread::open(plan, context, &space)?)),
-                false => Body::Whole(Box::new(builder.build(&plan.rel, &plan.root, &mut Vec::new())?)),
+            root: if plan.is_divided {
+                Body::Spread(Box::new(Spread::open(plan, context, &space)?))
+            } else {
+                Body::Whole(Box::new(Builder::new(plan, context, &space).build(
+                    &plan.rel,
+                    &plan.root,
+                    &mut Vec::new(),
+                )?))
             },
             output: Selection::new(&plan.rel.columns(), &plan.columns)?,
             scanned: plan.rel.scans().iter().map(|scan| scan.relation).collect(),
@@ -115,6 +108,16 @@ impl Dataflow {
             net_space: space.child(3),
             is_replayed: true,
         })
+    }
+
+    /// Moves its state into shards, so that a [crew](Self::employ) can run it. `plan` is its own, since [divided](PhysicalPlan::divide).
+    /// If this fails, the dataflow must be dropped.
+    pub fn divide(&mut self, plan: &PhysicalPlan, space: &Space, check: &dyn Fn() -> Result<()>) -> Result<()> {
+        assert!(plan.is_divided && !self.is_spread());
+        self.flush()?;
+        self.evict()?;
+        self.root = Body::Spread(Box::new(Spread::from_whole(plan, &self.context, &space.reopened(), check)?));
+        Ok(())
     }
 
     pub fn is_spread(&self) -> bool {

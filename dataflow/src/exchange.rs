@@ -14,14 +14,14 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use freshet_state::Table;
+use freshet_state::{Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Result};
 
 use crate::helpers::CORES;
 use crate::operator::Step;
 use crate::parallel::{for_all, fork};
-use crate::state::Cache;
+use crate::state::{Cache, Filing};
 
 /// A lane stops for the others when it holds this many rows, or has done this much without emitting.
 const HELD_ROWS: usize = if cfg!(test) { 3 } else { 2 * BATCH_ROWS };
@@ -226,5 +226,9 @@ impl<T: Cache + Send> Cache for Exchange<T> {
 
     fn cached_bytes(&self) -> usize {
         self.0.cached_bytes()
+    }
+
+    fn survey(&self, given: Filing, spaces: &mut Vec<(Space, Filing)>) {
+        self.0.first().into_iter().for_each(|any| any.survey(given, spaces));
     }
 }

@@ -16,9 +16,6 @@ pub struct Client {
 }
 
 pub trait Crews: Send + Sync {
-    /// Whether the stream should run on workers now. It is asked before each step.
-    fn is_placed(&self, stream: Oid) -> bool;
-
     /// Whether it has a cluster, and so may be waiting for a worker.
     fn may_wait(&self, stream: Oid) -> bool;
 

@@ -25,6 +25,9 @@ pub(crate) struct Turn {
     /// Whether a pause may have kept the clock from giving the stream a turn before this one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_held: bool,
+    /// Whether the catalog gives the stream a cluster. Its state is divided at the first such turn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_cluster: bool,
     /// How many changes this turn stands for, and how many it and all the stream's earlier turns do.
     pub changes: u64,
     pub changes_so_far: u64,

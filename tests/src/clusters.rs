@@ -13,7 +13,7 @@ const TABLES: &str = "CREATE TYPE mood AS ENUM ('calm', 'wild');
     CREATE TABLE d AS SELECT k, k % 7 AS g FROM generate_series(0, 59) k";
 
 /// Each with its options.
-const QUERIES: [(&str, &str); 11] = [
+const QUERIES: [(&str, &str); 12] = [
     ("", "SELECT g, m::text, count(*), max(v), count(DISTINCT v) AS kinds FROM s JOIN d USING (k) GROUP BY 1, 2"),
     ("", "SELECT count(*) FROM (SELECT g FROM d GROUP BY g HAVING count(*) > 8) x"),
     ("", "SELECT k, v FROM (SELECT k, v, row_number() OVER (PARTITION BY k ORDER BY v DESC) n FROM s) x WHERE n <= 2"),
@@ -31,6 +31,7 @@ const QUERIES: [(&str, &str); 11] = [
         "SELECT a.v, b.v AS w FROM s a LEFT JOIN s b ON a.k = b.v AND b.t BETWEEN a.t AND a.t + INTERVAL '1 s'",
     ),
     ("", "SELECT v, g FROM s JOIN d FOR SYSTEM_TIME AS OF proc_time() USING (k)"),
+    ("", "SELECT a.k, b.g FROM d a JOIN d FOR SYSTEM_TIME AS OF proc_time() b ON b.k = a.g * 7 + a.k % 5"),
     ("state_ttl = '1 hour',", "SELECT k, sum(v) FROM s GROUP BY k"),
     ("on_error = 'skip',", "SELECT g, 100 / (count(*) % 3) AS share FROM d GROUP BY g"),
     ("", "SELECT k FROM d WHERE k NOT IN (SELECT v FROM s WHERE v % 5 = 0) AND g > (SELECT avg(g) FROM d)"),
@@ -71,9 +72,11 @@ fn streams_equal_their_local_twins_through_faults_and_moves() {
         (0..QUERIES.len()).for_each(|at| _ = db.run(&format!("ALTER STREAM {name}{at} {action}")));
     };
     for round in 0..14 {
-        let before = history(&mut db, "far0");
+        let before = ["far0", "whole0"].map(|name| (name, history(&mut db, name)));
+        if round == 4 {
+            alter_all(&mut db, "whole", "SET (cluster = 'big')");
+        }
         match round {
-            1 => alter_all(&mut db, "whole", "SET (cluster = 'big')"),
             2 | 8 => workers.crash(round % 3),
             3 | 5 | 11 => {
                 _ = db.run(&format!("ALTER CLUSTER big SET {}", workers.listed([0..1, 0..3, 1..3][round / 5].clone())))
@@ -103,14 +106,42 @@ fn streams_equal_their_local_twins_through_faults_and_moves() {
             let [near, whole, far] = ["near", "whole", "far"].map(|name| told(&mut db, &format!("{name}{at}")));
             assert_eq!((&whole, &far), (&near, &near), "round {round}: {query}");
         }
-        assert!(history(&mut db, "far0").starts_with(&before), "round {round}");
-    }
-    for (at, (_, query)) in QUERIES.iter().enumerate() {
-        assert_eq!(history(&mut db, &format!("whole{at}")), history(&mut db, &format!("near{at}")), "{query}");
+        for (name, before) in before {
+            assert!(history(&mut db, name).starts_with(&before), "round {round}: {name}");
+        }
     }
     assert!(history(&mut db, "far4").iter().map(|change| change.rsplit('|').next()).is_sorted());
     db.expect("SELECT late_rows > 0 FROM freshet.streams WHERE name = 'far4'", &["t"]);
     db.wait_for("SELECT bool_and(state_bytes > 0) FROM freshet.workers", &["t"]);
+}
+
+#[test]
+fn a_move_divides_the_state_of_rows_that_are_gone() {
+    let workers = Workers::start(3);
+    let (mut server, mut db) = start(&[], &workers);
+    let fill = "INSERT INTO s SELECT md5(n::text), jsonb_build_array(-n, 'x'), n % 3 FROM generate_series(1, 20000) n";
+    db.run("CREATE STREAM s (name text, tag jsonb, v int) APPEND ONLY WITH (retention_rows = 1)");
+    db.run("CREATE STREAM totals AS SELECT name, tag, count(*), count(DISTINCT v) AS kinds FROM s GROUP BY 1, 2");
+    db.run(fill);
+    db.run("CHECKPOINT");
+    db.run("ALTER STREAM totals SET (cluster = 'big')");
+    let is_even = "SELECT min(state_bytes) > 100000 AND min(state_bytes) * 4 > sum(state_bytes) FROM freshet.workers";
+    for count in 2..5 {
+        db.run(fill);
+        db.expect(
+            "SELECT count(*), min(count), max(count), max(kinds) FROM totals",
+            &[&format!("20000|{count}|{count}|1")],
+        );
+        db.wait_for(is_even, &["t"]);
+        let before = history(&mut db, "totals");
+        if count == 3 {
+            db.run("CHECKPOINT");
+        }
+        server.crash_and_restart();
+        db = server.connect();
+        db.run("FLUSH");
+        assert!(history(&mut db, "totals") == before);
+    }
 }
 
 #[test]

@@ -4,6 +4,9 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::{Result, Type, error};
 
+/// What [`Network::write_key`] appends: the family, the network, the length of its prefix, and the address.
+pub(crate) const KEY_BYTES: usize = 1 + 16 + 1 + 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Network {
     pub is_v6: bool,

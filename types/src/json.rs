@@ -111,6 +111,23 @@ impl Json {
     }
 }
 
+/// What follows the key of a value at the start of `bytes`.
+pub(crate) fn after_key(bytes: &[u8]) -> Option<&[u8]> {
+    let (&kind, rest) = bytes.split_first()?;
+    match kind {
+        2 => key_string::after_string(rest, 0),
+        // The digits have no end mark among them, but their count may.
+        3 => key_string::after_string(rest.get(5..)?, if rest[0] == 0 { u8::MAX } else { 0 }),
+        6 | 7 => {
+            let (count, members) = rest.split_first_chunk()?;
+            (0..u32::from_be_bytes(*count)).try_fold(members, |rest, _| {
+                after_key(if kind == 7 { key_string::after_string(rest, 0)? } else { rest })
+            })
+        }
+        _ => Some(rest),
+    }
+}
+
 fn write_number_key(text: &str, out: &mut Vec<u8>) {
     let unsigned = text.trim_start_matches('-');
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));

@@ -13,15 +13,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::inet::Network;
 use crate::json::Json;
+pub use crate::key_length::leading_key;
 use crate::key_string::write_string;
 use crate::value::view::{Cells, View, span};
 use crate::{Base, Error, Interval, Numeric, Result, Type, error};
 
 const NULL_FIRST: u8 = 0;
-const PRESENT: u8 = 1;
+pub(crate) const PRESENT: u8 = 1;
 const NULL_LAST: u8 = 2;
 /// Below both marks that an element can have, so that a shorter array or string sorts first.
-const END: u8 = 0;
+pub(crate) const END: u8 = 0;
 
 /// Byte strings for many rows, in one buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,3 +7,8 @@ pub(crate) fn write_string(bytes: &[u8], out: &mut Vec<u8>) {
     }
     out.push(0);
 }
+
+/// What follows the string at the start of `bytes`. `end` is its mark: 0, or 255 if it has been inverted.
+pub(crate) fn after_string(bytes: &[u8], end: u8) -> Option<&[u8]> {
+    bytes.get(memchr::memchr(end, bytes)? + 1..)
+}

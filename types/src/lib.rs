@@ -13,6 +13,7 @@ mod interrupt;
 pub mod json;
 pub mod jsonpath;
 pub mod key;
+mod key_length;
 mod key_string;
 mod numeric;
 mod quote;

@@ -49,6 +49,7 @@ fn every_form_round_trips_and_survives_damage() {
         let Ok(value) = text::parse(ty.into(), input, &context) else { continue };
         let array = Value::array_of(ty, &[Value::Null, Value::Null, value.clone()]).unwrap().slice(1, 2);
         assert_eq!(array.data_type(), &ty.arrow());
+        assert_keys_end(ty, &array);
         assert_eq!(text::parse(ty.into(), &text::format(ty, &value, &context), &context).unwrap(), value);
         assert_eq!(serde_json::from_str::<Value>(&serde_json::to_string(&value).unwrap()).unwrap(), value);
 
@@ -67,6 +68,13 @@ fn every_form_round_trips_and_survives_damage() {
                 }
             }
         }
+    }
+}
+
+fn assert_keys_end(ty: Type, array: &arrow::array::ArrayRef) {
+    for key in key::encode(&[ty, ty], &[array.clone(), array.clone()], None, array.len()).unwrap().iter() {
+        assert_eq!(key::leading_key(&[ty], key), Some(&key[..key.len() / 2]), "{ty}");
+        assert_eq!(key::leading_key(&[ty, ty], &key[..key.len() - 1]), None, "{ty}");
     }
 }
 
@@ -90,6 +98,7 @@ fn keys_sort_as_sql_does() {
         let (ranks, values): (Vec<_>, Vec<_>) =
             steps.map(|(rank, input)| (rank, text::parse(ty.into(), input, &context()).unwrap())).unzip();
         let array = Value::array_of(ty, &values).unwrap();
+        assert_keys_end(ty, &array);
         for descending in [false, true] {
             let order = Order { descending, nulls_first: false };
             let keys = key::encode(&[ty], from_ref(&array), Some(&[order]), values.len()).unwrap();

@@ -13,7 +13,7 @@ use freshet_window::End;
 
 use super::layout::Layout;
 use crate::rows::{Selection, passing, pick, position};
-use crate::state::{Cache, Fields, Slots, add_held, sortable};
+use crate::state::{Cache, Fields, Filing, Slots, add_held, sortable};
 
 /// The rows of a chunk at which a value came to its group or left it, with +1 or -1 for each.
 #[derive(Default)]
@@ -171,5 +171,9 @@ impl Cache for Distinct {
 
     fn cached_bytes(&self) -> usize {
         self.slots.bytes() + self.counts.capacity() * 8
+    }
+
+    fn survey(&self, given: Filing, spaces: &mut Vec<(Space, Filing)>) {
+        spaces.push((self.slots.space().clone(), given));
     }
 }

@@ -22,7 +22,7 @@ use crate::outcome::Outcome;
 use crate::parallel::{for_all, fork};
 use crate::rows::{has_retractions, pick};
 use crate::sift::bisect;
-use crate::state::{Cache, Fields, Slots, sortable, write_field};
+use crate::state::{Cache, Fields, Filing, Slots, sortable, write_field};
 
 /// Changes are emitted once this many groups have been touched, so that a step's memory is bounded.
 const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
@@ -449,5 +449,11 @@ impl Cache for Groups {
 
     fn cached_bytes(&self) -> usize {
         self.own_bytes() + self.calls.cached_bytes() + self.distincts.cached_bytes()
+    }
+
+    fn survey(&self, given: Filing, spaces: &mut Vec<(Space, Filing)>) {
+        spaces.push((self.slots.space().clone(), given));
+        self.calls.survey(given, spaces);
+        self.distincts.survey(given, spaces);
     }
 }

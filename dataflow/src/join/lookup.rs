@@ -9,7 +9,7 @@ use freshet_types::{Delta, Result};
 use super::pairs::{Keyed, LEFT, Pairs, Partners, RIGHT, Shape};
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{encode, pick};
-use crate::state::{Cursor, Fields, Stored, Then, caches, join, sortable};
+use crate::state::{Cursor, Fields, Filing, Stored, Then, caches, join, sortable};
 
 pub struct LookupJoin {
     shape: Shape,
@@ -19,7 +19,7 @@ pub struct LookupJoin {
     lookups: Stored<i64>,
 }
 
-caches!(LookupJoin: table, seen, lookups);
+caches!(LookupJoin: table, seen => Filing::ByRow, lookups);
 
 /// Left rows, each with one lookup. A retraction that undoes several lookups is here once for each.
 struct Lookups {

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use freshet_plan::{Column, Expr, Rel};
+use freshet_state::Space;
 use freshet_types::Error;
 
 use super::DIVIDED;
 use super::parcel::RESULT;
+use crate::build::NODE_STATE;
 use crate::lifetime::keys_of;
 use crate::physical::{Form, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::shards::SHARDS;
@@ -39,7 +41,11 @@ pub struct Cut {
     pub(super) stages: Vec<Stage>,
     /// The stage with the plan's [`Closer`](crate::Closer).
     pub(super) closer: Option<u16>,
-    is_divided: bool,
+}
+
+/// The part of a dataflow's space that is laid out as a whole tree's, for this shard.
+pub(super) fn home(space: &Space, shard: u16) -> Space {
+    space.child(DIVIDED).child(shard)
 }
 
 pub(super) fn no_input() -> Error {
@@ -72,7 +78,7 @@ fn closes(form: &Form) -> bool {
 
 impl Cut {
     pub fn of(plan: &PhysicalPlan) -> Self {
-        let mut cut = Self { leaves: Vec::new(), stages: Vec::new(), closer: None, is_divided: plan.is_divided };
+        let mut cut = Self { leaves: Vec::new(), stages: Vec::new(), closer: None };
         let result = Inlet { stage: RESULT, port: 0, shards: 0..1, columns: plan.rel.columns(), key: Vec::new() };
         cut.visit(&plan.rel, &plan.root, &mut Vec::new(), 0, &result);
         cut
@@ -80,7 +86,7 @@ impl Cut {
 
     fn visit(&mut self, rel: &Rel, node: &PhysicalNode, path: &mut Vec<usize>, depth: usize, feeds: &Inlet) {
         let is_stateless = matches!(node.form, Form::Passed | Form::Stateless | Form::Expand { .. } | Form::Repeat);
-        let keys = dividing_keys(rel, node).filter(|_| self.is_divided);
+        let keys = dividing_keys(rel, node);
         let shards = if keys.is_some() { 0..SHARDS } else { node.id % SHARDS..node.id % SHARDS + 1 };
         self.closer = self.closer.or(closes(&node.form).then_some(node.id));
         for (port, (input, below)) in inputs_of(rel, &node.form).into_iter().zip(&node.inputs).enumerate() {
@@ -104,20 +110,21 @@ impl Cut {
         }
     }
 
+    /// The first input of a stage that is no leaf.
+    pub(super) fn first_inlet(&self, stage: &Stage) -> Option<&Inlet> {
+        let mut inlets = self.leaves.iter().chain(&self.stages).map(|own| &own.feeds);
+        inlets.find(|inlet| (inlet.stage, inlet.port) == (stage.id, 0))
+    }
+
     /// Whether shards send each other rows.
     pub fn has_exchange(&self) -> bool {
         self.stages.len() > 1
     }
 
-    /// The children that lead from the dataflow's space to one that is laid out as a whole tree's, for this shard.
-    pub(super) fn place(&self, shard: u16) -> Vec<u16> {
-        if self.is_divided { vec![DIVIDED, shard] } else { Vec::new() }
-    }
-
     /// The prefixes of the keys of a shard's state, in the dataflow's space.
     pub fn homes(&self, shard: u16) -> Vec<Vec<u8>> {
         let own = self.stages.iter().filter(|stage| stage.shards.contains(&shard));
-        let children = own.flat_map(|stage| [0, 4].map(|kind| [self.place(shard), vec![kind, stage.id]].concat()));
+        let children = own.flat_map(|stage| NODE_STATE.map(|kind| [DIVIDED, shard, kind, stage.id]));
         children.map(|numbers| numbers.into_iter().flat_map(u16::to_be_bytes).collect()).collect()
     }
 }

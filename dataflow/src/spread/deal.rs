@@ -9,45 +9,44 @@ use freshet_types::{Context, Delta, Oid, Result, Type, key};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cut::Stage;
+use super::cut::{Inlet, Stage};
 use super::parcel::{Address, Parcel, Parcels};
 use crate::operator::{Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, encode, types_of, write_weighted};
 use crate::shards;
 use crate::sift::{bisect, evaluate_all};
-use crate::state::stateless;
+use crate::state::{damaged, stateless};
 
 /// A shard's pile is sent when it is this large.
 const PILE_BYTES: usize = if cfg!(test) { 64 } else { 64 << 10 };
 
 type Send<'a> = dyn FnMut(Parcel) -> Result<()> + 'a;
 
-pub struct Dealer {
-    /// Of the next parcel, but for its shard.
-    pub address: Address,
-    shards: Range<u16>,
+/// Tells which of an inlet's shards a row or a key is for, by its place among them.
+pub struct Router {
     key: Vec<Evaluator>,
     key_types: Vec<Type>,
-    piles: Vec<Vec<u8>>,
-    blamed: Oid,
+    shards: Range<u16>,
 }
 
-impl Dealer {
-    pub fn new(stage: &Stage, context: &Context) -> Result<Self> {
-        let inlet = &stage.feeds;
+impl Router {
+    pub fn new(inlet: &Inlet, context: &Context) -> Result<Self> {
         let key = inlet.key.iter().map(|part| Evaluator::new(part, &inlet.columns, &[], context));
         Ok(Self {
-            address: Address { stage: inlet.stage, port: inlet.port, from_stage: stage.id, ..Address::default() },
-            shards: inlet.shards.clone(),
             key: key.collect::<Result<_>>()?,
             key_types: inlet.key.iter().map(Expr::ty).collect(),
-            piles: vec![Vec::new(); inlet.shards.len()],
-            blamed: Oid(0),
+            shards: inlet.shards.clone(),
         })
     }
 
-    /// Each row's pile. One whose key fails goes to the first, for its operator to report.
-    fn places(&self, delta: &Delta) -> Result<Vec<usize>> {
+    /// Of the key at the start of `bytes`.
+    pub fn place(&self, bytes: &[u8]) -> Result<usize> {
+        let key = key::leading_key(&self.key_types, bytes).ok_or_else(damaged)?;
+        Ok(shards::place(xxh3_64(key), self.shards.len()))
+    }
+
+    /// A row whose key fails goes to the first, for its operator to report.
+    pub fn places(&self, delta: &Delta) -> Result<Vec<usize>> {
         let mut places = vec![0; delta.len()];
         if self.key.is_empty() {
             return Ok(places);
@@ -57,27 +56,48 @@ impl Dealer {
             let Ok(key) = key else { continue };
             let keys = key::encode(&self.key_types, &key, None, rows.len())?;
             for (place, key) in places[rows].iter_mut().zip(keys.iter()) {
-                *place = shards::place(xxh3_64(key), self.piles.len());
+                *place = shards::place(xxh3_64(key), self.shards.len());
             }
         }
         Ok(places)
     }
+}
 
-    /// An operator that is not divided gets the very chunks that it would get in a whole tree.
+pub struct Dealer {
+    /// Of the next parcel, but for its shard.
+    pub address: Address,
+    router: Router,
+    piles: Vec<Vec<u8>>,
+    blamed: Oid,
+}
+
+impl Dealer {
+    pub fn new(stage: &Stage, context: &Context) -> Result<Self> {
+        let inlet = &stage.feeds;
+        Ok(Self {
+            address: Address { stage: inlet.stage, port: inlet.port, from_stage: stage.id, ..Address::default() },
+            router: Router::new(inlet, context)?,
+            piles: vec![Vec::new(); inlet.shards.len()],
+            blamed: Oid(0),
+        })
+    }
+
     pub fn push(&mut self, delta: &Delta, blamed: Oid, send: &mut Send<'_>) -> Result<()> {
         if blamed != self.blamed {
             self.send_piles(1, send)?;
             self.blamed = blamed;
         }
         let rows = encode(delta);
-        for (row, place) in self.places(delta)?.into_iter().enumerate() {
+        for (row, place) in self.router.places(delta)?.into_iter().enumerate() {
             write_weighted(&mut self.piles[place], rows.get(row), delta.weight(row));
         }
-        self.send_piles(if self.key.is_empty() { 1 } else { PILE_BYTES }, send)
+        self.send_piles(PILE_BYTES, send)
     }
 
     fn send_piles(&mut self, least_bytes: usize, send: &mut Send<'_>) -> Result<()> {
-        for (shard, pile) in self.shards.clone().zip(&mut self.piles).filter(|(_, pile)| pile.len() >= least_bytes) {
+        for (shard, pile) in
+            self.router.shards.clone().zip(&mut self.piles).filter(|(_, pile)| pile.len() >= least_bytes)
+        {
             send(Parcel::new(Address { shard, ..self.address }, self.blamed, pile))?;
             pile.clear();
             self.address.number += 1;
@@ -98,16 +118,14 @@ pub struct Received {
     inbox: Arc<Mutex<Parcels>>,
     prefix: Vec<u8>,
     types: Vec<Type>,
-    /// Whether small parcels are joined into one chunk.
-    gathers: bool,
 }
 
 stateless!(Received);
 
 impl Received {
     /// `place` has the stage, the shard and the port.
-    pub fn new(inbox: Arc<Mutex<Parcels>>, place: [u16; 3], columns: &[Column], gathers: bool) -> Self {
-        Self { inbox, prefix: place.map(u16::to_be_bytes).concat(), types: types_of(columns), gathers }
+    pub fn new(inbox: Arc<Mutex<Parcels>>, place: [u16; 3], columns: &[Column]) -> Self {
+        Self { inbox, prefix: place.map(u16::to_be_bytes).concat(), types: types_of(columns) }
     }
 
     fn next(&self) -> Result<Option<Parcel>> {
@@ -125,7 +143,7 @@ impl Operator for Received {
             }
             step.failures.blame(parcel.blamed(), step.input.kept(parcel.blamed()).end);
             parcel.unpack(rows)?;
-            if !self.gathers || rows.is_full() {
+            if rows.is_full() {
                 rows.drain(|delta| out(step, delta))?;
                 step.input.check()?;
             }

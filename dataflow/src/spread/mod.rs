@@ -18,12 +18,12 @@
 mod briefing;
 mod cut;
 mod deal;
+mod division;
 mod journal;
 mod parcel;
 mod share;
 
 use arrow::array::Array;
-use freshet_plan::explain::Names;
 use freshet_state::Space;
 use freshet_types::{BATCH_ROWS, Context, Micros, Oid, Result, Type};
 
@@ -67,6 +67,7 @@ caches!(Books: journal);
 
 /// Runs the shards in other processes.
 pub trait Crew: Send {
+    /// Whether shards that run here should leave for the workers.
     fn is_wanted(&self) -> bool;
 
     /// Brings the shards to the end of the journal, however long a worker is away. Gives `None` if they are to run here.
@@ -117,21 +118,23 @@ impl Post for Handover<'_> {
 }
 
 impl Spread {
-    /// Whether the state in `space` is whole only with a journal.
-    pub fn has_journal(space: &Space) -> Result<bool> {
-        Ok(!space.is_fresh() && !Journal::open(&space.child(JOURNAL))?.is_empty())
+    /// Takes over the state that a whole tree has flushed to `space`. Its shards run here until its crew is wanted.
+    pub fn from_whole(
+        plan: &PhysicalPlan,
+        context: &Context,
+        space: &Space,
+        check: &dyn Fn() -> Result<()>,
+    ) -> Result<Self> {
+        division::divide(plan, context, space, check)?;
+        let mut spread = Self::open(plan, context, space)?;
+        spread.here = Some(spread.hold_all()?);
+        Ok(spread)
     }
 
     pub fn open(plan: &PhysicalPlan, context: &Context, space: &Space) -> Result<Self> {
-        let builder = |space: &Space| Builder {
-            plan,
-            context,
-            names: Names::of(&plan.rel),
-            space: space.child(0),
-            lifetimes: space.child(4),
-        };
-        let (cut, own, mut outline) = (Cut::of(plan), builder(space), Vec::new());
-        builder(&Space::in_memory()).build(&plan.rel, &plan.root, &mut Vec::new())?.explain(0, false, &mut outline);
+        let (cut, own, mut outline) = (Cut::of(plan), Builder::new(plan, context, space), Vec::new());
+        let whole = Builder::new(plan, context, &Space::in_memory()).build(&plan.rel, &plan.root, &mut Vec::new())?;
+        whole.explain(0, false, &mut outline);
         let leaves =
             cut.leaves.iter().map(|leaf| own.build_stage(&leaf.path, leaf.depth, &|_, _| Err(cut::no_input())));
         Ok(Self {
@@ -150,12 +153,7 @@ impl Spread {
             gist: Stored::open(space.child(GIST))?,
             pin: None,
             types: types_of(&plan.rel.columns()),
-            time: plan
-                .times
-                .first()
-                .filter(|_| plan.is_divided)
-                .map(|time| position(&plan.rel.columns(), plan.columns[time.0]))
-                .transpose()?,
+            time: plan.times.first().map(|time| position(&plan.rel.columns(), plan.columns[time.0])).transpose()?,
             outline,
         })
     }
@@ -206,6 +204,12 @@ impl Spread {
         Ok(())
     }
 
+    fn hold_all(&self) -> Result<Share> {
+        let mut share = Share::new(self.plan.clone(), self.context.clone(), self.books.state.child(INBOX))?;
+        (0..SHARDS).try_for_each(|shard| share.hold(shard, &self.books.state))?;
+        Ok(share)
+    }
+
     fn work(&mut self, check: &dyn Fn() -> Result<()>) -> Result<Standing> {
         if let Some(crew) = self.crew.as_mut().filter(|crew| self.here.is_none() || crew.is_wanted()) {
             crate::state::Cache::flush(&mut self.here.take())?;
@@ -214,15 +218,8 @@ impl Spread {
                 return Ok(standing);
             }
         }
-        let Books { state, journal, results, .. } = &mut self.books;
-        let share = match &mut self.here {
-            Some(share) => share,
-            none => {
-                let share = none.insert(Share::new(self.plan.clone(), self.context.clone(), state.child(INBOX))?);
-                (0..SHARDS).try_for_each(|shard| share.hold(shard, state))?;
-                share
-            }
-        };
+        let share = self.here.take().map_or_else(|| self.hold_all(), Ok)?;
+        let (share, Books { journal, results, .. }) = (self.here.insert(share), &mut self.books);
         let mut standing = None;
         for at in 0..journal.len() {
             if standing.is_some() {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use freshet_plan::explain::Names;
 use freshet_plan::{Rel, Scan};
 use freshet_state::Space;
 use freshet_types::{Context, Delta, Error, Micros, Offset, Oid, Result};
@@ -13,7 +12,7 @@ use freshet_window::Tick;
 use parking_lot::Mutex;
 
 use super::briefing::{Briefing, Effort, Observations, Standing, lower, meet};
-use super::cut::Cut;
+use super::cut::{Cut, home};
 use super::deal::{Dealer, Received};
 use super::parcel::{Address, Destination, FAILURES, OBSERVATIONS, Parcel, Parcels};
 use crate::build::Builder;
@@ -23,7 +22,7 @@ use crate::mapping::Mapper;
 use crate::node::Node;
 use crate::operator::{Operator, Sources, Step};
 use crate::physical::PhysicalPlan;
-use crate::state::{Cache, caches, damaged};
+use crate::state::{Cache, Filing, caches, damaged};
 
 /// Carries parcels to the server, and between processes.
 pub trait Post {
@@ -58,6 +57,10 @@ impl Cache for Instances {
 
     fn cached_bytes(&self) -> usize {
         self.0.values().map(Node::cached_bytes).sum()
+    }
+
+    fn survey(&self, given: Filing, spaces: &mut Vec<(Space, Filing)>) {
+        self.0.values().for_each(|node| node.survey(given, spaces));
     }
 }
 
@@ -188,14 +191,10 @@ impl Share {
     /// Opens a shard, whose state is under its [homes](Cut::homes) in `state`.
     pub fn hold(&mut self, shard: u16, state: &Space) -> Result<()> {
         let Self { plan, context, cut, inbox, .. } = self;
-        let place = cut.place(shard).into_iter().fold(state.clone(), |space, number| space.child(number));
-        let builder =
-            Builder { plan, context, names: Names::of(&plan.rel), space: place.child(0), lifetimes: place.child(4) };
+        let builder = Builder::new(plan, context, &home(state, shard));
         for (at, stage) in cut.stages.iter().enumerate().filter(|(_, stage)| stage.shards.contains(&shard)) {
-            let received = |port: usize, input: &Rel| {
-                let place = [stage.id, shard, port as u16];
-                Ok(Box::new(Received::new(inbox.clone(), place, &input.columns(), plan.is_divided))
-                    as Box<dyn Operator>)
+            let received = |port: usize, input: &Rel| -> Result<Box<dyn Operator>> {
+                Ok(Box::new(Received::new(inbox.clone(), [stage.id, shard, port as u16], &input.columns())))
             };
             self.instances.0.insert((at, shard), builder.build_stage(&stage.path, stage.depth, &received)?);
         }

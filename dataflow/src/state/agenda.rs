@@ -6,7 +6,7 @@ use freshet_state::{Direction, Space, Table, compare};
 use freshet_types::key::Packed;
 use freshet_types::{BATCH_ROWS, Micros, Result};
 
-use super::{Fields, caches, join, sortable};
+use super::{Fields, Filing, NUMBER, caches, join, sortable};
 
 /// A set of byte strings, each due at some time.
 pub struct Agenda {
@@ -16,7 +16,7 @@ pub struct Agenda {
     buffer: Vec<u8>,
 }
 
-caches!(Agenda: items);
+caches!(Agenda: items => Filing::After(NUMBER));
 
 impl Agenda {
     pub fn open(space: Space) -> Result<Self> {
@@ -42,7 +42,7 @@ impl Agenda {
 
     /// Shows `visit` every item.
     pub fn visit(&mut self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.items.scan(&[], Bound::Unbounded, Direction::Forward, |key, _| visit(&key[8..]).map(|()| true))
+        self.items.scan(&[], Bound::Unbounded, Direction::Forward, |key, _| visit(&key[NUMBER..]).map(|()| true))
     }
 
     pub fn add(&mut self, due: Micros, item: &[u8]) {

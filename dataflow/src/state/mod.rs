@@ -3,6 +3,7 @@
 
 mod agenda;
 mod arrivals;
+mod cache;
 mod cut;
 mod key_index;
 mod slots;
@@ -11,6 +12,8 @@ use std::ops::{Bound, Deref, DerefMut};
 
 pub use agenda::Agenda;
 pub use arrivals::Arrivals;
+pub use cache::{Cache, Filing};
+pub(crate) use cache::{caches, stateless};
 pub use cut::Cut;
 use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
@@ -19,126 +22,6 @@ pub use key_index::KeyIndex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use slots::Slots;
-
-pub trait Cache {
-    /// Writes every change to the store.
-    fn flush(&mut self) -> Result<()>;
-
-    /// Writes about as many changes as `allowance` says, and takes them off it. It leaves none unless it has written
-    /// nearly all, so that a large cache can be made clean between steps, a little at a time.
-    fn flush_some(&mut self, _allowance: &mut usize) -> Result<()> {
-        Ok(())
-    }
-
-    /// Gives back what memory it can. It may be called between any two chunks.
-    fn evict(&mut self) -> Result<()>;
-
-    fn cached_bytes(&self) -> usize;
-}
-
-/// Makes a struct a [`Cache`] of the fields named. Its generic parameters, if any, go first in brackets.
-macro_rules! caches {
-    ([$($generics:tt)*] $owner:ty: $($field:ident),*) => {
-        impl<$($generics)*> $crate::state::Cache for $owner {
-            fn flush(&mut self) -> freshet_types::Result<()> {
-                $(self.$field.flush()?;)*
-                Ok(())
-            }
-
-            fn flush_some(&mut self, allowance: &mut usize) -> freshet_types::Result<()> {
-                $(self.$field.flush_some(allowance)?;)*
-                Ok(())
-            }
-
-            fn evict(&mut self) -> freshet_types::Result<()> {
-                $(self.$field.evict()?;)*
-                Ok(())
-            }
-
-            fn cached_bytes(&self) -> usize {
-                [$(self.$field.cached_bytes()),*].iter().sum::<usize>()
-            }
-        }
-    };
-    ($owner:ty: $($field:ident),*) => {
-        $crate::state::caches!([] $owner: $($field),*);
-    };
-}
-pub(crate) use caches;
-
-/// Makes an operator that has no state a [`Cache`].
-macro_rules! stateless {
-    ($($owner:ty),*) => {$(
-        impl $crate::state::Cache for $owner {
-            fn flush(&mut self) -> freshet_types::Result<()> {
-                Ok(())
-            }
-
-            fn evict(&mut self) -> freshet_types::Result<()> {
-                Ok(())
-            }
-
-            fn cached_bytes(&self) -> usize {
-                0
-            }
-        }
-    )*};
-}
-pub(crate) use stateless;
-
-impl Cache for Table {
-    fn flush(&mut self) -> Result<()> {
-        Table::flush(self)
-    }
-
-    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
-        Table::flush_some(self, allowance)
-    }
-
-    fn evict(&mut self) -> Result<()> {
-        Table::evict(self)
-    }
-
-    fn cached_bytes(&self) -> usize {
-        Table::cached_bytes(self)
-    }
-}
-
-impl<T: Cache> Cache for [T] {
-    fn flush(&mut self) -> Result<()> {
-        self.iter_mut().try_for_each(T::flush)
-    }
-
-    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
-        self.iter_mut().try_for_each(|cache| cache.flush_some(allowance))
-    }
-
-    fn evict(&mut self) -> Result<()> {
-        self.iter_mut().try_for_each(T::evict)
-    }
-
-    fn cached_bytes(&self) -> usize {
-        self.iter().map(T::cached_bytes).sum()
-    }
-}
-
-impl<T: Cache> Cache for Option<T> {
-    fn flush(&mut self) -> Result<()> {
-        self.as_mut_slice().flush()
-    }
-
-    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
-        self.as_mut_slice().flush_some(allowance)
-    }
-
-    fn evict(&mut self) -> Result<()> {
-        self.as_mut_slice().evict()
-    }
-
-    fn cached_bytes(&self) -> usize {
-        self.as_slice().cached_bytes()
-    }
-}
 
 /// One small value, which stays in memory.
 pub struct Stored<T> {
@@ -186,15 +69,22 @@ impl<T: Serialize> Cache for Stored<T> {
     fn cached_bytes(&self) -> usize {
         0
     }
+
+    fn survey(&self, _: Filing, spaces: &mut Vec<(Space, Filing)>) {
+        spaces.push((self.space.clone(), Filing::Common));
+    }
 }
 
 pub fn damaged() -> Error {
     error!(DATA_CORRUPTED, "the state of a continuous query is damaged")
 }
 
+/// The length of a [`sortable`] number.
+pub const NUMBER: usize = size_of::<i64>();
+
 /// Eight bytes that sort as the number does.
 #[inline]
-pub fn sortable(number: i64) -> [u8; 8] {
+pub fn sortable(number: i64) -> [u8; NUMBER] {
     (number ^ i64::MIN).to_be_bytes()
 }
 

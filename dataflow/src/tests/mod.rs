@@ -37,7 +37,7 @@ fn random_epoch(rng: &mut StdRng, stored: &mut Stored, step: i64, append_only: b
 async fn check(engine: &Executor, text: &str, append_only: bool, options: ContinuousOptions, seed: u64) {
     let (mut rng, mut stored) = (StdRng::seed_from_u64(seed), Stored::default());
     let [pulled, pushed] = [false, true].map(|is_continuous| plan(text, append_only, is_continuous).unwrap());
-    let [mut calm, mut harassed] = [(); 2].map(|()| Running::new(pushed.clone(), options));
+    let [mut calm, mut harassed, mut moved] = [(); 3].map(|()| Running::new(pushed.clone(), options));
     let [mut divided, mut divided_again] = [(); 2].map(|()| Running::divided(pushed.clone(), options));
     let is_windowed = ["TUMBLE(", "HOP(", "SESSION("].iter().any(|clause| text.contains(clause));
     for step in 0..=STEPS {
@@ -48,14 +48,19 @@ async fn check(engine: &Executor, text: &str, append_only: bool, options: Contin
         let in_shards = divided.step(&mut epoch);
         let told = |own: &Running| (own.dataflow.error_count(), own.dataflow.watermark(), own.dataflow.frontiers());
         assert_eq!((&divided.result, told(&divided)), (&calm.result, told(&calm)), "step {step}, divided");
+        if step == 1 + seed as i64 % (STEPS - 1) {
+            moved.divide();
+        }
+        moved.step(&mut epoch);
+        assert_eq!((&moved.result, told(&moved)), (&calm.result, told(&calm)), "step {step}, moved");
         epoch.is_harsh = rng.random_bool(0.4);
         let same = harassed.step(&mut epoch);
         assert_eq!(changes, same, "step {step}");
         assert_eq!(in_shards, divided_again.step(&mut epoch), "step {step}, divided");
         match rng.random_range(0..6) {
-            0 => harassed.restart(step % 2 == 0),
+            0 => harassed.restart(),
             1 => harassed.dataflow.flush().unwrap(),
-            2 if step % 4 == 0 => divided_again.restart(true),
+            2 if step % 4 == 0 => divided_again.restart(),
             _ => {}
         }
         if step == STEPS || (step % 2 == 0 && (options.early_results || !is_windowed)) {
@@ -68,13 +73,7 @@ async fn check(engine: &Executor, text: &str, append_only: bool, options: Contin
     }
     assert_eq!(calm.dataflow.late_count(), 0);
     if is_windowed {
-        harassed.dataflow.flush().unwrap();
-        let mut entries = 0;
-        let count = |_: &[u8], _: &[u8]| {
-            entries += 1;
-            Ok(true)
-        };
-        harassed.space.scan(&[], None, freshet_state::Direction::Forward, count).unwrap();
+        let entries = harassed.stored_keys();
         assert!(
             entries < 10 * (1 + text.matches("JOIN").count()),
             "{entries} entries are left after every window is freed"

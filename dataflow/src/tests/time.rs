@@ -19,9 +19,12 @@ fn start(text: &str) -> Running {
     running
 }
 
-/// One step at the clock `time`, after a restart. Gives its changes as text.
+/// One step at the clock `time`, after a restart, and from the third on in shards. Gives its changes as text.
 fn step(running: &mut Running, time: Micros, a: &[(Row, i64)], b: &[(Row, i64)]) -> String {
-    running.restart(true);
+    running.restart();
+    if running.steps > 2 {
+        running.divide();
+    }
     let changes = running.step(&mut Epoch { changes: [a.to_vec(), b.to_vec(), Vec::new()], time, ..Epoch::default() });
     changes.iter().map(|(row, weight)| format!("{weight:+}{row}")).collect()
 }
@@ -92,7 +95,10 @@ fn sessions_are_those_of_the_changes_that_were_not_reported_late() {
         let mut is_taken = |change| {
             let late = running.dataflow.late_count();
             let mut epoch = Epoch { changes: [vec![change], Vec::new(), Vec::new()], ..Epoch::default() };
-            running.restart(true);
+            running.restart();
+            if running.steps > 2 * seed as usize {
+                running.divide();
+            }
             for (row, weight) in running.step(&mut epoch).iter() {
                 *result.entry(row.to_string()).or_insert(0) += weight;
             }

@@ -156,6 +156,7 @@ pub struct Running {
     pub space: Space,
     pub dataflow: Dataflow,
     pub result: Bag,
+    pub steps: usize,
 }
 
 impl Running {
@@ -172,18 +173,39 @@ impl Running {
         let mut plan = PhysicalPlan::choose(&query, options, &Context::default(), &BaseStreams).unwrap();
         change(&mut plan);
         let dataflow = Dataflow::open(&plan, &Context::default(), space.clone()).unwrap();
-        Self { query, plan: serde_json::to_string(&plan).unwrap(), space, dataflow, result: Bag::new() }
+        Self { query, plan: serde_json::to_string(&plan).unwrap(), space, dataflow, result: Bag::new(), steps: 0 }
     }
 
-    pub fn restart(&mut self, in_stages: bool) {
+    pub fn restart(&mut self) {
         self.dataflow.flush().unwrap();
-        let open = if in_stages && self.dataflow.keeps_state() { Dataflow::open_spread } else { Dataflow::open };
-        self.dataflow =
-            open(&serde_json::from_str(&self.plan).unwrap(), &Context::default(), self.space.reopened()).unwrap();
+        let plan = serde_json::from_str(&self.plan).unwrap();
+        self.dataflow = Dataflow::open(&plan, &Context::default(), self.space.reopened()).unwrap();
+    }
+
+    pub fn stored_keys(&mut self) -> usize {
+        self.dataflow.flush().unwrap();
+        let mut keys = 0;
+        let count = |_: &[u8], _: &[u8]| {
+            keys += 1;
+            Ok(true)
+        };
+        self.space.scan(&[], None, freshet_state::Direction::Forward, count).unwrap();
+        keys
+    }
+
+    /// As when it is moved to a cluster.
+    pub fn divide(&mut self) {
+        if self.dataflow.keeps_state() && !self.dataflow.is_spread() {
+            let mut plan: PhysicalPlan = serde_json::from_str(&self.plan).unwrap();
+            plan.divide();
+            self.dataflow.divide(&plan, &self.space, &|| Ok(())).unwrap();
+            self.plan = serde_json::to_string(&plan).unwrap();
+        }
     }
 
     /// Gives the changes emitted, having checked that they are net and retract only what is there.
     pub fn step(&mut self, epoch: &mut Epoch) -> Vec<(String, i64)> {
+        self.steps += 1;
         let mut changes = Vec::new();
         let mut collect = |delta: Delta| {
             changes.extend(

@@ -17,7 +17,7 @@ use super::mending::FailedGroups;
 use crate::aggregate::{Change, Groups, Role};
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::rows::{integers, pick};
-use crate::state::{Fields, caches, sortable};
+use crate::state::{Fields, Filing, NUMBER, caches, sortable};
 
 pub struct HopAggregate {
     windowing: Windowing,
@@ -38,7 +38,7 @@ pub struct HopAggregate {
     next_live: Option<End>,
 }
 
-caches!(HopAggregate: windowing, groups, ranges, failed);
+caches!(HopAggregate: windowing, groups => Filing::After(NUMBER), ranges => Filing::After(2 * NUMBER), failed);
 
 /// Rows of a chunk, each with the key of a group that it goes to.
 #[derive(Default)]

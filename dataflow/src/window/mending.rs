@@ -11,39 +11,44 @@ use freshet_types::Result;
 use freshet_types::key::Packed;
 use freshet_window::End;
 
-use crate::state::{Fields, Stored, caches, sortable};
+use crate::state::{Fields, Filing, NUMBER, caches, sortable};
 
 pub struct FailedGroups {
     /// The key of each: its window's end, and its group's.
     keys: Table,
-    count: Stored<u64>,
+    count: u64,
     /// Those that the step has changed.
     changed: BTreeSet<Vec<u8>>,
 }
 
-caches!(FailedGroups: keys, count);
+caches!(FailedGroups: keys => Filing::After(NUMBER));
 
 impl FailedGroups {
     pub fn open(space: &Space) -> Result<Self> {
-        Ok(Self { keys: Table::new(space.child(0)), count: Stored::open(space.child(1))?, changed: BTreeSet::new() })
+        let (mut keys, mut count) = (Table::new(space.child(0)), 0);
+        keys.scan(&[], Bound::Unbounded, Direction::Forward, |_, _| {
+            count += 1;
+            Ok(true)
+        })?;
+        Ok(Self { keys, count, changed: BTreeSet::new() })
     }
 
     pub fn is_empty(&self) -> bool {
-        *self.count == 0
+        self.count == 0
     }
 
     pub fn add(&mut self, key: &[u8]) {
         self.keys.put(&[], key, &[]);
-        *self.count += 1;
+        self.count += 1;
     }
 
     pub fn remove(&mut self, key: &[u8]) {
         self.keys.remove(&[], key);
-        *self.count -= 1;
+        self.count -= 1;
     }
 
     pub fn clear(&mut self) -> Result<()> {
-        *self.count = 0;
+        self.count = 0;
         self.keys.remove_while(&[], &[], |_| true)
     }
 

@@ -12,7 +12,7 @@ use freshet_window::Span;
 use hashbrown::HashMap;
 
 use crate::aggregate::{Groups, Layout};
-use crate::state::Cache;
+use crate::state::{Cache, Filing};
 
 /// A session with fewer rows is quick to read again.
 pub const LEAST_ROWS: usize = if cfg!(test) { 2 } else { 64 };
@@ -81,4 +81,6 @@ impl Cache for RunningSessions {
     fn cached_bytes(&self) -> usize {
         self.bytes
     }
+
+    fn survey(&self, _: Filing, _: &mut Vec<(Space, Filing)>) {}
 }

@@ -19,8 +19,9 @@ use super::running::{LEAST_ROWS, RunningSessions};
 use crate::aggregate::{Groups, Role};
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::rows::{RowBuffer, cluster, encode, integers, pick};
-use crate::state::Cache;
-use crate::state::{Agenda, Arrivals, Fields, Stored, caches, damaged, join, sortable, write_field};
+use crate::state::{
+    Agenda, Arrivals, Cache, Fields, Filing, NUMBER, Stored, caches, damaged, join, sortable, write_field,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -85,7 +86,8 @@ pub struct SessionAggregate {
     buffer: Vec<u8>,
 }
 
-caches!(SessionAggregate: windowing, sessions, rows, running, agendas, beginnings, begin_frontier, forgotten);
+caches!(SessionAggregate: windowing, sessions, rows, running, agendas => Filing::After(NUMBER), beginnings,
+    begin_frontier, forgotten);
 
 impl SessionAggregate {
     pub fn open(windowing: Windowing, gap: Micros, keeps_rows: bool, space: &Space) -> Result<Self> {

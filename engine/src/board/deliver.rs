@@ -236,6 +236,7 @@ impl Board {
             is_news: upstream().any(|op| matches!(op, Op::Advance(_) | Op::Intake(..)))
                 || slot.inputs.iter().any(|input| due.contains(&input.id)),
             was_held: slot.is_held || before.pause_of(id).is_some(),
+            has_cluster: catalog.relation(id).is_ok_and(|own| own.options.cluster.is_some()),
             arrivals,
             changes,
             changes_so_far: slot.mailbox.changes_given + changes,

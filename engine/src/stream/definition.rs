@@ -125,6 +125,13 @@ impl Definition {
         Self { cluster, ..self }
     }
 
+    /// Gives its physical plan, from now on divided.
+    pub(super) fn divide(&mut self) -> Result<&PhysicalPlan> {
+        let mut physical = self.physical_plan(&self.derived.plan.context()?)?.into_owned();
+        physical.divide();
+        Ok(self.physical.insert(physical))
+    }
+
     pub fn inputs(&self) -> &[Oid] {
         self.inputs.as_ref().unwrap_or(&self.derived.plan.inputs)
     }

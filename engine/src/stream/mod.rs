@@ -11,13 +11,14 @@ mod guards;
 mod history;
 mod inputs;
 mod output;
+mod placement;
 mod succession;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use freshet_catalog::documents;
-use freshet_dataflow::{Dataflow, PhysicalPlan, StepReport};
+use freshet_dataflow::{Dataflow, StepReport};
 use freshet_state::Space;
 use freshet_storage::{Capture, Derivation, Op, Position, Save, Stamp, Storage, Version};
 use freshet_types::{Context, Delta, Error, Interrupt, Micros, Oid, Result, SqlState};
@@ -26,7 +27,7 @@ pub use self::definition::{Definition, Doubt};
 pub use self::history::cannot_keep;
 use self::inputs::TurnInputs;
 use self::output::Output;
-use crate::crews::{Client, Crews};
+use crate::crews::Crews;
 use crate::feed::{Feed, Upstream};
 use crate::turn::{News, Report, Turn, TurnKind};
 
@@ -112,41 +113,12 @@ impl Stream {
     }
 
     fn make_feed(&mut self, space: Space, ends: Vec<u64>, time: Micros) -> Result<()> {
-        let (definition, dataflow) = (self.definition()?, self.open_dataflow(space.clone(), Dataflow::open)?);
-        self.plan = dataflow.explain(false).into();
-        self.feed = Some(Feed::at(dataflow, space, definition.inputs().iter().copied().zip(ends).collect(), time));
-        Ok(())
-    }
-
-    fn open_dataflow(
-        &self,
-        space: Space,
-        open: fn(&PhysicalPlan, &Context, Space) -> Result<Dataflow>,
-    ) -> Result<Dataflow> {
         let definition = self.definition()?;
         let context = Context { interrupt: self.interrupt.clone(), ..definition.derived.plan.context()? };
-        let plan = definition.physical_plan(&context)?;
-        let mut dataflow = open(&plan, &context, space)?;
-        if dataflow.is_spread() {
-            let client =
-                Client { stream: self.id(), made_on: definition.cluster.clone(), has_turns: self.has_turns.clone() };
-            dataflow.employ(self.crews.clone().hire(client, &plan, &context)?);
-        }
-        Ok(dataflow)
-    }
-
-    /// Before a step, cuts a stream that has been given a cluster into stages. One that keeps no state has nothing to move.
-    fn follow_placement(&mut self) -> Result<()> {
-        let is_placed = self.crews.is_placed(self.id());
-        let may_spread = |feed: &&mut Feed| is_placed && !feed.dataflow.is_spread() && feed.dataflow.keeps_state();
-        if let Some(feed) = self.feed.as_mut().filter(may_spread) {
-            let space = feed.dataflow.flush().map(|()| feed.space().reopened())?;
-            let spread = self.open_dataflow(space, Dataflow::open_spread)?;
-            if let Some(whole) = self.dataflow() {
-                *whole = spread;
-            }
-        }
-        Ok(())
+        let dataflow = Dataflow::open(&*definition.physical_plan(&context)?, &context, space.clone())?;
+        self.plan = dataflow.explain(false).into();
+        self.feed = Some(Feed::at(dataflow, space, definition.inputs().iter().copied().zip(ends).collect(), time));
+        self.hire_crew()
     }
 
     /// `reports` and `versions` have an entry for each input.
@@ -216,7 +188,9 @@ impl Stream {
                 } else if turn.was_held && self.has_timed_out(turn.time) {
                     self.run(upstream, |feed, out| feed.idle(upstream, out).map(Some))?;
                 }
-                self.follow_placement()?;
+                if turn.has_cluster {
+                    self.divide(check)?;
+                }
                 self.run(upstream, |feed, out| feed.advance(upstream, out).map(Some))?;
             }
         }
