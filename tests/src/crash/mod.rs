@@ -19,7 +19,7 @@ use rand::{Rng, SeedableRng};
 
 use self::disk::{ANYTHING, Disk, GROWTH, Paths};
 use self::workload::{FOLLOWED, Follower, WRITERS, Writer};
-use crate::harness::{SECRET, Server, Workers};
+use crate::harness::{SECRET, Server, Workers, with_own_network};
 
 /// A name, what happens, and the kinds, the paths and the most that are passed over of the changes at which it does.
 type Point = (&'static str, &'static str, &'static str, &'static str, u32);
@@ -66,7 +66,7 @@ impl Trial {
         let disk = Disk::under(&mut server);
         server.launch();
         let workers = Workers::for_seed(seed).inspect(|workers| workers.form(&mut server.connect()));
-        workload::create(&mut server.connect(), if workers.is_some() { "WITH (cluster = 'big')" } else { "" });
+        workload::create(&mut server.connect(), workers.is_some());
         let writers = (0..WRITERS).map(|number| Writer::new(number, seed)).collect();
         let (rng, followers) = (StdRng::seed_from_u64(seed), FOLLOWED.map(Follower::new).into());
         Self { server, workers, disk, rng, writers, followers, tally: BTreeMap::new() }
@@ -87,8 +87,8 @@ impl Trial {
             let threads: Vec<_> = writers.map(|(writer, db)| scope.spawn(move || writer.run(db, is_failing))).collect();
             while Instant::now() < deadline && !threads.iter().any(|thread| thread.is_finished()) {
                 std::thread::sleep(Duration::from_millis(2));
-                if let Some(workers) = workers.as_mut().filter(|_| rng.random_ratio(1, 500)) {
-                    workers.crash(rng.random_range(0..workers.all.len()));
+                if let Some(workers) = workers.as_mut().filter(|_| rng.random_ratio(1, 300)) {
+                    workers.strike(rng);
                 }
             }
             server.kill();
@@ -105,6 +105,9 @@ impl Trial {
     fn restart_and_check(&mut self) {
         self.server.launch();
         workload::check(&self.server, &mut self.writers, &self.followers);
+        if self.workers.is_some() {
+            workload::check_twins(&mut self.server.connect());
+        }
     }
 
     fn round(&mut self, point: Point) {
@@ -125,15 +128,14 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-#[test]
-fn crashes_and_power_cuts_lose_nothing_repeat_nothing_and_move_no_offset() {
-    let (wanted, mut seed) = (setting("FRESHET_TEST_CRASHES", 20), setting("FRESHET_TEST_SEED", 0));
+/// `each` is how many a directory has. A new one now and then keeps the checks quick.
+fn run_trials(crashes: u64, each: u64) {
+    let (wanted, mut seed) = (setting("FRESHET_TEST_CRASHES", crashes), setting("FRESHET_TEST_SEED", 0));
     let mut tally = BTreeMap::from([("(all)", 0)]);
     let mut points = POINTS.iter().cycle().skip(seed as usize % POINTS.len());
     while tally["(all)"] < wanted {
         let mut trial = Trial::start(seed);
-        // A new directory now and then keeps the checks quick.
-        while trial.tally.get("(all)").is_none_or(|crashes| *crashes < 12.min(wanted - tally["(all)"])) {
+        while trial.tally.get("(all)").is_none_or(|crashes| *crashes < each.min(wanted - tally["(all)"])) {
             let point = *points.next().unwrap();
             let outcome = catch_unwind(AssertUnwindSafe(|| trial.round(point)));
             assert!(outcome.is_ok(), "seed {seed}, at {}, after {tally:?} and {:?}", point.0, trial.tally);
@@ -143,6 +145,17 @@ fn crashes_and_power_cuts_lose_nothing_repeat_nothing_and_move_no_offset() {
         seed += 1;
     }
     println!("{tally:#?}");
+}
+
+#[test]
+fn crashes_and_power_cuts_lose_nothing_repeat_nothing_and_move_no_offset() {
+    run_trials(20, 12);
+}
+
+/// Every directory has a cluster, of one, two and three workers in turn.
+#[test]
+fn nor_do_they_with_workers_in_network_namespaces_that_are_cut_off() {
+    with_own_network(|| run_trials(15, 5));
 }
 
 #[test]

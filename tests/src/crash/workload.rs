@@ -73,13 +73,22 @@ fn window_query(clause: &str) -> String {
     format!("SELECT account % 3 AS kind, count(*), window_end(*) FROM visits GROUP BY account % 3 {clause}")
 }
 
-/// `with` has options for the derived streams.
-pub fn create(db: &mut Client, with: &str) {
+/// The queries that run both on the cluster and locally, each with a name. No operator touches those streams.
+fn twins() -> impl Iterator<Item = (&'static str, String)> {
+    let derived = DERIVED.into_iter().take(4).map(|(name, query)| (name, query.to_owned()));
+    derived.chain(WINDOWS.into_iter().skip(1).map(|(name, clause)| (name, window_query(clause))))
+}
+
+pub fn create(db: &mut Client, has_cluster: bool) {
+    let with = if has_cluster { "WITH (cluster = 'big')" } else { "" };
     let derived = DERIVED.map(|(name, query)| format!("CREATE STREAM {name} {with} AS {query};")).concat();
     let windows =
         WINDOWS.map(|(name, clause)| format!("CREATE STREAM {name} {with} AS {};", window_query(clause))).concat();
     db.run(TABLES);
     db.run(&format!("{derived} {windows} {OTHERS}"));
+    for (name, query) in twins().filter(|_| has_cluster) {
+        db.run(&format!("CREATE STREAM far_{name} {with} AS {query}; CREATE STREAM near_{name} AS {query}"));
+    }
 }
 
 /// What one writer has stored.
@@ -310,4 +319,17 @@ pub fn check(server: &Server, writers: &mut [Writer], followers: &[Follower]) {
     db.wait_for("SELECT sum(lag) FROM freshet.subscriptions WHERE target IS NOT NULL", &["0"]);
     assert_eq!(db.sorted("TABLE mirror"), db.sorted("TABLE accounts"));
     assert_eq!(db.sorted("TABLE branch_mirror"), db.sorted("TABLE branches"));
+}
+
+/// A stream on the cluster must have had the same changes as its local twin, and so be at the same offset.
+pub fn check_twins(db: &mut Client) {
+    for (name, _) in twins() {
+        let [far, near] = ["far", "near"].map(|place| {
+            let rows = db.sorted(&format!("TABLE {place}_{name}"));
+            let count = db.number(&format!("SELECT next_offset FROM freshet.streams WHERE name = '{place}_{name}'"));
+            let all = format!("SELECT pg_state(xmax), * FROM {place}_{name} EMIT CHANGES FROM OFFSET 0 LIMIT {count}");
+            (count, rows, db.sorted(&all))
+        });
+        assert!(far == near, "{name} is at offset {} on the cluster, and at {} locally", far.0, near.0);
+    }
 }

@@ -1,9 +1,10 @@
 //! What every test is made of: a real server, a client, a reader of push queries, and PostgreSQL to compare with.
 //!
 //! The harness panics on anything unexpected, so that a test reads as a list of steps. A row is written as its values
-//! joined by `|`, with `NULL` for a null. Each server belongs to one test, listens on loopback only, and ends with it.
+//! joined by `|`, with `NULL` for a null. Each server belongs to one test, listens on loopback or in a namespace of its own, and ends with it.
 
 mod client;
+mod network;
 mod oracle;
 mod port;
 mod push;
@@ -15,6 +16,7 @@ mod workers;
 use std::time::{Duration, Instant};
 
 pub use client::{Answer, Client, Login};
+pub use network::with_own_network;
 pub use oracle::Oracle;
 pub use port::Port;
 pub use push::Push;

@@ -10,10 +10,17 @@ use super::{Client, Login, Port, Push, Report, eventually};
 
 /// A command that runs `FRESHET_BIN`, or else the binary that Cargo built, unaffected by the developer's settings.
 pub fn freshet() -> Command {
+    freshet_in(None)
+}
+
+fn freshet_in(namespace: Option<&str>) -> Command {
     let built = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("freshet");
     let binary = std::env::var_os("FRESHET_BIN").map_or_else(built, PathBuf::from);
     assert!(binary.is_file(), "{} is missing: run `make test`, or set FRESHET_BIN", binary.display());
-    let mut command = Command::new(binary);
+    let mut command = Command::new(if namespace.is_some() { Path::new("ip") } else { &binary });
+    if let Some(namespace) = namespace {
+        command.args(["netns", "exec", namespace]).arg(binary);
+    }
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("FRESHET_")) {
         command.env_remove(name);
     }
@@ -25,6 +32,8 @@ pub struct Server {
     pub flags: Vec<String>,
     /// Added to the environment at each start.
     pub env: Vec<(String, String)>,
+    /// The network namespace that it runs in, if not ours.
+    pub namespace: Option<String>,
     process: Option<Child>,
     port: Port,
     home: TempDir,
@@ -46,6 +55,7 @@ impl Server {
         Self {
             flags: flags.iter().map(|flag| flag.to_string()).collect(),
             env: env.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+            namespace: None,
             process: None,
             port: Port::reserve(),
             home: TempDir::with_prefix("freshet-test-").unwrap(),
@@ -85,7 +95,7 @@ impl Server {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = freshet();
+        let mut command = freshet_in(self.namespace.as_deref());
         command.arg("--data-dir").arg(self.data_dir()).args(["--port", &self.port().to_string()]);
         command.args(&self.flags).envs(self.env.iter().cloned()).stdin(Stdio::null());
         command

@@ -2,7 +2,7 @@
 //!
 //! A history is one seed: a server, a set of queries, each of them a case, and the transactions that they all see.
 //! `MAINTAINED_CASES` is how many cases to run, and `MAINTAINED_SEED` the first history's seed. Every third
-//! history is on a cluster, whose workers are killed and changed, and every one is with `FRESHET_TEST_CLUSTER`.
+//! history is on a cluster, whose workers are killed and changed. There each stream has a local twin, and must have its offsets.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,12 +13,14 @@ use rand::{Rng, SeedableRng};
 use super::bag::Bag;
 use super::history::{self, RELATIONS};
 use super::query::{Generator, Query};
-use crate::harness::{Client, Oracle, Push, SECRET, Server, Workers};
+use crate::harness::{Client, Oracle, Push, SECRET, Server, Workers, with_own_network};
 
 const FIRST_USER_OID: u32 = 16384;
 
 const CASES_IN_A_HISTORY: u64 = 50;
 const TRANSACTIONS: usize = 10;
+/// One stream in this many is made locally, and moved to the cluster between two transactions.
+const MOVED: u64 = 3;
 /// Histories that run at once. Each spends much of its time waiting for the disk.
 const WORKERS: usize = 3;
 
@@ -27,14 +29,19 @@ struct Case {
     sql: String,
     emit: &'static str,
     push: Option<(Push, Bag)>,
+    twin: Option<String>,
 }
 
 impl Case {
     /// Two statements, with a transaction between them, after which the stream must be as if neither had run.
     fn detour(&self, rng: &mut StdRng) -> [String; 2] {
-        let Self { name, sql, emit, .. } = self;
-        let replace = |sql: &str| format!("CREATE OR REPLACE STREAM {name} AS {sql} {emit}");
-        let [pause, resume, rebuild] = ["PAUSE", "RESUME", "REBUILD"].map(|verb| format!("ALTER STREAM {name} {verb}"));
+        let Self { sql, emit, .. } = self;
+        let for_each = |statement: &dyn Fn(&String) -> String| {
+            Vec::from_iter(std::iter::once(&self.name).chain(&self.twin).map(statement)).join("; ")
+        };
+        let replace = |sql: &str| for_each(&|name| format!("CREATE OR REPLACE STREAM {name} AS {sql} {emit}"));
+        let [pause, resume, rebuild] =
+            ["PAUSE", "RESUME", "REBUILD"].map(|verb| for_each(&|name| format!("ALTER STREAM {name} {verb}")));
         match rng.random_range(0..4) {
             0 => [pause, resume],
             1 => [pause, rebuild],
@@ -56,6 +63,11 @@ impl Case {
         };
         assert_eq!(shape(&derived.columns), shape(&answer.columns), "the columns differ");
         Bag::of(&derived).must_equal(&expected, "the derived stream");
+        if let Some(twin) = &self.twin {
+            Bag::of(&db.run(&format!("TABLE {twin}"))).must_equal(&expected, "the local twin");
+            let offset = |name| format!("SELECT next_offset FROM freshet.streams WHERE name = '{name}'");
+            assert_eq!(db.number(&offset(name)), db.number(&offset(twin)), "the local twin is at another offset");
+        }
         let start = || (server.push(&format!("SELECT pg_state(xmax), * FROM ({sql}) q {}", self.emit)), Bag::default());
         let (push, total) = self.push.get_or_insert_with(start);
         total.catch_up(push, &expected);
@@ -102,12 +114,14 @@ fn run_history(seed: u64, oracle: &Oracle) -> u64 {
         let name = format!("q{number}");
         let query = next_query(&mut generator, &mut postgres, &name);
         let emit = if query.has_window() { "EMIT CHANGES WITH (early_results = true)" } else { "EMIT CHANGES" };
-        let mut case = Case { name, sql: query.text(false), emit, push: None };
+        let twin = workers.as_ref().map(|_| format!("near{number}"));
+        let mut case = Case { name, sql: query.text(false), emit, push: None, twin };
         let (name, sql) = (&case.name, &case.sql);
-        let create = match workers {
-            None => format!("CREATE STREAM {name} AS {sql} {emit}"),
-            Some(_) if number % 4 > 0 => format!("CREATE STREAM {name} WITH (cluster = 'big') AS {sql} {emit}"),
-            Some(_) => format!("CREATE STREAM {name} AS {sql} {emit}; ALTER STREAM {name} SET (cluster = 'big')"),
+        let create = |name: &str, options| format!("CREATE STREAM {name} {options} AS {sql} {emit};");
+        let create = match &case.twin {
+            None => create(name, ""),
+            Some(twin) if number % MOVED > 0 => create(name, "WITH (cluster = 'big')") + &create(twin, ""),
+            Some(twin) => create(name, "") + &create(twin, ""),
         };
         if passes(seed, &mut case, |_| _ = db.run(&create)) {
             generator.offer(&case.name, &query);
@@ -119,17 +133,22 @@ fn run_history(seed: u64, oracle: &Oracle) -> u64 {
         if rng.random_bool(0.25) {
             db.run("CHECKPOINT");
         }
+        for case in
+            cases.iter().step_by(MOVED as usize).skip(step).step_by(TRANSACTIONS).filter(|case| case.twin.is_some())
+        {
+            db.run(&format!("ALTER STREAM {} SET (cluster = 'big')", case.name));
+        }
         // The earlier streams are the ones that others read.
         let chosen = cases.get(rng.random_range(0..CASES_IN_A_HISTORY as usize).pow(2) / CASES_IN_A_HISTORY as usize);
         let [leave, come_back] = chosen.map(|case| case.detour(&mut rng)).unwrap_or_default();
         db.run(&leave);
         let sql = history::transaction(&mut rng);
         _ = [&mut db, &mut postgres].map(|client| client.run(&sql));
-        if let Some(workers) = workers.as_mut().filter(|_| rng.random_bool(0.3)) {
-            let at = rng.random_range(0..workers.all.len());
-            match rng.random() {
-                true => workers.crash(at),
-                false => _ = db.run(&format!("ALTER CLUSTER big SET {}", workers.listed(at..))),
+        if let Some(workers) = workers.as_mut().filter(|_| rng.random_bool(0.4)) {
+            if rng.random_ratio(2, 3) {
+                workers.strike(&mut rng);
+            } else {
+                db.run(&format!("ALTER CLUSTER big SET {}", workers.listed(rng.random_range(0..workers.all.len())..)));
             }
         }
         if step == crash_at || rng.random_bool(0.03) {
@@ -148,11 +167,10 @@ fn run_history(seed: u64, oracle: &Oracle) -> u64 {
     CASES_IN_A_HISTORY - cases.len() as u64
 }
 
-#[test]
-fn push_and_derived_and_pull_equal_postgres() {
+fn run_histories(cases: u64) {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
     let (first, histories) =
-        (setting("MAINTAINED_SEED", 0), setting("MAINTAINED_CASES", 300).div_ceil(CASES_IN_A_HISTORY));
+        (setting("MAINTAINED_SEED", 0), setting("MAINTAINED_CASES", cases).div_ceil(CASES_IN_A_HISTORY));
     let oracle = Oracle::start();
     let failed = AtomicU64::new(0);
     std::thread::scope(|scope| {
@@ -162,4 +180,15 @@ fn push_and_derived_and_pull_equal_postgres() {
         }
     });
     assert_eq!(failed.into_inner(), 0, "cases failed, of {}", histories * CASES_IN_A_HISTORY);
+}
+
+#[test]
+fn push_and_derived_and_pull_equal_postgres() {
+    run_histories(300);
+}
+
+/// Every history is on a cluster, of one, two and three workers in turn.
+#[test]
+fn so_they_do_on_workers_in_network_namespaces_that_are_cut_off() {
+    with_own_network(|| run_histories(3 * CASES_IN_A_HISTORY));
 }
