@@ -1,10 +1,14 @@
 //! From a physical plan to a tree of operators, one for each node. It follows the plan, and decides nothing.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use freshet_plan::eval::{Evaluator, Expander};
 use freshet_plan::explain::Names;
 use freshet_plan::{self as plan, Rel, WindowShape};
 use freshet_state::Space;
 use freshet_types::{Context, Error, Micros, Result};
+use parking_lot::Mutex;
 
 use crate::aggregate::{Aggregate, Grouping, Layout};
 use crate::join::{AsOfJoin, Expiry, Join, LookupJoin, Shape, ThresholdJoin};
@@ -15,6 +19,7 @@ use crate::over::{Horizon, Over, Ranks};
 use crate::parallel::Slicer;
 use crate::physical::{Form, Freeing, Pace, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::progress::Progress;
+use crate::reuse::{Player, Recorder, Tape};
 use crate::rows::{Selection, types_of};
 use crate::sequel::Sequel;
 use crate::sliding_filter::SlidingFilter;
@@ -29,10 +34,13 @@ pub struct Builder<'a> {
     names: Names,
     space: Space,
     lifetimes: Space,
+    /// By the ids of the originals.
+    tapes: BTreeMap<u16, Arc<Mutex<Tape>>>,
 }
 
 /// The children of a tree's space that have its operators' state and their lifetimes', each by the ids of the nodes.
 pub const NODE_STATE: [u16; 2] = [0, 4];
+const TAPES: u16 = 10;
 
 /// Makes the operator that stands for an input, given its port.
 type Receive<'a> = dyn Fn(usize, &Rel) -> Result<Box<dyn Operator>> + 'a;
@@ -43,17 +51,44 @@ fn misfit() -> Error {
 
 impl<'a> Builder<'a> {
     pub fn new(plan: &'a PhysicalPlan, context: &'a Context, space: &Space) -> Self {
+        let originals = plan.copies.iter().filter(|_| !plan.is_divided).map(|copy| copy.nodes[0].1);
+        let tapes = originals.map(|id| (id, Tape::new(space.child(TAPES).child(id)))).collect();
         let [space, lifetimes] = NODE_STATE.map(|number| space.child(number));
-        Self { plan, context, names: Names::of(&plan.rel), space, lifetimes }
+        Self { plan, context, names: Names::of(&plan.rel), space, lifetimes, tapes }
     }
 
     /// `above` has the nodes from the root to its parent.
     pub fn build<'r>(&self, rel: &'r Rel, node: &PhysicalNode, above: &mut Vec<&'r Rel>) -> Result<Node> {
+        let wrap = |operator, inputs| Node::new(operator, inputs, String::new(), self.space.child(0), node.cancels);
+        if let Some(player) = self.player(rel, node) {
+            return Ok(wrap(Box::new(player), Vec::new()));
+        }
         above.push(rel);
         let inputs = inputs_of(rel, &node.form).into_iter().zip(&node.inputs);
         let inputs = inputs.map(|(rel, node)| self.build(rel, node, above)).collect::<Result<Vec<_>>>()?;
         above.pop();
-        self.assemble(rel, node, above, inputs, node.cancels)
+        let Some(recorder) = self.recorder(node) else { return self.assemble(rel, node, above, inputs, node.cancels) };
+        Ok(wrap(Box::new(recorder), vec![(self.assemble(rel, node, above, inputs, false)?, rel)]))
+    }
+
+    fn player(&self, rel: &Rel, node: &PhysicalNode) -> Option<Player> {
+        let copy = self.plan.copies.iter().find(|copy| copy.nodes[0].0 == node.id && node.form.keeps_state())?;
+        let (id, watched) = (copy.nodes[0].1, copy.columns.iter().filter(|(own, _)| self.plan.watched.contains(own)));
+        Some(Player {
+            id,
+            tape: self.tapes.get(&id)?.clone(),
+            types: types_of(&rel.columns()),
+            watched: watched.copied().collect(),
+        })
+    }
+
+    fn recorder(&self, node: &PhysicalNode) -> Option<Recorder> {
+        let tape = self.tapes.get(&node.id).filter(|_| node.form.keeps_state())?.clone();
+        Some(Recorder {
+            id: node.id,
+            tape,
+            copies: self.plan.copies.iter().filter(|copy| copy.nodes[0].1 == node.id).count(),
+        })
     }
 
     /// Builds the node that the ports in `path` lead to, and those above it from `depth` on. Their other inputs give nothing,
@@ -103,7 +138,8 @@ impl<'a> Builder<'a> {
         });
         let operator = self.operator(rel, &node.form, above, &space)?;
         let inputs = inputs.into_iter().zip(inputs_of(rel, &node.form)).collect();
-        Ok(Node::new(operator, inputs, detail, space, cancels).with_lifetime(lifetime.transpose()?))
+        let built = Node::new(operator, inputs, detail, space, cancels);
+        Ok(if node.form.keeps_state() { built.keeping_state(lifetime.transpose()?) } else { built })
     }
 
     fn operator(&self, rel: &Rel, form: &Form, above: &[&Rel], space: &Space) -> Result<Box<dyn Operator>> {

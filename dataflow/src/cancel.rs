@@ -11,7 +11,7 @@ use freshet_state::{Numbers, same};
 use freshet_types::{Delta, Result, row};
 
 use crate::parallel::fork;
-use crate::rows::{has_retractions, pick, width};
+use crate::rows::{footprint, has_retractions, pick};
 
 /// How many changes, and about how many bytes of them, wait for their opposites. It is fixed, so that replay agrees.
 const HELD_ROWS: usize = if cfg!(test) { 8 } else { 1 << 18 };
@@ -104,7 +104,7 @@ impl Canceller {
             return out(delta);
         }
         self.rows += delta.len();
-        self.bytes += width(&delta, delta.len()) + 8 * delta.len() * delta.batch.num_columns();
+        self.bytes += footprint(&delta);
         self.held.push(delta);
         if self.rows > HELD_ROWS || self.bytes > HELD_BYTES { self.drain(out) } else { Ok(()) }
     }

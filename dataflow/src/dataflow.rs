@@ -70,7 +70,7 @@ pub struct Dataflow {
     failures: Failures,
     summary: Stored<Summary>,
     net_space: Space,
-    is_replayed: bool,
+    is_transient: bool,
 }
 
 impl Dataflow {
@@ -106,7 +106,7 @@ impl Dataflow {
             failures: Failures::new(&space.child(1))?,
             summary: Stored::open(space.child(2))?,
             net_space: space.child(3),
-            is_replayed: true,
+            is_transient: false,
         })
     }
 
@@ -131,15 +131,16 @@ impl Dataflow {
         }
     }
 
-    /// For one whose steps are never taken twice, so that the order of its output may depend on how much memory is free.
+    /// For one of a push query. It holds little of a step in memory without asking, since there may be many such at once.
     pub fn transient(self) -> Self {
-        Self { is_replayed: false, ..self }
+        Self { is_transient: true, ..self }
     }
 
     /// Takes one epoch. `out` gets its net effect on the result, in bounded chunks, all retractions first.
     pub fn step(&mut self, input: &mut dyn Input, out: &mut dyn FnMut(Delta) -> Result<()>) -> Result<StepReport> {
         let input = &*input;
-        let mut net = self.may_retract(input)?.then(|| Net::new(&self.output.types, &self.net_space, self.is_replayed));
+        let mut net =
+            self.may_retract(input)?.then(|| Net::new(&self.output.types, &self.net_space, self.is_transient));
         if input.is_first() {
             self.summary.started_at = input.time();
         }
@@ -149,8 +150,10 @@ impl Dataflow {
             input,
             started_at: self.summary.started_at,
             tick: Tick { now: input.time(), downtime: input.downtime(), is_first: input.is_first() },
+            had_failures: self.failures.count() > 0,
             context: &self.context,
             failures: &mut self.failures,
+            outlet: None,
             report: StepReport::default(),
             observations: Vec::new(),
             mappers: &self.mappers,
@@ -162,12 +165,15 @@ impl Dataflow {
             let seen = gauge.read(&step, newest)?;
             step.observations.push((gauge.id, seen));
         }
+        // Netting has next to nothing to do until the step ends.
+        let is_netted = net.is_some();
         let emit: &mut Sink<'_> = &mut |_, delta| match (self.output.project(delta)?, &mut net) {
             (delta, Some(net)) => net.push(delta),
             (delta, None) => out(delta),
         };
         match &mut self.root {
-            Body::Whole(root) => root.run(&mut step, emit)?,
+            Body::Whole(root) if is_netted => root.run(&mut step, emit)?,
+            Body::Whole(root) => root.run_aside(&mut step, emit)?,
             Body::Spread(spread) => spread.run(&mut step, &self.scanned, emit)?,
         }
         net.map_or(Ok(()), |net| net.finish(&|| input.check(), out))?;

@@ -97,12 +97,21 @@ impl<T: Cache + Send> Exchange<T> {
     }
 
     pub fn open(open: impl FnMut() -> Result<T>) -> Result<Self> {
-        std::iter::repeat_with(open).take(lane_count()).collect::<Result<_>>().map(Self)
+        Self::open_if(true, open)
     }
 
-    /// For state that cannot be divided.
-    pub fn of_one(lane: T) -> Self {
-        Self(vec![lane])
+    /// With one lane unless `is_divided`: for state that has no key, or that takes a row in less time than dealing it would.
+    pub fn open_if(is_divided: bool, open: impl FnMut() -> Result<T>) -> Result<Self> {
+        let count = if is_divided { lane_count() } else { 1 };
+        std::iter::repeat_with(open).take(count).collect::<Result<_>>().map(Self)
+    }
+
+    /// Shows `link` each lane but the first, and the first.
+    pub fn linked(mut self, link: impl Fn(&mut T, &T)) -> Self {
+        if let [first, others @ ..] = &mut self.0[..] {
+            others.iter_mut().for_each(|lane| link(lane, first));
+        }
+        self
     }
 
     /// Leaves no lanes here. It must not be given keys until they are put back.
@@ -112,6 +121,15 @@ impl<T: Cache + Send> Exchange<T> {
 
     pub fn lanes(&mut self) -> impl Iterator<Item = &mut T> {
         self.0.iter_mut()
+    }
+
+    pub fn all(&self) -> &[T] {
+        &self.0
+    }
+
+    /// The only lane, if there is no other.
+    pub fn sole(&mut self) -> Option<&mut T> {
+        if let [lane] = &mut self.0[..] { Some(lane) } else { None }
     }
 
     #[inline]

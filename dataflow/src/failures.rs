@@ -17,7 +17,7 @@ use crate::state::{Fields, Stored, caches, damaged, sortable, write_field};
 const PIECE_BYTES: usize = 256 << 10;
 
 /// An input and an offset, in twelve bytes that sort as they do.
-type Cause = [u8; 12];
+pub type Cause = [u8; 12];
 
 fn cause(input: Oid, end: Offset) -> Cause {
     let mut cause = [0; 12];
@@ -33,8 +33,9 @@ pub struct Failures {
     /// The same failures, after each of their causes and the list of all; and each such list, under its failure.
     by_cause: Table,
     causes: Table,
-    cause: Cause,
-    /// In a shard: the failures that the server has yet to be sent, in pieces. The tables are then not used.
+    /// As [`blame`](Self::blame) has left it.
+    pub cause: Cause,
+    /// In a shard, or a part that runs apart: the failures that have yet to be passed on, in pieces. The tables are then not used.
     forwarded: Option<Vec<Vec<u8>>>,
 }
 
@@ -70,15 +71,19 @@ impl Failures {
         (*self.count, self.forwarded) = (count, Some(Vec::new()));
     }
 
-    pub fn take_forwarded(&mut self) -> Vec<Vec<u8>> {
-        self.forwarded.take().unwrap_or_default()
+    pub fn has_forwarded(&self) -> bool {
+        self.forwarded.as_ref().is_some_and(|pieces| !pieces.is_empty())
     }
 
-    /// Takes a piece of what a shard has forwarded.
+    pub fn take_forwarded(&mut self) -> Vec<Vec<u8>> {
+        self.forwarded.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Takes a piece of what another has forwarded.
     pub fn absorb(&mut self, piece: &[u8]) -> Result<()> {
         let mut piece = Fields(piece);
         while !piece.0.is_empty() {
-            self.record(piece.field()?, piece.field()?, piece.number()?)?;
+            self.note(piece.field()?, piece.field()?, piece.number()?)?;
         }
         if self.rows.must_evict() { crate::state::Cache::evict(self) } else { Ok(()) }
     }
@@ -88,9 +93,13 @@ impl Failures {
         let failure = [error, &[0], row.as_bytes()].concat();
         let others = others.iter().map(|&(input, end)| cause(input, end)).filter(|other| other[..4] != self.cause[..4]);
         let causes: Vec<u8> = std::iter::once(self.cause).chain(others).take(u8::MAX.into()).flatten().collect();
-        let Some(pieces) = &mut self.forwarded else { return self.record(&failure, &causes, weight) };
+        self.note(&failure, &causes, weight)
+    }
+
+    fn note(&mut self, failure: &[u8], causes: &[u8], weight: i64) -> Result<()> {
+        let Some(pieces) = &mut self.forwarded else { return self.record(failure, causes, weight) };
         let mut piece = pieces.pop_if(|last| last.len() < PIECE_BYTES).unwrap_or_default();
-        [&failure, &causes].into_iter().for_each(|field| write_field(&mut piece, |out| out.extend_from_slice(field)));
+        [failure, causes].into_iter().for_each(|field| write_field(&mut piece, |out| out.extend_from_slice(field)));
         piece.extend(sortable(weight));
         pieces.push(piece);
         *self.count = self.count.saturating_add_signed(weight);

@@ -44,6 +44,11 @@ pub fn cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32) + HELPED.get()
 }
 
+/// Counts what another thread has used for this one.
+pub fn credit(spent: Duration) {
+    HELPED.set(HELPED.get() + spent);
+}
+
 type Work<'a> = &'a (dyn Fn() + Sync);
 
 #[derive(Default)]
@@ -89,7 +94,7 @@ pub fn offer<R>(most: usize, work: Work<'_>, here: impl FnOnce() -> R) -> R {
     }
     let result = here();
     drop(standing);
-    HELPED.set(HELPED.get() + *offer.spent.lock());
+    credit(*offer.spent.lock());
     let panic = offer.panic.lock().take();
     if let Some(panic) = panic {
         resume_unwind(panic);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// How many late rows are kept for people to look at.
 pub const LATE_SAMPLE: usize = 100;
 
-/// One epoch, as a dataflow sees it. Replay must give the same answers, except from `check` and `must_evict`.
+/// One epoch, as a dataflow sees it. Replay must give the same answers, except from the last three.
 pub trait Input {
     /// The epoch's clock. It never goes back.
     fn time(&self) -> Micros;
@@ -35,6 +35,11 @@ pub trait Input {
 
     /// Whether caches are over budget. Asked between chunks.
     fn must_evict(&self) -> bool;
+
+    /// Itself, if the step has enough changes to be worth more threads. Those call all but `check`.
+    fn if_large(&self) -> Option<&(dyn Input + Sync)> {
+        None
+    }
 }
 
 /// What moves a stream's time, other than its rows.

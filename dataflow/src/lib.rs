@@ -7,6 +7,7 @@
 //! Start with `dataflow.rs` and `operator.rs`. Each other module is one operator, or something that several share.
 
 mod aggregate;
+mod apart;
 mod band;
 mod build;
 mod cancel;
@@ -26,6 +27,8 @@ mod over;
 mod parallel;
 mod physical;
 mod progress;
+mod relay;
+mod reuse;
 mod rows;
 mod sequel;
 mod shards;

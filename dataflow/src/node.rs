@@ -10,6 +10,7 @@ use freshet_types::{Micros, Oid, Result};
 use crate::cancel::Canceller;
 use crate::lifetime::Lifetime;
 use crate::operator::{Closer, Operator, Ports, Sink, Sources, Step};
+use crate::relay::relay;
 
 /// EXPLAIN holds up the dataflow while it measures stored state, so it stops at this many keys of an operator.
 const MOST_MEASURED_KEYS: usize = 200_000;
@@ -19,11 +20,13 @@ struct Below<'a> {
     nodes: &'a mut [Node],
     lifetime: Option<&'a mut Lifetime>,
     sources: &'a [Sources],
+    are_relayed: bool,
 }
 
 impl Ports for Below<'_> {
     fn run(&mut self, port: usize, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        self.nodes[port].run(step, &mut |step, mut delta| {
+        let run = if self.are_relayed { Node::run_aside } else { Node::run };
+        run(&mut self.nodes[port], step, &mut |step, mut delta| {
             if let Some(lifetime) = &mut self.lifetime {
                 delta = lifetime.admit(step, port, delta)?;
             }
@@ -55,6 +58,8 @@ pub struct Node {
     operator: Box<dyn Operator>,
     inputs: Vec<Node>,
     canceller: Option<Canceller>,
+    /// Then it has work enough to overlap with that of its inputs.
+    keeps_state: bool,
     lifetime: Option<Lifetime>,
     /// One for each input.
     sources: Vec<Sources>,
@@ -64,6 +69,8 @@ pub struct Node {
     changes: u64,
     /// With its inputs' time. Only EXPLAIN reads it.
     busy: Duration,
+    /// The part of `busy` in which its parent was at work too.
+    overlap: Duration,
 }
 
 impl Node {
@@ -87,11 +94,13 @@ impl Node {
             space,
             changes: 0,
             busy: Duration::ZERO,
+            overlap: Duration::ZERO,
+            keeps_state: false,
         }
     }
 
-    pub fn with_lifetime(self, lifetime: Option<Lifetime>) -> Self {
-        Self { lifetime, ..self }
+    pub fn keeping_state(self, lifetime: Option<Lifetime>) -> Self {
+        Self { keeps_state: true, lifetime, ..self }
     }
 
     /// Never hands on an empty chunk.
@@ -100,7 +109,12 @@ impl Node {
         if let Some(lifetime) = &mut self.lifetime {
             lifetime.forget_idle(step, self.operator.as_mut())?;
         }
-        let mut below = Below { nodes: &mut self.inputs, lifetime: self.lifetime.as_mut(), sources: &self.sources };
+        let mut below = Below {
+            nodes: &mut self.inputs,
+            lifetime: self.lifetime.as_mut(),
+            sources: &self.sources,
+            are_relayed: self.keeps_state,
+        };
         self.operator.step(&mut below, step, &mut |step, delta| {
             if delta.is_empty() {
                 return Ok(());
@@ -123,6 +137,14 @@ impl Node {
         }
         // Its parent may go on for long, and cannot reach these caches.
         if step.input.must_evict() { self.operator.evict() } else { Ok(()) }
+    }
+
+    /// As [`run`](Self::run), but in a large step on [another thread](relay) than `out`.
+    pub fn run_aside(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        let before = self.busy;
+        let Some(waited) = relay(|step, out| self.run(step, out), step, out)? else { return self.run(step, out) };
+        self.overlap += (self.busy - before).saturating_sub(waited);
+        Ok(())
     }
 
     /// The lowest of this tree's watermarks.
@@ -164,7 +186,7 @@ impl Node {
             line = format!("{start}{}]", lifetime.bound());
         }
         if analyze {
-            let own = self.busy.saturating_sub(self.inputs.iter().map(|input| input.busy).sum());
+            let own = self.busy.saturating_sub(self.inputs.iter().map(|input| input.busy - input.overlap).sum());
             let (rows, time, bytes) = (self.changes, own.as_secs_f64() * 1000.0, self.operator.cached_bytes());
             line += &format!(
                 " (rows={rows} time={time:.3} ms state={bytes} bytes in memory, {} on disk)",

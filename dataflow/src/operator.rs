@@ -12,7 +12,7 @@ use freshet_types::key::Packed;
 use freshet_types::{Context, Delta, Error, Micros, Oid, Result, Type, text};
 use freshet_window::{Observation, Tick};
 
-use crate::failures::Failures;
+use crate::failures::{Cause, Failures};
 use crate::input::{Input, LATE_SAMPLE, LateRow, SourceClock, StepReport};
 use crate::mapping::Mapper;
 use crate::state::Cache;
@@ -22,8 +22,12 @@ pub struct Step<'a> {
     pub tick: Tick,
     /// The time of the dataflow's first step.
     pub started_at: Micros,
+    /// Whether any row was failing when the step began.
+    pub had_failures: bool,
     pub context: &'a Context,
     pub failures: &'a mut Failures,
+    /// Where failures go, in a part that runs [apart](crate::apart).
+    pub outlet: Option<&'a Outlet<'a>>,
     /// Any part of the dataflow's space, for its account.
     pub space: &'a Space,
     pub report: StepReport,
@@ -47,12 +51,19 @@ impl Step<'_> {
     /// Where a long step can be cancelled, and gives memory back.
     pub fn pause(&mut self, cache: &mut dyn Cache) -> Result<()> {
         self.input.check()?;
+        self.pass_on_failures()?;
         if self.input.must_evict() {
             self.failures.evict()?;
             cache.evict()?;
             self.space.check_fits(cache.cached_bytes())?;
         }
         Ok(())
+    }
+
+    /// So that they do not pile up in a part that has no chunk to hand on.
+    pub fn pass_on_failures(&mut self) -> Result<()> {
+        let Some(outlet) = self.outlet.filter(|_| self.failures.has_forwarded()) else { return Ok(()) };
+        outlet(Handover::of(self, None))
     }
 
     /// ADVANCE TO is only for the windows that were running then.
@@ -99,6 +110,34 @@ impl Step<'_> {
 
 /// Takes an operator's changes.
 pub type Sink<'a> = dyn FnMut(&mut Step<'_>, Delta) -> Result<()> + 'a;
+
+/// What a part that runs [apart](crate::apart) has done since the last of these, in this order.
+#[derive(Clone)]
+pub struct Handover {
+    pub failures: Vec<Vec<u8>>,
+    pub report: StepReport,
+    pub cause: Cause,
+    pub chunk: Option<Delta>,
+}
+
+pub type Outlet<'a> = dyn Fn(Handover) -> Result<()> + 'a;
+
+impl Handover {
+    /// Takes it out of the part's own step.
+    pub fn of(step: &mut Step<'_>, chunk: Option<Delta>) -> Self {
+        let (failures, report) = (step.failures.take_forwarded(), std::mem::take(&mut step.report));
+        Self { failures, report, cause: step.failures.cause, chunk }
+    }
+
+    /// Does the same to `step`.
+    pub fn apply(self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        self.failures.iter().try_for_each(|piece| step.failures.absorb(piece))?;
+        step.failures.cause = self.cause;
+        step.report.absorb(self.report);
+        step.pass_on_failures()?;
+        self.chunk.map_or(Ok(()), |chunk| out(step, chunk))
+    }
+}
 
 pub trait Operator: Cache + Send {
     /// Runs each of `inputs` once.

@@ -22,6 +22,11 @@ const SLICED_ROW_NANOS: u64 = if cfg!(test) { 1 } else { 150 };
 /// Copying this much takes about as long as working on a row does.
 pub const ROW_BYTES: usize = if cfg!(test) { 1 } else { 256 };
 
+/// Whether work on so many rows would be spread.
+pub fn is_forked(rows: usize) -> bool {
+    rows >= FORKED_ROWS && *CORES > 1
+}
+
 /// Gives what `work` does for each of `parts`, in their order. They run side by side if they have many `rows` in all.
 pub fn fork<T: Send, R: Send, C: FromIterator<R>>(
     parts: impl IntoIterator<Item = T>,
@@ -79,7 +84,7 @@ impl Slicer {
         evaluate: impl Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Sync,
     ) -> Result<Vec<ArrayRef>> {
         let rows = batch.num_rows();
-        if rows < FORKED_ROWS || *CORES == 1 {
+        if !is_forked(rows) {
             return evaluate(batch);
         }
         let count = if self.nanos.load(Relaxed) < SLICED_ROW_NANOS { 1 } else { *CORES };

@@ -108,21 +108,24 @@ pub fn timestamps(times: Vec<Micros>) -> ArrayRef {
 pub struct Clusters {
     /// For each row, that of its key. Keys are numbered as they first appear.
     numbers: Vec<u32>,
-    pub count: usize,
+    /// The first row of each key.
+    pub firsts: Vec<u32>,
 }
 
 impl Clusters {
     pub fn of(keys: &Packed) -> Self {
-        let (hasher, mut table, mut firsts) = (RandomState::default(), Numbers::for_keys(keys.len()), Vec::new());
-        let number = |key| {
+        let (hasher, mut table) = (RandomState::default(), Numbers::for_keys(keys.len()));
+        let (mut distinct, mut firsts) = (Vec::new(), Vec::new());
+        let number = |(row, key)| {
             let hash = hasher.hash_one(key) as u32;
-            table.find(hash, |number| same(firsts[number as usize], key)).unwrap_or_else(|| {
+            table.find(hash, |number| same(distinct[number as usize], key)).unwrap_or_else(|| {
                 table.insert(hash, firsts.len() as u32);
-                firsts.push(key);
+                distinct.push(key);
+                firsts.push(row);
                 firsts.len() as u32 - 1
             })
         };
-        Self { numbers: keys.iter().map(number).collect(), count: firsts.len() }
+        Self { numbers: (0..).zip(keys.iter()).map(number).collect(), firsts }
     }
 
     #[inline]
@@ -130,20 +133,9 @@ impl Clusters {
         self.numbers[row] as usize
     }
 
-    /// The first row of each key.
-    pub fn firsts(&self) -> Vec<u32> {
-        let mut firsts = Vec::with_capacity(self.count);
-        for (row, &number) in (0..).zip(&self.numbers) {
-            if number as usize == firsts.len() {
-                firsts.push(row);
-            }
-        }
-        firsts
-    }
-
     /// The numbers of the rows with equal keys side by side, and the range of each key. Both keep the chunk's order.
     pub fn gather(&self) -> (Vec<u32>, Vec<Range<usize>>) {
-        let mut ranges = vec![0..0; self.count];
+        let mut ranges = vec![0..0; self.firsts.len()];
         self.numbers.iter().for_each(|&number| ranges[number as usize].end += 1);
         let mut start = 0;
         for range in &mut ranges {
@@ -229,4 +221,9 @@ pub fn width(delta: &Delta, rows: usize) -> usize {
         _ => 0,
     };
     delta.batch.columns().iter().map(|array| column(array.as_ref())).sum()
+}
+
+/// About how much memory a chunk takes.
+pub fn footprint(delta: &Delta) -> usize {
+    width(delta, delta.len()) + 8 * delta.len() * delta.batch.num_columns()
 }

@@ -9,13 +9,16 @@ use freshet_plan::Scan;
 use freshet_state::Space;
 use freshet_storage::Version;
 use freshet_txn::YOUTH;
-use freshet_types::{Delta, Epoch, Micros, Offset, Oid, Result, bail};
+use freshet_types::{BATCH_ROWS, Delta, Epoch, Micros, Offset, Oid, Result, bail};
 
 use crate::columns::parts;
 use crate::offsets::resume_offset;
 
+/// A step of fewer changes is over before more threads would have paid for their start.
+const LARGE_STEP: u64 = 3 * BATCH_ROWS as u64;
+
 /// A query's inputs at one epoch, with what a step may know of the clock.
-pub trait Upstream {
+pub trait Upstream: Sync {
     /// The epoch, and when it was committed.
     fn commit(&self) -> (Epoch, Micros);
 
@@ -288,5 +291,14 @@ impl Input for FeedInput<'_> {
 
     fn must_evict(&self) -> bool {
         self.space.must_evict()
+    }
+
+    fn if_large(&self) -> Option<&(dyn Input + Sync)> {
+        let changes = |(at, &(relation, start)): (usize, &(Oid, Offset))| match self.portion {
+            Portion::Changes(ends) => ends[at].saturating_sub(start),
+            Portion::Rows(pieces) if pieces.end < usize::MAX => 0,
+            Portion::Rows(_) => self.upstream.version(relation).map_or(0, |version| version.extent().rows),
+        };
+        (self.cursors.iter().enumerate().map(changes).sum::<u64>() >= LARGE_STEP).then_some(self)
     }
 }

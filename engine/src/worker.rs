@@ -1,6 +1,5 @@
 //! Carries out the board's tasks: opens a stream, takes its turns, and saves it.
 
-use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -82,19 +81,19 @@ impl Drop for LockedBoard<'_> {
 /// Charges a stream for the processor time of its worker.
 struct Meter<'a> {
     desk: &'a Desk,
-    last: Cell<(Instant, Duration)>,
+    last: Mutex<(Instant, Duration)>,
 }
 
 impl Meter<'_> {
     fn charge(&self) {
         let now = cpu_time();
-        let (_, before) = self.last.replace((Instant::now(), now));
+        let (_, before) = std::mem::replace(&mut *self.last.lock(), (Instant::now(), now));
         self.desk.cpu_nanos.fetch_add((now - before).as_nanos() as u64, Relaxed);
     }
 
     /// `epoch` is that of the step, if there is a dataflow for a pause to hold.
     fn check(&self, epoch: Option<Epoch>, is_done: bool) -> Result<()> {
-        if self.last.get().0.elapsed() > SLICE {
+        if self.last.lock().0.elapsed() > SLICE {
             self.charge();
         }
         let Desk { gate, interrupt, .. } = self.desk;
@@ -148,7 +147,7 @@ impl Workers {
                 continue;
             };
             drop(board);
-            let meter = Meter { desk: &desk, last: Cell::new((Instant::now(), cpu_time())) };
+            let meter = Meter { desk: &desk, last: Mutex::new((Instant::now(), cpu_time())) };
             board = match task {
                 Task::Open(save) => self.open(id, &desk, &save),
                 Task::Turn(ready, versions) => self.take_turn(id, &meter, &ready, versions),

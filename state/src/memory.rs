@@ -80,6 +80,13 @@ impl Account {
         Some(Reservation { budget: self.budget.clone(), bytes })
     }
 
+    /// As [`reserve`](Self::reserve), but only of memory that the caches are far from needing.
+    pub fn reserve_spare(&self, bytes: usize) -> Option<Reservation> {
+        let budget = &self.budget;
+        let is_spare = budget.used() + budget.reserved.load(Relaxed) + bytes <= budget.limit / 4 * 3;
+        is_spare.then(|| self.reserve(bytes)).flatten()
+    }
+
     /// Fails with 53200 if `bytes`, which cannot be evicted, are more than all caches together may have.
     pub fn check_fits(&self, bytes: usize) -> Result<()> {
         if bytes <= self.budget.limit.max(ALWAYS_FITS) {

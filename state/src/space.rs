@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use freshet_types::Result;
 
-use crate::memory::{Account, Budget, Meter};
+use crate::memory::{Account, Budget, Meter, Reservation};
 use crate::store::{Direction, MemoryStore, PrefixVisitor, Store, Writer, prefix_end};
 
 /// The keys of a store that start with one prefix. Its methods take and give keys without it.
@@ -53,8 +53,12 @@ impl Space {
         self.account.check_fits(bytes)
     }
 
-    pub fn reserve(&self, bytes: usize) -> Option<crate::memory::Reservation> {
+    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
         self.account.reserve(bytes)
+    }
+
+    pub fn reserve_spare(&self, bytes: usize) -> Option<Reservation> {
+        self.account.reserve_spare(bytes)
     }
 
     /// Where a cache in front of this space reports its size.

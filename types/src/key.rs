@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::inet::Network;
 use crate::json::Json;
-pub use crate::key_length::leading_key;
 use crate::key_string::write_string;
 use crate::value::view::{Cells, View, span};
 use crate::{Base, Error, Interval, Numeric, Result, Type, error};

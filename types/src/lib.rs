@@ -31,6 +31,7 @@ pub use delta::{BATCH_BYTES, BATCH_ROWS, Delta, batch_of, schema_of};
 pub use error::{Error, Notice, Notices, Result, Severity, SqlState};
 pub use ids::{Epoch, Micros, Offset, Oid};
 pub use interrupt::Interrupt;
+pub use key_length::leading_key;
 pub use numeric::Numeric;
 pub use sql_type::{ARRAY_OID_OFFSET, Base, ColumnType, Field, Type};
 pub use time::{DateOrder, DateOutput, DateStyle, Interval};

@@ -4,7 +4,7 @@ use std::slice::from_ref;
 
 use crate::key::Order;
 use crate::time::{Date, Zone};
-use crate::{ColumnType, Context, Numeric, Type, Value, binary, key, row, text};
+use crate::{ColumnType, Context, Numeric, Type, Value, binary, key, leading_key, row, text};
 
 fn context() -> Context {
     Context { zone: Zone::parse("america/new_york").unwrap(), ..Context::default() }
@@ -73,8 +73,8 @@ fn every_form_round_trips_and_survives_damage() {
 
 fn assert_keys_end(ty: Type, array: &arrow::array::ArrayRef) {
     for key in key::encode(&[ty, ty], &[array.clone(), array.clone()], None, array.len()).unwrap().iter() {
-        assert_eq!(key::leading_key(&[ty], key), Some(&key[..key.len() / 2]), "{ty}");
-        assert_eq!(key::leading_key(&[ty, ty], &key[..key.len() - 1]), None, "{ty}");
+        assert_eq!(leading_key(&[ty], key), Some(&key[..key.len() / 2]), "{ty}");
+        assert_eq!(leading_key(&[ty, ty], &key[..key.len() - 1]), None, "{ty}");
     }
 }
 

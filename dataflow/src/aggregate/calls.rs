@@ -122,6 +122,13 @@ impl Call {
         })
     }
 
+    /// As [`Arrivals::link`].
+    pub fn link(&mut self, other: &Self) {
+        if let (Some(own), Some(other)) = (&mut self.stored, &other.stored) {
+            own.link(other);
+        }
+    }
+
     /// Whether its accumulator is filled only to compute results.
     fn is_recomputed(&self) -> bool {
         matches!(self.method, Method::Percentile | Method::Stored(..))

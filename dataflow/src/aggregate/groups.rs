@@ -17,7 +17,6 @@ use super::calls::{Call, Method};
 use super::distinct::Distinct;
 use super::layout::Layout;
 use crate::failures::Failures;
-use crate::operator::Step;
 use crate::outcome::Outcome;
 use crate::parallel::{for_all, fork};
 use crate::rows::{has_retractions, pick};
@@ -109,6 +108,11 @@ impl Groups {
             before: Packed::default(),
             meter: space.meter(),
         })
+    }
+
+    /// For groups over one space.
+    pub(super) fn link(&mut self, other: &Self) {
+        self.calls.iter_mut().zip(&other.calls).for_each(|(own, other)| own.link(other));
     }
 
     /// `count` empty groups in the first slots, that live in memory only.
@@ -223,7 +227,7 @@ impl Groups {
             }
         }
         // An accumulator alone takes a row in a few nanoseconds.
-        let rows = if self.calls.iter().any(Call::keeps_rows) { delta.len() } else { 0 };
+        let rows = if self.keeps_rows() { delta.len() } else { 0 };
         let calls = self.calls.iter_mut().filter(|call| !call.is_counted_apart());
         fork(calls, rows, |call| call.update(&self.slots, slots, delta))
     }
@@ -316,8 +320,9 @@ impl Groups {
         for ((place, &slot), new) in (first..).zip(&slots).zip(self.outcomes(&slots)?.iter()) {
             let old = self.before.get(place);
             if old != new {
-                emit(self, Change { place, slot, outcome: old, weight: -1 })?;
-                emit(self, Change { place, slot, outcome: new, weight: 1 })?;
+                for (outcome, weight) in [(old, -1), (new, 1)].into_iter().filter(|change| !change.0.is_empty()) {
+                    emit(self, Change { place, slot, outcome, weight })?;
+                }
             }
         }
         if end < self.touched.len() {
@@ -336,9 +341,7 @@ impl Groups {
 
     /// Drops some groups, none of which is touched. No key is given twice.
     pub fn forget(&mut self, keys: &Packed) -> Result<()> {
-        for call in self.calls.iter_mut().filter(|call| call.keeps_rows()) {
-            keys.iter().try_for_each(|key| call.free_group(key))?;
-        }
+        self.free_rows(keys)?;
         let slots = self.resolve(keys, None)?;
         self.slots.release(&slots)?;
         self.reset(&slots);
@@ -363,47 +366,25 @@ impl Groups {
         self.report_size();
     }
 
-    /// Visits the groups of some windows in the order of their keys, a chunk of keys at a time.
-    pub fn visit_windows(
-        &mut self,
-        step: &mut Step<'_>,
-        ends: Range<End>,
-        mut visit: impl FnMut(&mut Self, &mut Step<'_>, &Packed) -> Result<()>,
-    ) -> Result<()> {
-        if self.slots.is_cold(ends.start) {
-            self.flush_groups()?;
-            let mut from = sortable(ends.start).to_vec();
-            while let keys = self.slots.stored_keys(&mut from, ends.end)?
-                && !keys.is_empty()
-            {
-                visit(self, step, &keys)?;
-                step.pause(self)?;
-            }
-            return Ok(());
-        }
-        let all = self.slots.cached_keys(ends);
-        for start in (0..all.len()).step_by(BATCH_ROWS) {
-            let mut keys = Packed::default();
-            (start..all.len().min(start + BATCH_ROWS)).for_each(|at| keys.push(all.get(at)));
-            visit(self, step, &keys)?;
-            step.input.check()?;
-        }
-        Ok(())
+    /// Whether its calls keep rows under each group's key, which [`free_rows`](Self::free_rows) must remove.
+    pub(super) fn keeps_rows(&self) -> bool {
+        self.calls.iter().any(Call::keeps_rows)
     }
 
-    pub fn free_windows(&mut self, step: &mut Step<'_>, ends: Range<End>) -> Result<()> {
-        if self.calls.iter().any(Call::keeps_rows) {
-            self.visit_windows(step, ends.clone(), |groups, _, keys| {
-                keys.iter().try_for_each(|key| groups.calls.iter_mut().try_for_each(|call| call.free_group(key)))
-            })?;
-        }
+    pub(super) fn free_rows(&mut self, keys: &Packed) -> Result<()> {
+        let mut calls = self.calls.iter_mut().filter(|call| call.keeps_rows());
+        calls.try_for_each(|call| keys.iter().try_for_each(|key| call.free_group(key)))
+    }
+
+    /// Their rows must have been freed.
+    pub(super) fn free_windows(&mut self, ends: Range<End>) -> Result<()> {
         self.distincts.iter_mut().try_for_each(|distinct| distinct.free_windows(ends.clone()))?;
         let freed = self.slots.release_windows(ends)?;
         self.reset(&freed);
         Ok(())
     }
 
-    fn flush_groups(&mut self) -> Result<()> {
+    pub(super) fn flush_groups(&mut self) -> Result<()> {
         self.slots.flush(|slot, out| save(&self.groups, &self.calls, slot, out))
     }
 }

@@ -7,6 +7,7 @@ mod calls;
 mod distinct;
 mod groups;
 mod holdings;
+mod lanes;
 mod layout;
 mod percentile;
 mod piles;
@@ -17,15 +18,14 @@ pub use calls::is_first_or_last;
 use freshet_state::Space;
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Result};
-pub use groups::{Change, Groups, Role};
+pub use groups::{Groups, Role};
+pub use lanes::{GroupLanes, Shown};
 pub use layout::{Grouping, Layout, has_spellings};
 
-use self::calls::Method;
 use self::piles::Piles;
-use crate::exchange::{Emitted, Exchange, Queue};
 use crate::operator::{Inputs, Operator, Sink, Step};
-use crate::outcome::{self, Outcomes};
-use crate::rows::{pick, types_of};
+use crate::outcome::Outcomes;
+use crate::rows::types_of;
 use crate::state::caches;
 
 /// The child of its space that has the piles. Its groups and calls have the first few.
@@ -38,101 +38,28 @@ impl Layout {
     }
 }
 
-/// Some of the groups.
-struct Lane {
-    groups: Groups,
-    /// For each touched group, how many rows the operator had taken before it was.
-    ordinals: Vec<u64>,
-}
-
-caches!(Lane: groups);
-
-impl Lane {
-    /// Adds these `rows` of a chunk, before which the operator had taken `passed`.
-    fn update(&mut self, keys: &Packed, delta: &Delta, rows: &[u32], passed: u64) -> Result<()> {
-        let (own_keys, delta) = ((rows.len() < keys.len()).then(|| keys.pick(rows)), pick(delta, rows)?);
-        let slots = self.groups.resolve(own_keys.as_ref().unwrap_or(keys), Some(&delta))?;
-        self.groups.touch(slots.iter().copied())?;
-        for (slot, &row) in slots.iter().zip(rows) {
-            if self.groups.touched().get(self.ordinals.len()) == Some(slot) {
-                self.ordinals.push(passed + u64::from(row));
-            }
-        }
-        self.groups.update(&slots, &delta)
-    }
-
-    /// The queue has one item: the place of the first touched group that has yet to be settled.
-    fn settle(&mut self, queue: &mut Queue<usize>, emitted: &mut Emitted) -> Result<()> {
-        let Some((_, first)) = queue.pop_front() else { return Ok(()) };
-        let next = self.groups.settle_some(first, |groups, change| {
-            emitted.ordinal = self.ordinals[change.place];
-            outcome::emit(emitted, groups.values(change.slot), change.outcome, change.weight);
-            Ok(())
-        })?;
-        match next {
-            Some(next) => queue.push_back((self.ordinals[next], next)),
-            None => self.ordinals = Vec::new(),
-        }
-        Ok(())
-    }
-}
-
 pub struct Aggregate {
     layout: Arc<Layout>,
-    lanes: Exchange<Lane>,
-    /// How many rows it has taken since it was opened.
-    passed: u64,
+    groups: GroupLanes,
     output: Outcomes,
     piled: Space,
 }
 
-caches!(Aggregate: lanes);
+caches!(Aggregate: groups);
 
 impl Aggregate {
     pub fn open(layout: Arc<Layout>, space: &Space) -> Result<Self> {
-        let lane = || Ok(Lane { groups: Groups::open(&layout, Role::Global, space)?, ordinals: Vec::new() });
-        // Dealing a row costs more than an accumulator does. Stored rows are numbered by one count for all groups.
-        let stores_rows = layout.methods.iter().any(|method| matches!(method, Method::Stored(..)));
-        let is_whole = layout.keys.is_empty() || !layout.keeps_values || stores_rows;
-        Ok(Self {
-            lanes: if is_whole { Exchange::of_one(lane()?) } else { Exchange::open(lane)? },
-            passed: 0,
-            output: layout.output(),
-            piled: space.child(PILED),
-            layout,
-        })
-    }
-
-    fn groups(&mut self) -> impl Iterator<Item = &Groups> {
-        self.lanes.lanes().map(|lane| &lane.groups)
-    }
-
-    fn touched(&mut self) -> usize {
-        self.groups().map(|groups| groups.touched().len()).sum()
+        let groups = GroupLanes::open(&layout, Role::Global, layout.keeps_values, space)?;
+        Ok(Self { groups, output: layout.output(), piled: space.child(PILED), layout })
     }
 
     fn update(&mut self, keys: &Packed, delta: &Delta) -> Result<()> {
-        let passed = self.passed;
-        self.passed += delta.len() as u64;
-        self.lanes
-            .fork(keys.iter().zip(0..), delta.len(), |lane, rows| lane.update(keys, delta, &rows, passed))
-            .map(drop)
-    }
-
-    /// Whether more than a quarter of the touched groups had a result before.
-    fn are_many_revisited(&mut self) -> bool {
-        4 * self.groups().map(Groups::revisited).sum::<usize>() > self.touched()
+        self.groups.update(keys, delta, |_| true)
     }
 
     fn settle(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let touched = self.touched();
-        let queues = self
-            .lanes
-            .lanes()
-            .map(|lane| Queue::from_iter(lane.ordinals.first().map(|&ordinal| (ordinal, 0))))
-            .collect();
-        self.lanes.merge(step, queues, touched, Lane::settle, |step, emitted, weight| {
-            self.output.take(step, emitted, weight)?;
+        self.groups.settle(step, |step, group, weight| {
+            self.output.push(step, group.values, group.outcome, weight)?;
             // A group's two changes stay in one chunk, where operators above can see that they nearly cancel.
             if weight > 0 && self.output.rows.is_full() { out(step, self.output.rows.finish()?) } else { Ok(()) }
         })?;
@@ -143,12 +70,7 @@ impl Aggregate {
 impl Operator for Aggregate {
     fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         if step.tick.is_first && self.layout.keys.is_empty() {
-            let mut key = Packed::default();
-            key.push(&[]);
-            let Lane { groups, ordinals } = self.lanes.of(&[]);
-            let slot = groups.resolve(&key, None)?[0];
-            groups.touch_unsent(slot);
-            ordinals.push(0);
+            self.groups.start_total()?;
         }
         // DISTINCT emits a group once in any case, and keeps the order of its input.
         let (may_pile, mut piles) = (step.tick.is_first && !self.layout.calls.is_empty(), None::<Piles>);
@@ -159,8 +81,8 @@ impl Operator for Aggregate {
             } else {
                 self.update(&keys, &delta)?;
             }
-            if Groups::must_settle(self.groups()) {
-                let is_revisiting = may_pile && self.are_many_revisited();
+            if self.groups.must_settle() {
+                let is_revisiting = may_pile && self.groups.are_many_revisited();
                 piles = is_revisiting.then(|| Piles::new(self.piled.clone()));
                 self.settle(step, out)?;
             }
@@ -169,7 +91,7 @@ impl Operator for Aggregate {
         if let Some(piles) = piles {
             piles.drain(&types_of(&self.layout.input), |delta, is_last| {
                 self.update(&self.layout.keys.keys(&delta.batch)?, &delta)?;
-                if is_last || Groups::must_settle(self.groups()) {
+                if is_last || self.groups.must_settle() {
                     self.settle(step, out)?;
                 }
                 step.pause(self)
@@ -179,7 +101,7 @@ impl Operator for Aggregate {
     }
 
     fn forget(&mut self, keys: &Packed) -> Result<()> {
-        self.lanes.fork(keys.iter().zip(0..), keys.len(), |lane, own| lane.groups.forget(&keys.pick(&own))).map(drop)
+        self.groups.forget(keys)
     }
 
     fn describe(&self, detail: &str) -> String {

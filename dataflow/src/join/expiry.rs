@@ -88,7 +88,7 @@ impl Expiry {
         };
         // Rows after this chunk's are left to later chunks, so that each scan starts past the deleted keys.
         let until = agenda.earliest().map_or(kept_from, |next| kept_from.min(next.saturating_add(1)));
-        Ok(Some(Due { keys: keys.pick(&Clusters::of(&keys).firsts()), from, until }))
+        Ok(Some(Due { keys: keys.pick(&Clusters::of(&keys).firsts), from, until }))
     }
 
     pub fn deadline(&self) -> Option<Micros> {

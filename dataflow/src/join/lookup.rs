@@ -4,147 +4,196 @@
 use std::ops::Bound;
 
 use freshet_state::{Direction, Space, Table};
+use freshet_types::key::Packed;
 use freshet_types::{Delta, Result};
 
+use super::fetch::{Fetched, Wanted};
 use super::pairs::{Keyed, LEFT, Pairs, Partners, RIGHT, Shape};
+use crate::exchange::Exchange;
 use crate::operator::{Inputs, Operator, Sink, Step};
-use crate::rows::{encode, pick};
-use crate::state::{Cursor, Fields, Filing, Stored, Then, caches, join, sortable};
+use crate::rows::{Clusters, encode, pick};
+use crate::state::{Counter, Cursor, Fields, Filing, NUMBER, Then, caches, join, sortable};
 
 pub struct LookupJoin {
     shape: Shape,
+    remembers: bool,
+    lanes: Exchange<Lane>,
+}
+
+caches!(LookupJoin: lanes);
+
+struct Lane {
     table: Table,
     /// By left row. The number of each of its lookups has its count of copies, and is followed by what it found.
-    seen: Option<Table>,
-    lookups: Stored<i64>,
+    seen: Table,
+    lookups: Counter,
 }
 
-caches!(LookupJoin: table, seen => Filing::ByRow, lookups);
+caches!(Lane: table, seen => Filing::ByRow, lookups);
 
-/// Left rows, each with one lookup. A retraction that undoes several lookups is here once for each.
-struct Lookups {
-    rows: Vec<u32>,
-    weights: Vec<i64>,
-    numbers: Vec<[u8; 8]>,
-    /// Lookups that have no copies left, by position.
-    spent: Vec<usize>,
+/// A left row with one lookup. A retraction that undoes several lookups has one of these for each.
+struct Lookup {
+    row: u32,
+    weight: i64,
+    number: [u8; NUMBER],
+    /// Whether it has no copies left. It keeps what it found until the chunk has been joined.
+    is_spent: bool,
 }
 
-impl LookupJoin {
-    pub fn open(shape: Shape, remembers: bool, space: &Space) -> Result<Self> {
-        let (table, seen) = (Table::new(space.child(0)), remembers.then(|| Table::new(space.child(1))));
-        Ok(Self { shape, table, seen, lookups: Stored::open(space.child(2))? })
-    }
-
-    /// Records the new rows' lookups and finds those of the retracted ones.
-    fn remember(&mut self, left: &Keyed) -> Result<Lookups> {
-        let mut all = Lookups { rows: Vec::new(), weights: Vec::new(), numbers: Vec::new(), spent: Vec::new() };
-        let Some(seen) = &mut self.seen else {
-            let rows = 0..left.delta.len();
-            return Ok(Lookups {
-                weights: rows.clone().map(|row| left.delta.weight(row)).collect(),
-                rows: rows.map(|row| row as u32).collect(),
-                ..all
-            });
-        };
-        let mut buffer = Vec::new();
-        for (row, bytes) in encode(&left.delta).iter().enumerate() {
-            let mut remaining = left.delta.weight(row);
+impl Lane {
+    /// Records the lookups of those `rows` that are new, and finds those of the retracted ones.
+    fn remember(&mut self, left: &Keyed, encoded: &Packed, rows: Vec<usize>) -> Result<Vec<Lookup>> {
+        let (Self { table, seen, lookups }, mut all, mut buffer) = (self, Vec::new(), Vec::new());
+        for row in rows {
+            let (bytes, mut remaining) = (encoded.get(row), left.delta.weight(row));
             while remaining != 0 {
                 let mut lookup = None;
                 if remaining > 0 {
-                    *self.lookups += 1;
-                    let number = sortable(*self.lookups);
+                    let number = sortable(lookups.next());
                     seen.put(bytes, &number, &remaining.to_le_bytes());
                     if left.can_match(row) {
-                        self.table.scan(left.keys.get(row), Bound::Unbounded, Direction::Forward, |right, count| {
+                        table.scan(left.keys.get(row), Bound::Unbounded, Direction::Forward, |right, count| {
                             seen.put(bytes, join(&mut buffer, &[&number, &[0], right]), count);
                             Ok(true)
                         })?;
                     }
                     lookup = Some((number, remaining));
                 } else {
-                    // A spent lookup keeps what it found until the chunk has been joined.
                     seen.scan(bytes, Bound::Unbounded, Direction::Forward, |key, value| {
-                        if key.len() == 8 {
+                        if key.len() == NUMBER {
                             lookup = Some((sortable(Fields(key).number()?), remaining.max(-Table::counted(value)?.0)));
                         }
                         Ok(lookup.is_none())
                     })?;
                 }
                 let Some((number, weight)) = lookup else { break };
-                if weight < 0 && seen.add(bytes, &number, weight, &[])? == 0 {
-                    all.spent.push(all.rows.len());
-                }
-                all.rows.push(row as u32);
-                all.weights.push(weight);
-                all.numbers.push(number);
+                let is_spent = weight < 0 && seen.add(bytes, &number, weight, &[])? == 0;
+                all.push(Lookup { row: row as u32, weight, number, is_spent });
                 remaining -= weight;
             }
         }
         Ok(all)
     }
+}
 
-    fn look_up(&mut self, step: &mut Step<'_>, left: &Keyed, out: &mut Sink<'_>) -> Result<()> {
-        let Lookups { rows, weights, numbers, spent } = self.remember(left)?;
-        let delta = Delta::weighted(pick(&left.delta, &rows)?.batch, weights);
-        let names = if self.seen.is_some() { encode(&delta) } else { Default::default() };
-        let (mut pairs, mut is_matched) = (Pairs::new(&self.shape.types[RIGHT], &delta), vec![false; delta.len()]);
-        let mut emit = |step: &mut Step<'_>, pairs: &mut Pairs| {
-            let tested = self.shape.test(step, LEFT, &delta, pairs)?;
-            tested.rows().for_each(|(row, _)| is_matched[row] = true);
-            out(step, tested.joined()?)?;
-            step.input.check()
+/// The pairs of one chunk of left rows.
+struct Joining<'a> {
+    shape: &'a Shape,
+    left: &'a Delta,
+    pairs: Pairs,
+    is_matched: Vec<bool>,
+}
+
+impl<'a> Joining<'a> {
+    fn new(shape: &'a Shape, left: &'a Delta) -> Self {
+        Self { shape, left, pairs: Pairs::new(&shape.types[RIGHT], left), is_matched: vec![false; left.len()] }
+    }
+
+    fn push(&mut self, row: usize, right: &[u8], counted: &[u8]) -> Result<Then> {
+        self.pairs.push(row, right, Table::counted(counted)?.0, &mut Partners::default())?;
+        Ok(Then::pause_if(self.pairs.is_full()))
+    }
+
+    fn emit(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        let tested = self.shape.test(step, LEFT, self.left, &mut self.pairs)?;
+        tested.rows().for_each(|(row, _)| self.is_matched[row] = true);
+        out(step, tested.joined()?)?;
+        step.input.check()
+    }
+
+    fn finish(mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
+        if !self.pairs.is_empty() {
+            self.emit(step, out)?;
+        }
+        if !self.shape.tracks(LEFT) {
+            return Ok(());
+        }
+        let unmatched: Vec<_> = (0..self.left.len() as u32).filter(|&row| !self.is_matched[row as usize]).collect();
+        out(step, self.shape.alone(LEFT, pick(self.left, &unmatched)?, Vec::new())?)
+    }
+}
+
+impl LookupJoin {
+    pub fn open(shape: Shape, remembers: bool, space: &Space) -> Result<Self> {
+        let lane = || {
+            let [table, seen] = [0, 1].map(|number| Table::new(space.child(number)));
+            Ok(Lane { table, seen, lookups: Counter::open(space.child(2))? })
         };
-        for (at, &row) in rows.iter().enumerate().filter(|&(_, &row)| left.can_match(row as usize)) {
-            let (table, partition, prefix) = match &mut self.seen {
-                Some(seen) => (seen, names.get(at), [&numbers[at][..], &[0]].concat()),
-                None => (&mut self.table, left.keys.get(row as usize), Vec::new()),
-            };
+        Ok(Self {
+            shape,
+            remembers,
+            lanes: Exchange::open(lane)?.linked(|lane, first| lane.lookups.link(&first.lookups)),
+        })
+    }
+
+    fn store(&mut self, right: &Keyed) -> Result<()> {
+        let (encoded, rows) =
+            (encode(&right.delta), right.keys.iter().zip(0..).filter(|(_, row)| right.can_match(*row)));
+        let stored = self.lanes.fork(rows, encoded.len(), |Lane { table, .. }, rows| {
+            let add = |row| table.add(right.keys.get(row), encoded.get(row), right.delta.weight(row), &[]).map(drop);
+            rows.into_iter().try_for_each(add)
+        });
+        stored.map(drop)
+    }
+
+    /// For rows that are never retracted.
+    fn look_up(&mut self, step: &mut Step<'_>, left: &Keyed, out: &mut Sink<'_>) -> Result<()> {
+        let (clusters, wanted) = (Clusters::of(&left.keys), |row| Wanted { key: left.keys.get(row), times: [None; 2] });
+        let firsts = clusters.firsts.iter().map(|&row| wanted(row as usize)).enumerate();
+        let fetched = Fetched::of(&mut self.lanes, |lane| &mut lane.table, clusters.firsts.len(), firsts)?;
+        let mut joining = Joining::new(&self.shape, &left.delta);
+        for row in (0..left.delta.len()).filter(|&row| left.can_match(row)) {
+            let (key, mut reading) = (left.keys.get(row), fetched.read(clusters.number(row), wanted(row)));
+            while reading.scan(|| &mut self.lanes.of(key).table, |right, value| joining.push(row, right, value))? {
+                joining.emit(step, out)?;
+            }
+        }
+        joining.finish(step, out)
+    }
+
+    fn look_up_and_remember(&mut self, step: &mut Step<'_>, left: &Keyed, out: &mut Sink<'_>) -> Result<()> {
+        let (encoded, rows) = (encode(&left.delta), left.keys.iter().zip(0..));
+        let remembered = self.lanes.fork(rows, encoded.len(), |lane, rows| lane.remember(left, &encoded, rows))?;
+        let mut lookups: Vec<_> = remembered.into_iter().flatten().collect();
+        lookups.sort_by_key(|lookup| lookup.row);
+        let (rows, weights): (Vec<_>, _) = lookups.iter().map(|lookup| (lookup.row, lookup.weight)).unzip();
+        let delta = Delta::weighted(pick(&left.delta, &rows)?.batch, weights);
+        let mut joining = Joining::new(&self.shape, &delta);
+        for (at, lookup) in lookups.iter().enumerate().filter(|(_, lookup)| left.can_match(lookup.row as usize)) {
+            let (row, prefix) = (lookup.row as usize, [&lookup.number[..], &[0]].concat());
             let mut cursor = Cursor::at(&prefix);
-            while cursor.scan(table, partition, |key, value| {
-                let Some(right) = key.strip_prefix(&prefix[..]) else { return Ok(Then::Stop) };
-                pairs.push(at, right, Table::counted(value)?.0, &mut Partners::default())?;
-                Ok(Then::pause_if(pairs.is_full()))
+            while cursor.scan(&mut self.lanes.of(left.keys.get(row)).seen, encoded.get(row), |key, value| {
+                key.strip_prefix(&prefix[..]).map_or(Ok(Then::Stop), |right| joining.push(at, right, value))
             })? {
-                emit(step, &mut pairs)?;
+                joining.emit(step, out)?;
             }
         }
-        if !pairs.is_empty() {
-            emit(step, &mut pairs)?;
+        for Lookup { row, number, .. } in lookups.iter().filter(|lookup| lookup.is_spent) {
+            let seen = &mut self.lanes.of(left.keys.get(*row as usize)).seen;
+            seen.remove_while(encoded.get(*row as usize), number, |key| key.starts_with(number))?;
         }
-        if let Some(seen) = &mut self.seen {
-            for at in spent {
-                seen.remove_while(names.get(at), &numbers[at], |key| key.starts_with(&numbers[at]))?;
-            }
-        }
-        if self.shape.tracks(LEFT) {
-            let unmatched: Vec<_> = (0..delta.len() as u32).filter(|&at| !is_matched[at as usize]).collect();
-            out(step, self.shape.alone(LEFT, pick(&delta, &unmatched)?, Vec::new())?)?;
-        }
-        Ok(())
+        joining.finish(step, out)
     }
 }
 
 impl Operator for LookupJoin {
     fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        inputs.run(RIGHT, step, &mut |step, delta| {
-            let Some(right) = self.shape.keyed(step, RIGHT, delta)? else { return Ok(()) };
-            for (row, bytes) in encode(&right.delta).iter().enumerate().filter(|&(row, _)| right.can_match(row)) {
-                self.table.add(right.keys.get(row), bytes, right.delta.weight(row), &[])?;
-            }
-            step.pause(self)
-        })?;
-        inputs.run(LEFT, step, &mut |step, delta| {
-            if let Some(left) = self.shape.keyed(step, LEFT, delta)? {
-                self.look_up(step, &left, out)?;
-            }
-            step.pause(self)
-        })
+        for side in [RIGHT, LEFT] {
+            inputs.run(side, step, &mut |step, delta| {
+                match self.shape.keyed(step, side, delta)? {
+                    None => {}
+                    Some(right) if side == RIGHT => self.store(&right)?,
+                    Some(left) if self.remembers => self.look_up_and_remember(step, &left, out)?,
+                    Some(left) => self.look_up(step, &left, out)?,
+                }
+                step.pause(self)
+            })?;
+        }
+        Ok(())
     }
 
     fn describe(&self, detail: &str) -> String {
-        let state = if self.seen.is_some() {
+        let state = if self.remembers {
             "the table and what each row found, unbounded"
         } else {
             "a copy of the table, bounded by its size"

@@ -9,6 +9,7 @@
 
 mod asof;
 mod expiry;
+mod fetch;
 mod form;
 mod lookup;
 mod pairs;
@@ -19,6 +20,7 @@ use arrow::array::Array;
 use arrow::buffer::NullBuffer;
 pub use asof::AsOfJoin;
 pub use expiry::Expiry;
+use fetch::{Fetched, Wanted};
 pub use form::JoinForm;
 use freshet_state::{AHEAD, Space, Table, compare};
 use freshet_types::key::Packed;
@@ -26,7 +28,8 @@ use freshet_types::{Delta, Micros, Result};
 pub use lookup::LookupJoin;
 pub use pairs::Shape;
 pub use pairs::tracks;
-use pairs::{LEFT, Pairs, Partners, RIGHT};
+pub use pairs::{LEFT, RIGHT};
+use pairs::{Pairs, Partners};
 use side::{Chunk, Side};
 pub use threshold::{Comparand, ThresholdJoin};
 
@@ -34,7 +37,7 @@ use crate::band::Band;
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::parallel::alongside;
 use crate::rows::{Clusters, RowBuffer, integers, pick};
-use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, sortable};
+use crate::state::{Cursor, Fields, Then, add_held, caches, sortable};
 
 pub struct Join {
     shape: Shape,
@@ -184,9 +187,19 @@ impl Join {
         let (mut pairs, mut entries) = (Pairs::new(&self.shape.types[other], &chunk.keyed.delta), Packed::default());
         let is_counted = self.counts_matches(other);
         // Without a band, a key's partners are read once for all its rows in `pairs`. Each is kept with the number of those.
-        let (mut known, mut emitted) = (vec![None; chunk.clusters.count], 0u32);
+        let (mut known, mut emitted) = (vec![None; chunk.clusters.firsts.len()], 0u32);
+        let band = self.band.map(|(band, _)| band).zip(chunk.times.as_ref());
+        let wanted = |row: usize| {
+            let range = band.map_or(Some([None; 2]), |(band, times)| band.range(chunk.side, times[row]))?;
+            Some(Wanted { key: chunk.keyed.keys.get(row), times: range.map(|time| time.map(sortable)) })
+        };
+        let reads =
+            if band.is_some() { Vec::from_iter(0..matches.len() as u32) } else { chunk.clusters.firsts.clone() };
+        let all = reads.iter().enumerate().filter(|(_, row)| chunk.is_live(**row as usize));
+        let all = all.filter_map(|(read, &row)| Some((read, wanted(row as usize)?)));
+        let fetched = Fetched::of(&mut self.sides[other].rows, |table| table, reads.len(), all)?;
         for row in 0..matches.len() {
-            if row.is_multiple_of(AHEAD) {
+            if row.is_multiple_of(AHEAD) && fetched.is_empty() {
                 let ahead = (row..matches.len()).take(AHEAD).filter(|&row| known[chunk.clusters.number(row)].is_none());
                 self.sides[other].rows.look_ahead(ahead.map(|row| chunk.keyed.keys.get(row)));
             }
@@ -202,23 +215,18 @@ impl Join {
             if known[number].is_some_and(|(of, partners)| of == emitted && pairs.push_again(row, partners)) {
                 continue;
             }
-            let banded = self.band.as_ref().zip(chunk.times.as_ref());
-            let range = banded.map_or(Some([None; 2]), |((band, _), times)| band.range(chunk.side, times[row]));
-            let Some([from, to]) = range.map(|range| range.map(|time| time.map(sortable))) else { continue };
-            let mut cursor = Cursor::at(from.as_ref().map_or(&[], |from| from));
-            while let key = chunk.keyed.keys.get(row)
-                && cursor.scan(self.sides[other].rows.of(key), key, |entry, value| {
-                    let time = entry.get(..form.time_bytes).ok_or_else(damaged)?;
-                    if to.is_some_and(|to| *time > to[..]) {
-                        return Ok(Then::Stop);
-                    }
+            let Some(wanted) = wanted(row) else { continue };
+            let mut reading = fetched.read(if band.is_some() { row } else { number }, wanted);
+            while reading.scan(
+                || self.sides[other].rows.of(wanted.key),
+                |entry, value| {
                     if is_counted {
                         entries.push(entry);
                     }
                     form.rows(entry, value, |other, count| pairs.push(row, other, count, &mut partners))?;
                     Ok(Then::pause_if(pairs.is_full()))
-                })?
-            {
+                },
+            )? {
                 self.match_pairs(step, chunk, matches, &mut pairs, &std::mem::take(&mut entries), out)?;
                 step.pause(self)?;
                 (emitted, partners) = (emitted + 1, Partners::default());

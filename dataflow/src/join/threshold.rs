@@ -13,10 +13,12 @@ use freshet_types::key::{self, Order, Packed};
 use freshet_types::{Context, Delta, Result, Type};
 
 use super::pairs::{Keyed, LEFT, RIGHT, Shape};
+use crate::cancel::reweighted;
+use crate::exchange::{Emitted, Exchange, Queue};
 use crate::operator::{Inputs, Operator, Sink, Step};
-use crate::rows::{RowBuffer, cluster, encode, pick};
+use crate::rows::{RowBuffer, cluster, encode};
 use crate::sift::survivors;
-use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, join, remove_partitions, sortable};
+use crate::state::{Cursor, Fields, Then, add_held, caches, damaged, join, sortable};
 use serde::{Deserialize, Serialize};
 
 pub struct ThresholdJoin {
@@ -28,20 +30,95 @@ pub struct ThresholdJoin {
     /// The order in which the rows that pass a threshold come after it.
     order: Order,
     is_strict: bool,
+    lanes: Exchange<Lane>,
+}
+
+caches!(ThresholdJoin: lanes);
+
+struct Lane {
     /// Keyed by operand and row. The payload is the length of the operand.
     rows: Table,
     /// Keyed by the least key in `rows` that passes.
     thresholds: Table,
 }
 
-caches!(ThresholdJoin: rows, thresholds);
+caches!(Lane: rows, thresholds);
+
+/// Stored rows that all pass so many more thresholds than they did.
+struct Stretch {
+    cursor: Cursor,
+    until: Option<Vec<u8>>,
+    change: i64,
+}
+
+/// The thresholds of one key that a chunk changes.
+struct Changed<'a> {
+    key: &'a [u8],
+    /// Each one's least passing key, and its weight.
+    thresholds: Vec<(Vec<u8>, i64)>,
+    /// Once those have been stored, the last first.
+    stretches: Vec<Stretch>,
+}
+
+impl Lane {
+    /// Stores a row, and gives its weight in the result.
+    fn take_row(&mut self, key: &[u8], entry: &[u8], operand_bytes: usize, weight: i64) -> Result<i64> {
+        let (weight, _) = add_held(&mut self.rows, key, entry, weight, &sortable(operand_bytes as i64))?;
+        let mut passed = 0i64;
+        self.thresholds.scan(key, Bound::Unbounded, Direction::Forward, |least, value| {
+            passed += if least <= entry { Table::counted(value)?.0 } else { 0 };
+            Ok(least <= entry)
+        })?;
+        Ok(weight.saturating_mul(passed))
+    }
+
+    fn store_thresholds(&mut self, changed: &mut Changed<'_>) -> Result<()> {
+        let mut thresholds = std::mem::take(&mut changed.thresholds);
+        for (least, weight) in &mut thresholds {
+            *weight = add_held(&mut self.thresholds, changed.key, least, *weight, &[])?.0;
+        }
+        thresholds.sort_unstable();
+        let (mut change, mut until) = (thresholds.iter().map(|(_, weight)| weight).sum(), None);
+        for (least, weight) in thresholds.into_iter().rev() {
+            let cursor = Cursor::at(&least);
+            let until = until.replace(least);
+            changed.stretches.extend((change != 0).then_some(Stretch { cursor, until, change }));
+            change -= weight;
+        }
+        Ok(())
+    }
+
+    /// Works on the first of `keys`.
+    fn take_thresholds(&mut self, keys: &mut Queue<Changed<'_>>, emitted: &mut Emitted) -> Result<()> {
+        let Some((ordinal, changed)) = keys.front_mut() else { return Ok(()) };
+        emitted.ordinal = *ordinal;
+        self.store_thresholds(changed)?;
+        let Some(Stretch { cursor, until, change }) = changed.stretches.last_mut() else {
+            keys.pop_front();
+            return Ok(());
+        };
+        let has_more = cursor.scan(&mut self.rows, changed.key, |entry, value| {
+            if until.as_deref().is_some_and(|until| entry >= until) {
+                return Ok(Then::Stop);
+            }
+            let (count, length) = Table::counted(value)?;
+            let row = entry.get(Fields(length).number()? as usize..).ok_or_else(damaged)?;
+            emitted.push(count.saturating_mul(*change), |out| out.extend_from_slice(row));
+            Ok(Then::pause_if(emitted.is_full()))
+        })?;
+        if !has_more {
+            changed.stretches.pop();
+        }
+        Ok(())
+    }
+}
 
 /// A join's one inequality, as `operands[LEFT] op operands[RIGHT]`, and the side whose columns are not used.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Comparand {
     operands: [Expr; 2],
     op: Comparison,
-    hidden: usize,
+    pub hidden: usize,
 }
 
 impl Comparand {
@@ -81,8 +158,7 @@ impl ThresholdJoin {
                 nulls_first: false,
             },
             is_strict: matches!(op, Comparison::Gt | Comparison::Lt),
-            rows: Table::new(space.child(0)),
-            thresholds: Table::new(space.child(1)),
+            lanes: Exchange::new(|| Lane { rows: Table::new(space.child(0)), thresholds: Table::new(space.child(1)) }),
         })
     }
 
@@ -104,22 +180,18 @@ impl ThresholdJoin {
     }
 
     fn take_rows(&mut self, step: &mut Step<'_>, chunk: &Keyed, operands: &Packed, out: &mut Sink<'_>) -> Result<()> {
-        let (mut rows, mut weights, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
-        for (row, bytes) in encode(&chunk.delta).iter().enumerate().filter(|&(row, _)| chunk.can_match(row)) {
-            let (key, operand) = (chunk.keys.get(row), operands.get(row));
-            let (entry, length) = (join(&mut buffer, &[operand, bytes]), sortable(operand.len() as i64));
-            let (weight, mut passed) =
-                (add_held(&mut self.rows, key, entry, chunk.delta.weight(row), &length)?.0, 0i64);
-            self.thresholds.scan(key, Bound::Unbounded, Direction::Forward, |least, value| {
-                passed += if least <= entry { Table::counted(value)?.0 } else { 0 };
-                Ok(least <= entry)
-            })?;
-            if weight != 0 && passed != 0 {
-                rows.push(row as u32);
-                weights.push(weight.saturating_mul(passed));
+        let (encoded, mut weights) = (encode(&chunk.delta), vec![0; chunk.delta.len()]);
+        let rows = chunk.keys.iter().zip(weights.iter_mut().enumerate()).filter(|(_, (row, _))| chunk.can_match(*row));
+        self.lanes.fork(rows, chunk.delta.len(), |lane, rows| {
+            let mut buffer = Vec::new();
+            for (row, shown) in rows {
+                let entry = join(&mut buffer, &[operands.get(row), encoded.get(row)]);
+                *shown = lane.take_row(chunk.keys.get(row), entry, operands.get(row).len(), chunk.delta.weight(row))?;
             }
-        }
-        out(step, self.shape.alone(self.shown, Delta::weighted(pick(&chunk.delta, &rows)?.batch, weights), Vec::new())?)
+            Ok(())
+        })?;
+        let Some(passing) = reweighted(&chunk.delta, &weights, |weight| weight != 0)? else { return Ok(()) };
+        out(step, self.shape.alone(self.shown, passing, Vec::new())?)
     }
 
     fn take_thresholds(
@@ -130,33 +202,23 @@ impl ThresholdJoin {
         out: &mut Sink<'_>,
     ) -> Result<()> {
         let ((order, ranges), mut output) = (cluster(&chunk.keys), RowBuffer::new(&self.shape.types[self.shown]));
-        for range in ranges {
-            let (key, mut changes) = (chunk.keys.get(order[range.start] as usize), Vec::new());
-            for row in order[range].iter().map(|&row| row as usize).filter(|&row| chunk.can_match(row)) {
-                let least = if self.is_strict { prefix_end(operands.get(row)) } else { operands.get(row).to_vec() };
-                let (weight, _) = add_held(&mut self.thresholds, key, &least, chunk.delta.weight(row), &[])?;
-                changes.push((least, weight));
+        let threshold = |row: usize| {
+            let least = if self.is_strict { prefix_end(operands.get(row)) } else { operands.get(row).to_vec() };
+            (least, chunk.delta.weight(row))
+        };
+        let queues = self.lanes.queues(ranges.into_iter().map(|range| {
+            let key = chunk.keys.get(order[range.start] as usize);
+            let rows = order[range].iter().map(|&row| row as usize).filter(|&row| chunk.can_match(row));
+            (key, Changed { key, thresholds: rows.map(threshold).collect(), stretches: Vec::new() })
+        }));
+        self.lanes.merge(step, queues, chunk.delta.len(), Lane::take_thresholds, |step, row, weight| {
+            output.push(row, weight)?;
+            if output.is_full() {
+                out(step, self.shape.alone(self.shown, output.finish()?, Vec::new())?)
+            } else {
+                Ok(())
             }
-            changes.sort_unstable();
-            let mut change = 0;
-            for (at, (least, weight)) in changes.iter().enumerate() {
-                change += weight;
-                let (mut cursor, until) = (Cursor::at(least), changes.get(at + 1).map(|(next, _)| &next[..]));
-                while change != 0
-                    && cursor.scan(&mut self.rows, key, |entry, value| {
-                        if until.is_some_and(|until| entry >= until) {
-                            return Ok(Then::Stop);
-                        }
-                        let (count, length) = Table::counted(value)?;
-                        let row = entry.get(Fields(length).number()? as usize..).ok_or_else(damaged)?;
-                        output.push(row, count.saturating_mul(change)).map(|()| Then::pause_if(output.is_full()))
-                    })?
-                {
-                    out(step, self.shape.alone(self.shown, output.finish()?, Vec::new())?)?;
-                    step.pause(self)?;
-                }
-            }
-        }
+        })?;
         output.drain(|rows| out(step, self.shape.alone(self.shown, rows, Vec::new())?))
     }
 }
@@ -170,8 +232,10 @@ impl Operator for ThresholdJoin {
     }
 
     fn forget(&mut self, keys: &Packed) -> Result<()> {
-        remove_partitions(&mut self.rows, keys)?;
-        remove_partitions(&mut self.thresholds, keys)
+        keys.iter().try_for_each(|key| {
+            let Lane { rows, thresholds } = self.lanes.of(key);
+            [rows, thresholds].into_iter().try_for_each(|table| table.remove_while(key, &[], |_| true))
+        })
     }
 
     fn describe(&self, detail: &str) -> String {

@@ -99,7 +99,9 @@ impl PhysicalPlan {
     ) -> Result<Self> {
         let work = &Cell::default();
         check_options(&query.rel, options)?;
-        Self::by_rules(query, Tracer { context, options, relations, is_format_1: false, is_upstream: false, work })
+        let tracer = Tracer { context, options, relations, is_format_1: false, is_upstream: false, work };
+        let mut plan = Self::by_rules(query, tracer)?;
+        plan.find_copies().map(|()| plan)
     }
 
     pub fn of_format_1(query: &Query, options: ContinuousOptions, context: &Context) -> Result<Self> {
@@ -141,6 +143,7 @@ impl PhysicalPlan {
             is_append_only: properties::append_only(&rel, options),
             is_stateless: !rel.any(keeps_state),
             early_results: options.early_results,
+            copies: Vec::new(),
             is_divided: false,
             rel,
         })

@@ -6,6 +6,7 @@
 //! A node keeps its state in the child space of its `id`, which never changes.
 
 mod choose;
+mod copies;
 mod history;
 mod row_ids;
 mod spellings;
@@ -16,6 +17,7 @@ use freshet_window::Rules;
 pub use history::Influence;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::copies::Duplicate;
 use crate::aggregate::Grouping;
 use crate::join::{Comparand, JoinForm};
 use crate::lifetime::Lifespan;
@@ -39,6 +41,9 @@ pub struct PhysicalPlan {
     pub(crate) is_append_only: bool,
     pub(crate) is_stateless: bool,
     pub(crate) early_results: bool,
+    /// In the order in which they run. They have no operators or state of their own, unless it is divided.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) copies: Vec<Duplicate>,
     /// Whether its state is laid out in [shards](crate::spread), so that workers can share an operator.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_divided: bool,
@@ -177,6 +182,13 @@ pub(crate) enum Form {
         remembers: bool,
     },
     ThresholdJoin(Comparand),
+}
+
+impl Form {
+    /// Whether its operator keeps something of the rows that it is given.
+    pub fn keeps_state(&self) -> bool {
+        !matches!(self, Self::Passed | Self::Scan { .. } | Self::Stateless | Self::Expand { .. } | Self::Repeat)
+    }
 }
 
 /// The nodes that the operator for `rel` reads.

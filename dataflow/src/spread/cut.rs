@@ -85,7 +85,7 @@ impl Cut {
     }
 
     fn visit(&mut self, rel: &Rel, node: &PhysicalNode, path: &mut Vec<usize>, depth: usize, feeds: &Inlet) {
-        let is_stateless = matches!(node.form, Form::Passed | Form::Stateless | Form::Expand { .. } | Form::Repeat);
+        let is_stateless = !node.form.keeps_state();
         let keys = dividing_keys(rel, node);
         let shards = if keys.is_some() { 0..SHARDS } else { node.id % SHARDS..node.id % SHARDS + 1 };
         self.closer = self.closer.or(closes(&node.form).then_some(node.id));

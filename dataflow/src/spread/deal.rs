@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshet_plan::eval::Evaluator;
 use freshet_plan::{Column, Expr};
-use freshet_types::{Context, Delta, Oid, Result, Type, key};
+use freshet_types::{Context, Delta, Oid, Result, Type, key, leading_key};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -41,7 +41,7 @@ impl Router {
 
     /// Of the key at the start of `bytes`.
     pub fn place(&self, bytes: &[u8]) -> Result<usize> {
-        let key = key::leading_key(&self.key_types, bytes).ok_or_else(damaged)?;
+        let key = leading_key(&self.key_types, bytes).ok_or_else(damaged)?;
         Ok(shards::place(xxh3_64(key), self.shards.len()))
     }
 

@@ -14,7 +14,7 @@ use freshet_types::{BATCH_BYTES, Context, Delta, Result, batch_of, row};
 
 use super::cut::{Cut, Inlet, Stage, home, no_input};
 use super::deal::Router;
-use crate::build::Builder;
+use crate::build::{Builder, NODE_STATE};
 use crate::physical::PhysicalPlan;
 use crate::rows::types_of;
 use crate::state::{Cache, Filing, damaged};
@@ -31,18 +31,24 @@ fn survey(plan: &PhysicalPlan, context: &Context, stage: &Stage, tree: &Space) -
     Ok(spaces)
 }
 
-/// Some keys of `space` from `from` on, and their values. Moves `from` past them.
-fn next_piece(space: &Space, from: &mut Vec<u8>) -> Result<[Packed; 2]> {
-    let [mut keys, mut values] = <[Packed; 2]>::default();
-    space.scan(from, None, Direction::Forward, |key, value| {
-        keys.push(key);
-        values.push(value);
-        Ok(keys.bytes() + values.bytes() + 16 * keys.len() < PIECE_BYTES)
-    })?;
-    if let Some(last) = keys.iter().next_back() {
-        *from = [last, &[0]].concat();
+/// Shows `visit` all the keys of `space`, some at a time, and their values.
+fn each_piece(
+    space: &Space,
+    check: &dyn Fn() -> Result<()>,
+    mut visit: impl FnMut(&Packed, &Packed) -> Result<()>,
+) -> Result<()> {
+    let mut from = Vec::new();
+    loop {
+        let [mut keys, mut values] = <[Packed; 2]>::default();
+        space.scan(&from, None, Direction::Forward, |key, value| {
+            keys.push(key);
+            values.push(value);
+            Ok(keys.bytes() + values.bytes() + 16 * keys.len() < PIECE_BYTES)
+        })?;
+        let Some(last) = keys.iter().next_back() else { return Ok(()) };
+        from = [last, &[0]].concat();
+        check().and_then(|()| visit(&keys, &values))?;
     }
-    Ok([keys, values])
 }
 
 /// For each key, the place of its shard among the inlet's. `None` if they all need every key.
@@ -62,6 +68,15 @@ fn places(keys: &Packed, filing: Filing, inlet: &Inlet, router: &Router) -> Resu
 
 /// No cache may hold a change to `space`. The state of the leaves, and the dataflow's own, stay where they are.
 pub fn divide(plan: &PhysicalPlan, context: &Context, space: &Space, check: &dyn Fn() -> Result<()>) -> Result<()> {
+    // Shards reuse nothing, so each copy first gets the state of its original.
+    for (kind, &(own, original)) in
+        plan.copies.iter().flat_map(|copy| &copy.nodes).flat_map(|ids| NODE_STATE.map(|kind| (kind, ids)))
+    {
+        let own = space.child(kind).child(own);
+        each_piece(&space.child(kind).child(original), check, |keys, values| {
+            own.write(keys.iter().zip(values.iter().map(Some)))
+        })?;
+    }
     let cut = Cut::of(plan);
     for stage in &cut.stages {
         let inlet = cut.first_inlet(stage).ok_or_else(no_input)?;
@@ -69,16 +84,13 @@ pub fn divide(plan: &PhysicalPlan, context: &Context, space: &Space, check: &dyn
         let shards = stage.shards.clone().map(|shard| survey(plan, context, stage, &home(space, shard)));
         let shards = shards.collect::<Result<Vec<_>>>()?;
         for (at, (whole, filing)) in survey(plan, context, stage, space)?.into_iter().enumerate() {
-            let mut from = Vec::new();
-            while let [keys, values] = check().and_then(|()| next_piece(&whole, &mut from))?
-                && !keys.is_empty()
-            {
-                let places = places(&keys, filing, inlet, &router)?;
-                for (place, spaces) in shards.iter().enumerate() {
+            each_piece(&whole, check, |keys, values| {
+                let places = places(keys, filing, inlet, &router)?;
+                shards.iter().enumerate().try_for_each(|(place, spaces)| {
                     let own = (0..keys.len()).filter(|&key| places.as_ref().is_none_or(|all| all[key] == place));
-                    spaces[at].0.write(own.map(|key| (keys.get(key), Some(values.get(key)))))?;
-                }
-            }
+                    spaces[at].0.write(own.map(|key| (keys.get(key), Some(values.get(key)))))
+                })
+            })?;
             whole.clear()?;
         }
     }

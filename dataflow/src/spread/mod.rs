@@ -43,7 +43,7 @@ use crate::rows::{RowBuffer, integers, pick, position, types_of};
 pub use crate::shards::SHARDS;
 use crate::state::{Stored, caches};
 
-/// The children of a dataflow's space that are kept here. Those up to 4 are a whole tree's.
+/// The children of a dataflow's space that are kept here. Those up to 4, and 10, are a whole tree's.
 const JOURNAL: u16 = 5;
 const DIVIDED: u16 = 6;
 const GIST: u16 = 7;
@@ -163,7 +163,7 @@ impl Spread {
         let (failing, journal) = (step.failures.count(), &mut self.books.journal);
         for (leaf, dealer) in self.leaves.iter_mut().zip(&mut self.dealers) {
             let mut send = |parcel| journal.push(&parcel);
-            leaf.run(step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
+            leaf.run_aside(step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
             dealer.finish(&mut send)?;
         }
         journal.push(&Briefing::of(step, scanned, failing, self.pin).parcel()?)?;

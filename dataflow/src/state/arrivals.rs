@@ -6,14 +6,14 @@ use freshet_state::{Direction, Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{BATCH_ROWS, Result};
 
-use super::{Cursor, Stored, Then, caches, join, sortable};
+use super::{Counter, Cursor, Then, caches, join, sortable};
 
 pub struct Arrivals {
     /// From the sort key and the arrival's number to a counted row.
     pub rows: Table,
     /// The sort key, the row and the number of each arrival, to find what a retraction takes back.
     by_row: Option<Table>,
-    arrived: Stored<i64>,
+    arrived: Counter,
     buffer: Vec<u8>,
 }
 
@@ -22,14 +22,18 @@ caches!(Arrivals: rows, by_row, arrived);
 impl Arrivals {
     pub fn open(space: &Space, is_append_only: bool) -> Result<Self> {
         let (rows, by_row) = (Table::new(space.child(0)), (!is_append_only).then(|| Table::new(space.child(1))));
-        Ok(Self { rows, by_row, arrived: Stored::open(space.child(2))?, buffer: Vec::new() })
+        Ok(Self { rows, by_row, arrived: Counter::open(space.child(2))?, buffer: Vec::new() })
+    }
+
+    /// As [`Counter::link`].
+    pub fn link(&mut self, other: &Self) {
+        self.arrived.link(&other.arrived);
     }
 
     /// Gives the weight applied, which is less than asked if there is less to retract.
     pub fn add(&mut self, partition: &[u8], sort_key: &[u8], row: &[u8], weight: i64) -> Result<i64> {
         if weight > 0 {
-            *self.arrived += 1;
-            let number = sortable(*self.arrived);
+            let number = sortable(self.arrived.next());
             let (key, value) = join(&mut self.buffer, &[sort_key, &number, &weight.to_le_bytes(), row])
                 .split_at(sort_key.len() + number.len());
             self.rows.put(partition, key, value);
@@ -59,6 +63,7 @@ impl Arrivals {
 
     /// Removes the rows from the sort key `from` on, for as long as `is_doomed` holds for their keys.
     pub fn remove_while(&mut self, partition: &[u8], from: &[u8], is_doomed: impl Fn(&[u8]) -> bool) -> Result<()> {
+        let Some(by_row) = &mut self.by_row else { return self.rows.remove_while(partition, from, is_doomed) };
         let mut cursor = Cursor::at(from);
         loop {
             let (mut keys, mut rows) = (Packed::default(), Packed::default());
@@ -72,10 +77,8 @@ impl Arrivals {
             })?;
             for (key, row) in keys.iter().zip(rows.iter()) {
                 self.rows.remove(partition, key);
-                if let Some(by_row) = &mut self.by_row {
-                    let (sort_key, number) = key.split_at(key.len().saturating_sub(8));
-                    by_row.remove(partition, join(&mut self.buffer, &[sort_key, row, number]));
-                }
+                let (sort_key, number) = key.split_at(key.len().saturating_sub(8));
+                by_row.remove(partition, join(&mut self.buffer, &[sort_key, row, number]));
             }
             if !has_more {
                 return Ok(());

@@ -4,6 +4,7 @@
 mod agenda;
 mod arrivals;
 mod cache;
+mod counter;
 mod cut;
 mod key_index;
 mod slots;
@@ -14,9 +15,9 @@ pub use agenda::Agenda;
 pub use arrivals::Arrivals;
 pub use cache::{Cache, Filing};
 pub(crate) use cache::{caches, stateless};
+pub use counter::Counter;
 pub use cut::Cut;
 use freshet_state::{Direction, Space, Table};
-use freshet_types::key::Packed;
 use freshet_types::{Error, Result, error};
 pub use key_index::KeyIndex;
 use serde::Serialize;
@@ -183,11 +184,6 @@ impl Cursor {
         self.from = paused_at.map_or(Bound::Unbounded, Bound::Excluded);
         Ok(!self.is_done)
     }
-}
-
-/// Removes whole partitions.
-pub fn remove_partitions(table: &mut Table, partitions: &Packed) -> Result<()> {
-    partitions.iter().try_for_each(|partition| table.remove_while(partition, &[], |_| true))
 }
 
 /// Adds `weight` to a counted entry, but takes away no more than there is. Gives the weight applied and the new count.

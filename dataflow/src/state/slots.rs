@@ -145,6 +145,11 @@ impl Slots {
         Some(end) <= self.cold_until
     }
 
+    /// Whether the store may hold any keys of windows from `end` on.
+    pub fn is_stored(&self, end: End) -> bool {
+        Some(end) <= self.stored_until
+    }
+
     /// The cached keys of some windows, in order.
     pub fn cached_keys(&self, ends: Range<End>) -> Packed {
         let mut keys = Packed::default();
@@ -184,7 +189,7 @@ impl Slots {
     /// Deletes some windows, and gives the slots that they had.
     pub fn release_windows(&mut self, ends: Range<End>) -> Result<Vec<u32>> {
         let mut from = sortable(ends.start).to_vec();
-        if Some(ends.start) <= self.stored_until {
+        if self.is_stored(ends.start) {
             while let keys = self.stored_keys(&mut from, ends.end)?
                 && !keys.is_empty()
             {

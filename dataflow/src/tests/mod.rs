@@ -124,6 +124,20 @@ fn append_only_operators_emit_what_the_general_ones_do() {
 }
 
 #[test]
+fn a_part_that_is_there_twice_runs_once() {
+    let cte = "WITH n AS (SELECT k, count(*) c FROM a GROUP BY k TUMBLE(t, INTERVAL '1s'))";
+    for (query, aggregates) in [
+        ("SELECT k, x.c + y.c FROM n x JOIN n y USING (k) UNION ALL TABLE n", 1),
+        ("SELECT c FROM n UNION ALL SELECT c FROM n WHERE k = 1", 2),
+        ("SELECT c FROM n UNION ALL SELECT 1 / c FROM n", 2),
+    ] {
+        let running = Running::new(plan(&format!("{cte} {query}"), true, true).unwrap(), ContinuousOptions::default());
+        let lines = running.dataflow.explain(false);
+        assert_eq!(lines.iter().filter(|line| line.contains("Aggregate")).count(), aggregates, "{lines:#?}");
+    }
+}
+
+#[test]
 fn windows_add_up_to_the_result() {
     let variants = [false, true].map(|early_results| ContinuousOptions { early_results, ..Default::default() });
     check_all(include_str!("windows.sql"), &variants);

@@ -85,3 +85,9 @@ SELECT a.k, b.t FROM a ASOF JOIN (SELECT k, max(t) AS t FROM b GROUP BY k, g) b 
 SELECT a.g, b.g FROM a JOIN b USING (k) ORDER BY a.v LIMIT 3
 SELECT DISTINCT ON (k) k, g FROM (SELECT k, g, count(*) FROM a GROUP BY k, g) q
 SELECT DISTINCT ON (k) k, v FROM a
+-- Parts that are there twice.
+WITH n AS (SELECT k, count(*) c FROM a GROUP BY k) SELECT k FROM n WHERE c = (SELECT max(c) FROM n)
+WITH n AS (SELECT k, 10 / sum(v) s FROM a GROUP BY k) SELECT x.k, y.s FROM n x JOIN n y ON x.s = y.k UNION ALL SELECT * FROM n
+WITH j AS (SELECT a.k, b.v FROM a JOIN b ON a.g = b.g AND 8 / a.v > b.k), d AS (SELECT DISTINCT k, v FROM j) SELECT * FROM d UNION ALL SELECT * FROM j UNION ALL SELECT * FROM d
+WITH n AS (SELECT DISTINCT v FROM a) SELECT x.v FROM n x JOIN n y ON x.v > y.v
+SELECT sum(v * 1.0) FROM a UNION ALL SELECT sum(v * 1.00) FROM a

@@ -18,3 +18,5 @@ SELECT e, max(n), count(*) FROM (SELECT k, count(*) AS n, window_end(*) AS e FRO
 SELECT * FROM (SELECT k, sum(v), window_end(*) AS e FROM a GROUP BY k TUMBLE(t, INTERVAL '3s') WATERMARK INTERVAL '6s') x FULL JOIN (SELECT k, count(*), window_end(*) AS e FROM b GROUP BY k TUMBLE(t, INTERVAL '3s') WATERMARK INTERVAL '6s') y USING (k, e)
 SELECT k, count(DISTINCT v) FILTER (WHERE g = 'x'), sum(DISTINCT v), window_end(*) FROM a GROUP BY k HOP(t, INTERVAL '4s', INTERVAL '2s') WATERMARK INTERVAL '6s'
 SELECT k, count(DISTINCT v), sum(DISTINCT v) FILTER (WHERE g = 'x'), window_end(*) FROM a GROUP BY k SESSION(t, INTERVAL '2s') WATERMARK INTERVAL '6s'
+WITH n AS (SELECT k, count(*) c, window_begin(*) b FROM a GROUP BY k HOP(t, INTERVAL '4s', INTERVAL '2s') WATERMARK INTERVAL '6s') SELECT k, c FROM n JOIN (SELECT b, max(c) m FROM n GROUP BY b) x ON n.b = x.b AND c >= m
+WITH n AS (SELECT k, count(*) c, window_begin(*) b FROM a GROUP BY k SESSION(t, INTERVAL '2s') WATERMARK INTERVAL '6s') SELECT k, c FROM n UNION ALL SELECT 0, sum(c)::bigint FROM n TUMBLE(b, INTERVAL '5s')

@@ -134,6 +134,10 @@ impl Input for Epoch {
     fn must_evict(&self) -> bool {
         self.is_harsh
     }
+
+    fn if_large(&self) -> Option<&(dyn Input + Sync)> {
+        (!self.is_harsh && self.changes.iter().map(Vec::len).sum::<usize>() > 12).then_some(self)
+    }
 }
 
 struct BaseStreams;

@@ -14,7 +14,7 @@ use freshet_window::{End, Frontier, Hop, Pane};
 
 use super::Windowing;
 use super::mending::FailedGroups;
-use crate::aggregate::{Change, Groups, Role};
+use crate::aggregate::{GroupLanes, Role, Shown};
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
 use crate::rows::{integers, pick};
 use crate::state::{Fields, Filing, NUMBER, caches, sortable};
@@ -24,9 +24,9 @@ pub struct HopAggregate {
     hop: Hop,
     size: Micros,
     slide: Micros,
-    groups: Groups,
+    groups: GroupLanes,
     /// Keyed by the range's first window, which is open, its number of windows, and the group.
-    ranges: Option<Groups>,
+    ranges: Option<GroupLanes>,
     failed: FailedGroups,
     /// Windows before it are closed.
     open: End,
@@ -63,9 +63,8 @@ impl Routed {
     }
 
     /// Here the rows are those of `saved`.
-    fn merge_into(&self, groups: &mut Groups, saved: &Packed) -> Result<()> {
-        let mut merges = groups.resolve(&self.keys, None)?.into_iter().zip(&self.rows);
-        merges.try_for_each(|(slot, &row)| groups.merge(slot, saved.get(row as usize)))
+    fn merge_into(&self, groups: &mut GroupLanes, saved: &Packed) -> Result<()> {
+        groups.merge(&self.keys, |at| saved.get(self.rows[at] as usize))
     }
 }
 
@@ -74,12 +73,11 @@ fn lower(least: &mut Option<End>, end: End) {
 }
 
 /// Parts the keys of closed groups into those whose rows can be computed, and those whose rows fail.
-fn by_health(groups: &mut Groups, windowing: &Windowing, hop: &Hop, keys: &Packed) -> Result<[Packed; 2]> {
-    let slots = groups.resolve(keys, None)?;
-    let outcomes = groups.outcomes(&slots)?;
-    let row = |(&slot, outcome)| (hop.span(groups.slots().end(slot)), groups.values(slot), outcome);
+fn by_health(groups: &mut GroupLanes, windowing: &Windowing, hop: &Hop, keys: &Packed) -> Result<[Packed; 2]> {
+    let shown = groups.show(keys)?;
+    let rows = shown.iter().map(|group| Shown::read(group).map(|own| (hop.span(own.end), own.values, own.outcome)));
     let (mut parts, mut fails) = (<[Packed; 2]>::default(), vec![false; keys.len()]);
-    for at in windowing.failing(&slots.iter().zip(outcomes.iter()).map(row).collect::<Vec<_>>())? {
+    for at in windowing.trial.failing(&rows.collect::<Result<Vec<_>>>()?)? {
         fails[at] = true;
     }
     keys.iter().zip(fails).for_each(|(key, fails)| parts[usize::from(fails)].push(key));
@@ -96,8 +94,9 @@ impl HopAggregate {
     ) -> Result<Self> {
         let (hop, frontier) = (Hop::new(size, slide, zone)?, windowing.progress.frontier());
         let layout = &windowing.layout;
-        let groups = Groups::open(layout, Role::Windowed, &space.child(0))?;
-        let ranges = uses_ranges.then(|| Groups::open(layout, Role::Partial, &space.child(1))).transpose()?;
+        let open =
+            |role, child| GroupLanes::open(layout, role, layout.keeps_values || hop.overlaps(), &space.child(child));
+        let (groups, ranges) = (open(Role::Windowed, 0)?, uses_ranges.then(|| open(Role::Partial, 1)).transpose()?);
         let (open, live) = (hop.first_end_after(frontier.closed), hop.first_end_after(frontier.freed));
         let failed = FailedGroups::open(&space.child(2))?;
         let mut new =
@@ -108,8 +107,8 @@ impl HopAggregate {
 
     /// The first window from `from` on that has a group, or starts a range that has one.
     fn next_end(&self, from: End) -> Result<Option<End>> {
-        let in_range = self.ranges.as_ref().map_or(Ok(None), |ranges| ranges.slots().next_end(from))?;
-        Ok(self.groups.slots().next_end(from)?.into_iter().chain(in_range).min())
+        let in_range = self.ranges.as_ref().map_or(Ok(None), |ranges| ranges.next_end(from))?;
+        Ok(self.groups.next_end(from)?.into_iter().chain(in_range).min())
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
@@ -148,9 +147,7 @@ impl HopAggregate {
         }
         self.windowing.late(step, delta, &late)?;
         if let Some(ranges) = self.ranges.as_mut().filter(|_| !to_ranges.rows.is_empty()) {
-            let delta = pick(delta, &to_ranges.rows)?;
-            let slots = ranges.resolve(&to_ranges.keys, Some(&delta))?;
-            ranges.update(&slots, &delta)?;
+            ranges.update(&to_ranges.keys, &pick(delta, &to_ranges.rows)?, |_| false)?;
         }
         self.update_windows(step, to_windows, delta, out)
     }
@@ -215,17 +212,13 @@ impl HopAggregate {
 
     fn update_windows(&mut self, step: &mut Step<'_>, routed: Routed, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
         if !routed.rows.is_empty() {
-            let delta = pick(delta, &routed.rows)?;
-            let slots = self.groups.resolve(&routed.keys, Some(&delta))?;
             let (open, is_early) = (sortable(self.open), self.windowing.early_results);
-            if is_early || self.live < self.open || !self.failed.is_empty() {
-                let keyed = slots.iter().zip(routed.keys.iter());
-                self.groups.touch(keyed.filter(|(_, key)| is_early || **key < open[..]).map(|(&slot, _)| slot))?;
-            }
-            self.groups.update(&slots, &delta)?;
+            let may_be_closed = self.live < self.open || !self.failed.is_empty();
+            let is_shown = |key: &[u8]| is_early || (may_be_closed && *key < open[..]);
+            self.groups.update(&routed.keys, &pick(delta, &routed.rows)?, is_shown)?;
         }
         // A mended group is emitted once, in a result that may be append-only.
-        if Groups::must_settle([&self.groups]) && (self.windowing.early_results || self.live < self.open) {
+        if self.groups.must_settle() && (self.windowing.early_results || self.live < self.open) {
             self.settle(step, out)?;
         }
         step.pause(self)
@@ -234,11 +227,12 @@ impl HopAggregate {
     /// Splits the ranges that start at closed windows, from `from` on, until none does.
     fn split_ranges(&mut self, step: &mut Step<'_>, mut from: End) -> Result<()> {
         let Self { ranges: Some(ranges), groups, hop, open, .. } = self else { return Ok(()) };
-        while let Some(first) = ranges.slots().next_end(from)?.filter(|first| first < open) {
+        while let Some(first) = ranges.next_end(from)?.filter(|first| first < open) {
             from = first + 1;
             ranges.visit_windows(step, first..from, |ranges, step, keys| {
-                let (mut to_windows, mut to_ranges, mut saved) = <(Routed, Routed, Packed)>::default();
-                for (row, (slot, key)) in ranges.resolve(keys, None)?.into_iter().zip(keys.iter()).enumerate() {
+                let (mut to_windows, mut to_ranges, saved) =
+                    (Routed::default(), Routed::default(), ranges.saved(keys)?);
+                for (row, key) in keys.iter().enumerate() {
                     let mut key = Fields(key);
                     for part in hop.split(key.number()?, key.number()?) {
                         match part {
@@ -246,7 +240,6 @@ impl HopAggregate {
                             _ => to_ranges.push_range(row, part, key.0),
                         }
                     }
-                    saved.push_with(|out| ranges.save(slot, out));
                 }
                 to_ranges.merge_into(ranges, &saved)?;
                 to_windows.merge_into(groups, &saved)?;
@@ -261,16 +254,10 @@ impl HopAggregate {
 
     /// Emits the changes to windows that had been emitted, or that are emitted early.
     fn settle(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let mut next = (!self.groups.touched().is_empty()).then_some(0);
-        while let Some(first) = next {
-            next = self.groups.settle_some(first, |groups, Change { slot, outcome, weight, .. }| {
-                let end = groups.slots().end(slot);
-                let window = (self.hop.span(end), end < self.open);
-                self.windowing.push(step, window, groups.values(slot), outcome, weight)?;
-                self.windowing.drain_if_full(step, out)
-            })?;
-        }
-        Ok(())
+        self.groups.settle(step, |step, Shown { end, values, outcome }, weight| {
+            self.windowing.push(step, (self.hop.span(end), end < self.open), values, outcome, weight)?;
+            self.windowing.drain_if_full(step, out)
+        })
     }
 
     fn advance(&mut self, step: &mut Step<'_>, frontier: Frontier, out: &mut Sink<'_>) -> Result<()> {
@@ -279,9 +266,9 @@ impl HopAggregate {
             self.split_ranges(step, first)?;
             let (windowing, hop) = (&mut self.windowing, &self.hop);
             self.groups.visit_windows(step, first..self.open, |groups, step, keys| {
-                let slots = groups.resolve(keys, None)?;
-                for (&slot, outcome) in slots.iter().zip(groups.outcomes(&slots)?.iter()) {
-                    let (span, values) = (hop.span(groups.slots().end(slot)), groups.values(slot));
+                for group in groups.show(keys)?.iter() {
+                    let Shown { end, values, outcome } = Shown::read(group)?;
+                    let span = hop.span(end);
                     if windowing.early_results {
                         windowing.push(step, (span, false), values, outcome, -1)?;
                     }
@@ -307,7 +294,7 @@ impl HopAggregate {
 impl Operator for HopAggregate {
     fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         // Retention has taken their errors away.
-        if let Some(first) = self.failed.next_end(End::MIN)?.filter(|_| step.failures.count() == 0) {
+        if let Some(first) = self.failed.next_end(End::MIN)?.filter(|_| !step.had_failures) {
             self.failed.clear()?;
             self.free(step, first..self.live)?;
         }

@@ -3,37 +3,36 @@
 //! A step's changes are judged against the watermark that the last step left. Only when they have all been taken does
 //! the watermark move, closing windows and then freeing them.
 
-mod ended;
 mod hop;
 mod mending;
-mod running;
 mod session;
+mod trial;
 
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use freshet_plan::{Column, ColumnId, Window};
-use freshet_types::{Delta, Micros, Result, Type, batch_of};
+use freshet_types::{Delta, Micros, Result, batch_of};
 use freshet_window::{Frontier, Observation, Span};
 pub use hop::HopAggregate;
 pub use session::SessionAggregate;
 
+use self::trial::Trial;
 use crate::aggregate::{Layout, is_first_or_last};
 use crate::operator::{Sink, Step};
-use crate::outcome::{Outcome, Outcomes};
+use crate::outcome::Outcomes;
 use crate::progress::Progress;
-use crate::rows::{Selection, timestamps, types_of};
+use crate::rows::{Selection, timestamps};
 use crate::sequel::Sequel;
 use crate::state::caches;
 
 /// What all windowed aggregates have: a watermark, and an output whose rows carry their window.
 pub struct Windowing {
     layout: Arc<Layout>,
-    input: Vec<Type>,
     /// The columns by which a late row is reported. A row's id, which would mean nothing to a reader, is not among them.
     reported: Selection,
     progress: Progress,
-    sequel: Sequel,
+    trial: Arc<Trial>,
     /// Whether a sliding filter takes rows out of the input.
     slides: bool,
     early_results: bool,
@@ -76,9 +75,8 @@ impl Windowing {
         let reported: Vec<_> = layout.input.iter().copied().filter(|column| !breaks_ties(column)).collect();
         Ok(Self {
             reported: Selection::new(&layout.input, &reported)?,
-            input: types_of(&layout.input),
             progress,
-            sequel,
+            trial: Arc::new(Trial { layout: layout.clone(), sequel }),
             slides,
             early_results,
             watched: [window.begin.id, window.end.id].map(|bound| watched.contains(&bound).then_some(bound)),
@@ -109,30 +107,6 @@ impl Windowing {
     fn drain(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         let at = self.layout.keys.types.len();
         self.output.rows.drain(|delta| out(step, with_windows(delta, at, &std::mem::take(&mut self.windows))?))
-    }
-
-    fn may_fail(&self) -> bool {
-        self.sequel.computes || self.layout.calls.iter().any(|call| call.function.name() != "count")
-    }
-
-    /// Which of some closed groups give a row that fails. Each comes with its window, its columns and its outcome.
-    fn failing(&self, groups: &[(Span, &[u8], &[u8])]) -> Result<Vec<usize>> {
-        let (mut failing, mut places, mut windows) = (Vec::new(), Vec::new(), Vec::new());
-        let mut rows = self.layout.output().rows;
-        for (at, &(span, values, outcome)) in groups.iter().enumerate() {
-            match Outcome::read(outcome) {
-                Outcome::Absent => {}
-                Outcome::Failed(_) => failing.push(at),
-                Outcome::Values(results) => {
-                    rows.push(&[values, results].concat(), 1)?;
-                    places.push(at);
-                    windows.push((span, true));
-                }
-            }
-        }
-        let rows = with_windows(rows.finish()?, self.layout.keys.types.len(), &windows)?;
-        failing.extend(self.sequel.failing(&rows.batch)?.into_iter().map(|row| places[row]));
-        Ok(failing)
     }
 
     fn late(&self, step: &mut Step<'_>, delta: &Delta, rows: &[(usize, Option<Micros>)]) -> Result<()> {

@@ -16,7 +16,7 @@ pub(super) struct TurnInputs<'a> {
     /// They may have gone further than the turn.
     pub versions: Vec<Option<Arc<Version>>>,
     pub bookmarks: &'a [Bookmark],
-    pub check: &'a dyn Fn() -> Result<()>,
+    pub check: &'a (dyn Fn() -> Result<()> + Sync),
 }
 
 impl TurnInputs<'_> {

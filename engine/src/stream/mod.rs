@@ -128,7 +128,7 @@ impl Stream {
         turn: &Turn,
         reports: &[Option<Arc<Report>>],
         mut versions: Vec<Option<Arc<Version>>>,
-        check: &dyn Fn() -> Result<()>,
+        check: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<()> {
         let predecessor = turn.successor.as_ref().map(|successor| self.hand_over(storage, successor)).transpose();
         self.position.epoch = turn.epoch;

@@ -29,6 +29,7 @@ impl Stream {
         };
         let (mut definition, space) = (documents::parse::<Definition>(&self.document)?, feed.space().clone());
         feed.dataflow.divide(definition.divide()?, &space, check)?;
+        self.plan = feed.dataflow.explain(false).into();
         self.document = documents::document(&definition)?;
         self.definition = Some(Arc::new(definition));
         self.hire_crew()

@@ -453,11 +453,16 @@ impl Rel {
         self.exprs_mut().into_iter().for_each(|expr| expr.transform_deep(f));
     }
 
-    /// Gives a fresh id to every column that it defines, so that it can stand in one plan with its original.
-    pub fn renumber(&mut self, ids: &mut ColumnIds) -> Renaming {
+    /// The columns that it and the nodes below it define, from the top down.
+    pub fn defined(&self) -> Vec<Column> {
         let mut defined = Vec::new();
         self.visit(&mut |rel| rel.add_defined(&mut defined));
-        let renaming = defined.into_iter().map(|column| (column, ids.column(column.ty))).collect();
+        defined
+    }
+
+    /// Gives a fresh id to every column that it defines, so that it can stand in one plan with its original.
+    pub fn renumber(&mut self, ids: &mut ColumnIds) -> Renaming {
+        let renaming = self.defined().into_iter().map(|column| (column, ids.column(column.ty))).collect();
         self.rename(&renaming);
         renaming
     }
