@@ -109,12 +109,13 @@ impl<'a> Builder<'a> {
             inputs_of(rel, &lowest.form).into_iter().zip(&lowest.inputs).enumerate().map(|(port, (input, own))| {
                 Ok(leaf(received(port, input)?, own.cancels && !matches!(own.form, Form::Passed)))
             });
-        let mut built = self.assemble(rel, lowest, &above, inputs.collect::<Result<_>>()?, false)?;
+        let cancels = |at: usize| at > depth && nodes[at].cancels;
+        let mut built = self.assemble(rel, lowest, &above, inputs.collect::<Result<_>>()?, cancels(path.len()))?;
         for at in (depth..path.len()).rev() {
             let nothing = |_| leaf(Box::new(Union { inputs: Vec::new() }), false);
             let mut inputs: Vec<_> = (1..nodes[at].inputs.len()).map(nothing).collect();
             inputs.insert(path[at], built);
-            built = self.assemble(above[at], nodes[at], &above[..at], inputs, false)?;
+            built = self.assemble(above[at], nodes[at], &above[..at], inputs, cancels(at))?;
         }
         Ok(built)
     }

@@ -26,7 +26,7 @@ pub struct Step<'a> {
     pub had_failures: bool,
     pub context: &'a Context,
     pub failures: &'a mut Failures,
-    /// Where failures go, in a part that runs [apart](crate::apart).
+    /// Where failures go, in a shard or a part that runs [apart](crate::apart).
     pub outlet: Option<&'a Outlet<'a>>,
     /// Any part of the dataflow's space, for its account.
     pub space: &'a Space,

@@ -79,10 +79,11 @@ impl Checkpoints {
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            if requests.is_empty() && !self.is_due() {
+            let asks_for_saves = !requests.is_empty() || self.is_due();
+            if !asks_for_saves && !self.has_late_save() {
                 continue;
             }
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.take()))
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.take(asks_for_saves)))
                 .unwrap_or_else(|_| Err(Error::internal("a panic, which the server's log describes")));
             if let Err(error) = &outcome {
                 tracing::error!("could not take a checkpoint: {error}");
@@ -119,6 +120,13 @@ impl Checkpoints {
         is_due && !self.workers.board().is_stopped
     }
 
+    /// Whether a stream whose long step the last checkpoint did not wait for has been saved since. Until a checkpoint names that
+    /// save, a restart would take all its steps since the one before.
+    fn has_late_save(&self) -> bool {
+        let board = self.workers.board();
+        self.has_turns && board.saves_made > self.totals.saves && !board.is_stopped
+    }
+
     fn save_streams(&self) -> Result<()> {
         let mut asked = self.workers.board().ask_for_saves();
         loop {
@@ -144,10 +152,12 @@ impl Checkpoints {
         }
     }
 
-    fn take(&mut self) -> Result<()> {
+    fn take(&mut self, mut asks_for_saves: bool) -> Result<()> {
         let (started, storage) = (Instant::now(), &self.workers.storage);
         let (world, totals, snapshot) = loop {
-            self.save_streams()?;
+            if asks_for_saves {
+                self.save_streams()?;
+            }
             let (world, totals, snapshot) =
                 self.sequencer.between_epochs(|world| (world, self.totals(), self.workers.board().snapshot()));
             // A stream that is being replaced has two dataflows, and only the log can bring both back.
@@ -156,6 +166,7 @@ impl Checkpoints {
                 None if self.workers.board().is_stopping => return self.sequencer.sync(),
                 None => self.wait_for_replacements(),
             }
+            asks_for_saves = true;
         };
         if self.epoch != Some(world.epoch) || totals.saves != self.totals.saves {
             let mut image = world.image();
@@ -167,7 +178,10 @@ impl Checkpoints {
             (self.epoch, self.has_turns) = (Some(world.epoch), !sealed.is_empty());
             tracing::debug!(epoch = world.epoch.0, elapsed = ?started.elapsed(), "took a checkpoint");
         }
-        (self.totals, self.clean_at) = (totals, Instant::now());
+        if asks_for_saves {
+            (self.totals, self.clean_at) = (totals, Instant::now());
+        }
+        self.totals.saves = totals.saves;
         self.sequencer.checkpointed(world.epoch)
     }
 }

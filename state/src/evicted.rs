@@ -66,17 +66,11 @@ impl Evicted {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::Budget;
 
     #[test]
     fn never_denies_a_key_and_seldom_claims_one_while_there_is_room() {
         for (limit, most_claimed) in [(1 << 20, 1000), (8 << 10, 20_000)] {
-            let space = Space::new(
-                std::sync::Arc::new(crate::store::MemoryStore::default()),
-                vec![0],
-                true,
-                Budget::new(limit).account(),
-            );
+            let space = Space::in_memory_within(limit);
             let (mut evicted, keys) = (Evicted::new(true), Vec::from_iter((0..40_000u32).map(u32::to_be_bytes)));
             let (added, others) = keys.split_at(20_000);
             added.chunks(700).for_each(|chunk| evicted.add(chunk.iter().map(|key| &key[..]), &space));

@@ -25,7 +25,12 @@ impl Space {
     }
 
     pub fn in_memory() -> Self {
-        Self::new(Arc::new(MemoryStore::default()), vec![0], true, Budget::new(usize::MAX).account())
+        Self::in_memory_within(usize::MAX)
+    }
+
+    /// Its caches have a budget of `limit` bytes.
+    pub fn in_memory_within(limit: usize) -> Self {
+        Self::new(Arc::new(MemoryStore::default()), vec![0], true, Budget::new(limit).account())
     }
 
     /// The same keys, as the next run of the server would find them.

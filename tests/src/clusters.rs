@@ -13,7 +13,7 @@ const TABLES: &str = "CREATE TYPE mood AS ENUM ('calm', 'wild');
     CREATE TABLE d AS SELECT k, k % 7 AS g FROM generate_series(0, 59) k";
 
 /// Each with its options.
-const QUERIES: [(&str, &str); 12] = [
+const QUERIES: [(&str, &str); 13] = [
     ("", "SELECT g, m::text, count(*), max(v), count(DISTINCT v) AS kinds FROM s JOIN d USING (k) GROUP BY 1, 2"),
     ("", "SELECT count(*) FROM (SELECT g FROM d GROUP BY g HAVING count(*) > 8) x"),
     ("", "SELECT k, v FROM (SELECT k, v, row_number() OVER (PARTITION BY k ORDER BY v DESC) n FROM s) x WHERE n <= 2"),
@@ -32,6 +32,7 @@ const QUERIES: [(&str, &str); 12] = [
     ),
     ("", "SELECT v, g FROM s JOIN d FOR SYSTEM_TIME AS OF proc_time() USING (k)"),
     ("", "SELECT a.k, b.g FROM d a JOIN d FOR SYSTEM_TIME AS OF proc_time() b ON b.k = a.g * 7 + a.k % 5"),
+    ("", "SELECT k, g, count(DISTINCT v) FROM s JOIN d USING (k) GROUP BY k, g"),
     ("state_ttl = '1 hour',", "SELECT k, sum(v) FROM s GROUP BY k"),
     ("on_error = 'skip',", "SELECT g, 100 / (count(*) % 3) AS share FROM d GROUP BY g"),
     ("", "SELECT k FROM d WHERE k NOT IN (SELECT v FROM s WHERE v % 5 = 0) AND g > (SELECT avg(g) FROM d)"),

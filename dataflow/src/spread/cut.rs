@@ -1,14 +1,18 @@
 //! Where a plan is cut into stages, and by which key each is divided. Stored state depends on these rules.
+//!
+//! An operator whose key starts with that of the one below it needs no exchange, since each of its keys' rows are all made in one
+//! shard. It is *fused* with that one's stage, as a top-N for each auction is with a join on the auction.
 
 use std::ops::Range;
 
-use freshet_plan::{Column, Expr, Rel};
+use freshet_plan::{Column, Expr, JoinKind, Rel};
 use freshet_state::Space;
 use freshet_types::Error;
 
 use super::DIVIDED;
 use super::parcel::RESULT;
 use crate::build::NODE_STATE;
+use crate::join::{LEFT, RIGHT};
 use crate::lifetime::keys_of;
 use crate::physical::{Form, PhysicalNode, PhysicalPlan, inputs_of};
 use crate::shards::SHARDS;
@@ -26,11 +30,12 @@ pub struct Inlet {
 pub struct Stage {
     /// Of its lowest node.
     pub id: u16,
+    /// The ids of the other nodes that keep state.
+    fused: Vec<u16>,
     /// The ports that lead from the plan's root to that node. The first `depth` are passed in the stages above.
     pub path: Vec<usize>,
     pub depth: usize,
     pub shards: Range<u16>,
-    /// Whether it may have something to do in a step that brings it no row.
     pub is_clocked: bool,
     pub feeds: Inlet,
 }
@@ -76,37 +81,82 @@ fn closes(form: &Form) -> bool {
     }
 }
 
+/// Whether it may have something to do in a step that brings it no row.
+fn is_clocked(node: &PhysicalNode) -> bool {
+    matches!(node.form, Form::SlidingFilter) || !node.paces().is_empty() || node.lifespan.is_some()
+}
+
+/// Whether the rows that `node` gives are already divided by the first of these columns. What goes by the clock is not fused,
+/// since it must hear from every shard how far time has come.
+fn is_divided_by(rel: &Rel, node: &PhysicalNode, key: &[Column]) -> bool {
+    let below = |key: &[Column]| is_divided_by(inputs_of(rel, &node.form)[0], &node.inputs[0], key);
+    let kept_sides: &[usize] = match (rel, &node.form) {
+        (Rel::Filter { .. }, _) | (_, Form::Passed) => return below(key),
+        (Rel::Project { columns, .. }, _) => {
+            let source = |column: &Column| columns.iter().find(|own| own.0 == *column)?.1.as_column();
+            return below(&Vec::from_iter(key.iter().map_while(source)));
+        }
+        (Rel::Join(join), _) => match join.kind {
+            JoinKind::Inner => &[LEFT, RIGHT],
+            JoinKind::Right => &[RIGHT],
+            JoinKind::Full => &[],
+            JoinKind::Left | JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => &[LEFT],
+        },
+        _ => &[LEFT],
+    };
+    let Some(own) = dividing_keys(rel, node).filter(|_| !is_clocked(node)) else { return false };
+    (0..own[0].len())
+        .all(|at| kept_sides.iter().any(|&side| key.get(at).is_some_and(|&part| own[side][at] == part.into())))
+}
+
+fn is_fused(rel: &Rel, node: &PhysicalNode) -> bool {
+    let keys = dividing_keys(rel, node).filter(|_| !is_clocked(node));
+    let Some([key]) = keys.as_deref() else { return false };
+    let columns: Vec<_> = key.iter().map_while(Expr::as_column).collect();
+    is_divided_by(inputs_of(rel, &node.form)[0], &node.inputs[0], &columns)
+}
+
+/// What is known of a stage from its top down to the node at hand. The fields are as in [`Stage`].
+#[derive(Clone)]
+struct Top {
+    depth: usize,
+    feeds: Inlet,
+    fused: Vec<u16>,
+}
+
 impl Cut {
     pub fn of(plan: &PhysicalPlan) -> Self {
         let mut cut = Self { leaves: Vec::new(), stages: Vec::new(), closer: None };
         let result = Inlet { stage: RESULT, port: 0, shards: 0..1, columns: plan.rel.columns(), key: Vec::new() };
-        cut.visit(&plan.rel, &plan.root, &mut Vec::new(), 0, &result);
+        cut.visit(&plan.rel, &plan.root, &mut Vec::new(), Top { depth: 0, feeds: result, fused: Vec::new() });
         cut
     }
 
-    fn visit(&mut self, rel: &Rel, node: &PhysicalNode, path: &mut Vec<usize>, depth: usize, feeds: &Inlet) {
-        let is_stateless = !node.form.keeps_state();
+    fn visit(&mut self, rel: &Rel, node: &PhysicalNode, path: &mut Vec<usize>, mut top: Top) {
+        let is_fused = node.form.keeps_state() && is_fused(rel, node);
+        let is_lowest = node.form.keeps_state() && !is_fused;
+        top.fused.extend(is_fused.then_some(node.id));
         let keys = dividing_keys(rel, node);
         let shards = if keys.is_some() { 0..SHARDS } else { node.id % SHARDS..node.id % SHARDS + 1 };
         self.closer = self.closer.or(closes(&node.form).then_some(node.id));
         for (port, (input, below)) in inputs_of(rel, &node.form).into_iter().zip(&node.inputs).enumerate() {
             path.push(port);
-            if is_stateless {
-                self.visit(input, below, path, depth, feeds);
-            } else {
+            if is_lowest {
                 let (key, columns) = (keys.as_ref().map_or(Vec::new(), |keys| keys[port].clone()), input.columns());
-                let inlet = Inlet { stage: node.id, port: port as u16, shards: shards.clone(), columns, key };
-                self.visit(input, below, path, path.len(), &inlet);
+                let feeds = Inlet { stage: node.id, port: port as u16, shards: shards.clone(), columns, key };
+                self.visit(input, below, path, Top { depth: path.len(), feeds, fused: Vec::new() });
+            } else {
+                self.visit(input, below, path, top.clone());
             }
             path.pop();
         }
-        let is_clocked =
-            matches!(node.form, Form::SlidingFilter) || !node.paces().is_empty() || node.lifespan.is_some();
-        let stage = || Stage { id: node.id, path: path.clone(), depth, shards, is_clocked, feeds: feeds.clone() };
+        let Top { depth, feeds, fused } = top;
+        let stage =
+            Stage { id: node.id, fused, path: path.clone(), depth, shards, is_clocked: is_clocked(node), feeds };
         if node.inputs.is_empty() {
-            self.leaves.push(stage());
-        } else if !is_stateless {
-            self.stages.push(stage());
+            self.leaves.push(stage);
+        } else if is_lowest {
+            self.stages.push(stage);
         }
     }
 
@@ -124,7 +174,8 @@ impl Cut {
     /// The prefixes of the keys of a shard's state, in the dataflow's space.
     pub fn homes(&self, shard: u16) -> Vec<Vec<u8>> {
         let own = self.stages.iter().filter(|stage| stage.shards.contains(&shard));
-        let children = own.flat_map(|stage| NODE_STATE.map(|kind| [DIVIDED, shard, kind, stage.id]));
+        let nodes = own.flat_map(|stage| stage.fused.iter().chain([&stage.id]));
+        let children = nodes.flat_map(|&id| NODE_STATE.map(|kind| [DIVIDED, shard, kind, id]));
         children.map(|numbers| numbers.into_iter().flat_map(u16::to_be_bytes).collect()).collect()
     }
 }

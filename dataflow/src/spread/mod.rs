@@ -1,6 +1,6 @@
 //! Runs a plan in *stages*, whose *shards* may be in other processes.
 //!
-//! A stage is one operator that keeps state, with the stateless ones above it. It has an instance for each shard, over state of
+//! A stage is one operator that keeps state, with those above it that need no other key. It has an instance for each shard, over state of
 //! its own. The leaves, which read the inputs, stay with the server. Rows pass between stages in *parcels*:
 //!
 //! ```text

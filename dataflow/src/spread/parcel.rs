@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use freshet_state::Space;
+use freshet_state::memory::Reservation;
 use freshet_types::{Oid, Result};
 
 use crate::rows::RowBuffer;
@@ -17,7 +18,7 @@ pub const BRIEFING: u16 = u16::MAX - 2;
 const KEY_BYTES: usize = 14;
 const HEAD_BYTES: usize = KEY_BYTES + 4;
 
-/// Parcels past this many bytes wait in the store.
+/// Parcels past this many bytes wait in the store, unless there is memory to spare.
 const HELD_BYTES: usize = if cfg!(test) { 256 } else { 4 << 20 };
 
 /// Parcels sort by these fields, in this order.
@@ -98,7 +99,7 @@ impl Parcel {
 /// The parcels of one step, in the order of their addresses.
 pub struct Parcels {
     /// `None` for one that is in `space`.
-    held: BTreeMap<[u8; KEY_BYTES], Option<Parcel>>,
+    held: BTreeMap<[u8; KEY_BYTES], Option<(Parcel, Option<Reservation>)>>,
     bytes: usize,
     space: Space,
     has_spilled: bool,
@@ -111,13 +112,14 @@ impl Parcels {
 
     pub fn put(&mut self, parcel: Parcel) -> Result<()> {
         let size = parcel.0.len();
-        if self.bytes > HELD_BYTES {
+        let reservation = (self.bytes > HELD_BYTES).then(|| self.space.reserve_spare(size)).flatten();
+        if self.bytes > HELD_BYTES && reservation.is_none() {
             self.has_spilled = true;
             self.held.insert(parcel.array(0), None);
             return self.space.write([(parcel.array::<KEY_BYTES>(0), Some(&parcel.0))]);
         }
         self.bytes += size;
-        self.held.insert(parcel.array(0), Some(parcel));
+        self.held.insert(parcel.array(0), Some((parcel, reservation)));
         Ok(())
     }
 
@@ -130,7 +132,7 @@ impl Parcels {
     pub(super) fn take(&mut self, prefix: &[u8]) -> Result<Option<Parcel>> {
         let Some(key) = self.first(prefix) else { return Ok(None) };
         match self.held.remove(&key).flatten() {
-            Some(parcel) => {
+            Some((parcel, _)) => {
                 self.bytes -= parcel.0.len();
                 Ok(Some(parcel))
             }
@@ -141,5 +143,25 @@ impl Parcels {
     pub fn clear(&mut self) -> Result<()> {
         (self.held, self.bytes) = Default::default();
         if std::mem::take(&mut self.has_spilled) { self.space.clear() } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parcels_come_back_by_address_however_little_memory_there_is() {
+        for limit in [0, 2000, 1 << 20] {
+            let mut parcels = Parcels::new(Space::in_memory_within(limit));
+            for number in (0..30).map(|number| number * 7 % 30) {
+                parcels
+                    .put(Parcel::new(Address { number, ..Address::default() }, Oid(0), &[number as u8; 90]))
+                    .unwrap();
+            }
+            assert_eq!(parcels.has_spilled, limit < 1 << 20);
+            let bodies = std::iter::from_fn(|| parcels.take(&[]).unwrap()).map(|parcel| parcel.body().to_vec());
+            assert!(bodies.eq((0..30).map(|number| vec![number; 90])));
+        }
     }
 }

@@ -20,7 +20,7 @@ use crate::failures::Failures;
 use crate::input::{Input, SourceClock, StepReport};
 use crate::mapping::Mapper;
 use crate::node::Node;
-use crate::operator::{Operator, Sources, Step};
+use crate::operator::{Handover, Operator, Sources, Step};
 use crate::physical::PhysicalPlan;
 use crate::state::{Cache, Filing, caches, damaged};
 
@@ -274,6 +274,17 @@ impl Share {
                 self.failures.blame(*first, kept.end);
             }
             let (before, mut send) = (known.len(), |parcel| input.send(parcel));
+            dealer.address.from_shard = shard;
+            let told =
+                RefCell::new((&mut standing.report, Address { stage: FAILURES, shard: 0, port: 0, ..dealer.address }));
+            let outlet = |handover: Handover| {
+                let (report, address) = &mut *told.borrow_mut();
+                report.absorb(handover.report);
+                handover.failures.iter().try_for_each(|body| {
+                    address.number += 1;
+                    input.send(Parcel::new(*address, Oid(0), body))
+                })
+            };
             let mut step = Step {
                 input,
                 tick: Tick { now: briefing.time, downtime: briefing.downtime, is_first: briefing.is_first },
@@ -281,23 +292,18 @@ impl Share {
                 had_failures: briefing.failing > 0,
                 context: &self.context,
                 failures: &mut self.failures,
-                outlet: None,
+                outlet: Some(&outlet),
                 space: &self.scratch,
                 report: StepReport::default(),
                 observations: std::mem::take(known),
                 mappers: &self.mappers,
                 sources: Sources::default(),
             };
-            dealer.address.from_shard = shard;
             node.run(&mut step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
             dealer.finish(&mut send)?;
-            standing.report.absorb(step.report);
+            outlet(Handover::of(&mut step, None))?;
             *known = step.observations;
             seen = known.split_off(before);
-            for (number, body) in (0..).zip(self.failures.take_forwarded()) {
-                let address = Address { stage: FAILURES, shard: 0, port: 0, number, ..dealer.address };
-                send(Parcel::new(address, Oid(0), &body))?;
-            }
         }
         let (gist, (rows, busy)) = (&mut standing.gist, node.effort());
         lower(&mut gist.deadline, node.deadline());

@@ -138,6 +138,21 @@ fn a_part_that_is_there_twice_runs_once() {
 }
 
 #[test]
+fn operators_with_one_key_need_no_exchange() {
+    for (join, groups, has_exchange) in
+        [("", "b.k, a.g", false), ("LEFT", "a.k", false), ("LEFT", "b.k", true), ("", "a.g, a.k", true)]
+    {
+        let query = plan(
+            &format!("SELECT {groups}, count(*) FROM a {join} JOIN b ON a.k = b.k GROUP BY {groups}"),
+            false,
+            true,
+        );
+        let divided = Running::divided(query.unwrap(), ContinuousOptions::default());
+        assert_eq!(crate::spread::Cut::of(&divided.plan()).has_exchange(), has_exchange, "{join} JOIN by {groups}");
+    }
+}
+
+#[test]
 fn windows_add_up_to_the_result() {
     let variants = [false, true].map(|early_results| ContinuousOptions { early_results, ..Default::default() });
     check_all(include_str!("windows.sql"), &variants);

@@ -91,3 +91,10 @@ WITH n AS (SELECT k, 10 / sum(v) s FROM a GROUP BY k) SELECT x.k, y.s FROM n x J
 WITH j AS (SELECT a.k, b.v FROM a JOIN b ON a.g = b.g AND 8 / a.v > b.k), d AS (SELECT DISTINCT k, v FROM j) SELECT * FROM d UNION ALL SELECT * FROM j UNION ALL SELECT * FROM d
 WITH n AS (SELECT DISTINCT v FROM a) SELECT x.v FROM n x JOIN n y ON x.v > y.v
 SELECT sum(v * 1.0) FROM a UNION ALL SELECT sum(v * 1.00) FROM a
+-- Operators that need no exchange between them, and some that only seem not to.
+SELECT b.k, a.g, max(a.v), count(DISTINCT b.v) FROM a JOIN b ON a.k = b.k GROUP BY 1, 2
+SELECT b.k, count(*) FROM a LEFT JOIN b ON a.k = b.k GROUP BY 1
+SELECT a.k, count(*) FROM a FULL JOIN b ON a.k = b.k GROUP BY 1
+SELECT a.g, a.k, count(*) FROM a JOIN b ON a.k = b.k GROUP BY 1, 2
+SELECT k, n, rank() OVER (PARTITION BY k ORDER BY n) FROM (SELECT a.k, count(b.v) n FROM a LEFT JOIN b ON a.k = b.k GROUP BY 1) x
+SELECT a.k, b.v, sum(a.v) OVER (PARTITION BY a.k) FROM a JOIN b ON a.k = b.k

@@ -173,17 +173,21 @@ impl Running {
     }
 
     fn with(query: Query, options: ContinuousOptions, change: fn(&mut PhysicalPlan)) -> Self {
-        let space = Space::in_memory();
+        // There is none to spare, so what may spill does.
+        let space = Space::in_memory_within(0);
         let mut plan = PhysicalPlan::choose(&query, options, &Context::default(), &BaseStreams).unwrap();
         change(&mut plan);
         let dataflow = Dataflow::open(&plan, &Context::default(), space.clone()).unwrap();
         Self { query, plan: serde_json::to_string(&plan).unwrap(), space, dataflow, result: Bag::new(), steps: 0 }
     }
 
+    pub fn plan(&self) -> PhysicalPlan {
+        serde_json::from_str(&self.plan).unwrap()
+    }
+
     pub fn restart(&mut self) {
         self.dataflow.flush().unwrap();
-        let plan = serde_json::from_str(&self.plan).unwrap();
-        self.dataflow = Dataflow::open(&plan, &Context::default(), self.space.reopened()).unwrap();
+        self.dataflow = Dataflow::open(&self.plan(), &Context::default(), self.space.reopened()).unwrap();
     }
 
     pub fn stored_keys(&mut self) -> usize {
@@ -200,7 +204,7 @@ impl Running {
     /// As when it is moved to a cluster.
     pub fn divide(&mut self) {
         if self.dataflow.keeps_state() && !self.dataflow.is_spread() {
-            let mut plan: PhysicalPlan = serde_json::from_str(&self.plan).unwrap();
+            let mut plan = self.plan();
             plan.divide();
             self.dataflow.divide(&plan, &self.space, &|| Ok(())).unwrap();
             self.plan = serde_json::to_string(&plan).unwrap();
