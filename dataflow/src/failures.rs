@@ -30,6 +30,8 @@ pub struct Failures {
     /// Keyed by the error, a zero and the row's text.
     rows: Table,
     count: Stored<u64>,
+    /// How often a row has failed since it was opened, whatever has been taken back.
+    pub incidents: u64,
     /// The same failures, after each of their causes and the list of all; and each such list, under its failure.
     by_cause: Table,
     causes: Table,
@@ -46,6 +48,7 @@ impl Failures {
         Ok(Self {
             rows: Table::new(space.child(0)),
             count: Stored::open(space.child(1))?,
+            incidents: 0,
             by_cause: Table::new(space.child(2)),
             causes: Table::new(space.child(3)),
             cause: Cause::default(),
@@ -97,6 +100,7 @@ impl Failures {
     }
 
     fn note(&mut self, failure: &[u8], causes: &[u8], weight: i64) -> Result<()> {
+        self.incidents += u64::from(weight > 0);
         let Some(pieces) = &mut self.forwarded else { return self.record(failure, causes, weight) };
         let mut piece = pieces.pop_if(|last| last.len() < PIECE_BYTES).unwrap_or_default();
         [failure, causes].into_iter().for_each(|field| write_field(&mut piece, |out| out.extend_from_slice(field)));

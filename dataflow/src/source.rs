@@ -147,9 +147,9 @@ impl Operator for ScanOperator {
                 observe(seen, &delta, *at, column.ty, step.tick.now.saturating_add(clock.max_future))?;
             }
             step.failures.blame(self.scan.relation, input.kept(self.scan.relation).end);
-            let failures = step.failures.count();
+            let incidents = step.failures.incidents;
             out(step, delta.clone())?;
-            if step.failures.count() > failures && !self.has_proc_time {
+            if step.failures.incidents > incidents && !self.has_proc_time {
                 let ids = match &mut ids {
                     Some(ids) => ids,
                     none => none.insert(RowIds::of(input, &self.scan)?),

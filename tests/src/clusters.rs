@@ -120,9 +120,11 @@ fn streams_equal_their_local_twins_through_faults_and_moves() {
 fn a_move_divides_the_state_of_rows_that_are_gone() {
     let workers = Workers::start(3);
     let (mut server, mut db) = start(&[], &workers);
-    let fill = "INSERT INTO s SELECT md5(n::text), jsonb_build_array(-n, 'x'), n % 3 FROM generate_series(1, 20000) n";
-    db.run("CREATE STREAM s (name text, tag jsonb, v int) APPEND ONLY WITH (retention_rows = 1)");
-    db.run("CREATE STREAM totals AS SELECT name, tag, count(*), count(DISTINCT v) AS kinds FROM s GROUP BY 1, 2");
+    let fill = "INSERT INTO s SELECT md5(n::text), jsonb_build_array(-n, 'x'), n % 3, '10.0.0.1' FROM generate_series(1, 20000) n";
+    db.run("CREATE STREAM s (name text, tag jsonb, v int, ip inet) APPEND ONLY WITH (retention_rows = 1)");
+    db.run(
+        "CREATE STREAM totals AS SELECT ip, name, tag, count(*), count(DISTINCT v) AS kinds FROM s GROUP BY 1, 2, 3",
+    );
     db.run(fill);
     db.run("CHECKPOINT");
     db.run("ALTER STREAM totals SET (cluster = 'big')");

@@ -4,9 +4,6 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::{Result, Type, error};
 
-/// What [`Network::write_key`] appends: the family, the network, the length of its prefix, and the address.
-pub(crate) const KEY_BYTES: usize = 1 + 16 + 1 + 16;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Network {
     pub is_v6: bool,
@@ -104,4 +101,10 @@ impl Network {
         out.push(self.prefix);
         out.extend(self.octets());
     }
+}
+
+/// What follows the key of an address at the start of `bytes`.
+pub(crate) fn after_key(bytes: &[u8]) -> Option<&[u8]> {
+    let octets = if *bytes.first()? == 0 { size_of::<Ipv4Addr>() } else { size_of::<Ipv6Addr>() };
+    bytes.get(1 + octets + 1 + octets..)
 }

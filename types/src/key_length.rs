@@ -24,7 +24,7 @@ fn after_value(ty: Type, bytes: &[u8]) -> Option<&[u8]> {
     }
     match (ty.base, ty.arrow()) {
         (Base::Jsonb, _) => json::after_key(rest),
-        (Base::Inet | Base::Cidr, _) => rest.get(inet::KEY_BYTES..),
+        (Base::Inet | Base::Cidr, _) => inet::after_key(rest),
         (Base::Numeric, _) => rest.get(size_of::<u16>() + size_of::<u128>()..),
         (Base::Bool, _) => rest.get(1..),
         (Base::Float4, _) => rest.get(size_of::<i64>()..),

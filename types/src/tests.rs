@@ -79,6 +79,24 @@ fn assert_keys_end(ty: Type, array: &arrow::array::ArrayRef) {
 }
 
 #[test]
+fn the_end_of_a_key_of_any_type_is_found() {
+    let inputs = "0|1|-2.5|a b |10.0.0.0/8|::1|2020-01-02|03:04|(1,2)|$.a|{\"a\":[-1.5,\"\"]}|a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
+    let mut untried = Vec::new();
+    for ty in Type::bases() {
+        let mut values: Vec<_> =
+            inputs.split('|').filter_map(|input| text::parse(ty.into(), input, &context()).ok()).collect();
+        untried.extend(values.is_empty().then(|| ty.catalog_name()));
+        values.push(Value::Null);
+        assert_keys_end(ty, &Value::array_of(ty, &values).unwrap());
+        assert_keys_end(
+            ty.array(),
+            &Value::array_of(ty.array(), &[Value::Array(values), Value::Array(Vec::new())]).unwrap(),
+        );
+    }
+    assert_eq!(untried, ["record"], "no text can be read as a record");
+}
+
+#[test]
 fn keys_sort_as_sql_does() {
     let ladders = [
         ("int2", "-32768<-1<0<255<256"),

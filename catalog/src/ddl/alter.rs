@@ -279,9 +279,6 @@ impl Draft<'_> {
             (object.relation().and_then(|own| own.options.cluster.as_ref()), self.catalog.relation(object.id)?.clone());
         self.check_placement(&now, was_on)?;
         if options == before {
-            if was_on.is_none() && now.options.cluster.is_some() {
-                self.tell_of_move(&object.name);
-            }
             return Ok(());
         }
         self.edit(object.id, |object| edit_derived(object, |derived| derived.options = options))?;

@@ -1,7 +1,7 @@
 //! CREATE, ALTER and DROP CLUSTER, and the option by which a derived stream names one.
 
 use freshet_planner::command::{Options, is_address, unknown_option};
-use freshet_types::{Oid, Result, Severity, bail, error};
+use freshet_types::{Oid, Result, bail, error};
 
 use super::draft::Draft;
 use crate::model::{Kind, Namespace, Object, Relation};
@@ -77,12 +77,5 @@ impl Draft<'_> {
         let cluster = self.catalog.cluster(name)?.id;
         self.lock_shared(cluster);
         Ok(())
-    }
-
-    pub(super) fn tell_of_move(&mut self, stream: &str) {
-        let notice = error!(SUCCESSFUL_COMPLETION, "stream \"{stream}\" moves with its state")
-            .with_detail("If it was made without a cluster, each of its operators stays whole, on one worker.")
-            .with_hint("ALTER STREAM ... REBUILD divides them among the workers.");
-        self.report(Severity::Notice, notice);
     }
 }

@@ -178,7 +178,7 @@ impl Chooser<'_> {
         }
         self.used.truncate(used_above);
         self.is_looked_up = was_looked_up;
-        Ok(PhysicalNode { id, form, cancels: false, lifespan, inputs })
+        Ok(PhysicalNode { id, form, cancels: false, is_fused: false, lifespan, inputs })
     }
 
     fn lifespan(&mut self, rel: &Rel, form: &Form) -> Option<Lifespan> {

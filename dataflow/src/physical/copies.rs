@@ -27,26 +27,33 @@ struct Part {
     columns: Vec<ColumnId>,
 }
 
-/// Notes each node's id, and what its form owes to the nodes above the part.
-fn survey(node: &PhysicalNode, ids: &mut Vec<u16>, essence: &mut Vec<u8>) {
-    ids.extend((!matches!(node.form, Form::Passed)).then_some(node.id));
-    let hidden = match &node.form {
-        Form::ThresholdJoin(comparand) => 1 + comparand.hidden as u8,
-        other => u8::from(matches!(other, Form::Repeat)),
-    };
-    essence.extend([hidden, node.lifespan.is_some().into()]);
-    node.inputs.iter().for_each(|input| survey(input, ids, essence));
-}
-
 impl Part {
+    /// Notes each node's id, and what its form owes to the nodes above the part and to the ids of columns.
+    fn survey(&mut self, node: &PhysicalNode) {
+        self.nodes.extend((!matches!(node.form, Form::Passed)).then_some(node.id));
+        let hidden = match &node.form {
+            Form::ThresholdJoin(comparand) => 1 + comparand.hidden as u8,
+            other => u8::from(matches!(other, Form::Repeat)),
+        };
+        self.essence.extend([hidden, node.lifespan.is_some().into()]);
+        // A watermark stores its origins in this order.
+        for (origin, _) in node.paces().iter().flat_map(|pace| &pace.origins) {
+            let place = self.columns.iter().position(|column| column == origin);
+            self.essence.extend(place.unwrap_or(usize::MAX).to_le_bytes());
+        }
+        node.inputs.iter().for_each(|input| self.survey(input));
+    }
+
     fn of(rel: &Rel, node: &PhysicalNode) -> Result<Self> {
-        let (mut plain, mut nodes) = (rel.clone(), Vec::new());
+        let mut plain = rel.clone();
         plain.renumber(&mut ColumnIds::default());
         plain.for_each_scan_mut(&mut |scan| scan.name.clear());
         // Its stored form tells apart literals that are equal but not identical.
-        let mut essence = serde_json::to_vec(&plain).map_err(Error::internal)?;
-        survey(node, &mut nodes, &mut essence);
-        Ok(Self { essence, nodes, columns: rel.defined().iter().map(|column| column.id).collect() })
+        let essence = serde_json::to_vec(&plain).map_err(Error::internal)?;
+        let mut part =
+            Self { essence, nodes: Vec::new(), columns: rel.defined().iter().map(|column| column.id).collect() };
+        part.survey(node);
+        Ok(part)
     }
 }
 

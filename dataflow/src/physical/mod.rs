@@ -10,6 +10,7 @@ mod copies;
 mod history;
 mod row_ids;
 mod spellings;
+mod stages;
 
 use freshet_plan::{Column, ColumnId, Rel, SortKey};
 use freshet_types::Oid;
@@ -18,6 +19,7 @@ pub use history::Influence;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::copies::Duplicate;
+pub(crate) use self::stages::{dividing_keys, is_clocked};
 use crate::aggregate::Grouping;
 use crate::join::{Comparand, JoinForm};
 use crate::lifetime::Lifespan;
@@ -52,6 +54,7 @@ pub struct PhysicalPlan {
 impl PhysicalPlan {
     pub fn divide(&mut self) {
         self.is_divided = !self.is_stateless;
+        stages::fuse(&self.rel, &mut self.root);
     }
 
     /// The streams further up whose time it watches. They are inputs too, besides those that its query scans.
@@ -102,6 +105,9 @@ pub(crate) struct PhysicalNode {
     pub form: Form,
     /// Whether equal `-` and `+` rows that it gives are cancelled, because what reads them is costly.
     pub cancels: bool,
+    /// Whether, once the plan is divided, it runs in the [stage](stages) of its input.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_fused: bool,
     /// When it forgets a key, if it does.
     pub lifespan: Option<Lifespan>,
     /// One for each of [`inputs_of`].
