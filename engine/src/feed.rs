@@ -14,8 +14,8 @@ use freshet_types::{BATCH_ROWS, Delta, Epoch, Micros, Offset, Oid, Result, bail}
 use crate::columns::parts;
 use crate::offsets::resume_offset;
 
-/// A step of fewer changes is over before more threads would have paid for their start.
-const LARGE_STEP: u64 = 3 * BATCH_ROWS as u64;
+/// A step of fewer changes is over too soon for more threads to pay: at 50,000, beside a COPY on two cores, they cost up to a tenth.
+const LARGE_STEP: u64 = 16 * BATCH_ROWS as u64;
 
 /// A query's inputs at one epoch, with what a step may know of the clock.
 pub trait Upstream: Sync {

@@ -51,6 +51,35 @@ fn drop_stops_a_runaway_frees_its_readers_and_writers_and_outlasts_a_crash() {
 }
 
 #[test]
+fn a_pause_stops_every_thread_of_a_large_step() {
+    let (server, mut db) = with_runaways(&[], 1);
+    let ticks = || {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.pid())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    let mut is_busy = |statement: &str| {
+        let before = ticks();
+        db.run(&format!("{statement}; SELECT pg_sleep(0.5)"));
+        ticks() - before > 5
+    };
+    eventually("it stands still", || !is_busy("ALTER STREAM bad0 PAUSE"));
+    eventually("it goes on", || is_busy("ALTER STREAM bad0 RESUME"));
+}
+
+#[test]
+fn rows_that_fail_on_another_thread_of_a_large_step_are_counted_and_mended() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE STREAM a (n int, v int)");
+    db.run("CREATE STREAM shares AS WITH s AS (SELECT DISTINCT n, 10 / v AS q FROM a) SELECT count(*) FROM s JOIN s t USING (n, q)");
+    db.run("INSERT INTO a SELECT n, n % 100 FROM generate_series(1, 140000) n");
+    db.fails("TABLE shares", "22012");
+    db.expect("SELECT error_rows FROM freshet.streams WHERE name = 'shares'", &["2800"]);
+    db.run("DELETE FROM a WHERE v = 0");
+    db.expect("TABLE shares", &["138600"]);
+}
+
+#[test]
 fn a_runaway_of_a_role_that_may_only_read_holds_no_writer() {
     let server = Server::with(&["--max-queue-depth", "1000"]);
     let mut db = server.connect();

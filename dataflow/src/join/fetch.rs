@@ -15,6 +15,9 @@ use crate::state::{Cache, Cursor, Then};
 /// About how much is copied for a chunk. A key that has more than its share is read from its table when its turn comes.
 const FETCHED_BYTES: usize = if cfg!(test) { 200 } else { 2 * BATCH_BYTES };
 
+/// Tables below this size are in the processor's cache, and are read in less time than they are copied.
+const NEAR_BYTES: usize = if cfg!(test) { 500 } else { 16 << 20 };
+
 /// Looking for a key in the store takes as long as this many do in memory.
 const STORED_KEY_ROWS: usize = 16;
 
@@ -82,7 +85,8 @@ impl Fetched {
     ) -> Result<Self> {
         let is_whole = lanes.lanes().all(|lane| table(lane).is_whole());
         let rows = if is_whole { count } else { count * STORED_KEY_ROWS };
-        if !is_forked(rows) {
+        let is_near = is_whole && lanes.lanes().map(|lane| table(lane).cached_bytes()).sum::<usize>() < NEAR_BYTES;
+        if is_near || !is_forked(rows) {
             return Ok(Self::default());
         }
         let wanted = wanted.map(|(number, own)| (own.key, (number, own)));

@@ -11,7 +11,6 @@ use freshet_types::key::{self, Packed};
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Context, Delta, Result, Type, Widths, batch_of};
 
 use crate::operator::Step;
-use crate::parallel::{ROW_BYTES, fork};
 use crate::rows::{RowBuffer, position, types_of};
 use crate::sift::{self, evaluate_all, survivors};
 
@@ -133,8 +132,6 @@ pub struct Matches<'a> {
     /// For each, its row of the chunk and of `others`.
     own: Vec<u32>,
     other: Vec<u32>,
-    /// About how much their values of varying length take.
-    bytes: usize,
 }
 
 impl Matches<'_> {
@@ -156,7 +153,7 @@ impl Matches<'_> {
             let array = sides[side].0.batch.column(position);
             sides[side].1.as_ref().map_or_else(|| Ok(array.clone()), |rows| take(array, rows, None))
         };
-        batch_of(fork::<_, _, Result<_, _>>(positions, self.bytes / ROW_BYTES, column)?, self.own.len())
+        batch_of(positions.map(column).collect::<Result<_, _>>()?, self.own.len())
     }
 
     pub fn joined(&self) -> Result<Delta> {
@@ -168,7 +165,6 @@ impl Matches<'_> {
 
     fn keep(&mut self, passes: &BooleanArray) {
         if passes.true_count() < passes.len() {
-            self.bytes = self.bytes / passes.len() * passes.true_count();
             for rows in [&mut self.own, &mut self.other] {
                 *rows = passes.values().set_indices().map(|pair| rows[pair]).collect();
             }
@@ -253,7 +249,8 @@ impl Shape {
     ) -> Result<Matches<'a>> {
         let (own, other, others) =
             (std::mem::take(&mut pairs.own), std::mem::take(&mut pairs.other), pairs.others.finish()?);
-        let mut matches = Matches { side, chunk, others, own, other, bytes: std::mem::take(&mut pairs.bytes) };
+        pairs.bytes = 0;
+        let mut matches = Matches { side, chunk, others, own, other };
         if let Some(Condition { whole, narrow, positions }) = &self.condition {
             let passes = match narrow.test(&matches.columns(positions.iter().copied())?) {
                 // A pair that fails is listed with all its columns.
