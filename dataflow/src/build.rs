@@ -57,8 +57,12 @@ impl<'a> Builder<'a> {
         Self { plan, context, names: Names::of(&plan.rel), space, lifetimes, tapes }
     }
 
+    pub fn build_whole(&self) -> Result<Node> {
+        self.build(&self.plan.rel, &self.plan.root, &mut Vec::new())
+    }
+
     /// `above` has the nodes from the root to its parent.
-    pub fn build<'r>(&self, rel: &'r Rel, node: &PhysicalNode, above: &mut Vec<&'r Rel>) -> Result<Node> {
+    fn build<'r>(&self, rel: &'r Rel, node: &PhysicalNode, above: &mut Vec<&'r Rel>) -> Result<Node> {
         let wrap = |operator, inputs| Node::new(operator, inputs, String::new(), self.space.child(0), node.cancels);
         if let Some(player) = self.player(rel, node) {
             return Ok(wrap(Box::new(player), Vec::new()));

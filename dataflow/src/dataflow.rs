@@ -85,11 +85,7 @@ impl Dataflow {
             root: if plan.is_divided {
                 Body::Spread(Box::new(Spread::open(plan, context, &space)?))
             } else {
-                Body::Whole(Box::new(Builder::new(plan, context, &space).build(
-                    &plan.rel,
-                    &plan.root,
-                    &mut Vec::new(),
-                )?))
+                Body::Whole(Box::new(Builder::new(plan, context, &space).build_whole()?))
             },
             output: Selection::new(&plan.rel.columns(), &plan.columns)?,
             scanned: plan.rel.scans().iter().map(|scan| scan.relation).collect(),
@@ -115,7 +111,6 @@ impl Dataflow {
     pub fn divide(&mut self, plan: &PhysicalPlan, space: &Space, check: &dyn Fn() -> Result<()>) -> Result<()> {
         assert!(plan.is_divided && !self.is_spread());
         self.flush()?;
-        self.evict()?;
         self.root = Body::Spread(Box::new(Spread::from_whole(plan, &self.context, &space.reopened(), check)?));
         Ok(())
     }
@@ -131,7 +126,7 @@ impl Dataflow {
         }
     }
 
-    /// For one of a push query. It holds little of a step in memory without asking, since there may be many such at once.
+    /// Has it hold little of a step in memory without asking, since many push queries may take a large one at once.
     pub fn transient(self) -> Self {
         Self { is_transient: true, ..self }
     }

@@ -247,6 +247,9 @@ impl<T: Cache + Send> Cache for Exchange<T> {
     }
 
     fn survey(&self, given: Filing, spaces: &mut Vec<(Space, Filing)>) {
-        self.0.first().into_iter().for_each(|any| any.survey(given, spaces));
+        // All lanes are over the same spaces.
+        if let Some(any) = self.0.first() {
+            any.survey(given, spaces);
+        }
     }
 }

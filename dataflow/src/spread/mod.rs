@@ -1,7 +1,7 @@
 //! Runs a plan in *stages*, whose *shards* may be in other processes.
 //!
-//! A stage is one operator that keeps state, with those above it that need no other key. It has an instance for each shard, over state of
-//! its own. The leaves, which read the inputs, stay with the server. Rows pass between stages in *parcels*:
+//! A stage is one operator that keeps state, with those above it that need no other key. It has an instance for each shard, over
+//! state of its own. The leaves, which read the inputs, stay with the server. Rows pass between stages in *parcels*:
 //!
 //! ```text
 //! server    Scan, Filter ──┐ dealt by the join's key                              ┌─► the result
@@ -96,12 +96,12 @@ pub struct Spread {
 caches!(Spread: leaves, books, here, gist);
 
 /// Takes what shards in this process send the server.
-struct Handover<'a> {
+struct LocalPost<'a> {
     results: &'a mut Parcels,
     check: &'a dyn Fn() -> Result<()>,
 }
 
-impl Post for Handover<'_> {
+impl Post for LocalPost<'_> {
     fn send(&mut self, parcel: Parcel) -> Result<()> {
         if parcel.destination() == Destination::Server { self.results.put(parcel) } else { Ok(()) }
     }
@@ -133,7 +133,7 @@ impl Spread {
 
     pub fn open(plan: &PhysicalPlan, context: &Context, space: &Space) -> Result<Self> {
         let (cut, own, mut outline) = (Cut::of(plan), Builder::new(plan, context, space), Vec::new());
-        let whole = Builder::new(plan, context, &Space::in_memory()).build(&plan.rel, &plan.root, &mut Vec::new())?;
+        let whole = Builder::new(plan, context, &Space::in_memory()).build_whole()?;
         whole.explain(0, false, &mut outline);
         let leaves =
             cut.leaves.iter().map(|leaf| own.build_stage(&leaf.path, leaf.depth, &|_, _| Err(cut::no_input())));
@@ -225,7 +225,7 @@ impl Spread {
             if standing.is_some() {
                 results.clear()?;
             }
-            standing = share.take(journal.get(at)?, &mut Handover { results, check })?;
+            standing = share.take(journal.get(at)?, &mut LocalPost { results, check })?;
         }
         journal.clear().map(|()| standing.unwrap_or_default())
     }

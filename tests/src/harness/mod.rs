@@ -1,7 +1,8 @@
 //! What every test is made of: a real server, a client, a reader of push queries, and PostgreSQL to compare with.
 //!
 //! The harness panics on anything unexpected, so that a test reads as a list of steps. A row is written as its values
-//! joined by `|`, with `NULL` for a null. Each server belongs to one test, listens on loopback or in a namespace of its own, and ends with it.
+//! joined by `|`, with `NULL` for a null. Each server belongs to one test, listens on loopback or in a namespace of its own,
+//! and ends with it.
 
 mod client;
 mod network;

@@ -61,7 +61,8 @@ impl Workers {
         db.wait_for("SELECT bool_and(connected) FROM freshet.workers", &["t"]);
     }
 
-    /// Kills one of them or, if it has a host, may cut it off from the server, another worker or all. Some cuts are too short to be noticed.
+    /// Kills one of them or, if it has a host, may cut it off from the server, another worker or all.
+    /// Some cuts are too short to be noticed.
     pub fn strike(&mut self, rng: &mut StdRng) {
         let [at, other] = [(); 2].map(|()| rng.random_range(0..self.all.len()));
         let target = match rng.random_range(0..5) {
