@@ -405,16 +405,12 @@ fn a_worker_sleeps_while_it_waits_for_another() {
     db.run("CREATE STREAM far WITH (cluster = 'big') AS SELECT count(*) FROM (SELECT DISTINCT k FROM s) x");
     db.run("INSERT INTO s VALUES (1)");
     db.expect("TABLE far", &["1"]);
-    let ticks = || {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", workers.all[0].pid())).unwrap();
-        stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum::<u64>()
-    };
     workers.all[1].signal(libc::SIGSTOP);
-    let before = ticks();
+    let before = workers.all[0].cpu_ticks();
     db.run("INSERT INTO s SELECT generate_series(1, 100)");
     eventually("the silence is noticed", || {
         db.value("SELECT status FROM freshet.streams WHERE name = 'far'") != "running"
     });
     // To spin until then would take 300 of them.
-    assert!(ticks() - before < 50);
+    assert!(workers.all[0].cpu_ticks() - before < 50);
 }

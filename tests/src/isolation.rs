@@ -53,14 +53,10 @@ fn drop_stops_a_runaway_frees_its_readers_and_writers_and_outlasts_a_crash() {
 #[test]
 fn a_pause_stops_every_thread_of_a_large_step() {
     let (server, mut db) = with_runaways(&[], 1);
-    let ticks = || {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.pid())).unwrap();
-        stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum::<u64>()
-    };
     let mut is_busy = |statement: &str| {
-        let before = ticks();
+        let before = server.cpu_ticks();
         db.run(&format!("{statement}; SELECT pg_sleep(0.5)"));
-        ticks() - before > 5
+        server.cpu_ticks() - before > 5
     };
     eventually("it stands still", || !is_busy("ALTER STREAM bad0 PAUSE"));
     eventually("it goes on", || is_busy("ALTER STREAM bad0 RESUME"));

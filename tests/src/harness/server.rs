@@ -209,6 +209,12 @@ impl Server {
         line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() << 10
     }
 
+    /// The processor time that it has used, in hundredths of a second.
+    pub fn cpu_ticks(&self) -> u64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
+    }
+
     /// Every file under the data directory.
     pub fn files(&self) -> Vec<PathBuf> {
         let (mut files, mut pending) = (Vec::new(), vec![self.data_dir()]);
