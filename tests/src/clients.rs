@@ -229,10 +229,8 @@ fn grafanas_queries_get_postgres_answers() {
 
 /// Runs a program that sets up a network of its own, and gives it the binary and `arguments`.
 pub fn in_namespaces(name: &str, arguments: &[String]) {
-    let (python, mut unshare) = (python(&Server::prepare(&[], &[])), Command::new("unshare"));
-    // SAFETY: it only reads the process's user id.
-    unshare.args((unsafe { libc::geteuid() } != 0).then_some("--map-root-user"));
-    unshare.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]).arg(python.get_program());
+    let (python, mut unshare) = (python(&Server::prepare(&[], &[])), crate::harness::unshare(&["--map-root-user"]));
+    unshare.arg(python.get_program());
     println!(
         "{}",
         succeed(unshare.arg("-B").arg(program(name)).arg(crate::harness::freshet().get_program()).args(arguments))

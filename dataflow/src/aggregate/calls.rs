@@ -265,7 +265,7 @@ impl Call {
 
     pub fn free_group(&mut self, key: &[u8]) -> Result<()> {
         if let Some(table) = &mut self.values {
-            table.remove_while(key, &[], |_| true)?;
+            table.remove_partition(key)?;
         }
         self.percentile.iter_mut().try_for_each(|percentile| percentile.free_group(key))?;
         self.stored.as_mut().map_or(Ok(()), |stored| stored.remove_while(key, &[], |_| true))

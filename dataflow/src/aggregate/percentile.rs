@@ -127,6 +127,6 @@ impl Percentile {
 
     pub fn free_group(&mut self, group: &[u8]) -> Result<()> {
         self.summaries.remove(group, &[]);
-        self.values.remove_while(group, &[], |_| true)
+        self.values.remove_partition(group)
     }
 }

@@ -193,11 +193,11 @@ impl Join {
             let range = band.map_or(Some([None; 2]), |(band, times)| band.range(chunk.side, times[row]))?;
             Some(Wanted { key: chunk.keyed.keys.get(row), times: range.map(|time| time.map(sortable)) })
         };
-        let reads =
-            if band.is_some() { Vec::from_iter(0..matches.len() as u32) } else { chunk.clusters.firsts.clone() };
-        let all = reads.iter().enumerate().filter(|(_, row)| chunk.is_live(**row as usize));
-        let all = all.filter_map(|(read, &row)| Some((read, wanted(row as usize)?)));
-        let fetched = Fetched::of(&mut self.sides[other].rows, |table| table, reads.len(), all)?;
+        let firsts = &chunk.clusters.firsts;
+        let reads = if band.is_some() { matches.len() } else { firsts.len() };
+        let all = (0..reads).map(|read| (read, if band.is_some() { read } else { firsts[read] as usize }));
+        let all = all.filter(|&(_, row)| chunk.is_live(row)).filter_map(|(read, row)| Some((read, wanted(row)?)));
+        let fetched = Fetched::of(&mut self.sides[other].rows, |table| table, reads, all)?;
         for row in 0..matches.len() {
             if row.is_multiple_of(AHEAD) && fetched.is_empty() {
                 let ahead = (row..matches.len()).take(AHEAD).filter(|&row| known[chunk.clusters.number(row)].is_none());
@@ -344,7 +344,7 @@ impl Operator for Join {
         for (side, key) in (0..2).flat_map(|side| keys.iter().map(move |key| (side, key))) {
             let Side { rows, totals, .. } = &mut self.sides[side];
             totals.iter_mut().for_each(|totals| totals.remove(key, &[]));
-            rows.of(key).remove_while(key, &[], |_| true)?;
+            rows.of(key).remove_partition(key)?;
         }
         Ok(())
     }

@@ -234,7 +234,7 @@ impl Operator for ThresholdJoin {
     fn forget(&mut self, keys: &Packed) -> Result<()> {
         keys.iter().try_for_each(|key| {
             let Lane { rows, thresholds } = self.lanes.of(key);
-            [rows, thresholds].into_iter().try_for_each(|table| table.remove_while(key, &[], |_| true))
+            [rows, thresholds].into_iter().try_for_each(|table| table.remove_partition(key))
         })
     }
 

@@ -78,7 +78,7 @@ impl Lane {
 
     pub fn forget(&mut self, partition: &[u8]) -> Result<()> {
         self.failed.remove(&[], partition);
-        self.rows.remove_while(partition, &[], |_| true)
+        self.rows.remove_partition(partition)
     }
 
     fn mark(&mut self, chunk: &Chunk<'_>, at: usize, key: &[u8], reach: Reach) {

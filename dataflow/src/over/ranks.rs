@@ -289,7 +289,7 @@ impl Operator for Ranks {
     fn forget(&mut self, keys: &Packed) -> Result<()> {
         keys.iter().try_for_each(|key| {
             let Lane { rows, peerages, .. } = self.lanes.of(key);
-            [rows, peerages].into_iter().try_for_each(|table| table.remove_while(key, &[], |_| true))
+            [rows, peerages].into_iter().try_for_each(|table| table.remove_partition(key))
         })
     }
 

@@ -92,7 +92,7 @@ impl Ranking for Ordered {
 
     fn forget(&mut self, partition: &[u8]) -> Result<()> {
         self.cuts.remove(partition, &[]);
-        self.rows.remove_while(partition, &[], |_| true)
+        self.rows.remove_partition(partition)
     }
 
     fn update<'a>(

@@ -49,7 +49,7 @@ impl FailedGroups {
 
     pub fn clear(&mut self) -> Result<()> {
         self.count = 0;
-        self.keys.remove_while(&[], &[], |_| true)
+        self.keys.remove_partition(&[])
     }
 
     /// Whether this group is one of them. It is then taken to have changed.

@@ -278,6 +278,10 @@ impl Table {
         Ok(())
     }
 
+    pub fn remove_partition(&mut self, name: &[u8]) -> Result<()> {
+        self.remove_while(name, &[], |_| true)
+    }
+
     fn remove_stored_while(
         &mut self,
         name: &[u8],

@@ -17,7 +17,7 @@ mod workers;
 use std::time::{Duration, Instant};
 
 pub use client::{Answer, Client, Login};
-pub use network::with_own_network;
+pub use network::{unshare, with_own_network};
 pub use oracle::Oracle;
 pub use port::Port;
 pub use push::Push;

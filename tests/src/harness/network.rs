@@ -19,6 +19,17 @@ fn shell(script: &str) -> Command {
     command
 }
 
+/// Runs its arguments in network, mount and pid namespaces of their own. `as_user` are the flags that let a user other than root do so.
+pub fn unshare(as_user: &[&str]) -> Command {
+    let mut command = Command::new("unshare");
+    // SAFETY: it only reads the process's user id.
+    if unsafe { libc::geteuid() } != 0 {
+        command.args(as_user);
+    }
+    command.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
+    command
+}
+
 /// Whether this process has a network of its own, and so may make [`Host`]s.
 pub fn has_own_network() -> bool {
     std::env::var_os(INSIDE).is_some()
@@ -30,13 +41,8 @@ pub fn with_own_network(test: impl FnOnce()) {
         succeed(&mut shell("mount -t tmpfs tmpfs /run; ip link set lo up; echo 1 >/proc/sys/net/ipv4/ip_forward"));
         return test();
     }
-    let mut unshare = Command::new("unshare");
-    // SAFETY: it only reads the process's user id.
-    if unsafe { libc::geteuid() } != 0 {
-        // PostgreSQL would not run for one who seems to be root.
-        unshare.args(["--map-current-user", "--keep-caps"]);
-    }
-    unshare.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
+    // PostgreSQL would not run for one who seems to be root.
+    let mut unshare = unshare(&["--map-current-user", "--keep-caps"]);
     unshare.arg(std::env::current_exe().unwrap()).args([
         "--exact",
         std::thread::current().name().unwrap(),

@@ -155,9 +155,8 @@ impl Operator for AsOfJoin {
     }
 
     fn forget(&mut self, keys: &Packed) -> Result<()> {
-        keys.iter().try_for_each(|key| {
-            self.lanes.of(key).rows.iter_mut().try_for_each(|rows| rows.remove_while(key, &[], |_| true))
-        })
+        keys.iter()
+            .try_for_each(|key| self.lanes.of(key).rows.iter_mut().try_for_each(|rows| rows.remove_partition(key)))
     }
 
     fn as_closer(&mut self) -> Option<&mut dyn Closer> {
