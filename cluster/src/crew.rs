@@ -7,7 +7,7 @@ use freshet_catalog::documents;
 use freshet_dataflow::PhysicalPlan;
 use freshet_dataflow::spread::{Books, Crew, Standing};
 use freshet_engine::threads::Runtime;
-use freshet_engine::{Client, Crews};
+use freshet_engine::{Client, Crews, waiting};
 use freshet_types::{Context, Error, Oid, Result, SqlState};
 
 use crate::clusters::Clusters;
@@ -108,9 +108,10 @@ impl Crew for Foreman {
                 }
             }
         };
-        let outcome = runtime.block_on(async {
+        let work = async {
             tokio::select! { biased; outcome = self.persist(books, check) => outcome, error = cancelled() => Err(error) }
-        });
+        };
+        let outcome = waiting(|| runtime.block_on(work));
         self.clusters.note_wait(self.client.stream, None);
         self.runtime = self.team.is_some().then_some(runtime);
         outcome

@@ -54,5 +54,6 @@ pub use feed::{Feed, Progress, Upstream};
 pub use lineage::{SeenBy, check_health, descendants, lineage, pause_over, paused_error};
 pub use moment::Moment;
 pub use offsets::{resume_offset, start_offset};
+pub use pool::waiting;
 pub use replay::{Piece, Replay, states};
 pub use stream::{Definition, Doubt, Stream, cannot_keep};

@@ -2,11 +2,12 @@
 //!
 //! A step cannot be set aside halfway, so a long one keeps its thread and stops counting against the cores. However many
 //! streams are slow, a quick one finds a thread, and the kernel shares the cores among them all. A job that goes on
-//! and on is also given a lower priority. That cannot be taken back, so its thread ends with it. A new thread would
-//! inherit it too, so only the watcher starts threads.
+//! and on is also given a lower priority, unless it [only waits](waiting). That cannot be taken back, so its thread ends
+//! with it. A new thread would inherit it too, so only the watcher starts threads.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use freshet_types::Result;
@@ -34,11 +35,30 @@ const HURRY: Duration = Duration::from_millis(100);
 
 type Job = Box<dyn FnOnce() + Send>;
 
+thread_local! {
+    static IS_WAITING: Arc<AtomicBool> = Arc::default();
+}
+
+/// Runs a part of a job that waits for other processes. With a lower priority it would answer them late, and hold them up.
+pub fn waiting<T>(part: impl FnOnce() -> T) -> T {
+    IS_WAITING.with(|own| own.store(true, Relaxed));
+    let outcome = part();
+    IS_WAITING.with(|own| own.store(false, Relaxed));
+    outcome
+}
+
 #[derive(Default)]
 struct Seat {
-    /// How often the watcher has seen the job that the thread is doing.
+    /// How often the watcher has seen the job that the thread is doing. Once it is long, that counts only while it works.
     looks: u32,
     is_long: bool,
+    is_waiting: Arc<AtomicBool>,
+}
+
+impl Seat {
+    fn is_resting(&self) -> bool {
+        self.is_long && self.is_waiting.load(Relaxed)
+    }
 }
 
 #[derive(Default)]
@@ -119,7 +139,7 @@ impl Pool {
                 }
                 continue;
             };
-            state.busy.insert(thread, Seat::default());
+            state.busy.insert(thread, Seat { is_waiting: IS_WAITING.with(Arc::clone), ..Seat::default() });
             MutexGuard::unlocked(&mut state, job);
             let seat = state.busy.remove(&thread).unwrap_or_default();
             if seat.looks >= DEMOTED_LOOKS {
@@ -145,8 +165,9 @@ impl Pool {
             }
             MutexGuard::unlocked(&mut state, || std::thread::sleep(WATCH_INTERVAL));
             let State { busy, active, .. } = &mut *state;
-            let mut recent = busy.values().filter(|seat| seat.is_long && seat.looks < DEMOTED_LOOKS).count();
-            for (&thread, seat) in busy {
+            let is_recent = |seat: &&Seat| seat.is_long && seat.looks < DEMOTED_LOOKS && !seat.is_resting();
+            let mut recent = busy.values().filter(is_recent).count();
+            for (&thread, seat) in busy.iter_mut().filter(|(_, seat)| !seat.is_resting()) {
                 seat.looks = seat.looks.saturating_add(1);
                 if !seat.is_long
                     && seat.looks >= LONG_LOOKS
@@ -183,5 +204,21 @@ mod tests {
         pool.spawn(true, move || done.send(7).unwrap());
         assert_eq!(outcome.recv_timeout(Duration::from_secs(60)), Ok(7));
         drop(closed);
+    }
+
+    #[test]
+    fn a_job_that_waits_keeps_its_priority_while_one_that_goes_on_loses_it() {
+        // SAFETY: no pointer is passed.
+        let niceness = || unsafe { libc::getpriority(libc::PRIO_PROCESS, libc::gettid() as libc::id_t) };
+        let (pool, (done, outcome), (demoted, release)) = (Pool::start().unwrap(), mpsc::channel(), mpsc::channel());
+        let before = niceness();
+        pool.spawn(false, move || done.send(waiting(|| release.recv()).map(|()| niceness())).unwrap());
+        pool.spawn(false, move || {
+            while niceness() < DEMOTED_NICENESS {
+                std::thread::sleep(WATCH_INTERVAL);
+            }
+            demoted.send(()).unwrap();
+        });
+        assert_eq!(outcome.recv_timeout(Duration::from_secs(60)), Ok(Ok(before)));
     }
 }
