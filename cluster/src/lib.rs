@@ -2,7 +2,7 @@
 //!
 //! Each stream has a [`team`] of its own: a connection to every worker, where a session holds some of its shards. The server
 //! sends a step's parcels and waits for the results, so to the engine this is only a step that may be long. The sessions pass
-//! parcels to each other through timely dataflow, which also tells them when a stage has ended.
+//! parcels to each other through timely dataflow, which also tells them when a wave of stages has ended.
 //!
 //! Workers keep nothing that the server lacks. After any fault the whole team is dropped, and a new one is loaded with the
 //! shards' state and takes the journal again. When the journal is long the team *settles*: it sends what has changed.

@@ -1,4 +1,4 @@
-//! The timely dataflow of one team. It exchanges parcels, and its timestamps count the stages that have ended.
+//! The timely dataflow of one team. It exchanges parcels, and its timestamps count the waves of stages that have ended.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -108,7 +108,7 @@ impl Mesh {
         self.arrived.take().into_iter().map(Parcel::from_bytes).collect()
     }
 
-    pub fn end_stage(&mut self) {
+    pub fn end_wave(&mut self) {
         self.input.advance_to(self.input.time() + 1);
     }
 

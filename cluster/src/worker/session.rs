@@ -64,9 +64,9 @@ impl Post for Courier {
         self.mesh.as_mut().map_or(Ok(Vec::new()), Mesh::collect)
     }
 
-    fn end_stage(&mut self) {
+    fn end_wave(&mut self) {
         if let Some(mesh) = &mut self.mesh {
-            mesh.end_stage();
+            mesh.end_wave();
         }
     }
 

@@ -24,6 +24,8 @@ pub struct Briefing {
     pub inputs: Vec<(Oid, Range<Offset>, SourceClock)>,
     /// Of the leaves and the gauges.
     pub observations: Observations,
+    /// The stages to which the leaves have dealt rows.
+    pub fed: Vec<u16>,
     /// How many rows were failing before the step.
     pub failing: u64,
     /// As in [`Closer::pin`](crate::Closer::pin).
@@ -39,6 +41,7 @@ impl Briefing {
             started_at: step.started_at,
             inputs: scanned.iter().map(|&id| (id, step.input.kept(id), step.input.clock(id))).collect(),
             observations: step.observations.clone(),
+            fed: Vec::new(),
             failing,
             pin,
         }

@@ -1,5 +1,6 @@
 //! Cuts a plan into stages, and tells what each one feeds.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use freshet_plan::{Column, Expr, Rel};
@@ -7,6 +8,7 @@ use freshet_state::Space;
 use freshet_types::Error;
 
 use super::DIVIDED;
+use super::briefing::Briefing;
 use super::parcel::RESULT;
 use crate::build::NODE_STATE;
 use crate::physical::{Form, PhysicalNode, PhysicalPlan, dividing_keys, inputs_of, is_clocked};
@@ -100,6 +102,20 @@ impl Cut {
         } else if is_lowest {
             self.stages.push(stage);
         }
+    }
+
+    /// The places of the stages that may have work in a step. None feeds another of its own wave or of an earlier one.
+    pub(super) fn waves(&self, briefing: &Briefing) -> Vec<Vec<usize>> {
+        let (mut waves, mut earliest) = (vec![Vec::new()], BTreeMap::from_iter(briefing.fed.iter().map(|&id| (id, 0))));
+        for (at, stage) in self.stages.iter().enumerate() {
+            let unfed = (briefing.is_first || stage.is_clocked).then_some(0);
+            let Some(wave) = earliest.get(&stage.id).copied().or(unfed) else { continue };
+            waves.resize_with(waves.len().max(wave + 1), Vec::new);
+            waves[wave].push(at);
+            let next = earliest.entry(stage.feeds.stage).or_default();
+            *next = (wave + 1).max(*next);
+        }
+        waves
     }
 
     /// The first input of a stage that is no leaf.

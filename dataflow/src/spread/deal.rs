@@ -105,11 +105,11 @@ impl Dealer {
         Ok(())
     }
 
-    pub fn finish(&mut self, send: &mut Send<'_>) -> Result<()> {
+    /// Gives whether it has sent anything since it last finished.
+    pub fn finish(&mut self, send: &mut Send<'_>) -> Result<bool> {
         self.send_piles(1, send)?;
         self.piles.fill(Vec::new());
-        self.address.number = 0;
-        Ok(())
+        Ok(std::mem::take(&mut self.address.number) > 0)
     }
 }
 

@@ -15,6 +15,7 @@
 //! The server's space has every shard's state as it once was, and a [`Journal`] of all that the leaves have dealt since. That is
 //! all there is to save, so no checkpoint needs a worker, and any shard can be brought back anywhere.
 
+mod briefed;
 mod briefing;
 mod cut;
 mod deal;
@@ -27,6 +28,7 @@ use arrow::array::Array;
 use freshet_state::Space;
 use freshet_types::{BATCH_ROWS, Context, Micros, Oid, Result, Type};
 
+pub use self::briefed::Post;
 pub use self::briefing::Standing;
 use self::briefing::{Briefing, Gist};
 pub use self::cut::Cut;
@@ -34,7 +36,7 @@ use self::deal::Dealer;
 pub use self::journal::Journal;
 pub use self::parcel::{Destination, Parcel, Parcels};
 use self::parcel::{FAILURES, RESULT};
-pub use self::share::{Post, Share};
+pub use self::share::Share;
 use crate::build::Builder;
 use crate::node::Node;
 use crate::operator::{Closer, Sink, Step};
@@ -110,7 +112,7 @@ impl Post for LocalPost<'_> {
         (self.check)().map(|()| Vec::new())
     }
 
-    fn end_stage(&mut self) {}
+    fn end_wave(&mut self) {}
 
     fn await_others(&mut self) -> bool {
         true
@@ -160,13 +162,13 @@ impl Spread {
 
     /// `scanned` has the relations that the plan reads.
     pub fn run(&mut self, step: &mut Step<'_>, scanned: &[Oid], out: &mut Sink<'_>) -> Result<()> {
-        let (failing, journal) = (step.failures.count(), &mut self.books.journal);
+        let (failing, journal, mut fed) = (step.failures.count(), &mut self.books.journal, Vec::new());
         for (leaf, dealer) in self.leaves.iter_mut().zip(&mut self.dealers) {
             let mut send = |parcel| journal.push(&parcel);
             leaf.run_aside(step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
-            dealer.finish(&mut send)?;
+            fed.extend(dealer.finish(&mut send)?.then_some(dealer.address.stage));
         }
-        journal.push(&Briefing::of(step, scanned, failing, self.pin).parcel()?)?;
+        journal.push(&Briefing { fed, ..Briefing::of(step, scanned, failing, self.pin) }.parcel()?)?;
         let input = step.input;
         let Standing { report, observations, gist } = self.work(&|| input.check())?;
         *self.gist = gist;

@@ -1,42 +1,28 @@
-//! The shards that one process runs. Every process takes the same stages in the same order, and waits for the others after each.
+//! The shards that one process runs. Every process takes the same [waves](Cut::waves), and waits for the others after each.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use freshet_plan::{Rel, Scan};
+use freshet_plan::Rel;
 use freshet_state::Space;
-use freshet_types::{Context, Delta, Error, Micros, Offset, Oid, Result};
+use freshet_types::{Context, Oid, Result};
 use freshet_window::Tick;
 use parking_lot::Mutex;
 
-use super::briefing::{Briefing, Effort, Observations, Standing, lower, meet};
+use super::briefed::{Briefed, Post, route};
+use super::briefing::{Briefing, Effort, Gist, Observations, Standing, lower, meet};
 use super::cut::{Cut, home};
 use super::deal::{Dealer, Received};
-use super::parcel::{Address, Destination, FAILURES, OBSERVATIONS, Parcel, Parcels};
+use super::parcel::{Address, FAILURES, Parcel, Parcels};
 use crate::build::Builder;
 use crate::failures::Failures;
-use crate::input::{Input, SourceClock, StepReport};
+use crate::input::{Input, StepReport};
 use crate::mapping::Mapper;
 use crate::node::Node;
 use crate::operator::{Handover, Operator, Sources, Step};
 use crate::physical::PhysicalPlan;
 use crate::state::{Cache, Filing, caches, damaged};
-
-/// Carries parcels to the server, and between processes.
-pub trait Post {
-    fn send(&mut self, parcel: Parcel) -> Result<()>;
-
-    /// What has come from other processes. Fails if the step should be abandoned.
-    fn collect(&mut self) -> Result<Vec<Parcel>>;
-
-    /// This process has sent all that it will in this stage.
-    fn end_stage(&mut self);
-
-    /// Waits a little, and gives whether all that the others send in that stage can be collected.
-    fn await_others(&mut self) -> bool;
-}
 
 /// Each stage's shards, by the stage's place in the cut and then by number.
 #[derive(Default)]
@@ -81,86 +67,6 @@ pub struct Share {
 }
 
 caches!(Share: instances);
-
-/// A step, as a shard sees it.
-struct Briefed<'a> {
-    briefing: &'a Briefing,
-    post: RefCell<&'a mut dyn Post>,
-    inbox: Arc<Mutex<Parcels>>,
-    held: u32,
-    space: Space,
-}
-
-fn route(parcel: Parcel, held: u32, inbox: &Mutex<Parcels>, post: &mut dyn Post) -> Result<()> {
-    match parcel.destination() {
-        Destination::Shard(shard) if held >> shard & 1 == 1 => inbox.lock().put(parcel),
-        Destination::Everybody => post.send(parcel.clone()).and_then(|()| inbox.lock().put(parcel)),
-        _ => post.send(parcel),
-    }
-}
-
-impl Briefed<'_> {
-    fn send(&self, parcel: Parcel) -> Result<()> {
-        route(parcel, self.held, &self.inbox, *self.post.borrow_mut())
-    }
-
-    fn input(&self, relation: Oid) -> Option<&(Oid, Range<Offset>, SourceClock)> {
-        self.briefing.inputs.iter().find(|input| input.0 == relation)
-    }
-
-    /// Ends a stage everywhere. `seen` is what the shards here have observed, and it gives what all have.
-    fn exchange(&self, address: Address, seen: &Observations) -> Result<Observations> {
-        if !seen.is_empty() {
-            self.send(Parcel::new(address, Oid(0), &serde_json::to_vec(seen).map_err(Error::internal)?))?;
-        }
-        self.post.borrow_mut().end_stage();
-        let mut is_over = false;
-        while !is_over {
-            is_over = self.post.borrow_mut().await_others();
-            self.check()?;
-        }
-        // A quicker process may have sent those of the next stage.
-        let (prefix, mut all) = ([OBSERVATIONS, 0, 0, address.from_stage].map(u16::to_be_bytes), Vec::new());
-        while let Some(parcel) = self.inbox.lock().take(prefix.as_flattened())? {
-            meet(&mut all, serde_json::from_slice::<Observations>(parcel.body()).map_err(|_| damaged())?);
-        }
-        Ok(all)
-    }
-}
-
-impl Input for Briefed<'_> {
-    fn time(&self) -> Micros {
-        self.briefing.time
-    }
-
-    fn is_first(&self) -> bool {
-        self.briefing.is_first
-    }
-
-    fn downtime(&self) -> Micros {
-        self.briefing.downtime
-    }
-
-    fn changes(&self, _: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>> {
-        Err(Error::internal("only a leaf reads a relation"))
-    }
-
-    fn clock(&self, relation: Oid) -> SourceClock {
-        self.input(relation).map(|input| input.2.clone()).unwrap_or_default()
-    }
-
-    fn kept(&self, relation: Oid) -> Range<Offset> {
-        self.input(relation).map_or(0..0, |input| input.1.clone())
-    }
-
-    fn check(&self) -> Result<()> {
-        self.post.borrow_mut().collect()?.into_iter().try_for_each(|parcel| self.inbox.lock().put(parcel))
-    }
-
-    fn must_evict(&self) -> bool {
-        self.space.must_evict()
-    }
-}
 
 impl Share {
     /// It has no shard yet.
@@ -230,18 +136,20 @@ impl Share {
         let (inbox, space) = (self.inbox.clone(), self.scratch.clone());
         let input = Briefed { briefing: &briefing, post: RefCell::new(post), inbox, held: self.held, space };
         let (mut standing, mut known) = (Standing::default(), briefing.observations.clone());
-        for at in 0..self.cut.stages.len() {
-            let (stage, mut seen) = (&self.cut.stages[at], Vec::new());
-            let (from_stage, from_shard) = (stage.id, self.held.trailing_zeros() as u16);
-            for shard in stage.shards.clone().filter(|shard| input.held >> shard & 1 == 1) {
-                meet(&mut seen, self.run(at, shard, &input, &mut known, &mut standing)?);
+        let mut seen = Vec::new();
+        for (number, wave) in (0..).zip(self.cut.waves(&briefing)) {
+            if number > 0 {
+                known.extend(input.exchange(number, &seen)?);
+                standing.observations.append(&mut seen);
             }
-            if at + 1 < self.cut.stages.len() {
-                let address = Address { stage: OBSERVATIONS, from_stage, from_shard, ..Address::default() };
-                known.extend(input.exchange(address, &seen)?);
+            for at in wave {
+                for shard in self.cut.stages[at].shards.clone().filter(|shard| input.held >> shard & 1 == 1) {
+                    meet(&mut seen, self.run(at, shard, &input, &mut known, &mut standing.report)?);
+                }
             }
-            standing.observations.extend(seen);
         }
+        standing.observations.append(&mut seen);
+        standing.gist = self.gist(briefing.is_first)?;
         standing.report.has_unmatched = self.scratch.take_unmatched();
         self.inbox.lock().clear().map(|()| Some(standing))
     }
@@ -253,66 +161,76 @@ impl Share {
         shard: u16,
         input: &Briefed<'_>,
         known: &mut Observations,
-        standing: &mut Standing,
+        report: &mut StepReport,
     ) -> Result<Observations> {
         // An operator can empty only its own caches.
         if input.must_evict() {
             self.evict()?;
         }
         let (briefing, stage, dealer) = (input.briefing, &self.cut.stages[at], &mut self.dealers[at]);
+        let has_parcels = self.inbox.lock().first([stage.id, shard].map(u16::to_be_bytes).as_flattened()).is_some();
+        if !has_parcels && !stage.is_clocked && !briefing.is_first {
+            return Ok(Vec::new());
+        }
         let node = self.instances.0.get_mut(&(at, shard)).ok_or_else(damaged)?;
-        let is_closer = self.cut.closer == Some(stage.id);
-        if let Some(closer) = node.closer().filter(|_| is_closer) {
+        if self.cut.closer == Some(stage.id)
+            && let Some(closer) = node.closer()
+        {
             closer.pin(briefing.pin);
         }
-        let has_parcels = self.inbox.lock().first([stage.id, shard].map(u16::to_be_bytes).as_flattened()).is_some();
-        let mut seen = Vec::new();
-        if has_parcels || stage.is_clocked || briefing.is_first {
-            self.failures.forward_from(briefing.failing);
-            // What the clock alone brings about is put down to the first input.
-            if let Some((first, kept, _)) = briefing.inputs.first() {
-                self.failures.blame(*first, kept.end);
+        self.failures.forward_from(briefing.failing);
+        // What the clock alone brings about is put down to the first input.
+        if let Some((first, kept, _)) = briefing.inputs.first() {
+            self.failures.blame(*first, kept.end);
+        }
+        let (before, mut send) = (known.len(), |parcel| input.send(parcel));
+        dealer.address.from_shard = shard;
+        let told = RefCell::new((report, Address { stage: FAILURES, shard: 0, port: 0, ..dealer.address }));
+        let outlet = |handover: Handover| {
+            let (report, address) = &mut *told.borrow_mut();
+            report.absorb(handover.report);
+            handover.failures.iter().try_for_each(|body| {
+                address.number += 1;
+                input.send(Parcel::new(*address, Oid(0), body))
+            })
+        };
+        let mut step = Step {
+            input,
+            tick: Tick { now: briefing.time, downtime: briefing.downtime, is_first: briefing.is_first },
+            started_at: briefing.started_at,
+            had_failures: briefing.failing > 0,
+            context: &self.context,
+            failures: &mut self.failures,
+            outlet: Some(&outlet),
+            space: &self.scratch,
+            report: StepReport::default(),
+            observations: std::mem::take(known),
+            mappers: &self.mappers,
+            sources: Sources::default(),
+        };
+        node.run(&mut step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
+        dealer.finish(&mut send)?;
+        outlet(Handover::of(&mut step, None))?;
+        *known = step.observations;
+        Ok(known.split_off(before))
+    }
+
+    fn gist(&mut self, is_first: bool) -> Result<Gist> {
+        let mut gist = Gist::default();
+        for (&(at, _), node) in &mut self.instances.0 {
+            let (stage, (rows, busy)) = (&self.cut.stages[at], node.effort());
+            gist.add(stage.id, &Effort { shards: 1, rows, busy, bytes: node.cached_bytes() });
+            if stage.is_clocked {
+                lower(&mut gist.deadline, node.deadline());
+                lower(&mut gist.watermark, node.watermark());
             }
-            let (before, mut send) = (known.len(), |parcel| input.send(parcel));
-            dealer.address.from_shard = shard;
-            let told =
-                RefCell::new((&mut standing.report, Address { stage: FAILURES, shard: 0, port: 0, ..dealer.address }));
-            let outlet = |handover: Handover| {
-                let (report, address) = &mut *told.borrow_mut();
-                report.absorb(handover.report);
-                handover.failures.iter().try_for_each(|body| {
-                    address.number += 1;
-                    input.send(Parcel::new(*address, Oid(0), body))
-                })
-            };
-            let mut step = Step {
-                input,
-                tick: Tick { now: briefing.time, downtime: briefing.downtime, is_first: briefing.is_first },
-                started_at: briefing.started_at,
-                had_failures: briefing.failing > 0,
-                context: &self.context,
-                failures: &mut self.failures,
-                outlet: Some(&outlet),
-                space: &self.scratch,
-                report: StepReport::default(),
-                observations: std::mem::take(known),
-                mappers: &self.mappers,
-                sources: Sources::default(),
-            };
-            node.run(&mut step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
-            dealer.finish(&mut send)?;
-            outlet(Handover::of(&mut step, None))?;
-            *known = step.observations;
-            seen = known.split_off(before);
+            if self.cut.closer == Some(stage.id)
+                && let Some(closer) = node.closer()
+            {
+                lower(&mut gist.closed_until, Some(closer.closed_until()));
+                lower(&mut gist.open_from, is_first.then(|| closer.open_from()).transpose()?);
+            }
         }
-        let (gist, (rows, busy)) = (&mut standing.gist, node.effort());
-        lower(&mut gist.deadline, node.deadline());
-        lower(&mut gist.watermark, node.watermark());
-        gist.add(stage.id, &Effort { shards: 1, rows, busy, bytes: node.cached_bytes() });
-        if let Some(closer) = node.closer().filter(|_| is_closer) {
-            lower(&mut gist.closed_until, Some(closer.closed_until()));
-            lower(&mut gist.open_from, briefing.is_first.then(|| closer.open_from()).transpose()?);
-        }
-        Ok(seen)
+        Ok(gist)
     }
 }

@@ -1,0 +1,111 @@
+//! A step as shards see it: they know only the server's briefing, and the parcels that come by post.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use freshet_plan::Scan;
+use freshet_state::Space;
+use freshet_types::{Delta, Error, Micros, Offset, Oid, Result};
+use parking_lot::Mutex;
+
+use super::briefing::{Briefing, Observations, meet};
+use super::parcel::{Address, Destination, OBSERVATIONS, Parcel, Parcels};
+use crate::input::{Input, SourceClock};
+use crate::state::damaged;
+
+/// Carries parcels to the server, and between processes.
+pub trait Post {
+    fn send(&mut self, parcel: Parcel) -> Result<()>;
+
+    /// What has come from other processes. Fails if the step should be abandoned.
+    fn collect(&mut self) -> Result<Vec<Parcel>>;
+
+    /// This process has sent all that it will in this wave.
+    fn end_wave(&mut self);
+
+    /// Waits a little, and gives whether all that the others send in that wave can be collected.
+    fn await_others(&mut self) -> bool;
+}
+
+pub struct Briefed<'a> {
+    pub briefing: &'a Briefing,
+    pub post: RefCell<&'a mut dyn Post>,
+    pub inbox: Arc<Mutex<Parcels>>,
+    /// A bit for each shard that is in this process.
+    pub held: u32,
+    pub space: Space,
+}
+
+pub fn route(parcel: Parcel, held: u32, inbox: &Mutex<Parcels>, post: &mut dyn Post) -> Result<()> {
+    match parcel.destination() {
+        Destination::Shard(shard) if held >> shard & 1 == 1 => inbox.lock().put(parcel),
+        Destination::Everybody => post.send(parcel.clone()).and_then(|()| inbox.lock().put(parcel)),
+        _ => post.send(parcel),
+    }
+}
+
+impl Briefed<'_> {
+    pub fn send(&self, parcel: Parcel) -> Result<()> {
+        route(parcel, self.held, &self.inbox, *self.post.borrow_mut())
+    }
+
+    fn input(&self, relation: Oid) -> Option<&(Oid, Range<Offset>, SourceClock)> {
+        self.briefing.inputs.iter().find(|input| input.0 == relation)
+    }
+
+    /// Ends a wave everywhere. `seen` is what the shards here have observed, and it gives what all have.
+    pub fn exchange(&self, wave: u16, seen: &Observations) -> Result<Observations> {
+        let from_shard = self.held.trailing_zeros() as u16;
+        let address = Address { stage: OBSERVATIONS, from_stage: wave, from_shard, ..Address::default() };
+        if !seen.is_empty() {
+            self.send(Parcel::new(address, Oid(0), &serde_json::to_vec(seen).map_err(Error::internal)?))?;
+        }
+        self.post.borrow_mut().end_wave();
+        let mut is_over = false;
+        while !is_over {
+            is_over = self.post.borrow_mut().await_others();
+            self.check()?;
+        }
+        // A quicker process may have sent those of the next wave.
+        let (prefix, mut all) = ([OBSERVATIONS, 0, 0, wave].map(u16::to_be_bytes), Vec::new());
+        while let Some(parcel) = self.inbox.lock().take(prefix.as_flattened())? {
+            meet(&mut all, serde_json::from_slice::<Observations>(parcel.body()).map_err(|_| damaged())?);
+        }
+        Ok(all)
+    }
+}
+
+impl Input for Briefed<'_> {
+    fn time(&self) -> Micros {
+        self.briefing.time
+    }
+
+    fn is_first(&self) -> bool {
+        self.briefing.is_first
+    }
+
+    fn downtime(&self) -> Micros {
+        self.briefing.downtime
+    }
+
+    fn changes(&self, _: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>> {
+        Err(Error::internal("only a leaf reads a relation"))
+    }
+
+    fn clock(&self, relation: Oid) -> SourceClock {
+        self.input(relation).map(|input| input.2.clone()).unwrap_or_default()
+    }
+
+    fn kept(&self, relation: Oid) -> Range<Offset> {
+        self.input(relation).map_or(0..0, |input| input.1.clone())
+    }
+
+    fn check(&self) -> Result<()> {
+        self.post.borrow_mut().collect()?.into_iter().try_for_each(|parcel| self.inbox.lock().put(parcel))
+    }
+
+    fn must_evict(&self) -> bool {
+        self.space.must_evict()
+    }
+}
