@@ -14,6 +14,7 @@ use freshet_txn::Sequencer;
 use freshet_types::{Error, Oid, Result};
 use parking_lot::Mutex;
 
+use crate::chains::Chains;
 use crate::messages::{BEAT, Placement, Purpose, Vitals, hear};
 
 pub struct WorkerFigures {
@@ -37,6 +38,7 @@ pub struct Clusters {
     /// Streams wait for it, with the database's identity.
     server: OnceLock<(Arc<Sequencer>, i64)>,
     catalogs: CatalogCache,
+    pub(crate) chains: Chains,
     watches: Mutex<BTreeMap<String, Watch>>,
     /// The streams that should run on workers, each with where it was last sent: nowhere, until all its workers have answered.
     placed: Mutex<BTreeMap<Oid, Posting>>,
@@ -89,6 +91,7 @@ impl Clusters {
             credentials: credentials.map(Arc::new),
             server,
             catalogs,
+            chains: Chains::default(),
             watches,
             placed,
             is_any_placed,

@@ -1,6 +1,8 @@
 //! Gets a stream's step done on its cluster: makes a team, makes another when that fails, and follows the catalog.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use freshet_catalog::documents;
@@ -8,10 +10,11 @@ use freshet_dataflow::PhysicalPlan;
 use freshet_dataflow::spread::{Books, Crew, Standing};
 use freshet_engine::threads::Runtime;
 use freshet_engine::{Client, Crews, waiting};
-use freshet_types::{Context, Error, Oid, Result, SqlState};
+use freshet_types::{Context, Offset, Oid, Result, SqlState};
 
+use crate::chains::Link;
 use crate::clusters::Clusters;
-use crate::messages::{Opening, Placement};
+use crate::messages::{Opening, Placement, Ticket};
 use crate::team::{Job, Team};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -22,6 +25,10 @@ struct Foreman {
     client: Client,
     job: Job,
     team: Option<Team>,
+    /// For the placement of its team.
+    link: Option<Arc<Link>>,
+    /// Of its last step.
+    ticket: Option<Ticket>,
     /// Its connections are driven by whichever thread takes the step.
     runtime: Option<Runtime>,
 }
@@ -37,7 +44,7 @@ impl Crews for Clusters {
             opening: Opening { identity, zone, date_style: context.date_style },
             plan: documents::document(plan)?,
         };
-        Ok(Box::new(Foreman { clusters: self, client, job, team: None, runtime: None }))
+        Ok(Box::new(Foreman { clusters: self, client, job, team: None, link: None, ticket: None, runtime: None }))
     }
 }
 
@@ -61,7 +68,9 @@ impl Foreman {
             }
             team.place(wanted.clone(), clusters.credentials()?, &self.job, books).await?;
         }
-        *standing = Some(team.catch_up(books).await?);
+        let link = self.link.as_ref().filter(|link| link.placement == team.placement);
+        let ticket = link.filter(|_| self.client.has_turns.load(Relaxed)).and_then(|link| clusters.chains.issue(link));
+        (*standing, self.ticket) = (Some(team.catch_up(books, ticket).await?), ticket);
         if books.journal.is_long() || team.placement != wanted {
             team.settle(books, &clusters.work_directory(), check).await?;
         }
@@ -70,6 +79,10 @@ impl Foreman {
                 return Ok(());
             }
             team.place(wanted, clusters.credentials()?, &self.job, books).await?;
+        }
+        if self.link.as_ref().is_none_or(|link| link.placement != team.placement) {
+            let link = clusters.chains.join(self.client.stream, books.cut.sources(), team.placement.clone());
+            (self.link, self.ticket) = (Some(link), None);
         }
         self.team = Some(team);
         Ok(())
@@ -95,25 +108,51 @@ impl Crew for Foreman {
         self.clusters.has_placed(self.client.stream) && !self.wanted().workers.is_empty()
     }
 
-    fn work(&mut self, books: &mut Books, check: &dyn Fn() -> Result<()>) -> Result<Option<Standing>> {
-        if self.team.is_none() && self.wanted().workers.is_empty() {
-            return Ok(None);
-        }
-        let runtime = self.runtime.take().map_or_else(Runtime::new, Ok)?;
-        let cancelled = async || -> Error {
-            loop {
-                tokio::time::sleep(CHECK_INTERVAL).await;
-                if let Err(error) = check() {
-                    return error;
-                }
+    fn claim(&mut self, relation: Oid, offsets: Range<Offset>, check: &dyn Fn() -> Result<()>) -> Result<bool> {
+        let ticket = self.link.as_ref().and_then(|link| self.clusters.chains.find(link, relation, &offsets));
+        let (Some(ticket), Some(team), Some(runtime)) = (ticket, &mut self.team, &self.runtime) else {
+            return Ok(false);
+        };
+        match drive(runtime, team.claim(ticket, relation, offsets.end - offsets.start), check) {
+            Err(error) if error.state == SqlState::CONNECTION_FAILURE => {
+                self.team = None;
+                Ok(false)
             }
-        };
-        let work = async {
-            tokio::select! { biased; outcome = self.persist(books, check) => outcome, error = cancelled() => Err(error) }
-        };
-        let outcome = waiting(|| runtime.block_on(work));
-        self.clusters.note_wait(self.client.stream, None);
-        self.runtime = self.team.is_some().then_some(runtime);
+            outcome => outcome,
+        }
+    }
+
+    fn announce(&mut self, offsets: Range<Offset>) {
+        if let (Some(link), Some(ticket)) = (&self.link, self.ticket.take().filter(|_| !offsets.is_empty())) {
+            link.announce(offsets, ticket);
+        }
+    }
+
+    fn work(&mut self, books: &mut Books, check: &dyn Fn() -> Result<()>) -> Result<Option<Standing>> {
+        self.ticket = None;
+        let mut outcome = Ok(None);
+        if self.team.is_some() || !self.wanted().workers.is_empty() {
+            let runtime = self.runtime.take().map_or_else(Runtime::new, Ok)?;
+            outcome = drive(&runtime, self.persist(books, check), check);
+            self.clusters.note_wait(self.client.stream, None);
+            self.runtime = self.team.is_some().then_some(runtime);
+        }
+        self.link.take_if(|_| self.team.is_none());
         outcome
     }
+}
+
+/// Waits for `work`, unless `check` fails first.
+fn drive<T>(runtime: &Runtime, work: impl Future<Output = Result<T>>, check: &dyn Fn() -> Result<()>) -> Result<T> {
+    let cancelled = async {
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            check()?;
+        }
+    };
+    waiting(|| {
+        runtime.block_on(async {
+            tokio::select! { biased; own = work => own, own = cancelled => own }
+        })
+    })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use freshet_peer::{Receiver, lost};
-use freshet_types::{DateStyle, Error, Result};
+use freshet_types::{DateStyle, Error, Oid, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -51,16 +51,41 @@ pub struct Placement {
     pub workers: Vec<String>,
 }
 
+/// A worker's place in a team.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Assignment {
+    pub team: u64,
+    pub placement: Placement,
+    /// Its number in the placement.
+    pub own: usize,
+    /// That of each shard's worker.
+    pub owners: Vec<usize>,
+}
+
+/// Where a carbon is to be had.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Ticket {
+    pub carbon: u64,
+    /// The worker's number in the placement.
+    pub keeper: usize,
+    /// It is given up after this many claims.
+    pub readers: usize,
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// It gives up the shards that are no longer its own. `owners` has each shard's worker, and `own` is its number.
-    Assign { team: u64, placement: Placement, own: usize, owners: Vec<usize> },
+    /// It gives up the shards that are no longer its own.
+    Assign(Assignment),
     /// With some of a new shard's state.
     Load(u16),
     /// It opens its new shards, and is then done.
     Begin,
     /// With those of every enum.
     Labels,
+    /// The coming step's results go to that worker too, which makes a carbon of them.
+    Copy(Ticket),
+    /// It holds that carbon for the coming step if it has it, with that many changes. It is then done, with whether it does.
+    Claim { carbon: u64, relation: Oid, changes: u64 },
     /// With the parcel. After a briefing it takes the step, and is then done.
     Parcel,
     /// It sends all changes to its state since it was last asked, and is then done.

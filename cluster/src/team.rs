@@ -1,17 +1,18 @@
 //! The server's connections to the workers of one stream. After any error a team is of no more use.
 
 use std::cell::RefCell;
+use std::ops::RangeBounds;
 use std::path::Path;
 
 use freshet_catalog::documents;
 use freshet_dataflow::spread::{Books, Destination, Parcel, SHARDS, Standing};
 use freshet_peer::{Connection, Credentials, Receiver, Sender, lost};
 use freshet_state::prefix_end;
-use freshet_types::{Error, Result, SqlState, enums};
+use freshet_types::{Error, Oid, Result, SqlState, enums};
 use futures::future::try_join_all;
 
 use crate::changes::{self, Pieces};
-use crate::messages::{BEAT, Opening, Order, Placement, Purpose, Reply, hear};
+use crate::messages::{Assignment, BEAT, Opening, Order, Placement, Purpose, Reply, Ticket, hear};
 
 /// What every session of a stream is opened with.
 pub struct Job {
@@ -29,6 +30,8 @@ pub struct Team {
     owners: Vec<usize>,
     /// How much of the journal the workers have had.
     sent: u32,
+    /// Whether they have claimed the changes that the coming step has noted in the journal.
+    has_claimed: bool,
     /// The edition of the enums' labels that they have.
     labels: u64,
 }
@@ -86,9 +89,10 @@ impl Mouth<'_> {
 }
 
 impl Team {
-    /// Gives orders while it listens to every worker, until each is done. Gives what came with that.
+    /// Gives orders while it listens to `workers`, until each is done. Gives what came with that.
     async fn round(
         &mut self,
+        workers: impl RangeBounds<usize>,
         speak: impl AsyncFnOnce(&mut Mouth<'_>) -> Result<()>,
         take_part: impl FnMut(Vec<u8>) -> Result<()>,
     ) -> Result<Vec<Vec<u8>>> {
@@ -114,7 +118,8 @@ impl Team {
             Ok(())
         };
         let listening = async {
-            let bodies = try_join_all(self.receivers.iter_mut().zip(addresses).map(listen)).await;
+            let links = self.receivers.iter_mut().zip(addresses).enumerate();
+            let bodies = try_join_all(links.filter(|(at, _)| workers.contains(at)).map(|(_, link)| listen(link))).await;
             bodies.inspect(|_| all_done.notify_one())
         };
         Ok(futures::try_join!(speaking, listening)?.1)
@@ -152,9 +157,8 @@ impl Team {
         self.send_labels().await?;
         let speak = async |mouth: &mut Mouth<'_>| {
             for own in 0..placement.workers.len() {
-                mouth
-                    .tell(own, &Order::Assign { team, placement: placement.clone(), own, owners: owners.clone() }, &[])
-                    .await?;
+                let assignment = Assignment { team, placement: placement.clone(), own, owners: owners.clone() };
+                mouth.tell(own, &Order::Assign(assignment), &[]).await?;
             }
             mouth.flush().await?;
             for (shard, &owner) in
@@ -171,7 +175,7 @@ impl Team {
             }
             mouth.tell_all(&Order::Begin, &[]).await
         };
-        self.round(speak, |_| Ok(())).await.map(drop)
+        self.round(.., speak, |_| Ok(())).await.map(drop)
     }
 
     async fn send_labels(&mut self) -> Result<()> {
@@ -180,25 +184,46 @@ impl Team {
         mouth.tell_all(&Order::Labels, documents::document(&labels)?.as_bytes()).await
     }
 
-    /// Takes the steps of the journal that it has not had. Only the last one's results are kept.
-    pub async fn catch_up(&mut self, books: &mut Books) -> Result<Standing> {
+    /// Gives whether the ticket's worker holds its carbon for the coming step.
+    pub async fn claim(&mut self, ticket: Ticket, relation: Oid, changes: u64) -> Result<bool> {
+        let order = Order::Claim { carbon: ticket.carbon, relation, changes };
+        let speak = async |mouth: &mut Mouth<'_>| {
+            mouth.tell(ticket.keeper, &order, &[]).await?;
+            mouth.flush().await
+        };
+        let is_held = self.round(ticket.keeper..=ticket.keeper, speak, |_| Ok(())).await? == [[1]];
+        self.has_claimed |= is_held;
+        Ok(is_held)
+    }
+
+    /// Takes the steps of the journal that it has not had. Only the last one's results are kept, and copied if it has a `ticket`.
+    pub async fn catch_up(&mut self, books: &mut Books, ticket: Option<Ticket>) -> Result<Standing> {
         self.send_labels().await?;
-        let (Books { journal, results, .. }, owners, mut standings) = (books, self.owners.clone(), Vec::new());
+        let (Books { journal, results, noted, .. }, owners) = (books, self.owners.clone());
+        let (has_claimed, mut standings) = (std::mem::take(&mut self.has_claimed), Vec::new());
         let mut sent = self.sent;
         while sent < journal.len() {
             results.clear()?;
-            let speak = async |mouth: &mut Mouth<'_>| loop {
-                let parcel = journal.get(sent)?;
-                sent += 1;
-                match parcel.destination() {
-                    Destination::Everybody => return mouth.tell_all(&Order::Parcel, parcel.bytes()).await,
-                    Destination::Shard(shard) => {
-                        mouth.tell(owners[usize::from(shard)], &Order::Parcel, parcel.bytes()).await?
-                    }
-                    Destination::Server => mouth.tell(0, &Order::Parcel, parcel.bytes()).await?,
+            let ticket = ticket.filter(|_| sent == noted.start);
+            if has_claimed {
+                sent = noted.end;
+            }
+            let speak = async |mouth: &mut Mouth<'_>| {
+                if let Some(ticket) = ticket {
+                    mouth.tell_all(&Order::Copy(ticket), &[]).await?;
+                }
+                loop {
+                    let parcel = journal.get(sent)?;
+                    sent += 1;
+                    let worker = match parcel.destination() {
+                        Destination::Everybody => return mouth.tell_all(&Order::Parcel, parcel.bytes()).await,
+                        Destination::Shard(shard) => owners[usize::from(shard)],
+                        Destination::Server => 0,
+                    };
+                    mouth.tell(worker, &Order::Parcel, parcel.bytes()).await?;
                 }
             };
-            standings = self.round(speak, |parcel| results.put(Parcel::from_bytes(parcel)?)).await?;
+            standings = self.round(.., speak, |parcel| results.put(Parcel::from_bytes(parcel)?)).await?;
         }
         self.sent = sent;
         standings.iter().try_fold(Standing::default(), |mut all, own| {
@@ -210,7 +235,7 @@ impl Team {
     /// Stores the shards' state in place of the journal. Nothing is changed until every worker has sent all of its own.
     pub async fn settle(&mut self, books: &mut Books, directory: &Path, check: &dyn Fn() -> Result<()>) -> Result<()> {
         let mut pieces = Pieces::new(directory);
-        self.round(async |mouth| mouth.tell_all(&Order::Settle, &[]).await, |piece| pieces.push(&piece)).await?;
+        self.round(.., async |mouth| mouth.tell_all(&Order::Settle, &[]).await, |piece| pieces.push(&piece)).await?;
         pieces.drain(|piece| check().and_then(|()| changes::apply(&piece, &books.state)))?;
         self.sent = 0;
         books.journal.clear()

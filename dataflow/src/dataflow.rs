@@ -126,6 +126,11 @@ impl Dataflow {
         }
     }
 
+    /// The way that it has been given.
+    pub fn crew(&mut self) -> Option<&mut Box<dyn Crew>> {
+        if let Body::Spread(spread) = &mut self.root { spread.crew.as_mut() } else { None }
+    }
+
     /// Has it hold little of a step in memory without asking, since many push queries may take a large one at once.
     pub fn transient(self) -> Self {
         Self { is_transient: true, ..self }

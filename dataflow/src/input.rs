@@ -25,6 +25,11 @@ pub trait Input {
     /// be cut into chunks anywhere. No row is retracted before it was added.
     fn changes(&self, scan: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>>;
 
+    /// Of the step's changes to a relation, if it has any and they are not the rows that exist.
+    fn offsets(&self, _relation: Oid) -> Option<Range<Offset>> {
+        None
+    }
+
     fn clock(&self, relation: Oid) -> SourceClock;
 
     /// From the first row that retention has left, to the end of the step's changes.

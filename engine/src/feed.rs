@@ -264,6 +264,12 @@ impl Input for FeedInput<'_> {
         Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
 
+    fn offsets(&self, relation: Oid) -> Option<Range<Offset>> {
+        let Portion::Changes(ends) = self.portion else { return None };
+        let (cursor, end) = self.cursors.iter().zip(*ends).find(|(cursor, _)| cursor.0 == relation)?;
+        Some(cursor.1..*end).filter(|offsets| !offsets.is_empty())
+    }
+
     fn clock(&self, relation: Oid) -> SourceClock {
         let clock = self.upstream.clock(relation);
         if self.is_current {

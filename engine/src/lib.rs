@@ -29,7 +29,6 @@
 mod board;
 mod checkpoints;
 mod columns;
-mod copies;
 mod crews;
 mod engine;
 mod feed;
@@ -47,7 +46,6 @@ mod worker;
 
 pub use board::StreamLoad;
 pub use columns::{part, parts, with_proc_time};
-pub use copies::for_each_copy;
 pub use crews::{Client, Crews};
 pub use engine::Engine;
 pub use feed::{Feed, Progress, Upstream};

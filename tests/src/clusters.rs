@@ -116,6 +116,75 @@ fn streams_equal_their_local_twins_through_faults_and_moves() {
     db.wait_for("SELECT bool_and(state_bytes > 0) FROM freshet.workers", &["t"]);
 }
 
+/// A query, and one that reads its stream as `{}`.
+const CHAINS: [(&str, &str); 6] = [
+    ("SELECT k, count(*) AS n, max(v) AS top FROM s GROUP BY k", "SELECT n, sum(top) FROM {} WHERE k <> 3 GROUP BY n"),
+    ("SELECT g, v % 3 AS r FROM s JOIN d USING (k)", "SELECT r, k FROM {} JOIN d USING (g) WHERE k < 9"),
+    (
+        "SELECT g, k FROM d UNION ALL SELECT max(v), k FROM s GROUP BY k",
+        "SELECT a.g, b.k FROM {} a JOIN {} b ON a.k = b.g",
+    ),
+    ("SELECT k, sum(v) AS total FROM s GROUP BY k", "SELECT count(100 / (total % 5)), max(k) FROM {}"),
+    (
+        "SELECT k, count(*) AS n, window_begin(*) AS b FROM s GROUP BY k TUMBLE(t, INTERVAL '1 s') WATERMARK INTERVAL '9 s'",
+        "SELECT k % 2 AS odd, sum(n), window_end(*) FROM {} GROUP BY 1 TUMBLE(b, INTERVAL '4 s')",
+    ),
+    ("SELECT DISTINCT v FROM s", "SELECT v FROM {} UNION ALL SELECT count(*) FROM d"),
+];
+
+/// How many changes the scans of a stream have given on workers.
+fn scanned_on_workers(db: &mut Client, name: &str) -> u64 {
+    let lines = db.rows(&format!("EXPLAIN ANALYZE {name}"));
+    let scans = lines.iter().filter(|line| line.contains("Scan on"));
+    scans.filter_map(|line| line.split_once("(rows=")?.1.split(' ').next()?.parse::<u64>().ok()).sum()
+}
+
+#[test]
+fn a_chain_passes_its_changes_on_the_workers_and_gives_what_the_server_would() {
+    let mut workers = Workers::start(3);
+    let (mut server, mut db) = start(&[], &workers);
+    db.run(&format!("{TABLES}; CREATE CLUSTER other WITH {}", workers.listed(..2)));
+    for (at, (first, second)) in CHAINS.iter().enumerate() {
+        db.run(&format!("CREATE STREAM first{at} WITH (cluster = 'big') AS {first}"));
+        let second = second.replace("{}", &format!("first{at}"));
+        for (name, cluster) in [("beside", "big"), ("apart", "other")] {
+            db.run(&format!("CREATE STREAM {name}{at} WITH (cluster = '{cluster}', on_error = 'skip') AS {second}"));
+        }
+    }
+    let all = |name: &'static str| (0..CHAINS.len()).map(move |at| format!("{name}{at}"));
+    for round in 0..9 {
+        match round {
+            3 => workers.crash(2),
+            4 => all("beside").for_each(|name| _ = db.run(&format!("ALTER STREAM {name} PAUSE"))),
+            5 => _ = db.run("CHECKPOINT"),
+            6 => {
+                server.crash_and_restart();
+                db = server.connect();
+            }
+            7 => _ = db.run(&format!("ALTER CLUSTER big SET {}", workers.listed(1..))),
+            _ => {}
+        }
+        for rows in [900, 3] {
+            db.run(&format!(
+                "INSERT INTO s SELECT n * 7 % 600, n * {rows} % 997 + {round}, 'calm', to_timestamp({round} * 8 + n % 8)
+                 FROM generate_series(1, {rows}) n; UPDATE d SET g = (g + k) % 7 WHERE k % 4 = {round} % 4"
+            ));
+        }
+        if round == 4 {
+            all("beside").for_each(|name| _ = db.run(&format!("ALTER STREAM {name} RESUME")));
+        }
+        for (beside, apart) in all("beside").zip(all("apart")) {
+            assert_eq!(told(&mut db, &beside), told(&mut db, &apart), "round {round}: {beside}");
+            assert!(history(&mut db, &beside) == history(&mut db, &apart), "round {round}: {beside}");
+            if round == 2 {
+                let [beside_rows, apart_rows] = [&beside, &apart].map(|name| scanned_on_workers(&mut db, name));
+                assert!(beside_rows > 0 && apart_rows == 0, "{beside}: {beside_rows}, {apart_rows}");
+            }
+        }
+    }
+    db.expect("SELECT error_rows > 0 FROM freshet.streams WHERE name = 'beside3'", &["t"]);
+}
+
 #[test]
 fn a_move_divides_the_state_of_rows_that_are_gone() {
     let workers = Workers::start(3);

@@ -81,6 +81,24 @@ impl Delta {
         Self { batch: self.batch.slice(start, len), weights: self.weights.as_ref().map(|all| all.slice(start, len)) }
     }
 
+    /// Gives `out` each row as many times as its weight says, in bounded chunks whose weights are 1 or -1. Those are the changes that
+    /// streams hold and clients see.
+    pub fn for_each_copy(self, mut out: impl FnMut(Self) -> Result<()>) -> Result<()> {
+        let Some(weights) = self.weights.as_ref().filter(|all| all.iter().any(|weight| weight.abs() != 1)) else {
+            return out(self);
+        };
+        let mut rows =
+            (0..).zip(weights).flat_map(|(row, weight)| std::iter::repeat_n(row, weight.unsigned_abs() as usize));
+        loop {
+            let chunk = UInt32Array::from_iter_values(rows.by_ref().take(BATCH_ROWS).collect::<Vec<_>>());
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            let signs = chunk.values().iter().map(|&row| weights[row as usize].signum()).collect();
+            out(Self::weighted(self.take(&chunk)?.batch, signs))?;
+        }
+    }
+
     /// The rows for which `keep` is true, not false or NULL.
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
         let kept = |all: &ScalarBuffer<i64>| {

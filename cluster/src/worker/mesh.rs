@@ -77,10 +77,6 @@ impl Mesh {
         Ok(Self { input, probe, arrived, pipes, sent_bytes: 0, timely, _threads: threads })
     }
 
-    pub fn size(&self) -> usize {
-        self.pipes.len() + 1
-    }
-
     fn check(&self) -> Result<()> {
         let broken = self.pipes.iter().find(|own| own.0.is_broken());
         broken.map_or(Ok(()), |(_, address)| Err(lost(format_args!("it has lost its connection to {address}"))))

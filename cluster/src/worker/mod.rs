@@ -1,8 +1,10 @@
 //! `freshet worker`: takes connections, and gives each stream a [`session`] on a thread of its own.
 
+mod courier;
 mod mesh;
 mod pipe;
 mod session;
+mod shelf;
 mod tracked;
 
 use std::collections::{BTreeMap, HashMap};
@@ -19,6 +21,8 @@ use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use self::courier::Line;
+use self::shelf::Shelf;
 use crate::messages::{BEAT, Opening, Order, Purpose, Reply, SILENCE, Vitals};
 
 /// How many messages wait between a session and its connection, each way.
@@ -45,13 +49,14 @@ pub struct Worker {
     tenancies: Mutex<Vec<Weak<Tenancy>>>,
     /// Connections from other workers that no session has claimed yet, by their team and number.
     callers: Mutex<HashMap<(u64, usize), (Connection, Instant)>>,
+    shelf: Shelf,
 }
 
 impl Worker {
     /// Its connections are served by the caller's runtime.
     pub fn new(options: WorkerOptions) -> Arc<Self> {
-        let (tenancies, callers) = Default::default();
-        Arc::new(Self { options, run: rand::random(), runtime: Handle::current(), tenancies, callers })
+        let (tenancies, callers, shelf) = Default::default();
+        Arc::new(Self { options, run: rand::random(), runtime: Handle::current(), tenancies, callers, shelf })
     }
 
     /// For each stream that has shards here: its cluster, and the size of their state.
@@ -83,6 +88,7 @@ impl Worker {
                 let cpu_seconds = (self.options.cpu_time)().as_secs_f64();
                 connection.sender.send(&Vitals { run: self.run, cpu_seconds, state_bytes }).await?;
                 self.callers.lock().retain(|_, (_, since)| since.elapsed() < 2 * SILENCE);
+                self.shelf.tidy();
                 tokio::time::sleep(BEAT).await;
             },
             (Purpose::Mesh { team, from }, _) => {
@@ -113,12 +119,8 @@ impl Worker {
         let (Connection { mut receiver, mut sender }, interrupt) = (connection, Arc::<Interrupt>::default());
         let ((orders, own_orders), (own_replies, mut replies)) = (mpsc::channel(QUEUED), mpsc::channel(QUEUED));
         let heard_at = Arc::new(Mutex::new(Instant::now()));
-        let line = session::Line {
-            heard_at: heard_at.clone(),
-            orders: own_orders,
-            replies: own_replies,
-            interrupt: interrupt.clone(),
-        };
+        let line =
+            Line { heard_at: heard_at.clone(), orders: own_orders, replies: own_replies, interrupt: interrupt.clone() };
         spawn_blocking("shards", move || session::run(&self, &opening, &plan, line))?;
         let listening = async {
             loop {

@@ -3,77 +3,24 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use freshet_catalog::documents;
-use freshet_dataflow::spread::{Destination, Parcel, Post, SHARDS, Share};
-use freshet_peer::lost;
+use freshet_dataflow::spread::{Parcel, Post, SHARDS, Share, Standing};
 use freshet_state::{Space, prefix_end};
 use freshet_storage::ScratchStore;
 use freshet_types::enums::{EnumId, Labels};
 use freshet_types::time::Zone;
 use freshet_types::{Context, Error, Interrupt, Result};
-use parking_lot::Mutex;
-use tokio::sync::mpsc;
 
-use super::mesh::Mesh;
+use super::courier::{Courier, Line};
 use super::tracked::{STATE, Tracked};
 use super::{Tenancy, Worker};
 use crate::changes;
-use crate::messages::{BEAT, Opening, Order, Reply};
+use crate::messages::{Assignment, Opening, Order, Reply};
 
-/// To the server, by way of the task that has the connection.
-pub struct Line {
-    pub orders: mpsc::Receiver<(Order, Vec<u8>)>,
-    pub replies: mpsc::Sender<(Reply, Vec<u8>)>,
-    pub interrupt: Arc<Interrupt>,
-    pub heard_at: Arc<Mutex<Instant>>,
-}
-
-struct Courier {
-    line: Line,
-    /// `None` if no shard sends another anything.
-    mesh: Option<Mesh>,
-    own: usize,
-    owners: Vec<usize>,
-}
-
-impl Courier {
-    fn reply(&self, reply: Reply, body: Vec<u8>) -> Result<()> {
-        self.line.replies.blocking_send((reply, body)).map_err(lost)
-    }
-}
-
-impl Post for Courier {
-    fn send(&mut self, parcel: Parcel) -> Result<()> {
-        match (parcel.destination(), &mut self.mesh) {
-            (Destination::Server, _) => self.reply(Reply::Part, parcel.into_bytes()),
-            (Destination::Shard(shard), Some(mesh)) => mesh.send(self.owners[usize::from(shard)], parcel),
-            (Destination::Everybody, Some(mesh)) => (0..mesh.size())
-                .filter(|other| *other != self.own)
-                .try_for_each(|other| mesh.send(other, parcel.clone())),
-            (Destination::Everybody, None) => Ok(()),
-            (Destination::Shard(_), None) => Err(Error::internal("a parcel has come to the wrong worker")),
-        }
-    }
-
-    fn collect(&mut self) -> Result<Vec<Parcel>> {
-        while self.line.interrupt.check().map(|()| self.line.heard_at.lock().elapsed() > 2 * BEAT)? {
-            std::thread::sleep(BEAT / 20);
-        }
-        self.mesh.as_mut().map_or(Ok(Vec::new()), Mesh::collect)
-    }
-
-    fn end_wave(&mut self) {
-        if let Some(mesh) = &mut self.mesh {
-            mesh.end_wave();
-        }
-    }
-
-    fn await_others(&mut self) -> bool {
-        self.mesh.as_mut().is_none_or(Mesh::await_others)
-    }
-}
+/// The other children of a session's space.
+const SCRATCH: u16 = STATE + 1;
+const DRAFT: u16 = STATE + 2;
 
 struct Session<'a> {
     worker: &'a Worker,
@@ -98,7 +45,7 @@ impl<'a> Session<'a> {
             ..Context::default()
         };
         Ok(Self {
-            share: Share::new(plan, context, store.space.child(STATE + 1))?,
+            share: Share::new(plan, context, store.space.child(SCRATCH))?,
             tracked: Arc::new(Tracked::new(store.store(), scratch.directory())),
             untracked: store.space.child(STATE),
             is_used: [false; SHARDS as usize],
@@ -108,21 +55,22 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn carry_out(&mut self, order: Order, body: Vec<u8>, courier: &mut Courier) -> Result<()> {
+    fn carry_out(&mut self, order: Order, body: Vec<u8>, courier: &mut Courier<'_>) -> Result<()> {
         match order {
-            Order::Assign { team, placement, own, owners } => {
-                for shard in (0..SHARDS).filter(|shard| owners.get(usize::from(*shard)) != Some(&own)) {
+            Order::Assign(assignment) => {
+                let Assignment { placement, own, owners, .. } = &assignment;
+                for shard in (0..SHARDS).filter(|shard| owners.get(usize::from(*shard)) != Some(own)) {
                     if self.share.holds(shard) {
                         self.share.release(shard);
                         let homes = self.share.cut().homes(shard);
                         homes.iter().try_for_each(|home| self.untracked.delete_range(home, &prefix_end(home)))?;
                     }
                 }
-                (courier.mesh, courier.own, courier.owners) = (None, own, owners);
-                if self.share.cut().has_exchange() && placement.workers.len() > 1 {
-                    courier.mesh = Some(Mesh::form(self.worker, team, &placement.workers, own)?);
+                self.tenancy.cluster.lock().clone_from(&placement.cluster);
+                courier.assign(assignment);
+                if self.share.cut().has_exchange() {
+                    courier.open()?;
                 }
-                *self.tenancy.cluster.lock() = placement.cluster;
             }
             Order::Load(shard) => {
                 self.is_used[usize::from(shard)] = true;
@@ -130,7 +78,8 @@ impl<'a> Session<'a> {
             }
             Order::Begin => {
                 let state = self.untracked.over(self.tracked.clone());
-                for shard in (0..SHARDS).filter(|shard| courier.owners[usize::from(*shard)] == courier.own) {
+                let Assignment { own, owners, .. } = &courier.assignment;
+                for shard in (0..SHARDS).filter(|shard| owners[usize::from(*shard)] == *own) {
                     if !self.share.holds(shard) {
                         let is_used = std::mem::replace(&mut self.is_used[usize::from(shard)], true);
                         self.share.hold(shard, &if is_used { state.reopened() } else { state.clone() })?;
@@ -145,9 +94,15 @@ impl<'a> Session<'a> {
                     id.publish(labels, true);
                 }
             }
+            Order::Copy(ticket) => courier.start_copying(ticket, self.store.space.child(DRAFT))?,
+            Order::Claim { carbon, relation, changes } => {
+                let carbon = self.worker.shelf.claim(carbon).filter(|own| own.change_count() == changes);
+                let is_held = carbon.is_some_and(|carbon| self.share.claim(relation, carbon));
+                courier.reply(Reply::Done, vec![u8::from(is_held)])?;
+            }
             Order::Parcel => {
                 if let Some(standing) = self.share.take(Parcel::from_bytes(body)?, courier)? {
-                    courier.reply(Reply::Done, serde_json::to_vec(&standing).map_err(Error::internal)?)?;
+                    self.end_step(&standing, courier)?;
                 }
             }
             Order::Settle => {
@@ -160,11 +115,22 @@ impl<'a> Session<'a> {
         }
         Ok(())
     }
+
+    /// A carbon is made while the server stores the step.
+    fn end_step(&self, standing: &Standing, courier: &mut Courier<'_>) -> Result<()> {
+        let standing = serde_json::to_vec(standing).map_err(Error::internal)?;
+        let Some((ticket, draft)) = courier.end_copying()? else { return courier.reply(Reply::Done, standing) };
+        let slot = self.worker.shelf.reserve(ticket);
+        let mut carbon = slot.lock();
+        courier.reply(Reply::Done, standing)?;
+        *carbon = draft.finish(self.share.plan(), &|| courier.line.interrupt.check())?.map(Arc::new);
+        Ok(())
+    }
 }
 
 /// Returns when the connection has ended.
 pub fn run(worker: &Worker, opening: &Opening, plan: &[u8], line: Line) {
-    let mut courier = Courier { line, mesh: None, own: 0, owners: Vec::new() };
+    let mut courier = Courier::new(worker, line);
     let serve = || {
         let mut session = Session::open(worker, opening, plan, courier.line.interrupt.clone())?;
         while let Some((order, body)) = courier.line.orders.blocking_recv() {

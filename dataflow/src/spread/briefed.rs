@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use freshet_plan::Scan;
+use arrow::array::{ArrayRef, Int64Array};
+use freshet_plan::{Scan, ScanColumn};
 use freshet_state::Space;
-use freshet_types::{Delta, Error, Micros, Offset, Oid, Result};
+use freshet_types::{Delta, Error, Micros, Offset, Oid, Result, batch_of};
 use parking_lot::Mutex;
 
 use super::briefing::{Briefing, Observations, meet};
@@ -16,6 +17,9 @@ use crate::state::damaged;
 
 /// Carries parcels to the server, and between processes.
 pub trait Post {
+    /// The coming step has several waves.
+    fn open(&mut self) -> Result<()>;
+
     fn send(&mut self, parcel: Parcel) -> Result<()>;
 
     /// What has come from other processes. Fails if the step should be abandoned.
@@ -35,6 +39,8 @@ pub struct Briefed<'a> {
     /// A bit for each shard that is in this process.
     pub held: u32,
     pub space: Space,
+    /// What the leaf that is running here reads, after the offset of the first.
+    pub changes: RefCell<(Offset, Vec<Delta>)>,
 }
 
 pub fn route(parcel: Parcel, held: u32, inbox: &Mutex<Parcels>, post: &mut dyn Post) -> Result<()> {
@@ -89,8 +95,18 @@ impl Input for Briefed<'_> {
         self.briefing.downtime
     }
 
-    fn changes(&self, _: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>> {
-        Err(Error::internal("only a leaf reads a relation"))
+    fn changes(&self, scan: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>> {
+        let (start, changes) = self.changes.borrow().clone();
+        if !matches!(scan.columns.first(), Some((_, ScanColumn::RowId))) {
+            return Ok(Box::new(changes.into_iter().map(Ok)));
+        }
+        // The ids are asked for to blame rows that were added, and those have their offsets for ids.
+        let mut next = start as i64;
+        Ok(Box::new(changes.into_iter().map(move |delta| {
+            let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(next..next + delta.len() as i64));
+            next += delta.len() as i64;
+            Ok(Delta { batch: batch_of([&[ids], delta.batch.columns()].concat(), delta.len())?, ..delta })
+        })))
     }
 
     fn clock(&self, relation: Oid) -> SourceClock {

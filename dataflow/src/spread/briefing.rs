@@ -24,8 +24,11 @@ pub struct Briefing {
     pub inputs: Vec<(Oid, Range<Offset>, SourceClock)>,
     /// Of the leaves and the gauges.
     pub observations: Observations,
-    /// The stages to which the leaves have dealt rows.
+    /// The stages to which the server's leaves have dealt rows.
     pub fed: Vec<u16>,
+    /// The leaves that the server has not run, each with the offset of its first change. Whoever has a leaf's changes runs it, from a
+    /// carbon or from the journal.
+    pub lent: BTreeMap<u16, Offset>,
     /// How many rows were failing before the step.
     pub failing: u64,
     /// As in [`Closer::pin`](crate::Closer::pin).
@@ -42,6 +45,7 @@ impl Briefing {
             inputs: scanned.iter().map(|&id| (id, step.input.kept(id), step.input.clock(id))).collect(),
             observations: step.observations.clone(),
             fed: Vec::new(),
+            lent: BTreeMap::new(),
             failing,
             pin,
         }

@@ -1,16 +1,18 @@
 //! Cuts a plan into stages, and tells what each one feeds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use freshet_plan::{Column, Expr, Rel};
+use freshet_plan::{Column, Expr, Rel, Scan};
 use freshet_state::Space;
-use freshet_types::Error;
+use freshet_types::{Error, Oid, Result};
 
 use super::DIVIDED;
 use super::briefing::Briefing;
-use super::parcel::RESULT;
-use crate::build::NODE_STATE;
+use super::carbon::slots;
+use super::parcel::{Address, RESULT};
+use crate::build::{Builder, NODE_STATE};
+use crate::node::Node;
 use crate::physical::{Form, PhysicalNode, PhysicalPlan, dividing_keys, inputs_of, is_clocked};
 use crate::shards::SHARDS;
 
@@ -34,6 +36,8 @@ pub struct Stage {
     pub depth: usize,
     pub shards: Range<u16>,
     pub is_clocked: bool,
+    /// Of a leaf that can read a [carbon](super::carbon).
+    pub scan: Option<Scan>,
     pub feeds: Inlet,
 }
 
@@ -52,6 +56,17 @@ pub(super) fn home(space: &Space, shard: u16) -> Space {
 
 pub(super) fn no_input() -> Error {
     Error::internal("a leaf has no input")
+}
+
+impl Stage {
+    pub(super) fn build_leaf(&self, builder: &Builder<'_>) -> Result<Node> {
+        builder.build_stage(&self.path, self.depth, &|_, _| Err(no_input()))
+    }
+
+    /// Of the parcels in which the journal has the changes that a leaf read from a carbon.
+    pub(super) fn own_address(&self) -> Address {
+        Address { stage: self.id, shard: self.shards.start, ..Address::default() }
+    }
 }
 
 fn closes(form: &Form) -> bool {
@@ -95,8 +110,9 @@ impl Cut {
             path.pop();
         }
         let Top { depth, feeds, fused } = top;
+        let scan = if let Rel::Scan(scan) = rel { slots(scan).map(|_| Scan::clone(scan)) } else { None };
         let stage =
-            Stage { id: node.id, fused, path: path.clone(), depth, shards, is_clocked: is_clocked(node), feeds };
+            Stage { id: node.id, fused, path: path.clone(), depth, shards, is_clocked: is_clocked(node), scan, feeds };
         if node.inputs.is_empty() {
             self.leaves.push(stage);
         } else if is_lowest {
@@ -105,8 +121,11 @@ impl Cut {
     }
 
     /// The places of the stages that may have work in a step. None feeds another of its own wave or of an earlier one.
+    /// Leaves that shards run belong to the first.
     pub(super) fn waves(&self, briefing: &Briefing) -> Vec<Vec<usize>> {
         let (mut waves, mut earliest) = (vec![Vec::new()], BTreeMap::from_iter(briefing.fed.iter().map(|&id| (id, 0))));
+        let lent = self.leaves.iter().filter(|leaf| briefing.lent.contains_key(&leaf.id));
+        earliest.extend(lent.map(|leaf| (leaf.feeds.stage, 1)));
         for (at, stage) in self.stages.iter().enumerate() {
             let unfed = (briefing.is_first || stage.is_clocked).then_some(0);
             let Some(wave) = earliest.get(&stage.id).copied().or(unfed) else { continue };
@@ -122,6 +141,17 @@ impl Cut {
     pub(super) fn first_inlet(&self, stage: &Stage) -> Option<&Inlet> {
         let mut inlets = self.leaves.iter().chain(&self.stages).map(|own| &own.feeds);
         inlets.find(|inlet| (inlet.stage, inlet.port) == (stage.id, 0))
+    }
+
+    /// The relations of which it can read a carbon.
+    pub fn sources(&self) -> BTreeSet<Oid> {
+        self.leaves.iter().filter_map(|leaf| Some(leaf.scan.as_ref()?.relation)).collect()
+    }
+
+    /// The leaves that can read a carbon of it.
+    pub(super) fn readers(&self, relation: Oid) -> impl Iterator<Item = (&Stage, &Scan)> {
+        let scans = self.leaves.iter().filter_map(|leaf| Some((leaf, leaf.scan.as_ref()?)));
+        scans.filter(move |(_, scan)| scan.relation == relation)
     }
 
     /// Whether shards send each other rows.

@@ -12,36 +12,45 @@
 //! A shard takes its parcels in the order of their addresses, whoever sent them and whenever they came. So what a step emits
 //! does not depend on where the shards run.
 //!
+//! The exception is a leaf that reads another stream of the cluster, which runs on a worker that has a [`Carbon`] of its changes.
+//!
 //! The server's space has every shard's state as it once was, and a [`Journal`] of all that the leaves have dealt since. That is
 //! all there is to save, so no checkpoint needs a worker, and any shard can be brought back anywhere.
 
 mod briefed;
 mod briefing;
+mod carbon;
+mod collation;
 mod cut;
 mod deal;
 mod division;
 mod journal;
 mod parcel;
+mod runner;
 mod share;
 
-use arrow::array::Array;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use freshet_state::Space;
-use freshet_types::{BATCH_ROWS, Context, Micros, Oid, Result, Type};
+use freshet_types::{Context, Micros, Offset, Oid, Result};
 
 pub use self::briefed::Post;
 pub use self::briefing::Standing;
 use self::briefing::{Briefing, Gist};
+pub use self::carbon::{Carbon, Draft};
+use self::collation::Collator;
 pub use self::cut::Cut;
 use self::deal::Dealer;
 pub use self::journal::Journal;
+use self::parcel::{Address, FAILURES};
 pub use self::parcel::{Destination, Parcel, Parcels};
-use self::parcel::{FAILURES, RESULT};
 pub use self::share::Share;
 use crate::build::Builder;
+use crate::input::Input;
 use crate::node::Node;
 use crate::operator::{Closer, Sink, Step};
 use crate::physical::PhysicalPlan;
-use crate::rows::{RowBuffer, integers, pick, position, types_of};
 pub use crate::shards::SHARDS;
 use crate::state::{Stored, caches};
 
@@ -52,15 +61,14 @@ const GIST: u16 = 7;
 const RESULTS: u16 = 8;
 const INBOX: u16 = 9;
 
-/// This much of a result is sorted at once. It is fixed, so that replay agrees.
-const SORTED_BYTES: usize = 16 << 20;
-
 /// What the server keeps for a plan's shards.
 pub struct Books {
     pub cut: Cut,
     /// Each shard's state is under its [homes](Cut::homes), as it was before the journal.
     pub state: Space,
     pub journal: Journal,
+    /// The journal's last step starts with these entries, which a crew that has claimed their carbons can do without.
+    pub noted: Range<u32>,
     /// What the shards have sent the server in the last step.
     pub results: Parcels,
 }
@@ -71,6 +79,12 @@ caches!(Books: journal);
 pub trait Crew: Send {
     /// Whether shards that run here should leave for the workers.
     fn is_wanted(&self) -> bool;
+
+    /// Whether a worker has a carbon of these changes, and holds it for the coming step.
+    fn claim(&mut self, relation: Oid, offsets: Range<Offset>, check: &dyn Fn() -> Result<()>) -> Result<bool>;
+
+    /// The results of the last step have been stored at these offsets, so that readers can claim them.
+    fn announce(&mut self, offsets: Range<Offset>);
 
     /// Brings the shards to the end of the journal, however long a worker is away. Gives `None` if they are to run here.
     fn work(&mut self, books: &mut Books, check: &dyn Fn() -> Result<()>) -> Result<Option<Standing>>;
@@ -88,9 +102,7 @@ pub struct Spread {
     pub crew: Option<Box<dyn Crew>>,
     gist: Stored<Gist>,
     pin: Option<Micros>,
-    types: Vec<Type>,
-    /// The position of a window's bound, by which the shards' results are put in order.
-    time: Option<usize>,
+    collator: Collator,
     /// EXPLAIN's lines, which are in the order of the nodes' ids.
     outline: Vec<String>,
 }
@@ -104,6 +116,10 @@ struct LocalPost<'a> {
 }
 
 impl Post for LocalPost<'_> {
+    fn open(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn send(&mut self, parcel: Parcel) -> Result<()> {
         if parcel.destination() == Destination::Server { self.results.put(parcel) } else { Ok(()) }
     }
@@ -137,15 +153,14 @@ impl Spread {
         let (cut, own, mut outline) = (Cut::of(plan), Builder::new(plan, context, space), Vec::new());
         let whole = Builder::new(plan, context, &Space::in_memory()).build_whole()?;
         whole.explain(0, false, &mut outline);
-        let leaves =
-            cut.leaves.iter().map(|leaf| own.build_stage(&leaf.path, leaf.depth, &|_, _| Err(cut::no_input())));
         Ok(Self {
-            leaves: leaves.collect::<Result<_>>()?,
+            leaves: cut.leaves.iter().map(|leaf| leaf.build_leaf(&own)).collect::<Result<_>>()?,
             dealers: cut.leaves.iter().map(|leaf| Dealer::new(leaf, context)).collect::<Result<_>>()?,
             books: Books {
                 cut,
                 state: space.clone(),
                 journal: Journal::open(&space.child(JOURNAL))?,
+                noted: 0..0,
                 results: Parcels::new(space.child(RESULTS)),
             },
             plan: plan.clone(),
@@ -154,22 +169,22 @@ impl Spread {
             crew: None,
             gist: Stored::open(space.child(GIST))?,
             pin: None,
-            types: types_of(&plan.rel.columns()),
-            time: plan.times.first().map(|time| position(&plan.rel.columns(), plan.columns[time.0])).transpose()?,
+            collator: Collator::of(plan)?,
             outline,
         })
     }
 
     /// `scanned` has the relations that the plan reads.
     pub fn run(&mut self, step: &mut Step<'_>, scanned: &[Oid], out: &mut Sink<'_>) -> Result<()> {
-        let (failing, journal, mut fed) = (step.failures.count(), &mut self.books.journal, Vec::new());
-        for (leaf, dealer) in self.leaves.iter_mut().zip(&mut self.dealers) {
+        let (input, failing, mut fed) = (step.input, step.failures.count(), Vec::new());
+        let (lent, Books { cut, journal, .. }) = (self.lend_leaves(input)?, &mut self.books);
+        let leaves = self.leaves.iter_mut().zip(&mut self.dealers).zip(&cut.leaves);
+        for ((leaf, dealer), _) in leaves.filter(|(_, stage)| !lent.contains_key(&stage.id)) {
             let mut send = |parcel| journal.push(&parcel);
             leaf.run_aside(step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
             fed.extend(dealer.finish(&mut send)?.then_some(dealer.address.stage));
         }
-        journal.push(&Briefing { fed, ..Briefing::of(step, scanned, failing, self.pin) }.parcel()?)?;
-        let input = step.input;
+        journal.push(&Briefing { fed, lent, ..Briefing::of(step, scanned, failing, self.pin) }.parcel()?)?;
         let Standing { report, observations, gist } = self.work(&|| input.check())?;
         *self.gist = gist;
         step.report.absorb(report);
@@ -178,32 +193,28 @@ impl Spread {
         while let Some(parcel) = self.books.results.take(&FAILURES.to_be_bytes())? {
             input.check().and_then(|()| step.failures.absorb(parcel.body()))?;
         }
-        self.emit_results(step, out)?;
+        self.collator.collate(&mut self.books.results, &|| input.check(), &mut |delta| out(step, delta))?;
         self.books.results.clear()
     }
 
-    fn emit_results(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let (results, prefix) = (&mut self.books.results, RESULT.to_be_bytes());
-        let (mut rows, mut bytes) = (RowBuffer::new(&self.types), 0);
-        while let Some(parcel) = results.take(&prefix)? {
-            step.input.check().and_then(|()| parcel.unpack(&mut rows))?;
-            bytes += parcel.bytes().len();
-            let is_full = if self.time.is_some() { bytes >= SORTED_BYTES } else { rows.is_full() };
-            if !is_full && results.first(&prefix).is_some() {
+    /// Gives the leaves whose changes a worker has already, and notes those in the journal.
+    fn lend_leaves(&mut self, input: &dyn Input) -> Result<BTreeMap<u16, Offset>> {
+        let (Books { cut, journal, noted, .. }, mut lent) = (&mut self.books, BTreeMap::new());
+        noted.start = journal.len();
+        for relation in cut.sources() {
+            let (Some(crew), Some(offsets)) = (&mut self.crew, input.offsets(relation)) else { continue };
+            if !crew.claim(relation, offsets.clone(), &|| input.check())? {
                 continue;
             }
-            let delta = rows.finish()?;
-            bytes = 0;
-            let Some(time) = self.time else {
-                out(step, delta)?;
-                continue;
-            };
-            let (times, mut order) = (integers(delta.batch.column(time))?, Vec::from_iter(0..delta.len() as u32));
-            let nulls = delta.batch.column(time).nulls();
-            order.sort_by_key(|&row| nulls.is_none_or(|own| own.is_valid(row as usize)).then(|| times[row as usize]));
-            order.chunks(BATCH_ROWS).try_for_each(|part| out(step, pick(&delta, part)?))?;
+            for (leaf, scan) in cut.readers(relation) {
+                for (number, changes) in (0..).zip(input.changes(scan)?) {
+                    journal.note(Address { number, ..leaf.own_address() }, changes?)?;
+                }
+                lent.insert(leaf.id, offsets.start);
+            }
         }
-        Ok(())
+        noted.end = journal.len();
+        Ok(lent)
     }
 
     fn hold_all(&self) -> Result<Share> {

@@ -79,6 +79,11 @@ impl Parcel {
         self.array(0) == BRIEFING.to_be_bytes()
     }
 
+    /// Whether it has rows of the stream's result.
+    pub fn is_result(&self) -> bool {
+        self.array(0) == RESULT.to_be_bytes()
+    }
+
     pub(super) fn blamed(&self) -> Oid {
         Oid(u32::from_be_bytes(self.array(KEY_BYTES)))
     }
@@ -102,7 +107,7 @@ pub struct Parcels {
     held: BTreeMap<[u8; KEY_BYTES], Option<(Parcel, Option<Reservation>)>>,
     bytes: usize,
     space: Space,
-    has_spilled: bool,
+    pub(super) has_spilled: bool,
 }
 
 impl Parcels {

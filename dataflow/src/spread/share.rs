@@ -2,26 +2,27 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use freshet_plan::Rel;
 use freshet_state::Space;
 use freshet_types::{Context, Oid, Result};
-use freshet_window::Tick;
 use parking_lot::Mutex;
 
 use super::briefed::{Briefed, Post, route};
 use super::briefing::{Briefing, Effort, Gist, Observations, Standing, lower, meet};
+use super::carbon::Carbon;
 use super::cut::{Cut, home};
 use super::deal::{Dealer, Received};
-use super::parcel::{Address, FAILURES, Parcel, Parcels};
+use super::parcel::{Parcel, Parcels};
+use super::runner::Runner;
 use crate::build::Builder;
-use crate::failures::Failures;
 use crate::input::{Input, StepReport};
-use crate::mapping::Mapper;
 use crate::node::Node;
-use crate::operator::{Handover, Operator, Sources, Step};
+use crate::operator::Operator;
 use crate::physical::PhysicalPlan;
+use crate::rows::RowBuffer;
 use crate::state::{Cache, Filing, caches, damaged};
 
 /// Each stage's shards, by the stage's place in the cut and then by number.
@@ -52,18 +53,18 @@ impl Cache for Instances {
 
 pub struct Share {
     plan: PhysicalPlan,
-    context: Context,
     cut: Cut,
     instances: Instances,
     /// One for each stage.
     dealers: Vec<Dealer>,
-    mappers: Vec<Mapper>,
+    /// The leaves that have been lent to it at some time, by their ids.
+    leaves: BTreeMap<u16, (Node, Dealer)>,
+    /// The coming step's changes to some relations.
+    claimed: BTreeMap<Oid, Arc<Carbon>>,
     /// A bit for each shard that it has.
     held: u32,
     inbox: Arc<Mutex<Parcels>>,
-    failures: Failures,
-    /// Where its parcels spill. It shares its account, and its note of unmatched rows, with the shards' spaces.
-    scratch: Space,
+    runner: Runner,
 }
 
 caches!(Share: instances);
@@ -72,18 +73,22 @@ impl Share {
     /// It has no shard yet.
     pub fn new(plan: PhysicalPlan, context: Context, scratch: Space) -> Result<Self> {
         let cut = Cut::of(&plan);
+        let (instances, leaves, claimed) = Default::default();
         Ok(Self {
             dealers: cut.stages.iter().map(|stage| Dealer::new(stage, &context)).collect::<Result<_>>()?,
-            mappers: plan.mappings.iter().map(|(id, map)| Mapper::open(*id, map, &context)).collect::<Result<_>>()?,
-            instances: Instances::default(),
             held: 0,
             inbox: Arc::new(Mutex::new(Parcels::new(scratch.clone()))),
-            failures: Failures::new(&Space::in_memory())?,
+            runner: Runner::new(&plan, context, scratch)?,
+            instances,
+            leaves,
+            claimed,
             plan,
-            context,
             cut,
-            scratch,
         })
+    }
+
+    pub fn plan(&self) -> &PhysicalPlan {
+        &self.plan
     }
 
     pub fn cut(&self) -> &Cut {
@@ -96,8 +101,8 @@ impl Share {
 
     /// Opens a shard, whose state is under its [homes](Cut::homes) in `state`.
     pub fn hold(&mut self, shard: u16, state: &Space) -> Result<()> {
-        let Self { plan, context, cut, inbox, .. } = self;
-        let builder = Builder::new(plan, context, &home(state, shard));
+        let Self { plan, runner, cut, inbox, .. } = self;
+        let builder = Builder::new(plan, &runner.context, &home(state, shard));
         for (at, stage) in cut.stages.iter().enumerate().filter(|(_, stage)| stage.shards.contains(&shard)) {
             let received = |port: usize, input: &Rel| -> Result<Box<dyn Operator>> {
                 Ok(Box::new(Received::new(inbox.clone(), [stage.id, shard, port as u16], &input.columns())))
@@ -121,10 +126,17 @@ impl Share {
 
     /// Gives memory back if it is short, and tells how much it still has.
     pub fn relieve(&mut self) -> Result<usize> {
-        if self.scratch.must_evict() {
+        if self.runner.scratch.must_evict() {
             self.evict()?;
         }
         Ok(self.cached_bytes())
+    }
+
+    /// Has the coming step's changes to a relation from `carbon`, if that has what its leaves read.
+    pub fn claim(&mut self, relation: Oid, carbon: Arc<Carbon>) -> bool {
+        let is_fit = self.cut.readers(relation).all(|(_, scan)| carbon.slots_for(scan).is_some());
+        self.claimed.extend(is_fit.then_some((relation, carbon)));
+        is_fit
     }
 
     /// Takes the next parcel from the server. If that is a briefing, takes the step.
@@ -133,36 +145,71 @@ impl Share {
             return route(parcel, self.held, &self.inbox, post).map(|()| None);
         }
         let briefing: Briefing = serde_json::from_slice(parcel.body()).map_err(|_| damaged())?;
-        let (inbox, space) = (self.inbox.clone(), self.scratch.clone());
-        let input = Briefed { briefing: &briefing, post: RefCell::new(post), inbox, held: self.held, space };
-        let (mut standing, mut known) = (Standing::default(), briefing.observations.clone());
-        let mut seen = Vec::new();
-        for (number, wave) in (0..).zip(self.cut.waves(&briefing)) {
+        let waves = self.cut.waves(&briefing);
+        if waves.len() > 1 {
+            post.open()?;
+        }
+        let input = Briefed {
+            briefing: &briefing,
+            post: RefCell::new(post),
+            inbox: self.inbox.clone(),
+            held: self.held,
+            space: self.runner.scratch.clone(),
+            changes: RefCell::default(),
+        };
+        self.runner.known.clone_from(&briefing.observations);
+        let (mut observations, mut seen) = (Vec::new(), self.run_leaves(&input)?);
+        for (number, wave) in (0..).zip(waves) {
             if number > 0 {
-                known.extend(input.exchange(number, &seen)?);
-                standing.observations.append(&mut seen);
+                self.runner.known.extend(input.exchange(number, &seen)?);
+                observations.append(&mut seen);
             }
             for at in wave {
                 for shard in self.cut.stages[at].shards.clone().filter(|shard| input.held >> shard & 1 == 1) {
-                    meet(&mut seen, self.run(at, shard, &input, &mut known, &mut standing.report)?);
+                    meet(&mut seen, self.run(at, shard, &input)?);
                 }
             }
         }
-        standing.observations.append(&mut seen);
-        standing.gist = self.gist(briefing.is_first)?;
-        standing.report.has_unmatched = self.scratch.take_unmatched();
-        self.inbox.lock().clear().map(|()| Some(standing))
+        observations.append(&mut seen);
+        self.inbox.lock().clear()?;
+        let has_unmatched = self.runner.scratch.take_unmatched();
+        let report = StepReport { has_unmatched, ..std::mem::take(&mut self.runner.report) };
+        Ok(Some(Standing { report, observations, gist: self.gist(briefing.is_first)? }))
+    }
+
+    /// Runs the lent leaves whose changes are here, and gives what they have observed.
+    fn run_leaves(&mut self, input: &Briefed<'_>) -> Result<Observations> {
+        let (claimed, mut seen) = (std::mem::take(&mut self.claimed), Vec::new());
+        for leaf in &self.cut.leaves {
+            let Some(&start) = input.briefing.lent.get(&leaf.id) else { continue };
+            let scan = leaf.scan.as_ref().ok_or_else(damaged)?;
+            let mut changes = claimed.get(&scan.relation).map_or(Ok(Vec::new()), |carbon| carbon.read(scan))?;
+            while let Some(parcel) = self.inbox.lock().take(&leaf.id.to_be_bytes())? {
+                let mut rows = RowBuffer::new(&Vec::from_iter(scan.columns.iter().map(|(column, _)| column.ty)));
+                changes.push(parcel.unpack(&mut rows).and_then(|()| rows.finish())?);
+            }
+            if changes.is_empty() {
+                continue;
+            }
+            let (node, dealer) = match self.leaves.entry(leaf.id) {
+                Entry::Occupied(own) => own.into_mut(),
+                Entry::Vacant(place) => {
+                    let Runner { context, scratch, .. } = &self.runner;
+                    place.insert((
+                        leaf.build_leaf(&Builder::new(&self.plan, context, scratch))?,
+                        Dealer::new(leaf, context)?,
+                    ))
+                }
+            };
+            input.changes.replace((start, changes));
+            seen.extend(self.runner.run(node, dealer, input)?);
+            input.changes.take();
+        }
+        Ok(seen)
     }
 
     /// Steps one shard of one stage, and gives what that has observed.
-    fn run(
-        &mut self,
-        at: usize,
-        shard: u16,
-        input: &Briefed<'_>,
-        known: &mut Observations,
-        report: &mut StepReport,
-    ) -> Result<Observations> {
+    fn run(&mut self, at: usize, shard: u16, input: &Briefed<'_>) -> Result<Observations> {
         // An operator can empty only its own caches.
         if input.must_evict() {
             self.evict()?;
@@ -178,45 +225,16 @@ impl Share {
         {
             closer.pin(briefing.pin);
         }
-        self.failures.forward_from(briefing.failing);
-        // What the clock alone brings about is put down to the first input.
-        if let Some((first, kept, _)) = briefing.inputs.first() {
-            self.failures.blame(*first, kept.end);
-        }
-        let (before, mut send) = (known.len(), |parcel| input.send(parcel));
         dealer.address.from_shard = shard;
-        let told = RefCell::new((report, Address { stage: FAILURES, shard: 0, port: 0, ..dealer.address }));
-        let outlet = |handover: Handover| {
-            let (report, address) = &mut *told.borrow_mut();
-            report.absorb(handover.report);
-            handover.failures.iter().try_for_each(|body| {
-                address.number += 1;
-                input.send(Parcel::new(*address, Oid(0), body))
-            })
-        };
-        let mut step = Step {
-            input,
-            tick: Tick { now: briefing.time, downtime: briefing.downtime, is_first: briefing.is_first },
-            started_at: briefing.started_at,
-            had_failures: briefing.failing > 0,
-            context: &self.context,
-            failures: &mut self.failures,
-            outlet: Some(&outlet),
-            space: &self.scratch,
-            report: StepReport::default(),
-            observations: std::mem::take(known),
-            mappers: &self.mappers,
-            sources: Sources::default(),
-        };
-        node.run(&mut step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
-        dealer.finish(&mut send)?;
-        outlet(Handover::of(&mut step, None))?;
-        *known = step.observations;
-        Ok(known.split_off(before))
+        self.runner.run(node, dealer, input)
     }
 
     fn gist(&mut self, is_first: bool) -> Result<Gist> {
         let mut gist = Gist::default();
+        for (&id, (node, _)) in &self.leaves {
+            let (rows, busy) = node.effort();
+            gist.add(id, &Effort { shards: 1, rows, busy, bytes: 0 });
+        }
         for (&(at, _), node) in &mut self.instances.0 {
             let (stage, (rows, busy)) = (&self.cut.stages[at], node.effort());
             gist.add(stage.id, &Effort { shards: 1, rows, busy, bytes: node.cached_bytes() });

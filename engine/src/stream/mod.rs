@@ -191,7 +191,12 @@ impl Stream {
                 if turn.has_cluster {
                     self.divide(check)?;
                 }
+                let start = self.version.next_offset();
                 self.run(upstream, |feed, out| feed.advance(upstream, out).map(Some))?;
+                // In any other turn, readers may get other changes than the dataflow gave.
+                if turn.kind == TurnKind::Step && turn.successor.is_none() {
+                    self.announce(start);
+                }
             }
         }
         if let Some(predecessor) = predecessor {

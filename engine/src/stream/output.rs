@@ -12,7 +12,6 @@ use freshet_state::Direction;
 use freshet_storage::{Index, NewestTime, Part, Stamp, Status, Version, as_ids};
 use freshet_types::{Delta, Error, Result, row};
 
-use crate::copies::for_each_copy;
 use crate::feed::Upstream;
 
 /// One step's commit to the relation.
@@ -32,9 +31,9 @@ impl Output<'_> {
     pub fn append(&mut self, delta: &Delta) -> Result<()> {
         let retractions = (0..delta.len()).take_while(|&row| delta.weight(row) < 0).count();
         if retractions > 0 {
-            for_each_copy(delta.slice(0, retractions), |copies| self.retract(&copies.batch))?;
+            delta.slice(0, retractions).for_each_copy(|copies| self.retract(&copies.batch))?;
         }
-        for_each_copy(delta.slice(retractions, delta.len() - retractions), |copies| {
+        delta.slice(retractions, delta.len() - retractions).for_each_copy(|copies| {
             self.upstream.check()?;
             self.version
                 .append(self.version.layout.insertions(copies.batch.columns().to_vec(), copies.len())?, self.stamp)

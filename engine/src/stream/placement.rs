@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use freshet_catalog::documents;
-use freshet_types::Result;
+use freshet_dataflow::Dataflow;
+use freshet_types::{Offset, Result};
 
 use super::Stream;
 use super::definition::Definition;
@@ -18,6 +19,12 @@ impl Stream {
         let context = definition.derived.plan.context()?;
         feed.dataflow.employ(self.crews.clone().hire(client, &*definition.physical_plan(&context)?, &context)?);
         Ok(())
+    }
+
+    /// Tells its crew that the last step's changes were stored from `start` on.
+    pub(super) fn announce(&mut self, start: Offset) {
+        let offsets = start..self.version.next_offset();
+        self.dataflow().and_then(Dataflow::crew).into_iter().for_each(|crew| crew.announce(offsets.clone()));
     }
 
     /// Moves its state into shards, unless it is there or there is none. That changes the order of its later changes, so it is

@@ -11,7 +11,7 @@ use freshet_txn::World;
 use freshet_types::{Delta, Error, Offset, Result, row};
 use hashbrown::HashMap;
 
-use freshet_engine::{Feed, Moment, for_each_copy};
+use freshet_engine::{Feed, Moment};
 
 /// About what the first reading takes for each change.
 pub const BYTES_PER_CHANGE: usize = 32;
@@ -40,7 +40,7 @@ fn step(
     let changes = version.map(|version| version.changes(offsets.clone(), &[])).transpose()?.flatten();
     let delta = changes.map(|changes| changes.delta).ok_or_else(|| Error::internal("a commit lacks a change"))?;
     let end = offsets.start + (0..delta.len()).take_while(|&row| delta.weight(row) == delta.weight(0)).count() as u64;
-    feed.between(moment, offsets.start..end, &mut |delta| for_each_copy(delta, &mut out))?;
+    feed.between(moment, offsets.start..end, &mut |delta| delta.for_each_copy(&mut out))?;
     offsets.start = end;
     Ok(())
 }

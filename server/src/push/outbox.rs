@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::options::{DEFAULT_THROTTLE, PushOptions};
 use crate::spool::Spool;
-use freshet_engine::{for_each_copy, states};
+use freshet_engine::states;
 
 /// The least time between two notices of late rows.
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
@@ -95,7 +95,7 @@ impl Outbox {
                 self.notice("rows have been retracted: add pg_state(xmax) to the select list to see them".to_owned());
             }
         }
-        for_each_copy(delta, |copies| {
+        delta.for_each_copy(|copies| {
             let mut columns = copies.batch.columns().to_vec();
             self.state_columns.iter().for_each(|&at| columns.insert(at, states(&copies)));
             self.spool.push(batch_of(columns, copies.len())?)

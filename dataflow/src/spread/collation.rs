@@ -1,0 +1,53 @@
+//! Puts the results that shards have sent in one order, which does not depend on where they ran.
+
+use arrow::array::Array;
+use freshet_types::{BATCH_ROWS, Delta, Result, Type};
+
+use super::parcel::{Parcels, RESULT};
+use crate::physical::PhysicalPlan;
+use crate::rows::{RowBuffer, integers, pick, position, types_of};
+
+/// This much of a result is sorted at once. It is fixed, so that replay agrees.
+const SORTED_BYTES: usize = 16 << 20;
+
+pub struct Collator {
+    types: Vec<Type>,
+    /// The position of a window's bound, by which the results are sorted.
+    time: Option<usize>,
+}
+
+impl Collator {
+    pub fn of(plan: &PhysicalPlan) -> Result<Self> {
+        let columns = plan.rel.columns();
+        let time = plan.times.first().map(|time| position(&columns, plan.columns[time.0])).transpose()?;
+        Ok(Self { types: types_of(&columns), time })
+    }
+
+    pub fn collate(
+        &self,
+        results: &mut Parcels,
+        check: &dyn Fn() -> Result<()>,
+        out: &mut dyn FnMut(Delta) -> Result<()>,
+    ) -> Result<()> {
+        let (prefix, mut rows, mut bytes) = (RESULT.to_be_bytes(), RowBuffer::new(&self.types), 0);
+        while let Some(parcel) = results.take(&prefix)? {
+            check().and_then(|()| parcel.unpack(&mut rows))?;
+            bytes += parcel.bytes().len();
+            let is_full = if self.time.is_some() { bytes >= SORTED_BYTES } else { rows.is_full() };
+            if !is_full && results.first(&prefix).is_some() {
+                continue;
+            }
+            let delta = rows.finish()?;
+            bytes = 0;
+            let Some(time) = self.time else {
+                out(delta)?;
+                continue;
+            };
+            let (times, mut order) = (integers(delta.batch.column(time))?, Vec::from_iter(0..delta.len() as u32));
+            let nulls = delta.batch.column(time).nulls();
+            order.sort_by_key(|&row| nulls.is_none_or(|own| own.is_valid(row as usize)).then(|| times[row as usize]));
+            order.chunks(BATCH_ROWS).try_for_each(|part| out(pick(&delta, part)?))?;
+        }
+        Ok(())
+    }
+}
