@@ -71,12 +71,16 @@ impl Foreman {
         let link = self.link.as_ref().filter(|link| link.placement == team.placement);
         let ticket = link.filter(|_| self.client.has_turns.load(Relaxed)).and_then(|link| clusters.chains.issue(link));
         (*standing, self.ticket) = (Some(team.catch_up(books, ticket).await?), ticket);
-        if books.journal.is_long() || team.placement != wanted {
+        let must_move = team.placement != wanted || team.better_owners.is_some();
+        if books.journal.is_long() || must_move {
             team.settle(books, &clusters.work_directory(), check).await?;
         }
-        if team.placement != wanted {
+        if must_move {
             if wanted.workers.is_empty() {
                 return Ok(());
+            }
+            if team.placement == wanted {
+                tracing::info!(stream = self.client.stream.0, "shards move away from a busy worker");
             }
             team.place(wanted, clusters.credentials()?, &self.job, books).await?;
         }
@@ -94,7 +98,9 @@ impl Foreman {
             match self.attempt(books, &mut standing, check).await {
                 Err(error) if error.state != SqlState::CONNECTION_FAILURE => return Err(error),
                 Err(error) if check().map(|()| standing.is_none())? => {
-                    self.clusters.note_wait(self.client.stream, Some(error))
+                    // The next attempt makes no carbon, in case that was what failed.
+                    self.link = None;
+                    self.clusters.note_wait(self.client.stream, Some(error));
                 }
                 _ => return Ok(standing),
             }

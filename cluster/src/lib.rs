@@ -14,6 +14,7 @@ mod changes;
 mod clusters;
 mod crew;
 mod messages;
+mod sharing;
 mod team;
 mod worker;
 

@@ -8,12 +8,21 @@ use freshet_types::{DateStyle, Error, Oid, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::changes::Label;
+
 /// A worker says something this often, whatever it is doing, and is taken to be gone after this much silence.
 pub const BEAT: Duration = Duration::from_millis(500);
 pub const SILENCE: Duration = Duration::from_secs(3);
 
+/// Silence is counted in beats, so that a long wait of the listener's own, as for its disk, is only one.
 pub async fn hear<T: DeserializeOwned>(receiver: &mut Receiver) -> Result<(T, Vec<u8>)> {
-    tokio::time::timeout(SILENCE, receiver.receive()).await.map_err(|_| lost("it does not answer"))?
+    let mut receiving = std::pin::pin!(receiver.receive());
+    for _ in 0..SILENCE.as_millis() / BEAT.as_millis() {
+        if let Ok(frame) = tokio::time::timeout(BEAT, &mut receiving).await {
+            return frame;
+        }
+    }
+    Err(lost("it does not answer"))
 }
 
 /// The first message of a connection to a worker.
@@ -76,8 +85,8 @@ pub struct Ticket {
 pub enum Order {
     /// It gives up the shards that are no longer its own.
     Assign(Assignment),
-    /// With some of a new shard's state.
-    Load(u16),
+    /// With a piece of a new shard's state.
+    Load(u16, Label),
     /// It opens its new shards, and is then done.
     Begin,
     /// With those of every enum.
@@ -99,8 +108,10 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Beat,
-    /// With a parcel, or a piece of changes.
-    Part,
+    /// With the parcel.
+    Parcel,
+    /// With a piece of changes to its state.
+    Piece(Label),
     /// After a step, with its standing.
     Done,
     Failed(Error),

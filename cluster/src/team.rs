@@ -7,12 +7,12 @@ use std::path::Path;
 use freshet_catalog::documents;
 use freshet_dataflow::spread::{Books, Destination, Parcel, SHARDS, Standing};
 use freshet_peer::{Connection, Credentials, Receiver, Sender, lost};
-use freshet_state::prefix_end;
 use freshet_types::{Error, Oid, Result, SqlState, enums};
 use futures::future::try_join_all;
 
-use crate::changes::{self, Pieces};
+use crate::changes::{self, Piece, Pieces};
 use crate::messages::{Assignment, BEAT, Opening, Order, Placement, Purpose, Reply, Ticket, hear};
+use crate::sharing::{Scales, share_out};
 
 /// What every session of a stream is opened with.
 pub struct Job {
@@ -28,6 +28,9 @@ pub struct Team {
     receivers: Vec<Receiver>,
     /// Each shard's worker.
     owners: Vec<usize>,
+    scales: Scales,
+    /// Other owners, who would share the load much more evenly.
+    pub better_owners: Option<Vec<usize>>,
     /// How much of the journal the workers have had.
     sent: u32,
     /// Whether they have claimed the changes that the coming step has noted in the journal.
@@ -41,26 +44,14 @@ fn away(address: &str, cause: &Error) -> Error {
     lost(format_args!("worker {address}: {cause}"))
 }
 
-/// Shares the shards evenly among `count` workers, and moves as few as it can. `kept` has each one's worker, if that stays.
-fn share_out(mut kept: Vec<Option<usize>>, count: usize) -> Vec<usize> {
-    let mut by_load: Vec<_> = (0..count).collect();
-    by_load.sort_by_key(|&worker| std::cmp::Reverse(kept.iter().filter(|owner| **owner == Some(worker)).count()));
-    let mut room = vec![kept.len() / count; count];
-    for &worker in &by_load[..kept.len() % count] {
-        room[worker] += 1;
-    }
-    for owner in &mut kept {
-        match *owner {
-            Some(worker) if room[worker] > 0 => room[worker] -= 1,
-            _ => *owner = None,
-        }
-    }
-    let mut take_room = || {
-        let worker = (0..count).rev().max_by_key(|&worker| room[worker]).unwrap_or(0);
-        room[worker] -= 1;
-        worker
-    };
-    kept.into_iter().map(|owner| owner.unwrap_or_else(&mut take_room)).collect()
+/// What a worker may send before it is done.
+enum Part {
+    Parcel(Parcel),
+    Piece(Piece),
+}
+
+fn out_of_turn() -> Error {
+    Error::internal("a worker's reply is out of turn")
 }
 
 struct Mouth<'a> {
@@ -94,13 +85,14 @@ impl Team {
         &mut self,
         workers: impl RangeBounds<usize>,
         speak: impl AsyncFnOnce(&mut Mouth<'_>) -> Result<()>,
-        take_part: impl FnMut(Vec<u8>) -> Result<()>,
+        take_part: impl FnMut(Part) -> Result<()>,
     ) -> Result<Vec<Vec<u8>>> {
         let (addresses, take_part) = (&self.placement.workers, RefCell::new(take_part));
         let listen = async |(receiver, address): (&mut Receiver, &String)| loop {
             match hear(receiver).await.map_err(|cause| away(address, &cause))? {
                 (Reply::Beat, _) => {}
-                (Reply::Part, body) => take_part.borrow_mut()(body)?,
+                (Reply::Parcel, body) => take_part.borrow_mut()(Part::Parcel(Parcel::from_bytes(body)?))?,
+                (Reply::Piece(label), bytes) => take_part.borrow_mut()(Part::Piece(Piece { label, bytes }))?,
                 (Reply::Done, body) => return Ok(body),
                 (Reply::Failed(error), _) => {
                     let passing = [SqlState::DISK_FULL, SqlState::IO_ERROR, SqlState::DATA_CORRUPTED];
@@ -125,7 +117,7 @@ impl Team {
         Ok(futures::try_join!(speaking, listening)?.1)
     }
 
-    /// Takes on other workers, and loads them with the shards that they gain. It must be new, or have just settled.
+    /// Takes on other workers or its better owners, and loads them with the shards that they gain. It must be new, or have just settled.
     pub async fn place(
         &mut self,
         placement: Placement,
@@ -152,8 +144,10 @@ impl Team {
             self.senders.push(sender);
             self.receivers.push(receiver);
         }
-        let (team, owners) = (rand::random(), share_out(kept.clone(), placement.workers.len()));
-        (self.placement, self.owners) = (placement.clone(), owners.clone());
+        let better_owners = was.better_owners.filter(|_| was.placement == placement);
+        let owners = better_owners.unwrap_or_else(|| share_out(kept.clone(), placement.workers.len()));
+        (self.placement, self.owners, self.scales) = (placement.clone(), owners.clone(), was.scales);
+        let (team, mut loaded_bytes) = (rand::random(), 0);
         self.send_labels().await?;
         let speak = async |mouth: &mut Mouth<'_>| {
             for own in 0..placement.workers.len() {
@@ -164,18 +158,19 @@ impl Team {
             for (shard, &owner) in
                 (0..).zip(&owners).filter(|(shard, owner)| kept[usize::from(*shard)] != Some(**owner))
             {
-                for mut from in books.cut.homes(shard) {
-                    let to = prefix_end(&from);
-                    while let piece = changes::read_stored(&books.state, &mut from, &to)?
-                        && !piece.is_empty()
-                    {
-                        mouth.tell(owner, &Order::Load(shard), &piece).await?;
-                    }
+                for piece in
+                    books.cut.homes(shard).into_iter().flat_map(|home| changes::read_stored(&books.state, home))
+                {
+                    let Piece { label, bytes } = piece?;
+                    loaded_bytes += bytes.len() as u64;
+                    mouth.tell(owner, &Order::Load(shard, label), &bytes).await?;
                 }
             }
             mouth.tell_all(&Order::Begin, &[]).await
         };
-        self.round(.., speak, |_| Ok(())).await.map(drop)
+        self.round(.., speak, |_| Ok(())).await?;
+        self.scales.earlier_bytes += loaded_bytes;
+        Ok(())
     }
 
     async fn send_labels(&mut self) -> Result<()> {
@@ -223,33 +218,27 @@ impl Team {
                     mouth.tell(worker, &Order::Parcel, parcel.bytes()).await?;
                 }
             };
-            standings = self.round(.., speak, |parcel| results.put(Parcel::from_bytes(parcel)?)).await?;
+            let take = |part| if let Part::Parcel(parcel) = part { results.put(parcel) } else { Err(out_of_turn()) };
+            standings = self.round(.., speak, take).await?;
         }
         self.sent = sent;
-        standings.iter().try_fold(Standing::default(), |mut all, own| {
-            all.absorb(serde_json::from_slice(own).map_err(Error::internal)?);
-            Ok(all)
-        })
+        let mut all = Standing::default();
+        for own in standings {
+            all.absorb(serde_json::from_slice(&own).map_err(Error::internal)?);
+        }
+        self.better_owners = self.scales.weigh(&all.loads, &self.owners, self.senders.len());
+        Ok(all)
     }
 
     /// Stores the shards' state in place of the journal. Nothing is changed until every worker has sent all of its own.
     pub async fn settle(&mut self, books: &mut Books, directory: &Path, check: &dyn Fn() -> Result<()>) -> Result<()> {
         let mut pieces = Pieces::new(directory);
-        self.round(.., async |mouth| mouth.tell_all(&Order::Settle, &[]).await, |piece| pieces.push(&piece)).await?;
-        pieces.drain(|piece| check().and_then(|()| changes::apply(&piece, &books.state)))?;
+        let take = |part| {
+            if let Part::Piece(piece) = part { pieces.push_for(piece, &books.state) } else { Err(out_of_turn()) }
+        };
+        self.round(.., async |mouth| mouth.tell_all(&Order::Settle, &[]).await, take).await?;
+        pieces.drain(|piece| check().and_then(|()| piece.apply(&books.state)))?;
         self.sent = 0;
         books.journal.clear()
-    }
-}
-
-#[test]
-fn only_the_shards_that_must_change_owner_do() {
-    for (before, after) in (1..=24).flat_map(|before| (1..=24).map(move |after| (before, after))) {
-        let old = share_out(vec![None; 24], before);
-        let new = share_out(old.iter().map(|&owner| (owner < after).then_some(owner)).collect(), after);
-        let load = |owners: &[usize], worker| owners.iter().filter(|owner| **owner == worker).count();
-        assert!((0..after).all(|worker| [24 / after, 24usize.div_ceil(after)].contains(&load(&new, worker))));
-        let gained: usize = (0..after).map(|worker| load(&new, worker).saturating_sub(load(&old, worker))).sum();
-        assert_eq!(old.iter().zip(&new).filter(|(old, new)| old != new).count(), gained);
     }
 }

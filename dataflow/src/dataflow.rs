@@ -289,7 +289,7 @@ impl Dataflow {
         self.failures.evict()
     }
 
-    /// With what workers hold for it.
+    /// With what workers hold for it, and the journal that would bring that back.
     pub fn cached_bytes(&self) -> usize {
         let elsewhere = if let Body::Spread(spread) = &self.root { spread.bytes_elsewhere() } else { 0 };
         either!(&self.root, own => own.cached_bytes()) + elsewhere + self.failures.cached_bytes()

@@ -135,19 +135,23 @@ impl Clusters {
 
     /// The numbers of the rows with equal keys side by side, and the range of each key. Both keep the chunk's order.
     pub fn gather(&self) -> (Vec<u32>, Vec<Range<usize>>) {
-        let mut ranges = vec![0..0; self.firsts.len()];
-        self.numbers.iter().for_each(|&number| ranges[number as usize].end += 1);
-        let mut start = 0;
-        for range in &mut ranges {
-            start += std::mem::replace(range, start..start).end;
-        }
-        let mut rows = vec![0; self.numbers.len()];
-        for (row, &number) in self.numbers.iter().enumerate() {
-            rows[ranges[number as usize].end] = row as u32;
-            ranges[number as usize].end += 1;
-        }
-        (rows, ranges)
+        gather(self.numbers.iter().map(|&number| number as usize), self.firsts.len())
     }
+}
+
+/// Given one of `count` places for each row: the rows of each place side by side and in their order, and the range of each place.
+pub fn gather(places: impl ExactSizeIterator<Item = usize> + Clone, count: usize) -> (Vec<u32>, Vec<Range<usize>>) {
+    let (mut rows, mut ranges) = (vec![0; places.len()], vec![0..0; count]);
+    places.clone().for_each(|place| ranges[place].end += 1);
+    let mut start = 0;
+    for range in &mut ranges {
+        start += std::mem::replace(range, start..start).end;
+    }
+    for (row, place) in places.enumerate() {
+        rows[ranges[place].end] = row as u32;
+        ranges[place].end += 1;
+    }
+    (rows, ranges)
 }
 
 /// As [`Clusters::gather`].
@@ -213,14 +217,19 @@ pub fn write_weighted(out: &mut Vec<u8>, row: &[u8], weight: i64) {
 
 /// About how many bytes the values of varying length take in the first `rows` rows.
 pub fn width(delta: &Delta, rows: usize) -> usize {
-    let span = |offsets: &[i32]| (offsets[rows] - offsets[0]) as usize;
-    let column = |array: &dyn Array| match array.data_type() {
-        DataType::Utf8 => span(array.as_string::<i32>().value_offsets()),
-        DataType::Binary => span(array.as_binary::<i32>().value_offsets()),
-        DataType::List(_) => 16 * span(array.as_list::<i32>().value_offsets()),
-        _ => 0,
-    };
-    delta.batch.columns().iter().map(|array| column(array.as_ref())).sum()
+    fn of_column(array: &dyn Array, rows: Range<usize>) -> usize {
+        let span = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
+        match array.data_type() {
+            DataType::Utf8 => span(array.as_string::<i32>().value_offsets()).len(),
+            DataType::Binary => span(array.as_binary::<i32>().value_offsets()).len(),
+            DataType::List(_) => {
+                let elements = span(array.as_list::<i32>().value_offsets());
+                16 * elements.len() + of_column(array.as_list::<i32>().values(), elements)
+            }
+            _ => 0,
+        }
+    }
+    delta.batch.columns().iter().map(|array| of_column(array, 0..rows)).sum()
 }
 
 /// About how much memory a chunk takes.

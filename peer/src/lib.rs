@@ -3,8 +3,11 @@
 //! Each side proves that it knows the secret by an HMAC of both sides' nonces. Under TLS that covers the session's keys as
 //! well, so no certificate need be verified: a man in the middle would have two sessions, and neither proof would fit.
 
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use bytes::Buf;
 use freshet_protocol::Tls;
 use freshet_types::{Error, Result, SqlState, bail, error};
 use hmac::{Hmac, KeyInit, Mac};
@@ -12,14 +15,17 @@ use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter, ReadHalf, WriteHalf};
+use tokio::io::{
+    AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter, ReadHalf, WriteHalf,
+};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 const MOST_STRANGER_BYTES: usize = 4 << 10;
-const BUFFER_BYTES: usize = 128 << 10;
+/// A larger body is not copied through a buffer.
+const BUFFER_BYTES: usize = 16 << 10;
 const TLS_HANDSHAKE: u8 = 22;
 
 /// As many as a SCRAM verifier has, against guessing from an exchange that was overheard.
@@ -72,15 +78,25 @@ impl Receiver {
         if head + body > self.most_bytes {
             bail!(PROTOCOL_VIOLATION, "it is not a Freshet's port for peers");
         }
-        let (mut head, mut body) = (vec![0; head], vec![0; body]);
-        self.socket.read_exact(&mut head).await.map_err(lost)?;
-        self.socket.read_exact(&mut body).await.map_err(lost)?;
+        let (head, body) = (self.read(head).await?, self.read(body).await?);
         Ok((serde_json::from_slice(&head).map_err(|_| error!(PROTOCOL_VIOLATION, "its message cannot be read"))?, body))
     }
 
+    /// Unlike `read_exact`, it need not zero the memory first.
+    async fn read(&mut self, length: usize) -> Result<Vec<u8>> {
+        let (mut bytes, mut rest) = (Vec::with_capacity(length), (&mut self.socket).take(length as u64));
+        while bytes.len() < length {
+            if rest.read_buf(&mut bytes).await.map_err(lost)? == 0 {
+                return Err(lost("early eof"));
+            }
+        }
+        Ok(bytes)
+    }
+
     /// Whether another frame has begun to arrive.
-    pub fn has_more(&self) -> bool {
-        !self.socket.buffer().is_empty()
+    pub fn has_more(&mut self) -> bool {
+        let arrived = Pin::new(&mut self.socket).poll_fill_buf(&mut Context::from_waker(Waker::noop()));
+        matches!(arrived, Poll::Ready(Ok([_, ..])))
     }
 }
 
@@ -89,10 +105,7 @@ impl Sender {
     pub async fn put(&mut self, message: &(impl Serialize + Sync), body: &[u8]) -> Result<()> {
         let head = serde_json::to_vec(message).map_err(Error::internal)?;
         let lengths = [head.len() as u32, body.len() as u32].map(u32::to_be_bytes);
-        for part in [lengths.as_flattened(), &head, body] {
-            self.0.write_all(part).await.map_err(lost)?;
-        }
-        Ok(())
+        self.0.write_all_buf(&mut Buf::chain(lengths.as_flattened(), &head[..]).chain(body)).await.map_err(lost)
     }
 
     pub async fn flush(&mut self) -> Result<()> {

@@ -9,6 +9,7 @@ mod entries;
 mod entry;
 mod evicted;
 mod gap;
+mod gathered;
 pub mod memory;
 mod numbers;
 mod parts;
@@ -19,9 +20,13 @@ mod table;
 
 pub use compare::{compare, same};
 pub use evicted::Evicted;
+pub use gathered::Gathered;
 pub use numbers::{AHEAD, Numbers};
 pub use parts::{Item, Parts};
 pub use sort::sort_by_bytes;
 pub use space::Space;
-pub use store::{Direction, Fill, PrefixVisitor, Store, Visitor, Writer, prefix_end, scan_one_by_one};
+pub use store::{
+    Direction, Fill, LEAST_SET_ASIDE_BYTES, Pending, PrefixVisitor, Store, Visitor, Writer, hold_back, prefix_end,
+    scan_one_by_one,
+};
 pub use table::Table;

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use freshet_types::Result;
 
+use crate::Gathered;
 use crate::memory::{Account, Budget, Meter, Reservation};
-use crate::store::{Direction, MemoryStore, PrefixVisitor, Store, Writer, prefix_end};
+use crate::store::{Direction, MemoryStore, Pending, PrefixVisitor, Store, Writer, prefix_end};
 
 /// The keys of a store that start with one prefix. Its methods take and give keys without it.
 #[derive(Clone)]
@@ -45,7 +46,12 @@ impl Space {
 
     /// A part of this space. A space that has children holds no keys of its own.
     pub fn child(&self, number: u16) -> Self {
-        Self { prefix: self.key(&number.to_be_bytes()), ..self.clone() }
+        self.descendant(&number.to_be_bytes())
+    }
+
+    /// The part whose keys start with `path`, as a child's or a grandchild's do.
+    pub fn descendant(&self, path: &[u8]) -> Self {
+        Self { prefix: self.key(path), ..self.clone() }
     }
 
     /// Whether it was empty when it was handed out, so that a cache that has never evicted need not ask it.
@@ -155,6 +161,11 @@ impl Space {
                 write(&whole, value)
             })
         })
+    }
+
+    /// As [`Store::set_aside`].
+    pub fn set_aside(&self, changes: Gathered) -> Result<Pending> {
+        self.store.clone().set_aside(self.prefix.clone(), changes)
     }
 
     /// Deletes the keys in `from..to`.

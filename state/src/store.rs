@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use freshet_types::Result;
 use serde::{Deserialize, Serialize};
+
+use crate::Gathered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
@@ -54,8 +56,23 @@ pub type Writer<'a> = dyn FnMut(&[u8], Option<&[u8]>) -> Result<()> + 'a;
 /// Gives changes to a writer.
 pub type Fill<'a> = dyn FnMut(&mut Writer<'_>) -> Result<()> + 'a;
 
+/// Makes changes that have been [set aside](Store::set_aside).
+pub type Pending = Box<dyn FnOnce() -> Result<()> + Send>;
+
+/// Less than this is not worth a file of its own.
+pub const LEAST_SET_ASIDE_BYTES: usize = 32 << 10;
+
+/// As [`Store::set_aside`], in memory.
+pub fn hold_back(store: Arc<impl Store + ?Sized>, prefix: Vec<u8>, changes: Gathered) -> Pending {
+    Box::new(move || {
+        store.write_under(&prefix, true, &mut |write| {
+            changes.write_to(&mut |key, value| write(&[&prefix, key].concat(), value))
+        })
+    })
+}
+
 /// Writes are visible at once, and durable only through a checkpoint.
-pub trait Store: Send + Sync {
+pub trait Store: Send + Sync + 'static {
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>>;
 
     /// Visits the keys in `from..to`.
@@ -81,6 +98,12 @@ pub trait Store: Send + Sync {
     /// Whether it can *stash* changes: keep them as they come, and sort them only if one of them is asked for.
     fn can_stash(&self) -> bool {
         false
+    }
+
+    /// Takes changes to the keys after `prefix`, to be made later or never. One that can stash has them on its disk meanwhile,
+    /// if they are [`LEAST_SET_ASIDE_BYTES`].
+    fn set_aside(self: Arc<Self>, prefix: Vec<u8>, changes: Gathered) -> Result<Pending> {
+        Ok(hold_back(self, prefix, changes))
     }
 
     /// Says that all keys that start with `prefix` are about to be deleted.

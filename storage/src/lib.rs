@@ -131,7 +131,14 @@ impl Storage {
         let storage = Self {
             root: root.to_owned(),
             first_new_block: blocks.next_id(),
-            stores: state::Stores::new(tuning, copies, blocks.clone(), root.join("work"), options.state_cache_bytes),
+            stores: state::Stores::new(
+                tuning,
+                copies,
+                blocks.clone(),
+                root.join("work"),
+                options.state_cache_bytes,
+                options.state_cache_bytes,
+            ),
             blocks,
             state,
             budget: Budget::new(options.state_cache_bytes),

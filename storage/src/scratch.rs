@@ -45,7 +45,8 @@ impl Scratch {
             .try_for_each(|path| directory::create_directory(path))?;
         let blocks = Blocks::open(own.join("segments"), 0, 1)?;
         blocks.recovered(0)?;
-        let stores = Stores::new(Tuning::new(state_store_bytes), Copies::open(&own)?, blocks, own.clone(), 0);
+        let stores =
+            Stores::new(Tuning::new(state_store_bytes), Copies::open(&own)?, blocks, own.clone(), state_cache_bytes, 0);
         Ok(Self { directory: own, stores, budget: Budget::new(state_cache_bytes), _lock: lock })
     }
 
@@ -62,6 +63,11 @@ impl Scratch {
 impl ScratchStore {
     pub fn store(&self) -> Arc<dyn Store> {
         self.store.clone()
+    }
+
+    /// After its caches, which hold `cached_bytes`, have flushed.
+    pub fn tend_stashes(&self, cached_bytes: usize) -> Result<()> {
+        self.store.tend_stashes(cached_bytes)
     }
 
     /// Gives back the room of what has been deleted, and tells about how large it is.

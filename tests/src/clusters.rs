@@ -186,6 +186,35 @@ fn a_chain_passes_its_changes_on_the_workers_and_gives_what_the_server_would() {
 }
 
 #[test]
+fn busy_shards_move_apart_and_the_server_keeps_their_state() {
+    let mut workers = Workers::start(2);
+    let (mut server, mut db) = start(&[], &workers);
+    let query = "SELECT k, count(DISTINCT pad) AS kinds, count(*) FROM s GROUP BY k";
+    db.run("CREATE STREAM s (k int, pad text) APPEND ONLY");
+    // One worker has two of any three keys. Each stream is busy with a pair of them.
+    for at in 0..3 {
+        let query = query.replace("GROUP", &format!("WHERE k <> {at} GROUP"));
+        db.run(&format!("CREATE STREAM near{at} AS {query}; CREATE STREAM far{at} WITH (cluster = 'big') AS {query}"));
+    }
+    let write = |db: &mut Client, round: u32| {
+        db.run(&format!(
+            "INSERT INTO s SELECT n % 3, repeat(md5(n::text), 60) FROM generate_series({round} * 1500, {round} * 1500 + 1999) n"
+        ));
+        (0..3).for_each(|at| assert_eq!(told(db, &format!("far{at}")), told(db, &format!("near{at}")), "{round}"));
+    };
+    (0..4).for_each(|round| write(&mut db, round));
+    assert!(server.log().contains("shards move away from a busy worker"));
+    db.wait_for("SELECT max(state_bytes) < 1.2 * min(state_bytes) FROM freshet.workers", &["t"]);
+    workers.crash(0);
+    write(&mut db, 0);
+    db.run("CHECKPOINT");
+    (4..7).for_each(|round| write(&mut db, round));
+    server.crash_and_restart();
+    let mut db = server.connect();
+    [2, 5].into_iter().for_each(|round| write(&mut db, round));
+}
+
+#[test]
 fn a_move_divides_the_state_of_rows_that_are_gone() {
     let workers = Workers::start(3);
     let (mut server, mut db) = start(&[], &workers);

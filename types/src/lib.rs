@@ -1,5 +1,5 @@
 //! The vocabulary that every other crate shares: errors, SQL types and their text and binary forms, deltas, and the
-//! key and row codecs.
+//! key, row and strip codecs.
 
 pub mod binary;
 mod context;
@@ -19,6 +19,7 @@ mod numeric;
 mod quote;
 pub mod row;
 mod sql_type;
+pub mod strip;
 #[cfg(test)]
 mod tests;
 pub mod text;

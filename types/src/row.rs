@@ -15,11 +15,14 @@ use crate::value::builder::Store;
 use crate::value::view::{Cells, View, span};
 use crate::{ColumnBuilder, Error, Interval, Numeric, Result, Type, error};
 
+/// This many stay in the processor's cache, once they have been looked ahead to.
+const ROWS_AHEAD: usize = 128;
+
 pub fn encode(columns: &[ArrayRef], rows: usize) -> Packed {
     let views: Vec<_> = columns.iter().map(|column| View::new(column.as_ref())).collect();
     let mut packed = Packed::for_views(&views, rows, rows);
     for row in 0..rows {
-        packed.push_with(|out| views.iter().for_each(|view| write(view, row, out)));
+        packed.push_with(|out| views.iter().for_each(|view| write_value(view, row, out)));
     }
     packed
 }
@@ -28,8 +31,11 @@ pub fn encode(columns: &[ArrayRef], rows: usize) -> Packed {
 pub fn encode_some(columns: &[ArrayRef], rows: &[u32]) -> Packed {
     let views: Vec<_> = columns.iter().map(|column| View::new(column.as_ref())).collect();
     let mut packed = Packed::for_views(&views, rows.len(), columns.first().map_or(0, |column| column.len()));
-    for &row in rows {
-        packed.push_with(|out| views.iter().for_each(|view| write(view, row as usize, out)));
+    for rows in rows.chunks(ROWS_AHEAD) {
+        views.iter().for_each(|view| view.look_ahead(rows));
+        for &row in rows {
+            packed.push_with(|out| views.iter().for_each(|view| write_value(view, row as usize, out)));
+        }
     }
     packed
 }
@@ -94,7 +100,7 @@ fn write_fixed<const N: usize>(bytes: [u8; N], out: &mut Vec<u8>) {
 }
 
 #[inline(always)]
-fn write(view: &View, row: usize, out: &mut Vec<u8>) {
+pub(crate) fn write_value(view: &View, row: usize, out: &mut Vec<u8>) {
     match &view.cells {
         _ if view.is_null(row) => out.push(0),
         Cells::Null => out.push(0),
@@ -131,7 +137,7 @@ fn write(view: &View, row: usize, out: &mut Vec<u8>) {
 #[inline(never)]
 fn write_list(elements: &View, rows: std::ops::Range<usize>, out: &mut Vec<u8>) {
     write_length(rows.len(), out);
-    rows.for_each(|row| write(elements, row, out));
+    rows.for_each(|row| write_value(elements, row, out));
 }
 
 pub fn decode<'a>(types: &[Type], rows: impl ExactSizeIterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
@@ -201,7 +207,7 @@ impl Decoder {
 }
 
 #[cold]
-fn damaged() -> Error {
+pub(crate) fn damaged() -> Error {
     error!(DATA_CORRUPTED, "a stored row is damaged")
 }
 
@@ -214,7 +220,7 @@ fn text(bytes: &[u8]) -> Result<&str> {
     str::from_utf8(bytes).map_err(|_| damaged())
 }
 
-struct RowReader<'a>(&'a [u8]);
+pub(crate) struct RowReader<'a>(pub &'a [u8]);
 
 impl<'a> RowReader<'a> {
     #[inline]
@@ -265,7 +271,7 @@ impl<'a> RowReader<'a> {
     }
 
     #[inline(always)]
-    fn value(&mut self, column: &mut ColumnBuilder) -> Result<()> {
+    pub fn value(&mut self, column: &mut ColumnBuilder) -> Result<()> {
         if let [0, rest @ ..] = self.0 {
             self.0 = rest;
             column.push_null();

@@ -4,7 +4,7 @@ use std::slice::from_ref;
 
 use crate::key::Order;
 use crate::time::{Date, Zone};
-use crate::{ColumnType, Context, Numeric, Type, Value, binary, key, leading_key, row, text};
+use crate::{ColumnType, Context, Delta, Numeric, Type, Value, batch_of, binary, key, leading_key, row, strip, text};
 
 fn context() -> Context {
     Context { zone: Zone::parse("america/new_york").unwrap(), ..Context::default() }
@@ -67,6 +67,31 @@ fn every_form_round_trips_and_survives_damage() {
                     _ = binary::parse(ty.into(), damaged);
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn strips_give_back_the_rows_chosen_and_survive_damage() {
+    for (ty, input, _) in cases() {
+        let Ok(value) = text::parse(ty.into(), input, &context()) else { continue };
+        let chunk = |values: &[Value], weights| {
+            Delta::weighted(batch_of(vec![Value::array_of(ty, values).unwrap()], values.len()).unwrap(), weights)
+        };
+        let (full, sparse) =
+            (chunk(&vec![value.clone(); 3], vec![1, 1, -2]), chunk(&[Value::Null, value.clone()], vec![]));
+        let (mut first, mut second) = (Vec::new(), Vec::new());
+        strip::Writer::new(&full.slice(1, 2)).write(&[1, 0], &mut first);
+        strip::Writer::new(&sparse).write(&[1, 0], &mut first);
+        strip::Writer::new(&full).write(&[0], &mut second);
+        let read = strip::read(&[ty], [&first[..], &second]).unwrap();
+        let rows = Vec::from_iter((0..read.len()).map(|row| (Value::at(read.batch.column(0), row), read.weight(row))));
+        let some = |weight| (value.clone(), weight);
+        assert_eq!(rows, [some(-2), some(1), some(1), (Value::Null, 1), some(1)]);
+        assert_eq!(strip::count(&first).unwrap(), 4);
+        for at in 1..second.len() {
+            assert!(strip::read(&[ty], [&second[..at]]).is_err());
+            _ = strip::read(&[ty], [&[&second[..at], &[!second[at]], &second[at + 1..]].concat()[..]]);
         }
     }
 }

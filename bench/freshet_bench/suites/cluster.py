@@ -8,6 +8,7 @@ from statistics import median
 from tempfile import NamedTemporaryFile
 
 from .. import oracle
+from ..checks import expect_maintained
 from ..datasets import SCHEMA, Events
 from ..options import Options
 from ..queries import QUERIES, Query
@@ -19,6 +20,7 @@ from .nexmark import LARGE_STATE, MEMORY
 from .writes import INSERT_READING, READING_TOTALS, READINGS, latencies_ms
 
 ON_CLUSTER = "WITH (cluster = 'big')"
+READER = "SELECT seller, count(*) AS bids, max(url) AS url, max(description) AS item FROM result GROUP BY seller"
 
 
 class Worker(Freshet):
@@ -31,6 +33,11 @@ class Worker(Freshet):
             wait_until("the worker listens", lambda: probe.connect_ex(("127.0.0.1", self.port)) == 0)
 
 
+def listed(workers: list[Worker]) -> str:
+    addresses = ",".join(f"127.0.0.1:{worker.port}" for worker in workers)
+    return f"(workers = '{addresses}')"
+
+
 @contextmanager
 def cluster_of(count: int, *worker_flags: str) -> Iterator[tuple[Freshet, list[Worker]]]:
     with NamedTemporaryFile("w") as secret, ExitStack() as stack:
@@ -38,8 +45,7 @@ def cluster_of(count: int, *worker_flags: str) -> Iterator[tuple[Freshet, list[W
         shared = ("--peer-secret-file", secret.name)
         workers = [stack.enter_context(Worker(*shared, *worker_flags)) for _ in range(count)]
         server = stack.enter_context(Freshet(*shared, *MEMORY))
-        addresses = ",".join(f"127.0.0.1:{worker.port}" for worker in workers)
-        server.sql(f"CREATE CLUSTER big WITH (workers = '{addresses}')")
+        server.sql(f"CREATE CLUSTER big WITH {listed(workers)}")
         yield server, workers
 
 
@@ -63,6 +69,19 @@ def storing_seconds(query: Query, events: Events) -> float:
         for statement in ("ALTER STREAM again RESUME", "FLUSH", "CHECKPOINT"):
             server.sql(statement)
         return server.usage.cpu_seconds() - before
+
+
+def reader_seconds(events: Events, cluster: str) -> float:
+    """The server's CPU for q20 on four workers, and for a stream that reads it on the same cluster or on another."""
+    with cluster_of(4) as (server, workers):
+        server.sql(f"{SCHEMA}; CREATE CLUSTER other WITH {listed(workers)}")
+        server.sql(f"CREATE STREAM result {ON_CLUSTER} AS {QUERIES['q20'].text}")
+        server.sql(f"CREATE STREAM reader WITH (cluster = '{cluster}') AS {READER}")
+        events.load(server, QUERIES["q20"].streams, then=["FLUSH"])
+        used = server.usage.cpu_seconds()
+        oracle.check(server, QUERIES["q20"], events)
+        expect_maintained(server, "reader", READER)
+        return used
 
 
 def state_bytes(server: Freshet) -> list[int]:
@@ -99,6 +118,9 @@ def cluster(options: Options) -> Iterator[Figure]:
         yield ratio(f"{query.name}: all CPU, against running locally", own + sum(theirs), local, "s", at_most=1.6)
         yield ratio(f"{query.name}: the server's CPU, against COPY and storing the output", own, bare, "s", at_most=1.3)
         yield ratio(f"{query.name}: the workers' CPU, against the server's", sum(theirs), own, "s")
+
+    beside, apart = (reader_seconds(events, name) for name in ("big", "other"))
+    yield ratio("the server's CPU for a chain of two streams on one cluster, against on two", beside, apart, "s")
 
     with cluster_of(4, "--memory-limit", "32MB") as (server, workers):
         cpu_seconds(server, workers, LARGE_STATE[0], events)

@@ -68,7 +68,8 @@ impl<'a> Courier<'a> {
     }
 
     fn send_to(&mut self, worker: usize, parcel: Parcel) -> Result<()> {
-        self.mesh.as_mut().ok_or_else(|| Error::internal("a parcel has come to the wrong worker"))?.send(worker, parcel)
+        let mesh = self.mesh.as_mut().ok_or_else(|| Error::internal("a parcel has come to the wrong worker"));
+        mesh.map(|mesh| mesh.send(worker, parcel))
     }
 }
 
@@ -89,7 +90,7 @@ impl Post for Courier<'_> {
                     (Some(ticket), None) => self.send_to(ticket.keeper, parcel.clone())?,
                     (None, _) => {}
                 }
-                self.reply(Reply::Part, parcel.into_bytes())
+                self.reply(Reply::Parcel, parcel.into_bytes())
             }
             Destination::Shard(shard) => self.send_to(self.assignment.owners[usize::from(shard)], parcel),
             Destination::Everybody => {
@@ -97,6 +98,10 @@ impl Post for Courier<'_> {
                 all.filter(|other| *other != own).try_for_each(|other| self.send_to(other, parcel.clone()))
             }
         }
+    }
+
+    fn await_room(&mut self) -> bool {
+        self.mesh.as_mut().is_none_or(Mesh::await_room)
     }
 
     fn collect(&mut self) -> Result<Vec<Parcel>> {

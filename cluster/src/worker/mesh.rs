@@ -82,25 +82,37 @@ impl Mesh {
         broken.map_or(Ok(()), |(_, address)| Err(lost(format_args!("it has lost its connection to {address}"))))
     }
 
-    pub fn send(&mut self, worker: usize, parcel: Parcel) -> Result<()> {
+    /// Waits up to `parking` if there is nothing to do.
+    fn step(&mut self, parking: Duration) {
+        self.timely.step_or_park(Some(parking));
+        self.pipes.iter().for_each(|own| own.0.note_taken());
+    }
+
+    fn written(&self) -> usize {
+        self.pipes.iter().map(|own| own.0.written()).sum()
+    }
+
+    pub fn send(&mut self, worker: usize, parcel: Parcel) {
         // Timely's own messages are written too, and must earn no credit.
-        let written = |pipes: &[(Pipe, String)]| pipes.iter().map(|own| own.0.written()).sum::<usize>();
-        self.sent_bytes = self.sent_bytes.max(written(&self.pipes)) + parcel.bytes().len();
+        self.sent_bytes = self.sent_bytes.max(self.written()) + parcel.bytes().len();
         self.input.send((worker as u64, ByteBuf::from(parcel.into_bytes())));
-        if self.sent_bytes > written(&self.pipes) + UNSENT_BYTES / 16 {
+        if self.sent_bytes > self.written() + UNSENT_BYTES / 16 {
             self.input.flush();
-            self.timely.step();
+            self.step(Duration::ZERO);
         }
-        while self.sent_bytes > written(&self.pipes) + UNSENT_BYTES {
-            self.check()?;
-            self.timely.step_or_park(Some(Duration::from_millis(1)));
+    }
+
+    pub fn await_room(&mut self) -> bool {
+        let has_room = self.sent_bytes <= self.written() + UNSENT_BYTES;
+        if !has_room {
+            self.step(Duration::from_millis(1));
         }
-        Ok(())
+        has_room
     }
 
     pub fn collect(&mut self) -> Result<Vec<Parcel>> {
         self.check()?;
-        self.timely.step();
+        self.step(Duration::ZERO);
         self.arrived.take().into_iter().map(Parcel::from_bytes).collect()
     }
 
@@ -110,7 +122,7 @@ impl Mesh {
 
     pub fn await_others(&mut self) -> bool {
         if self.probe.less_than(self.input.time()) {
-            self.timely.step_or_park(Some(PARKING));
+            self.step(PARKING);
         }
         !self.probe.less_than(self.input.time())
     }

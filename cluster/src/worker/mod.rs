@@ -16,6 +16,7 @@ use freshet_engine::threads::spawn_blocking;
 use freshet_peer::{Connection, Credentials, lost};
 use freshet_storage::Scratch;
 use freshet_types::{Interrupt, Result, SqlState};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
@@ -56,7 +57,17 @@ impl Worker {
     /// Its connections are served by the caller's runtime.
     pub fn new(options: WorkerOptions) -> Arc<Self> {
         let (tenancies, callers, shelf) = Default::default();
-        Arc::new(Self { options, run: rand::random(), runtime: Handle::current(), tenancies, callers, shelf })
+        let worker =
+            Arc::new(Self { options, run: rand::random(), runtime: Handle::current(), tenancies, callers, shelf });
+        tokio::spawn(Self::keep_tidy(Arc::downgrade(&worker)));
+        worker
+    }
+
+    async fn keep_tidy(worker: Weak<Self>) {
+        while let Some(worker) = tokio::time::sleep(BEAT).map(|()| worker.upgrade()).await {
+            worker.callers.lock().retain(|_, (_, since)| since.elapsed() < 2 * SILENCE);
+            worker.shelf.tidy();
+        }
     }
 
     /// For each stream that has shards here: its cluster, and the size of their state.
@@ -87,8 +98,6 @@ impl Worker {
                 }
                 let cpu_seconds = (self.options.cpu_time)().as_secs_f64();
                 connection.sender.send(&Vitals { run: self.run, cpu_seconds, state_bytes }).await?;
-                self.callers.lock().retain(|_, (_, since)| since.elapsed() < 2 * SILENCE);
-                self.shelf.tidy();
                 tokio::time::sleep(BEAT).await;
             },
             (Purpose::Mesh { team, from }, _) => {

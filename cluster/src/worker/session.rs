@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use freshet_catalog::documents;
 use freshet_dataflow::spread::{Parcel, Post, SHARDS, Share, Standing};
-use freshet_state::{Space, prefix_end};
+use freshet_peer::lost;
+use freshet_state::Space;
 use freshet_storage::ScratchStore;
 use freshet_types::enums::{EnumId, Labels};
 use freshet_types::time::Zone;
@@ -15,7 +16,7 @@ use freshet_types::{Context, Error, Interrupt, Result};
 use super::courier::{Courier, Line};
 use super::tracked::{STATE, Tracked};
 use super::{Tenancy, Worker};
-use crate::changes;
+use crate::changes::Piece;
 use crate::messages::{Assignment, Opening, Order, Reply};
 
 /// The other children of a session's space.
@@ -63,7 +64,7 @@ impl<'a> Session<'a> {
                     if self.share.holds(shard) {
                         self.share.release(shard);
                         let homes = self.share.cut().homes(shard);
-                        homes.iter().try_for_each(|home| self.untracked.delete_range(home, &prefix_end(home)))?;
+                        homes.iter().try_for_each(|home| self.untracked.descendant(home).clear())?;
                     }
                 }
                 self.tenancy.cluster.lock().clone_from(&placement.cluster);
@@ -72,9 +73,9 @@ impl<'a> Session<'a> {
                     courier.open()?;
                 }
             }
-            Order::Load(shard) => {
+            Order::Load(shard, label) => {
                 self.is_used[usize::from(shard)] = true;
-                changes::apply(&body, &self.untracked)?;
+                Piece { label, bytes: body }.apply(&self.untracked)?;
             }
             Order::Begin => {
                 let state = self.untracked.over(self.tracked.clone());
@@ -106,8 +107,12 @@ impl<'a> Session<'a> {
                 }
             }
             Order::Settle => {
-                self.share.write_state()?;
-                self.tracked.drain(|piece| courier.reply(Reply::Part, piece))?;
+                let replies = courier.line.replies.clone();
+                let outlet =
+                    move |Piece { label, bytes }| replies.blocking_send((Reply::Piece(label), bytes)).map_err(lost);
+                self.tracked.drain(Box::new(outlet), || self.share.write_state())?;
+                // Other workers would not wait for this, if the next order were to meet them.
+                self.store.tend_stashes(self.share.relieve()?)?;
                 courier.reply(Reply::Done, Vec::new())?;
             }
             // State that is both cached and stored is counted once.

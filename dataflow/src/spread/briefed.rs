@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array};
 use freshet_plan::{Scan, ScanColumn};
 use freshet_state::Space;
-use freshet_types::{Delta, Error, Micros, Offset, Oid, Result, batch_of};
+use freshet_types::{Delta, Error, Micros, Offset, Oid, Result, batch_of, strip};
 use parking_lot::Mutex;
 
 use super::briefing::{Briefing, Observations, meet};
@@ -21,6 +21,9 @@ pub trait Post {
     fn open(&mut self) -> Result<()>;
 
     fn send(&mut self, parcel: Parcel) -> Result<()>;
+
+    /// Gives whether more may be sent. If not, it has waited a little.
+    fn await_room(&mut self) -> bool;
 
     /// What has come from other processes. Fails if the step should be abandoned.
     fn collect(&mut self) -> Result<Vec<Parcel>>;
@@ -39,8 +42,18 @@ pub struct Briefed<'a> {
     /// A bit for each shard that is in this process.
     pub held: u32,
     pub space: Space,
-    /// What the leaf that is running here reads, after the offset of the first.
-    pub changes: RefCell<(Offset, Vec<Delta>)>,
+    pub lent: RefCell<Lent>,
+}
+
+/// What the leaf that is running here reads.
+#[derive(Clone, Default)]
+pub struct Lent {
+    /// The offset of the first change.
+    pub start: Offset,
+    /// The changes, if they are from a carbon.
+    pub copied: Vec<Delta>,
+    /// Or else they are in the inbox, numbered from here.
+    pub address: Address,
 }
 
 pub fn route(parcel: Parcel, held: u32, inbox: &Mutex<Parcels>, post: &mut dyn Post) -> Result<()> {
@@ -53,7 +66,11 @@ pub fn route(parcel: Parcel, held: u32, inbox: &Mutex<Parcels>, post: &mut dyn P
 
 impl Briefed<'_> {
     pub fn send(&self, parcel: Parcel) -> Result<()> {
-        route(parcel, self.held, &self.inbox, *self.post.borrow_mut())
+        route(parcel, self.held, &self.inbox, *self.post.borrow_mut())?;
+        while !self.post.borrow_mut().await_room() {
+            self.check()?;
+        }
+        Ok(())
     }
 
     fn input(&self, relation: Oid) -> Option<&(Oid, Range<Offset>, SourceClock)> {
@@ -96,13 +113,19 @@ impl Input for Briefed<'_> {
     }
 
     fn changes(&self, scan: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>> {
-        let (start, changes) = self.changes.borrow().clone();
-        if !matches!(scan.columns.first(), Some((_, ScanColumn::RowId))) {
-            return Ok(Box::new(changes.into_iter().map(Ok)));
+        let Lent { start, copied, address } = self.lent.borrow().clone();
+        let has_ids = matches!(scan.columns.first(), Some((_, ScanColumn::RowId)));
+        let types = Vec::from_iter(scan.columns.iter().skip(has_ids.into()).map(|(column, _)| column.ty));
+        let parcels = (0..).map_while(move |number| self.inbox.lock().get(Address { number, ..address }).transpose());
+        let changes =
+            copied.into_iter().map(Ok).chain(parcels.map(move |parcel| strip::read(&types, [parcel?.body()])));
+        if !has_ids {
+            return Ok(Box::new(changes));
         }
         // The ids are asked for to blame rows that were added, and those have their offsets for ids.
         let mut next = start as i64;
-        Ok(Box::new(changes.into_iter().map(move |delta| {
+        Ok(Box::new(changes.map(move |delta| {
+            let delta = delta?;
             let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(next..next + delta.len() as i64));
             next += delta.len() as i64;
             Ok(Delta { batch: batch_of([&[ids], delta.batch.columns()].concat(), delta.len())?, ..delta })

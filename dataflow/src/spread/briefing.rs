@@ -83,6 +83,8 @@ pub struct Standing {
     pub(super) report: StepReport,
     pub(super) observations: Observations,
     pub(super) gist: Gist,
+    /// Pairs of a shard, and the bytes that one of its stages has received.
+    pub loads: Vec<(u16, u64)>,
 }
 
 pub fn lower(least: &mut Option<Micros>, other: Option<Micros>) {
@@ -106,6 +108,7 @@ impl Standing {
     /// Adds that of other shards.
     pub fn absorb(&mut self, other: Self) {
         self.report.absorb(other.report);
+        self.loads.extend(other.loads);
         meet(&mut self.observations, other.observations);
         let (gist, Gist { deadline, watermark, closed_until, open_from, efforts }) = (&mut self.gist, other.gist);
         lower(&mut gist.deadline, deadline);

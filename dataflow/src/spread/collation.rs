@@ -3,9 +3,10 @@
 use arrow::array::Array;
 use freshet_types::{BATCH_ROWS, Delta, Result, Type};
 
+use super::packing::Bundle;
 use super::parcel::{Parcels, RESULT};
 use crate::physical::PhysicalPlan;
-use crate::rows::{RowBuffer, integers, pick, position, types_of};
+use crate::rows::{integers, pick, position, types_of};
 
 /// This much of a result is sorted at once. It is fixed, so that replay agrees.
 const SORTED_BYTES: usize = 16 << 20;
@@ -29,25 +30,24 @@ impl Collator {
         check: &dyn Fn() -> Result<()>,
         out: &mut dyn FnMut(Delta) -> Result<()>,
     ) -> Result<()> {
-        let (prefix, mut rows, mut bytes) = (RESULT.to_be_bytes(), RowBuffer::new(&self.types), 0);
-        while let Some(parcel) = results.take(&prefix)? {
-            check().and_then(|()| parcel.unpack(&mut rows))?;
-            bytes += parcel.bytes().len();
-            let is_full = if self.time.is_some() { bytes >= SORTED_BYTES } else { rows.is_full() };
-            if !is_full && results.first(&prefix).is_some() {
-                continue;
+        for prefix in [0, 1].map(|shard| [RESULT, shard].map(u16::to_be_bytes).concat()) {
+            let mut bundle = Bundle::default();
+            while let Some(parcel) = results.take(&prefix)? {
+                check().and_then(|()| bundle.push(parcel))?;
+                let is_full = if self.time.is_some() { bundle.bytes >= SORTED_BYTES } else { bundle.is_full() };
+                if is_full || !results.has(&prefix) {
+                    bundle.unpack(&self.types)?.map_or(Ok(()), |delta| self.pass(delta, out))?;
+                }
             }
-            let delta = rows.finish()?;
-            bytes = 0;
-            let Some(time) = self.time else {
-                out(delta)?;
-                continue;
-            };
-            let (times, mut order) = (integers(delta.batch.column(time))?, Vec::from_iter(0..delta.len() as u32));
-            let nulls = delta.batch.column(time).nulls();
-            order.sort_by_key(|&row| nulls.is_none_or(|own| own.is_valid(row as usize)).then(|| times[row as usize]));
-            order.chunks(BATCH_ROWS).try_for_each(|part| out(pick(&delta, part)?))?;
         }
         Ok(())
+    }
+
+    fn pass(&self, delta: Delta, out: &mut dyn FnMut(Delta) -> Result<()>) -> Result<()> {
+        let Some(time) = self.time else { return out(delta) };
+        let (times, mut order) = (integers(delta.batch.column(time))?, Vec::from_iter(0..delta.len() as u32));
+        let nulls = delta.batch.column(time).nulls();
+        order.sort_by_key(|&row| nulls.is_none_or(|own| own.is_valid(row as usize)).then(|| times[row as usize]));
+        order.chunks(BATCH_ROWS).try_for_each(|part| out(pick(&delta, part)?))
     }
 }

@@ -87,7 +87,8 @@ struct Top {
 impl Cut {
     pub fn of(plan: &PhysicalPlan) -> Self {
         let mut cut = Self { leaves: Vec::new(), stages: Vec::new(), closer: None };
-        let result = Inlet { stage: RESULT, port: 0, shards: 0..1, columns: plan.rel.columns(), key: Vec::new() };
+        // Retractions go to the first and additions to the second, so that netting seldom has to copy either.
+        let result = Inlet { stage: RESULT, port: 0, shards: 0..2, columns: plan.rel.columns(), key: Vec::new() };
         cut.visit(&plan.rel, &plan.root, &mut Vec::new(), Top { depth: 0, feeds: result, fused: Vec::new() });
         cut
     }

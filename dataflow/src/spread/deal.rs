@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use freshet_plan::eval::Evaluator;
 use freshet_plan::{Column, Expr};
-use freshet_types::{Context, Delta, Oid, Result, Type, key, leading_key};
+use freshet_types::{BATCH_ROWS, Context, Delta, Oid, Result, Type, key, leading_key, strip};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cut::{Inlet, Stage};
-use super::parcel::{Address, Parcel, Parcels};
+use super::packing::{Bundle, Pile};
+use super::parcel::{Address, Parcel, Parcels, RESULT};
 use crate::operator::{Inputs, Operator, Sink, Step};
-use crate::rows::{RowBuffer, encode, types_of, write_weighted};
+use crate::rows::{gather, types_of};
 use crate::shards;
 use crate::sift::{bisect, evaluate_all};
 use crate::state::{damaged, stateless};
 
-/// A shard's pile is sent when it is this large.
-const PILE_BYTES: usize = if cfg!(test) { 64 } else { 64 << 10 };
+/// A shard's pile is sent when it is this large, or would fill a chunk.
+const PILE_BYTES: usize = if cfg!(test) { 100 } else { 64 << 10 };
 
 type Send<'a> = dyn FnMut(Parcel) -> Result<()> + 'a;
 
@@ -67,7 +68,7 @@ pub struct Dealer {
     /// Of the next parcel, but for its shard.
     pub address: Address,
     router: Router,
-    piles: Vec<Vec<u8>>,
+    piles: Vec<Pile>,
     blamed: Oid,
 }
 
@@ -77,7 +78,7 @@ impl Dealer {
         Ok(Self {
             address: Address { stage: inlet.stage, port: inlet.port, from_stage: stage.id, ..Address::default() },
             router: Router::new(inlet, context)?,
-            piles: vec![Vec::new(); inlet.shards.len()],
+            piles: vec![Pile::default(); inlet.shards.len()],
             blamed: Oid(0),
         })
     }
@@ -87,19 +88,21 @@ impl Dealer {
             self.send_piles(1, send)?;
             self.blamed = blamed;
         }
-        let rows = encode(delta);
-        for (row, place) in self.router.places(delta)?.into_iter().enumerate() {
-            write_weighted(&mut self.piles[place], rows.get(row), delta.weight(row));
+        let places = match self.address.stage {
+            RESULT => (0..delta.len()).map(|row| usize::from(delta.weight(row) > 0)).collect(),
+            _ => self.router.places(delta)?,
+        };
+        let (writer, (rows, ranges)) = (strip::Writer::new(delta), gather(places.iter().copied(), self.piles.len()));
+        for (pile, range) in self.piles.iter_mut().zip(ranges).filter(|(_, range)| !range.is_empty()) {
+            pile.push(&writer, &rows[range]);
         }
         self.send_piles(PILE_BYTES, send)
     }
 
     fn send_piles(&mut self, least_bytes: usize, send: &mut Send<'_>) -> Result<()> {
-        for (shard, pile) in
-            self.router.shards.clone().zip(&mut self.piles).filter(|(_, pile)| pile.len() >= least_bytes)
-        {
-            send(Parcel::new(Address { shard, ..self.address }, self.blamed, pile))?;
-            pile.clear();
+        let piles = self.router.shards.clone().zip(&mut self.piles);
+        for (shard, pile) in piles.filter(|(_, pile)| pile.bytes() >= least_bytes || pile.rows >= BATCH_ROWS) {
+            send(pile.pack(Address { shard, ..self.address }, self.blamed)?)?;
             self.address.number += 1;
         }
         Ok(())
@@ -108,7 +111,6 @@ impl Dealer {
     /// Gives whether it has sent anything since it last finished.
     pub fn finish(&mut self, send: &mut Send<'_>) -> Result<bool> {
         self.send_piles(1, send)?;
-        self.piles.fill(Vec::new());
         Ok(std::mem::take(&mut self.address.number) > 0)
     }
 }
@@ -135,20 +137,22 @@ impl Received {
 
 impl Operator for Received {
     fn step(&mut self, _: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let mut buffer = None;
+        let mut bundle = Bundle::default();
+        let mut drain = |bundle: &mut Bundle, step: &mut Step<'_>| {
+            bundle.unpack(&self.types)?.map_or(Ok(()), |delta| out(step, delta))
+        };
         while let Some(parcel) = self.next()? {
-            let rows = buffer.get_or_insert_with(|| RowBuffer::new(&self.types));
             if parcel.blamed() != step.failures.blamed() {
-                rows.drain(|delta| out(step, delta))?;
+                drain(&mut bundle, step)?;
             }
             step.failures.blame(parcel.blamed(), step.input.kept(parcel.blamed()).end);
-            parcel.unpack(rows)?;
-            if rows.is_full() {
-                rows.drain(|delta| out(step, delta))?;
+            bundle.push(parcel)?;
+            if bundle.is_full() {
+                drain(&mut bundle, step)?;
                 step.input.check()?;
             }
         }
-        buffer.map_or(Ok(()), |mut rows| rows.drain(|delta| out(step, delta)))
+        drain(&mut bundle, step)
     }
 
     fn describe(&self, _: &str) -> String {

@@ -1,22 +1,32 @@
 //! The parcels that the server has sent since it last had the shards' state. Each step's end with its briefing.
 //!
+//! Only a fault has them read again, so once they have been sent they are [stashed](freshet_state::Store::can_stash) and leave memory.
+//!
 //! Changes that the workers had from a [carbon](super::carbon) are only *noted*, in the columns that their stream has them in. They
 //! are made into parcels when the journal is saved or taken again, which often it never is.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use freshet_state::memory::Reservation;
-use freshet_state::{Space, Table};
-use freshet_types::{Delta, Oid, Result};
+use freshet_state::Space;
+use freshet_state::memory::{Meter, Reservation};
+use freshet_types::{Delta, Oid, Result, strip};
 use serde::{Deserialize, Serialize};
 
+use super::packing::Pile;
 use super::parcel::{Address, Parcel};
-use crate::rows::{encode, footprint, write_weighted};
+use crate::rows::footprint;
 use crate::state::{Cache, Filing, Stored, damaged};
 
 /// Past either of these, taking it all again would keep a cluster from its work for more than a few seconds.
 const MOST_BYTES: u64 = 128 << 20;
 const MOST_STEPS: u32 = 4096;
+
+/// Parcels that have been sent stay in memory until they are this many bytes.
+const HELD_BYTES: usize = 1 << 20;
+
+/// What a parcel takes besides its bytes.
+const ENTRY_BYTES: usize = 64;
 
 /// Fewer changes than this cost little to encode, and may be a slice that would keep much more in memory.
 const LEAST_NOTED_ROWS: usize = 256;
@@ -28,49 +38,50 @@ struct Extent {
     bytes: u64,
 }
 
+/// Each parcel is in one of `stored`, `held` and `noted`, by its number.
 pub struct Journal {
-    /// Each is a partition, by its number, so that reading one loads no other.
-    parcels: Table,
-    /// By the number that each will have in `parcels`.
+    stored: Space,
+    held: BTreeMap<u32, Parcel>,
+    held_bytes: usize,
+    meter: Meter,
     noted: BTreeMap<u32, (Address, Delta, Reservation)>,
     extent: Stored<Extent>,
-    space: Space,
 }
 
-fn parcel_of(address: Address, changes: &Delta) -> Parcel {
-    let mut body = Vec::new();
-    encode(changes).iter().enumerate().for_each(|(at, row)| write_weighted(&mut body, row, changes.weight(at)));
-    Parcel::new(address, Oid(0), &body)
+fn parcel_of(address: Address, changes: &Delta) -> Result<Parcel> {
+    let mut pile = Pile::default();
+    pile.push(&strip::Writer::new(changes), &Vec::from_iter(0..changes.len() as u32));
+    pile.pack(address, Oid(0))
 }
 
 impl Cache for Journal {
     fn flush(&mut self) -> Result<()> {
-        self.write_out()?;
-        self.parcels.flush().and_then(|()| self.extent.flush())
-    }
-
-    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
-        self.parcels.flush_some(allowance)
+        self.evict().and_then(|()| self.extent.flush())
     }
 
     fn evict(&mut self) -> Result<()> {
-        self.write_out().and_then(|()| self.parcels.evict())
+        while let Some((at, (address, changes, _))) = self.noted.pop_first() {
+            self.hold(at, parcel_of(address, &changes)?);
+            self.shed()?;
+        }
+        self.write_out(true)
     }
 
     fn cached_bytes(&self) -> usize {
-        self.parcels.cached_bytes()
+        self.held_bytes
     }
 
     fn survey(&self, given: Filing, spaces: &mut Vec<(Space, Filing)>) {
-        self.parcels.survey(given, spaces);
+        spaces.push((self.stored.clone(), given));
         self.extent.survey(given, spaces);
     }
 }
 
 impl Journal {
     pub(super) fn open(space: &Space) -> Result<Self> {
-        let (parcels, extent) = (Table::new(space.child(0)), Stored::open(space.child(1))?);
-        Ok(Self { parcels, noted: BTreeMap::new(), extent, space: space.clone() })
+        let (held, held_bytes, noted) = Default::default();
+        let extent = Stored::open(space.child(1))?;
+        Ok(Self { stored: space.child(0), held, held_bytes, meter: space.meter(), noted, extent })
     }
 
     pub fn len(&self) -> u32 {
@@ -85,48 +96,72 @@ impl Journal {
         self.extent.bytes > MOST_BYTES || self.extent.steps > MOST_STEPS
     }
 
-    fn relieve(&mut self) -> Result<()> {
-        if self.parcels.must_evict() { self.parcels.evict() } else { Ok(()) }
+    /// Of what is not [cached](Cache::cached_bytes).
+    pub(super) fn other_bytes(&self) -> usize {
+        self.extent.bytes as usize - self.held_bytes.min(self.extent.bytes as usize)
     }
 
-    pub(super) fn push(&mut self, parcel: &Parcel) -> Result<()> {
-        self.parcels.put(&self.extent.parcels.to_be_bytes(), &[], parcel.bytes());
-        self.extent.parcels += 1;
+    fn hold(&mut self, at: u32, parcel: Parcel) {
+        self.held_bytes += ENTRY_BYTES + parcel.bytes().len();
+        self.meter.set(self.held_bytes);
+        self.held.insert(at, parcel);
+    }
+
+    fn forget_held(&mut self) {
+        (self.held, self.held_bytes) = Default::default();
+        self.meter.set(0);
+    }
+
+    fn write_out(&mut self, may_stash: bool) -> Result<()> {
+        if !self.held.is_empty() {
+            self.stored.write_or_stash(may_stash, |write| {
+                self.held.iter().try_for_each(|(at, parcel)| write(&at.to_be_bytes(), Some(parcel.bytes())))
+            })?;
+            self.forget_held();
+        }
+        Ok(())
+    }
+
+    /// Once all of it has been sent.
+    pub(super) fn shed(&mut self) -> Result<()> {
+        if self.held_bytes >= HELD_BYTES { self.write_out(true) } else { Ok(()) }
+    }
+
+    pub(super) fn push(&mut self, parcel: Parcel) -> Result<()> {
         self.extent.steps += u32::from(parcel.is_briefing());
-        self.extent.bytes += parcel.bytes().len() as u64;
-        self.relieve()
+        self.extent.bytes += (ENTRY_BYTES + parcel.bytes().len()) as u64;
+        self.hold(self.extent.parcels, parcel);
+        self.extent.parcels += 1;
+        // These have yet to be sent, and so will be read.
+        if self.held_bytes >= HELD_BYTES && self.stored.must_evict() { self.write_out(false) } else { Ok(()) }
     }
 
     pub(super) fn note(&mut self, address: Address, changes: Delta) -> Result<()> {
         let bytes = footprint(&changes);
-        let room = (changes.len() >= LEAST_NOTED_ROWS).then(|| self.space.reserve_spare(bytes));
-        let Some(room) = room.flatten() else { return self.push(&parcel_of(address, &changes)) };
+        let room = (changes.len() >= LEAST_NOTED_ROWS).then(|| self.stored.reserve_spare(bytes));
+        let Some(room) = room.flatten() else { return self.push(parcel_of(address, &changes)?) };
         self.noted.insert(self.extent.parcels, (address, changes, room));
         self.extent.parcels += 1;
         self.extent.bytes += bytes as u64;
         Ok(())
     }
 
-    fn write_out(&mut self) -> Result<()> {
-        while let Some((at, (address, changes, _))) = self.noted.pop_first() {
-            self.parcels.put(&at.to_be_bytes(), &[], parcel_of(address, &changes).bytes());
-            self.relieve()?;
+    pub fn get(&self, at: u32) -> Result<Cow<'_, Parcel>> {
+        match (self.held.get(&at), self.noted.get(&at)) {
+            (Some(parcel), _) => Ok(Cow::Borrowed(parcel)),
+            (_, Some((address, changes, _))) => parcel_of(*address, changes).map(Cow::Owned),
+            _ => Parcel::from_bytes(self.stored.get(&at.to_be_bytes())?.ok_or_else(damaged)?).map(Cow::Owned),
         }
-        Ok(())
-    }
-
-    pub fn get(&mut self, at: u32) -> Result<Parcel> {
-        if let Some((address, changes, _)) = self.noted.get(&at) {
-            return Ok(parcel_of(*address, changes));
-        }
-        self.relieve()?;
-        Parcel::from_bytes(self.parcels.get(&at.to_be_bytes(), &[])?.ok_or_else(damaged)?.to_vec())
     }
 
     /// Once the state that it leads to has been stored.
     pub fn clear(&mut self) -> Result<()> {
+        if self.held.len() + self.noted.len() < self.len() as usize {
+            self.stored.clear()?;
+        }
         *self.extent = Extent::default();
         self.noted.clear();
-        self.parcels.clear()
+        self.forget_held();
+        Ok(())
     }
 }

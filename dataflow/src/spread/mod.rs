@@ -25,6 +25,7 @@ mod cut;
 mod deal;
 mod division;
 mod journal;
+mod packing;
 mod parcel;
 mod runner;
 mod share;
@@ -124,6 +125,10 @@ impl Post for LocalPost<'_> {
         if parcel.destination() == Destination::Server { self.results.put(parcel) } else { Ok(()) }
     }
 
+    fn await_room(&mut self) -> bool {
+        true
+    }
+
     fn collect(&mut self) -> Result<Vec<Parcel>> {
         (self.check)().map(|()| Vec::new())
     }
@@ -180,12 +185,13 @@ impl Spread {
         let (lent, Books { cut, journal, .. }) = (self.lend_leaves(input)?, &mut self.books);
         let leaves = self.leaves.iter_mut().zip(&mut self.dealers).zip(&cut.leaves);
         for ((leaf, dealer), _) in leaves.filter(|(_, stage)| !lent.contains_key(&stage.id)) {
-            let mut send = |parcel| journal.push(&parcel);
+            let mut send = |parcel| journal.push(parcel);
             leaf.run_aside(step, &mut |step, delta| dealer.push(&delta, step.failures.blamed(), &mut send))?;
             fed.extend(dealer.finish(&mut send)?.then_some(dealer.address.stage));
         }
-        journal.push(&Briefing { fed, lent, ..Briefing::of(step, scanned, failing, self.pin) }.parcel()?)?;
-        let Standing { report, observations, gist } = self.work(&|| input.check())?;
+        journal.push(Briefing { fed, lent, ..Briefing::of(step, scanned, failing, self.pin) }.parcel()?)?;
+        let Standing { report, observations, gist, .. } = self.work(&|| input.check())?;
+        self.books.journal.shed()?;
         *self.gist = gist;
         step.report.absorb(report);
         step.observations.extend(observations);
@@ -238,7 +244,7 @@ impl Spread {
             if standing.is_some() {
                 results.clear()?;
             }
-            standing = share.take(journal.get(at)?, &mut LocalPost { results, check })?;
+            standing = share.take(journal.get(at)?.into_owned(), &mut LocalPost { results, check })?;
         }
         journal.clear().map(|()| standing.unwrap_or_default())
     }
@@ -255,9 +261,10 @@ impl Spread {
         self.books.cut.closer.is_some().then_some(self)
     }
 
-    /// What the shards hold in the memory of other processes.
+    /// What the shards hold in the memory of other processes, and the journal on the disk.
     pub fn bytes_elsewhere(&self) -> usize {
-        if self.here.is_some() { 0 } else { self.gist.efforts.values().map(|effort| effort.bytes).sum() }
+        let efforts = self.gist.efforts.values().filter(|_| self.here.is_none());
+        efforts.map(|effort| effort.bytes).sum::<usize>() + self.books.journal.other_bytes()
     }
 
     pub fn explain(&self, analyze: bool) -> Vec<String> {

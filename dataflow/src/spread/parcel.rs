@@ -6,8 +6,7 @@ use freshet_state::Space;
 use freshet_state::memory::Reservation;
 use freshet_types::{Oid, Result};
 
-use crate::rows::RowBuffer;
-use crate::state::{Fields, damaged};
+use crate::state::damaged;
 
 /// In place of a stage's id. No node has the first, and a plan that can be run has far fewer than the others.
 pub const RESULT: u16 = 0;
@@ -16,7 +15,7 @@ pub const OBSERVATIONS: u16 = u16::MAX - 1;
 pub const BRIEFING: u16 = u16::MAX - 2;
 
 const KEY_BYTES: usize = 14;
-const HEAD_BYTES: usize = KEY_BYTES + 4;
+pub const HEAD_BYTES: usize = KEY_BYTES + 4;
 
 /// Parcels past this many bytes wait in the store, unless there is memory to spare.
 const HELD_BYTES: usize = if cfg!(test) { 256 } else { 4 << 20 };
@@ -39,7 +38,7 @@ pub enum Destination {
     Everybody,
 }
 
-/// An address, the input that is to blame if its rows fail, and a body. That of rows has each one's weight and bytes.
+/// An address, the input that is to blame if its rows fail, and a body. That of rows is some [strips](freshet_types::strip).
 #[derive(Clone)]
 pub struct Parcel(Vec<u8>);
 
@@ -91,14 +90,6 @@ impl Parcel {
     pub(super) fn body(&self) -> &[u8] {
         &self.0[HEAD_BYTES..]
     }
-
-    pub(super) fn unpack(&self, rows: &mut RowBuffer) -> Result<()> {
-        let mut body = Fields(self.body());
-        while !body.0.is_empty() {
-            rows.push_weighted(&mut body)?;
-        }
-        Ok(())
-    }
 }
 
 /// The parcels of one step, in the order of their addresses.
@@ -108,11 +99,13 @@ pub struct Parcels {
     bytes: usize,
     space: Space,
     pub(super) has_spilled: bool,
+    /// Of all that have been taken.
+    pub(super) taken_bytes: u64,
 }
 
 impl Parcels {
     pub(super) fn new(space: Space) -> Self {
-        Self { held: BTreeMap::new(), bytes: 0, space, has_spilled: false }
+        Self { held: BTreeMap::new(), bytes: 0, space, has_spilled: false, taken_bytes: 0 }
     }
 
     pub fn put(&mut self, parcel: Parcel) -> Result<()> {
@@ -128,21 +121,36 @@ impl Parcels {
         Ok(())
     }
 
-    /// The first address that starts with `prefix`.
-    pub(super) fn first(&self, prefix: &[u8]) -> Option<[u8; KEY_BYTES]> {
+    /// Those that start with `prefix`.
+    fn keys(&self, prefix: &[u8]) -> impl Iterator<Item = [u8; KEY_BYTES]> {
         let least = std::array::from_fn(|at| prefix.get(at).copied().unwrap_or(0));
-        self.held.range::<[u8; KEY_BYTES], _>(least..).next().map(|(key, _)| *key).filter(|key| key.starts_with(prefix))
+        self.held.range::<[u8; KEY_BYTES], _>(least..).map(|(key, _)| *key).take_while(|key| key.starts_with(prefix))
     }
 
+    /// Whether any address starts with `prefix`.
+    pub(super) fn has(&self, prefix: &[u8]) -> bool {
+        self.keys(prefix).next().is_some()
+    }
+
+    fn stored(&self, key: &[u8]) -> Result<Parcel> {
+        Parcel::from_bytes(self.space.get(key)?.ok_or_else(damaged)?)
+    }
+
+    /// A copy of the one at `address`, if there is one.
+    pub(super) fn get(&self, address: Address) -> Result<Option<Parcel>> {
+        let key = Parcel::new(address, Oid(0), &[]).array(0);
+        let copy =
+            |held: &Option<(Parcel, _)>| held.as_ref().map_or_else(|| self.stored(&key), |own| Ok(own.0.clone()));
+        self.held.get::<[u8; KEY_BYTES]>(&key).map(copy).transpose()
+    }
+
+    /// The first whose address starts with `prefix`.
     pub(super) fn take(&mut self, prefix: &[u8]) -> Result<Option<Parcel>> {
-        let Some(key) = self.first(prefix) else { return Ok(None) };
-        match self.held.remove(&key).flatten() {
-            Some((parcel, _)) => {
-                self.bytes -= parcel.0.len();
-                Ok(Some(parcel))
-            }
-            None => Parcel::from_bytes(self.space.get(&key)?.ok_or_else(damaged)?).map(Some),
-        }
+        let Some(key) = self.keys(prefix).next() else { return Ok(None) };
+        let held = self.held.remove(&key).flatten().inspect(|(parcel, _)| self.bytes -= parcel.0.len());
+        let parcel = held.map_or_else(|| self.stored(&key), |(parcel, _)| Ok(parcel))?;
+        self.taken_bytes += parcel.0.len() as u64;
+        Ok(Some(parcel))
     }
 
     pub fn clear(&mut self) -> Result<()> {

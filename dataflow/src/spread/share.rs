@@ -10,7 +10,7 @@ use freshet_state::Space;
 use freshet_types::{Context, Oid, Result};
 use parking_lot::Mutex;
 
-use super::briefed::{Briefed, Post, route};
+use super::briefed::{Briefed, Lent, Post, route};
 use super::briefing::{Briefing, Effort, Gist, Observations, Standing, lower, meet};
 use super::carbon::Carbon;
 use super::cut::{Cut, home};
@@ -22,7 +22,6 @@ use crate::input::{Input, StepReport};
 use crate::node::Node;
 use crate::operator::Operator;
 use crate::physical::PhysicalPlan;
-use crate::rows::RowBuffer;
 use crate::state::{Cache, Filing, caches, damaged};
 
 /// Each stage's shards, by the stage's place in the cut and then by number.
@@ -155,10 +154,10 @@ impl Share {
             inbox: self.inbox.clone(),
             held: self.held,
             space: self.runner.scratch.clone(),
-            changes: RefCell::default(),
+            lent: RefCell::default(),
         };
         self.runner.known.clone_from(&briefing.observations);
-        let (mut observations, mut seen) = (Vec::new(), self.run_leaves(&input)?);
+        let (mut observations, mut loads, mut seen) = (Vec::new(), Vec::new(), self.run_leaves(&input)?);
         for (number, wave) in (0..).zip(waves) {
             if number > 0 {
                 self.runner.known.extend(input.exchange(number, &seen)?);
@@ -167,6 +166,8 @@ impl Share {
             for at in wave {
                 for shard in self.cut.stages[at].shards.clone().filter(|shard| input.held >> shard & 1 == 1) {
                     meet(&mut seen, self.run(at, shard, &input)?);
+                    let bytes = std::mem::take(&mut self.inbox.lock().taken_bytes);
+                    loads.extend((bytes > 0).then_some((shard, bytes)));
                 }
             }
         }
@@ -174,7 +175,7 @@ impl Share {
         self.inbox.lock().clear()?;
         let has_unmatched = self.runner.scratch.take_unmatched();
         let report = StepReport { has_unmatched, ..std::mem::take(&mut self.runner.report) };
-        Ok(Some(Standing { report, observations, gist: self.gist(briefing.is_first)? }))
+        Ok(Some(Standing { report, observations, gist: self.gist(briefing.is_first)?, loads }))
     }
 
     /// Runs the lent leaves whose changes are here, and gives what they have observed.
@@ -183,12 +184,8 @@ impl Share {
         for leaf in &self.cut.leaves {
             let Some(&start) = input.briefing.lent.get(&leaf.id) else { continue };
             let scan = leaf.scan.as_ref().ok_or_else(damaged)?;
-            let mut changes = claimed.get(&scan.relation).map_or(Ok(Vec::new()), |carbon| carbon.read(scan))?;
-            while let Some(parcel) = self.inbox.lock().take(&leaf.id.to_be_bytes())? {
-                let mut rows = RowBuffer::new(&Vec::from_iter(scan.columns.iter().map(|(column, _)| column.ty)));
-                changes.push(parcel.unpack(&mut rows).and_then(|()| rows.finish())?);
-            }
-            if changes.is_empty() {
+            let copied = claimed.get(&scan.relation).map_or(Ok(Vec::new()), |carbon| carbon.read(scan))?;
+            if copied.is_empty() && !self.inbox.lock().has(&leaf.id.to_be_bytes()) {
                 continue;
             }
             let (node, dealer) = match self.leaves.entry(leaf.id) {
@@ -201,9 +198,9 @@ impl Share {
                     ))
                 }
             };
-            input.changes.replace((start, changes));
+            input.lent.replace(Lent { start, copied, address: leaf.own_address() });
             seen.extend(self.runner.run(node, dealer, input)?);
-            input.changes.take();
+            input.lent.take();
         }
         Ok(seen)
     }
@@ -215,7 +212,7 @@ impl Share {
             self.evict()?;
         }
         let (briefing, stage, dealer) = (input.briefing, &self.cut.stages[at], &mut self.dealers[at]);
-        let has_parcels = self.inbox.lock().first([stage.id, shard].map(u16::to_be_bytes).as_flattened()).is_some();
+        let has_parcels = self.inbox.lock().has([stage.id, shard].map(u16::to_be_bytes).as_flattened());
         if !has_parcels && !stage.is_clocked && !briefing.is_first {
             return Ok(Vec::new());
         }

@@ -22,19 +22,30 @@ fn block_of(blocks: &Arc<Blocks>, bytes: Vec<u8>, compression: Compression) -> A
     Block::new(blocks, columns, 1, compression)
 }
 
+fn cold_block_of(blocks: &Arc<Blocks>, mut bytes: Vec<u8>) -> Arc<Block> {
+    bytes.shrink_to_fit();
+    let block = block_of(blocks, bytes, Compression::None);
+    block.is_cold.store(true, Relaxed);
+    block
+}
+
 impl Parcel {
     pub fn new(blocks: &Arc<Blocks>, bytes: &[u8]) -> Self {
         Self(block_of(blocks, bytes.to_vec(), Compression::default()))
     }
 
     /// One that is written soon, as it is, and then leaves memory.
-    pub(crate) fn for_disk(blocks: &Arc<Blocks>, mut bytes: Vec<u8>) -> Self {
-        bytes.shrink_to_fit();
-        let block = block_of(blocks, bytes, Compression::None);
-        block.is_cold.store(true, Relaxed);
+    pub(crate) fn for_disk(blocks: &Arc<Blocks>, bytes: Vec<u8>) -> Self {
+        let block = cold_block_of(blocks, bytes);
         // A block that could not be written stays in memory, and the checkpoint that needs it reports why.
         blocks.persist(&block).ok();
         Self(block)
+    }
+
+    /// One that has been written, as it is, and has left memory.
+    pub(crate) fn on_disk(blocks: &Arc<Blocks>, bytes: Vec<u8>) -> Result<Self> {
+        let block = cold_block_of(blocks, bytes);
+        block.write().map(|()| Self(block))
     }
 
     pub fn bytes(&self) -> u64 {

@@ -16,16 +16,20 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use freshet_state::{Direction, Fill, PrefixVisitor, Store, Visitor, prefix_end, scan_one_by_one};
+use freshet_state::{
+    Direction, Fill, Gathered, LEAST_SET_ASIDE_BYTES, Pending, PrefixVisitor, Store, Visitor, hold_back, prefix_end,
+    scan_one_by_one,
+};
 use freshet_types::key::Packed;
 use freshet_types::{Error, Result, SqlState};
 use imbl::OrdMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::copies::{self, Copies, StateCopy};
-use super::stash::{self, Gathered, Pieces, Stashes};
+use super::stash::{self, Pieces, Stashes};
 use super::{Rocks, Tuning};
 use crate::block::cache::Blocks;
+use crate::block::parcel::Parcel;
 use crate::column::Bytes;
 use crate::directory::{create_directory, remove_directory, remove_gradually};
 
@@ -43,9 +47,6 @@ const MOST_DELETED_KEYS: usize = 100_000;
 
 /// Fewer changes than fill this start no stash.
 const LEAST_STASHED_BYTES: usize = SMALL_BYTES / 8;
-
-/// Stashes that [weigh](Stashes::weight) more are merged, so that a restart has only seconds of that to do.
-const MOST_STASHED_WEIGHT: usize = 3 << 29;
 
 /// On a full disk, memory holds all the state that was cached, and this much more for the commits under way.
 const OVERFLOW_BYTES: usize = 64 << 20;
@@ -112,15 +113,17 @@ pub(crate) struct Stores {
 }
 
 impl Stores {
+    /// The caches take `cache_bytes`. On a full disk, `rescued_bytes` of what they write is held in memory.
     pub fn new(
         tuning: Arc<Tuning>,
         copies: Arc<Copies>,
         blocks: Arc<Blocks>,
         work: PathBuf,
         cache_bytes: usize,
+        rescued_bytes: usize,
     ) -> Arc<Self> {
         let (numbers, stuck, is_any_stuck) = Default::default();
-        let (sorted_bytes, most_bytes) = ((cache_bytes / 16).min(128 << 20), cache_bytes + OVERFLOW_BYTES);
+        let (sorted_bytes, most_bytes) = ((cache_bytes / 16).min(128 << 20), rescued_bytes + OVERFLOW_BYTES);
         Arc::new(Self { tuning, copies, blocks, work, numbers, sorted_bytes, most_bytes, stuck, is_any_stuck })
     }
 
@@ -281,22 +284,18 @@ impl OwnStore {
     }
 
     fn stash(&self, prefix: &[u8], fill: &mut Fill<'_>) -> Result<()> {
-        let append = |changes: &mut Gathered| {
+        let append = |changes: Gathered| {
             self.change_stashes(&mut self.stashes.lock(), |stashes| stashes.append(prefix, changes));
         };
         let mut changes = Gathered::default();
         fill(&mut |key, value| {
-            changes.push(&key[prefix.len()..], value);
-            if changes.bytes.len() >= stash::PIECE_BYTES {
-                append(&mut changes);
-                changes.bytes.reserve(stash::PIECE_BYTES + stash::PIECE_BYTES / 16);
-            }
+            changes.push_within(stash::PIECE_BYTES, &key[prefix.len()..], value).into_iter().for_each(append);
             Ok(())
         })?;
         if changes.bytes.len() < LEAST_STASHED_BYTES && !self.has_stash(|own| own == prefix) {
             return self.write(fill);
         }
-        append(&mut changes);
+        append(changes);
         Ok(())
     }
 
@@ -307,12 +306,16 @@ impl OwnStore {
         has_reclaimed
     }
 
+    /// Merges its stashes if a save would, for a store that is never saved.
+    pub fn tend_stashes(&self, cached_bytes: usize) -> Result<()> {
+        let must_merge = self.stashes.lock().have_outgrown(cached_bytes);
+        self.unstash(|_| must_merge)
+    }
+
     /// Fixes the present contents, to be saved. No write may be under way. Its caches hold `cached_bytes`.
     pub fn freeze(self: &Arc<Self>, cached_bytes: usize) -> Result<Frozen> {
         let mut stashes = self.stashes_at_rest();
-        // A key takes more room in a cache than in a stash, so larger stashes are largely of changes that have been undone.
-        let must_merge =
-            stashes.bytes() > (cached_bytes + SMALL_BYTES) as u64 || stashes.weight() > MOST_STASHED_WEIGHT;
+        let must_merge = stashes.have_outgrown(cached_bytes);
         let (stashed, mut front) = (stashes.pieces(must_merge, |_| true), self.front.lock());
         if must_merge || front.held.bytes > SMALL_BYTES || (front.held.bytes > 0 && self.rocks.get().is_some()) {
             self.drain(&mut front)?;
@@ -467,6 +470,17 @@ impl Store for OwnStore {
 
     fn can_stash(&self) -> bool {
         true
+    }
+
+    fn set_aside(self: Arc<Self>, prefix: Vec<u8>, changes: Gathered) -> Result<Pending> {
+        if changes.bytes.len() < LEAST_SET_ASIDE_BYTES {
+            return Ok(hold_back(self, prefix, changes));
+        }
+        let (weight, parcel) = (stash::weight_of(&changes), Parcel::on_disk(&self.stores.blocks, changes.bytes)?);
+        Ok(Box::new(move || {
+            self.change_stashes(&mut self.stashes.lock(), |stashes| stashes.append_sealed(prefix, parcel, weight));
+            Ok(())
+        }))
     }
 
     fn drop_stashes(&self, prefix: &[u8]) {

@@ -4,21 +4,17 @@
 //! what the query does. So it is *stashed*, and *merged* into RocksDB only if one of those keys is asked for, as after an
 //! eviction or a restart, or once the stashes have outgrown the caches.
 //!
-//! A stash holds the keys of one space, and is newer than anything else that the store has of them. A change is the
-//! lengths of its key and of its value, each in four bytes, and then those two. The key is without the space's prefix.
+//! A stash holds the keys of one space, and is newer than anything else that the store has of them. Its blocks
+//! are [`Gathered`] changes, whose keys are without the space's prefix.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use freshet_state::{Fill, same, sort_by_bytes};
+use freshet_state::{Fill, Gathered, same, sort_by_bytes};
 use freshet_types::{BATCH_BYTES, Result};
 
 use crate::block::cache::Blocks;
 use crate::block::parcel::Parcel;
-use crate::column::Bytes;
-
-/// In place of a value's length.
-const DELETED: u32 = u32::MAX;
 
 /// Changes become a block once they are this large.
 pub(super) const PIECE_BYTES: usize = if cfg!(test) { 4 << 10 } else { BATCH_BYTES };
@@ -29,29 +25,14 @@ const LEAST_PIECE_BYTES: usize = PIECE_BYTES / 8;
 /// Merging a change takes as long as merging this many bytes more.
 const CHANGE_WEIGHT: usize = 64;
 
+/// Stashes that weigh more are merged, so that a restart has only seconds of that to do.
+const MOST_WEIGHT: usize = 3 << 29;
+
 /// Blocks of changes, each with its space's prefix. Those of one space are in the order written.
 pub(crate) type Pieces = Vec<(Vec<u8>, Parcel)>;
 
-/// Changes that are on their way into a stash.
-#[derive(Default)]
-pub(super) struct Gathered {
-    pub bytes: Vec<u8>,
-    count: usize,
-}
-
-impl Gathered {
-    #[inline]
-    pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
-        let lengths = u64::from(value.map_or(DELETED, |value| value.len() as u32)) << 32 | key.len() as u64;
-        self.bytes.extend_from_slice(&lengths.to_le_bytes());
-        self.bytes.extend_from_slice(key);
-        self.bytes.extend_from_slice(value.unwrap_or_default());
-        self.count += 1;
-    }
-
-    fn weight(&self) -> usize {
-        self.bytes.len() + CHANGE_WEIGHT * self.count
-    }
+pub(super) fn weight_of(changes: &Gathered) -> usize {
+    changes.bytes.len() + CHANGE_WEIGHT * changes.count
 }
 
 #[derive(Default)]
@@ -64,7 +45,7 @@ struct Stash {
 impl Stash {
     fn seal(&mut self, blocks: &Arc<Blocks>) {
         let open = std::mem::take(&mut self.open);
-        if let weight @ 1.. = open.weight() {
+        if let weight @ 1.. = weight_of(&open) {
             self.sealed.push((Parcel::for_disk(blocks, open.bytes), weight));
         }
     }
@@ -94,23 +75,38 @@ impl Stashes {
     }
 
     /// How long merging all would take, in bytes of large values.
-    pub fn weight(&self) -> usize {
+    fn weight(&self) -> usize {
         let sealed = self.by_prefix.values().flat_map(|stash| &stash.sealed).map(|(_, weight)| *weight);
-        sealed.chain(self.by_prefix.values().map(|stash| stash.open.weight())).sum()
+        sealed.chain(self.by_prefix.values().map(|stash| weight_of(&stash.open))).sum()
     }
 
-    /// Leaves `changes` empty.
-    pub fn append(&mut self, prefix: &[u8], changes: &mut Gathered) {
+    /// Whether they should be merged. A key takes more room in a cache than in a stash, so stashes that are larger than
+    /// the caches are largely of changes that have been undone.
+    pub fn have_outgrown(&self, cached_bytes: usize) -> bool {
+        self.bytes() > (cached_bytes + LEAST_PIECE_BYTES) as u64 || self.weight() > MOST_WEIGHT
+    }
+
+    pub fn append(&mut self, prefix: &[u8], mut changes: Gathered) {
         let stash = self.by_prefix.entry(prefix.to_vec()).or_default();
+        if stash.open.bytes.len() + changes.bytes.len() > PIECE_BYTES {
+            stash.seal(&self.blocks);
+        }
         if stash.open.count == 0 {
-            std::mem::swap(&mut stash.open, changes);
+            stash.open = changes;
         } else {
             stash.open.bytes.append(&mut changes.bytes);
-            stash.open.count += std::mem::take(&mut changes.count);
+            stash.open.count += changes.count;
         }
         if stash.open.bytes.len() >= PIECE_BYTES / 2 {
             stash.seal(&self.blocks);
         }
+    }
+
+    /// As [`append`](Self::append), of changes that are a block already.
+    pub fn append_sealed(&mut self, prefix: Vec<u8>, parcel: Parcel, weight: usize) {
+        let stash = self.by_prefix.entry(prefix).or_default();
+        stash.seal(&self.blocks);
+        stash.sealed.push((parcel, weight));
     }
 
     /// All that is stashed in the spaces for which `is_wanted` holds. With `seals`, they can be [removed](Self::remove).
@@ -159,18 +155,13 @@ pub(super) fn merge(pieces: &Pieces, most_bytes: usize, write: impl Fn(&mut Fill
     Ok(())
 }
 
-fn next_change<'a>(bytes: &mut Bytes<'a>) -> Result<(&'a [u8], Option<&'a [u8]>)> {
-    let (key_len, value_len) = (bytes.u32()?, bytes.u32()?);
-    Ok((bytes.take(key_len as usize)?, (value_len != DELETED).then(|| bytes.take(value_len as usize)).transpose()?))
-}
-
 fn write_in_order(prefix: &[u8], bytes: &[u8], write: impl Fn(&mut Fill<'_>) -> Result<()>) -> Result<()> {
-    let (mut rest, mut starts) = (Bytes(bytes), Vec::new());
-    while !rest.0.is_empty() {
-        starts.push((bytes.len() - rest.0.len()) as u32);
-        next_change(&mut rest)?;
+    let (mut rest, mut starts) = (bytes, Vec::new());
+    while !rest.is_empty() {
+        starts.push((bytes.len() - rest.len()) as u32);
+        Gathered::take(&mut rest)?;
     }
-    let change = |start: u32| next_change(&mut Bytes(&bytes[start as usize..])).unwrap_or_default();
+    let change = |start: u32| Gathered::take(&mut &bytes[start as usize..]).unwrap_or_default();
     sort_by_bytes(&mut starts, |start| change(start).0);
     let mut whole = prefix.to_vec();
     write(&mut |write| {

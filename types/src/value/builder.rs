@@ -115,6 +115,11 @@ impl ColumnBuilder {
         Ok(())
     }
 
+    /// Counts values that have been put straight into its store.
+    pub(crate) fn note_stored(&mut self, rows: usize) {
+        self.nulls.append_n_non_nulls(rows);
+    }
+
     pub fn push_null(&mut self) {
         match &mut self.store {
             Store::Bool(values) => values.push(false),
@@ -296,7 +301,7 @@ impl ColumnBuilder {
             (Store::Uuid(values), _) => fixed(values, nulls),
             (Store::Interval(values), _) => primitive::<IntervalMonthDayNanoType>(values, nulls),
             (Store::Text(offsets, data), _) => {
-                // SAFETY: the data is a `String`, and each offset is its length after whole strings were added.
+                // SAFETY: the data is a `String`, and each offset is at the boundary of a character.
                 Arc::new(unsafe {
                     StringArray::new_unchecked(take_offsets(offsets), take(data).into_bytes().into(), nulls)
                 })
