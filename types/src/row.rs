@@ -15,9 +15,6 @@ use crate::value::builder::Store;
 use crate::value::view::{Cells, View, span};
 use crate::{ColumnBuilder, Error, Interval, Numeric, Result, Type, error};
 
-/// This many stay in the processor's cache, once they have been looked ahead to.
-const ROWS_AHEAD: usize = 128;
-
 pub fn encode(columns: &[ArrayRef], rows: usize) -> Packed {
     let views: Vec<_> = columns.iter().map(|column| View::new(column.as_ref())).collect();
     let mut packed = Packed::for_views(&views, rows, rows);
@@ -31,11 +28,8 @@ pub fn encode(columns: &[ArrayRef], rows: usize) -> Packed {
 pub fn encode_some(columns: &[ArrayRef], rows: &[u32]) -> Packed {
     let views: Vec<_> = columns.iter().map(|column| View::new(column.as_ref())).collect();
     let mut packed = Packed::for_views(&views, rows.len(), columns.first().map_or(0, |column| column.len()));
-    for rows in rows.chunks(ROWS_AHEAD) {
-        views.iter().for_each(|view| view.look_ahead(rows));
-        for &row in rows {
-            packed.push_with(|out| views.iter().for_each(|view| write_value(view, row as usize, out)));
-        }
+    for &row in rows {
+        packed.push_with(|out| views.iter().for_each(|view| write_value(view, row as usize, out)));
     }
     packed
 }

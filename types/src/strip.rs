@@ -50,7 +50,6 @@ fn write_column(view: &View<'_>, rows: &[u32], out: &mut Vec<u8>) {
         Some(Cells::F64(values)) => gather(rows, out, |row| values[row].to_le_bytes()),
         Some(Cells::Text(values)) => {
             gather(rows, out, |row| (values.get(row).len() as u32).to_le_bytes());
-            view.look_ahead(rows);
             rows.iter().for_each(|&row| out.extend_from_slice(values.get(row as usize)));
         }
         _ => {

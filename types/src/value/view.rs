@@ -1,7 +1,5 @@
 //! An Arrow array downcast once, so that the codecs read a value with one predictable branch and no virtual call.
 
-use std::hint::black_box;
-
 use arrow::array::{Array, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
@@ -103,20 +101,6 @@ impl<'a> View<'a> {
     #[inline]
     pub(crate) fn is_null(&self, row: usize) -> bool {
         matches!(self.cells, Cells::Null) || self.nulls.is_some_and(|nulls| nulls.is_null(row))
-    }
-
-    /// Brings a few scattered rows into the processor's cache. These reads do not wait for one another, as those that copy them would.
-    pub(crate) fn look_ahead(&self, rows: &[u32]) {
-        let rows = rows.iter().map(|&row| row as usize);
-        black_box(match &self.cells {
-            Cells::I64(values) => rows.fold(0, |all, row| all ^ values[row] as u8),
-            Cells::Text(values) | Cells::Bytes(values) => rows.map(|row| values.get(row)).fold(0, |all, bytes| {
-                [0, bytes.len() / 2, bytes.len().wrapping_sub(1)]
-                    .iter()
-                    .fold(all, |all, &at| all ^ bytes.get(at).unwrap_or(&0))
-            }),
-            _ => 0,
-        });
     }
 
     pub(crate) fn value(&self, row: usize) -> Value {
