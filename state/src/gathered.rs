@@ -4,8 +4,6 @@
 
 use freshet_types::{Result, error};
 
-use crate::Writer;
-
 /// In place of a value's length.
 const DELETED: u32 = u32::MAX;
 
@@ -55,7 +53,7 @@ impl Gathered {
         take().ok_or_else(|| error!(DATA_CORRUPTED, "changes to state are damaged"))
     }
 
-    pub fn write_to(&self, write: &mut Writer<'_>) -> Result<()> {
+    pub fn write_to(&self, mut write: impl FnMut(&[u8], Option<&[u8]>) -> Result<()>) -> Result<()> {
         let mut rest = &self.bytes[..];
         while !rest.is_empty() {
             Self::take(&mut rest).and_then(|(key, value)| write(key, value))?;

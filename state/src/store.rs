@@ -66,7 +66,7 @@ pub const LEAST_SET_ASIDE_BYTES: usize = 32 << 10;
 pub fn hold_back(store: Arc<impl Store + ?Sized>, prefix: Vec<u8>, changes: Gathered) -> Pending {
     Box::new(move || {
         store.write_under(&prefix, true, &mut |write| {
-            changes.write_to(&mut |key, value| write(&[&prefix, key].concat(), value))
+            changes.write_to(|key, value| write(&[&prefix, key].concat(), value))
         })
     })
 }
