@@ -256,13 +256,18 @@ impl Lane {
         keys.iter().rev().for_each(|key| work.keys.push(key));
         values.iter().rev().for_each(|value| work.values.push(value));
         // The rows that no mark reaches are quiet. Where frames go by distance, peers are quiet together.
-        let (mut since_mark, mut quiet, mut reached, mut previous) = (0, 0, 0, 0);
+        let (mut since_mark, mut quiet, mut reached, mut previous, mut last_mark) = (0, 0, 0, 0, from);
         self.rows.scan(partition, Bound::Included(from), Direction::Forward, |key, value| {
             let place = Entry::read(value)?.place;
             while let Some((mark, rest)) = marks.split_first()
                 && compare(mark, key).is_le()
             {
                 (*marks, since_mark, quiet, reached) = (rest, 0, 0, place.saturating_add(distance.unwrap_or(0)));
+                last_mark = mark;
+            }
+            // A mark that is only a sort key stands for a change at any of those peers.
+            if reach.has_peers && key.starts_with(last_mark) {
+                since_mark = 0;
             }
             work.keys.push(key);
             work.values.push(value);

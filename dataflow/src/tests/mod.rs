@@ -4,6 +4,8 @@
 mod time;
 mod world;
 
+use std::ops::Range;
+
 use freshet_plan::ContinuousOptions;
 use freshet_pull::Executor;
 use freshet_types::{Micros, Value};
@@ -81,8 +83,15 @@ async fn check(engine: &Executor, text: &str, append_only: bool, options: Contin
     }
 }
 
+/// `DATAFLOW_ROUNDS=2..40` tries other seeds, and more.
+fn rounds() -> Range<u64> {
+    let Ok(given) = std::env::var("DATAFLOW_ROUNDS") else { return 0..2 };
+    let (first, end) = given.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 /// Tries every query, so that one failure does not hide the others.
-fn check_all(queries: &'static str, variants: &[ContinuousOptions]) {
+fn check_all(queries: &str, variants: &[ContinuousOptions]) {
     let directory = tempfile::tempdir().unwrap();
     let engine = Executor::new(1 << 28, directory.path()).unwrap();
     let mut failed = Vec::new();
@@ -90,7 +99,7 @@ fn check_all(queries: &'static str, variants: &[ContinuousOptions]) {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let run = || {
             for (&options, append_only) in variants.iter().flat_map(|options| [(options, false), (options, true)]) {
-                for round in 0..2 {
+                for round in rounds() {
                     runtime.block_on(check(&engine, text, append_only, options, seed + 1000 * round));
                 }
             }
@@ -106,6 +115,25 @@ fn check_all(queries: &'static str, variants: &[ContinuousOptions]) {
 #[test]
 fn changes_add_up_to_the_result() {
     check_all(include_str!("queries.sql"), &[ContinuousOptions { watermark: Some(6 * SECOND), ..Default::default() }]);
+}
+
+/// One operator computes them all, over the rows that any of them reaches.
+#[test]
+fn window_functions_may_share_an_order() {
+    let by_rows = [
+        "lag(f) OVER w",
+        "lag(f, 3) OVER w, lead(g) OVER w",
+        "sum(f) OVER (w ROWS BETWEEN 2 PRECEDING AND 2 FOLLOWING)",
+        "row_number() OVER w, first_value(f) OVER w",
+    ];
+    let by_values = [
+        "count(*) OVER (w RANGE 0 PRECEDING)",
+        "sum(f) OVER (w RANGE BETWEEN 2 PRECEDING AND 1 PRECEDING)",
+        "last_value(f) OVER w",
+    ];
+    let query = |(one, other)| format!("SELECT v, {one}, {other} FROM a WINDOW w AS (ORDER BY v)\n");
+    let pairs = by_rows.into_iter().flat_map(|one| by_values.map(|other| (one, other)));
+    check_all(&pairs.map(query).collect::<String>(), &[ContinuousOptions::default()]);
 }
 
 #[test]
