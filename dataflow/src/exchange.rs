@@ -20,7 +20,7 @@ use freshet_types::{BATCH_BYTES, BATCH_ROWS, Result};
 
 use crate::helpers::CORES;
 use crate::operator::Step;
-use crate::parallel::{for_all, fork};
+use crate::parallel::{ROW_BYTES, for_all, fork};
 use crate::state::{Cache, Filing};
 
 /// A lane stops for the others when it holds this many rows, or has done this much without emitting.
@@ -235,7 +235,13 @@ impl<T: Cache + Send> Cache for Exchange<T> {
     }
 
     fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
-        self.0.flush_some(allowance)
+        let (each @ 1.., rows) = (*allowance, self.cached_bytes() / ROW_BYTES) else { return Ok(()) };
+        let left: Vec<_> = fork::<_, _, Result<_>>(&mut self.0, rows, |lane| {
+            let mut own = each;
+            lane.flush_some(&mut own).map(|()| own)
+        })?;
+        *allowance = left.into_iter().min().unwrap_or(each);
+        Ok(())
     }
 
     fn evict(&mut self) -> Result<()> {

@@ -6,15 +6,14 @@
 use std::cmp::Ordering;
 use std::ops::Bound;
 
-use smallvec::SmallVec;
-
 use crate::Direction;
 use crate::entry::Entry;
+use crate::list::List;
 
 /// A chunk splits beyond this length, in a partition of up to some 100,000 entries.
 const CHUNK_ENTRIES: usize = 64;
 
-type Chunk = SmallVec<[Entry; 1]>;
+type Chunk = List<Entry>;
 
 /// A chunk and a place in it, which may be its end.
 #[derive(Clone, Copy)]
@@ -22,7 +21,7 @@ pub(super) struct Position(usize, usize);
 
 /// No chunk is empty.
 #[derive(Default)]
-pub(super) struct Entries(SmallVec<[Chunk; 1]>);
+pub(super) struct Entries(List<Chunk>);
 
 impl Entries {
     pub fn is_empty(&self) -> bool {
@@ -49,33 +48,36 @@ impl Entries {
         found.map(|at| Position(chunk, at)).map_err(|at| Position(chunk, at))
     }
 
+    pub fn has(&self, key: &[u8]) -> bool {
+        self.find(key).is_ok()
+    }
+
     pub fn at(&mut self, Position(chunk, at): Position) -> &mut Entry {
         &mut self.0[chunk][at]
     }
 
     pub fn insert(&mut self, Position(chunk, at): Position, entry: Entry) {
-        let Some(entries) = self.0.get(chunk).map(Chunk::len) else {
-            return self.0.push(SmallVec::from_buf([entry]));
+        let Some(entries) = self.0.get(chunk).map(|own| own.len()) else {
+            return self.0.insert(chunk, List::One(entry));
         };
         // An insertion moves half a chunk, and a split half the list of chunks. This keeps the two costs level.
         if entries < CHUNK_ENTRIES || !entries.is_power_of_two() || entries * entries < 2 * self.0.len() {
-            return if at == entries { self.0[chunk].push(entry) } else { self.0[chunk].insert(at, entry) };
+            return self.0[chunk].insert(at, entry);
         }
         if at == entries && chunk == self.0.len() - 1 {
-            return self.0.push(SmallVec::from_buf([entry]));
+            return self.0.insert(chunk + 1, List::One(entry));
         }
-        let half = entries / 2;
-        let upper = self.0[chunk].drain(half..).collect();
-        self.0.insert(chunk + 1, upper);
+        let (half, mut upper) = (entries / 2, Vec::with_capacity(entries / 2));
+        self.0[chunk].drain(half..entries, |entry| upper.push(entry));
+        self.0.insert(chunk + 1, List::Any(upper));
         if at <= half { self.0[chunk].insert(at, entry) } else { self.0[chunk + 1].insert(at - half, entry) }
     }
 
-    pub fn remove(&mut self, Position(chunk, at): Position) -> Entry {
-        let entry = self.0[chunk].remove(at);
+    pub fn remove(&mut self, Position(chunk, at): Position, take: impl FnMut(Entry)) {
+        self.0[chunk].drain(at..at + 1, take);
         if self.0[chunk].is_empty() {
-            self.0.remove(chunk);
+            self.0.drain(chunk..chunk + 1, drop);
         }
-        entry
     }
 
     /// Gives `take` the entries from the key `from` on, for as long as `is_doomed` holds for their keys.
@@ -84,18 +86,22 @@ impl Entries {
         let mut end = first;
         while let Some(chunk) = self.0.get_mut(end) {
             let count = chunk[at..].iter().take_while(|entry| is_doomed(entry.key())).count();
-            chunk.drain(at..at + count).for_each(&mut take);
+            chunk.drain(at..at + count, &mut take);
             if at < chunk.len() {
                 break;
             }
             (end, at) = (end + 1, 0);
         }
         let is_first_kept = first < end && !self.0[first].is_empty();
-        self.0.drain(first + usize::from(is_first_kept)..end);
+        self.0.drain(first + usize::from(is_first_kept)..end, drop);
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
-        self.0.iter_mut().flatten()
+        self.0.iter_mut().flat_map(|chunk| chunk.iter_mut())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter().flat_map(|chunk| chunk.iter())
     }
 
     /// The entries from `from` onwards, in `direction`.

@@ -84,6 +84,13 @@ impl Entry {
         }
     }
 
+    /// Reads a byte of each of its first few cache lines, and gives a number that depends on them.
+    #[inline]
+    pub fn touch(&self) -> u8 {
+        let Bytes::Spilled { all, .. } = &self.bytes else { return 0 };
+        [0, 64, 128, 192].into_iter().fold(0, |read, at| read ^ all[at.min(all.len() - 1)])
+    }
+
     /// Its share of memory, with the slack of its chunk and of the allocator.
     pub fn footprint(&self) -> usize {
         let spilled = if let Bytes::Spilled { all, .. } = &self.bytes { all.len() } else { 0 };

@@ -10,6 +10,7 @@ mod entry;
 mod evicted;
 mod gap;
 mod gathered;
+mod list;
 pub mod memory;
 mod numbers;
 mod parts;

@@ -5,7 +5,7 @@
 //! idempotent, so an index may be ahead of the checkpoint that holds it.
 
 use std::collections::VecDeque;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -201,6 +201,11 @@ impl Index {
         self.inner.lock().find(key, direction, limit, ids)
     }
 
+    /// As [`Table::look_ahead`], for the keys of these rows.
+    pub fn look_ahead(&self, keys: &Keys, rows: Range<usize>) {
+        self.inner.lock().table.look_ahead(rows.map(|row| keys.get(row)));
+    }
+
     /// Brings a batch of keys that are about to be looked up into memory together.
     pub fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<()> {
         let mut inner = self.inner.lock();
@@ -271,7 +276,11 @@ impl Index {
     pub(crate) fn remove(&self, keys: &Keys, ids: &[i64], offset: Offset) {
         let mut inner = self.inner.lock();
         let is_remembered = ids.len() < REMEMBERED / 4 && !self.spec.is_hashed;
-        for (row, &id) in ids.iter().enumerate().filter(|(row, id)| **id >= 0 && keys.is_held(*row)) {
+        for (row, &id) in ids.iter().enumerate() {
+            keys.look_ahead(row, &inner.table);
+            if id < 0 || !keys.is_held(row) {
+                continue;
+            }
             inner.table.remove(keys.get(row), &id.to_be_bytes());
             if is_remembered {
                 inner.removed.push_back((offset, id as RowId, SmallVec::from_slice(keys.get(row))));

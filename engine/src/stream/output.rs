@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use foldhash::HashMap;
 use freshet_dataflow::{Dataflow, StepReport};
-use freshet_state::Direction;
+use freshet_state::{AHEAD, Direction};
 use freshet_storage::{Index, NewestTime, Part, Stamp, Status, Version, as_ids};
 use freshet_types::{Delta, Error, Result, row};
 
@@ -46,12 +46,16 @@ impl Output<'_> {
         let finder = self.finder.ok_or_else(|| Error::internal("an append-only query retracted a row"))?;
         let columns: Vec<_> = finder.spec.slots.iter().map(|&slot| rows.column(slot).clone()).collect();
         let (keys, count) = (finder.keys(&columns, rows.num_rows())?, rows.num_rows());
-        let (mut ids, mut found) = (Vec::with_capacity(count), Vec::new());
+        let (mut ids, mut found, mut seen) = (Vec::with_capacity(count), Vec::new(), 1);
         finder.prefetch((0..count).map(|row| keys.get(row)))?;
         let (is_exact, may_have_lost_row) =
             (finder.spec.is_hashed, self.may_repeat_keys && self.version.extent().floor > 0);
         while ids.len() < count {
             let (first, key) = (ids.len(), keys.get(ids.len()));
+            if first >= seen {
+                seen = count.min(first + AHEAD);
+                finder.look_ahead(&keys, first..seen);
+            }
             let copies = (first..count).take_while(|&row| keys.get(row) == key).count();
             found.clear();
             finder.current(key, Direction::Forward, if is_exact { copies } else { 2 }, &mut found)?;

@@ -5,16 +5,18 @@
 //! when it is first scanned, and a large one is read by merging the store with its cached changes, so that one
 //! operation never costs in proportion to the size of its partition.
 
-use std::collections::BTreeSet;
+mod partition;
+
 use std::hash::BuildHasher;
 use std::ops::Bound;
 
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
-use crate::entries::{Entries, Position};
+use self::partition::{Absences, Coverage, Name, Partition};
+use crate::entries::Position;
 use crate::entry::Entry;
-use crate::gap::{Edge, Gap};
+use crate::gap::Edge;
 use crate::memory::Meter;
 use crate::{AHEAD, Direction, Evicted, Numbers, Space, prefix_end, same, sort_by_bytes};
 use freshet_types::key::Packed;
@@ -29,35 +31,8 @@ const REMOVED_AT_ONCE: usize = if cfg!(test) { 5 } else { 8192 };
 /// A partition's share of memory, with the slack of the list and the hash table that hold it.
 const PARTITION_BYTES: usize = size_of::<Partition>() * 3 / 2;
 
-/// What a removed key costs besides its bytes.
-const REMOVED_BYTES: usize = 64;
-
 /// About what a partition's gaps cost.
 const GAPS_BYTES: usize = 256;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Coverage {
-    /// The store has no entry that the cache does not know of.
-    #[default]
-    Complete,
-    /// The store has not been asked.
-    Unknown,
-    /// The store has too many to load.
-    Partial,
-}
-
-#[derive(Default)]
-struct Partition {
-    name: SmallVec<[u8; 24]>,
-    entries: Entries,
-    /// Keys that the store may still hold. None of them is in `entries`.
-    removed: BTreeSet<Box<[u8]>>,
-    /// One for each direction, once it has been scanned in the store.
-    gaps: Option<Box<[Gap; 2]>>,
-    coverage: Coverage,
-    /// Whether its slot is listed in `Table::dirty`.
-    is_dirty: bool,
-}
 
 /// Maps `(partition, key)` to a value. No partition's name may be a prefix of another's.
 pub struct Table {
@@ -158,7 +133,7 @@ impl Table {
             if slot == self.slots.len() {
                 self.slots.push(Partition::default());
             }
-            self.slots[slot].name = SmallVec::from_slice(name);
+            self.slots[slot].name = Name::new(name);
             self.slots[slot].coverage =
                 if self.evicted.may_have(name) { Coverage::Unknown } else { Coverage::Complete };
             self.index.insert(hash, slot as u32);
@@ -170,12 +145,12 @@ impl Table {
     /// Frees the slot of a partition that has nothing to remember.
     fn release_if_empty(&mut self, slot: usize) {
         let partition = &mut self.slots[slot];
-        if !partition.entries.is_empty() || !partition.removed.is_empty() {
+        if !partition.is_empty() {
             return;
         }
         let hash = self.hasher.hash_one(&*partition.name) as u32;
         if self.index.remove(hash, slot as u32) {
-            let gaps = partition.gaps.take().map_or(0, |_| GAPS_BYTES);
+            let gaps = partition.absences.take().and_then(|own| own.gaps).map_or(0, |_| GAPS_BYTES);
             let freed = PARTITION_BYTES + gaps + std::mem::take(&mut partition.name).len();
             self.free.push(slot as u32);
             self.resize(0, freed);
@@ -195,8 +170,8 @@ impl Table {
         let found = partition.entries.find(key);
         if let Err(position) = found
             && partition.coverage != Coverage::Complete
-            && !partition.removed.contains(key)
-            && let Some(value) = self.space.get(&[&partition.name, key].concat())?
+            && !partition.is_removed(key)
+            && let Some(value) = self.space.get(&[&*partition.name, key].concat())?
         {
             let entry = Entry::clean(key, &value);
             let added = entry.footprint();
@@ -209,19 +184,21 @@ impl Table {
 
     fn insert_at(&mut self, slot: usize, position: Position, key: &[u8], value: [&[u8]; 2], may_be_stored: bool) {
         let partition = self.touch(slot);
-        let was_removed = !partition.removed.is_empty() && partition.removed.remove(key);
-        let entry = Entry::new(key, value, may_be_stored || was_removed);
+        let freed = partition.restore(key);
+        let entry = Entry::new(key, value, may_be_stored || freed.is_some());
         let added = entry.footprint();
         partition.entries.insert(position, entry);
-        self.resize(added, if was_removed { REMOVED_BYTES + key.len() } else { 0 });
+        self.resize(added, freed.unwrap_or(0));
     }
 
     fn remove_at(&mut self, slot: usize, found: Result<Position, Position>, key: &[u8]) {
         let partition = self.touch(slot);
-        let entry = found.ok().map(|position| partition.entries.remove(position));
-        let is_stored = entry.as_ref().map_or(partition.coverage != Coverage::Complete, |entry| entry.is_stored);
-        let added = if is_stored && partition.removed.insert(key.into()) { REMOVED_BYTES + key.len() } else { 0 };
-        self.resize(added, entry.map_or(0, |entry| entry.footprint()));
+        let (mut is_stored, mut freed) = (partition.coverage != Coverage::Complete, 0);
+        if let Ok(position) = found {
+            partition.entries.remove(position, |entry| (is_stored, freed) = (entry.is_stored, entry.footprint()));
+        }
+        let added = if is_stored { partition.absences.get_or_insert_default().note_removed(key) } else { 0 };
+        self.resize(added, freed);
         self.release_if_empty(slot);
     }
 
@@ -263,11 +240,11 @@ impl Table {
         if self.slots[slot].coverage == Coverage::Partial {
             return self.remove_stored_while(name, from, &mut is_doomed);
         }
-        let (Partition { entries, removed, .. }, mut added, mut freed) = (&mut self.slots[slot], 0, 0);
+        let (Partition { entries, absences, .. }, mut added, mut freed) = (&mut self.slots[slot], 0, 0);
         entries.drain_while(from, is_doomed, |entry| {
             freed += entry.footprint();
-            if entry.is_stored && removed.insert(entry.key().into()) {
-                added += REMOVED_BYTES + entry.key().len();
+            if entry.is_stored {
+                added += absences.get_or_insert_default().note_removed(entry.key());
             }
         });
         if added > 0 {
@@ -381,8 +358,10 @@ impl Table {
                 continue;
             }
             partition.coverage = Coverage::Complete;
-            for entry in stored.into_iter().filter(|entry| !partition.removed.contains(entry.key())) {
-                if let Err(position) = partition.entries.find(entry.key()) {
+            for entry in stored {
+                if let Err(position) = partition.entries.find(entry.key())
+                    && !partition.is_removed(entry.key())
+                {
                     added += entry.footprint();
                     partition.entries.insert(position, entry);
                 }
@@ -399,10 +378,11 @@ impl Table {
         direction: Direction,
         visit: &mut super::Visitor<'_>,
     ) -> Result<()> {
-        if self.slots[slot].gaps.is_none() {
+        if self.slots[slot].absences.as_ref().is_none_or(|own| own.gaps.is_none()) {
             self.resize(GAPS_BYTES, 0);
         }
-        let Partition { name, entries, removed, gaps, .. } = &mut self.slots[slot];
+        let Partition { name, entries, absences, .. } = &mut self.slots[slot];
+        let Absences { removed, gaps } = &mut **absences.get_or_insert_default();
         let (name, end, is_forward): (&[u8], _, _) = (name, prefix_end(name), direction == Direction::Forward);
         let mut range = Edge::Before(name.to_vec())..if end.is_empty() { Edge::End } else { Edge::Before(end) };
         if let Bound::Included(key) | Bound::Excluded(key) = from {
@@ -411,8 +391,7 @@ impl Table {
             *(if is_forward { &mut range.start } else { &mut range.end }) = edge;
         }
         let cached = entries.walk(from, direction).map(|entry| (entry.key(), Some(entry.value())));
-        let (gap, is_removed) =
-            (&mut gaps.get_or_insert_default()[direction as usize], |key: &[u8]| removed.contains(key));
+        let (gap, is_removed) = (&mut gaps.get_or_insert_default()[direction as usize], |key: &[u8]| removed.has(key));
         let stored = |visit: &mut super::Visitor<'_>| {
             let mut visit = |key: &[u8], value: &[u8]| visit(&key[name.len()..], value);
             gap.scan(&self.space, range, direction, |key| is_removed(&key[name.len()..]), &mut visit)
@@ -442,9 +421,7 @@ impl Table {
         let mut first = self.dirty.len();
         while first > 0 && *allowance > 0 {
             first -= 1;
-            let Partition { entries, removed, .. } = &mut self.slots[self.dirty[first] as usize];
-            *allowance =
-                allowance.saturating_sub(entries.iter_mut().filter(|entry| entry.is_dirty).count() + removed.len());
+            *allowance = allowance.saturating_sub(self.slots[self.dirty[first] as usize].count_changes());
         }
         self.flush_from(first, self.may_stash())
     }
@@ -460,31 +437,26 @@ impl Table {
         }
         let mut whole = Vec::new();
         self.space.write_or_stash(may_stash, |write| {
-            for &slot in &self.dirty[first..] {
-                let Partition { name, entries, removed, .. } = &mut self.slots[slot as usize];
-                let mut write = |key: &[u8], value: Option<&[u8]>| {
-                    whole.clear();
-                    whole.extend_from_slice(name);
-                    whole.extend_from_slice(key);
-                    write(&whole, value)
+            let mut rest = &self.dirty[first..];
+            while !rest.is_empty() {
+                let mut changes = 0;
+                let is_enough = |&slot: &u32| {
+                    changes += self.slots[slot as usize].look_at_changes();
+                    changes >= 4 * AHEAD
                 };
-                let mut removed = removed.iter().peekable();
-                for entry in entries.iter_mut().filter(|entry| entry.is_dirty) {
-                    entry.is_stored = true;
-                    while let Some(key) = removed.next_if(|key| ***key < *entry.key()) {
-                        write(key, None)?;
-                    }
-                    write(entry.key(), Some(entry.value()))?;
+                let count = rest.iter().position(is_enough).map_or(rest.len(), |last| last + 1);
+                for &slot in rest.split_off(..count).unwrap_or_default() {
+                    self.slots[slot as usize].write_changes(|key, value| {
+                        whole.clear();
+                        key.iter().for_each(|part| whole.extend_from_slice(part));
+                        write(&whole, value)
+                    })?;
                 }
-                removed.try_for_each(|key| write(key, None))?;
             }
             Ok(())
         })?;
         for slot in self.dirty.split_off(first) {
-            let partition = &mut self.slots[slot as usize];
-            partition.is_dirty = false;
-            partition.entries.iter_mut().for_each(|entry| entry.is_dirty = false);
-            let freed = std::mem::take(&mut partition.removed).iter().map(|key| REMOVED_BYTES + key.len()).sum();
+            let freed = self.slots[slot as usize].mark_clean();
             self.resize(0, freed);
             self.release_if_empty(slot as usize);
         }
