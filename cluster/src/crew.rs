@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use freshet_catalog::documents;
 use freshet_dataflow::PhysicalPlan;
@@ -18,6 +18,10 @@ use crate::messages::{Opening, Placement, Ticket};
 use crate::team::{Job, Team};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// After a team has been lost, no carbon is made for this long, in case that was what failed.
+const CARBON_PAUSE: Duration = Duration::from_secs(10);
+
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Foreman {
@@ -29,6 +33,7 @@ struct Foreman {
     link: Option<Arc<Link>>,
     /// Of its last step.
     ticket: Option<Ticket>,
+    lost_at: Option<Instant>,
     /// Its connections are driven by whichever thread takes the step.
     runtime: Option<Runtime>,
 }
@@ -44,7 +49,16 @@ impl Crews for Clusters {
             opening: Opening { identity, zone, date_style: context.date_style },
             plan: documents::document(plan)?,
         };
-        Ok(Box::new(Foreman { clusters: self, client, job, team: None, link: None, ticket: None, runtime: None }))
+        Ok(Box::new(Foreman {
+            clusters: self,
+            client,
+            job,
+            team: None,
+            link: None,
+            ticket: None,
+            lost_at: None,
+            runtime: None,
+        }))
     }
 }
 
@@ -69,7 +83,8 @@ impl Foreman {
             team.place(wanted.clone(), clusters.credentials()?, &self.job, books).await?;
         }
         let link = self.link.as_ref().filter(|link| link.placement == team.placement);
-        let ticket = link.filter(|_| self.client.has_turns.load(Relaxed)).and_then(|link| clusters.chains.issue(link));
+        let may_copy = self.client.has_turns.load(Relaxed) && self.lost_at.is_none_or(|at| at.elapsed() > CARBON_PAUSE);
+        let ticket = link.filter(|_| may_copy).and_then(|link| clusters.chains.issue(link));
         (*standing, self.ticket) = (Some(team.catch_up(books, ticket).await?), ticket);
         let must_move = team.placement != wanted || team.better_owners.is_some();
         if books.journal.is_long() || must_move {
@@ -98,8 +113,7 @@ impl Foreman {
             match self.attempt(books, &mut standing, check).await {
                 Err(error) if error.state != SqlState::CONNECTION_FAILURE => return Err(error),
                 Err(error) if check().map(|()| standing.is_none())? => {
-                    // The next attempt makes no carbon, in case that was what failed.
-                    self.link = None;
+                    (self.link, self.lost_at) = (None, Some(Instant::now()));
                     self.clusters.note_wait(self.client.stream, Some(error));
                 }
                 _ => return Ok(standing),

@@ -213,7 +213,8 @@ impl Team {
                     let worker = match parcel.destination() {
                         Destination::Everybody => return mouth.tell_all(&Order::Parcel, parcel.bytes()).await,
                         Destination::Shard(shard) => owners[usize::from(shard)],
-                        Destination::Server => 0,
+                        // Only the keeper can take these before its briefing without sending them on.
+                        Destination::Server => ticket.map_or(0, |ticket| ticket.keeper),
                     };
                     mouth.tell(worker, &Order::Parcel, parcel.bytes()).await?;
                 }
@@ -234,7 +235,9 @@ impl Team {
     pub async fn settle(&mut self, books: &mut Books, directory: &Path, check: &dyn Fn() -> Result<()>) -> Result<()> {
         let mut pieces = Pieces::new(directory);
         let take = |part| {
-            if let Part::Piece(piece) = part { pieces.push_for(piece, &books.state) } else { Err(out_of_turn()) }
+            let Part::Piece(piece) = part else { return Err(out_of_turn()) };
+            // If the disk has no room for it, the journal will do until it has.
+            pieces.push_for(piece, &books.state).map_err(lost)
         };
         self.round(.., async |mouth| mouth.tell_all(&Order::Settle, &[]).await, take).await?;
         pieces.drain(|piece| check().and_then(|()| piece.apply(&books.state)))?;

@@ -87,7 +87,7 @@ impl SourceClock {
 }
 
 /// A change that came for a freed window, or that has no finite time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LateRow {
     pub event_time: Option<Micros>,
     pub watermark: Option<Micros>,
@@ -110,5 +110,14 @@ impl StepReport {
         self.late.drain(..self.late.len().saturating_sub(LATE_SAMPLE));
         self.late_count += other.late_count;
         self.has_unmatched |= other.has_unmatched;
+    }
+
+    /// As [`absorb`](Self::absorb), of a report that came neither before nor after. Which late rows are kept does not depend on the order.
+    pub(crate) fn merge(&mut self, mut other: Self) {
+        if !other.late.is_empty() {
+            other.late.append(&mut self.late);
+            other.late.sort_unstable();
+        }
+        self.absorb(other);
     }
 }

@@ -316,6 +316,28 @@ fn the_same_rows_are_late_for_sessions_however_many_groups_there_are() {
 }
 
 #[test]
+fn the_late_rows_that_are_listed_do_not_depend_on_the_workers() {
+    let workers = Workers::start(3);
+    let (_server, mut db) = start(&[], &workers);
+    db.run(&format!("{TABLES}; CREATE CLUSTER small WITH {}", workers.listed(..1)));
+    for name in ["big", "small"] {
+        db.run(&format!(
+            "CREATE STREAM {name} WITH (cluster = '{name}') AS SELECT k, count(*) FROM s GROUP BY k TUMBLE(t, INTERVAL '1 s')"
+        ));
+    }
+    db.run("INSERT INTO s VALUES (0, 0, 'calm', to_timestamp(9000))");
+    db.run("INSERT INTO s SELECT n, n, 'calm', to_timestamp(n) FROM generate_series(1, 500) n");
+    db.run("FLUSH");
+    let [big, small] = ["big", "small"].map(|name| {
+        db.rows(&format!(
+            "SELECT extract(epoch FROM event_time)::int FROM freshet.late_rows WHERE stream = '{name}' ORDER BY 1"
+        ))
+    });
+    assert_eq!(big, Vec::from_iter((401..=500).map(|second| second.to_string())));
+    assert_eq!(big, small);
+}
+
+#[test]
 fn state_may_outgrow_the_workers_memory_and_is_in_a_backup() {
     let (metrics, mut workers) = (Port::reserve(), Workers::prepare(3, &["--memory-limit", "16MB"]));
     workers.all[0].flags.extend(["--http-port".to_owned(), metrics.number.to_string()]);

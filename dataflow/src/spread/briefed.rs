@@ -91,8 +91,8 @@ impl Briefed<'_> {
             self.check()?;
         }
         // A quicker process may have sent those of the next wave.
-        let (prefix, mut all) = ([OBSERVATIONS, 0, 0, wave].map(u16::to_be_bytes), Vec::new());
-        while let Some(parcel) = self.inbox.lock().take(prefix.as_flattened())? {
+        let mut all = Vec::new();
+        while let Some(parcel) = self.inbox.lock().take(&[OBSERVATIONS, 0, 0, wave])? {
             meet(&mut all, serde_json::from_slice::<Observations>(parcel.body()).map_err(|_| damaged())?);
         }
         Ok(all)

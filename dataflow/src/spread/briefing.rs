@@ -107,7 +107,7 @@ pub fn meet(all: &mut Observations, more: impl IntoIterator<Item = (ColumnId, Ob
 impl Standing {
     /// Adds that of other shards.
     pub fn absorb(&mut self, other: Self) {
-        self.report.absorb(other.report);
+        self.report.merge(other.report);
         self.loads.extend(other.loads);
         meet(&mut self.observations, other.observations);
         let (gist, Gist { deadline, watermark, closed_until, open_from, efforts }) = (&mut self.gist, other.gist);

@@ -30,7 +30,7 @@ impl Collator {
         check: &dyn Fn() -> Result<()>,
         out: &mut dyn FnMut(Delta) -> Result<()>,
     ) -> Result<()> {
-        for prefix in [0, 1].map(|shard| [RESULT, shard].map(u16::to_be_bytes).concat()) {
+        for prefix in [[RESULT, 0], [RESULT, 1]] {
             let mut bundle = Bundle::default();
             while let Some(parcel) = results.take(&prefix)? {
                 check().and_then(|()| bundle.push(parcel))?;

@@ -28,6 +28,8 @@ pub struct Router {
     key: Vec<Evaluator>,
     key_types: Vec<Type>,
     shards: Range<u16>,
+    /// The result's rows go by their sign.
+    is_result: bool,
 }
 
 impl Router {
@@ -37,6 +39,7 @@ impl Router {
             key: key.collect::<Result<_>>()?,
             key_types: inlet.key.iter().map(Expr::ty).collect(),
             shards: inlet.shards.clone(),
+            is_result: inlet.stage == RESULT,
         })
     }
 
@@ -48,6 +51,9 @@ impl Router {
 
     /// A row whose key fails goes to the first, for its operator to report.
     pub fn places(&self, delta: &Delta) -> Result<Vec<usize>> {
+        if self.is_result {
+            return Ok((0..delta.len()).map(|row| usize::from(delta.weight(row) > 0)).collect());
+        }
         let mut places = vec![0; delta.len()];
         if self.key.is_empty() {
             return Ok(places);
@@ -88,10 +94,7 @@ impl Dealer {
             self.send_piles(1, send)?;
             self.blamed = blamed;
         }
-        let places = match self.address.stage {
-            RESULT => (0..delta.len()).map(|row| usize::from(delta.weight(row) > 0)).collect(),
-            _ => self.router.places(delta)?,
-        };
+        let places = self.router.places(delta)?;
         let (writer, (rows, ranges)) = (strip::Writer::new(delta), gather(places.iter().copied(), self.piles.len()));
         for (pile, range) in self.piles.iter_mut().zip(ranges).filter(|(_, range)| !range.is_empty()) {
             pile.push(&writer, &rows[range]);
@@ -118,20 +121,20 @@ impl Dealer {
 /// Stands for the stages that feed one port of one shard.
 pub struct Received {
     inbox: Arc<Mutex<Parcels>>,
-    prefix: Vec<u8>,
+    /// The stage, the shard and the port.
+    place: [u16; 3],
     types: Vec<Type>,
 }
 
 stateless!(Received);
 
 impl Received {
-    /// `place` has the stage, the shard and the port.
     pub fn new(inbox: Arc<Mutex<Parcels>>, place: [u16; 3], columns: &[Column]) -> Self {
-        Self { inbox, prefix: place.map(u16::to_be_bytes).concat(), types: types_of(columns) }
+        Self { inbox, place, types: types_of(columns) }
     }
 
     fn next(&self) -> Result<Option<Parcel>> {
-        self.inbox.lock().take(&self.prefix)
+        self.inbox.lock().take(&self.place)
     }
 }
 

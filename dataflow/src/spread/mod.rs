@@ -196,7 +196,7 @@ impl Spread {
         step.report.absorb(report);
         step.observations.extend(observations);
 
-        while let Some(parcel) = self.books.results.take(&FAILURES.to_be_bytes())? {
+        while let Some(parcel) = self.books.results.take(&[FAILURES])? {
             input.check().and_then(|()| step.failures.absorb(parcel.body()))?;
         }
         self.collator.collate(&mut self.books.results, &|| input.check(), &mut |delta| out(step, delta))?;

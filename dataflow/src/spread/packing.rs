@@ -26,7 +26,7 @@ impl Pile {
     /// It must have a row, and is left empty.
     pub fn pack(&mut self, address: Address, blamed: Oid) -> Result<Parcel> {
         let mut bytes = std::mem::take(self).bytes;
-        bytes[..HEAD_BYTES].copy_from_slice(Parcel::new(address, blamed, &[]).bytes());
+        address.write_head(blamed, &mut bytes);
         Parcel::from_bytes(bytes)
     }
 }

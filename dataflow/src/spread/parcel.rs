@@ -17,6 +17,8 @@ pub const BRIEFING: u16 = u16::MAX - 2;
 const KEY_BYTES: usize = 14;
 pub const HEAD_BYTES: usize = KEY_BYTES + 4;
 
+type Key = [u8; KEY_BYTES];
+
 /// Parcels past this many bytes wait in the store, unless there is memory to spare.
 const HELD_BYTES: usize = if cfg!(test) { 256 } else { 4 << 20 };
 
@@ -29,6 +31,21 @@ pub struct Address {
     pub from_stage: u16,
     pub from_shard: u16,
     pub number: u32,
+}
+
+impl Address {
+    fn key(self) -> Key {
+        let Self { stage, shard, port, from_stage, from_shard, number } = self;
+        let [high, low] = [number >> 16, number].map(|half| half as u16);
+        let numbers = [stage, shard, port, from_stage, from_shard, high, low].map(u16::to_be_bytes);
+        std::array::from_fn(|at| numbers.as_flattened()[at])
+    }
+
+    /// Fills the first [`HEAD_BYTES`] of a parcel.
+    pub(super) fn write_head(self, blamed: Oid, bytes: &mut [u8]) {
+        bytes[..KEY_BYTES].copy_from_slice(&self.key());
+        bytes[KEY_BYTES..HEAD_BYTES].copy_from_slice(&blamed.0.to_be_bytes());
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,9 +61,9 @@ pub struct Parcel(Vec<u8>);
 
 impl Parcel {
     pub(super) fn new(address: Address, blamed: Oid, body: &[u8]) -> Self {
-        let Address { stage, shard, port, from_stage, from_shard, number } = address;
-        let numbers = [stage, shard, port, from_stage, from_shard].map(u16::to_be_bytes);
-        Self([numbers.as_flattened(), &number.to_be_bytes(), &blamed.0.to_be_bytes(), body].concat())
+        let mut bytes = [&[0; HEAD_BYTES], body].concat();
+        address.write_head(blamed, &mut bytes);
+        Self(bytes)
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
@@ -95,7 +112,7 @@ impl Parcel {
 /// The parcels of one step, in the order of their addresses.
 pub struct Parcels {
     /// `None` for one that is in `space`.
-    held: BTreeMap<[u8; KEY_BYTES], Option<(Parcel, Option<Reservation>)>>,
+    held: BTreeMap<Key, Option<(Parcel, Option<Reservation>)>>,
     bytes: usize,
     space: Space,
     pub(super) has_spilled: bool,
@@ -121,15 +138,16 @@ impl Parcels {
         Ok(())
     }
 
-    /// Those that start with `prefix`.
-    fn keys(&self, prefix: &[u8]) -> impl Iterator<Item = [u8; KEY_BYTES]> {
-        let least = std::array::from_fn(|at| prefix.get(at).copied().unwrap_or(0));
-        self.held.range::<[u8; KEY_BYTES], _>(least..).map(|(key, _)| *key).take_while(|key| key.starts_with(prefix))
+    /// The first key of an address that starts with these `fields`.
+    fn first(&self, fields: &[u16]) -> Option<Key> {
+        let least: Key = std::array::from_fn(|at| fields.get(at / 2).map_or(0, |field| field.to_be_bytes()[at % 2]));
+        let (first, _) = self.held.range(least..).next()?;
+        first.starts_with(&least[..size_of_val(fields)]).then_some(*first)
     }
 
-    /// Whether any address starts with `prefix`.
-    pub(super) fn has(&self, prefix: &[u8]) -> bool {
-        self.keys(prefix).next().is_some()
+    /// Whether any address starts with these `fields`.
+    pub(super) fn has(&self, fields: &[u16]) -> bool {
+        self.first(fields).is_some()
     }
 
     fn stored(&self, key: &[u8]) -> Result<Parcel> {
@@ -138,15 +156,15 @@ impl Parcels {
 
     /// A copy of the one at `address`, if there is one.
     pub(super) fn get(&self, address: Address) -> Result<Option<Parcel>> {
-        let key = Parcel::new(address, Oid(0), &[]).array(0);
+        let key = address.key();
         let copy =
             |held: &Option<(Parcel, _)>| held.as_ref().map_or_else(|| self.stored(&key), |own| Ok(own.0.clone()));
-        self.held.get::<[u8; KEY_BYTES]>(&key).map(copy).transpose()
+        self.held.get(&key).map(copy).transpose()
     }
 
-    /// The first whose address starts with `prefix`.
-    pub(super) fn take(&mut self, prefix: &[u8]) -> Result<Option<Parcel>> {
-        let Some(key) = self.keys(prefix).next() else { return Ok(None) };
+    /// The first whose address starts with these `fields`.
+    pub(super) fn take(&mut self, fields: &[u16]) -> Result<Option<Parcel>> {
+        let Some(key) = self.first(fields) else { return Ok(None) };
         let held = self.held.remove(&key).flatten().inspect(|(parcel, _)| self.bytes -= parcel.0.len());
         let parcel = held.map_or_else(|| self.stored(&key), |(parcel, _)| Ok(parcel))?;
         self.taken_bytes += parcel.0.len() as u64;

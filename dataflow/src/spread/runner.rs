@@ -54,7 +54,7 @@ impl Runner {
         let told = RefCell::new((&mut self.report, Address { stage: FAILURES, shard: 0, port: 0, ..dealer.address }));
         let outlet = |handover: Handover| {
             let (report, address) = &mut *told.borrow_mut();
-            report.absorb(handover.report);
+            report.merge(handover.report);
             handover.failures.iter().try_for_each(|body| {
                 address.number += 1;
                 input.send(Parcel::new(*address, Oid(0), body))

@@ -185,7 +185,7 @@ impl Share {
             let Some(&start) = input.briefing.lent.get(&leaf.id) else { continue };
             let scan = leaf.scan.as_ref().ok_or_else(damaged)?;
             let copied = claimed.get(&scan.relation).map_or(Ok(Vec::new()), |carbon| carbon.read(scan))?;
-            if copied.is_empty() && !self.inbox.lock().has(&leaf.id.to_be_bytes()) {
+            if copied.is_empty() && !self.inbox.lock().has(&[leaf.id]) {
                 continue;
             }
             let (node, dealer) = match self.leaves.entry(leaf.id) {
@@ -212,7 +212,7 @@ impl Share {
             self.evict()?;
         }
         let (briefing, stage, dealer) = (input.briefing, &self.cut.stages[at], &mut self.dealers[at]);
-        let has_parcels = self.inbox.lock().has([stage.id, shard].map(u16::to_be_bytes).as_flattened());
+        let has_parcels = self.inbox.lock().has(&[stage.id, shard]);
         if !has_parcels && !stage.is_clocked && !briefing.is_first {
             return Ok(Vec::new());
         }

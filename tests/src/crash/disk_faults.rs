@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::disk::{Disk, GROWTH};
-use crate::harness::{Port, Server, eventually};
+use crate::harness::{Port, SECRET, Server, Workers, eventually};
 use crate::monitoring::http_get;
 
 const LARGE_INSERT: &str = "INSERT INTO t SELECT generate_series(1, 5000)";
@@ -65,6 +65,28 @@ fn a_derived_stream_goes_on_while_its_state_has_no_room() {
     let mut db = server.connect();
     db.run("DELETE FROM t WHERE n % 2 = 0");
     assert_eq!(db.number("SELECT count(*) FROM twins"), rounds * 2500);
+}
+
+#[test]
+fn so_does_one_whose_workers_would_settle() {
+    let (workers, mut server) = (Workers::start(2), Server::prepare(&[], &[SECRET]));
+    let disk = Disk::under(&mut server);
+    server.launch();
+    let mut db = server.connect();
+    workers.form(&mut db);
+    db.run("CREATE STREAM t (n int, pad text)");
+    db.run("CREATE STREAM kinds WITH (cluster = 'big') AS SELECT count(*) FROM (SELECT DISTINCT n, pad FROM t) x");
+    db.run("INSERT INTO t SELECT n, repeat(md5(n::text), 10) FROM generate_series(1, 5000) n");
+    db.expect("TABLE kinds", &["5000"]);
+    disk.strike("full", GROWTH, "segments/*", 1..=u32::MAX);
+    db.run(&format!("ALTER CLUSTER big SET {}", workers.listed(..1)));
+    for n in 1..6 {
+        if n == 4 {
+            disk.mend();
+        }
+        db.run(&format!("DELETE FROM t WHERE n = {n}"));
+        assert_eq!(db.number("TABLE kinds"), 5000 - n);
+    }
 }
 
 #[test]
