@@ -193,7 +193,7 @@ impl<'a> Builder<'a> {
                 top_n::leaders(top_n::numbered_by(rel).ok_or_else(misfit)?, *limits, &rel.columns(), space)?
             }
             (Rel::TopN(top), Form::Leaders { limits, .. }) => top_n::leaders(top, *limits, &rel.columns(), space)?,
-            (Rel::TopN(top), Form::Ordered(limits)) => top_n::ordered(top, *limits, &rel.columns(), space)?,
+            (Rel::TopN(top), Form::Ordered { limits, shared }) => top_n::ordered(top, *limits, shared, space)?,
             _ => return Err(misfit()),
         })
     }

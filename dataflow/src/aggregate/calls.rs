@@ -10,10 +10,10 @@ use freshet_types::key;
 use freshet_types::{Context, Delta, Result};
 
 use super::distinct::{Turnover, count_by_group};
-use super::holdings::Holdings;
+use super::holdings::{Holdings, Turnabout};
 use super::percentile::Percentile;
 use crate::rows::{RowBuffer, Selection, encode, passing, pick, position};
-use crate::state::{Arrivals, Cursor, Slots, Then, caches};
+use crate::state::{Arrivals, Cursor, Slots, Then, caches, damaged};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum Method {
     Counted,
     /// The accumulator holds the extreme, and an ordered multiset has the next when that goes.
     Extreme(Direction),
+    /// The same, with the multiset of the earlier call that has this number.
+    ExtremeWith(Direction, usize),
     /// The same for values that are equal though written differently. Each way has its own count, so the result is one that a row has.
     SpelledExtreme(Direction),
     /// The accumulator is shown only the values around the percentile.
@@ -134,9 +136,9 @@ impl Call {
         matches!(self.method, Method::Percentile | Method::Stored(..))
     }
 
-    /// Whether it takes a [`Turnover`] in place of rows.
-    pub fn is_counted_apart(&self) -> bool {
-        matches!(self.method, Method::Distinct | Method::DistinctWith(_))
+    /// Whether it takes rows, and not a [`Turnover`] or another call's [`Turnabout`].
+    pub fn takes_rows(&self) -> bool {
+        !matches!(self.method, Method::Distinct | Method::DistinctWith(_) | Method::ExtremeWith(..))
     }
 
     /// The accumulator that is part of each group's state.
@@ -152,8 +154,8 @@ impl Call {
         self.accumulator = self.function.accumulator(context);
     }
 
-    /// Adds each row of `delta` to the group in `groups`.
-    pub fn update(&mut self, slots: &Slots, groups: &[u32], delta: &Delta) -> Result<()> {
+    /// Adds each row of `delta` to the group in `groups`. Tells what that did to its [`Holdings`], if it has any.
+    pub fn update(&mut self, slots: &Slots, groups: &[u32], delta: &Delta) -> Result<Option<Turnabout>> {
         let (filtered, args, order, kept): (Vec<u32>, _, _, _);
         let groups = match self.filter {
             None => {
@@ -169,17 +171,17 @@ impl Call {
             }
         };
         if let (Some(percentile), Some(order)) = (&mut self.percentile, &order) {
-            return percentile.update(slots, groups, &args, &self.order.keys(&order.batch)?);
+            return percentile.update(slots, groups, &args, &self.order.keys(&order.batch)?).map(|()| None);
         }
         if let (Some(stored), Some(order)) = (&mut self.stored, order) {
             let (sort_keys, rows) = (self.order.keys(&order.batch)?, encode(&args));
             for (row, &group) in groups.iter().enumerate() {
                 stored.add(slots.key(group), sort_keys.get(row), rows.get(row), args.weight(row))?;
             }
-            return Ok(());
+            return Ok(None);
         }
         let Some(table) = &mut self.values else {
-            return self.accumulator.update(groups, args.batch.columns(), args.weights.as_deref());
+            return self.accumulator.update(groups, args.batch.columns(), args.weights.as_deref()).map(|()| None);
         };
         let (end, is_spelled) = match self.method {
             Method::Extreme(end) => (Some(end), false),
@@ -188,11 +190,19 @@ impl Call {
             _ => {
                 let keys = key::encode(&self.args.types, args.batch.columns(), None, args.len())?;
                 let turnover = count_by_group(table, slots, groups, &keys, &args)?;
-                return self.accumulate(&turnover, groups, &args);
+                return self.accumulate(&turnover, groups, &args).map(|()| None);
             }
         };
         let (accumulator, types) = (self.accumulator.as_mut(), &self.args.types[..]);
-        Holdings { table, accumulator, types, end, is_spelled }.update(slots, groups, &args)
+        Holdings { table, accumulator, types, end, is_spelled }.update(slots, groups, &args).map(Some)
+    }
+
+    /// If it uses the values of one of the `earlier` calls, takes what that has told of its update.
+    pub fn follow(&mut self, slots: &Slots, earlier: &mut [Self], told: &[Option<Turnabout>]) -> Result<()> {
+        let Method::ExtremeWith(end, first) = self.method else { return Ok(()) };
+        let (table, turnabout) = earlier[first].values.as_mut().zip(told[first].as_ref()).ok_or_else(damaged)?;
+        let (accumulator, types) = (self.accumulator.as_mut(), &self.args.types[..]);
+        Holdings { table, accumulator, types, end: Some(end), is_spelled: false }.follow(slots, turnabout)
     }
 
     /// Takes the values of `delta` that have come to their `groups`, or left them.

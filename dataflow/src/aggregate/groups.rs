@@ -228,8 +228,13 @@ impl Groups {
         }
         // An accumulator alone takes a row in a few nanoseconds.
         let rows = if self.keeps_rows() { delta.len() } else { 0 };
-        let calls = self.calls.iter_mut().filter(|call| !call.is_counted_apart());
-        fork(calls, rows, |call| call.update(&self.slots, slots, delta))
+        let update =
+            |call: &mut Call| if call.takes_rows() { call.update(&self.slots, slots, delta) } else { Ok(None) };
+        let told: Vec<_> = fork::<_, _, Result<_>>(&mut self.calls, rows, update)?;
+        (1..self.calls.len()).try_for_each(|at| {
+            let (earlier, rest) = self.calls.split_at_mut(at);
+            rest[0].follow(&self.slots, earlier, &told)
+        })
     }
 
     /// Whether it is the one group of an aggregate with no GROUP BY, which has a result even when it has no rows.

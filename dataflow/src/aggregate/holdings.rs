@@ -29,13 +29,22 @@ pub struct Holdings<'a> {
     pub is_spelled: bool,
 }
 
+/// What a chunk has done to the values.
+pub struct Turnabout {
+    /// The values that have been added, and their groups.
+    added: Delta,
+    grown: Vec<u32>,
+    /// The groups that have lost one.
+    stale: Vec<u32>,
+}
+
 impl Holdings<'_> {
     fn sort_keys(&self, values: &[ArrayRef], rows: usize) -> Result<Packed> {
         if self.end.is_some() { key::encode(self.types, values, None, rows) } else { key::encode(&[], &[], None, rows) }
     }
 
     /// Adds each row of `args` to the group in `groups`.
-    pub fn update(&mut self, slots: &Slots, groups: &[u32], args: &Delta) -> Result<()> {
+    pub fn update(&mut self, slots: &Slots, groups: &[u32], args: &Delta) -> Result<Turnabout> {
         self.prefetch(slots, groups)?;
         let (keys, values) = (self.sort_keys(args.batch.columns(), args.len())?, encode(args));
         let (mut added, mut stale, mut buffer) = (Vec::new(), Vec::new(), Vec::new());
@@ -49,11 +58,17 @@ impl Holdings<'_> {
                 added.push(row as u32);
             }
         }
-        let grown: Vec<_> = added.iter().map(|&row| groups[row as usize]).collect();
-        self.accumulator.update(&grown, pick(args, &added)?.batch.columns(), None)?;
         stale.sort_unstable();
         stale.dedup();
-        if stale.is_empty() { Ok(()) } else { self.refill(slots, &stale) }
+        let grown = added.iter().map(|&row| groups[row as usize]).collect();
+        let turnabout = Turnabout { added: pick(args, &added)?, grown, stale };
+        self.follow(slots, &turnabout).map(|()| turnabout)
+    }
+
+    /// Brings the accumulator up to date with the table.
+    pub fn follow(&mut self, slots: &Slots, Turnabout { added, grown, stale }: &Turnabout) -> Result<()> {
+        self.accumulator.update(grown, added.batch.columns(), None)?;
+        if stale.is_empty() { Ok(()) } else { self.refill(slots, stale) }
     }
 
     fn prefetch(&mut self, slots: &Slots, groups: &[u32]) -> Result<()> {

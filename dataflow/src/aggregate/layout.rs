@@ -50,6 +50,20 @@ impl Grouping {
         }
     }
 
+    /// Has `min` and `max` of the same rows keep their values in one table.
+    pub fn share_values(&mut self, plan: &Aggregate) {
+        for (number, (_, call)) in plan.calls.iter().enumerate() {
+            let Method::Extreme(end) = self.methods[number] else { continue };
+            let is_alike = |&other: &usize| {
+                let AggregateCall { args, filter, .. } = &plan.calls[other].1;
+                matches!(self.methods[other], Method::Extreme(_)) && (args, filter) == (&call.args, &call.filter)
+            };
+            if let Some(first) = (0..number).find(is_alike) {
+                self.methods[number] = Method::ExtremeWith(end, first);
+            }
+        }
+    }
+
     /// Lets a single group be forgotten.
     pub fn keep_by_group(&mut self) {
         for method in &mut self.methods {

@@ -242,7 +242,8 @@ impl Chooser<'_> {
             }
             Rel::TopN(top) => match self.limits(top)? {
                 limits if limits.suit_leaders() => Form::Leaders { limits, is_numbered: false },
-                limits => Form::Ordered(limits),
+                limits if limits.is_append_only || self.is_format_1 => Form::Ordered { limits, shared: Vec::new() },
+                limits => Form::Ordered { limits, shared: top_n::shared_columns(top) },
             },
             Rel::Recursive(_) | Rel::WorkTable { .. } => {
                 return Err(Error::unsupported("WITH RECURSIVE in a continuous query"));
@@ -309,6 +310,7 @@ impl Chooser<'_> {
         if !self.is_format_1 {
             grouping.count_spellings(plan);
             grouping.share_counts(plan);
+            grouping.share_values(plan);
         }
         let Some(window) = &plan.window else { return Ok(Form::Aggregate(grouping)) };
         let rules = Rules {

@@ -172,7 +172,13 @@ pub(crate) enum Form {
         limits: Limits,
         is_numbered: bool,
     },
-    Ordered(Limits),
+    /// `shared` has the positions of the columns that are kept once for the rows that repeat them.
+    Ordered {
+        #[serde(flatten)]
+        limits: Limits,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        shared: Vec<usize>,
+    },
     /// Keeps this many rows of each partition, by arrival.
     FirstRows(i64),
     Join {

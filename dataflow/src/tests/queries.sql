@@ -6,6 +6,7 @@ SELECT count(*), count(v), sum(v), avg(v), min(v), max(g), sum(f) FROM a
 SELECT g, count(*), min(f), max(v) FILTER (WHERE k > 1), bool_and(v > 0), bit_or(v) FROM a GROUP BY g
 SELECT k, count(DISTINCT g), sum(DISTINCT v), sum(DISTINCT f), sum(v) FILTER (WHERE g = 'x') FROM a GROUP BY k HAVING count(*) > 1
 SELECT k, string_agg(g, ',' ORDER BY g DESC), array_agg(DISTINCT v), percentile_cont(0.5) WITHIN GROUP (ORDER BY f) FROM a GROUP BY k
+SELECT k, min(v), max(v), max(g) FILTER (WHERE v > 2), min(g), min(g) FILTER (WHERE v > 2), max(g) FROM a GROUP BY k
 SELECT k, first(v, t), last(v, t) FROM a GROUP BY k
 SELECT k, g, count(*) FROM a GROUP BY ROLLUP (k, g)
 SELECT k, count(DISTINCT v) FILTER (WHERE g = 'x'), count(DISTINCT g), sum(DISTINCT v), avg(DISTINCT v) FILTER (WHERE f > 1) FROM a GROUP BY k
@@ -85,6 +86,10 @@ SELECT a.k, b.t FROM a ASOF JOIN (SELECT k, max(t) AS t FROM b GROUP BY k, g) b 
 SELECT a.g, b.g FROM a JOIN b USING (k) ORDER BY a.v LIMIT 3
 SELECT DISTINCT ON (k) k, g FROM (SELECT k, g, count(*) FROM a GROUP BY k, g) q
 SELECT DISTINCT ON (k) k, v FROM a
+-- The rows of a partition repeat `b.g`.
+SELECT DISTINCT ON (k) k, b.g, a.g, a.v FROM a JOIN b USING (k) ORDER BY k, a.v
+SELECT * FROM (SELECT b.g || '!', a.v, rank() OVER (PARTITION BY b.k ORDER BY a.v + 1) r FROM b LEFT JOIN a USING (k)) x WHERE r <= 3
+SELECT b.g, a.v FROM a, b WHERE a.f > b.f + 1 ORDER BY a.v DESC LIMIT 4 OFFSET 1
 -- Parts that are there twice.
 WITH n AS (SELECT k, count(*) c FROM a GROUP BY k) SELECT k FROM n WHERE c = (SELECT max(c) FROM n)
 WITH n AS (SELECT k, 10 / sum(v) s FROM a GROUP BY k) SELECT x.k, y.s FROM n x JOIN n y ON x.s = y.k UNION ALL SELECT * FROM n

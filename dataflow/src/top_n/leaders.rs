@@ -11,7 +11,7 @@ use freshet_types::key::Packed;
 use freshet_types::{Result, row};
 use smallvec::SmallVec;
 
-use super::Ranking;
+use super::{Ranking, Row};
 use crate::exchange::Emitted;
 use crate::state::{Fields, caches, write_field};
 
@@ -63,14 +63,14 @@ impl Ranking for Leaders {
     fn update<'a>(
         &mut self,
         partition: &[u8],
-        rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>,
+        rows: impl Iterator<Item = Row<'a>>,
         changes: &mut Emitted,
     ) -> Result<()> {
         let old = read(self.partitions.get(partition, &[])?)?;
         // Each with whether it is new, so that a leader keeps its place against a copy of itself.
         let mut all: SmallVec<[_; 16]> = old.iter().map(|&leader| (leader, false)).collect();
-        for (sort_key, row, weight) in rows {
-            all.extend((0..weight).take(self.limit).map(|_| ((sort_key, row), true)));
+        for Row { sort_key, own, weight, .. } in rows {
+            all.extend((0..weight).take(self.limit).map(|_| ((sort_key, own), true)));
         }
         all.sort_unstable_by(|a, b| compare(a.0.0, b.0.0).then_with(|| (a.0.1, a.1).cmp(&(b.0.1, b.1))));
         let (kept, dropped) = all.split_at(all.len().min(self.limit));

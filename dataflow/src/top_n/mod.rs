@@ -3,7 +3,9 @@
 mod first;
 mod leaders;
 mod ordered;
+mod shared;
 
+use arrow::array::ArrayRef;
 pub use first::FirstRows;
 use freshet_functions::over::OverFunction;
 use freshet_plan::eval;
@@ -13,6 +15,7 @@ use freshet_types::key::Packed;
 use freshet_types::{Context, Delta, Result, error, row};
 use leaders::{Leaders, MOST_LEADERS};
 use ordered::Ordered;
+pub use shared::shared_columns;
 
 use crate::exchange::{Emitted, Exchange, Queue};
 use crate::operator::{Inputs, Operator, Sink, Step};
@@ -39,7 +42,7 @@ pub struct Limits {
     end: Option<i64>,
     with_ties: bool,
     /// Then a row that falls past the end can never come back, and is not kept.
-    is_append_only: bool,
+    pub is_append_only: bool,
 }
 
 impl Limits {
@@ -73,11 +76,22 @@ pub fn numbered_by(rel: &Rel) -> Option<&plan::TopN> {
 /// `columns` are the input's, and for a plan that is [`numbered_by`] another, the number after them.
 pub fn leaders(plan: &plan::TopN, limits: Limits, columns: &[Column], space: &Space) -> Result<Box<dyn Operator>> {
     let is_numbered = columns.len() > plan.input.columns().len();
-    TopN::boxed(plan, limits, columns, Exchange::new(|| Leaders::new(limits.most_rows(), is_numbered, space)))
+    TopN::boxed(plan, limits, columns, &[], Exchange::new(|| Leaders::new(limits.most_rows(), is_numbered, space)))
 }
 
-pub fn ordered(plan: &plan::TopN, limits: Limits, columns: &[Column], space: &Space) -> Result<Box<dyn Operator>> {
-    TopN::boxed(plan, limits, columns, Exchange::new(|| Ordered::new(limits, space)))
+/// `shared` is as [`shared_columns`] gives it.
+pub fn ordered(plan: &plan::TopN, limits: Limits, shared: &[usize], space: &Space) -> Result<Box<dyn Operator>> {
+    let rankings = Exchange::new(|| Ordered::new(limits, !shared.is_empty(), space));
+    TopN::boxed(plan, limits, &plan.input.columns(), shared, rankings)
+}
+
+/// A change to a partition, encoded.
+struct Row<'a> {
+    sort_key: &'a [u8],
+    /// Its columns but for the [`shared`] ones. It is emitted with those after them.
+    own: &'a [u8],
+    shared: Option<&'a [u8]>,
+    weight: i64,
 }
 
 /// A way to keep the rows of partitions.
@@ -89,11 +103,11 @@ trait Ranking: Cache + Send + 'static {
 
     fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]> + Clone);
 
-    /// Takes one partition's `rows`, each a sort key, a row and a weight, and adds their effect to `changes`.
+    /// Takes one partition's `rows`, and adds their effect to `changes`.
     fn update<'a>(
         &mut self,
         partition: &[u8],
-        rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>,
+        rows: impl Iterator<Item = Row<'a>>,
         changes: &mut Emitted,
     ) -> Result<()>;
 }
@@ -102,8 +116,12 @@ struct TopN<R> {
     partition: Selection,
     order: Selection,
     limits: Limits,
+    /// The input's own columns, and its shared ones.
+    parts: [Selection; 2],
     rankings: Exchange<R>,
     output: RowBuffer,
+    /// Puts the emitted columns back in their order.
+    restored: Selection,
 }
 
 caches!([R: Ranking] TopN<R>: rankings);
@@ -130,17 +148,24 @@ impl<R: Ranking> TopN<R> {
         plan: &plan::TopN,
         limits: Limits,
         columns: &[Column],
+        shared: &[usize],
         rankings: Exchange<R>,
     ) -> Result<Box<dyn Operator>> {
         let (partition, order) = (Selection::new(columns, &plan.partition)?, Selection::sorted(columns, &plan.order)?);
-        Ok(Box::new(Self { partition, order, limits, rankings, output: RowBuffer::new(&types_of(columns)) }))
+        let (input, shared) = (plan.input.columns(), Vec::from_iter(shared.iter().map(|&at| columns[at])));
+        let unshared = |all: &[Column]| Vec::from_iter(all.iter().copied().filter(|own| !shared.contains(own)));
+        let parts = [Selection::new(&input, &unshared(&input))?, Selection::new(&input, &shared)?];
+        let emitted = [unshared(columns), shared].concat();
+        let (output, restored) = (RowBuffer::new(&types_of(&emitted)), Selection::new(&emitted, columns)?);
+        Ok(Box::new(Self { partition, order, limits, parts, rankings, output, restored }))
     }
 
     fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
         let (keys, sort_keys) = (self.partition.keys(&delta.batch)?, self.order.keys(&delta.batch)?);
         let ((order, ranges), end) = (cluster(&keys), self.limits.end.filter(|_| self.limits.is_append_only));
         let partitions = ranges.into_iter().map(|range| &order[range]).map(|rows| (keys.get(rows[0] as usize), rows));
-        let (chunk, queues) = (Chunk { delta, keys: &keys, sort_keys, end }, self.rankings.queues(partitions));
+        let parts = self.parts.each_ref().map(|part| part.arrays(&delta.batch));
+        let (chunk, queues) = (Chunk { delta, parts, keys: &keys, sort_keys, end }, self.rankings.queues(partitions));
         self.rankings.merge(
             step,
             queues,
@@ -148,16 +173,18 @@ impl<R: Ranking> TopN<R> {
             |ranking, partitions, changes| chunk.rank(ranking, partitions, changes),
             |step, row, weight| {
                 self.output.push(row, weight)?;
-                if self.output.is_full() { out(step, self.output.finish()?) } else { Ok(()) }
+                if self.output.is_full() { out(step, self.restored.project(self.output.finish()?)?) } else { Ok(()) }
             },
         )?;
-        self.output.drain(|delta| out(step, delta))
+        self.output.drain(|delta| out(step, self.restored.project(delta)?))
     }
 }
 
 /// A chunk that is being ranked.
 struct Chunk<'a> {
     delta: &'a Delta,
+    /// Its own columns, and its shared ones.
+    parts: [Vec<ArrayRef>; 2],
     keys: &'a Packed,
     sort_keys: Packed,
     /// The place past which a row can never come back, if there is one.
@@ -167,7 +194,7 @@ struct Chunk<'a> {
 impl Chunk<'_> {
     /// Takes the first few `partitions`, each given as the numbers of its rows.
     fn rank(&self, ranking: &mut impl Ranking, partitions: &mut Queue<&[u32]>, changes: &mut Emitted) -> Result<()> {
-        let Self { delta, keys, sort_keys, end } = self;
+        let Self { delta, parts: [own, shared], keys, sort_keys, end } = self;
         ranking.look_ahead(partitions.iter().map(|(_, rows)| keys.get(rows[0] as usize)));
         let (mut kept, mut ranges) = (Vec::new(), Vec::new());
         for (ordinal, rows) in partitions.drain(..partitions.len().min(AHEAD)) {
@@ -181,11 +208,17 @@ impl Chunk<'_> {
                 ranges.push((ordinal, start..kept.len()));
             }
         }
-        let bytes = row::encode_some(delta.batch.columns(), &kept);
+        let (own, shared) =
+            (row::encode_some(own, &kept), (!shared.is_empty()).then(|| row::encode_some(shared, &kept)));
         for (ordinal, range) in ranges {
             changes.ordinal = ordinal;
             let (partition, rows) = (keys.get(kept[range.start] as usize), range.map(|at| (at, kept[at] as usize)));
-            let rows = rows.map(|(at, row)| (sort_keys.get(row), bytes.get(at), delta.weight(row)));
+            let rows = rows.map(|(at, row)| Row {
+                sort_key: sort_keys.get(row),
+                own: own.get(at),
+                shared: shared.as_ref().map(|all| all.get(at)),
+                weight: delta.weight(row),
+            });
             ranking.update(partition, rows, changes)?;
         }
         Ok(())

@@ -9,7 +9,8 @@ use std::ops::Bound;
 use freshet_state::{Direction, Space, Table, prefix_end};
 use freshet_types::Result;
 
-use super::{Limits, Ranking};
+use super::shared::{Shared, Token, Uses};
+use super::{Limits, Ranking, Row};
 use crate::exchange::Emitted;
 use crate::state::{Cut, Fields, add_held, caches, damaged, join};
 
@@ -39,14 +40,14 @@ impl Moves {
         }
     }
 
-    /// Adds the net change to each row to `changes`, in the rows' order.
-    fn drain(&mut self, changes: &mut Emitted) -> Result<()> {
+    /// Gives `emit` the net change to each row, in the rows' order.
+    fn drain(&mut self, mut emit: impl FnMut(&[u8], i64) -> Result<()>) -> Result<()> {
         let key = |entry: &(std::ops::Range<usize>, i64)| &self.keys[entry.0.clone()];
         self.entries.sort_unstable_by(|a, b| key(a).cmp(key(b)));
         for same in self.entries.chunk_by(|a, b| key(a) == key(b)) {
             let (weight, (_, row)) = (same.iter().map(|(_, weight)| weight).sum(), split(key(&same[0]))?);
             if weight != 0 {
-                changes.push(weight, |out| out.extend_from_slice(row));
+                emit(row, weight)?;
             }
         }
         self.keys.clear();
@@ -59,18 +60,21 @@ pub struct Ordered {
     limits: Limits,
     rows: Table,
     cuts: Table,
+    /// If some columns are.
+    shared: Option<Shared>,
     /// The offset's cut and the limit's, of the partition at hand.
     current: [Cut; 2],
     moves: Moves,
     buffer: Vec<u8>,
 }
 
-caches!(Ordered: rows, cuts);
+caches!(Ordered: rows, cuts, shared);
 
 impl Ordered {
-    pub fn new(limits: Limits, space: &Space) -> Self {
+    pub fn new(limits: Limits, has_shared: bool, space: &Space) -> Self {
         let (rows, cuts) = (Table::new(space.child(0)), Table::new(space.child(1)));
-        Self { limits, rows, cuts, current: Default::default(), moves: Moves::default(), buffer: Vec::new() }
+        let shared = has_shared.then(|| Shared::new(space.child(2)));
+        Self { limits, rows, cuts, shared, current: Default::default(), moves: Moves::default(), buffer: Vec::new() }
     }
 
     fn load_cuts(&mut self, partition: &[u8]) -> Result<()> {
@@ -87,27 +91,33 @@ impl Ranking for Ordered {
 
     fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]> + Clone) {
         self.rows.look_ahead(partitions.clone());
+        self.shared.iter().for_each(|shared| shared.look_ahead(partitions.clone()));
         self.cuts.look_ahead(partitions);
     }
 
     fn forget(&mut self, partition: &[u8]) -> Result<()> {
         self.cuts.remove(partition, &[]);
+        self.shared.iter_mut().try_for_each(|shared| shared.forget(partition))?;
         self.rows.remove_partition(partition)
     }
 
     fn update<'a>(
         &mut self,
         partition: &[u8],
-        rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>,
+        rows: impl Iterator<Item = Row<'a>>,
         changes: &mut Emitted,
     ) -> Result<()> {
         let Limits { offset, end, with_ties, is_append_only } = self.limits;
         self.load_cuts(partition)?;
         let [skipped, limited] = &mut self.current;
         let edge = if with_ties { edge_of(limited)?.map(<[u8]>::to_vec) } else { None };
-        for (sort_key, row, weight) in rows {
-            let key = join(&mut self.buffer, &[sort_key, row, &(sort_key.len() as u32).to_be_bytes()]);
+        let mut uses = Uses::default();
+        for Row { sort_key, own, shared, weight } in rows {
+            let (token, length) = (shared.map(Token::of), (sort_key.len() as u32).to_be_bytes());
+            let [stand_in, mark] = token.as_ref().map(Token::parts).unwrap_or_default();
+            let key = join(&mut self.buffer, &[sort_key, own, stand_in, mark, &length]);
             let (weight, count) = add_held(&mut self.rows, partition, key, weight, &[])?;
+            token.iter().for_each(|token| uses.add(token, weight));
             let mut shown = if end.is_some() { limited.apply(key, weight, count) } else { weight };
             if with_ties {
                 shown = if Some(sort_key) <= edge.as_deref() { weight } else { 0 };
@@ -140,6 +150,12 @@ impl Ranking for Ordered {
             self.current.iter().for_each(|cut| cut.write(&mut self.buffer));
             self.cuts.put(partition, &[], &self.buffer);
         }
-        self.moves.drain(changes)
+        self.shared.iter_mut().try_for_each(|shared| shared.count(partition, &uses, 1))?;
+        self.moves.drain(|row, weight| {
+            let parts = self.shared.as_mut().map_or(Ok([row, &[]]), |shared| shared.whole(partition, row))?;
+            changes.push(weight, |out| parts.iter().for_each(|part| out.extend_from_slice(part)));
+            Ok(())
+        })?;
+        self.shared.iter_mut().try_for_each(|shared| shared.count(partition, &uses, -1))
     }
 }

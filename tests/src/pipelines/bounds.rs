@@ -86,6 +86,28 @@ fn state_does_not_grow_with_the_events() {
 }
 
 #[test]
+fn what_rows_repeat_is_kept_once() {
+    let (mut server, mut db) = start(
+        "CREATE STREAM lot (id int, about text); CREATE STREAM bid (lot int, price int);
+         CREATE STREAM best AS SELECT DISTINCT ON (id) id, about, price FROM lot JOIN bid ON lot = id ORDER BY id, price DESC;
+         CREATE STREAM top AS SELECT lot, max(price) FROM bid GROUP BY lot;
+         CREATE STREAM span AS SELECT lot, max(price), min(price) FROM bid GROUP BY lot",
+    );
+    db.run("INSERT INTO lot SELECT n, repeat(md5(n::text), 100) FROM generate_series(0, 1) n");
+    db.run("INSERT INTO bid SELECT n % 2, n FROM generate_series(1, 4000) n; FLUSH");
+    let bytes = |line: &String| line.split_once(" state=")?.1.split(' ').next()?.parse::<u64>().ok();
+    let [best, top, span] = ["best", "top", "span"]
+        .map(|name| db.rows(&format!("EXPLAIN ANALYZE STREAM {name}")).iter().filter_map(bytes).sum::<u64>());
+    assert!((1..4000 * 500).contains(&best) && (top..top * 5 / 4).contains(&span), "{best}, {top}, {span}");
+    db.run("CHECKPOINT");
+    server.crash_and_restart();
+    let mut db = server.connect();
+    db.run("UPDATE lot SET about = repeat('ab', 50) WHERE id = 0; DELETE FROM bid WHERE price NOT BETWEEN 11 AND 3000");
+    db.expect("SELECT id, length(about), price FROM best ORDER BY id", &["0|100|3000", "1|3200|2999"]);
+    db.expect("TABLE span ORDER BY lot", &["0|3000|12", "1|2999|11"]);
+}
+
+#[test]
 fn final_only_sends_each_row_once_and_ends_as_the_plain_query_does() {
     let bound = "o.k = p.k AND p.t BETWEEN o.t - INTERVAL '1s' AND o.t + INTERVAL '3s'";
     let queries = [
