@@ -3,7 +3,7 @@
 //! A pull query meets one stream's rows in that order anyway. A continuous query, and either kind above a join or a
 //! grouping, has to sort by columns that tell it.
 
-use freshet_types::Type;
+use freshet_types::{Type, Value};
 
 use crate::properties;
 use crate::tree::{Column, ColumnIds, Expr, JoinKind, Rel, Scan, ScanColumn, SortKey};
@@ -54,7 +54,7 @@ pub fn order(rel: &mut Rel, groups: Groups, ids: &mut ColumnIds) -> Vec<SortKey>
         }
         Rel::Over(over) => {
             let partition = over.partition.iter().copied().map(SortKey::ascending);
-            partition.chain(over.order.clone()).chain(order(&mut over.input, groups, ids)).collect()
+            partition.chain(over.sort_keys()).chain(order(&mut over.input, groups, ids)).collect()
         }
         Rel::Values { columns, rows } if rows.len() > 1 => {
             let numbers: Vec<_> = (0..rows.len() as i64).map(Expr::bigint).collect();
@@ -64,7 +64,7 @@ pub fn order(rel: &mut Rel, groups: Groups, ids: &mut ColumnIds) -> Vec<SortKey>
             }
             columns.last().copied().map(SortKey::ascending).into_iter().collect()
         }
-        Rel::Union { columns, inputs } => of_union(columns, inputs, ids),
+        Rel::Union { columns, inputs } => of_union(columns, inputs, groups, ids),
         _ => Vec::new(),
     }
 }
@@ -90,27 +90,82 @@ pub fn settle_ties(
     }
 }
 
-/// A union gives its inputs one after another. Its rows get the number of theirs, and the id that they have there.
-fn of_union(columns: &mut Vec<Column>, inputs: &mut [(Rel, Vec<Column>)], ids: &mut ColumnIds) -> Vec<SortKey> {
-    let is_numbered = |(number, (input, sources)): (i64, &(Rel, Vec<Column>))| match (input, &sources[..]) {
-        (Rel::Project { columns, .. }, [.., branch, id]) => {
-            matches!(&columns[..], [.., a, b] if *a == (*branch, Expr::bigint(number)) && b.0 == *id)
-        }
-        _ => false,
-    };
-    if !(0..).zip(inputs.iter()).all(is_numbered) {
-        for (number, (input, sources)) in (0..).zip(inputs) {
-            let id = match &order(input, Groups::Unordered, ids)[..] {
-                [key] if key.column.ty == Type::INT8 && !key.descending => key.column.into(),
-                _ => Expr::bigint(0),
-            };
-            let added = [Expr::bigint(number), id].map(|value| (ids.column(Type::INT8), value));
-            sources.extend(added.iter().map(|(column, _)| *column));
-            *input = input.take().extend(added.into());
-        }
-        columns.extend([(); 2].map(|()| ids.column(Type::INT8)));
+/// The keys that [`settle_ties`] would add.
+pub fn ties(input: &mut Rel, partition: &[Column], known: &[SortKey], ids: &mut ColumnIds) -> Vec<SortKey> {
+    let mut all = known.to_vec();
+    settle_ties(input, partition, &mut all, Groups::ByKey, ids);
+    all.split_off(known.len())
+}
+
+/// Whether its rows may come to a continuous query in another order than a pull query meets them in.
+pub fn is_mixed(rel: &Rel) -> bool {
+    match rel {
+        Rel::Join(join) if join.is_lookup => is_mixed(&join.left),
+        Rel::Join(_) | Rel::AsOf(_) | Rel::Union { .. } | Rel::TopN(_) | Rel::Over(_) => true,
+        _ => rel.inputs().into_iter().any(is_mixed),
     }
-    columns[columns.len() - 2..].iter().copied().map(SortKey::ascending).collect()
+}
+
+/// A union gives its inputs one after another. Its rows get the number of theirs, and the keys that they have there. The inputs'
+/// keys share columns as far as their types and directions allow.
+fn of_union(
+    columns: &mut Vec<Column>,
+    inputs: &mut [(Rel, Vec<Column>)],
+    groups: Groups,
+    ids: &mut ColumnIds,
+) -> Vec<SortKey> {
+    // Each is like its first key, and has a value for each input.
+    let (mut shared, count) = (Vec::<(SortKey, Vec<Expr>)>::new(), inputs.len());
+    let shape = |key: &SortKey| (key.column.ty, key.descending, key.nulls_first);
+    for (number, (input, _)) in inputs.iter_mut().enumerate() {
+        let mut at = 0;
+        for key in order(input, groups, ids) {
+            at += shared[at..].iter().take_while(|(other, _)| shape(other) != shape(&key)).count();
+            if at == shared.len() {
+                shared.push((key.clone(), vec![Expr::Literal(Value::Null, key.column.ty); count]));
+            }
+            shared[at].1[number] = key.column.into();
+            at += 1;
+        }
+    }
+    let numbers = (0..count as i64).map(Expr::bigint).collect();
+    let first = SortKey::ascending(unite(columns, inputs, numbers, ids));
+    let rest = shared.into_iter().map(|(key, values)| SortKey { column: unite(columns, inputs, values, ids), ..key });
+    [first].into_iter().chain(rest).collect()
+}
+
+/// The column of a union that has these `values`, one for each input. It is added if there is none.
+fn unite(
+    columns: &mut Vec<Column>,
+    inputs: &mut [(Rel, Vec<Column>)],
+    values: Vec<Expr>,
+    ids: &mut ColumnIds,
+) -> Column {
+    let has_them =
+        |&at: &usize| inputs.iter().zip(&values).all(|((input, sources), value)| is(input, sources[at], value));
+    if let Some(at) = (0..columns.len()).find(has_them) {
+        return columns[at];
+    }
+    let united = ids.column(values[0].ty());
+    for ((input, sources), value) in inputs.iter_mut().zip(values) {
+        sources.push(value.as_column().unwrap_or_else(|| {
+            let source = ids.column(united.ty);
+            *input = input.take().extend(vec![(source, value)]);
+            source
+        }));
+    }
+    columns.push(united);
+    united
+}
+
+/// Whether a column of `rel` is `value`, which is a column or a constant.
+fn is(rel: &Rel, column: Column, value: &Expr) -> bool {
+    let defined = || {
+        let Rel::Project { input, columns } = rel else { return None };
+        let (_, expr) = columns.iter().find(|(own, _)| *own == column)?;
+        Some(expr.as_column().map_or(expr == value, |source| is(input, source, value)))
+    };
+    value.as_column() == Some(column) || defined() == Some(true)
 }
 
 /// Makes a scan give the id of each row.

@@ -81,7 +81,7 @@ impl Run {
     }
 
     pub fn over(&self, node: &Over) -> Result<Rows> {
-        let sorted = self.sort(self.lower(&node.input)?, &node.partition, &node.order, usize::MAX)?;
+        let sorted = self.sort(self.lower(&node.input)?, &node.partition, &node.sort_keys(), usize::MAX)?;
         let order = node.order.iter().map(|key| Ok((sorted.position(key.column)?, key.column.ty, order_of(key))));
         let order = order.collect::<Result<Vec<_>>>()?;
         let (mut columns, mut calls) = (sorted.columns.clone(), Vec::new());

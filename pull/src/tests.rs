@@ -252,7 +252,14 @@ async fn partitions_may_span_batches() {
         let (function, ..) = over::resolve("count", &[]).unwrap();
         let calls = vec![(int(1), OverCall { function, args: Vec::new(), filter: None, frame: Default::default() })];
         let input = table(20_480, &[(0, partitions as usize)]);
-        let rows = run(Rel::Over(Box::new(Over { input, partition: vec![int(0)], order: Vec::new(), calls }))).await;
+        let rows = run(Rel::Over(Box::new(Over {
+            input,
+            partition: vec![int(0)],
+            order: Vec::new(),
+            ties: Vec::new(),
+            calls,
+        })))
+        .await;
         let size = 20_480 / partitions;
         assert!(rows == ints((0..20_480).map(|n| [n / size, size])));
     }

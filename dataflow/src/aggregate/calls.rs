@@ -40,11 +40,6 @@ pub enum Method {
     Spelling,
 }
 
-/// These go by their time argument. Their ORDER BY only breaks ties.
-pub fn is_first_or_last(call: &AggregateCall) -> bool {
-    matches!(call.function.name(), "first" | "last") && !call.is_distinct
-}
-
 impl Method {
     pub fn of(call: &AggregateCall, is_append_only: bool) -> Self {
         let function = &call.function;
@@ -56,7 +51,7 @@ impl Method {
             Some(Extreme::Min) => Self::Extreme(Direction::Forward),
             Some(Extreme::Max) => Self::Extreme(Direction::Backward),
             None if call.is_distinct && function.is_invertible() && (has_one_form || is_append_only) => Self::Distinct,
-            None if is_first_or_last(call) && (is_ordered || !is_append_only) => {
+            None if call.is_first_or_last() && (is_ordered || !is_append_only) => {
                 Self::Stored(if function.name() == "first" { Direction::Forward } else { Direction::Backward }, 1)
             }
             None if Percentile::suits(call) => Self::Percentile,
@@ -68,7 +63,7 @@ impl Method {
 
     /// Whether states for separate stretches of time add up to the state for all of them, in any order.
     pub fn is_mergeable(self, call: &AggregateCall) -> bool {
-        self == Self::Direct && (!call.function.is_order_sensitive() || is_first_or_last(call))
+        self == Self::Direct && (!call.function.is_order_sensitive() || call.is_first_or_last())
     }
 }
 
@@ -102,7 +97,7 @@ impl Call {
         let mut order = call.order.clone();
         if call.is_distinct {
             order.extend(call.args.iter().map(ascending));
-        } else if is_first_or_last(call) {
+        } else if call.is_first_or_last() {
             let nulls_first = call.function.name() == "last";
             order.splice(..0, call.args.last().map(|time| SortKey { nulls_first, ..ascending(time) }));
         }
@@ -177,6 +172,9 @@ impl Call {
             let (sort_keys, rows) = (self.order.keys(&order.batch)?, encode(&args));
             for (row, &group) in groups.iter().enumerate() {
                 stored.add(slots.key(group), sort_keys.get(row), rows.get(row), args.weight(row))?;
+                if let Method::Stored(end, 1) = self.method {
+                    stored.keep_only(slots.key(group), end)?;
+                }
             }
             return Ok(None);
         }

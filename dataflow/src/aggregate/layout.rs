@@ -76,7 +76,7 @@ impl Grouping {
     /// Whether a group's state grows with its rows.
     pub fn keeps_values<'a>(&self, mut calls: impl Iterator<Item = &'a AggregateCall>) -> bool {
         self.methods.iter().any(|method| !matches!(method, Method::Direct | Method::Spelling))
-            || calls.any(|call| call.function.name().ends_with("_agg"))
+            || calls.any(AggregateCall::collects)
     }
 
     pub fn is_mergeable(&self, plan: &Aggregate) -> bool {

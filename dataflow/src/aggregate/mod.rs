@@ -14,7 +14,6 @@ mod piles;
 
 use std::sync::Arc;
 
-pub use calls::is_first_or_last;
 use freshet_state::Space;
 use freshet_types::key::Packed;
 use freshet_types::{Delta, Result};

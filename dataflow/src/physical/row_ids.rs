@@ -1,11 +1,7 @@
 //! Which operators need to tell a row from an equal one.
 
-use freshet_plan::arrival::{self, Groups, pass_on, scanned_id};
-use freshet_plan::{
-    AggregateCall, AsOf, Column, ColumnIds, ContinuousOptions, Over, Rel, ScanColumn, SortKey, properties,
-};
-
-use crate::aggregate::is_first_or_last;
+use freshet_plan::arrival::{self, Groups, is_mixed, pass_on, scanned_id};
+use freshet_plan::{AsOf, Column, ColumnIds, ContinuousOptions, Over, Rel, ScanColumn, SortKey, properties};
 
 /// Adds row ids where an operator must give a retraction what it gave that very row, and not an equal one.
 pub(super) fn identify_rows(rel: &mut Rel, ids: &mut ColumnIds) {
@@ -15,7 +11,7 @@ pub(super) fn identify_rows(rel: &mut Rel, ids: &mut ColumnIds) {
         Rel::Join(join) if join.is_lookup => row_id(&mut join.left, ids),
         Rel::Aggregate(aggregate) => {
             // The id joins the order of `first` and `last`, which break ties by it.
-            for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| is_first_or_last(call)) {
+            for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| call.is_first_or_last()) {
                 call.order.extend(row_id(&mut aggregate.input, ids).map(SortKey::ascending));
             }
             None
@@ -46,16 +42,22 @@ pub(super) fn break_ties(rel: &mut Rel, options: ContinuousOptions, ids: &mut Co
     rel.inputs_mut().into_iter().for_each(|input| break_ties(input, options, ids));
     let (input, partition, order) = match rel {
         Rel::TopN(top) if !top.with_ties => (&mut top.input, &top.partition, &mut top.order),
-        Rel::Over(over) if properties::ignores_peers(over) => (&mut over.input, &over.partition, &mut over.order),
-        Rel::Over(over) if properties::sees_order_of_peers(over) => return drop(arrival(&mut over.input, ids)),
+        Rel::Over(over) if properties::ignores_peers(over) => {
+            over.order.append(&mut over.ties);
+            (&mut over.input, &over.partition, &mut over.order)
+        }
+        Rel::Over(over) if over.ties.is_empty() && properties::sees_order_of_peers(over) => {
+            return drop(arrival(&mut over.input, ids));
+        }
         Rel::AsOf(join) => return drop(arrival(&mut join.right, ids)),
         // It keeps values in the order of their coming, but cannot tell which of two equal ones has gone.
         Rel::Aggregate(aggregate)
             if !properties::append_only(&aggregate.input, options) || is_mixed(&aggregate.input) =>
         {
-            let collects = |call: &AggregateCall| call.function.name().ends_with("_agg") && !call.is_distinct;
-            for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| collects(call)) {
-                call.order.extend(arrival(&mut aggregate.input, ids));
+            for (_, call) in aggregate.calls.iter_mut().filter(|(_, call)| call.collects() && !call.is_distinct) {
+                let mut keys = arrival(&mut aggregate.input, ids);
+                keys.retain(|key| !call.order.contains(key));
+                call.order.extend(keys);
             }
             return;
         }
@@ -64,19 +66,14 @@ pub(super) fn break_ties(rel: &mut Rel, options: ContinuousOptions, ids: &mut Co
     arrival::settle_ties(input, partition, order, Groups::Unordered, ids);
 }
 
-/// Whether its rows may come in another order than a pull query meets them in.
-fn is_mixed(rel: &Rel) -> bool {
-    match rel {
-        Rel::Join(join) if join.is_lookup => is_mixed(&join.left),
-        Rel::Join(_) | Rel::AsOf(_) | Rel::Union { .. } | Rel::TopN(_) => true,
-        _ => rel.inputs().into_iter().any(is_mixed),
-    }
-}
-
 /// The order among peers, for one that [`break_ties`] has been through but could not give more sort keys.
 pub(super) fn ties_of(over: &Over, ids: &ColumnIds) -> Vec<SortKey> {
     let needs_ties = !properties::ignores_peers(over) && properties::sees_order_of_peers(over);
-    if needs_ties { arrival(&mut over.input.clone(), &mut ids.clone()) } else { Vec::new() }
+    if needs_ties && over.ties.is_empty() {
+        arrival(&mut over.input.clone(), &mut ids.clone())
+    } else {
+        over.ties.clone()
+    }
 }
 
 /// The same for equally near rows.

@@ -61,6 +61,21 @@ impl Arrivals {
         Ok(weight - left)
     }
 
+    /// If no row can be retracted, forgets all but the first that a scan in this direction meets.
+    pub fn keep_only(&mut self, partition: &[u8], direction: Direction) -> Result<()> {
+        if self.by_row.is_some() {
+            return Ok(());
+        }
+        let Self { rows, buffer: kept, .. } = self;
+        rows.scan(partition, Bound::Unbounded, direction, |key, _| {
+            key.clone_into(kept);
+            Ok(false)
+        })?;
+        rows.remove_while(partition, &[], |key| key != kept)?;
+        kept.push(0);
+        rows.remove_while(partition, kept, |_| true)
+    }
+
     /// Removes the rows from the sort key `from` on, for as long as `is_doomed` holds for their keys.
     pub fn remove_while(&mut self, partition: &[u8], from: &[u8], is_doomed: impl Fn(&[u8]) -> bool) -> Result<()> {
         let Some(by_row) = &mut self.by_row else { return self.rows.remove_while(partition, from, is_doomed) };

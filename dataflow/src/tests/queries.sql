@@ -1,4 +1,4 @@
--- One query on each line. None has a result that depends on how ties are broken.
+-- One query on each line. Their ties go by arrival.
 SELECT k, g, v * 2 FROM a WHERE v > 0 OR g IS NULL
 SELECT k, generate_series(1, v) FROM a UNION ALL SELECT 1, 2
 -- Aggregates
@@ -86,6 +86,13 @@ SELECT a.k, b.t FROM a ASOF JOIN (SELECT k, max(t) AS t FROM b GROUP BY k, g) b 
 SELECT a.g, b.g FROM a JOIN b USING (k) ORDER BY a.v LIMIT 3
 SELECT DISTINCT ON (k) k, g FROM (SELECT k, g, count(*) FROM a GROUP BY k, g) q
 SELECT DISTINCT ON (k) k, v FROM a
+SELECT a.v, b.g FROM a JOIN b USING (k) ORDER BY a.f OFFSET 2 FETCH FIRST 2 ROWS WITH TIES
+SELECT a.v, rank() OVER w, lag(a.v) OVER w FROM a ASOF JOIN b ON a.t >= b.t WINDOW w AS (ORDER BY a.k)
+SELECT k, g, sum(n) OVER w, lead(k) OVER w FROM (SELECT k, g, count(*) n FROM a GROUP BY k, g) q WINDOW w AS (ORDER BY n)
+SELECT k, first(a.v, b.t), last(b.v, a.t) FROM a JOIN b USING (k) GROUP BY k
+SELECT k, first(v, t), last(v, t) FROM (TABLE a UNION ALL TABLE b) q GROUP BY k
+SELECT v, lag(g) OVER (ORDER BY v) FROM (SELECT a.v, b.g FROM a JOIN b USING (k) UNION ALL (SELECT v, g FROM a ORDER BY f DESC)) q
+SELECT * FROM (SELECT k, max(v) FROM a GROUP BY k, g UNION ALL (SELECT k, v FROM b UNION ALL SELECT v, k FROM a)) q ORDER BY k LIMIT 4
 -- The rows of a partition repeat `b.g`.
 SELECT DISTINCT ON (k) k, b.g, a.g, a.v FROM a JOIN b USING (k) ORDER BY k, a.v
 SELECT * FROM (SELECT b.g || '!', a.v, rank() OVER (PARTITION BY b.k ORDER BY a.v + 1) r FROM b LEFT JOIN a USING (k)) x WHERE r <= 3

@@ -18,7 +18,7 @@ pub use hop::HopAggregate;
 pub use session::SessionAggregate;
 
 use self::trial::Trial;
-use crate::aggregate::{Layout, is_first_or_last};
+use crate::aggregate::Layout;
 use crate::operator::{Sink, Step};
 use crate::outcome::Outcomes;
 use crate::progress::Progress;
@@ -65,8 +65,7 @@ impl Windowing {
         watched: &[ColumnId],
     ) -> Result<Self> {
         let breaks_ties = |column: &Column| {
-            let mut calls =
-                layout.calls.iter().filter(|call| is_first_or_last(call) || call.function.name().ends_with("_agg"));
+            let mut calls = layout.calls.iter().filter(|call| call.is_first_or_last() || call.collects());
             !layout.is_append_only
                 && *column != window.time
                 && layout.calls.iter().all(|call| !call.args.contains(column))

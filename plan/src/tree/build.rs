@@ -5,7 +5,7 @@ use std::ops::Not;
 use freshet_functions::aggregate::AggregateFunction;
 use freshet_types::{ColumnType, Result, Type, Value};
 
-use super::{Aggregate, AggregateCall, Column, Comparison, Expr, Join, JoinKey, JoinKind, Rel, SortKey, TopN};
+use super::{Aggregate, AggregateCall, Column, Comparison, Expr, Join, JoinKey, JoinKind, Over, Rel, SortKey, TopN};
 
 impl Comparison {
     /// The operator that gives the same answer with its sides exchanged.
@@ -138,7 +138,24 @@ impl Expr {
     }
 }
 
+impl Over {
+    /// Those of a partition's rows, with what settles their ties.
+    pub fn sort_keys(&self) -> Vec<SortKey> {
+        [&self.order[..], &self.ties].concat()
+    }
+}
+
 impl AggregateCall {
+    /// Whether its result lists its values, as that of `array_agg` does.
+    pub fn collects(&self) -> bool {
+        self.function.name().ends_with("_agg")
+    }
+
+    /// These go by their time argument. Their ORDER BY only breaks ties.
+    pub fn is_first_or_last(&self) -> bool {
+        matches!(self.function.name(), "first" | "last") && !self.is_distinct
+    }
+
     /// A call with no DISTINCT, FILTER or ORDER BY.
     pub fn plain(function: AggregateFunction, args: Vec<Column>) -> Self {
         Self { function, args, is_distinct: false, filter: None, order: Vec::new() }

@@ -232,6 +232,9 @@ pub struct Over {
     pub input: Rel,
     pub partition: Vec<Column>,
     pub order: Vec<SortKey>,
+    /// The order of rows among their peers, if the input's own depends on how it is run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ties: Vec<SortKey>,
     pub calls: Vec<(Column, OverCall)>,
 }
 

@@ -358,7 +358,7 @@ impl Rel {
                 }
             }
             Self::Over(over) => {
-                all.extend(over.partition.iter().copied().chain(sorted_by(&over.order)));
+                all.extend(over.partition.iter().copied().chain(sorted_by(&over.order)).chain(sorted_by(&over.ties)));
                 all.extend(over.calls.iter().flat_map(|(_, call)| call.args.iter().chain(&call.filter)));
             }
             Self::TopN(top) => all.extend(top.partition.iter().copied().chain(sorted_by(&top.order))),
@@ -499,7 +499,8 @@ impl Rel {
                 }
             }
             Self::Over(over) => {
-                all.extend(over.partition.iter_mut().chain(over.order.iter_mut().map(|key| &mut key.column)));
+                let keys = over.order.iter_mut().chain(&mut over.ties);
+                all.extend(over.partition.iter_mut().chain(keys.map(|key| &mut key.column)));
                 for (column, call) in &mut over.calls {
                     all.extend(call.args.iter_mut().chain(&mut call.filter).chain([column]));
                 }

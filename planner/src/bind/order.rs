@@ -48,6 +48,11 @@ impl Limits {
         if order.is_empty() && limit.is_none() && offset.is_none() {
             return Ok(input);
         }
+        // Which of its peers an OFFSET passes over goes by arrival, and more sort keys would leave the limit no ties.
+        if with_ties && offset.is_some() {
+            let rest = Self { limit: None, offset, with_ties: false }.apply(input, order.clone())?;
+            return Self { limit, offset: None, with_ties }.apply(rest, order);
+        }
         Ok(Rel::TopN(Box::new(TopN { offset, with_ties, ..TopN::new(input, Vec::new(), order, limit) })))
     }
 }

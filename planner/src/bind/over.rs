@@ -241,7 +241,7 @@ impl<'a> Binder<'a> {
             let call = (result, OverCall { function, args, filter: filter.map(column), frame });
             match nodes.iter_mut().find(|node| node.partition == partition && node.order == order) {
                 Some(node) => node.calls.push(call),
-                None => nodes.push(Over { input: Rel::unit(), partition, order, calls: vec![call] }),
+                None => nodes.push(Over { input: Rel::unit(), partition, order, ties: Vec::new(), calls: vec![call] }),
             }
         }
         nodes.into_iter().fold(rel.extend(computed), |input, node| Rel::Over(Box::new(Over { input, ..node })))

@@ -26,7 +26,7 @@ pub(super) fn limit_partitions(rel: Rel, predicates: &mut Vec<Expr>) -> Rel {
     if is_exact {
         predicates.remove(at);
     }
-    let (partition, order) = (over.partition.clone(), over.order.clone());
+    let (partition, order) = (over.partition.clone(), if with_ties { over.order.clone() } else { over.sort_keys() });
     let top = TopN { with_ties, ..TopN::new(over.input.take(), partition, order, Some(Expr::bigint(limit))) };
     over.input = Rel::TopN(Box::new(top));
     if limit == 1 && !with_ties {
@@ -55,7 +55,8 @@ pub(super) fn limit_by_numbering(top: &mut TopN, ids: &mut ColumnIds) -> Result<
     let (number, rank) = (ids.column(Type::INT8), ids.column(Type::INT8));
     let call = |function| OverCall { function, args: Vec::new(), filter: None, frame: Frame::default() };
     let calls = vec![(number, call(OverFunction::RowNumber)), (rank, call(OverFunction::Rank))];
-    let over = Over { input: top.input.take(), partition: top.partition.clone(), order: top.order.clone(), calls };
+    let (partition, order) = (top.partition.clone(), top.order.clone());
+    let over = Over { input: top.input.take(), partition, order, ties: Vec::new(), calls };
     let count = |given: Option<Expr>, absent| Expr::Coalesce(given.into_iter().chain([Expr::bigint(absent)]).collect());
     let (limit, offset) = (ids.column(Type::INT8), ids.column(Type::INT8));
     let counts = vec![

@@ -1,7 +1,7 @@
 //! Ties in an ordering go by arrival, alike in pull and continuous queries.
 
 use freshet_plan::arrival::{self, Groups};
-use freshet_plan::{Column, ColumnIds, JoinKind, Rel, ScanColumn, SortKey, WindowShape, properties};
+use freshet_plan::{Aggregate, Column, ColumnIds, JoinKind, Rel, ScanColumn, SortKey, WindowShape, properties};
 
 /// Joins and groupings give their rows in an order that depends on how they are run. So where ties above one decide
 /// which rows there are, or their values, they are settled by more sort keys.
@@ -12,11 +12,28 @@ pub(super) fn settle(rel: &mut Rel, ids: &mut ColumnIds) {
             (&mut top.input, &top.partition, &mut top.order)
         }
         Rel::Over(over) if properties::ignores_peers(over) => (&mut over.input, &over.partition, &mut over.order),
+        Rel::Over(over) if properties::sees_order_of_peers(over) && is_shuffled(&over.input) => {
+            return over.ties = arrival::ties(&mut over.input, &over.partition, &over.order, ids);
+        }
+        Rel::Aggregate(aggregate) if arrival::is_mixed(&aggregate.input) || is_grouped(&aggregate.input) => {
+            return settle_calls(aggregate, ids);
+        }
         _ => return,
     };
     // With no keys at all, a pull query need not read its whole input.
     if !(partition.is_empty() && order.is_empty()) && is_shuffled(input) {
         arrival::settle_ties(input, partition, order, Groups::ByKey, ids);
+    }
+}
+
+/// For the calls that put their values in an order: that of their ORDER BY, or of a time.
+fn settle_calls(aggregate: &mut Aggregate, ids: &mut ColumnIds) {
+    for (_, call) in &mut aggregate.calls {
+        let time = call.args.last().copied().filter(|_| call.is_first_or_last()).map(SortKey::ascending);
+        let known = Vec::from_iter(time.into_iter().chain(call.order.clone()));
+        if call.is_first_or_last() || (call.collects() && !call.is_distinct && !known.is_empty()) {
+            call.order.extend(arrival::ties(&mut aggregate.input, &aggregate.groups, &known, ids));
+        }
     }
 }
 
@@ -29,7 +46,7 @@ pub(super) fn settle_after_time_sorts(rel: &mut Rel, ids: &mut ColumnIds) {
     let is_above_asof = aggregate.input.any(|below| matches!(below, Rel::AsOf(_)));
     for (_, call) in &mut aggregate.calls {
         // A session's sort leaves rows of one time in their order.
-        let goes_by = |time| matches!(call.function.name(), "first" | "last") && call.args.last() == Some(time);
+        let goes_by = |time| call.is_first_or_last() && call.args.last() == Some(time);
         let is_mixed = is_above_asof || session.is_some_and(|window| !goes_by(&window.time));
         if is_mixed && call.function.is_order_sensitive() && !call.is_distinct {
             call.order.extend(arrival::order(&mut aggregate.input, Groups::Unordered, ids));
@@ -37,10 +54,16 @@ pub(super) fn settle_after_time_sorts(rel: &mut Rel, ids: &mut ColumnIds) {
     }
 }
 
+fn is_grouped(rel: &Rel) -> bool {
+    rel.any(|below| matches!(below, Rel::Aggregate(_)))
+}
+
 fn is_shuffled(rel: &Rel) -> bool {
     match rel {
         Rel::Join(_) | Rel::AsOf(_) | Rel::Aggregate(_) => true,
-        Rel::Union { .. } | Rel::Recursive(_) => false,
+        // A continuous query drops the sorts of a union's inputs, unless their keys are asked for.
+        Rel::Union { .. } if rel.any(|below| matches!(below, Rel::TopN(_))) => true,
+        Rel::Recursive(_) => false,
         _ => rel.inputs().into_iter().any(is_shuffled),
     }
 }

@@ -7,4 +7,5 @@ mod generated;
 mod history;
 mod late;
 mod query;
+mod ties;
 mod tpch;
