@@ -93,6 +93,7 @@ SELECT k, first(a.v, b.t), last(b.v, a.t) FROM a JOIN b USING (k) GROUP BY k
 SELECT k, first(v, t), last(v, t) FROM (TABLE a UNION ALL TABLE b) q GROUP BY k
 SELECT v, lag(g) OVER (ORDER BY v) FROM (SELECT a.v, b.g FROM a JOIN b USING (k) UNION ALL (SELECT v, g FROM a ORDER BY f DESC)) q
 SELECT * FROM (SELECT k, max(v) FROM a GROUP BY k, g UNION ALL (SELECT k, v FROM b UNION ALL SELECT v, k FROM a)) q ORDER BY k LIMIT 4
+SELECT v FROM (SELECT * FROM (SELECT g, v, lag(f) OVER (ORDER BY v DESC) AS l FROM a) x ORDER BY g LIMIT 3) y ORDER BY l
 -- The rows of a partition repeat `b.g`.
 SELECT DISTINCT ON (k) k, b.g, a.g, a.v FROM a JOIN b USING (k) ORDER BY k, a.v
 SELECT * FROM (SELECT b.g || '!', a.v, rank() OVER (PARTITION BY b.k ORDER BY a.v + 1) r FROM b LEFT JOIN a USING (k)) x WHERE r <= 3

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshet_catalog::{ContinuousQuery, Derived};
 use freshet_dataflow::{PhysicalPlan, Relations};
-use freshet_plan::{ContinuousOptions, Expr, Rel};
+use freshet_plan::{Aggregate, ContinuousOptions, Expr, Rel, arrival};
 use freshet_types::time::zone_data_version;
 use freshet_types::{Context, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
@@ -63,7 +63,11 @@ fn has_been_corrected(rel: &Rel) -> bool {
         Expr::Cast { input, to, .. } => to.ty == Type::TIMESTAMPTZ && input.ty() == Type::TEXT,
         _ => false,
     };
+    let has_loose_ties = |plan: &Aggregate| {
+        plan.calls.iter().any(|(_, call)| call.is_first_or_last()) && arrival::is_mixed(&plan.input)
+    };
     matches!(rel, Rel::SlidingFilter(_) | Rel::TopN(_) | Rel::Over(_))
+        || matches!(rel, Rel::Aggregate(plan) if has_loose_ties(plan))
         || rel.exprs().iter().any(|expr| expr.any(is_corrected))
 }
 

@@ -63,6 +63,8 @@ fn is_shuffled(rel: &Rel) -> bool {
         Rel::Join(_) | Rel::AsOf(_) | Rel::Aggregate(_) => true,
         // A continuous query drops the sorts of a union's inputs, unless their keys are asked for.
         Rel::Union { .. } if rel.any(|below| matches!(below, Rel::TopN(_))) => true,
+        // One kind of query may drop it as unread while the other needs it, and with it would go its order.
+        Rel::Over(_) => true,
         Rel::Recursive(_) => false,
         _ => rel.inputs().into_iter().any(is_shuffled),
     }
