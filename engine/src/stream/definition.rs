@@ -63,9 +63,8 @@ fn has_been_corrected(rel: &Rel) -> bool {
         Expr::Cast { input, to, .. } => to.ty == Type::TIMESTAMPTZ && input.ty() == Type::TEXT,
         _ => false,
     };
-    let has_loose_ties = |plan: &Aggregate| {
-        plan.calls.iter().any(|(_, call)| call.is_first_or_last()) && arrival::is_mixed(&plan.input)
-    };
+    let has_loose_ties =
+        |plan: &Aggregate| plan.calls.iter().any(|(_, call)| call.is_first_or_last()) && arrival::is_mixed(&plan.input);
     matches!(rel, Rel::SlidingFilter(_) | Rel::TopN(_) | Rel::Over(_))
         || matches!(rel, Rel::Aggregate(plan) if has_loose_ties(plan))
         || rel.exprs().iter().any(|expr| expr.any(is_corrected))
