@@ -9,8 +9,7 @@ use std::process::Command;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::setting;
-use crate::harness::{Server, freshet, output_of, repository, succeed};
+use crate::harness::{Server, freshet, output_of, repository, setting, succeed};
 
 /// Reads every column of every segment, the indexes, and the derived stream's state.
 const QUESTIONS: &str = "INSERT INTO t SELECT n, 'again' FROM generate_series(1, 3000) n ON CONFLICT DO NOTHING;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::disk::{ANYTHING, Disk};
-use crate::harness::{Client, Server, repository, succeed};
+use crate::harness::{Client, Server, repository, setting, succeed};
 
 fn archives(name: &str) -> Vec<PathBuf> {
     let files =
@@ -80,7 +80,7 @@ fn a_stream_with_a_wrong_result_is_corrected_unless_that_would_lose_history() {
 #[test]
 fn a_power_cut_at_any_point_of_a_migration_loses_nothing() {
     let archive = repository().join("tests/fixtures/basic/format-1.tar.gz");
-    let stride = super::setting("FRESHET_TEST_MIGRATION_STRIDE", 7) as usize;
+    let stride = setting("FRESHET_TEST_MIGRATION_STRIDE", 7) as usize;
     for number in (1..).step_by(stride) {
         let mut server = unpacked(&archive, &[]);
         let mut disk = Disk::under(&mut server);

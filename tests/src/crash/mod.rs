@@ -19,7 +19,7 @@ use rand::{Rng, SeedableRng};
 
 use self::disk::{ANYTHING, Disk, GROWTH, Paths};
 use self::workload::{FOLLOWED, Follower, WRITERS, Writer};
-use crate::harness::{SECRET, Server, Workers, with_own_network};
+use crate::harness::{SECRET, Server, Workers, setting, with_own_network};
 
 /// A name, what happens, and the kinds, the paths and the most that are passed over of the changes at which it does.
 type Point = (&'static str, &'static str, &'static str, &'static str, u32);
@@ -122,10 +122,6 @@ impl Trial {
         }
         self.restart_and_check();
     }
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 /// `each` is how many a directory has. A new one now and then keeps the checks quick.

@@ -31,6 +31,11 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// How long to watch for something that must not happen. A slow machine can only make such a check pass.
 pub const MOMENT: Duration = Duration::from_millis(200);
 
+/// A seed, or a number of cases, that the environment may give.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
 /// Waits until `is_done`.
 #[track_caller]
 pub fn eventually(what: &str, mut is_done: impl FnMut() -> bool) {

@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::harness::{Client, Server};
+use crate::harness::{Client, Server, setting};
 
 const STREAMS: [&str; 3] = ["a", "b", "c"];
 
@@ -122,8 +122,7 @@ fn run_case(db: &mut Client, seed: u64) {
 
 #[test]
 fn a_chain_of_streams_keeps_time_as_its_subqueries_do_and_rows_in_order_are_never_late() {
-    let cases: u64 = std::env::var("MAINTAINED_CASES").map_or(30, |cases| cases.parse().unwrap());
     let server = Server::start();
     let mut db = server.connect();
-    (0..cases).for_each(|seed| run_case(&mut db, seed));
+    (0..setting("MAINTAINED_CASES", 30)).for_each(|seed| run_case(&mut db, seed));
 }

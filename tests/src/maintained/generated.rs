@@ -13,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use super::bag::Bag;
 use super::history::{self, RELATIONS};
 use super::query::{Generator, Query};
-use crate::harness::{Client, Oracle, Push, SECRET, Server, Workers, with_own_network};
+use crate::harness::{Client, Oracle, Push, SECRET, Server, Workers, setting, with_own_network};
 
 const FIRST_USER_OID: u32 = 16384;
 
@@ -168,7 +168,6 @@ fn run_history(seed: u64, oracle: &Oracle) -> u64 {
 }
 
 fn run_histories(cases: u64) {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
     let (first, histories) =
         (setting("MAINTAINED_SEED", 0), setting("MAINTAINED_CASES", cases).div_ceil(CASES_IN_A_HISTORY));
     let oracle = Oracle::start();

@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::history::one_of;
-use crate::harness::{Client, Server};
+use crate::harness::{Client, Server, setting};
 
 /// Each gives `id`, `k`, `v` and `t`. `{}` stands for another of them.
 const SOURCES: [&str; 13] = [
@@ -75,8 +75,7 @@ fn run_case(db: &mut Client, seed: u64) {
 
 #[test]
 fn derived_streams_settle_ties_as_their_queries_do() {
-    let cases: u64 = std::env::var("MAINTAINED_CASES").map_or(12, |cases| cases.parse().unwrap());
     let server = Server::start();
     let mut db = server.connect();
-    (0..cases).for_each(|seed| run_case(&mut db, seed));
+    (0..setting("MAINTAINED_CASES", 12)).for_each(|seed| run_case(&mut db, seed));
 }

@@ -10,6 +10,12 @@ fn plan(db: &mut Client, stream: &str) -> String {
     db.rows(&format!("EXPLAIN STREAM {stream}")).join("\n")
 }
 
+/// After a checkpoint, `state_bytes` would count the index of the result's rows too.
+fn operator_bytes(db: &mut Client, stream: &str) -> u64 {
+    let bytes = |line: &String| line.split_once(" state=")?.1.split(' ').next()?.parse::<u64>().ok();
+    db.rows(&format!("EXPLAIN ANALYZE STREAM {stream}")).iter().filter_map(bytes).sum()
+}
+
 #[test]
 fn an_idle_key_is_forgotten_and_starts_afresh_beside_its_rows() {
     let (mut server, mut db) =
@@ -73,9 +79,7 @@ fn state_does_not_grow_with_the_events() {
     for round in 0..12 {
         let (from, to) = (round * 500, round * 500 + 499);
         db.run(&format!("INSERT INTO e SELECT n % 10, n, to_timestamp(n) FROM generate_series({from}, {to}) n; FLUSH"));
-        // After a checkpoint, `state_bytes` would count the index of the result's rows too.
-        let bytes = |line: &String| line.split_once(" state=")?.1.split(' ').next()?.parse::<u64>().ok();
-        let state = |at| db.rows(&format!("EXPLAIN ANALYZE STREAM d{at}")).iter().filter_map(bytes).sum::<u64>();
+        let state = |at| operator_bytes(&mut db, &format!("d{at}"));
         sizes.push((0..queries.len()).map(state).collect::<Vec<_>>());
     }
     for (at, query) in queries.iter().enumerate() {
@@ -95,9 +99,7 @@ fn what_rows_repeat_is_kept_once() {
     );
     db.run("INSERT INTO lot SELECT n, repeat(md5(n::text), 100) FROM generate_series(0, 1) n");
     db.run("INSERT INTO bid SELECT n % 2, n FROM generate_series(1, 4000) n; FLUSH");
-    let bytes = |line: &String| line.split_once(" state=")?.1.split(' ').next()?.parse::<u64>().ok();
-    let [best, top, span] = ["best", "top", "span"]
-        .map(|name| db.rows(&format!("EXPLAIN ANALYZE STREAM {name}")).iter().filter_map(bytes).sum::<u64>());
+    let [best, top, span] = ["best", "top", "span"].map(|name| operator_bytes(&mut db, name));
     assert!((1..4000 * 500).contains(&best) && (top..top * 5 / 4).contains(&span), "{best}, {top}, {span}");
     db.run("CHECKPOINT");
     server.crash_and_restart();

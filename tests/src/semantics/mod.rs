@@ -9,7 +9,7 @@ mod queries;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use crate::harness::{Client, Oracle, Server};
+use crate::harness::{Client, Oracle, Server, setting};
 
 const NOT_SUPPORTED: &str = "0A000";
 /// `real`, `double precision` and `numeric`.
@@ -123,7 +123,6 @@ fn what_is_left_out_is_refused() {
 
 /// Compares generated statements. Few may be refused, and most must give rows, or the test would prove little.
 fn compare_generated(default_cases: u64, generate: fn(&mut StdRng) -> String) {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (first, cases) = (setting("FRESHET_SEED", 0) << 32, setting("FRESHET_CASES", default_cases));
     let (mut pair, mut differences, mut refused, mut answered) = (Pair::start(), Vec::new(), 0, 0);
     for seed in first..first + cases {
