@@ -15,6 +15,7 @@ pub(crate) static FUNCTIONS: &[Function] = &[
     Function::new("num_nonnulls", &[ANY], INT4, |c| count(c, false)).variadic(),
     Function::new("width_bucket", &[ELEMENT, ARRAY], INT4, width_bucket),
     Function::new("scalar_subquery_rows", &[INT8], BOOL, has_one_row),
+    Function::new("with_query_fence", &[], BOOL, |c| all_rows(c, |_| Ok(Value::Bool(true)))),
     Function::new("limit_rows", &[INT8], INT8, |c| row_count(c, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT)),
     Function::new("offset_rows", &[INT8], INT8, |c| row_count(c, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_OFFSET)),
     Function::new("gen_random_uuid", &[], UUID, |c| {

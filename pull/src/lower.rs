@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayBuilder, BooleanBuilder, RecordBatch};
 use arrow::compute::filter_record_batch;
 use freshet_types::{ColumnBuilder, Context, Error, Result, Value, batch_of};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -65,11 +65,25 @@ impl Run {
         Ok(rows?.interruptible(&self.context.interrupt))
     }
 
-    /// The first rows of `rel`. Its projections see no others, since they may fail or have effects.
+    /// The first rows of `rel`. Its projections see no others, since they may fail or have effects. Nor does a filter that has effects.
     pub fn head(&self, rel: &Rel, count: usize) -> Result<Rows> {
         match rel {
             Rel::Project { input, columns } if rel.selected_from_expansion().is_none() => {
                 self.project(self.head(input, count)?, columns)
+            }
+            Rel::Filter { input, predicate } if predicate.has_effects() => {
+                let (input, mut wanted) = (self.lower(input)?, count);
+                let (predicate, columns) = (self.evaluator(predicate, &input.columns)?, input.columns.clone());
+                let kept = input.map(columns, move |batch| {
+                    let mut flags = BooleanBuilder::with_capacity(batch.num_rows());
+                    while let rows @ 1.. = wanted.min(batch.num_rows() - flags.len()) {
+                        let passed = predicate.test(&batch.slice(flags.len(), rows))?;
+                        wanted -= passed.true_count();
+                        flags.append_array(&passed);
+                    }
+                    Ok(filter_record_batch(&batch.slice(0, flags.len()), &flags.finish())?)
+                });
+                Ok(kept.limit(0, count))
             }
             _ => Ok(self.lower(rel)?.limit(0, count)),
         }

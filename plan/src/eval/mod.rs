@@ -34,6 +34,9 @@ pub struct Evaluator {
     /// Whether it computes values of varying length, and may be evaluated twice for a row.
     may_widen: bool,
     is_column: bool,
+    /// Whether it moves a sequence, and whether it reads where one is.
+    moves_sequence: bool,
+    reads_sequence: bool,
     /// The parts of it that can give a narrow row a wide value, which may be gone again in the result.
     amplifiers: Vec<Self>,
 }
@@ -48,11 +51,16 @@ impl Evaluator {
     fn plain(expr: &Expr, input: &[Column], parameters: &[Value], context: &Context) -> Result<Self> {
         let is_varying = matches!(expr.ty().arrow(), DataType::Utf8 | DataType::Binary | DataType::List(_));
         let may_widen = is_varying && expr.as_column().is_none() && !expr.is_volatile();
+        let calls = |names: [&str; 2]| {
+            expr.any(|part| matches!(part, Expr::Call { function, .. } if names.contains(&function.name)))
+        };
         Ok(Self {
             root: lower::physical(expr, input, parameters, context)?,
             ty: expr.ty(),
             may_widen,
             is_column: expr.as_column().is_some(),
+            moves_sequence: calls(["nextval", "setval"]),
+            reads_sequence: calls(["currval", "lastval"]),
             amplifiers: Vec::new(),
         })
     }
@@ -72,7 +80,8 @@ impl Evaluator {
         if rows == 0 {
             return Ok(new_empty_array(&self.ty.arrow()));
         }
-        let each = if self.amplifiers.is_empty() { rows } else { rows_at_once(self.amplifiers.iter(), batch) };
+        let each =
+            if self.moves_sequence && self.reads_sequence { 1 } else { rows_at_once(self.amplifiers.iter(), batch) };
         if each >= rows {
             return node::evaluate_all(&self.root, batch);
         }
@@ -93,11 +102,14 @@ pub fn passing(flags: &BooleanArray) -> BooleanBuffer {
 }
 
 /// How many rows of `batch` to evaluate at once, judging by its first few. A constant, or `repeat()`, can give each of
-/// many narrow rows a wide value.
-pub fn rows_at_once<'a>(exprs: impl Iterator<Item = &'a Evaluator>, batch: &RecordBatch) -> usize {
+/// many narrow rows a wide value. And `currval` must give what `nextval` gave for the same row.
+pub fn rows_at_once<'a>(exprs: impl Iterator<Item = &'a Evaluator> + Clone, batch: &RecordBatch) -> usize {
     const SAMPLE: usize = 2;
     let rows = batch.num_rows();
-    if rows <= 8 * SAMPLE {
+    if exprs.clone().any(|expr| expr.reads_sequence) && exprs.clone().any(|expr| expr.moves_sequence) {
+        return 1;
+    }
+    if rows <= 8 * SAMPLE || !exprs.clone().any(|expr| expr.may_widen) {
         return rows.max(1);
     }
     // A row that fails is reported when its turn comes.

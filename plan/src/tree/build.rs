@@ -7,6 +7,8 @@ use freshet_types::{ColumnType, Result, Type, Value};
 
 use super::{Aggregate, AggregateCall, Column, Comparison, Expr, Join, JoinKey, JoinKind, Over, Rel, SortKey, TopN};
 
+const FENCE: &str = "with_query_fence";
+
 impl Comparison {
     /// The operator that gives the same answer with its sides exchanged.
     pub fn flipped(self) -> Self {
@@ -121,6 +123,16 @@ impl Expr {
             Err(terms) if terms.is_empty() => Self::FALSE,
             Err(terms) => Self::Or(terms),
         }
+    }
+
+    /// A predicate that is always true, on top of a WITH query that PostgreSQL computes by itself. The optimiser moves nothing
+    /// below it that may fail there, or that would change what a volatile function gives.
+    pub fn fence() -> Result<Self> {
+        Self::call(FENCE, Vec::new())
+    }
+
+    pub fn is_fence(&self) -> bool {
+        matches!(self, Self::Call { function, .. } if function.name == FENCE)
     }
 
     /// The terms whose AND this is. TRUE has none.

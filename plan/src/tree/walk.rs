@@ -183,6 +183,13 @@ impl Expr {
         )
     }
 
+    /// Whether it may take a lock, move a sequence or the like. What only draws a random value or reads the clock has no arguments.
+    pub fn has_effects(&self) -> bool {
+        self.any(|part| {
+            matches!(part, Self::Call { function, args, .. } if function.volatility == Volatility::Volatile && !args.is_empty())
+        })
+    }
+
     /// Whether a subquery of it calls a volatile function.
     pub fn has_volatile_subquery(&self) -> bool {
         self.any(|part| {

@@ -159,23 +159,29 @@ impl<'a> Binder<'a> {
     ) -> AggregateCall {
         let PendingAggregate { function, args, is_distinct, filter, order } = pending;
         let filter = filter.map(|filter| self.column_for(filter, input, computed));
-        // An argument must not fail for a row that FILTER leaves out.
-        let condition = filter.map(|column| {
-            computed.iter().find(|known| known.0 == column).map_or(column.into(), |known| known.1.clone())
-        });
-        let condition = condition.filter(|condition| !condition.has_subquery() && !condition.is_volatile());
-        let mut column = |expr: Expr| {
-            let guarded = match &condition {
-                Some(condition) if !matches!(expr, Expr::Column(_) | Expr::Literal(..) | Expr::Parameter(..)) => {
-                    let absent = Expr::null(expr.ty());
-                    Expr::when(condition.clone(), expr, absent)
-                }
-                _ => expr,
-            };
-            self.column_for(guarded, input, computed)
-        };
+        let mut column = |expr| self.argument_column(expr, filter, input, computed);
         let args = args.into_iter().map(&mut column).collect();
         let order = order.into_iter().map(|key| key.planned(&mut column)).collect();
         AggregateCall { function, args, is_distinct, filter, order }
+    }
+
+    /// As [`column_for`](Self::column_for), for an argument, which must not fail for a row that `filter` leaves out.
+    pub(super) fn argument_column(
+        &mut self,
+        mut expr: Expr,
+        filter: Option<Column>,
+        input: &[Column],
+        computed: &mut Vec<(Column, Expr)>,
+    ) -> Column {
+        let condition = filter.map(|column| {
+            computed.iter().find(|known| known.0 == column).map_or(column.into(), |known| known.1.clone())
+        });
+        if let Some(condition) = condition.filter(|condition| !condition.has_subquery() && !condition.is_volatile())
+            && !matches!(expr, Expr::Column(_) | Expr::Literal(..) | Expr::Parameter(..))
+        {
+            let absent = Expr::null(expr.ty());
+            expr = Expr::when(condition, expr, absent);
+        }
+        self.column_for(expr, input, computed)
     }
 }

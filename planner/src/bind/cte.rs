@@ -10,7 +10,7 @@ use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use super::Binder;
 use super::coerce::require_operator;
 use super::query::{Output, Table, Target, has_modifiers};
-use freshet_plan::{Recursive, Rel};
+use freshet_plan::{Expr, Recursive, Rel};
 
 pub(super) struct Cte {
     name: String,
@@ -28,14 +28,15 @@ enum Body {
     Closed(&'static str),
 }
 
-fn names_one_of(query: &ast::Query, others: &[ast::Cte]) -> bool {
-    let found = ast::visit_relations(query, |name| match &name.0[..] {
-        [ast::ObjectNamePart::Identifier(name)] if others.iter().any(|cte| cte.alias.name.value == name.value) => {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
+/// How often `query` reads a relation of this name.
+fn mentions(query: &ast::Query, wanted: &ast::Ident) -> usize {
+    let mut count = 0;
+    _ = ast::visit_relations(query, |name| {
+        count +=
+            usize::from(matches!(&name.0[..], [ast::ObjectNamePart::Identifier(own)] if own.value == wanted.value));
+        ControlFlow::<()>::Continue(())
     });
-    found.is_break()
+    count
 }
 
 fn rename(fields: &mut [Field], alias: &ast::TableAlias) -> Result<()> {
@@ -63,7 +64,7 @@ impl<'a> Binder<'a> {
         let enclosing = self.ctes.len();
         let defined = with.as_ref().map_or(&[][..], |with| &with.cte_tables);
         let outer = query;
-        for (index, ast::Cte { alias, query, from: _, materialized: _, closing_paren_token: _ }) in
+        for (index, ast::Cte { alias, query, from: _, materialized, closing_paren_token: _ }) in
             defined.iter().enumerate()
         {
             let name = alias.name.value.clone();
@@ -71,7 +72,7 @@ impl<'a> Binder<'a> {
                 bail!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once");
             }
             let is_recursive = with.as_ref().is_some_and(|with| with.recursive);
-            if is_recursive && names_one_of(query, &defined[index + 1..]) {
+            if is_recursive && defined[index + 1..].iter().any(|later| mentions(query, &later.alias.name) > 0) {
                 return Err(Error::unsupported("a WITH query that names a later one"));
             }
             let mut table = match &*query.body {
@@ -81,7 +82,15 @@ impl<'a> Binder<'a> {
                 _ if is_recursive => Some(self.recursive(alias, query)?),
                 _ => Some(self.table(query)?),
             };
-            table.iter_mut().try_for_each(|table| rename(&mut table.fields, alias))?;
+            if let Some(table) = &mut table {
+                rename(&mut table.fields, alias)?;
+                let is_asked = |asked: &ast::CteAsMaterialized| *asked == ast::CteAsMaterialized::Materialized;
+                if materialized.as_ref().map_or_else(|| mentions(outer, &alias.name) > 1, is_asked)
+                    || table.rel.is_volatile()
+                {
+                    table.rel = table.rel.take().filter(Expr::fence()?);
+                }
+            }
             self.ctes.push(Cte {
                 name,
                 body: table.map_or(Body::Silent, |table| Body::Bound(Rc::new(table))),
@@ -95,7 +104,9 @@ impl<'a> Binder<'a> {
 
     /// A copy of the CTE with this name, if one is in sight.
     pub(super) fn cte(&mut self, name: &str) -> Result<Option<Table>> {
-        let Some(cte) = self.ctes.iter_mut().rev().find(|cte| cte.name == name) else { return Ok(None) };
+        let Some(at) = self.ctes.iter().rposition(|cte| cte.name == name) else { return Ok(None) };
+        let is_in_each_round = self.ctes[at + 1..].iter().any(|cte| matches!(cte.body, Body::Recursing(..)));
+        let cte = &mut self.ctes[at];
         cte.references += 1;
         let table = match &cte.body {
             Body::Silent => bail!(FEATURE_NOT_SUPPORTED, "WITH query \"{name}\" does not have a RETURNING clause"),
@@ -105,9 +116,9 @@ impl<'a> Binder<'a> {
             Body::Recursing(..) if cte.references > 1 => {
                 bail!(INVALID_RECURSION, "recursive reference to query \"{name}\" must not appear more than once")
             }
-            Body::Bound(table) if cte.references > 1 && table.rel.is_volatile() => {
+            Body::Bound(table) if (cte.references > 1 || is_in_each_round) && table.rel.is_volatile() => {
                 return Err(Error::unsupported(format_args!(
-                    "naming twice a WITH query (\"{name}\") that has a volatile function"
+                    "naming twice, or in a recursive term, a WITH query (\"{name}\") that has a volatile function"
                 )));
             }
             Body::Bound(table) | Body::Recursing(_, table) => Rc::clone(table),

@@ -237,8 +237,9 @@ impl<'a> Binder<'a> {
             let mut column = |expr| self.column_for(expr, &input, &mut computed);
             let partition: Vec<Column> = partition.into_iter().map(&mut column).collect();
             let order: Vec<_> = order.into_iter().map(|key| key.planned(&mut column)).collect();
-            let args = args.into_iter().map(&mut column).collect();
-            let call = (result, OverCall { function, args, filter: filter.map(column), frame });
+            let filter = filter.map(column);
+            let args = args.into_iter().map(|arg| self.argument_column(arg, filter, &input, &mut computed)).collect();
+            let call = (result, OverCall { function, args, filter, frame });
             match nodes.iter_mut().find(|node| node.partition == partition && node.order == order) {
                 Some(node) => node.calls.push(call),
                 None => nodes.push(Over { input: Rel::unit(), partition, order, ties: Vec::new(), calls: vec![call] }),

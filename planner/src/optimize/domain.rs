@@ -2,25 +2,27 @@
 //!
 //! The *domain* is the distinct values that the left side gives to the columns that the right side reads. The right
 //! side is rewritten to compute its result for all of them at once, each row tagged with the values that it belongs to,
-//! and is then joined to the left on the tags, with NULLs equal.
+//! and is then joined to the left on the tags, with NULLs equal. If it calls a volatile function, each left row is a value of its own.
 
-use freshet_types::{Error, Result};
+use freshet_functions::over::OverFunction;
+use freshet_types::{Error, Result, Type};
 
-use super::lateral::{Lateral, fill_empty_groups};
+use super::lateral::{Lateral, fill_empty_groups, has_exactly_one_row};
 use super::subquery::union_of_rows;
-use super::{pass_on, reads_only};
-use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Rel, Renaming};
+use super::{pass_on, ranking, reads_only};
+use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Over, Rel, Renaming, conjuncts};
 
 /// Joins `left` to `right`, which reads its columns `outer`.
 pub(super) fn join(
     lateral: &mut Lateral,
-    left: Rel,
+    mut left: Rel,
     kind: JoinKind,
     right: Rel,
     condition: Expr,
     outer: &[Column],
 ) -> Result<Rel> {
-    let source = source(&left, &[outer, &lateral.guard.columns()].concat());
+    let is_numbered = calls_anew(&right, outer);
+    let (source, added) = source(&mut left, outer, &lateral.guard.columns(), is_numbered, lateral.ids);
     if source.is_volatile() {
         let hint =
             "Store the rows with the volatile values first, or correlate the subquery only by equalities in its WHERE.";
@@ -28,29 +30,80 @@ pub(super) fn join(
             Error::unsupported("this correlated subquery over the results of a volatile function").with_hint(hint)
         );
     }
+    // A left row that the guard kept out of the domain has no match, and must not be lost for that. And the next subquery finds
+    // its source only through a left join.
+    let keeps_left =
+        *lateral.guard != Expr::TRUE || (is_numbered && condition == Expr::TRUE && has_exactly_one_row(&right));
     let guard = if reads_only(lateral.guard, &source.columns()) { lateral.guard.clone() } else { Expr::TRUE };
-    let values = source.clone().filter(guard).aggregate(outer.to_vec(), Vec::new());
+    let outer = &[outer, &added].concat();
+    let values = source.filter(guard).aggregate(outer.to_vec(), Vec::new());
     let (right, tags) = Domain { values, outer, ids: lateral.ids, recursions: Vec::new() }.tag(right)?;
-    // A left row that the guard kept out of the domain has no match, and must not be lost for that.
-    let kind = if kind == JoinKind::Inner && *lateral.guard != Expr::TRUE { JoinKind::Left } else { kind };
+    let kind = if kind == JoinKind::Inner && keeps_left { JoinKind::Left } else { kind };
     Ok(left.join(kind, right, Some(Expr::and(same(outer, &tags).chain([condition])))))
 }
 
-/// The least part of `rel` that has the same values for `columns`.
-fn source<'a>(rel: &'a Rel, columns: &[Column]) -> &'a Rel {
-    let input = match rel {
-        Rel::Project { input, .. } => input,
-        Rel::Join(join) if matches!(join.kind, JoinKind::Left | JoinKind::Mark(_)) => &join.left,
-        Rel::Join(join) if join.kind == JoinKind::Inner && is_added_subquery(join) => &join.left,
-        _ => return rel,
+/// Whether `rel` calls a volatile function anew for each outer row. PostgreSQL keeps what an uncorrelated sort, side of a join
+/// or WITH query has given.
+pub(super) fn calls_anew(rel: &Rel, outer: &[Column]) -> bool {
+    let is_correlated = |rel: &Rel| rel.outer_columns().iter().any(|column| outer.contains(column));
+    let is_streamed = match rel {
+        Rel::Filter { predicate, .. } => !conjuncts(predicate).iter().any(Expr::is_fence),
+        _ => matches!(rel, Rel::Project { .. } | Rel::Expand { .. } | Rel::Values { .. } | Rel::Union { .. }),
     };
-    let available = input.columns();
-    if columns.iter().all(|column| available.contains(column)) { source(input, columns) } else { rel }
+    let mut inputs = rel.inputs().into_iter().filter(|input| !matches!(rel, Rel::Join(_)) || is_correlated(input));
+    rel.is_volatile()
+        && (is_streamed || is_correlated(rel))
+        && (rel.exprs().into_iter().any(Expr::is_volatile) || inputs.any(|input| calls_anew(input, outer)))
+}
+
+/// A copy of the least part of `rel` that has the same values for `outer` and `guarding`. Both get more columns, which tell
+/// apart the rows that must not share a result. Those are given too.
+fn source(
+    rel: &mut Rel,
+    outer: &[Column],
+    guarding: &[Column],
+    is_numbered: bool,
+    ids: &mut ColumnIds,
+) -> (Rel, Vec<Column>) {
+    // A left join may repeat a row, and each repeat should have a number of its own.
+    let may_descend = !is_numbered || rel.is_volatile();
+    let input = match rel {
+        Rel::Project { input, .. } => Some(&mut **input),
+        Rel::Join(join) if matches!(join.kind, JoinKind::Left | JoinKind::Mark(_)) || is_added_subquery(join) => {
+            Some(&mut join.left)
+        }
+        _ => None,
+    };
+    if let Some(input) = input.filter(|_| may_descend)
+        && input.gives(&[outer, guarding].concat())
+    {
+        let (source, added) = source(input, outer, guarding, is_numbered, ids);
+        if let Rel::Project { columns, .. } = rel {
+            pass_on(columns, added.iter().copied());
+        }
+        return (source, added);
+    }
+    // Equal values may be written differently, as 1.0 and 1.00 are, and the right side may tell.
+    let spelled = outer.iter().filter(|column| !column.ty.element().unwrap_or(column.ty).compares_natively());
+    let spellings: Vec<_> =
+        spelled.map(|&column| (ids.column(Type::TEXT), Expr::from(column).cast(Type::TEXT))).collect();
+    let mut added: Vec<_> = spellings.iter().map(|(column, _)| *column).collect();
+    *rel = rel.take().extend(spellings);
+    if is_numbered {
+        // Rows that are alike get the same numbers in each copy, in whatever order they come.
+        let mut partition = [outer, guarding, &added].concat();
+        partition.retain(|column| rel.gives(&[*column]));
+        let number = ids.column(Type::INT8);
+        let calls = vec![(number, ranking::plain_call(OverFunction::RowNumber))];
+        *rel = Rel::Over(Box::new(Over { input: rel.take(), partition, order: Vec::new(), ties: Vec::new(), calls }));
+        added.push(number);
+    }
+    (rel.clone(), added)
 }
 
 /// Whether an inner join is sure to keep every left row.
 fn is_added_subquery(join: &Join) -> bool {
-    join.condition.is_none() && join.keys.is_empty() && super::lateral::has_exactly_one_row(&join.right)
+    join.kind == JoinKind::Inner && join.condition.is_none() && join.keys.is_empty() && has_exactly_one_row(&join.right)
 }
 
 fn same<'a>(left: &'a [Column], right: &'a [Column]) -> impl Iterator<Item = Expr> + 'a {
@@ -94,11 +147,11 @@ impl Domain<'_> {
 
     /// The rows of `rel` for every value of the domain, and the columns that say which value.
     fn tag(&mut self, mut rel: Rel) -> Result<(Rel, Vec<Column>)> {
-        if !self.is_correlated(&rel) {
+        if !self.is_correlated(&rel) && !calls_anew(&rel, self.outer) {
             let (values, tags) = self.copy();
             return Ok((if rel.is_unit() { values } else { values.join(JoinKind::Inner, rel, None) }, tags));
         }
-        let is_total = super::lateral::has_exactly_one_row(&rel);
+        let is_total = has_exactly_one_row(&rel);
         let tags = match &mut rel {
             Rel::Scan(_) | Rel::SlidingFilter(_) => return Err(Error::internal("an optimised plan is correlated")),
             Rel::Values { columns, rows } => {

@@ -21,6 +21,7 @@ pub(super) fn has_exactly_one_row(rel: &Rel) -> bool {
     match rel {
         Rel::Values { rows, .. } => rows.len() == 1,
         Rel::Project { input, .. } => has_exactly_one_row(input),
+        Rel::Filter { input, predicate } => predicate.is_fence() && has_exactly_one_row(input),
         Rel::Aggregate(aggregate) => aggregate.groups.is_empty() && aggregate.window.is_none(),
         _ => false,
     }
@@ -96,6 +97,9 @@ impl Lateral<'_> {
 
     /// A plan that does not read `outer`, and predicates that make it the same as `rel` for any one outer row.
     fn lift(&mut self, rel: &Rel, outer: &[Column]) -> Option<(Rel, Vec<Expr>)> {
+        if domain::calls_anew(rel, outer) {
+            return None;
+        }
         let mut rel = rel.clone();
         let lifted = self.lift_from(&mut rel, outer)?;
         (*self.guard == Expr::TRUE || !lifted.iter().any(can_fail)).then_some((rel, lifted))
@@ -132,9 +136,7 @@ impl Lateral<'_> {
                 self.lift_from(&mut join.left, outer)
             }
             // It would be computed for rows that no outer row matches.
-            Rel::Project { columns, .. } if columns.iter().any(|(_, expr)| is_risky(expr) && !expr.is_volatile()) => {
-                None
-            }
+            Rel::Project { columns, .. } if columns.iter().any(|(_, expr)| is_risky(expr)) => None,
             Rel::Project { input, columns } => {
                 let lifted = self.lift_from(input, outer)?;
                 let available = input.columns();

@@ -1,7 +1,7 @@
 //! Rewrites a bound plan into one that an engine can run, and run well.
 //!
-//! Each pass runs once, in the order of [`run`]. No pass removes a scan, because a window's watermark comes from its
-//! scans whatever becomes of their rows, and none changes how often a volatile function is called for a row.
+//! Each pass runs once, in the order of [`run`]. No pass removes a scan from a FROM clause, because a window's watermark
+//! comes from its scans whatever becomes of their rows, and none changes how often a volatile function is called for a row.
 
 mod access;
 mod clock;
@@ -18,6 +18,7 @@ mod prune;
 mod pushdown;
 mod ranking;
 mod simplify;
+mod spare;
 mod subquery;
 #[cfg(test)]
 mod tests;
@@ -49,6 +50,7 @@ fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
     let target = if continuous.is_some() { Target::Continuous } else { Target::Pull };
     let Query { mut rel, columns, fields, mut ids, .. } = query;
     rel.transform_exprs(&mut simplify::step);
+    spare::spare_subqueries(&mut rel, &columns);
     subquery::remove(&mut rel, &mut ids)?;
     if target == Target::Continuous {
         ordering::inherit_orders(&mut rel);

@@ -2,7 +2,7 @@
 //!
 //! A predicate that arrives at a filter goes after that filter's own, so what guarded it against errors still does.
 
-use super::simplify::{often_fails, reads_clock, rejects_nulls};
+use super::simplify::{is_risky, often_fails, reads_clock, rejects_nulls};
 use super::{implied, ranking, reads_any, reads_only, subquery, substitute};
 use freshet_plan::estimate;
 use freshet_plan::{Column, Expr, Join, JoinKind, Rel};
@@ -14,23 +14,17 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
     };
     match &mut rel {
         Rel::Filter { input, predicate } => {
-            let (mut above, mut below): (Vec<_>, Vec<_>) =
-                predicate.take().into_conjuncts().into_iter().partition(Expr::is_volatile);
-            if above.is_empty() { &mut below } else { &mut above }.append(&mut predicates);
+            let mut own = predicate.take().into_conjuncts();
+            let is_fenced = own.extract_if(.., |term| term.is_fence()).count() > 0;
+            let (mut above, mut below): (Vec<_>, Vec<_>) = own.into_iter().partition(Expr::is_volatile);
+            let is_closed = !above.is_empty() || (is_fenced && input.is_volatile());
+            below.extend(predicates.extract_if(.., |term| !(is_closed || (is_fenced && is_risky(term)))));
+            above.append(&mut predicates);
             return push(input.take(), below).filter(Expr::and(above));
         }
         Rel::Project { input, columns } => {
-            // Below a join, what may fail would meet rows that the join drops.
-            let is_over_join = || input.any(|node| matches!(node, Rel::Join(_) | Rel::AsOf(_)));
-            let stays = |expr: &Expr| expr.is_volatile() || (often_fails(expr) && is_over_join());
-            let staying: Vec<_> = columns.iter().filter(|(_, expr)| stays(expr)).map(|(column, _)| *column).collect();
-            let rewritten = predicates
-                .extract_if(.., |predicate| !reads_any(predicate, &staying) && stays_small(predicate, columns));
-            let rewritten = rewritten.flat_map(|mut predicate| {
-                substitute(&mut predicate, columns);
-                predicate.into_conjuncts()
-            });
-            **input = push(input.take(), rewritten.collect());
+            let moving = take_through(&mut predicates, columns, input);
+            **input = push(input.take(), moving);
         }
         Rel::Join(join) => {
             // Below the join, a subquery's rows would be counted for outer values that no row has.
@@ -62,10 +56,7 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
         }
         Rel::Union { columns, inputs } => {
             for (input, sources) in inputs {
-                let renaming = columns.iter().copied().zip(sources.iter().copied()).collect();
-                let mut own = predicates.clone();
-                own.iter_mut().for_each(|predicate| predicate.rename(&renaming));
-                *input = push(input.take(), own);
+                *input = push(input.take(), renamed(&predicates, columns, sources));
             }
             predicates.clear();
         }
@@ -76,6 +67,28 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
         _ => rel.inputs_mut().into_iter().for_each(|input| push_into(input, &|_| false)),
     }
     rel.filter(Expr::and(distinct(predicates)))
+}
+
+/// Takes out the predicates that can go below a projection of `input`, and gives them as they are there.
+pub(super) fn take_through(predicates: &mut Vec<Expr>, projection: &[(Column, Expr)], input: &Rel) -> Vec<Expr> {
+    // Below a join, what may fail would meet rows that the join drops.
+    let is_over_join = || input.any(|node| matches!(node, Rel::Join(_) | Rel::AsOf(_)));
+    let stays = |expr: &Expr| expr.is_volatile() || expr.has_subquery() || (often_fails(expr) && is_over_join());
+    let staying: Vec<_> = projection.iter().filter(|(_, expr)| stays(expr)).map(|(column, _)| *column).collect();
+    let moving =
+        predicates.extract_if(.., |predicate| !reads_any(predicate, &staying) && stays_small(predicate, projection));
+    let rewritten = moving.flat_map(|mut predicate| {
+        substitute(&mut predicate, projection);
+        predicate.into_conjuncts()
+    });
+    rewritten.collect()
+}
+
+/// The predicates on a union's `columns`, for the input that gives them as `sources`.
+pub(super) fn renamed(predicates: &[Expr], columns: &[Column], sources: &[Column]) -> Vec<Expr> {
+    let (renaming, mut own) = (columns.iter().copied().zip(sources.iter().copied()).collect(), predicates.to_vec());
+    own.iter_mut().for_each(|predicate| predicate.rename(&renaming));
+    own
 }
 
 /// Nested projections that each use a column twice would double a predicate at every level.

@@ -50,11 +50,14 @@ pub(super) fn upper_bound(predicate: &Expr) -> Option<(Column, i64, bool)> {
     }
 }
 
+pub(super) fn plain_call(function: OverFunction) -> OverCall {
+    OverCall { function, args: Vec::new(), filter: None, frame: Frame::default() }
+}
+
 /// A LIMIT and OFFSET that hold subqueries or read an outer row, as a filter on row numbers.
 pub(super) fn limit_by_numbering(top: &mut TopN, ids: &mut ColumnIds) -> Result<Rel> {
     let (number, rank) = (ids.column(Type::INT8), ids.column(Type::INT8));
-    let call = |function| OverCall { function, args: Vec::new(), filter: None, frame: Frame::default() };
-    let calls = vec![(number, call(OverFunction::RowNumber)), (rank, call(OverFunction::Rank))];
+    let calls = vec![(number, plain_call(OverFunction::RowNumber)), (rank, plain_call(OverFunction::Rank))];
     let (partition, order) = (top.partition.clone(), top.order.clone());
     let over = Over { input: top.input.take(), partition, order, ties: Vec::new(), calls };
     let count = |given: Option<Expr>, absent| Expr::Coalesce(given.into_iter().chain([Expr::bigint(absent)]).collect());

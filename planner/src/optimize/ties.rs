@@ -49,7 +49,9 @@ pub(super) fn settle_after_time_sorts(rel: &mut Rel, ids: &mut ColumnIds) {
         let goes_by = |time| call.is_first_or_last() && call.args.last() == Some(time);
         let is_mixed = is_above_asof || session.is_some_and(|window| !goes_by(&window.time));
         if is_mixed && call.function.is_order_sensitive() && !call.is_distinct {
-            call.order.extend(arrival::order(&mut aggregate.input, Groups::Unordered, ids));
+            let mut keys = arrival::order(&mut aggregate.input, Groups::Unordered, ids);
+            keys.retain(|key| call.order.iter().all(|own| own.column != key.column));
+            call.order.extend(keys);
         }
     }
 }

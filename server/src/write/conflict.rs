@@ -51,14 +51,15 @@ impl<'a> Conflicts<'a> {
         Self { indexes: target.uniques.iter().map(|unique| unique.index).collect(), update: None, first_new_row: 0 }
     }
 
-    /// The rows to add. Those that they replace have been deleted.
+    /// The rows to add for the first of `rows`, and how many those are. The rows that they replace have been deleted.
+    /// DO UPDATE stops before a row that meets the same stored row as an earlier one, since it must see what that one did.
     pub async fn resolve(
         &mut self,
         work: &mut SessionTransaction,
         target: &mut Target,
         rows: RecordBatch,
-    ) -> Result<RecordBatch> {
-        let rows = target.generate(&rows)?;
+    ) -> Result<(RecordBatch, usize)> {
+        let (mut taken, rows) = (rows.num_rows(), target.generate(&rows)?);
         target.check(&rows)?;
         let is_shared = !work.transaction.is_alone_in(target.id);
         let rows = if is_shared && self.update.is_none() { self.unstored(work, target, rows).await? } else { rows };
@@ -67,7 +68,7 @@ impl<'a> Conflicts<'a> {
         keys.retain(|keys| self.indexes.contains(&keys.index));
         let view = work.latest(target.id)?;
         let snapshot = work.snapshot.as_ref().map(|world| work.transaction.view(world, target.id)).transpose()?;
-        let (mut seen, mut holders) = (HashSet::new(), Vec::new());
+        let (mut seen, mut met, mut holders) = (HashSet::new(), HashSet::new(), Vec::new());
         let (mut is_new, mut conflicts) = (Vec::with_capacity(rows.num_rows()), Vec::new());
         keys.iter().try_for_each(|keys| view.prefetch(keys.index, keys.iter().map(|(_, key)| key)))?;
         for row in 0..rows.num_rows() {
@@ -84,6 +85,10 @@ impl<'a> Conflicts<'a> {
             {
                 return Err(concurrent_update());
             }
+            if self.update.is_some() && stored.is_some_and(|id| !met.insert(id)) {
+                taken = row;
+                break;
+            }
             if self.update.is_some()
                 && (is_repeat || stored.is_some_and(|id| View::is_own(id) && id >= self.first_new_row))
             {
@@ -93,10 +98,14 @@ impl<'a> Conflicts<'a> {
             seen.extend(own_keys().filter(|_| stored.is_none() && !is_repeat));
             conflicts.extend(stored.map(|id| (row, id)));
         }
-        match &self.update {
-            Some(update) if !conflicts.is_empty() => update.apply(work, target, &view, &rows, &is_new, conflicts).await,
-            _ => Ok(filter_record_batch(&rows, &BooleanArray::from(is_new))?),
-        }
+        let rows = rows.slice(0, is_new.len());
+        let added = match &self.update {
+            Some(update) if !conflicts.is_empty() => {
+                update.apply(work, target, &view, &rows, &is_new, conflicts).await?
+            }
+            _ => filter_record_batch(&rows, &BooleanArray::from(is_new))?,
+        };
+        Ok((added, taken))
     }
 
     /// Leaves out the rows whose keys are already stored. DO NOTHING waits for a writer of such a key but keeps no lock
@@ -169,9 +178,6 @@ impl Update<'_> {
             pairs = filter_record_batch(&pairs, &holds)?;
         }
         let ids: Vec<_> = conflicts.iter().map(|conflict| conflict.1).collect();
-        if ids.iter().collect::<HashSet<_>>().len() < ids.len() {
-            return Err(affected_twice());
-        }
         if ids.is_empty() {
             return Ok(filter_record_batch(rows, &BooleanArray::from(is_new.to_vec()))?);
         }

@@ -49,7 +49,7 @@ impl Copy {
     async fn store(&mut self, work: &mut SessionTransaction, given: &CopiedRows) -> Result<()> {
         let mut rows = self.defaults.complete(&given.batch, &given.absent)?;
         if let Some(conflicts) = &mut self.conflicts {
-            rows = conflicts.resolve(work, &mut self.target, rows).await?;
+            (rows, _) = conflicts.resolve(work, &mut self.target, rows).await?;
         }
         self.duplicates += (given.batch.num_rows() - rows.num_rows()) as u64;
         self.stored += rows.num_rows() as u64;

@@ -18,11 +18,18 @@ pub async fn insert(
     let mut tally = Tally::new(work, insert.returning.as_ref(), inputs)?;
     let mut conflicts =
         insert.on_conflict.as_ref().map(|clause| Conflicts::new(work, &target, clause, inputs)).transpose()?;
-    while let Some(mut rows) = source.next().await? {
-        if let Some(conflicts) = &mut conflicts {
-            rows = conflicts.resolve(work, &mut target, rows).await?;
+    while let Some(given) = source.next().await? {
+        let (mut first, mut most) = (0, given.num_rows());
+        while let count @ 1.. = most.min(given.num_rows() - first) {
+            let (mut rows, mut taken) = (given.slice(first, count), count);
+            if let Some(conflicts) = &mut conflicts {
+                inputs.context.interrupt.check()?;
+                (rows, taken) = conflicts.resolve(work, &mut target, rows).await?;
+            }
+            tally.add(&target.add(work, &rows).await?).await?;
+            // Rows that are not taken have been prepared for nothing.
+            (first, most) = (first + taken, 2 * taken);
         }
-        tally.add(&target.add(work, &rows).await?).await?;
     }
     Ok(tally.outcome)
 }

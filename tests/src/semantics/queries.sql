@@ -240,3 +240,27 @@ select a.id, to_json(a)::text from q left join a on a.id = q.k group by a.id
 select k, (select s.f * 1e308::float8 from (values (1, 0.5::float8), (9, 1e300::float8)) s (k, f) where s.k = q.k) from q
 select k, (select max(s.t + interval '290000 years') from (values (1, timestamp '2000-01-01'), (9, timestamp '9000-01-01')) s (k, t) where s.k = q.k) is null from q
 select k from q where exists (select from (values (1, 0.5::float8), (9, 1e300::float8)) s (k, f) where s.k = q.k and s.f * 1e308::float8 > q.k)
+select count(distinct (select string_agg(md5(random()::text), '') from generate_series(1, 2) where p.k is not distinct from p.k)) from p
+select count(distinct x), count(distinct y) from (select (select string_agg(r, '') from (select md5(random()::text) r from generate_series(1, 2)) s where a.id = a.id) x, (select max(random()) from q where q.g <> a.id::text) y from a) s
+select count(distinct x) > 1 from generate_series(1, 50) g, lateral (select x from generate_series(1, 1000) x where g > 0 order by random() limit 1) s
+select count(distinct u), count(*) from p join lateral (select gen_random_uuid() u from q where q.k = p.k) s on true
+select count(distinct n) > 1 from generate_series(1, 50) g, lateral (select count(*) n from generate_series(1, 100) x where x % 2 = g % 1 and random() < 0.5) s
+select count(distinct case when k > 0 then (select max(random()) from q where q.k = p.k) end) from p
+with r as (select random() v) select count(distinct (select max(v) from r where a.id = a.id)) from a
+select count(distinct (select max(w + (select random())) from q where q.k = 1 + 0 * a.id)) from a
+select i, (select max(g)::date from generate_series(timestamp '2024-01-31', timestamp '2024-01-31' + i, '1 day') g) from (values (interval '1 month'), ('30 days')) s (i)
+select j, (select jsonb_object_agg(key, value) from jsonb_each(j)) from (values (jsonb '{"p": 5}'), ('{"p": 5.00}')) s (j)
+select n::text, m::text from (values (1.0), (1.00), (null)) s (n), lateral (values (n), (n * 2)) v (m)
+select f::text, t from (values (float8 '0'), ('-0')) s (f) left join lateral unnest(array[f::text]) t on true
+select n::text, (select string_agg(e::text, ',') from unnest(n) e) from (values (array[1.0]), (array[1.00])) s (n)
+select id, e from a left join lateral jsonb_array_elements(j) e on true where jsonb_typeof(j) = 'array'
+select id, e from a, lateral (select jsonb_agg(e) e from jsonb_array_elements(j) e) s where id = 2
+select id, e from a join lateral (select jsonb_agg(e) e from jsonb_array_elements(j) e) s on id = 2
+select id, e from a, q, lateral (select jsonb_agg(e) e from jsonb_array_elements(j) e) s where id = q.k and q.w = 2
+select * from (select id, (select count(*) from jsonb_array_elements(j)) n from a) s where id = 2
+select id from (select id, (select count(*) from jsonb_array_elements(j)) n from a) s
+select * from (select id, (select count(*) from jsonb_array_elements(j)) n from a union all select k, 0 from q) s where id = 2
+select k, (select sum(n) from (select id, (select count(*) from jsonb_array_elements(j)) n from a) s where id = 2) from q
+with e (k, v) as (values (1, '1'), (9, 'x')), s as materialized (select e.* from e join q using (k)) select * from s where v::int > 0
+with e (k, v) as (values (1, '1'), (9, 'x')), s as (select e.* from e join q using (k)) select * from s, s t where s.v::int > 0
+select sum(1 / s) filter (where s <> 0) over (), count(6 / s) filter (where s > 0) over (order by id) from a

@@ -123,3 +123,13 @@ set transaction read only ;; delete from q
 declare c cursor for select k from q order by k ;; move 1 in c ;; fetch 2 from c
 analyze q
 lock table q in exclusive mode
+create sequence s ;; create table d (id int default nextval('s'), code text default 'A' || currval('s')) ;; insert into d select from generate_series(1, 30) returning *
+create sequence s ;; select nextval('s') || '-' || lastval() from generate_series(1, 30)
+create sequence s ;; with w as (select g, nextval('s') n from generate_series(1, 20) g) select n from w where g = 3
+create sequence s ;; select count(distinct n) from p, lateral (select nextval('s') n from q where q.k = p.k) l
+create sequence s ;; select g from generate_series(1, 99) g where nextval('s') % 5 = 0 offset 1 limit 2 ;; select currval('s')
+select g from generate_series(1, 20) g where pg_try_advisory_xact_lock(g) limit 1 ;; select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()
+create table v (k int, is_on bool, x int) ;; create unique index on v (k) where is_on ;; insert into v values (1, true, 0) ;; insert into v values (1, true, 1), (1, true, 2) on conflict (k) where is_on do update set is_on = false where excluded.x = 1 ;; table v
+insert into q values (3, 'a'), (3, 'b'), (7, 'c') on conflict (k) do update set k = 33 returning *
+insert into q values (3, 'a'), (3, 'b') on conflict (k) do update set g = excluded.g where excluded.g = 'a'
+insert into q select 1 + g % 2, g::text from generate_series(1, 100) g on conflict (k) do update set g = excluded.g where excluded.g::int > 98 returning *
