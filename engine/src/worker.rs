@@ -189,18 +189,14 @@ impl Workers {
         let stream = stream.as_mut().expect("a stream is opened before its first turn");
         let before = stream.version().clone();
         let epoch = (before.status.failure.is_none() || turn.kind != TurnKind::Step).then_some(turn.epoch);
+        let indexes = turn.successor.as_ref().map(|_| stream.user_indexes());
         let step = || {
             stream.take_turn(&self.storage, turn, reports, versions, &|| meter.check(epoch, false))?;
             meter.check(epoch, true)
         };
         let mut final_save = None;
         if let Err(error) = catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(panicked())) {
-            let mut kept = before.clone();
-            if turn.successor.is_some() {
-                // Should it start over, that will be with the new query.
-                kept.layout = stream.version().layout.clone();
-            }
-            stream.fail_at(kept, error, meter.desk.interrupt.is_fatal());
+            stream.fail_in(&self.storage, turn, before.clone(), indexes, error);
             // Replay need not fail as this did, so no reader may be saved past the failure before the stream is.
             final_save = stream.capture().and_then(Capture::finish).ok().filter(|_| !stream.is_provisional());
         }

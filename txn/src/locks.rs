@@ -23,6 +23,11 @@ impl Key {
         Self(id, 0)
     }
 
+    /// Retention takes it alone to forget rows of a relation.
+    pub fn retention(id: Oid) -> Self {
+        Self::value(id, b"\0retention")
+    }
+
     /// The object that it is, or is a part of.
     pub fn within(self) -> Oid {
         self.0

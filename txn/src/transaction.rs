@@ -318,6 +318,11 @@ impl Transaction {
         self.writes.ops.iter().any(|(id, op)| *id == stream && matches!(op, Op::Follow(_)))
     }
 
+    /// Whether its commit will have this relation forget its rows.
+    pub fn forgets(&self, relation: Oid) -> bool {
+        self.writes.relations.get(&relation).is_some_and(|pending| pending.is_emptied)
+    }
+
     /// Whether its commit will say where this source is.
     pub fn places(&self, source: Oid) -> bool {
         self.writes.ops.iter().any(|(_, op)| matches!(op, Op::Intake(id, _) if *id == source))

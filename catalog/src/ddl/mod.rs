@@ -167,9 +167,10 @@ pub enum Effect {
         stream: Oid,
         is_paused: bool,
     },
-    /// Fails with `refusal` if retention or TRUNCATE has made one of `streams` forget rows.
+    /// Fails with `refusal` if retention or TRUNCATE has made the stream, or an input of its old or new query, forget rows.
     CheckNothingForgotten {
-        streams: Vec<Oid>,
+        stream: Oid,
+        inputs: Vec<Oid>,
         refusal: Error,
     },
     /// Makes sure that a connector can reach the other side, and for a publication makes the tables.

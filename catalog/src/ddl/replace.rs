@@ -208,7 +208,7 @@ impl Draft<'_> {
                 return Err(refusal.with_detail(cause));
             }
             History::MustRepeat => {
-                self.effect(Effect::CheckNothingForgotten { streams: [&was.plan.inputs[..], &[id]].concat(), refusal });
+                self.effect(Effect::CheckNothingForgotten { stream: id, inputs: inputs.clone(), refusal });
             }
             History::Kept | History::MayBeLost => {}
         }

@@ -72,11 +72,8 @@ impl Stream {
         predecessor: Predecessor,
         upstream: &dyn Upstream,
     ) -> Result<()> {
-        if predecessor.version.status.failure.is_some() {
-            return Err(error!(
-                INTERNAL_ERROR,
-                "the query stopped while it was being replaced with keep_history = true"
-            ));
+        if predecessor.version.status.failure.is_some() || predecessor.version.status.error_rows > 0 {
+            return Err(cannot_keep("The old query stopped, or met a failing row, just as it was being replaced."));
         }
         self.is_muted = true;
         let own = self.closed_until();

@@ -1,12 +1,9 @@
 //! One derived stream: a dataflow, its feed, and the relation that its output goes into.
-//!
-//! A step that fails leaves the dataflow neither before nor after it, so the stream stops, with its rows as they were.
-//! If the fault is the query's, that is for good. If it is the disk's, or the server is stopping, the stream is only
-//! *provisional* from then on: it is never saved again, and a restart takes its turns from its last save.
 
 mod backfill;
 mod definition;
 mod difference;
+mod failure;
 mod guards;
 mod history;
 mod inputs;
@@ -21,7 +18,7 @@ use freshet_catalog::documents;
 use freshet_dataflow::{Dataflow, StepReport};
 use freshet_state::Space;
 use freshet_storage::{Capture, Derivation, Op, Position, Save, Stamp, Storage, Version};
-use freshet_types::{Context, Delta, Error, Interrupt, Micros, Oid, Result, SqlState};
+use freshet_types::{Context, Delta, Error, Interrupt, Micros, Oid, Result};
 
 pub use self::definition::{Definition, Doubt};
 pub use self::history::cannot_keep;
@@ -51,11 +48,6 @@ pub struct Stream {
     is_dated: bool,
     /// Whether what its dataflow gives is thrown away, because the stream that it succeeds has emitted those results.
     is_muted: bool,
-}
-
-/// Whether the fault is the disk's and not the stream's, so that replay could get past it once the disk is mended.
-fn is_disk_fault(error: &Error) -> bool {
-    [SqlState::DISK_FULL, SqlState::IO_ERROR, SqlState::DATA_CORRUPTED].contains(&error.state)
 }
 
 impl Stream {
@@ -110,6 +102,11 @@ impl Stream {
 
     fn definition(&self) -> Result<Arc<Definition>> {
         self.definition.clone().ok_or_else(|| Error::internal("the definition of a derived stream cannot be read"))
+    }
+
+    /// The index by which retracted rows are found.
+    fn finder(&self) -> Oid {
+        self.definition.as_ref().and_then(|definition| definition.key_index).unwrap_or(self.id())
     }
 
     fn make_feed(&mut self, space: Space, ends: Vec<u64>, time: Micros) -> Result<()> {
@@ -224,7 +221,7 @@ impl Stream {
         step: impl FnOnce(&mut Feed, &mut dyn FnMut(Delta) -> Result<()>) -> Result<Option<StepReport>>,
     ) -> Result<bool> {
         let definition = self.definition()?;
-        let finder = self.version.layout.index(definition.key_index.unwrap_or(self.id())).cloned();
+        let finder = self.version.layout.index(self.finder()).cloned();
         let (Some(feed), version, (epoch, time)) = (&mut self.feed, &mut self.version, upstream.commit()) else {
             return Ok(false);
         };
@@ -238,17 +235,6 @@ impl Stream {
         let report = step(feed, &mut |delta| if self.is_muted { Ok(()) } else { output.append(&delta) })?;
         output.finish(&mut feed.dataflow, report.as_ref(), has_partial_input || self.is_dated)?;
         Ok(report.is_some())
-    }
-
-    /// Stops the stream, with its rows as they were in `before`. `may_pass` if a restart should try again.
-    pub(crate) fn fail_at(&mut self, before: Version, error: Error, may_pass: bool) {
-        // Whoever gives up the backlog of a paused stream logs that.
-        if !self.interrupt.is_fatal() && error.state != SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE {
-            tracing::error!(stream = self.id().0, "a derived stream has stopped: {error}");
-        }
-        self.is_provisional |= may_pass || is_disk_fault(&error);
-        (self.version, self.feed) = (before, None);
-        self.version.status_mut().failure = Some(error);
     }
 
     /// Writes about `most` changes to its state, and gives whether few are left.
@@ -299,10 +285,5 @@ impl Stream {
 
     pub(crate) fn is_provisional(&self) -> bool {
         self.is_provisional
-    }
-
-    /// The fault of the disk that has stopped it, if one has.
-    pub(crate) fn fault(&self) -> Option<Error> {
-        self.version.status.failure.clone().filter(|error| self.is_provisional && is_disk_fault(error))
     }
 }

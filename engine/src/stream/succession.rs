@@ -21,7 +21,6 @@ pub(super) struct Predecessor {
     pub version: Version,
     /// How far it has emitted, if it holds rows back.
     pub closed_until: Option<Micros>,
-    /// The indexes that users have made on it.
     indexes: Vec<IndexSpec>,
     key: Option<Vec<usize>>,
 }
@@ -51,11 +50,15 @@ impl Stream {
         self.version.layout.index(definition.key_index?).map(|index| index.spec.slots.clone())
     }
 
+    /// The indexes that users have made on it.
+    pub(crate) fn user_indexes(&self) -> Vec<IndexSpec> {
+        let indexes = self.version.layout.indexes.iter().filter(|index| index.id() != self.finder());
+        indexes.map(|index| index.spec.clone()).collect()
+    }
+
     /// Becomes the successor, with that one's own rows for now.
     pub(super) fn hand_over(&mut self, storage: &Storage, successor: &Save) -> Result<Predecessor> {
-        let finder = self.definition.as_ref().and_then(|definition| definition.key_index).unwrap_or(self.id());
-        let indexes = self.version.layout.indexes.iter().filter(|index| index.id() != finder);
-        let (indexes, version) = (indexes.map(|index| index.spec.clone()).collect(), self.version.clone());
+        let (indexes, version) = (self.user_indexes(), self.version.clone());
         let predecessor = Predecessor { indexes, version, key: self.key(), closed_until: self.closed_until() };
         let was_provisional = self.is_provisional;
         let original = successor.original.lock().take().and_then(|original| original.downcast::<Self>().ok());

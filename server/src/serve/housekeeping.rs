@@ -158,6 +158,7 @@ fn end_abandoned_sessions(database: &Database) {
 fn trim(database: &Database) -> Result<()> {
     let ((world, catalog), now, mut ops) = (database.now()?, time::now(), Vec::new());
     let lagging: HashMap<_, _> = database.engine.lagging().into_iter().collect();
+    let mut locks = Transaction::begin(&database.sequencer);
     for (object, relation) in catalog.objects().filter_map(|object| Some((object, object.relation()?))) {
         let is_behind = lagging.get(&object.id).is_some_and(|since| now - since > TRIMMED_LAG);
         let Some(version) = database.recent_version(&world, object.id).filter(|_| !is_behind) else { continue };
@@ -169,7 +170,8 @@ fn trim(database: &Database) -> Result<()> {
             retention_floor(&version, &relation.options, now)?,
             version.dead_history_end(history_end(database, relation, &version, now))?,
         );
-        let is_forgetting = floor > version.extent().floor;
+        let is_forgetting =
+            floor > version.extent().floor && locks.try_lock(&[Key::retention(object.id)], Mode::Exclusive) == 1;
         let needed_from = if is_forgetting || dead_history.is_some() {
             settle_subscriptions(database, &world, &catalog, object.id, &version)?
         } else {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshet_catalog::Derived;
-use freshet_engine::{Definition, Moment, SeenBy, Stream, cannot_keep};
+use freshet_engine::{Definition, Moment, SeenBy, Stream};
 use freshet_storage::{IndexSpec, Slot, Storage};
 use freshet_types::{Error, Micros, Oid, Result, bail};
 use tokio::sync::oneshot;
 
-use super::waiting;
+use super::{precautions, waiting};
 use crate::backfills::Filling;
 use crate::caller::Caller;
 use freshet_engine::threads::spawn_blocking;
@@ -79,11 +79,7 @@ impl<'a> Backfill<'a> {
     /// How far the running query has emitted its results, if it holds rows back.
     async fn predecessor_closed_until(&self) -> Result<Option<Micros>> {
         let (Caller { database, backend, .. }, id) = (self.caller, self.filling.stream.id);
-        let world = database.sequencer.world();
-        waiting::catch_up(self.caller, &world, &[id]).await?;
-        if database.recent_version(&world, id).is_some_and(|version| version.status.error_rows > 0) {
-            return Err(cannot_keep("It has failing rows, which neither query would emit."));
-        }
+        precautions::check_no_failing_row(self.caller, id).await?;
         loop {
             let look = |dataflow: &mut freshet_dataflow::Dataflow| Some(dataflow.closer()?.closed_until());
             match database.engine.inspect(id, Instant::now() + CANCEL_POLL, look) {

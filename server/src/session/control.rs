@@ -10,6 +10,7 @@ use freshet_txn::World;
 use freshet_types::{Error, Oid, Result, Severity, bail, error};
 
 use super::Session;
+use super::precautions::{self, Precaution};
 use crate::backend::Variables;
 use crate::transaction::SessionTransaction;
 use crate::write::Integrity;
@@ -41,6 +42,8 @@ pub(super) struct Open {
     pub dropped: Vec<Arc<Object>>,
     /// Whether the log alone could not bring back what the transaction has made.
     pub needs_checkpoint: bool,
+    /// For the streams that it replaces.
+    pub precautions: Vec<(Oid, Precaution)>,
     variables: Variables,
     savepoints: Vec<Savepoint>,
 }
@@ -160,6 +163,7 @@ impl Session {
             undo: Vec::new(),
             dropped: Vec::new(),
             needs_checkpoint: false,
+            precautions: Vec::new(),
             variables: self.backend.variables.lock().clone(),
             savepoints: Vec::new(),
         })
@@ -293,6 +297,9 @@ impl Session {
         let mut outcome = self.check_deferred(|_| true).await;
         if outcome.is_ok() && self.has_temporary {
             outcome = Box::pin(self.end_temporary_tables()).await;
+        }
+        if outcome.is_ok() && self.open.as_ref().is_some_and(|open| !open.precautions.is_empty()) {
+            outcome = Box::pin(async { precautions::take(&*self.caller()?, self.open()).await }).await;
         }
         let Some(open) = &mut self.open else { return outcome };
         if outcome.is_ok() && open.needs_checkpoint {

@@ -82,7 +82,7 @@ impl Session {
                     check_connection: &|text| crate::link::Address::parse(text).map(drop),
                     check_setting: &|name, value| Settings::default().set(name, Some(value)),
                     checks_function_bodies: caller.settings().is_on("check_function_bodies"),
-                    has_forgotten: &|id| super::derived::has_forgotten(&caller, id),
+                    has_forgotten: &|id| super::precautions::has_forgotten(&caller, id),
                 },
             )?;
             self.refuse_if_read_only(&plan.tag)?;

@@ -8,6 +8,7 @@ use freshet_types::{Error, Oid, Result, error};
 
 use super::backfill::{self, Backfill};
 use super::control::{Open, Undo};
+use super::precautions::{self, Precaution};
 use crate::caller::Caller;
 use crate::snapshot::check_not_replaced;
 
@@ -52,6 +53,8 @@ pub(super) async fn replace(caller: &Caller, open: &mut Open, id: Oid, keeps_his
         super::waiting::catch_up(caller, &caller.database.sequencer.world(), &[id]).await?;
     }
     engine.replacement(successor)?.into_iter().for_each(|op| transaction.push(id, op));
+    open.precautions.extend(keeps_history.then_some((id, Precaution::NoFailingRow)));
+    precautions::note_unlogged(caller, open, id, &derived.plan.inputs);
     Ok(())
 }
 
@@ -90,16 +93,6 @@ fn check_dependants_keep_time(caller: &Caller, id: Oid) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub(super) fn has_forgotten(caller: &Caller, id: Oid) -> bool {
-    caller.database.recent_version(&caller.database.sequencer.world(), id).is_some_and(|rows| rows.extent().floor > 0)
-}
-
-pub(super) fn check_nothing_forgotten(caller: &Caller, streams: &[Oid], refusal: &Error) -> Result<()> {
-    streams.iter().find(|id| has_forgotten(caller, **id)).map_or(Ok(()), |&id| {
-        Err(refusal.clone().with_detail(format!("\"{}\" has forgotten rows.", caller.catalog.name_of(id))))
-    })
 }
 
 pub(super) fn set_paused(caller: &Caller, open: &mut Open, id: Oid, is_paused: bool) -> Result<()> {

@@ -128,8 +128,8 @@ impl Definer<'_> {
             Effect::SetPaused { stream, is_paused } => {
                 derived::set_paused(&self.caller, self.session.open(), *stream, *is_paused)?
             }
-            Effect::CheckNothingForgotten { streams, refusal } => {
-                derived::check_nothing_forgotten(&self.caller, streams, refusal)?
+            Effect::CheckNothingForgotten { stream, inputs, refusal } => {
+                super::precautions::keep_whole(&self.caller, self.session.open(), *stream, inputs, refusal).await?
             }
             Effect::StartSubscription { subscription, start } => {
                 subscription::set_start(

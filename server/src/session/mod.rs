@@ -15,6 +15,7 @@ mod derived;
 mod effects;
 mod explain;
 mod group;
+mod precautions;
 mod prepared;
 mod temporary;
 mod variables;

@@ -152,3 +152,12 @@ fn what_reads_a_stream_that_has_forgotten_rows_does_not_count_them_twice() {
     db.run("ALTER STREAM recent REBUILD WITH (keep_history = false)");
     db.expect("TABLE total", &["10"]);
 }
+
+#[test]
+fn a_row_that_fails_before_the_commit_refuses_it() {
+    let (server, mut db) = start("CREATE STREAM e (v int) APPEND ONLY; CREATE STREAM d AS SELECT 10 / v AS v FROM e");
+    db.run("BEGIN; CREATE OR REPLACE STREAM d WITH (keep_history = true) AS SELECT v FROM e");
+    server.connect().run("INSERT INTO e VALUES (0)");
+    db.fails("COMMIT", "55000");
+    db.expect("SELECT error_rows FROM freshet.streams WHERE name = 'd'", &["1"]);
+}

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod history;
+mod losses;
 mod pause;
 mod replace;
 mod show;
