@@ -142,6 +142,12 @@ impl<'a> Builder<'a> {
             Lifetime::open(span, rel, &inputs_of(rel, &node.form), self.context, &self.lifetimes.child(node.id))
         });
         let operator = self.operator(rel, &node.form, above, &space)?;
+        // A window would report both changes as late.
+        if matches!(node.form, Form::Hop { .. } | Form::Session { .. })
+            && rel.any(|below| matches!(below, Rel::Join(_) | Rel::AsOf(_)))
+        {
+            inputs.iter_mut().for_each(Node::cancel_eagerly);
+        }
         let inputs = inputs.into_iter().zip(inputs_of(rel, &node.form)).collect();
         let built = Node::new(operator, inputs, detail, space, cancels);
         Ok(if node.form.keeps_state() { built.keeping_state(lifetime.transpose()?) } else { built })

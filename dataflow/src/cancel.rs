@@ -96,11 +96,17 @@ pub struct Canceller {
     held: Vec<Delta>,
     rows: usize,
     bytes: usize,
+    /// Whether it holds them from the first on, so that an addition cancels with a later retraction too.
+    is_eager: bool,
 }
 
 impl Canceller {
+    pub fn eager() -> Self {
+        Self { is_eager: true, ..Self::default() }
+    }
+
     pub fn push(&mut self, delta: Delta, mut out: impl FnMut(Delta) -> Result<()>) -> Result<()> {
-        if self.held.is_empty() && !has_retractions(&delta) {
+        if self.held.is_empty() && !self.is_eager && !has_retractions(&delta) {
             return out(delta);
         }
         self.rows += delta.len();
@@ -110,7 +116,11 @@ impl Canceller {
     }
 
     pub fn drain(&mut self, mut out: impl FnMut(Delta) -> Result<()>) -> Result<()> {
-        let Self { held, .. } = std::mem::take(self);
+        let held = std::mem::take(&mut self.held);
+        (self.rows, self.bytes) = (0, 0);
+        if !held.iter().any(has_retractions) {
+            return held.into_iter().try_for_each(out);
+        }
         for (delta, weights) in held.iter().zip(net_weights(&held)) {
             reweighted(delta, &weights, |weight| weight != 0)?.map_or(Ok(()), &mut out)?;
         }

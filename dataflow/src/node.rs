@@ -103,6 +103,11 @@ impl Node {
         Self { keeps_state: true, lifetime, ..self }
     }
 
+    /// If its rows cancel, so do those that it adds and then takes back, as an outer join does.
+    pub fn cancel_eagerly(&mut self) {
+        self.canceller = self.canceller.take().map(|_| Canceller::eager());
+    }
+
     /// Never hands on an empty chunk.
     pub fn run(&mut self, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
         let mut since = Instant::now();

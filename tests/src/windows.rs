@@ -353,3 +353,63 @@ fn a_window_that_makes_no_sense_is_refused_when_it_is_made() {
         calls.db.try_run(&format!("CREATE STREAM counted AS {query}")).unwrap_err().mentions(word);
     }
 }
+
+#[test]
+fn a_session_takes_the_old_rows_that_others_of_their_commit_join_to_it_in_any_order() {
+    for rows in [&[1, 5, 8][..], &[8, 5, 1], &[5, 8, 1]] {
+        let mut calls = Calls::start();
+        calls.derive("GROUP BY second = 12 SESSION(at, INTERVAL '5 seconds')");
+        calls.add(&[12]);
+        calls.add(&[&[-9], rows].concat());
+        calls.add(&[99]);
+        calls.db.expect("TABLE counted ORDER BY 1", &["1|13|3", "12|17|1"]);
+        calls.db.expect("SELECT late_rows FROM freshet.streams WHERE name = 'counted'", &["1"]);
+    }
+}
+
+#[test]
+fn a_row_that_an_outer_join_adds_and_takes_back_in_one_commit_is_not_late() {
+    let mut calls = Calls::start();
+    calls.db.run("CREATE STREAM notes (second int, length int)");
+    calls
+        .db
+        .run(&format!("CREATE STREAM noted AS SELECT sum(length) FROM calls LEFT JOIN notes USING (second) {TENS}"));
+    calls.db.run("INSERT INTO notes VALUES (1, 7)");
+    calls.add(&[1, 20]);
+    calls.db.run("DELETE FROM calls WHERE second = 1; DELETE FROM notes");
+    calls.db.expect("TABLE noted", &["7"]);
+    calls.db.expect("SELECT late_rows FROM freshet.streams WHERE name = 'noted'", &["1"]);
+}
+
+#[test]
+fn a_window_waits_for_both_sides_of_an_asof_join() {
+    let Calls { server: _server, mut db } = Calls::start();
+    db.run("CREATE STREAM l (ms bigint, t timestamptz) APPEND ONLY; CREATE STREAM r (ms bigint, t timestamptz) APPEND ONLY");
+    let (is_final, computed) = ("WITH (watermark = '15s', final_only = true)", "to_timestamp(l.ms / 1000.0)");
+    let cases = [
+        (is_final, "l.t >= r.t", "date_trunc('second', l.t)"),
+        (is_final, "l.t >= r.t", "l.t AT TIME ZONE 'UTC'"),
+        (is_final, "l.t >= r.t", "r.t"),
+        (is_final, "l.t <= r.t", "r.t"),
+        (is_final, "l.t <= r.t", "l.t"),
+        (is_final, "to_timestamp(l.ms / 1000.0) >= to_timestamp(r.ms / 1000.0)", computed),
+        ("", "l.ms >= r.ms", computed),
+        ("", "l.t >= r.t", "date_trunc('second', l.t)"),
+    ];
+    for (at, (options, on, time)) in cases.iter().enumerate() {
+        db.run(&format!(
+            "CREATE STREAM w{at} {options} AS SELECT sum(r.ms) FROM l ASOF JOIN r ON {on} TUMBLE({time}, INTERVAL '10s')"
+        ));
+    }
+    for first in (0..36).step_by(3) {
+        for side in ["l", "r"] {
+            db.run(&format!(
+                "INSERT INTO {side} SELECT 1000 * g, to_timestamp(g) FROM generate_series({first}, {first} + 2) g"
+            ));
+        }
+    }
+    for (at, case) in cases.iter().enumerate() {
+        assert_eq!(db.rows(&format!("TABLE w{at} ORDER BY 1 LIMIT 2")), ["45000", "145000"], "{case:?}");
+    }
+    db.expect("SELECT sum(late_rows) FROM freshet.streams", &["0"]);
+}

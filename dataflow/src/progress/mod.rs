@@ -6,6 +6,7 @@
 
 mod bounds;
 mod gauge;
+mod joins;
 mod named;
 mod trace;
 mod tracer;

@@ -2,6 +2,8 @@
 
 use freshet_plan::{Column, ColumnId, Expr, Join, Rel};
 
+use super::trace::replaced;
+
 /// The same join and time, with each computed time that the join compares made a column of its side.
 pub(super) fn with_named_times(join: &Join, time: &Expr) -> (Join, Expr) {
     let (mut join, mut time, mut named) = (join.clone(), time.clone(), Vec::<(Column, Expr)>::new());
@@ -13,6 +15,27 @@ pub(super) fn with_named_times(join: &Join, time: &Expr) -> (Join, Expr) {
         *side = side.take().extend(own);
     }
     (join, time)
+}
+
+/// `time` as an expression of `column` alone, if `rel` computes that from the same columns and in the same way. Else as it is.
+pub(super) fn in_terms_of(column: Column, time: &Expr, mut rel: &Rel) -> Expr {
+    let (mut lowered, mut source) = (time.clone(), Expr::from(column));
+    loop {
+        let mut named = lowered.clone();
+        replace_named(&mut named, &[(column, source.clone())]);
+        if named.columns() == [column] {
+            return named;
+        }
+        rel = match rel {
+            Rel::Filter { input, .. } => input,
+            Rel::Project { input, columns } => {
+                let below = |read| columns.iter().find(|(own, _)| *own == read).map(|(_, expr)| expr.clone());
+                (lowered, source) = (replaced(&lowered, below), replaced(&source, below));
+                input
+            }
+            _ => return time.clone(),
+        };
+    }
 }
 
 fn name_times(expr: &mut Expr, sides: [&Rel; 2], named: &mut Vec<(Column, Expr)>) {

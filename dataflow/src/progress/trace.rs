@@ -3,15 +3,12 @@
 //! The time is carried down as an expression, through projections and unions, and into the query of any derived stream
 //! that it meets. So a subquery and a derived stream of the same text have the same suppliers.
 
-use freshet_plan::{
-    Aggregate, AsOf, Column, ColumnId, Expr, Join, JoinKind, Query, Rel, Scan, ScanColumn, WindowShape, properties,
-};
-use freshet_types::{Interval, Micros, Oid, Type, Value};
+use freshet_plan::{Aggregate, Column, ColumnId, Expr, Query, Rel, Scan, ScanColumn, WindowShape, properties};
+use freshet_types::{Micros, Oid};
 
 use super::gauge::Gauge;
-use super::named::with_named_times;
 use super::tracer::{MOST_WORK, Provenance, Tracer};
-use crate::band::{Band, Shifted};
+use crate::band::Shifted;
 use crate::mapping::{Mapping, rises};
 
 #[derive(Clone, PartialEq)]
@@ -30,21 +27,16 @@ pub enum Supplier {
 pub struct Supply {
     pub supplier: Supplier,
     pub by: Micros,
-    is_table: bool,
+    pub(super) is_table: bool,
     /// Whether it comes through a join under `final_only`.
     pub is_held: bool,
 }
 
-fn shifted(supplies: Vec<Supply>, by: Micros) -> Vec<Supply> {
+pub(super) fn shifted(supplies: Vec<Supply>, by: Micros) -> Vec<Supply> {
     supplies.into_iter().map(|supply| Supply { by: supply.by.saturating_add(by), ..supply }).collect()
 }
 
-/// The same, past a join that sends its rows `delay` behind the newest time.
-fn held(supplies: Vec<Supply>, delay: Micros) -> Vec<Supply> {
-    shifted(supplies, -delay).into_iter().map(|supply| Supply { is_held: true, ..supply }).collect()
-}
-
-fn all(parts: impl IntoIterator<Item = Option<Vec<Supply>>>) -> Option<Vec<Supply>> {
+pub(super) fn all(parts: impl IntoIterator<Item = Option<Vec<Supply>>>) -> Option<Vec<Supply>> {
     let mut distinct: Vec<Supply> = Vec::new();
     for supply in parts.into_iter().collect::<Option<Vec<_>>>()?.concat() {
         match distinct.iter_mut().find(|other| other.supplier == supply.supplier) {
@@ -55,7 +47,7 @@ fn all(parts: impl IntoIterator<Item = Option<Vec<Supply>>>) -> Option<Vec<Suppl
     Some(distinct)
 }
 
-fn replaced(time: &Expr, source: impl Fn(Column) -> Option<Expr>) -> Expr {
+pub(super) fn replaced(time: &Expr, source: impl Fn(Column) -> Option<Expr>) -> Expr {
     let mut time = time.clone();
     time.transform(&mut |part| {
         if let Some(source) = part.as_column().and_then(&source) {
@@ -65,7 +57,7 @@ fn replaced(time: &Expr, source: impl Fn(Column) -> Option<Expr>) -> Expr {
     time
 }
 
-fn only(columns: &[Column]) -> Option<Column> {
+pub(super) fn only(columns: &[Column]) -> Option<Column> {
     columns.first().copied().filter(|first| columns.iter().all(|column| column == first))
 }
 
@@ -124,7 +116,7 @@ impl Tracer<'_> {
                 self.window(aggregate, column)?.into_iter().map(|supply| mapped(supply, column, time)).collect()
             }
             Rel::Join(join) => self.join(join, time),
-            Rel::AsOf(join) if join.left.gives(&read) => self.asof(join, time),
+            Rel::AsOf(join) => self.asof(join, time),
             _ => self.trace(rel.inputs().into_iter().find(|input| input.gives(&read))?, time),
         }
     }
@@ -190,51 +182,6 @@ impl Tracer<'_> {
         }
     }
 
-    /// A row that has already come may yet be joined to one that the other side has still to send.
-    fn join(&self, join: &Join, time: &Expr) -> Option<Vec<Supply>> {
-        let (join, time) = &with_named_times(join, time);
-        let (sides, read) = ([&join.left, &join.right], time.columns());
-        let side = sides.into_iter().position(|side| side.gives(&read))?;
-        let own = self.trace(sides[side], time)?;
-        let other = Band::all(join, self.context).into_iter().find_map(|band| {
-            let (column, partner) = (only(&read)?, band.columns[1 - side]);
-            let reach = self.lead(sides[side], column, band.columns[side])?.checked_add(band.partners(side).1?)?;
-            let other = match time.as_column() {
-                Some(_) => shifted(self.trace(sides[1 - side], &partner.into())?, reach.saturating_neg()),
-                None => {
-                    let earliest = minus(partner, reach)?.cast(column.ty);
-                    self.trace(sides[1 - side], &replaced(time, |_| Some(earliest.clone())))?
-                }
-            };
-            // A table of validity periods does not move through time.
-            (band.holds_back || own.iter().chain(&other).all(|supply| !supply.is_table)).then_some((other, reach))
-        });
-        let (other, reach) = other.unwrap_or_default();
-        match self.holds_rows_for().filter(|_| !matches!(join.kind, JoinKind::Inner | JoinKind::Semi)) {
-            // A row that has no partner comes out only when the join's own watermark has passed the last that it could have.
-            Some(delay) => Some(held(all([Some(shifted(own, reach.saturating_neg())), Some(other)])?, delay)),
-            None => all([Some(own), Some(other)]),
-        }
-    }
-
-    /// How far behind the newest time a join's rows come out, under `final_only`.
-    fn holds_rows_for(&self) -> Option<Micros> {
-        self.options.watermark.filter(|_| self.options.final_only)
-    }
-
-    /// A left row may yet get a nearer partner, until the right side has come as far as it.
-    fn asof(&self, join: &AsOf, time: &Expr) -> Option<Vec<Supply>> {
-        let own = self.trace(&join.left, time)?;
-        let lead = time.as_column().filter(|_| join.looks_back() && join.times[0].ty.is_timestamp());
-        let Some(lead) = lead.and_then(|column| self.lead(&join.left, column, join.times[0])) else { return Some(own) };
-        let other = self.trace(&join.right, &join.times[1].into()).filter(|all| all.iter().all(|one| !one.is_table));
-        let other = shifted(other.unwrap_or_default(), lead.saturating_neg());
-        match self.holds_rows_for() {
-            Some(delay) => Some(held(all([Some(shifted(own, lead.saturating_neg())), Some(other)])?, delay)),
-            None => all([Some(own), Some(other)]),
-        }
-    }
-
     /// Whether the clock takes rows out of `rel`.
     pub fn slides(&self, rel: &Rel) -> bool {
         let (mut slides, mut inputs, mut next) = (false, Vec::new(), 0);
@@ -254,14 +201,4 @@ impl Tracer<'_> {
         }
         slides
     }
-}
-
-/// A timestamp or an integer, less an amount in its own unit.
-fn minus(column: Column, amount: i64) -> Option<Expr> {
-    let length = Expr::Literal(Value::Interval(Interval { months: 0, days: 0, micros: amount }), Type::INTERVAL);
-    let args = match column.ty.is_timestamp() {
-        true => vec![column.into(), length],
-        false => vec![Expr::from(column).cast(Type::INT8), Expr::bigint(amount)],
-    };
-    Expr::call("-", args).ok()
 }

@@ -63,8 +63,9 @@ pub struct Lane {
     /// By group and time.
     pub(super) rows: Option<Arrivals>,
     pub(super) running: Option<RunningSessions>,
-    /// By group, the earliest of the old rows that this step has retracted. An UPDATE may yet put another in its place.
-    pub vacated: HashMap<Box<[u8]>, Micros>,
+    /// By group, the earliest time before the watermark that counts as in a session for the rest of the step: that of a row which is
+    /// about to be added, or which has been retracted. An UPDATE may yet put another in its place.
+    pub anchors: HashMap<Box<[u8]>, Micros>,
     pub notes: Notes,
     buffer: Vec<u8>,
 }
@@ -85,7 +86,7 @@ impl Lane {
             sessions: Table::new(space.child(0)),
             rows: keeps_rows.then(|| Arrivals::open(&space.child(1), trial.layout.is_append_only)).transpose()?,
             running: RunningSessions::new(&trial.layout, space).filter(|_| keeps_rows),
-            vacated: HashMap::new(),
+            anchors: HashMap::new(),
             notes: Notes::default(),
             buffer: Vec::new(),
         })
@@ -131,6 +132,11 @@ impl Lane {
         })
     }
 
+    pub fn anchor(&mut self, group: &[u8], time: Micros) {
+        let earliest = self.anchors.entry(group.into()).or_insert(time);
+        *earliest = time.min(*earliest);
+    }
+
     /// `time` is before `freed`.
     pub fn is_late(&mut self, group: &[u8], time: Micros, freed: Micros, forgotten: &Ended) -> Result<bool> {
         let (own, mut found) = (Span::session(time, self.gap), Packed::default());
@@ -139,8 +145,8 @@ impl Lane {
         if found.iter().any(|session| Session::read(session).is_ok_and(|session| session.stage == Stage::Freed)) {
             return Ok(true);
         }
-        let vacated = self.vacated.get(group).copied().filter(|&vacated| vacated < own.end);
-        Ok(match earliest.map(|session| session.span.begin).into_iter().chain(vacated).min() {
+        let anchor = self.anchors.get(group).copied().filter(|&anchor| anchor < own.end);
+        Ok(match earliest.map(|session| session.span.begin).into_iter().chain(anchor).min() {
             // A row that moves a session's beginning back might join it to one that has been forgotten.
             Some(begin) if time < begin => forgotten.end_of(group).is_some_and(|end| time < end),
             Some(_) => false,
@@ -258,8 +264,7 @@ impl Lane {
         let parts =
             if next == Some(time) { [Some(old.span), None] } else { old.span.split(time, previous, next, self.gap) };
         if time < chunk.frontier.freed {
-            let earliest = self.vacated.entry(group.into()).or_insert(time);
-            *earliest = time.min(*earliest);
+            self.anchor(group, time);
         }
         match (&mut self.running, parts) {
             (Some(running), [Some(left), None] | [None, Some(left)]) => running.change(

@@ -10,6 +10,8 @@ mod record;
 mod results;
 mod running;
 
+use std::cmp::Reverse;
+
 use arrow::array::Array;
 use freshet_state::Space;
 use freshet_types::key::Packed;
@@ -21,9 +23,10 @@ use self::ended::Ended;
 use self::lane::{Chunk, Lane, Listing, Notes};
 use self::record::{STAGES, Session, Stage};
 use super::Windowing;
+use crate::cancel::Canceller;
 use crate::exchange::{Emitted, Exchange, Queue};
 use crate::operator::{Closer, Inputs, Operator, Sink, Step};
-use crate::rows::{cluster, integers};
+use crate::rows::{cluster, integers, pick};
 use crate::state::{Agenda, Fields, Filing, NUMBER, Stored, caches, join, sortable};
 
 pub struct SessionAggregate {
@@ -89,8 +92,8 @@ impl SessionAggregate {
         Ok(rest)
     }
 
-    fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<()> {
-        self.windowing.progress.see(step, delta)?;
+    /// Gives the rows that it could not take, with their times.
+    fn take(&mut self, step: &mut Step<'_>, delta: &Delta, out: &mut Sink<'_>) -> Result<Vec<(usize, Option<Micros>)>> {
         let (array, frontier) =
             (delta.batch.column(self.windowing.progress.position()), self.windowing.progress.frontier());
         let (times, keys) = (&integers(array)?, &self.windowing.layout.keys.keys(&delta.batch)?);
@@ -117,8 +120,31 @@ impl SessionAggregate {
         let queues = (self.lanes.queues(retracted.iter().map(|&row| (keys.get(row as usize), row))), retracted.len());
         let notes = self.run(step, queues, |lane, rows, emitted| lane.retract(chunk, rows, emitted), out)?;
         late.extend(notes.missed.into_iter().map(|row| (row, Some(times[row]))));
-        self.windowing.late(step, delta, &late)?;
-        step.pause(self)
+        step.pause(self).map(|()| late)
+    }
+
+    /// Takes the changes that seemed late, now that the rest of the step may have made sessions for them to join.
+    fn take_stragglers(&mut self, step: &mut Step<'_>, chunks: &[Delta], out: &mut Sink<'_>) -> Result<()> {
+        let (position, freed) = (self.windowing.progress.position(), self.windowing.progress.frontier().freed);
+        let keys = chunks.iter().map(|delta| self.windowing.layout.keys.keys(&delta.batch));
+        let (keys, mut added) = (keys.collect::<Result<Vec<_>>>()?, Vec::new());
+        for (delta, keys) in chunks.iter().zip(&keys) {
+            let (array, times) = (delta.batch.column(position), integers(delta.batch.column(position))?);
+            let is_added = |&row: &usize| delta.weight(row) > 0 && array.is_valid(row) && is_finite(times[row]);
+            added.extend((0..delta.len()).filter(is_added).map(|row| (times[row], keys.get(row))));
+        }
+        // Each that is taken may let an earlier one join.
+        added.sort_unstable_by_key(|&(time, _)| Reverse(time));
+        for (time, group) in added {
+            let lane = self.lanes.of(group);
+            if !lane.is_late(group, time, freed, &self.forgotten)? {
+                lane.anchor(group, time);
+            }
+        }
+        chunks.iter().try_for_each(|delta| {
+            let late = self.take(step, delta, out)?;
+            self.windowing.late(step, delta, &late)
+        })
     }
 
     /// `items` are due to leave `stage`.
@@ -149,14 +175,33 @@ impl SessionAggregate {
     }
 }
 
+fn keep_in(chunks: &mut Vec<Delta>) -> impl FnMut(Delta) -> Result<()> {
+    |delta| {
+        chunks.push(delta);
+        Ok(())
+    }
+}
+
 impl Operator for SessionAggregate {
     fn step(&mut self, inputs: &mut Inputs<'_>, step: &mut Step<'_>, out: &mut Sink<'_>) -> Result<()> {
-        let mut has_rows = false;
+        let (mut stragglers, mut released, mut sources) = (Canceller::eager(), Vec::new(), None);
         inputs.run(0, step, &mut |step, delta| {
-            has_rows = true;
-            self.take(step, &delta, out)
+            sources.get_or_insert_with(|| step.sources.clone());
+            self.windowing.progress.see(step, &delta)?;
+            let late = Vec::from_iter(self.take(step, &delta, out)?.into_iter().map(|(row, _)| row as u32));
+            if !late.is_empty() {
+                stragglers.push(pick(&delta, &late)?, keep_in(&mut released))?;
+            }
+            self.take_stragglers(step, &std::mem::take(&mut released), out)
         })?;
-        self.lanes.lanes().for_each(|lane| lane.vacated = HashMap::new());
+        stragglers.drain(keep_in(&mut released))?;
+        let has_rows = sources.is_some();
+        if let Some(sources) = sources {
+            let outer = std::mem::replace(&mut step.sources, sources);
+            self.take_stragglers(step, &released, out)?;
+            step.sources = outer;
+        }
+        self.lanes.lanes().for_each(|lane| lane.anchors = HashMap::new());
         let frontier = self.windowing.progress.advance(step);
         let sent_until = if self.windowing.early_results { Micros::MAX } else { frontier.closed };
         for (stage, until) in STAGES.into_iter().zip([sent_until, frontier.closed, frontier.freed, frontier.freed]) {
