@@ -4,6 +4,7 @@
 //! side is rewritten to compute its result for all of them at once, each row tagged with the values that it belongs to,
 //! and is then joined to the left on the tags, with NULLs equal. If it calls a volatile function, each left row is a value of its own.
 
+use freshet_functions::Volatility;
 use freshet_functions::over::OverFunction;
 use freshet_types::{Error, Result, Type};
 
@@ -24,22 +25,27 @@ pub(super) fn join(
     let is_numbered = calls_anew(&right, outer);
     let (source, added) = source(&mut left, outer, &lateral.guard.columns(), is_numbered, lateral.ids);
     if source.is_volatile() {
-        let hint =
-            "Store the rows with the volatile values first, or correlate the subquery only by equalities in its WHERE.";
+        let hint = "Store the rows with the volatile values first.";
         return Err(
             Error::unsupported("this correlated subquery over the results of a volatile function").with_hint(hint)
         );
     }
     // A left row that the guard kept out of the domain has no match, and must not be lost for that. And the next subquery finds
     // its source only through a left join.
-    let keeps_left =
-        *lateral.guard != Expr::TRUE || (is_numbered && condition == Expr::TRUE && has_exactly_one_row(&right));
+    let keeps_left = *lateral.guard != Expr::TRUE || (condition == Expr::TRUE && has_exactly_one_row(&right));
     let guard = if reads_only(lateral.guard, &source.columns()) { lateral.guard.clone() } else { Expr::TRUE };
     let outer = &[outer, &added].concat();
     let values = source.filter(guard).aggregate(outer.to_vec(), Vec::new());
     let (right, tags) = Domain { values, outer, ids: lateral.ids, recursions: Vec::new() }.tag(right)?;
     let kind = if kind == JoinKind::Inner && keeps_left { JoinKind::Left } else { kind };
     Ok(left.join(kind, right, Some(Expr::and(same(outer, &tags).chain([condition])))))
+}
+
+/// Whether it is volatile in more than reading the clock, which rows may as well do together.
+fn draws(expr: &Expr) -> bool {
+    expr.any(|part| {
+        matches!(part, Expr::Call { function, .. } if function.volatility == Volatility::Volatile && !matches!(function.name, "clock_timestamp" | "timeofday"))
+    })
 }
 
 /// Whether `rel` calls a volatile function anew for each outer row. PostgreSQL keeps what an uncorrelated sort, side of a join
@@ -53,10 +59,10 @@ pub(super) fn calls_anew(rel: &Rel, outer: &[Column]) -> bool {
     let mut inputs = rel.inputs().into_iter().filter(|input| !matches!(rel, Rel::Join(_)) || is_correlated(input));
     rel.is_volatile()
         && (is_streamed || is_correlated(rel))
-        && (rel.exprs().into_iter().any(Expr::is_volatile) || inputs.any(|input| calls_anew(input, outer)))
+        && (rel.exprs().into_iter().any(draws) || inputs.any(|input| calls_anew(input, outer)))
 }
 
-/// A copy of the least part of `rel` that has the same values for `outer` and `guarding`. Both get more columns, which tell
+/// A copy of the least part of `rel` that has all its values for `outer` and `guarding`. Both get more columns, which tell
 /// apart the rows that must not share a result. Those are given too.
 fn source(
     rel: &mut Rel,
@@ -65,23 +71,38 @@ fn source(
     is_numbered: bool,
     ids: &mut ColumnIds,
 ) -> (Rel, Vec<Column>) {
-    // A left join may repeat a row, and each repeat should have a number of its own.
-    let may_descend = !is_numbered || rel.is_volatile();
-    let input = match rel {
-        Rel::Project { input, .. } => Some(&mut **input),
-        Rel::Join(join) if matches!(join.kind, JoinKind::Left | JoinKind::Mark(_)) || is_added_subquery(join) => {
-            Some(&mut join.left)
+    let read = [outer, guarding].concat();
+    // What is volatile cannot be copied, so it is passed even if it drops rows. Otherwise each repeat of a row by a left join
+    // should have a number of its own.
+    let is_volatile = rel.is_volatile();
+    match rel {
+        _ if is_numbered && !is_volatile => {}
+        Rel::Project { input, columns } => {
+            let below = |read: &Column| columns.iter().find(|own| own.0 == *read).and_then(|own| own.1.as_column());
+            let passed = |read: &[Column]| read.iter().map(below).collect::<Option<Vec<_>>>();
+            if let (Some(inner), Some(inner_guarding)) = (passed(outer), passed(guarding))
+                && input.gives(&[&inner[..], &inner_guarding].concat())
+            {
+                let (source, added) = source(input, &inner, &inner_guarding, is_numbered, ids);
+                let renamed = columns.iter().filter(|(own, from)| read.contains(own) && from.as_column() != Some(*own));
+                let source = source.extend(renamed.cloned().collect());
+                pass_on(columns, added.iter().copied());
+                return (source, added);
+            }
         }
-        _ => None,
-    };
-    if let Some(input) = input.filter(|_| may_descend)
-        && input.gives(&[outer, guarding].concat())
-    {
-        let (source, added) = source(input, outer, guarding, is_numbered, ids);
-        if let Rel::Project { columns, .. } = rel {
-            pass_on(columns, added.iter().copied());
+        Rel::Join(join)
+            if (is_volatile && !matches!(join.kind, JoinKind::Right | JoinKind::Full) || keeps_left_rows(join))
+                && join.left.gives(&read) =>
+        {
+            return source(&mut join.left, outer, guarding, is_numbered, ids);
         }
-        return (source, added);
+        Rel::Filter { input, .. } if is_volatile && input.gives(&read) => {
+            return source(input, outer, guarding, is_numbered, ids);
+        }
+        Rel::TopN(top) if is_volatile && top.input.gives(&read) => {
+            return source(&mut top.input, outer, guarding, is_numbered, ids);
+        }
+        _ => {}
     }
     // Equal values may be written differently, as 1.0 and 1.00 are, and the right side may tell.
     let spelled = outer.iter().filter(|column| !column.ty.element().unwrap_or(column.ty).compares_natively());
@@ -101,9 +122,9 @@ fn source(
     (rel.clone(), added)
 }
 
-/// Whether an inner join is sure to keep every left row.
-fn is_added_subquery(join: &Join) -> bool {
-    join.kind == JoinKind::Inner && join.condition.is_none() && join.keys.is_empty() && has_exactly_one_row(&join.right)
+fn keeps_left_rows(join: &Join) -> bool {
+    let is_added_subquery = || join.condition.is_none() && join.keys.is_empty() && has_exactly_one_row(&join.right);
+    matches!(join.kind, JoinKind::Left | JoinKind::Mark(_)) || (join.kind == JoinKind::Inner && is_added_subquery())
 }
 
 fn same<'a>(left: &'a [Column], right: &'a [Column]) -> impl Iterator<Item = Expr> + 'a {

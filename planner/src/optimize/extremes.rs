@@ -54,7 +54,13 @@ fn compare_with_extreme(join: &mut Join, ids: &mut ColumnIds) {
     };
     // Between two streams, a bound on time is an interval join.
     let is_timed = own.ty().is_timestamp() && join.right.scans().iter().all(|scan| scan.append_only);
-    if !reads_only(own, &inner) || reads_any(other, &inner) || can_fail(own) || is_timed {
+    if !reads_only(own, &inner)
+        || reads_any(other, &inner)
+        || can_fail(own)
+        || own.is_volatile()
+        || other.is_volatile()
+        || is_timed
+    {
         return;
     }
     let operand = ids.column(own.ty());

@@ -71,8 +71,10 @@ pub(super) fn push(mut rel: Rel, mut predicates: Vec<Expr>) -> Rel {
 
 /// Takes out the predicates that can go below a projection of `input`, and gives them as they are there.
 pub(super) fn take_through(predicates: &mut Vec<Expr>, projection: &[(Column, Expr)], input: &Rel) -> Vec<Expr> {
-    // Below a join, what may fail would meet rows that the join drops.
-    let is_over_join = || input.any(|node| matches!(node, Rel::Join(_) | Rel::AsOf(_)));
+    // Below a join, what may fail would meet rows that the join drops. A subquery will be a join.
+    let is_join =
+        |node: &Rel| matches!(node, Rel::Join(_) | Rel::AsOf(_)) || node.exprs().into_iter().any(Expr::has_subquery);
+    let is_over_join = || input.any(is_join);
     let stays = |expr: &Expr| expr.is_volatile() || expr.has_subquery() || (often_fails(expr) && is_over_join());
     let staying: Vec<_> = projection.iter().filter(|(_, expr)| stays(expr)).map(|(column, _)| *column).collect();
     let moving =

@@ -67,8 +67,8 @@ fn sink(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
     match &mut rel {
         Rel::Filter { input, predicate } => {
             let lets_by = !predicate.is_volatile() && !conjuncts(predicate).iter().any(Expr::is_fence);
-            let mut own = predicate.take().into_conjuncts();
-            own.extend(terms.extract_if(.., |_| lets_by));
+            let (has_subquery, mut own) = (predicate.has_subquery(), predicate.take().into_conjuncts());
+            own.extend(terms.extract_if(.., |term| lets_by && !(has_subquery && is_risky(term))));
             let moving = take_for(&mut own, &input.columns());
             rel = sink(input.take(), moving).filter(Expr::and(own));
         }
@@ -81,7 +81,7 @@ fn sink(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
             own.extend(terms.extract_if(.., |_| is_inner));
             let for_left = take_for(if is_inner { &mut own } else { &mut terms }, &join.left.columns());
             sink_into(&mut join.left, for_left);
-            let is_wanted = is_inner && is_correlated_within(&join.right);
+            let is_wanted = is_correlated_within(&join.right);
             let for_right = if is_wanted { take_for(&mut own, &join.right.columns()) } else { Vec::new() };
             sink_into(&mut join.right, for_right);
             join.set_condition(own);
@@ -89,6 +89,12 @@ fn sink(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
         Rel::Expand { input, .. } => {
             let moving = take_for(&mut terms, &input.columns());
             sink_into(input, moving);
+        }
+        Rel::TopN(top) if top.limit.is_none() && top.offset.is_none() => {
+            sink_into(&mut top.input, std::mem::take(&mut terms))
+        }
+        Rel::Aggregate(aggregate) if !aggregate.groups.is_empty() && aggregate.window.is_none() => {
+            sink_into(&mut aggregate.input, take_for(&mut terms, &aggregate.groups));
         }
         Rel::Union { columns, inputs } => {
             for (input, sources) in inputs {

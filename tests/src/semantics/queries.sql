@@ -264,3 +264,13 @@ select k, (select sum(n) from (select id, (select count(*) from jsonb_array_elem
 with e (k, v) as (values (1, '1'), (9, 'x')), s as materialized (select e.* from e join q using (k)) select * from s where v::int > 0
 with e (k, v) as (values (1, '1'), (9, 'x')), s as (select e.* from e join q using (k)) select * from s, s t where s.v::int > 0
 select sum(1 / s) filter (where s <> 0) over (), count(6 / s) filter (where s > 0) over (order by id) from a
+select count(*) from generate_series(1, 40) o where exists (select from generate_series(1, 40) i, generate_series(1, 60) h where i = o and random() < 0.5)
+select a.id, x.k, y.k from a, lateral (select p.k from p where p.k = a.k order by random() limit 1) x, lateral (select q.k from q where q.k = a.k order by random() limit 1) y
+select id, (select p.k from p where p.k = a.k order by random() limit 1) from a where random() < 2 order by id
+select id, (select p.k from p where p.k = s.k order by random() limit 1) from (select id, k from a order by random() limit 10) s order by id
+select k from (select gen_random_uuid() u, g k from generate_series(1, 3) g) s where (select p.k from p where p.k = s.k order by random() limit 1) > 0
+select id, (select count(*) from p where p.k = a.k and clock_timestamp() > '2020-01-01') from a where clock_timestamp() > '2020-01-01'
+select * from (select v::int i, (select count(*) from p where p.k = e.k) from (values (1, '1'), (9, 'x')) e (k, v) where k < (select max(k) from q)) s where i > 0
+select * from (select id, (select count(*) from jsonb_array_elements(j)) n from a order by id) s where id = 2
+select s.* from q left join (select id, (select count(*) from jsonb_array_elements(j)) n from a) s on s.id = q.k and s.id = 2
+select (select count(*) from p where w > s), (select count(*) from p where w > s + 1), (select count(*) from p where w > s + 2), (select count(*) from p where w > s + 3), (select count(*) from p where w > s + 4), (select count(*) from p where w > s + 5), (select count(*) from p where w > s + 6), (select count(*) from p where w > s + 7), (select count(*) from p where w > s + 8), (select count(*) from p where w > s + 9), (select count(*) from p where w > s + 10), (select count(*) from p where w > s + 11) from a
