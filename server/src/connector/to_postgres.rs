@@ -41,12 +41,13 @@ pub(super) async fn send(run: &Run, connection: &Secret, name: &str) -> Result<I
     }
 }
 
-/// Returns when the columns of the stream or the table have changed.
+/// Returns when the columns or keys of the stream or the table have changed.
 async fn send_until_altered(run: &Run, connection: &Secret, name: &str) -> Result<()> {
     let mut outflow = Outflow::open(run, Some(IS_WHOLE)).await?;
     let (fields, flags) = (outflow.sent.fields.clone(), outflow.note.unwrap_or(0));
     let note = Some(HAS_POSITION | if run.skips() { 0 } else { flags });
-    let table = RemoteTable::open(&connection.0, name, &fields, outflow.sent.required, &outflow.sent.keys).await?;
+    let keys = outflow.sent.keys.clone();
+    let table = RemoteTable::open(&connection.0, name, &fields, outflow.sent.required, &keys).await?;
     if run.database.group.is_some() {
         table.oust_others(&run.name).await?;
     }
@@ -96,7 +97,7 @@ async fn send_until_altered(run: &Run, connection: &Secret, name: &str) -> Resul
             Begun::At(found) if found != position => {
                 return Err(out_of_step("another server has written as this sink"));
             }
-            Begun::At(_) if outflow.sent.fields == fields => {}
+            Begun::At(_) if outflow.sent.fields == fields && outflow.sent.keys == keys => {}
             _ => return Ok(()),
         }
         let next = Position { next: end, time: outflow.time_before(end)? };
@@ -164,7 +165,7 @@ async fn apply_until(run: &Run, table: &RemoteTable, outflow: &mut Outflow<'_>, 
     while let Some((delta, offsets)) = gather(outflow, end)? {
         let apply = async |first: usize, len: usize| {
             let is_update = |row: usize| !is_in_rows && is_update.get_bit((offsets[first + row] - start) as usize);
-            match table.apply(&delta.slice(first, len), is_update).await? {
+            match table.apply(&delta.slice(first, len), is_update, run.skips()).await? {
                 false if is_whole => Err(out_of_step("the remote table lacks a row that it was sent")),
                 _ => Ok(()),
             }

@@ -11,6 +11,7 @@ mod guard;
 pub mod kafka;
 pub mod publication;
 pub mod slot;
+mod statements;
 pub mod table;
 pub mod tls;
 pub mod webhook;

@@ -143,13 +143,16 @@ pub async fn check_tables(session: &mut Conversation, tables: &[PublishedTable],
         "SELECT oid::regclass, relnamespace::regnamespace, quote_ident(current_user), has_schema_privilege(relnamespace, 'USAGE'),
              has_any_column_privilege(oid, 'SELECT'), row_security_active(oid), relispartition,
              relkind = 'p' OR relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
-                 AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
+                 AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END),
+             coalesce((SELECT min(relid::text) FROM pg_partition_tree(c.oid) JOIN pg_class p ON p.oid = relid
+                       WHERE isleaf AND (p.relpersistence <> 'p' OR p.relkind = 'f')), '')
          FROM pg_class c WHERE oid = ANY ('{{{}}}'::oid[]) ORDER BY oid",
         ids.join(",")
     );
     let mut partition = None;
     for row in session.query(&query).await? {
-        let [table, schema, user, has_usage, has_select, is_filtered, is_partition, has_identity] = &row[..] else {
+        let [table, schema, user, has_usage, has_select, is_filtered, is_partition, has_identity, unlogged] = &row[..]
+        else {
             return Err(malformed());
         };
         let denied = |what: &str| error!(INSUFFICIENT_PRIVILEGE, "on the publisher, {user} may not read {what}{table}");
@@ -159,6 +162,13 @@ pub async fn check_tables(session: &mut Conversation, tables: &[PublishedTable],
             return Err(mend(denied(""), &format!("GRANT SELECT ON {table} TO {user};")));
         } else if is_filtered == "t" {
             return Err(mend(denied("every row of "), &format!("ALTER ROLE {user} BYPASSRLS;")));
+        }
+        if !unlogged.is_empty() {
+            let error = error!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "the publisher sends no changes of {unlogged}, a partition of {table} that is unlogged or foreign"
+            );
+            return Err(mend(error, &format!("ALTER TABLE {unlogged} SET LOGGED; or detach it.")));
         }
         if has_identity != "t" {
             let warning = error!(

@@ -47,8 +47,8 @@ LATERAL (
                    FROM part JOIN pg_type t USING (oid)
                )
                SELECT string_agg(concat(
-                   (SELECT string_agg(enumlabel, ',' ORDER BY oid) FROM pg_enum WHERE enumtypid = t.oid),
-                   (SELECT string_agg(attname, ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = t.typrelid)
+                   (SELECT string_agg(enumlabel || xmin::text, ',' ORDER BY oid) FROM pg_enum WHERE enumtypid = t.oid),
+                   (SELECT string_agg(attname || xmin::text, ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = t.typrelid)
                ), ';' ORDER BY t.oid) FROM part JOIN pg_type t USING (oid)
            ) END, ';' ORDER BY a.attnum) AS labels
     FROM pg_attribute a,

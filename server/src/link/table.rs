@@ -1,7 +1,6 @@
 //! The far end of a sink to PostgreSQL: a table, and beside it the table `freshet_sinks`, which has each sink's position.
 //!
-//! Rows and position commit together there, which is all that exactly-once takes. Values go as arrays of text, in
-//! parameters, and the target's own types read them.
+//! Rows and position commit together there, which is all that exactly-once takes.
 
 use std::collections::HashMap;
 
@@ -13,6 +12,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::ToSql;
 
 use super::publication::quoted;
+use super::statements::{self, RemoteColumn};
 use super::{Link, remote_error};
 
 const SETTINGS: &str =
@@ -46,7 +46,8 @@ pub struct RemoteTable {
     reinserts: bool,
     insert: Statement,
     upsert: Statement,
-    delete: Statement,
+    delete_by_key: Option<Statement>,
+    delete_equal: Statement,
 }
 
 /// What a transaction finds when it starts.
@@ -78,62 +79,6 @@ async fn resolve(link: &Link, table: &str) -> Result<(u32, String, String)> {
         .with_hint("Create it there, with the stream's columns."))
 }
 
-/// A column of the table, as statements name and cast it.
-struct RemoteColumn {
-    name: String,
-    /// With no length or precision, so that a value which does not fit is refused rather than cut.
-    loose_type: String,
-    exact_type: String,
-}
-
-fn list(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().collect::<Vec<_>>().join(", ")
-}
-
-/// The parameters as a table, with a column `c{n}` for each of these.
-fn given(columns: &[usize]) -> String {
-    let arrays = (1..=columns.len()).map(|number| format!("${number}::text[]"));
-    format!("unnest({}) AS given ({})", list(arrays), list(columns.iter().map(|at| format!("c{at}"))))
-}
-
-fn insert_statement(table: &str, columns: &[RemoteColumn], key: &[usize]) -> String {
-    let all: Vec<_> = (0..columns.len()).collect();
-    let names = |which: &[usize]| list(which.iter().map(|at| columns[*at].name.clone()));
-    let values = list(all.iter().map(|at| format!("c{at}::{}", columns[*at].loose_type)));
-    let insert =
-        format!("INSERT INTO {table} ({}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {}", names(&all), given(&all));
-    if key.is_empty() {
-        return insert;
-    }
-    let updates =
-        list(all.iter().filter(|at| !key.contains(at)).map(|at| format!("{0} = excluded.{0}", columns[*at].name)));
-    let action = if updates.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {updates}") };
-    format!("{insert} ON CONFLICT ({}) DO {action}", names(key))
-}
-
-/// With no `key`, it deletes one row that prints the same for each that is given.
-fn delete_statement(table: &str, columns: &[RemoteColumn], key: &[usize]) -> String {
-    let exact = |at: &usize| format!("c{at}::{}", columns[*at].exact_type);
-    let equal = |at: &usize| format!(" AND t.{} = {}", columns[*at].name, exact(at));
-    if !key.is_empty() {
-        return format!(
-            "DELETE FROM {table} t USING {} WHERE true{}",
-            given(key),
-            key.iter().map(equal).collect::<String>()
-        );
-    }
-    let all: Vec<_> = (0..columns.len()).collect();
-    let (theirs, ours) = (list(columns.iter().map(|column| format!("t.{}", column.name))), list(all.iter().map(exact)));
-    format!(
-        "DELETE FROM {table} t USING (
-             SELECT t.tableoid AS home, t.ctid AS place, copies, row_number() OVER (PARTITION BY image) AS copy
-             FROM (SELECT ROW({ours})::text AS image, count(*) AS copies FROM {} GROUP BY 1) gone
-             JOIN {table} t ON ROW({theirs})::text = gone.image
-         ) found WHERE found.copy <= found.copies AND t.tableoid = found.home AND t.ctid = found.place",
-        given(&all)
-    )
-}
-
 impl RemoteTable {
     /// It must have the first `required` of the stream's `columns`. `keys` are the sets of them that tell rows apart.
     pub async fn open(
@@ -153,12 +98,8 @@ impl RemoteTable {
                 AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgtype & 8 <> 0)"
         );
         let facts = client.query_one(&query, &[&id]).await.map_err(remote_error)?;
-        let query = "SELECT attname::text, format_type(atttypid, -1), format_type(atttypid, atttypmod),
-                EXISTS (SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary AND indimmediate
-                        AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]))
-            FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped";
         let (mut found, mut primary) = (HashMap::new(), Vec::new());
-        for column in client.query(query, &[&id]).await.map_err(remote_error)? {
+        for column in client.query(statements::COLUMNS, &[&id]).await.map_err(remote_error)? {
             let text = |at: usize| column.try_get::<_, String>(at).map_err(remote_error);
             let own = text(0)?;
             if column.try_get(3).map_err(remote_error)? {
@@ -174,15 +115,20 @@ impl RemoteTable {
         let fields: Vec<_> = places.iter().map(|at| columns[*at].clone()).collect();
         let key = primary.iter().map(|name| fields.iter().position(|field| field.name == *name));
         let key: Vec<_> = key.collect::<Option<_>>().unwrap_or_default();
-        let is_in_key = |at: &usize| key.iter().any(|own| places[*own] == *at);
+        let is_in_key =
+            |at: &usize| key.iter().any(|&own| places[own] == *at && !theirs[own].may_merge(fields[own].ty));
         let prepare = async |sql: String| client.prepare(&sql).await.map_err(remote_error);
         Ok(Self {
             version: facts.try_get(0).map_err(remote_error)?,
             reinserts: found.is_empty() && facts.try_get(1).map_err(remote_error)?,
             is_stream_keyed: keys.iter().any(|own| !own.is_empty() && own.iter().all(is_in_key)),
-            insert: prepare(insert_statement(&name, &theirs, &[])).await?,
-            upsert: prepare(insert_statement(&name, &theirs, &key)).await?,
-            delete: prepare(delete_statement(&name, &theirs, &key)).await?,
+            insert: prepare(statements::insert(&name, &theirs, &[])).await?,
+            upsert: prepare(statements::insert(&name, &theirs, &key)).await?,
+            delete_by_key: match key.is_empty() {
+                true => None,
+                false => Some(prepare(statements::delete_by_key(&name, &theirs, &key)).await?),
+            },
+            delete_equal: prepare(statements::delete_equal(&name, &theirs, &key)).await?,
             link,
             id,
             name,
@@ -221,7 +167,7 @@ impl RemoteTable {
         let rows = freshet_types::batch_of(vec![nothing; self.fields.len()], 0)?;
         self.begin("").await?;
         self.send(&self.upsert, &rows, &[]).await?;
-        self.send(&self.delete, &rows, &self.key).await?;
+        self.send(&self.delete_equal, &rows, &[]).await?;
         self.run("ROLLBACK").await
     }
 
@@ -284,12 +230,12 @@ impl RemoteTable {
 
     /// Applies the net effect of some changes: what they take from the table, and then what they leave in it. A row that
     /// `is_update` is half of one. Gives whether the table had the rows to take, if it has no key.
-    pub async fn apply(&self, delta: &Delta, is_update: impl Fn(usize) -> bool) -> Result<bool> {
+    pub async fn apply(&self, delta: &Delta, is_update: impl Fn(usize) -> bool, may_lack_rows: bool) -> Result<bool> {
         let rows = delta.batch.project(&self.places)?;
         let types: Vec<_> = self.key.iter().map(|at| self.fields[*at].ty.ty).collect();
-        let keys = match self.key.is_empty() {
-            true => row::encode(rows.columns(), delta.len()),
-            false => key::encode(&types, rows.project(&self.key)?.columns(), None, delta.len())?,
+        let keys = match self.is_stream_keyed {
+            true => key::encode(&types, rows.project(&self.key)?.columns(), None, delta.len())?,
+            false => row::encode(rows.columns(), delta.len()),
         };
         let (mut added, mut removed) = (HashMap::<&[u8], Vec<u32>>::new(), Vec::new());
         for row in 0..delta.len() {
@@ -298,7 +244,8 @@ impl RemoteTable {
                 // Rows that are derived from ones which retention has forgotten may share a key with later ones.
                 copies.retain(|_| !self.is_stream_keyed);
                 copies.push(row as u32);
-            } else if (copies.pop().is_none() || !self.key.is_empty()) && !is_update(row) {
+            } else if copies.pop().is_none_or(|own| self.is_stream_keyed || is_update(own as usize)) && !is_update(row)
+            {
                 removed.push(row as u32);
             }
         }
@@ -312,7 +259,11 @@ impl RemoteTable {
                     == count as u64,
             ),
         };
-        let had_rows = send(&self.delete, removed, &self.key).await?;
+        // The key of a row that was skipped may be another row's.
+        let had_rows = match self.delete_by_key.as_ref().filter(|_| self.is_stream_keyed || !may_lack_rows) {
+            Some(delete) => send(delete, removed, &self.key[..]).await?,
+            None => send(&self.delete_equal, removed, &[]).await?,
+        };
         send(&self.upsert, replacing, &[]).await?;
         send(&self.insert, new, &[]).await?;
         Ok(had_rows || !self.key.is_empty())

@@ -144,3 +144,35 @@ fn it_follows_added_columns_and_stops_when_the_table_is_not_what_it_filled() {
     db.run("ALTER SINK s RESTART FROM SNAPSHOT");
     same(&mut remote, &mut db, "TABLE s");
 }
+
+#[test]
+fn a_key_that_only_the_table_has_does_not_make_one_row_pass_for_another() {
+    let (server, postgres) = (Server::start(), Oracle::start());
+    let (mut db, mut remote) = (server.connect(), postgres.connect());
+    remote.run("CREATE DOMAIN short AS varchar(3); CREATE TABLE s (c1 int PRIMARY KEY, image short)");
+    db.run("CREATE STREAM s (c1 int, image text); INSERT INTO s VALUES (1, 'old')");
+    db.run("INSERT INTO s VALUES (1, 'new')");
+    db.run("DELETE FROM s WHERE image = 'old'");
+    sink(&mut db, &postgres, "s", "FROM OFFSET 0 WITH (on_error = 'skip')");
+    remote.wait_for("TABLE s", &["1|new"]);
+    db.run("INSERT INTO s VALUES (1, 'dup'), (1, 'newer'), (2, 'too long')");
+    db.wait_for("SELECT count(*) FROM freshet.errors", &["3"]);
+    db.run("DELETE FROM s WHERE image <> 'new'; INSERT INTO s VALUES (3, 'end')");
+    remote.wait_for("TABLE s ORDER BY 1", &["1|new", "3|end"]);
+}
+
+#[test]
+fn rows_that_come_to_share_the_key_of_the_table_stop_it() {
+    let (server, postgres) = (Server::start(), Oracle::start());
+    let (mut db, mut remote) = (server.connect(), postgres.connect());
+    remote.run("CREATE TABLE s (id int PRIMARY KEY); CREATE TABLE rounded (id numeric(5, 1) PRIMARY KEY)");
+    db.run(
+        "CREATE TABLE s (id int PRIMARY KEY); CREATE TABLE rounded (id numeric PRIMARY KEY); INSERT INTO s VALUES (1)",
+    );
+    ["s", "rounded"].into_iter().for_each(|name| sink(&mut db, &postgres, name, ""));
+    remote.wait_for("TABLE s", &["1"]);
+    db.run("ALTER TABLE s DROP CONSTRAINT s_pkey; INSERT INTO s VALUES (1); INSERT INTO rounded VALUES (1.21)");
+    remote.wait_for("TABLE rounded", &["1.2"]);
+    db.run("INSERT INTO rounded VALUES (1.24)");
+    ["s", "rounded"].into_iter().for_each(|name| _ = status(&mut db, name, "duplicate key"));
+}

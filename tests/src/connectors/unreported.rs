@@ -164,3 +164,25 @@ fn a_new_copy_does_not_give_a_stream_the_forgotten_rows_again_unasked() {
     pair.db.run("ALTER STREAM total REBUILD WITH (keep_history = false)");
     pair.db.expect("TABLE total", &["5"]);
 }
+
+#[test]
+fn partitions_that_send_less_than_their_root_promises() {
+    let setup =
+        "CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF t DEFAULT;
+        ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'a'), (2, 'b');
+        CREATE PUBLICATION everything FOR TABLE t WITH (publish_via_partition_root)";
+    let mut pair = Pair::prepare(Oracle::publisher(), setup).subscribe("WITH (on_error = 'skip')");
+    pair.agree("DELETE FROM t WHERE id = 1; UPDATE t SET id = 20", "TABLE t");
+    pair.up.run("ALTER TABLE rest SET UNLOGGED");
+    status(&mut pair.db, "shop", "unlogged");
+}
+
+#[test]
+fn a_label_that_is_renamed_and_renamed_back() {
+    let mut pair = Pair::follow("CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE t (m mood PRIMARY KEY)");
+    let rename = |from, to| format!("ALTER TYPE mood RENAME VALUE '{from}' TO '{to}'");
+    pair.agree(
+        &format!("{}; INSERT INTO t VALUES ('blue'); {}", rename("sad", "blue"), rename("blue", "sad")),
+        "TABLE t",
+    );
+}

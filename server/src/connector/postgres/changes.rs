@@ -86,10 +86,12 @@ impl Changes {
         };
         let mut has_old = false;
         if let Some(cells) = named {
+            // A root's full identity may hold only its partition's key, and a partial copy would take the miss for a row that it lacks.
+            let trusts_nulls = !(self.table.is_partitioned && self.table.is_partial);
             let names_row = |at: &usize| match (&old, cells.get(*at)) {
                 (_, None | Some(Cell::Unchanged)) => false,
                 (Some(Old::Key(_)), Some(cell)) => *cell != Cell::Null,
-                (Some(Old::Row(_)), _) => true,
+                (Some(Old::Row(_)), Some(cell)) => *cell != Cell::Null || trusts_nulls,
                 _ => announced.contains(at),
             };
             let columns = (0..self.table.fields.len()).filter(names_row);

@@ -24,6 +24,7 @@ pub(super) struct Table {
     pub own_slots: Vec<usize>,
     /// Whether it may lack rows that the upstream has.
     pub is_partial: bool,
+    pub is_partitioned: bool,
     /// The sets of published columns that are unique upstream.
     keys: [Vec<usize>; 2],
     needs_locks: bool,
@@ -77,6 +78,7 @@ impl Table {
             is_partial: run.skips()
                 || relation.options.retention.is_some()
                 || relation.options.retention_rows.is_some(),
+            is_partitioned: followed.published.is_partitioned,
             keys: [&followed.published.key, &followed.published.identity]
                 .map(|names| (0..columns.len()).filter(|at| names.contains(&columns[*at].name)).collect()),
             target,
