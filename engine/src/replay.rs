@@ -76,8 +76,13 @@ impl Replay {
             stages.insert(0, stage);
             rel = input;
         }
+        // A retraction must have the time that its row had, whenever each is read.
+        let mut scan = scan.clone();
+        for (_, source) in scan.columns.iter_mut().filter(|own| own.1 == ScanColumn::ProcTime && !scan.append_only) {
+            *source = ScanColumn::IngestTime;
+        }
         let columns = scan.columns.iter().map(|(_, column)| *column).chain([ScanColumn::Offset]).collect();
-        Ok(Self { stream: scan.relation, columns, parts: [parts(scan), vec![Part::Offset]].concat(), stages })
+        Ok(Self { stream: scan.relation, columns, parts: [parts(&scan), vec![Part::Offset]].concat(), stages })
     }
 
     /// The stream's current rows, to be given to [`convert`](Self::convert).

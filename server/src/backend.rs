@@ -11,6 +11,7 @@ use freshet_types::{Interrupt, Micros, Notices, Oid, Result, bail, error, time};
 use parking_lot::Mutex;
 
 use crate::channels::Channels;
+use crate::sequences::Restarts;
 use crate::settings::Settings;
 
 /// Each keeps the rows of its time.
@@ -98,6 +99,7 @@ pub struct Backend {
     pub cursors: Mutex<BTreeMap<String, Declared>>,
     /// `currval` of each sequence, and under the id 0 the id of the one that `nextval` last took from.
     pub sequence_values: Mutex<HashMap<Oid, i64>>,
+    pub restarts: Restarts,
     pub channels: Channels,
     /// Whether each push query gets `pg_state` as its first column, asked for or not.
     pub always_shows_state: AtomicBool,
@@ -238,6 +240,7 @@ impl Backends {
             snapshots: Mutex::default(),
             cursors: Mutex::default(),
             sequence_values: Mutex::default(),
+            restarts: Restarts::default(),
             channels: Channels::default(),
             always_shows_state: false.into(),
             is_switching: false.into(),

@@ -100,6 +100,8 @@ impl Caller {
 
     /// The last value that a sequence gave, if it has given one.
     pub fn sequence_value(&self, sequence: Oid) -> Option<i64> {
-        self.database.sequences.last_value(sequence, self.catalog.get(sequence)?.sequence()?)
+        let definition = self.catalog.get(sequence)?.sequence()?;
+        let (last, is_called) = self.database.sequences.position(&self.backend.restarts, sequence, definition);
+        is_called.then_some(last)
     }
 }

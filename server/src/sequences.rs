@@ -1,4 +1,4 @@
-//! Sequences, and the allocation of object ids. Neither is undone by a rollback.
+//! Sequences, and the allocation of object ids. A rollback gives back no value that has been taken.
 //!
 //! The log holds a value some way ahead of the last one given out, so few calls write to it and a crash skips a few
 //! values. That write is not synced: any commit that uses a value comes later in the log, and its sync covers both.
@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use freshet_storage::{Durability, Op};
-use freshet_txn::Sequencer;
+use freshet_txn::{Sequencer, Transaction};
 use freshet_types::{Oid, Result, Type, bail};
 use parking_lot::Mutex;
 
@@ -28,18 +28,63 @@ pub struct Sequences {
 }
 
 #[derive(Clone, Copy)]
-struct State {
+pub struct State {
     next: i128,
     /// Where a crash would leave `next`, which must not pass it without a write to the log.
     logged: i128,
-    /// Whether the value before `next` counts as given out. It is not logged: a restart takes it to be so, unless `next`
-    /// is the sequence's start.
-    is_called: bool,
+    /// The increment that led to `next`, if the value before it counts as given out. It is not logged: a restart takes that to be
+    /// so, unless `next` is the sequence's start.
+    step: Option<i64>,
 }
 
 impl State {
     fn at(next: i128) -> Self {
-        Self { next, logged: next, is_called: false }
+        Self { next, logged: next, step: None }
+    }
+
+    /// Gives the next `count` values.
+    fn advance(&mut self, name: &str, sequence: &Sequence, count: usize) -> Result<Vec<i64>> {
+        let (step, mut values) = (i128::from(sequence.increment), Vec::with_capacity(count));
+        if let Some(old) = self.step.filter(|old| *old != sequence.increment) {
+            *self = Self::at(self.next - i128::from(old) + step);
+        }
+        for _ in 0..count {
+            if !(sequence.min.into()..=sequence.max.into()).contains(&self.next) {
+                let (end, limit, restart) = if step > 0 {
+                    ("maximum", sequence.max, sequence.min)
+                } else {
+                    ("minimum", sequence.min, sequence.max)
+                };
+                if !sequence.cycles {
+                    bail!(SEQUENCE_LIMIT_EXCEEDED, "nextval: reached {end} value of sequence \"{name}\" ({limit})");
+                }
+                *self = Self::at(restart.into());
+            }
+            values.push(self.next as i64);
+            (self.next, self.step) = (self.next + step, Some(sequence.increment));
+        }
+        Ok(values)
+    }
+}
+
+/// The sequences that a session's open transaction has made or restarted. Until it commits, the others go on where they were.
+#[derive(Default)]
+pub struct Restarts(Mutex<HashMap<Oid, State>>);
+
+impl Restarts {
+    /// Gives what [`restore`](Self::restore) takes to undo it.
+    pub fn set(&self, id: Oid, next: i64) -> Option<State> {
+        self.0.lock().insert(id, State::at(next.into()))
+    }
+
+    pub fn restore(&self, id: Oid, before: Option<State>) {
+        let mut own = self.0.lock();
+        own.remove(&id);
+        own.extend(before.map(|state| (id, state)));
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
     }
 }
 
@@ -54,29 +99,17 @@ impl Sequences {
 
     fn stored(&self, id: Oid, sequence: &Sequence) -> State {
         let next = self.sequencer.world().registers.get(&id).copied().unwrap_or(sequence.start);
-        State { is_called: next != sequence.start, ..State::at(next.into()) }
+        State { step: (next != sequence.start).then_some(sequence.increment), ..State::at(next.into()) }
     }
 
     /// The next `count` values.
-    pub fn take(&self, id: Oid, name: &str, sequence: &Sequence, count: usize) -> Result<Vec<i64>> {
+    pub fn take(&self, own: &Restarts, id: Oid, name: &str, sequence: &Sequence, count: usize) -> Result<Vec<i64>> {
+        if let Some(state) = own.0.lock().get_mut(&id) {
+            return state.advance(name, sequence, count);
+        }
         let mut states = self.states.lock();
         let mut state = states.get(&id).copied().unwrap_or_else(|| self.stored(id, sequence));
-        let (step, mut values) = (i128::from(sequence.increment), Vec::with_capacity(count));
-        for _ in 0..count {
-            if !(sequence.min.into()..=sequence.max.into()).contains(&state.next) {
-                let (end, limit, restart) = if step > 0 {
-                    ("maximum", sequence.max, sequence.min)
-                } else {
-                    ("minimum", sequence.min, sequence.max)
-                };
-                if !sequence.cycles {
-                    bail!(SEQUENCE_LIMIT_EXCEEDED, "nextval: reached {end} value of sequence \"{name}\" ({limit})");
-                }
-                state = State::at(restart.into());
-            }
-            values.push(state.next as i64);
-            (state.next, state.is_called) = (state.next + step, true);
-        }
+        let (values, step) = (state.advance(name, sequence, count)?, i128::from(sequence.increment));
         if (state.next - state.logged).signum() == step.signum() {
             state.logged = state.next + step * LOGGED_AHEAD;
             self.sequencer.submit(vec![register(id, state.logged)], Durability::Async)?;
@@ -85,12 +118,31 @@ impl Sequences {
         Ok(values)
     }
 
-    /// Makes `next` the next value, and gives the one that it replaces, if the sequence had one.
-    pub fn set(&self, id: Oid, next: i128) -> Result<Option<i128>> {
+    /// Makes `value` the next value, or with a `step` the last.
+    pub fn set(&self, own: &Restarts, id: Oid, value: i64, step: Option<i64>) -> Result<()> {
+        let state = State { step, ..State::at(i128::from(value) + i128::from(step.unwrap_or(0))) };
+        if let Some(restarted) = own.0.lock().get_mut(&id) {
+            *restarted = state;
+            return Ok(());
+        }
         let mut states = self.states.lock();
-        let stored = self.sequencer.world().registers.get(&id).map(|next| i128::from(*next));
-        self.sequencer.submit(vec![register(id, next)], Durability::Sync)?;
-        Ok(states.insert(id, State::at(next)).map(|state| state.next).or(stored))
+        self.sequencer.submit(vec![register(id, state.next)], Durability::Sync)?;
+        states.insert(id, state);
+        Ok(())
+    }
+
+    /// Commits a transaction, and with it the restarts of the sequences that it has not dropped again.
+    pub fn commit(&self, own: &Restarts, transaction: &mut Transaction) -> Result<()> {
+        let mut restarted = std::mem::take(&mut *own.0.lock());
+        restarted.retain(|id, _| !transaction.drops_register(*id));
+        if restarted.is_empty() {
+            return transaction.commit();
+        }
+        let mut states = self.states.lock();
+        restarted.iter().map(|(id, state)| register(*id, state.next)).for_each(|(id, op)| transaction.push(id, op));
+        transaction.commit()?;
+        states.extend(restarted.into_iter().map(|(id, state)| (id, State { logged: state.next, ..state })));
+        Ok(())
     }
 
     /// Another primary may have given out values since this one last did.
@@ -98,32 +150,25 @@ impl Sequences {
         self.states.lock().clear();
     }
 
-    pub fn forget(&self, id: Oid) {
-        self.states.lock().remove(&id);
-    }
-
-    pub fn note_called(&self, id: Oid) {
-        self.states.lock().entry(id).and_modify(|state| state.is_called = true);
-    }
-
     /// `last_value` and `is_called`, as a SELECT from the sequence shows them.
-    pub fn position(&self, id: Oid, sequence: &Sequence) -> (i64, bool) {
-        let State { next, is_called, .. } =
-            self.states.lock().get(&id).copied().unwrap_or_else(|| self.stored(id, sequence));
-        let last = next - if is_called { sequence.increment.into() } else { 0 };
-        (last.clamp(sequence.min.into(), sequence.max.into()) as i64, is_called)
+    pub fn position(&self, own: &Restarts, id: Oid, sequence: &Sequence) -> (i64, bool) {
+        let restarted = own.0.lock().get(&id).copied();
+        let State { next, step, .. } = restarted
+            .unwrap_or_else(|| self.states.lock().get(&id).copied().unwrap_or_else(|| self.stored(id, sequence)));
+        let last = next - i128::from(step.unwrap_or(0));
+        (last.clamp(sequence.min.into(), sequence.max.into()) as i64, step.is_some())
     }
 
-    pub fn last_value(&self, id: Oid, sequence: &Sequence) -> Option<i64> {
-        let (last, is_called) = self.position(id, sequence);
-        is_called.then_some(last)
+    /// Brings a sequence into memory, where it keeps the increment that it has now until its next value is taken.
+    pub fn load(&self, id: Oid, sequence: &Sequence) {
+        self.states.lock().entry(id).or_insert_with(|| self.stored(id, sequence));
     }
 
     pub fn new_object_id(&self) -> Result<Oid> {
         let (min, max) = (FIRST_USER_OID.0.into(), i64::from(OBJECT_ID_LIMIT) - 1);
         let ids =
             Sequence { ty: Type::OID, start: min, increment: 1, min, max, cache: 1, cycles: false, owned_by: None };
-        Ok(Oid(self.take(OBJECT_IDS, "object ids", &ids, 1)?[0] as u32))
+        Ok(Oid(self.take(&Restarts::default(), OBJECT_IDS, "object ids", &ids, 1)?[0] as u32))
     }
 
     /// Logs where each sequence really is, so that a clean stop skips no values.

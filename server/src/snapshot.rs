@@ -34,6 +34,22 @@ pub fn check_not_replaced(transaction: &Transaction, world: &World, relations: &
     Ok(())
 }
 
+/// Changes are read as they have been committed, and so have no column that the reader's own transaction has added or retyped.
+pub fn check_columns_committed(world: &World, query: &freshet_plan::Query) -> Result<()> {
+    for scan in query.rel.scans() {
+        let is_stored = |(column, source): &(freshet_plan::Column, _)| match (world.version(scan.relation), *source) {
+            (Some(version), freshet_plan::ScanColumn::Slot(slot)) => {
+                version.layout.slots.get(slot).is_some_and(|stored| stored.ty == column.ty)
+            }
+            _ => true,
+        };
+        if !scan.columns.iter().all(is_stored) {
+            return Err(Error::unsupported("following a column that has been changed but not yet committed"));
+        }
+    }
+    Ok(())
+}
+
 impl Snapshot {
     /// Waits for the derived streams among `relations` to reach `world`.
     pub async fn take(

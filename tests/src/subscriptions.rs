@@ -309,3 +309,74 @@ fn a_retraction_needs_the_owners_privilege_to_delete() {
     db.wait_for("SELECT status LIKE '%permission denied%' FROM freshet.subscriptions", &["t"]);
     db.expect(COPIED, &["1"]);
 }
+
+#[test]
+fn a_waiting_fetch_loses_its_right_though_its_transaction_has_made_a_table() {
+    let (server, mut db) = start(&[]);
+    db.run("CREATE ROLE clerk; CREATE SUBSCRIPTION feed AS SELECT n FROM till EMIT CHANGES");
+    db.run("GRANT SELECT ON till TO clerk; GRANT SELECT ON SUBSCRIPTION feed TO clerk");
+    let mut clerk = server.connect();
+    clerk.run("SET ROLE clerk; BEGIN; CREATE TEMP TABLE notes (n int)");
+    clerk.blocks("FETCH 1 FROM SUBSCRIPTION feed WITH (timeout = '1 hour')");
+    db.run("REVOKE SELECT ON till FROM clerk; INSERT INTO till VALUES (1)");
+    clerk.ends_with("42501");
+}
+
+#[test]
+fn a_column_that_has_not_been_committed_cannot_be_fetched() {
+    let (_server, mut db) = start(&[]);
+    db.run("INSERT INTO till VALUES (1)");
+    db.run(
+        "BEGIN; ALTER TABLE till ADD m int; CREATE SUBSCRIPTION feed AS SELECT m FROM till EMIT CHANGES FROM OFFSET 0",
+    );
+    db.fails("FETCH 1 FROM SUBSCRIPTION feed", "0A000");
+}
+
+#[test]
+fn a_backlog_keeps_its_order_under_a_key_that_is_generated() {
+    let (_server, mut db) = start(&[]);
+    db.run("ALTER TABLE vault ADD size int GENERATED ALWAYS AS (abs(n)) STORED UNIQUE; INSERT INTO till VALUES (1)");
+    (0..5).for_each(|_| _ = db.run("UPDATE till SET n = -n"));
+    subscribe(&mut db, "FROM OFFSET 0 WITH (on_error = 'skip')");
+    db.wait_for(COPIED, &["-1"]);
+}
+
+#[test]
+fn a_retraction_has_the_processing_time_of_its_row() {
+    let (_server, mut db) = start(&[]);
+    db.run("ALTER TABLE vault ADD at timestamptz");
+    db.run("CREATE SUBSCRIPTION sweep INTO vault AS SELECT n, proc_time() FROM till EMIT CHANGES; INSERT INTO till VALUES (1)");
+    db.wait_for(COPIED, &["1"]);
+    db.run("UPDATE till SET n = 2");
+    db.wait_for(COPIED, &["2"]);
+}
+
+#[test]
+fn a_label_is_not_renamed_under_a_reader_that_spells_it() {
+    let (server, mut db) = start(&[]);
+    db.run("CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE moods (m mood); INSERT INTO moods VALUES ('sad')");
+    db.run("CREATE SUBSCRIPTION feed AS SELECT m::text FROM moods EMIT CHANGES");
+    db.fails("ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", "0A000");
+    let mut push = server.push("SELECT count(*) FROM moods WHERE m::text = 'sad' EMIT CHANGES");
+    push.expect(&["1"]);
+    db.run("DROP SUBSCRIPTION feed; ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'");
+    push.ends_with("55000");
+}
+
+#[test]
+fn another_server_stops_following_when_a_name_comes_to_mean_something_else() {
+    for change in [
+        "CREATE OR REPLACE VIEW shown AS SELECT -n AS n FROM till",
+        "DROP VIEW shown; ALTER TABLE till DROP n, ADD n int; CREATE VIEW shown AS TABLE till",
+    ] {
+        let (server, mut db) = start(&[]);
+        db.run("CREATE VIEW shown AS TABLE till; INSERT INTO till VALUES (1)");
+        let connection = server.conninfo();
+        db.run(&format!(
+            "CREATE SUBSCRIPTION far CONNECTION '{connection}' INTO vault AS TABLE shown EMIT CHANGES FROM SNAPSHOT"
+        ));
+        db.wait_for(COPIED, &["1"]);
+        db.run(change);
+        db.wait_for("SELECT status LIKE '%other columns or views%' FROM freshet.subscriptions", &["t"]);
+    }
+}

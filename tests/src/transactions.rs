@@ -31,7 +31,53 @@ fn postgres_passes_every_scenario() {
     }
 }
 
+#[test]
+fn a_restart_that_has_not_committed_is_lost_in_a_crash_and_seen_by_nobody_else() {
+    let mut server = Server::start();
+    let (mut a, mut b) = (server.connect(), server.connect());
+    a.run("CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t VALUES (DEFAULT), (DEFAULT)");
+    a.run("BEGIN; TRUNCATE t RESTART IDENTITY");
+    a.expect("INSERT INTO t VALUES (DEFAULT) RETURNING id", &["1"]);
+    b.expect("SELECT nextval('t_id_seq')", &["3"]);
+    server.crash_and_restart();
+    let mut a = server.connect();
+    a.expect("INSERT INTO t VALUES (DEFAULT) RETURNING id > 2", &["t"]);
+    a.run(
+        "BEGIN; ALTER SEQUENCE t_id_seq RESTART WITH 500; SAVEPOINT s; ALTER SEQUENCE t_id_seq RESTART; ROLLBACK TO s",
+    );
+    a.run("INSERT INTO t VALUES (DEFAULT); COMMIT");
+    server.crash_and_restart();
+    server.connect().expect("SELECT nextval('t_id_seq')", &["501"]);
+}
+
 scenarios! {
+    fn a_new_type_that_changes_no_value_leaves_the_rows_as_they_are(a, b) {
+        a.run("ALTER TABLE jars ALTER beans TYPE int USING beans::int");
+        b.run("UPDATE jars SET beans = 11 WHERE id = 1");
+        a.run("ALTER TABLE jars ALTER beans TYPE bigint");
+        b.expect(BEANS, &["11", "20"]);
+    }
+
+    fn a_snapshot_shows_no_old_row_after_its_own_truncation_or_rewrite(a, b) {
+        for (change, left) in [("TRUNCATE jars", &[][..]), ("ALTER TABLE jars ALTER beans TYPE text", &["12", "22"])] {
+            a.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+            b.run("UPDATE jars SET beans = beans + 1");
+            a.run(change);
+            a.expect(BEANS, left);
+            a.run("ROLLBACK");
+        }
+    }
+
+    fn a_lock_that_has_waited_takes_the_table_that_has_the_name_now(a, b) {
+        a.run("BEGIN; LOCK jars; ALTER TABLE jars RENAME TO old; CREATE TABLE jars (id int)");
+        b.run("BEGIN");
+        b.blocks("LOCK jars");
+        a.run("COMMIT");
+        b.succeeds();
+        a.run("BEGIN");
+        a.fails("LOCK jars NOWAIT", "55P03");
+    }
+
     fn a_rollback_closes_the_cursors_that_were_opened_since(a, b) {
         a.run("BEGIN; DECLARE early CURSOR FOR SELECT 1; SAVEPOINT s; DECLARE late CURSOR FOR SELECT 2");
         a.run("SAVEPOINT deeper; DECLARE held CURSOR WITH HOLD FOR SELECT 3; RELEASE deeper; ROLLBACK TO s");

@@ -9,7 +9,7 @@ use arrow::array::ArrayRef;
 use freshet_storage::{
     Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version,
 };
-use freshet_types::{BATCH_ROWS, Error, Micros, Offset, Oid, Result};
+use freshet_types::{BATCH_ROWS, Epoch, Error, Micros, Offset, Oid, Result};
 
 use crate::holds::EVERY_RELATION;
 use crate::locks::{Key, Mode, TransactionId, Wait};
@@ -31,6 +31,8 @@ struct Pending {
     deleted: RowSet,
     /// Whether every committed row is to be forgotten.
     is_emptied: bool,
+    /// The epoch as of which it has deleted every row, while it held the relation alone.
+    cleared_at: Option<Epoch>,
     /// `None` unless an ALTER has given every row new values.
     rewrite: Option<Rewrite>,
     times: Status,
@@ -161,6 +163,10 @@ impl Transaction {
             Arc::make_mut(&mut committed).layout = layout;
         }
         Ok(match pending {
+            // The rows that others have replaced since that snapshot are not among the deleted.
+            Some(pending) if pending.cleared_at > Some(world.epoch) => {
+                View { own: Some(pending.own.clone()), ..View::of(Arc::new(committed.without_rows())) }
+            }
             Some(pending) => View {
                 committed: if pending.is_emptied { Arc::new(committed.without_rows()) } else { committed },
                 own: Some(pending.own.clone()),
@@ -173,7 +179,8 @@ impl Transaction {
     fn start_writing(&mut self, layout: Arc<Layout>) -> Result<()> {
         let own = Arc::new(self.storage().private_relation(&layout, FIRST_OWN_ROW)?);
         let (deleted, times, durability) = (RowSet::default(), Status::default(), Durability::Memory);
-        let pending = Pending { layout, own, deleted, is_emptied: false, rewrite: None, times, durability };
+        let pending =
+            Pending { layout, own, deleted, is_emptied: false, cleared_at: None, rewrite: None, times, durability };
         self.writes.relations.insert(pending.layout.relation, pending);
         Ok(())
     }
@@ -226,6 +233,7 @@ impl Transaction {
         slots: &[usize],
         replace: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        assert!(!slots.is_empty(), "a commit tells a rewrite by its slots");
         let before = self.pending(relation, Durability::Memory)?.clone();
         replace(self)?;
         let after = self.pending(relation, Durability::Memory)?;
@@ -236,6 +244,11 @@ impl Transaction {
             slots,
         )?;
         Ok(())
+    }
+
+    /// Says that it has deleted every row as of `epoch`, so that it sees none in an older snapshot either.
+    pub fn note_cleared(&mut self, relation: Oid, epoch: Epoch) -> Result<()> {
+        self.pending(relation, Durability::Memory).map(|pending| pending.cleared_at = Some(epoch))
     }
 
     /// Forgets every row, with no retractions. The caller holds the relation exclusively.
@@ -335,6 +348,12 @@ impl Transaction {
             _ => None,
         });
         own.unwrap_or_else(|| self.sequencer.world().registers.get(&id).copied())
+    }
+
+    /// Whether the last that it does to a counter is to remove it.
+    pub fn drops_register(&self, id: Oid) -> bool {
+        let last = self.writes.ops.iter().rfind(|(of, op)| *of == id && matches!(op, Op::Register(_)));
+        matches!(last, Some((_, Op::Register(None))))
     }
 
     /// What the commit fills with the offset of its first change to a relation.

@@ -28,8 +28,8 @@ pub struct Draft<'a> {
     pub unbuilt: BTreeSet<Oid>,
     /// Foreign keys to validate after that.
     pub unchecked: BTreeSet<Oid>,
-    /// The functions that the binder has been shown since the last [`StoredExpr`] was made.
-    called: RefCell<Vec<Oid>>,
+    /// The functions and domains that the binder has been shown since the last [`StoredExpr`] was made.
+    pub(super) called: RefCell<Vec<Oid>>,
     pub edited: BTreeSet<Oid>,
     /// Whether each is exclusive.
     object_locks: BTreeMap<Oid, bool>,
@@ -83,11 +83,11 @@ impl<'a> Draft<'a> {
 
     /// For an expression that has just been bound over `columns`.
     pub fn stored(&self, expr: Expr, columns: &[Column]) -> StoredExpr {
-        StoredExpr { text: self.deparser().deparse(&expr, columns), expr, functions: self.called.take() }
+        StoredExpr { text: self.deparser().deparse(&expr, columns), expr, inlined: self.called.take() }
     }
 
     pub fn stored_default(&self, expr: Expr) -> StoredExpr {
-        StoredExpr { text: self.deparser().deparse_default(&expr), expr, functions: self.called.take() }
+        StoredExpr { text: self.deparser().deparse_default(&expr), expr, inlined: self.called.take() }
     }
 
     pub fn role(&self) -> Oid {
@@ -380,7 +380,9 @@ impl planner::Catalog for Draft<'_> {
     }
 
     fn user_type(&self, name: &Name) -> Result<ResolvedType> {
-        self.catalog.user_type(self.env.scope, name)
+        let found = self.catalog.user_type(self.env.scope, name)?;
+        self.called.borrow_mut().extend(found.id.filter(|_| found.domain.is_some()));
+        Ok(found)
     }
 
     fn routines(&self, name: &Name) -> Result<Vec<(Oid, Arc<Routine>)>> {

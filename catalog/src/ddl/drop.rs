@@ -4,7 +4,6 @@
 //! needs it goes too with CASCADE, and otherwise stands in the way (2BP01).
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use freshet_planner::catalog::Name;
 use freshet_planner::command::ObjectName;
@@ -12,7 +11,6 @@ use freshet_types::{Error, Oid, Result, Severity, SqlState, bail, error};
 
 use super::Effect;
 use super::draft::{Draft, is_a, is_missing, not_a, tag};
-use super::sequence::names;
 use super::table::base_relation;
 use crate::model::{Column, Kind, Namespace, Object, ObjectKind, Privilege, SYSTEM_SCHEMAS};
 
@@ -25,10 +23,14 @@ pub struct Removal {
     /// Each with its table.
     columns: BTreeSet<(Oid, usize)>,
     /// For each that was not asked for: what it is, and what it depends on.
-    cascades: Vec<(String, String)>,
+    pub cascades: Vec<(String, String)>,
 }
 
 impl Removal {
+    pub fn has(&self, id: Oid) -> bool {
+        self.objects.contains(&id)
+    }
+
     pub fn add(&mut self, id: Oid) {
         if self.objects.insert(id) {
             self.unexplored.push(id);
@@ -127,9 +129,7 @@ impl Draft<'_> {
             })?;
         }
         let doomed: Vec<_> = removal.objects.iter().filter_map(|id| self.catalog.get(*id).cloned()).collect();
-        for sequence in doomed.iter().filter(|object| object.sequence().is_some()) {
-            self.drop_defaults(sequence, &mut removal)?;
-        }
+        doomed.iter().try_for_each(|object| self.drop_held(object, &mut removal))?;
         self.report_cascades(&removal.cascades, subject, cascade)?;
         // Newest first, so that whatever reads a relation stops before the relation goes.
         for object in doomed.iter().rev() {
@@ -188,6 +188,7 @@ impl Draft<'_> {
                 }
             }
         }
+        self.explore_holders(object, removal);
     }
 
     /// Adds a column, and all that goes with it. `needed` is what it depends on, unless it was asked for.
@@ -210,21 +211,6 @@ impl Draft<'_> {
             .for_each(|(sequence, _)| removal.add(sequence.id));
         self.generated_from(table, slot)
             .for_each(|other| self.explore_column(table, other, Some(subject.clone()), removal));
-    }
-
-    /// Takes the defaults that draw on a sequence out of the tables that stay.
-    fn drop_defaults(&mut self, sequence: &Object, removal: &mut Removal) -> Result<()> {
-        let mut users: Vec<(Arc<Object>, usize)> = Vec::new();
-        for table in self.catalog.objects().filter(|object| !removal.objects.contains(&object.id)) {
-            for column in table.relation().iter().flat_map(|relation| &relation.columns) {
-                if column.default.as_ref().is_some_and(|default| names(&default.expr, sequence.id)) {
-                    let description = format!("default value for column {} of {}", column.name, self.describe(table));
-                    removal.cascades.push((description, self.describe(sequence)));
-                    users.push((table.clone(), column.slot));
-                }
-            }
-        }
-        users.iter().try_for_each(|(table, slot)| self.clear_default(table.id, *slot))
     }
 
     fn report_cascades(&mut self, cascades: &[(String, String)], subject: &str, cascade: bool) -> Result<()> {

@@ -9,28 +9,13 @@ use freshet_functions::EXTENSIONS;
 use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog as _, Name, Parameter, Routine};
 use freshet_planner::command::{CreateFunction, ObjectName};
-use freshet_types::{Error, Field, Oid, Result, Type, bail, error};
+use freshet_types::{Error, Field, Result, Type, bail, error};
 
 use super::draft::Draft;
 use super::replace::History;
-use crate::model::{Dependency, Kind, Namespace, Object, Privilege, StoredExpr};
+use crate::model::{Dependency, Kind, Namespace, Object, Privilege};
 
 const MAX_PARAMETERS: usize = 100;
-
-/// The expressions that an object holds, other than in a query.
-fn stored_exprs(object: &Object) -> Vec<&StoredExpr> {
-    match &object.kind {
-        Kind::Relation(relation) => {
-            let of_columns = relation.columns.iter().flat_map(|column| column.default.iter().chain(&column.generated));
-            of_columns.chain(relation.checks.iter().map(|check| &check.condition)).collect()
-        }
-        Kind::Index(index) => index.keys.iter().chain(&index.predicate).collect(),
-        Kind::Domain(domain) => {
-            domain.default.iter().chain(domain.checks.iter().map(|check| &check.condition)).collect()
-        }
-        _ => Vec::new(),
-    }
-}
 
 impl Draft<'_> {
     pub fn create_function(&mut self, create: &CreateFunction) -> Result<String> {
@@ -100,7 +85,7 @@ impl Draft<'_> {
             return Err(error!(INVALID_FUNCTION_DEFINITION, "cannot change return type of existing function")
                 .with_hint("Use DROP FUNCTION first."));
         }
-        if let Some(user) = self.holders_of(old.id).next() {
+        if let Some(user) = self.holders_of(old).next() {
             return Err(self.cannot_rebind(old, user));
         }
         // Others' views will run the new body with their owners' privileges.
@@ -112,13 +97,6 @@ impl Draft<'_> {
             Ok(())
         })?;
         self.rebind_above(old, History::MustRepeat)
-    }
-
-    /// The tables, indexes and domains whose expressions hold a function's body.
-    fn holders_of(&self, function: Oid) -> impl Iterator<Item = &Arc<Object>> {
-        self.catalog
-            .objects()
-            .filter(move |object| stored_exprs(object).iter().any(|own| own.functions.contains(&function)))
     }
 
     pub fn find_function(&self, ObjectName { name, parameters }: &ObjectName) -> Result<Arc<Object>> {

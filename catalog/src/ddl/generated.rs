@@ -31,7 +31,7 @@ fn is_mutable(part: &Expr) -> bool {
 
 impl Draft<'_> {
     pub fn is_immutable(&self, stored: &StoredExpr) -> bool {
-        let routines = || stored.functions.iter().filter_map(|id| self.catalog.get(*id)?.routine());
+        let routines = || stored.inlined.iter().filter_map(|id| self.catalog.get(*id)?.routine());
         !stored.expr.any(is_mutable) && routines().all(|routine| routine.stability == Stability::Immutable)
     }
 

@@ -14,6 +14,7 @@ mod foreign_key;
 mod function;
 mod generated;
 mod grant;
+mod holders;
 mod index;
 mod kafka;
 mod pin;
@@ -43,6 +44,7 @@ pub use self::index::{INDEX_METHODS, key_names};
 pub use self::rebind::parse_query;
 pub use self::respell::query_text;
 pub use self::subscription::is_assignable;
+pub use self::user_type::spells;
 use crate::model::{Catalog, Edit, Namespace, Object, Scope};
 
 pub struct Env<'a> {
@@ -146,6 +148,11 @@ pub enum Effect {
     SetSequence {
         sequence: Oid,
         next: i64,
+    },
+    /// It goes on from its last value, which must be within its new bounds.
+    AlterSequence {
+        sequence: Oid,
+        was: crate::model::Sequence,
     },
     DropSequence(Oid),
     /// Sets a counter to the time of the commit.

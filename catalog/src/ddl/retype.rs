@@ -113,7 +113,9 @@ impl Draft<'_> {
         Ok(StoredExpr { expr: assign(expr.clone(), to, &format!("default for column \"{name}\""))?, ..default.clone() })
     }
 
+    /// The text has the bodies of its functions in place of their names, so the binder is told of those.
     fn written(&self, id: Oid, stored: &StoredExpr) -> Result<Expression> {
+        self.called.borrow_mut().extend(&stored.inlined);
         sql::parse_expression(&self.deparser().deparse(&stored.expr, &self.catalog.relation(id)?.columns))
     }
 

@@ -34,12 +34,13 @@ impl Draft<'_> {
     }
 
     pub fn alter_sequence(&mut self, id: Oid, options: &[SequenceOption]) -> Result<()> {
-        let next = self.edit_sequence(id, |sequence| {
+        let (was, next) = self.edit_sequence(id, |sequence| {
             let (changed, next) = configure(Some(sequence), options)?;
-            *sequence = changed;
-            Ok(next)
+            Ok((std::mem::replace(sequence, changed), next))
         })?;
-        self.plan.effects.extend(next.map(|next| Effect::SetSequence { sequence: id, next }));
+        self.effect(
+            next.map_or(Effect::AlterSequence { sequence: id, was }, |next| Effect::SetSequence { sequence: id, next }),
+        );
         self.set_owning_column(id, options)
     }
 
@@ -187,13 +188,21 @@ fn configure(old: Option<&Sequence>, options: &[SequenceOption]) -> Result<(Sequ
     if min >= max {
         bail!(INVALID_PARAMETER_VALUE, "MINVALUE ({min}) must be less than MAXVALUE ({max})");
     }
-    for (what, value) in [("START", start), ("RESTART", restart.unwrap_or(start))] {
+    let sequence = Sequence { min, max, start, ..sequence };
+    sequence.check_value("START", start)?;
+    sequence.check_value("RESTART", restart.unwrap_or(start))?;
+    Ok((sequence, restart))
+}
+
+impl Sequence {
+    pub fn check_value(&self, what: &str, value: i64) -> Result<()> {
+        let Self { min, max, .. } = *self;
         if value < min {
             bail!(INVALID_PARAMETER_VALUE, "{what} value ({value}) cannot be less than MINVALUE ({min})");
         }
         if value > max {
             bail!(INVALID_PARAMETER_VALUE, "{what} value ({value}) cannot be greater than MAXVALUE ({max})");
         }
+        Ok(())
     }
-    Ok((Sequence { min, max, start, ..sequence }, restart))
 }

@@ -88,6 +88,8 @@ impl Draft<'_> {
     /// The type of its values, and its domain if it is one.
     pub fn column_type(&mut self, written: &WrittenType) -> Result<(ColumnType, Option<Oid>)> {
         let found = written.resolve(self)?;
+        // No expression has named it.
+        self.called.get_mut().pop_if(|last| Some(*last) == found.id);
         found.id.into_iter().for_each(|id| self.lock_shared(id));
         Ok((found.ty, found.domain.and(found.id)))
     }

@@ -10,7 +10,7 @@ use freshet_types::{Error, Oid, Result, Type, bail, error};
 use super::draft::{Draft, not_a};
 use super::replace::History;
 use super::table::check_column_type;
-use crate::model::{Check, Column, Dependency, Domain, Enumeration, Kind, Object, ObjectKind, slot_expr};
+use crate::model::{Check, Column, Dependency, Domain, Enumeration, Kind, Object, ObjectKind, Publisher, slot_expr};
 
 /// Between the codes of neighbouring labels at first. So forty labels fit between any two, however they are added.
 const CODE_GAP: i64 = 1 << 40;
@@ -52,7 +52,7 @@ fn insert_label(members: &mut Vec<(i64, String)>, at: usize, label: &str) -> Res
 }
 
 /// Whether a plan turns an enum's values into text, or text into them.
-fn spells(rel: &Rel, id: Oid) -> bool {
+pub fn spells(rel: &Rel, id: Oid) -> bool {
     let is_own = |ty: Type| ty.enum_id() == Some(id.into());
     let spells = |part: &Expr| match part {
         Expr::Cast { input, to, .. } | Expr::TryCast { input, to } => is_own(input.ty()) != is_own(to.ty),
@@ -118,7 +118,12 @@ impl Draft<'_> {
             Alteration::RenameLabel { from, to } => {
                 let at = check_label(&members, to).and(place_of(&members, from))?;
                 let is_user = |user: &&std::sync::Arc<Object>| {
-                    user.derived().is_some_and(|own| spells(&own.plan.query.rel, object.id))
+                    let subscribed = user.subscription().and_then(|own| match &own.source {
+                        Publisher::Local { plan, .. } => Some(plan),
+                        _ => None,
+                    });
+                    let plan = user.derived().map(|own| &own.plan).or(subscribed);
+                    plan.is_some_and(|plan| spells(&plan.query.rel, object.id))
                 };
                 if let Some(user) = self.catalog.objects().find(is_user) {
                     return Err(Error::unsupported(format_args!("renaming a label under {}", self.describe(user)))
@@ -205,6 +210,9 @@ impl Draft<'_> {
             Alteration::Column { change: ColumnChange::Default(_), .. } | Alteration::ValidateConstraint(_)
         ) {
             return Ok(());
+        }
+        if let Some(holder) = self.holders_of(object).next() {
+            return Err(self.cannot_rebind(object, holder));
         }
         self.rebind_above(object, History::MustRepeat)
     }

@@ -174,9 +174,9 @@ pub struct StoredExpr {
     pub expr: Expr,
     /// As `pg_get_expr` prints it.
     pub text: String,
-    /// The users' functions whose bodies it holds.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub functions: Vec<Oid>,
+    /// The users' functions whose bodies it holds, and the domains whose constraints it does.
+    #[serde(default, rename = "functions", skip_serializing_if = "Vec::is_empty")]
+    pub inlined: Vec<Oid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

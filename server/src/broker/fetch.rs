@@ -196,7 +196,13 @@ pub(super) async fn records<'a>(
             let mut own = Vec::new();
             for (partition, wanted) in partitions {
                 let read = Log::open(client, topic, *partition).await.and_then(|log| {
-                    match client.readings.may_go_on(topic, log.stream.id, log.barrier, wanted.offset) {
+                    match client.readings.may_go_on(
+                        &log.caller.catalog,
+                        topic,
+                        log.stream.id,
+                        log.barrier,
+                        wanted.offset,
+                    ) {
                         true => log.read(wanted.offset, room.min(wanted.most_bytes.max(1) as usize)),
                         false => Ok(None),
                     }

@@ -29,14 +29,20 @@ pub(super) fn bounds(world: &World, catalog: &Catalog, role: Oid, stream: Oid, v
     Ok(Bounds { history_from: first.max(barrier), barrier: if barrier > first { barrier } else { 0 } })
 }
 
-/// The stream that each topic was when a connection last fetched from it, and its barrier then.
+/// The stream that each topic was when a connection last fetched from it, and its key and barrier then.
 #[derive(Default)]
-pub(super) struct Readings(HashMap<String, (Oid, Offset)>);
+pub(super) struct Readings(HashMap<String, (Keyed, Offset)>);
+
+/// A stream, and the slot and name of each column of its records' key.
+#[derive(PartialEq)]
+struct Keyed(Oid, Vec<(usize, String)>);
 
 impl Readings {
     /// It is refused once, after which the client starts where its `auto.offset.reset` says.
-    pub fn may_go_on(&mut self, topic: &str, stream: Oid, barrier: Offset, offset: i64) -> bool {
-        let Some((was, before)) = self.0.insert(topic.to_owned(), (stream, barrier)) else { return true };
-        offset == 0 || (was == stream && (barrier <= before || offset as Offset >= barrier))
+    pub fn may_go_on(&mut self, catalog: &Catalog, topic: &str, stream: Oid, barrier: Offset, offset: i64) -> bool {
+        let key = catalog.unique_key(stream).into_iter().flatten().map(|column| (column.slot, column.name.clone()));
+        let now = (Keyed(stream, key.collect()), barrier);
+        let Some((was, before)) = self.0.insert(topic.to_owned(), now) else { return true };
+        offset == 0 || (was == self.0[topic].0 && (barrier <= before || offset as Offset >= barrier))
     }
 }

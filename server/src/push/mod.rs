@@ -66,12 +66,19 @@ pub async fn start(
         let snapshot = Snapshot { world, clock, next_piece: 0, is_hidden: from != Start::Snapshot };
         Origin::Computed(Box::new(recipe.start(&sequencer.storage, snapshot)?))
     } else {
-        let replay = Replay::new(query, &context)?;
+        let (replay, meaning) = (Replay::new(query, &context)?, envelope::meaning(caller, query, uses));
         let (version, name) =
             (world.version(replay.stream).map(|version| &**version), caller.catalog.name_of(replay.stream));
         let next = match (from, version, options.resume_identity) {
             (Start::Offset(offset @ 0..), Some(version), Some(identity)) => {
-                envelope::check_resume(&world, version, name, offset as Offset, (identity, options.resume_time))?;
+                envelope::check_resume(
+                    &world,
+                    version,
+                    name,
+                    offset as Offset,
+                    meaning,
+                    (identity, options.resume_time),
+                )?;
                 resume_offset(version, name, offset as Offset)?
             }
             (Start::Offset(offset), ..) => start_offset(version, name, offset, &caller.backend.notices)?,
@@ -82,7 +89,7 @@ pub async fn start(
             caller.catalog.check_past(caller.scope.role, named, version, next, &world.registers)?;
         }
         let snapshot = version.filter(|_| from == Start::Snapshot).map(|version| replay.rows(version));
-        let form = if options.envelope { Form::Envelope } else { Form::Query };
+        let form = if options.envelope { Form::Envelope(meaning) } else { Form::Query };
         Origin::Replayed(Box::new(Replayed { replay, form, snapshot, next, last_marker: None }))
     };
     let (mut fields, mut state_columns) =

@@ -53,7 +53,8 @@ pub struct Snapshot {
 pub enum Form {
     Query,
     Subscription,
-    Envelope,
+    /// With the query's [meaning](envelope::meaning).
+    Envelope(i64),
 }
 
 pub struct Replayed {
@@ -223,14 +224,17 @@ impl Replayed {
             match self.form {
                 Form::Query => outbox.push(piece.delta)?,
                 Form::Subscription => outbox.push_rows(piece.with_offsets()?)?,
-                Form::Envelope => outbox.push_rows(envelope::changes(&piece)?)?,
+                Form::Envelope(_) => outbox.push_rows(envelope::changes(&piece)?)?,
             }
         }
         let is_due = is_busy || self.last_marker.is_none_or(|last| last.elapsed() >= HEARTBEAT);
-        if self.form == Form::Envelope && is_due && self.snapshot.is_none() {
+        if let Form::Envelope(meaning) = self.form
+            && is_due
+            && self.snapshot.is_none()
+        {
             // A follower that started inside a commit gets its first marker at the end of it.
             if version.stamp(self.next)?.is_none_or(|stamp| stamp.commit >= self.next) {
-                outbox.push_marker(envelope::marker(moment.world, version, self.next, &outbox.types)?)?;
+                outbox.push_marker(envelope::marker(moment.world, version, self.next, meaning, &outbox.types)?)?;
             }
             self.last_marker = Some(Instant::now());
         }

@@ -9,6 +9,8 @@ use freshet_types::{Micros, Oid, Result, Type, bail, error};
 
 use crate::backend::Backend;
 use crate::caller::Caller;
+use crate::snapshot::check_columns_committed;
+use freshet_catalog::ddl::spells;
 use freshet_catalog::{Catalog, Object};
 
 pub enum Basis {
@@ -27,6 +29,8 @@ pub struct ReadRights {
     allowed_at: Micros,
     /// The slots that it reads, with their types.
     slots: Vec<(Oid, usize, Type)>,
+    /// The enums whose values it turns into text.
+    spelled: Vec<Oid>,
 }
 
 impl ReadRights {
@@ -44,17 +48,9 @@ impl ReadRights {
             }
         }
         let world = caller.database.sequencer.world();
-        let is_stored = |&(relation, slot, ty): &(Oid, usize, Type)| {
-            world
-                .version(relation)
-                .is_none_or(|version| version.layout.slots.get(slot).is_some_and(|stored| stored.ty == ty))
-        };
-        if !slots.iter().all(is_stored) {
-            bail!(
-                FEATURE_NOT_SUPPORTED,
-                "a push query cannot read a column that has been changed but not yet committed"
-            );
-        }
+        check_columns_committed(&world, query)?;
+        let mut spelled = Vec::from_iter(slots.iter().filter_map(|(_, _, ty)| ty.enum_id()).map(Oid::from));
+        spelled.retain(|&id| spells(&query.rel, id));
         Ok(Self {
             basis,
             catalog: caller.catalog.clone(),
@@ -62,6 +58,7 @@ impl ReadRights {
             role: caller.scope.role,
             allowed_at: world.time,
             slots,
+            spelled,
         })
     }
 
@@ -91,6 +88,14 @@ impl ReadRights {
                     "a column of \"{}\" that the query reads has changed",
                     catalog.name_of(relation)
                 );
+            }
+        }
+        for &id in &self.spelled {
+            let [before, now] =
+                [&self.catalog, &catalog].map(|own| own.get(id).and_then(|object| object.enumeration()));
+            if before.zip(now).is_some_and(|(before, now)| before.members.iter().any(|own| !now.members.contains(own)))
+            {
+                bail!(OBJECT_NOT_IN_PREREQUISITE_STATE, "a label of \"{}\" has been renamed", catalog.name_of(id));
             }
         }
         (self.catalog, self.allowed_at) = (catalog, world.time);

@@ -346,7 +346,8 @@ impl Session {
         }
         let (mode, privilege) =
             if is_exclusive { (Mode::Exclusive, Privilege::Update) } else { (Mode::Shared, Privilege::Select) };
-        for name in names {
+        let mut names = names.iter().peekable();
+        while let Some(&name) = names.peek() {
             let caller = self.caller()?;
             let id = caller.catalog.resolve(&caller.scope, name)?.id;
             caller
@@ -358,6 +359,11 @@ impl Session {
                 bail!(LOCK_NOT_AVAILABLE, "could not obtain lock on relation \"{name}\"");
             }
             work.lock(&[Key::object(id)], mode, "relation").await?;
+            // While it waited, the name may have gone to another table.
+            let caller = self.caller()?;
+            if caller.catalog.resolve(&caller.scope, name)?.id == id {
+                names.next();
+            }
         }
         Ok(())
     }

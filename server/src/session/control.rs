@@ -12,6 +12,7 @@ use freshet_types::{Error, Oid, Result, Severity, bail, error};
 use super::Session;
 use super::precautions::{self, Precaution};
 use crate::backend::Variables;
+use crate::sequences;
 use crate::transaction::SessionTransaction;
 use crate::write::Integrity;
 use freshet_catalog::{Catalog, Edit, Object, Timing};
@@ -23,8 +24,7 @@ pub(super) enum Undo {
     Detach(Oid),
     /// PAUSE and RESUME act at once.
     SetPaused(Oid, bool),
-    SetSequence(Oid, i128),
-    ForgetSequence(Oid),
+    Restart(Oid, Option<sequences::State>),
 }
 
 pub(super) struct Open {
@@ -116,13 +116,12 @@ impl Open {
             let undone = match undo {
                 Undo::Detach(stream) => database.sequencer.submit(vec![(stream, Op::Drop)], Durability::Async),
                 Undo::SetPaused(stream, is_paused) => database.engine.set_paused(stream, is_paused),
-                Undo::SetSequence(sequence, next) => database.sequences.set(sequence, next).map(drop),
-                Undo::ForgetSequence(sequence) => {
-                    database.sequences.forget(sequence);
-                    database.sequencer.submit(vec![(sequence, Op::Register(None))], Durability::Async)
+                Undo::Restart(sequence, before) => {
+                    self.work.backend.restarts.restore(sequence, before);
+                    Ok(())
                 }
             };
-            // Start-up drops a stream that the catalog lacks, and a sequence may skip values.
+            // Start-up drops a stream that the catalog lacks.
             undone.unwrap_or_else(|error| tracing::warn!("could not undo part of a transaction: {error}"));
         }
     }
@@ -306,7 +305,7 @@ impl Session {
             outcome = self.backend.wait(("IO", "Checkpoint"), self.database.engine.checkpoint()).await.flatten();
         }
         if outcome.is_ok() {
-            outcome = open.work.transaction.commit();
+            outcome = self.database.sequences.commit(&self.backend.restarts, &mut open.work.transaction);
         }
         if outcome.is_ok() {
             open.undo.clear();
@@ -334,6 +333,7 @@ impl Session {
     pub(super) fn close(&mut self) {
         let Some(mut open) = self.open.take() else { return };
         open.undo_to(0);
+        self.backend.restarts.clear();
         self.backend.channels.keep_first(0);
         if !open.edits.is_empty() {
             self.backend.uncommitted.lock().clear();

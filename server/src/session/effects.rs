@@ -47,7 +47,7 @@ fn truncate(
         context.interrupt.check()?;
         transaction.delete(id, &row_ids(&ids?), relation.options.durability)?;
     }
-    Ok(())
+    transaction.note_cleared(id, world.epoch)
 }
 
 /// One statement's effects on data, under the catalog as the statement leaves it.
@@ -112,11 +112,16 @@ impl Definer<'_> {
             Effect::Relabel { relation, slot, ty } => self.push(*relation, Op::Retype(*slot, *ty)),
             Effect::Advance { relation, time } => self.push(*relation, Op::Advance(*time)),
             Effect::SetSequence { sequence, next } => {
-                let before = database.sequences.set(*sequence, i128::from(*next))?;
-                self.session
-                    .open()
-                    .undo
-                    .push(before.map_or(Undo::ForgetSequence(*sequence), |next| Undo::SetSequence(*sequence, next)));
+                let before = self.caller.backend.restarts.set(*sequence, *next);
+                self.session.open().undo.push(Undo::Restart(*sequence, before));
+            }
+            Effect::AlterSequence { sequence, was } => {
+                let now = catalog.object(*sequence)?.sequence().unwrap_or(was);
+                database.sequences.load(*sequence, was);
+                now.check_value(
+                    "RESTART",
+                    database.sequences.position(&self.caller.backend.restarts, *sequence, was).0,
+                )?;
             }
             Effect::DropSequence(id) => self.push(*id, Op::Register(None)),
             Effect::Mark(id) => self.push(*id, Op::Mark),
@@ -211,6 +216,11 @@ impl Definer<'_> {
     fn rewrite(&mut self, id: Oid, from: &[Type], values: &[Expr]) -> Result<()> {
         let (catalog, old) = (self.caller.catalog.clone(), self.view(id)?);
         let relation = catalog.relation(id)?;
+        let is_changed = |&slot: &usize| values[slot].as_column().is_none_or(|column| column.id.0 as usize != slot);
+        let (changed, context): (Vec<_>, _) = ((0..values.len()).filter(is_changed).collect(), &self.context);
+        if changed.is_empty() {
+            return Ok(());
+        }
         if relation.append_only && catalog.dependents(id).any(|user| user.view().is_none()) {
             bail!(FEATURE_NOT_SUPPORTED, "cannot rewrite the rows of an APPEND ONLY stream that others follow");
         }
@@ -218,8 +228,6 @@ impl Definer<'_> {
             .iter()
             .map(|expr| over_slots(expr, from.iter().copied(), &self.context))
             .collect::<Result<Vec<_>>>()?;
-        let is_changed = |&slot: &usize| values[slot].as_column().is_none_or(|column| column.id.0 as usize != slot);
-        let (changed, context): (Vec<_>, _) = ((0..values.len()).filter(is_changed).collect(), &self.context);
         let world = self.caller.database.sequencer.world();
         self.session.open().work.transaction.rewrite(id, &changed, |transaction| {
             truncate(transaction, &world, id, relation, context)?;

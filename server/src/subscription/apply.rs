@@ -123,13 +123,18 @@ impl Applier {
     }
 
     /// The same changes in three runs, if each run of retractions would scan the target: retractions of older rows,
-    /// insertions, and retractions of those. With no index on the query's columns, no key can tell the difference.
+    /// insertions, and retractions of those. With no index but on serial numbers and the like, no key can tell the difference.
     fn regroup(&self, delta: &Delta, convert: impl Fn(RecordBatch) -> Result<RecordBatch>) -> Result<Option<Delta>> {
         if !(1..delta.len()).any(|row| delta.weight(row - 1) > 0 && delta.weight(row) < 0) {
             return Ok(None);
         }
         let view = self.work.latest(self.target.id)?;
-        if view.layout().indexes.iter().flat_map(|index| &index.spec.slots).any(|slot| self.slots.contains(slot)) {
+        let relation = self.target.definition()?;
+        let is_drawn = |slot: &usize| {
+            let default = relation.column_at(*slot).and_then(|column| column.default.as_ref());
+            !self.slots.contains(slot) && default.is_some_and(|default| default.expr.is_volatile())
+        };
+        if !view.layout().indexes.iter().flat_map(|index| &index.spec.slots).all(is_drawn) {
             return Ok(None);
         }
         let Ok(rows) = convert(delta.batch.clone()) else { return Ok(None) };

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{definition, subscription_fields};
 use crate::caller::Caller;
+use crate::snapshot::check_columns_committed;
 use crate::spool::Spool;
 use crate::transaction::SessionTransaction;
 use freshet_catalog::{Catalog, ContinuousQuery, Object, Privilege, Publisher, Subscription};
@@ -77,6 +78,7 @@ pub fn start(work: &SessionTransaction, catalog: &Catalog, role: Oid, object: &O
 
 pub async fn fetch(work: &mut SessionTransaction, caller: &Caller, name: &str, fetch: Fetch) -> Result<Rows> {
     let (object, plan, subscription) = readable(caller, name)?;
+    check_columns_committed(&caller.database.sequencer.world(), &plan.query)?;
     // One who cannot acknowledge takes no turn, and so cannot keep the others waiting.
     if fetch.takes_lock && check_may_acknowledge(caller, object).is_ok() {
         work.lock(&[Key::object(object.id)], Mode::Exclusive, "subscription").await?;
@@ -92,8 +94,10 @@ pub async fn fetch(work: &mut SessionTransaction, caller: &Caller, name: &str, f
     loop {
         let (world, catalog) = caller.database.now()?;
         // While it waited, for the lock or for changes, others may have altered the subscription or acknowledged.
-        let has_own_edits = !caller.backend.uncommitted.lock().is_empty();
-        let rules = if has_own_edits { &caller.catalog } else { &catalog };
+        let own = caller.backend.uncommitted.lock().clone();
+        let edits =
+            Vec::from_iter(own.into_iter().map(|id| (id, caller.catalog.get(id).map(|own| Object::clone(own)))));
+        let rules = &if edits.is_empty() { catalog.clone() } else { Arc::new(catalog.apply(&edits)) };
         let current = rules.get(object.id).unwrap_or(object);
         rules.check_subscription(caller.scope.role, current)?;
         let first = start(work, rules, caller.scope.role, current)?;

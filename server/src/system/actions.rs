@@ -116,7 +116,7 @@ fn nextval(call: &Call) -> Result<ArrayRef> {
     refuse_if_read_only(caller, "nextval")?;
     let take = |id: &Value, count: usize| {
         let (id, name, sequence) = sequence(caller, id, &[Privilege::Usage, Privilege::Update])?;
-        let values = caller.database.sequences.take(id, name, sequence, count)?;
+        let values = caller.database.sequences.take(&caller.backend.restarts, id, name, sequence, count)?;
         caller
             .backend
             .sequence_values
@@ -151,9 +151,8 @@ fn setval(caller: &Caller, args: &[Value]) -> Result<Value> {
             "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"
         );
     }
-    caller.database.sequences.set(id, i128::from(value) + if is_called { increment.into() } else { 0 })?;
+    caller.database.sequences.set(&caller.backend.restarts, id, value, is_called.then_some(increment))?;
     if is_called {
-        caller.database.sequences.note_called(id);
         caller.backend.sequence_values.lock().insert(id, value);
     }
     Ok(value.into())

@@ -33,7 +33,7 @@ pub fn sequence_relation(object: &Object, caller: &Caller) -> Relation {
 }
 
 pub(super) fn scan(id: Oid, sequence: &Sequence, slots: &[usize], caller: &Caller) -> Result<RecordBatch> {
-    let (last, is_called) = caller.database.sequences.position(id, sequence);
+    let (last, is_called) = caller.database.sequences.position(&caller.backend.restarts, id, sequence);
     let row = [Value::Int(last), Value::Int(0), is_called.into()];
     batch_of(slots.iter().map(|&slot| row[slot].to_array(SEQUENCE_COLUMNS[slot].1, 1)).collect::<Result<_>>()?, 1)
 }

@@ -56,7 +56,9 @@ impl Reader {
         let catalog = caller.catalog.clone();
         let columns = &catalog.relation(stream)?.columns;
         let fields = columns.iter().map(|column| Field::new(&column.name, column.ty)).collect();
-        let audience = events.audience(Look { stream, fields, zone: caller.settings().zone().name().to_owned() });
+        let slots = columns.iter().map(|column| column.slot).collect();
+        let audience =
+            events.audience(Look { stream, slots, fields, zone: caller.settings().zone().name().to_owned() });
         let cursor = Cursor::new(place, columns.iter().map(|column| Part::Slot(column.slot)));
         Ok(Self { stream, cursor, catalog, audience })
     }

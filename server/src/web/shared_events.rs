@@ -21,6 +21,7 @@ const KEPT_BYTES: usize = 2 << 20;
 #[derive(PartialEq)]
 pub(super) struct Look {
     pub stream: Oid,
+    pub slots: Vec<usize>,
     pub fields: Vec<Field>,
     pub zone: String,
 }

@@ -49,3 +49,4 @@ select ('{1,2}'::int[])[1][1]
 select current_time is null
 create function z() returns float8 language sql as 'select max(random()) from generate_series(1, 2)' ;; select z() from q
 with recursive r as (select random() v), w (n, v) as (select 1, 0::float8 union all select n + 1, r.v from w, r where n < 5) select count(distinct v) from w
+create domain d as int ;; create table t (n int check (n::d is not null)) ;; alter domain d add check (value > 0)

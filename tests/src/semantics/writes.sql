@@ -133,3 +133,13 @@ create table v (k int, is_on bool, x int) ;; create unique index on v (k) where 
 insert into q values (3, 'a'), (3, 'b'), (7, 'c') on conflict (k) do update set k = 33 returning *
 insert into q values (3, 'a'), (3, 'b') on conflict (k) do update set g = excluded.g where excluded.g = 'a'
 insert into q select 1 + g % 2, g::text from generate_series(1, 100) g on conflict (k) do update set g = excluded.g where excluded.g::int > 98 returning *
+create sequence s ;; select nextval('s'), nextval('s') ;; alter sequence s increment 1000 ;; select last_value, nextval('s') from s
+create sequence s ;; select setval('s', 50) ;; alter sequence s maxvalue 20
+create type e as enum ('a') ;; create table t (y text check (y::e is not null)) ;; drop type e
+create type e as enum ('a') ;; create table t (y text check (y::e is not null)) ;; drop type e cascade ;; insert into t values ('b') returning *
+create sequence s ;; create view v as select nextval('s') ;; drop sequence s
+create sequence s ;; create domain d as int default nextval('s') ;; drop sequence s
+create function f(n int) returns int language sql immutable return n + 1 ;; create table t (n int default f(1)) ;; drop function f
+create function f(n int) returns int language sql immutable return n + 1 ;; create table t (n int check (f(n) > 0)) ;; alter table t alter n type smallint ;; drop function f
+create function f(n int) returns int language sql immutable return n + 1 ;; create table t (n int default f(1) check (f(n) > 5), m int generated always as (f(n)) stored) ;; create unique index on t (f(n)) ;; drop function f cascade ;; insert into t values (1), (1), (default) returning *
+create domain d as int ;; create table t (n d default 1::d, m d default 2) ;; alter domain d add check (value > 1) ;; insert into t default values
