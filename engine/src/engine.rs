@@ -29,6 +29,9 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
 /// How long a PAUSE, a CHECKPOINT or a BACKUP waits for a replacement that has been committed.
 const REPLACEMENT_PATIENCE: Duration = Duration::from_millis(500);
 
+/// How long a PAUSE in a group waits for its stream to catch up, first beside commits and then holding them up.
+const PAUSE_PATIENCE: Duration = Duration::from_millis(150);
+
 /// The turns of this many epochs may pile up in memory while a paused replacement puts checkpoints off.
 const MOST_PUT_OFF_EPOCHS: u64 = 500_000;
 
@@ -55,6 +58,18 @@ pub struct Engine {
     checkpoints: mpsc::Sender<Request>,
     /// Why the last checkpoint failed.
     trouble: Arc<Mutex<Option<Error>>>,
+}
+
+/// Gives whether it came to hold in time.
+fn wait_until(patience: Duration, holds: impl Fn() -> bool) -> bool {
+    let deadline = Instant::now() + patience;
+    while !holds() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
 }
 
 impl Engine {
@@ -136,12 +151,16 @@ impl Engine {
             return self.sequencer.submit(vec![(stream, Op::Resume)], Durability::Sync);
         }
         // No checkpoint is taken while a replacement is stopped halfway, so a quick one may finish first.
-        let deadline = Instant::now() + REPLACEMENT_PATIENCE;
-        while Instant::now() < deadline && self.workers.board().unreached_replacement(Some(stream)).is_some() {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        let Some(after) = self.workers.board().shut(stream) else { return Ok(()) };
-        let paused = self.sequencer.submit(vec![(stream, Op::Pause(after))], Durability::Sync);
+        wait_until(REPLACEMENT_PATIENCE, || self.workers.board().unreached_replacement(Some(stream)).is_none());
+        // A standby may take every turn before the pause, and a replacement skips those that this server has not. So a stream
+        // that keeps up takes them all here too.
+        let has_reached = |epoch: Epoch| self.workers.board().has_reached(stream, epoch);
+        let asked_at = self.sequencer.world().epoch;
+        let keeps_up = self.sequencer.is_replicated() && wait_until(PAUSE_PATIENCE, || has_reached(asked_at));
+        let paused = self.sequencer.submit_next(|| {
+            _ = keeps_up && wait_until(PAUSE_PATIENCE, || has_reached(self.sequencer.world().epoch));
+            Vec::from_iter(self.workers.board().shut(stream).map(|after| (stream, Op::Pause(after))))
+        });
         paused.inspect_err(|_| self.sequencer.between_epochs(|world| self.workers.board().follow_pause(&world, stream)))
     }
 
@@ -247,10 +266,7 @@ impl Engine {
 
     /// Takes a last checkpoint. A step that is still running then is abandoned, and taken again at the next start.
     pub fn stop(&self) -> Result<()> {
-        let deadline = Instant::now() + DRAIN_TIMEOUT;
-        while Instant::now() < deadline && self.workers.board().lagging().next().is_some() {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        wait_until(DRAIN_TIMEOUT, || self.workers.board().lagging().next().is_none());
         self.workers.board().is_stopping = true;
         let outcome = futures::executor::block_on(self.ask_for_checkpoint());
         self.workers.board().stop(&error!(ADMIN_SHUTDOWN, "the server is stopping"));

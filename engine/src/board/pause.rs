@@ -22,6 +22,11 @@ impl Board {
         self.slots.get(&id).map(|slot| slot.desk.gate.shut(slot.mailbox.reached))
     }
 
+    /// Whether a stream has taken all its turns up to `epoch`.
+    pub fn has_reached(&self, id: Oid, epoch: Epoch) -> bool {
+        self.slots.get(&id).is_none_or(|slot| slot.mailbox.is_idle() || slot.mailbox.reached >= epoch)
+    }
+
     /// Has a stream wait, or not, as `world` says.
     pub fn follow_pause(&mut self, world: &World, id: Oid) {
         self.slots.get(&id).into_iter().for_each(|slot| slot.desk.gate.set(world.pause_of(id)));

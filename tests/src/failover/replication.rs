@@ -267,3 +267,23 @@ fn connectors_go_on_although_a_frozen_primary_holds_their_slot_and_their_locks()
     group.primary_with(2).1.wait_for("TABLE source", &["7"]);
     up.wait_for("TABLE sunk", &["1"]);
 }
+
+#[test]
+fn a_stream_that_is_paused_under_writes_and_rebuilt_has_the_same_offsets_everywhere() {
+    let group = Group::start();
+    let (primary, mut db) = group.whole();
+    db.run("CREATE TABLE t (n int); CREATE STREAM total AS SELECT count(*) FROM t");
+    for _ in 0..6 {
+        let writers = [(); 2].map(|()| group.nodes[primary].connect());
+        std::thread::scope(|scope| {
+            for mut writer in writers {
+                scope.spawn(move || (0..15).for_each(|_| _ = writer.run("INSERT INTO t VALUES (1)")));
+            }
+            db.run("INSERT INTO t VALUES (1)");
+            db.run("ALTER STREAM total PAUSE");
+        });
+        db.run("ALTER STREAM total REBUILD");
+    }
+    group.agree(&history("total"));
+    assert!(!group.nodes.iter().any(|node| node.log().contains("differ")));
+}

@@ -220,7 +220,7 @@ impl Sequencer {
     }
 
     /// Whether every commit is logged in full and synced, whatever it asks for, because standbys must have it.
-    pub(crate) fn is_replicated(&self) -> bool {
+    pub fn is_replicated(&self) -> bool {
         self.open_term() != ALONE
     }
 
@@ -300,6 +300,12 @@ impl Sequencer {
     /// Commits ops that need no locks.
     pub fn submit(&self, ops: Vec<(Oid, Op)>, durability: Durability) -> Result<()> {
         self.commit(Commit { ops, must_sync: durability == Durability::Sync, ..Commit::default() })
+    }
+
+    /// Durably commits the ops that `decide` gives, with no other commit between the two.
+    pub fn submit_next(&self, decide: impl FnOnce() -> Vec<(Oid, Op)>) -> Result<()> {
+        let mut head = self.head.lock();
+        self.write(&mut head, vec![Commit { ops: decide(), must_sync: true, ..Commit::default() }])
     }
 
     pub(crate) fn commit(&self, commit: Commit) -> Result<()> {
