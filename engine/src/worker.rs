@@ -208,6 +208,7 @@ impl Workers {
         let standing = standing(stream);
         let after = standing.version.clone();
         let mut board = self.publish(id, Some(turn), standing, final_save);
+        board.stepping += std::mem::take(&mut stream.spared);
         if let Some(sequencer) = self.sequencer.get() {
             let added = before.next_offset()..after.next_offset();
             MutexGuard::unlocked(&mut board.board, || {

@@ -48,7 +48,7 @@ pub use freshet_state::Direction;
 use freshet_state::memory::{Budget, Reservation};
 use freshet_state::{Space, Store};
 use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result};
-pub use index::{Entry, Index, IndexSpec, Keys, Span};
+pub use index::{Entry, Index, IndexSpec, Keys, Located, Span};
 pub use intake::{Intake, PartitionPlace};
 pub use layout::{Layout, Slot};
 pub use log::{Durability, Log};

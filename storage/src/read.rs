@@ -128,6 +128,20 @@ impl Version {
         self.run_of(id).map_or(Ok(false), |run| Ok(run.finder()?(id).is_some()))
     }
 
+    /// The id of a current row, given its low half, unless another row's has the same.
+    pub fn whole_id(&self, half: u32) -> Result<Option<RowId>> {
+        if self.next_offset() <= 1 << u32::BITS {
+            return Ok(Some(half.into()));
+        }
+        let mut found = None;
+        for id in (RowId::from(half)..self.next_offset()).step_by(1 << u32::BITS) {
+            if self.contains(id)? && found.replace(id).is_some() {
+                return Ok(None);
+            }
+        }
+        Ok(found)
+    }
+
     /// The rows with these ids, in the order given, leaving out those that are not current.
     pub fn fetch(&self, ids: &[RowId], parts: &[Part]) -> Result<RecordBatch> {
         // Each run with the stretch of it that is read. That is all, unless it lacks a slot, whose values are made up.

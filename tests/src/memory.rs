@@ -143,3 +143,25 @@ fn a_tables_history_is_bounded_by_size_unless_it_is_set_or_being_read() {
     db.expect(&first("set_t"), &["1"]);
     db.expect(&first("read_t"), &["1"]);
 }
+
+#[test]
+fn the_right_rows_are_retracted_from_a_result_that_is_larger_than_memory() {
+    const QUERIES: [&str; 2] =
+        ["SELECT k, count(*), sum(v) FROM e GROUP BY k", "SELECT left(k, 4), sum(v) FROM e GROUP BY k"];
+    let mut server = Server::with(&["--memory-limit", "16MB"]);
+    let mut db = server.connect();
+    db.run("CREATE STREAM e (k text, v int) APPEND ONLY WITH (durability = 'async')");
+    (0..).zip(QUERIES).for_each(|(at, query)| _ = db.run(&format!("CREATE STREAM d{at} AS {query}")));
+    let add = |db: &mut crate::harness::Client, every: u32| {
+        db.run(&format!("INSERT INTO e SELECT md5(g::text), g % 2 FROM generate_series(1, 50000, {every}) g; FLUSH"));
+    };
+    [1, 7, 11].into_iter().for_each(|every| add(&mut db, every));
+    db.run("CHECKPOINT");
+    // The offsets then go on from past 2^32.
+    server.crash_and_restart();
+    let mut db = server.connect();
+    [3, 5, 2].into_iter().for_each(|every| add(&mut db, every));
+    for (at, query) in QUERIES.iter().enumerate() {
+        assert!(db.sorted(&format!("TABLE d{at}")) == db.sorted(query), "{query}");
+    }
+}

@@ -65,6 +65,8 @@ struct Group {
 pub struct Groups {
     layout: Arc<Layout>,
     role: Role,
+    /// Not if a group is only ever fetched for a row, which has the very same columns.
+    stores_values: bool,
     slots: Slots,
     groups: Vec<Group>,
     spilled_bytes: usize,
@@ -97,6 +99,7 @@ impl Groups {
         Ok(Self {
             layout: layout.clone(),
             role,
+            stores_values: role != Role::Global || !layout.keys.types.iter().all(|ty| ty.compares_natively()),
             slots: Slots::open(space.child(0), is_windowed)?,
             groups: Vec::new(),
             spilled_bytes: 0,
@@ -138,7 +141,7 @@ impl Groups {
         group.values = new;
     }
 
-    /// The slot of each key. New groups take their columns from the same row of `source`, or else from a merge.
+    /// The slot of each key. Groups that lack their columns take them from the same row of `source`, or else from a merge.
     pub fn resolve(&mut self, keys: &Packed, source: Option<&Delta>) -> Result<Vec<u32>> {
         let (slots, misses) = self.slots.resolve(keys)?;
         if misses.is_empty() {
@@ -150,10 +153,8 @@ impl Groups {
         self.calls.iter_mut().filter_map(Call::state_mut).for_each(|state| state.resize(capacity));
         let mut new = Vec::new();
         for miss in misses {
-            match &miss.stored {
-                Some(stored) => self.absorb(miss.slot, stored)?,
-                None => new.push((miss.position as u32, miss.slot)),
-            }
+            miss.stored.as_ref().map_or(Ok(()), |stored| self.absorb(miss.slot, stored))?;
+            new.extend(self.values(miss.slot).is_empty().then_some((miss.position as u32, miss.slot)));
         }
         if let Some(source) = source.filter(|_| !new.is_empty()) {
             let values = self.layout.keys.values(&source.batch, new.iter().map(|&(row, _)| row).collect())?;
@@ -173,7 +174,7 @@ impl Groups {
     }
 
     pub fn save(&self, slot: u32, out: &mut Vec<u8>) {
-        save(&self.groups, &self.calls, slot, out);
+        save(&self.groups, &self.calls, true, slot, out);
     }
 
     fn absorb(&mut self, slot: u32, saved: &[u8]) -> Result<()> {
@@ -390,14 +391,14 @@ impl Groups {
     }
 
     pub(super) fn flush_groups(&mut self) -> Result<()> {
-        self.slots.flush(|slot, out| save(&self.groups, &self.calls, slot, out))
+        self.slots.flush(|slot, out| save(&self.groups, &self.calls, self.stores_values, slot, out))
     }
 }
 
-fn save(groups: &[Group], calls: &[Call], slot: u32, out: &mut Vec<u8>) {
+fn save(groups: &[Group], calls: &[Call], with_values: bool, slot: u32, out: &mut Vec<u8>) {
     let group = &groups[slot as usize];
     out.extend(sortable(group.rows));
-    write_field(out, |out| out.extend_from_slice(&group.values));
+    write_field(out, |out| out.extend_from_slice(if with_values { &group.values } else { &[] }));
     calls.iter().filter_map(Call::state).for_each(|state| write_field(out, |out| state.save(slot, out)));
 }
 
@@ -411,7 +412,7 @@ impl Cache for Groups {
     fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
         self.calls.flush_some(allowance)?;
         self.distincts.flush_some(allowance)?;
-        self.slots.flush_some(allowance, |slot, out| save(&self.groups, &self.calls, slot, out))
+        self.slots.flush_some(allowance, |slot, out| save(&self.groups, &self.calls, self.stores_values, slot, out))
     }
 
     fn evict(&mut self) -> Result<()> {
@@ -421,14 +422,16 @@ impl Cache for Groups {
         if self.slots.capacity() <= 2 * self.touched.len() {
             return Ok(());
         }
-        let mut keys = Packed::default();
+        let (mut keys, mut values) = (Packed::default(), Packed::default());
         for &slot in &self.touched {
             keys.push(self.slots.key(slot));
+            values.push(&self.groups[slot as usize].values);
             self.slots.mark_dirty(slot);
         }
         self.flush_groups()?;
         self.forget_all();
         self.touched = self.resolve(&keys, None)?;
+        values.iter().enumerate().for_each(|(at, values)| self.set_values(self.touched[at], values));
         self.is_touched.fill(true);
         Ok(())
     }

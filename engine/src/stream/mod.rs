@@ -13,6 +13,7 @@ mod succession;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use freshet_catalog::documents;
 use freshet_dataflow::{Dataflow, StepReport};
@@ -48,6 +49,8 @@ pub struct Stream {
     is_dated: bool,
     /// Whether what its dataflow gives is thrown away, because the stream that it succeeds has emitted those results.
     is_muted: bool,
+    /// How much longer its latest steps would take after a restart, when the store must be asked for each retracted row.
+    pub(crate) spared: Duration,
 }
 
 impl Stream {
@@ -71,6 +74,7 @@ impl Stream {
             is_provisional: false,
             is_dated: false,
             is_muted: false,
+            spared: Duration::ZERO,
         }
     }
 
@@ -230,9 +234,20 @@ impl Stream {
         let has_partial_input = inputs().any(|input| input.status.is_partial);
         let may_repeat_keys =
             definition.derived.options.state_ttl.is_some() || inputs().any(|input| input.extent().floor > 0);
-        let mut output =
-            Output { version, finder: finder.as_deref(), stamp, upstream, may_repeat_keys, has_unmatched: false };
+        let has_every_row = !(has_partial_input || self.is_dated || may_repeat_keys) && version.extent().floor == 0;
+        let finder = finder.as_deref();
+        let mut output = Output {
+            version,
+            finder,
+            stamp,
+            upstream,
+            may_repeat_keys,
+            has_every_row,
+            has_unmatched: false,
+            spared: Duration::ZERO,
+        };
         let report = step(feed, &mut |delta| if self.is_muted { Ok(()) } else { output.append(&delta) })?;
+        self.spared += output.spared;
         output.finish(&mut feed.dataflow, report.as_ref(), has_partial_input || self.is_dated)?;
         Ok(report.is_some())
     }

@@ -4,12 +4,13 @@
 //! stream, unless rows are known to have been forgotten on the way.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use foldhash::HashMap;
 use freshet_dataflow::{Dataflow, StepReport};
 use freshet_state::{AHEAD, Direction};
-use freshet_storage::{Index, NewestTime, Part, Stamp, Status, Version, as_ids};
+use freshet_storage::{Index, Keys, Located, NewestTime, Part, RowId, Stamp, Status, Version, as_ids};
 use freshet_types::{Delta, Error, Result, row};
 
 use crate::feed::Upstream;
@@ -23,7 +24,11 @@ pub(super) struct Output<'a> {
     pub upstream: &'a dyn Upstream,
     /// Whether the query may give a key again while an older row has it, as it does once it or an input has forgotten that.
     pub may_repeat_keys: bool,
+    /// Whether it still has each row that can be retracted.
+    pub has_every_row: bool,
     pub has_unmatched: bool,
+    /// As [`Located::spared`].
+    pub spared: Duration,
 }
 
 impl Output<'_> {
@@ -47,16 +52,22 @@ impl Output<'_> {
         let columns: Vec<_> = finder.spec.slots.iter().map(|&slot| rows.column(slot).clone()).collect();
         let (keys, count) = (finder.keys(&columns, rows.num_rows())?, rows.num_rows());
         let (mut ids, mut found, mut seen) = (Vec::with_capacity(count), Vec::new(), 1);
-        finder.prefetch((0..count).map(|row| keys.get(row)))?;
+        let located = self.locate(finder, &keys, count)?;
+        let located = |row: usize| located.get(row).copied().flatten();
+        finder.prefetch((0..count).filter(|&row| located(row).is_none()).map(|row| keys.get(row)))?;
         let (is_exact, may_have_lost_row) =
             (finder.spec.is_hashed, self.may_repeat_keys && self.version.extent().floor > 0);
         while ids.len() < count {
             let (first, key) = (ids.len(), keys.get(ids.len()));
+            let copies = (first..count).take_while(|&row| keys.get(row) == key).count();
+            if let Some(id) = located(first).filter(|_| copies == 1) {
+                ids.push(id as i64);
+                continue;
+            }
             if first >= seen {
                 seen = count.min(first + AHEAD);
                 finder.look_ahead(&keys, first..seen);
             }
-            let copies = (first..count).take_while(|&row| keys.get(row) == key).count();
             found.clear();
             finder.current(key, Direction::Forward, if is_exact { copies } else { 2 }, &mut found)?;
             if is_exact || (found.len() < 2 && !may_have_lost_row) {
@@ -68,6 +79,17 @@ impl Output<'_> {
         }
         self.has_unmatched |= ids.contains(&-1);
         self.version.append(self.version.retraction_of(ids, rows.columns().to_vec())?, self.stamp)
+    }
+
+    /// The ids that the index can tell without its store, for each of `count` keys or for none.
+    fn locate(&mut self, finder: &Index, keys: &Keys, count: usize) -> Result<Vec<Option<RowId>>> {
+        if !self.has_every_row {
+            return Ok(Vec::new());
+        }
+        let Located { halves, spared } =
+            finder.locate(keys, count, self.version.extent().rows, &|| self.upstream.check())?;
+        self.spared += spared;
+        halves.into_iter().map(|half| half.map_or(Ok(None), |half| self.version.whole_id(half))).collect()
     }
 
     /// For each of `rows`, which all have `key`, the id of the newest stored row with the same values, or -1.

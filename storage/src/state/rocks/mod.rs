@@ -7,13 +7,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use freshet_state::{Direction, Fill, PrefixVisitor, Store, Visitor, prefix_end, scan_one_by_one};
+use freshet_state::{Direction, Fill, PrefixVisitor, Store, Visitor, prefix_end, scan_one_by_one, sort_by_bytes};
 use freshet_types::{Error, Result, SqlState};
 use parking_lot::RwLock;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, SliceTransform, WriteBatch,
-    WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME, LogLevel, Options, ReadOptions,
+    SliceTransform, WriteBatch, WriteOptions,
 };
 
 use self::writing::Writing;
@@ -47,6 +47,9 @@ pub(crate) fn base_options() -> Options {
 
 /// Less than this is not worth a compaction.
 const LEAST_RECLAIMED_BYTES: u64 = 256 << 10;
+
+/// This many keys are looked up together. Each value that is found keeps its block in memory meanwhile.
+const PINNED_VALUES: usize = 32;
 
 fn without_id(entry: &[u8]) -> &[u8] {
     &entry[..entry.len() - size_of::<RowId>()]
@@ -114,12 +117,17 @@ impl Tuning {
         options.set_avoid_unnecessary_blocking_io(true);
         Arc::new(Self { options, file_options })
     }
+
+    fn open(&self, path: &Path) -> Result<DB> {
+        DB::open_cf_with_opts(&self.options, path, [(DEFAULT_COLUMN_FAMILY_NAME, self.options.clone())])
+            .map_err(rocks_error)
+    }
 }
 
 impl Rocks {
     pub fn open(path: &Path, tuning: &Arc<Tuning>) -> Result<Self> {
         Ok(Self {
-            db: RwLock::new(Arc::new(DB::open(&tuning.options, path).map_err(rocks_error)?)),
+            db: RwLock::new(Arc::new(tuning.open(path)?)),
             tuning: tuning.clone(),
             writers: RwLock::default(),
             has_failed: false.into(),
@@ -160,10 +168,20 @@ impl Rocks {
 
 impl Store for Rocks {
     fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
-        match keys {
-            [key] => Ok(vec![self.db().get(key).map_err(rocks_error)?]),
-            _ => self.db().multi_get(keys).into_iter().collect::<Result<_, _>>().map_err(rocks_error),
+        let db = self.db();
+        if let [key] = keys {
+            return Ok(vec![db.get(key).map_err(rocks_error)?]);
         }
+        let family = db.cf_handle(DEFAULT_COLUMN_FAMILY_NAME).ok_or_else(|| Error::internal("a store has no keys"))?;
+        let (mut order, mut values) = (Vec::from_iter(0..keys.len() as u32), vec![None; keys.len()]);
+        sort_by_bytes(&mut order, |at| &keys[at as usize]);
+        for order in order.chunks(PINNED_VALUES) {
+            let found = db.batched_multi_get_cf(family, order.iter().map(|&at| &keys[at as usize]), true);
+            for (&at, value) in order.iter().zip(found) {
+                values[at as usize] = value.map_err(rocks_error)?.map(|value| value.to_vec());
+            }
+        }
+        Ok(values)
     }
 
     fn scan(&self, from: &[u8], to: &[u8], direction: Direction, visit: &mut Visitor<'_>) -> Result<()> {

@@ -35,7 +35,7 @@ impl Rocks {
             Err(_) => {}
         }
         let path = old.path().with_file_name(format!("state-{}", self.files.fetch_add(1, Relaxed)));
-        let copied = DB::open(&self.tuning.options, &path).map_err(rocks_error).and_then(|new| {
+        let copied = self.tuning.open(&path).and_then(|new| {
             let (mut cursor, mut writing) = (old.raw_iterator_opt(in_total_order()), Writing::new(self, &new));
             cursor.seek_to_first();
             while let Some((key, value)) = cursor.item() {

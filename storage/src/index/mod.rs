@@ -4,6 +4,8 @@
 //! adding the entries removed since, and leaving out the rows that it cannot see. Adding and removing an entry are
 //! idempotent, so an index may be ahead of the checkpoint that holds it.
 
+mod locating;
+
 use std::collections::VecDeque;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
@@ -19,6 +21,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+pub use self::locating::Located;
+use self::locating::Locating;
 use crate::column::damaged;
 use crate::part::{Part, RowId};
 
@@ -126,6 +130,7 @@ struct Inner {
     removed: VecDeque<(Offset, RowId, SmallVec<[u8; 16]>)>,
     /// `removed` has every retraction from this offset on.
     remembers_from: Offset,
+    locating: Locating,
 }
 
 impl Inner {
@@ -142,8 +147,9 @@ impl Inner {
 
     fn relieve(&mut self) {
         // The entries stay cached if this fails, and the next checkpoint reports why.
-        if self.table.must_evict() && self.table.evict().is_err() {
-            tracing::debug!("could not evict an index");
+        if self.table.must_evict() {
+            self.locating.has_evicted = true;
+            self.table.evict().unwrap_or_else(|_| tracing::debug!("could not evict an index"));
         }
     }
 }
@@ -159,7 +165,8 @@ impl Index {
             formula = Some(Compiled { keys, predicate: given.predicate.as_ref().map(compile).transpose()? });
             types = given.keys.iter().map(Expr::ty).collect();
         }
-        let inner = Mutex::new(Inner { table: Table::new(space.clone()), removed: VecDeque::new(), remembers_from: 0 });
+        let (removed, remembers_from, locating) = Default::default();
+        let inner = Mutex::new(Inner { table: Table::new(space.clone()), removed, remembers_from, locating });
         Ok(Arc::new(Self { spec, types, formula, space, inner, is_discarded: false.into() }))
     }
 
@@ -255,6 +262,7 @@ impl Index {
             keys.look_ahead(row, &inner.table);
             if keys.is_held(row) {
                 inner.table.put(keys.get(row), &id.to_be_bytes(), &[]);
+                inner.locating.insert(keys.get(row), id);
             }
         }
         inner.relieve();
@@ -263,6 +271,7 @@ impl Index {
     /// As [`insert`](Self::insert), for many rows at once. Each entry is a key and then an id.
     pub(crate) fn load(&self, entries: &Packed) {
         let mut inner = self.inner.lock();
+        inner.locating = Locating::default();
         // The entries go to the cache if this fails, and the next checkpoint reports why.
         if inner.table.put_all(entries).is_err() {
             for entry in entries.iter() {
@@ -282,6 +291,7 @@ impl Index {
                 continue;
             }
             inner.table.remove(keys.get(row), &id.to_be_bytes());
+            inner.locating.remove(keys.get(row), id as RowId);
             if is_remembered {
                 inner.removed.push_back((offset, id as RowId, SmallVec::from_slice(keys.get(row))));
             }
@@ -302,7 +312,7 @@ impl Index {
     pub(crate) fn clear(&self, offset: Offset) -> Result<()> {
         let mut inner = self.inner.lock();
         inner.removed.clear();
-        inner.remembers_from = offset;
+        (inner.remembers_from, inner.locating) = (offset, Locating::default());
         inner.table.clear()
     }
 
