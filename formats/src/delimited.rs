@@ -211,7 +211,8 @@ impl Rules {
                 return Ok(());
             }
             // Some DOS programs end a file with Ctrl-Z.
-            if columns > 1 && record.raw.bytes().all(|byte| matches!(byte, b' ' | b'\t' | 0x1a)) {
+            let is_above_header = self.stage == Stage::Start && self.follows_header();
+            if (columns > 1 || is_above_header) && record.raw.bytes().all(|byte| matches!(byte, b' ' | b'\t' | 0x1a)) {
                 return Ok(());
             }
         }
@@ -297,7 +298,7 @@ impl Rules {
         // Excel reads, and some programs write, a first line that names the separator.
         if let [b's', b'e', b'p', b'=', separator] = *record.raw.trim_matches('"').as_bytes()
             && self.options.format == CopyFormat::Csv
-            && fields.len() > 1
+            && (fields.len() > 1 || self.follows_header())
         {
             if separator == self.options.delimiter {
                 return Ok(None);

@@ -46,6 +46,7 @@ pub(crate) fn member<'a>(members: &Members<'a>, name: &str) -> Option<&'a str> {
 fn column<'a>(members: &Members<'a>, field: &Field) -> Option<&'a str> {
     member(members, &field.name)
         .or_else(|| members.iter().find(|member| is_name(&member.0, field)).map(|member| member.1))
+        .filter(|value| *value != "null")
 }
 
 fn object<'a>(members: impl Iterator<Item = (&'a str, &'a str)>) -> String {

@@ -162,7 +162,13 @@ impl Target {
     }
 
     pub(super) fn check(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.domains.iter().try_for_each(|domain| domain.evaluate(rows).map(drop))?;
+        let check_domains =
+            |rows: &RecordBatch| self.domains.iter().try_for_each(|domain| domain.evaluate(rows).map(drop));
+        if let Err(error) = check_domains(rows) {
+            let culprit = (0..rows.num_rows()).find_map(|row| Some((row, check_domains(&rows.slice(row, 1)).err()?)));
+            self.culprit = culprit.as_ref().map(|found| found.0);
+            return Err(culprit.map_or(error, |found| found.1));
+        }
         let (relation, name) = (self.definition()?, &self.relation.name);
         let required = relation
             .columns

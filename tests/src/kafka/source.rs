@@ -320,3 +320,21 @@ fn it_logs_in_over_tls_and_shows_no_secret() {
     let shown = db.value("SHOW CREATE SOURCE src") + &db.rows("TABLE freshet.subscriptions").concat();
     assert!(shown.contains("\"sasl.username\" = 'postgres'") && !(shown + &server.log()).contains("damson"));
 }
+
+#[test]
+fn an_update_that_is_larger_than_a_batch_deletes_no_child() {
+    let broker = Broker::open();
+    let mut db = broker.server.connect();
+    db.run("CREATE TABLE far (id int PRIMARY KEY, v int); INSERT INTO far SELECT generate_series(1, 20000), 0");
+    db.run("CREATE TABLE near (id int PRIMARY KEY, v int, kafka_timestamp timestamptz(0))");
+    db.run("CREATE TABLE child (id int PRIMARY KEY REFERENCES near ON DELETE CASCADE)");
+    let address = broker.address();
+    db.run(&format!(
+        "CREATE SOURCE src INTO near FROM KAFKA (brokers = '{address}', topic = 'far', envelope = 'upsert')"
+    ));
+    db.wait_for("SELECT count(*) FROM near WHERE kafka_timestamp = date_trunc('second', kafka_timestamp)", &["20000"]);
+    db.run("INSERT INTO child SELECT id FROM near");
+    db.run("UPDATE far SET v = 1");
+    db.wait_for("SELECT sum(v) FROM near", &["20000"]);
+    db.expect("SELECT count(*) FROM child", &["20000"]);
+}

@@ -31,6 +31,10 @@ fn every_form_of_a_body_gives_the_same_rows() {
     }
     web.request("POST /v1/streams/postgres.public.E", CSV, "n\n5\n").json(200);
     assert!(web.request(POST, &[], r#"{"n": 6, "colour": 1}"#).header("freshet-notice").unwrap().contains("colour"));
+    for body in ["sep=,\r\nnote\r\nx\r\n", "\nnote\nx\n"] {
+        web.request(POST, CSV, body).json(200);
+        db.expect("DELETE FROM e WHERE n IS NULL RETURNING note", &["x"]);
+    }
     db.expect("TABLE e", &["5|none", "6|none"]);
     db.run("CREATE STREAM days (at timestamptz)");
     web.request("POST /v1/streams/days?datestyle=DMY&timezone=Asia/Tokyo", CSV, "at\n01/02/2024 09:00").json(200);

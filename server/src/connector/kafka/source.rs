@@ -24,6 +24,9 @@ use crate::transaction::SessionTransaction;
 const MOST_RECORDS: usize = 32_768;
 const MOST_BYTES: usize = 8 << 20;
 
+/// One that keeps updates whole may have up to this part of the memory limit.
+const HELD_SHARE: usize = 32;
+
 /// How often an idle source begins a round: by itself, and when others wait for it.
 const PACE: Duration = Duration::from_secs(1);
 const SHARED_PACE: Duration = Duration::from_millis(50);
@@ -66,6 +69,19 @@ async fn follow_partitions(run: &Run, topic: &Topic, target: Oid, schemas: &mut 
     let (mut records, mut following) = (Records::default(), Records::default());
     partitions.read(&mut records, MOST_RECORDS, MOST_BYTES)?;
     loop {
+        // An update that was cut in two would be a deletion to the target's foreign keys.
+        let most_bytes = MOST_BYTES.max(run.database.config.memory_limit / HELD_SHARE);
+        while partitions.behind() > 0
+            && records.may_end_within_update()
+            && !records.reaches(most_bytes / size_of::<Record>(), most_bytes)
+            && run.database.now()?.1.references_to(target).next().is_some()
+        {
+            if !partitions.wait(PACE).await? {
+                return Ok(());
+            }
+            let most = records.list.len() + MOST_RECORDS;
+            partitions.read_on(&mut records, most, most_bytes)?;
+        }
         let (behind, round_began) = (partitions.behind(), partitions.round_began());
         newest = if records.list.is_empty() { newest } else { Some(round_began) };
         let others: Vec<_> = siblings(&run.database.now()?.1, &run.object)

@@ -13,7 +13,7 @@ use freshet_formats::{CopyReader, complete_key, key_object};
 use freshet_storage::{Part, RowId, as_ids};
 use freshet_types::copy::{CopyFormat, CopyOptions};
 use freshet_types::time::checked_timestamp;
-use freshet_types::{Context, Error, Field, Notices, Oid, Result, Type, bail, batch_of, error, key};
+use freshet_types::{ColumnType, Context, Error, Field, Notices, Oid, Result, bail, batch_of, error, key};
 use hashbrown::HashMap;
 
 use crate::caller::Caller;
@@ -33,7 +33,7 @@ pub(super) struct Filling {
     is_ordered: bool,
     given: Arc<[Field]>,
     /// Which of a record's partition, offset and time each further column takes, and its type.
-    places: Vec<(usize, Type)>,
+    places: Vec<(usize, ColumnType)>,
     primary_key: Oid,
     key: Arc<[Field]>,
     /// Where the key's columns are among all.
@@ -88,7 +88,7 @@ impl Filling {
             is_raw: filled.is_raw,
             is_ordered: partitions == 1,
             given: fields(&filled.given),
-            places: filled.places.iter().map(|(at, column)| (*at, column.ty.ty)).collect(),
+            places: filled.places.iter().map(|(at, column)| (*at, column.ty)).collect(),
             key_places: key
                 .iter()
                 .filter_map(|own| relation.columns.iter().position(|column| column.slot == own.slot))
@@ -131,7 +131,7 @@ impl Filling {
         gone.extend(std::iter::from_fn(|| gathered.gone.next_batch()).map(|keys| keys.batch));
         while let Some(given) = gathered.rows.next_batch() {
             let records = || given.lines.iter().map(|line| &records[*line as usize]);
-            let places = self.places.iter().map(|&(at, ty)| place_column(at, ty, records()));
+            let places = self.places.iter().map(|&(at, ty)| place_column(at, ty, records(), &self.context));
             let columns = given.batch.columns().iter().cloned().map(Ok).chain(places).collect::<Result<_>>()?;
             rows.push(self.defaults.complete(&batch_of(columns, given.lines.len())?, &given.absent)?);
         }
@@ -298,11 +298,17 @@ impl Filling {
 }
 
 /// The partitions, offsets or times of records, as `at` says.
-fn place_column<'a>(at: usize, ty: Type, records: impl Iterator<Item = &'a Record>) -> Result<ArrayRef> {
+fn place_column<'a>(
+    at: usize,
+    ty: ColumnType,
+    records: impl Iterator<Item = &'a Record>,
+    context: &Context,
+) -> Result<ArrayRef> {
     let value = |record: &Record| match at {
         0 => Ok(Some(record.partition as i64)),
         1 => Ok(Some(record.offset)),
         _ => (record.time_ms >= 0).then(|| checked_timestamp(i128::from(record.time_ms) * 1000)).transpose(),
     };
-    Ok(cast(&records.map(value).collect::<Result<Int64Array>>()?, &ty.arrow())?)
+    let values = cast(&records.map(value).collect::<Result<Int64Array>>()?, &ty.ty.arrow())?;
+    freshet_functions::cast(&values, ty.ty, ty, false, context)
 }

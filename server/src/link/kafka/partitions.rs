@@ -58,6 +58,13 @@ impl Records {
         self.list.len() >= most || self.bytes.len() >= most_bytes
     }
 
+    /// Whether the last has the time of a tombstone, as the records of one commit do. That one's row may yet come again.
+    pub fn may_end_within_update(&self) -> bool {
+        let mut latest =
+            self.list.iter().rev().take_while(|own| Some(own.time_ms) == self.list.last().map(|last| last.time_ms));
+        latest.any(|own| own.value.is_none())
+    }
+
     pub fn key(&self, record: &Record) -> Option<&[u8]> {
         record.key.clone().map(|range| &self.bytes[range])
     }
@@ -207,14 +214,19 @@ impl Partitions {
 
     /// Replaces `records` with such of the round as have arrived, up to about these limits.
     pub fn read(&mut self, records: &mut Records, most: usize, most_bytes: usize) -> Result<()> {
+        records.list.clear();
+        records.bytes.clear();
+        self.read_on(records, most, most_bytes)
+    }
+
+    /// The same, after those that `records` has.
+    pub fn read_on(&mut self, records: &mut Records, most: usize, most_bytes: usize) -> Result<()> {
         // What comes here is about connections, which the client makes again by itself.
         while let Some(event) = self.consumer.poll(Duration::ZERO) {
             if let Err(cause @ KafkaError::MessageConsumptionFatal(_)) = event {
                 return Err(self.consumer.context().explain(cause));
             }
         }
-        records.list.clear();
-        records.bytes.clear();
         let mut idle = 0;
         while idle < self.partitions.len() {
             let (at, before) = (self.turn, records.list.len());
