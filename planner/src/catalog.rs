@@ -34,6 +34,9 @@ pub trait Catalog {
         Err(no_type(name))
     }
 
+    /// Is told of each of the users' functions that a call turns out to mean.
+    fn note_call(&self, _function: Oid) {}
+
     /// The users' functions of this name, from the first schema of the search path on.
     fn routines(&self, _name: &Name) -> Result<Vec<(Oid, Arc<Routine>)>> {
         Ok(Vec::new())

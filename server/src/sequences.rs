@@ -28,12 +28,11 @@ pub struct Sequences {
 }
 
 #[derive(Clone, Copy)]
-pub struct State {
+struct State {
     next: i128,
     /// Where a crash would leave `next`, which must not pass it without a write to the log.
     logged: i128,
-    /// The increment that led to `next`, if the value before it counts as given out. It is not logged: a restart takes that to be
-    /// so, unless `next` is the sequence's start.
+    /// The increment that led to `next`, if the value before it counts as given out.
     step: Option<i64>,
 }
 
@@ -67,20 +66,23 @@ impl State {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Restart {
+    state: State,
+    /// The next value that others had then.
+    shared_next: Option<i128>,
+}
+
 /// The sequences that a session's open transaction has made or restarted. Until it commits, the others go on where they were.
 #[derive(Default)]
-pub struct Restarts(Mutex<HashMap<Oid, State>>);
+pub struct Restarts(Mutex<HashMap<Oid, Restart>>);
 
 impl Restarts {
-    /// Gives what [`restore`](Self::restore) takes to undo it.
-    pub fn set(&self, id: Oid, next: i64) -> Option<State> {
-        self.0.lock().insert(id, State::at(next.into()))
-    }
-
-    pub fn restore(&self, id: Oid, before: Option<State>) {
+    /// Undoes a [restart](Sequences::restart).
+    pub fn restore(&self, id: Oid, before: Option<Restart>) {
         let mut own = self.0.lock();
         own.remove(&id);
-        own.extend(before.map(|state| (id, state)));
+        own.extend(before.map(|restart| (id, restart)));
     }
 
     pub fn clear(&self) {
@@ -88,8 +90,14 @@ impl Restarts {
     }
 }
 
-fn register(id: Oid, next: i128) -> (Oid, Op) {
-    (id, Op::Register(Some(next.clamp(i64::MIN.into(), i64::MAX.into()) as i64)))
+/// A sequence's counters: its next value, and the step that led there, or 0. Format 1 has only the first.
+pub fn registers(id: Oid) -> [Oid; 2] {
+    [id, Oid(id.0 + OBJECT_ID_LIMIT)]
+}
+
+fn record(id: Oid, next: i128, step: Option<i64>) -> impl Iterator<Item = (Oid, Op)> {
+    let values = [next.clamp(i64::MIN.into(), i64::MAX.into()) as i64, step.unwrap_or(0)];
+    registers(id).into_iter().zip(values.map(|value| Op::Register(Some(value))))
 }
 
 impl Sequences {
@@ -98,13 +106,23 @@ impl Sequences {
     }
 
     fn stored(&self, id: Oid, sequence: &Sequence) -> State {
-        let next = self.sequencer.world().registers.get(&id).copied().unwrap_or(sequence.start);
-        State { step: (next != sequence.start).then_some(sequence.increment), ..State::at(next.into()) }
+        let world = self.sequencer.world();
+        let [next, step] = registers(id).map(|id| world.registers.get(&id).copied());
+        let next = next.unwrap_or(sequence.start);
+        let step = step.or((next != sequence.start).then_some(sequence.increment));
+        State { step: step.filter(|step| *step != 0), ..State::at(next.into()) }
+    }
+
+    /// Makes `next` the next value for one transaction, and gives what undoes that.
+    pub fn restart(&self, own: &Restarts, id: Oid, next: i64) -> Option<Restart> {
+        let stored = || self.sequencer.world().registers.get(&id).map(|next| i128::from(*next));
+        let shared_next = self.states.lock().get(&id).map(|state| state.next).or_else(stored);
+        own.0.lock().insert(id, Restart { state: State::at(next.into()), shared_next })
     }
 
     /// The next `count` values.
     pub fn take(&self, own: &Restarts, id: Oid, name: &str, sequence: &Sequence, count: usize) -> Result<Vec<i64>> {
-        if let Some(state) = own.0.lock().get_mut(&id) {
+        if let Some(Restart { state, .. }) = own.0.lock().get_mut(&id) {
             return state.advance(name, sequence, count);
         }
         let mut states = self.states.lock();
@@ -112,7 +130,7 @@ impl Sequences {
         let (values, step) = (state.advance(name, sequence, count)?, i128::from(sequence.increment));
         if (state.next - state.logged).signum() == step.signum() {
             state.logged = state.next + step * LOGGED_AHEAD;
-            self.sequencer.submit(vec![register(id, state.logged)], Durability::Async)?;
+            self.sequencer.submit(record(id, state.logged, state.step).collect(), Durability::Async)?;
         }
         states.insert(id, state);
         Ok(values)
@@ -122,11 +140,11 @@ impl Sequences {
     pub fn set(&self, own: &Restarts, id: Oid, value: i64, step: Option<i64>) -> Result<()> {
         let state = State { step, ..State::at(i128::from(value) + i128::from(step.unwrap_or(0))) };
         if let Some(restarted) = own.0.lock().get_mut(&id) {
-            *restarted = state;
+            restarted.state = state;
             return Ok(());
         }
         let mut states = self.states.lock();
-        self.sequencer.submit(vec![register(id, state.next)], Durability::Sync)?;
+        self.sequencer.submit(record(id, state.next, step).collect(), Durability::Sync)?;
         states.insert(id, state);
         Ok(())
     }
@@ -139,9 +157,18 @@ impl Sequences {
             return transaction.commit();
         }
         let mut states = self.states.lock();
-        restarted.iter().map(|(id, state)| register(*id, state.next)).for_each(|(id, op)| transaction.push(id, op));
+        for (id, Restart { state, shared_next }) in &mut restarted {
+            // It does not go back over values that others have taken meanwhile.
+            if let (Some(then), Some(now)) = (*shared_next, states.get(id))
+                && (then..now.next).contains(&state.next) | (now.next + 1..=then).contains(&state.next)
+            {
+                *state = *now;
+            }
+            state.logged = state.next;
+            record(*id, state.next, state.step).for_each(|(id, op)| transaction.push(id, op));
+        }
         transaction.commit()?;
-        states.extend(restarted.into_iter().map(|(id, state)| (id, State { logged: state.next, ..state })));
+        states.extend(restarted.into_iter().map(|(id, restart)| (id, restart.state)));
         Ok(())
     }
 
@@ -152,16 +179,11 @@ impl Sequences {
 
     /// `last_value` and `is_called`, as a SELECT from the sequence shows them.
     pub fn position(&self, own: &Restarts, id: Oid, sequence: &Sequence) -> (i64, bool) {
-        let restarted = own.0.lock().get(&id).copied();
+        let restarted = own.0.lock().get(&id).map(|restart| restart.state);
         let State { next, step, .. } = restarted
             .unwrap_or_else(|| self.states.lock().get(&id).copied().unwrap_or_else(|| self.stored(id, sequence)));
         let last = next - i128::from(step.unwrap_or(0));
         (last.clamp(sequence.min.into(), sequence.max.into()) as i64, step.is_some())
-    }
-
-    /// Brings a sequence into memory, where it keeps the increment that it has now until its next value is taken.
-    pub fn load(&self, id: Oid, sequence: &Sequence) {
-        self.states.lock().entry(id).or_insert_with(|| self.stored(id, sequence));
     }
 
     pub fn new_object_id(&self) -> Result<Oid> {
@@ -178,7 +200,7 @@ impl Sequences {
         let ops = states
             .drain()
             .filter(|(id, _)| world.registers.contains_key(id))
-            .map(|(id, state)| register(id, state.next));
+            .flat_map(|(id, state)| record(id, state.next, state.step));
         self.sequencer.submit(ops.collect(), Durability::Sync)
     }
 }

@@ -50,6 +50,22 @@ fn a_restart_that_has_not_committed_is_lost_in_a_crash_and_seen_by_nobody_else()
     server.connect().expect("SELECT nextval('t_id_seq')", &["501"]);
 }
 
+#[test]
+fn a_sequence_repeats_no_value_for_a_restart_and_keeps_its_last_across_a_crash() {
+    let mut server = Server::start();
+    let (mut a, mut b) = (server.connect(), server.connect());
+    a.run("CREATE SEQUENCE s; CREATE SEQUENCE unused; SELECT nextval('s')");
+    a.run("BEGIN; ALTER SEQUENCE s RESTART 2");
+    b.expect("SELECT nextval('s')", &["2"]);
+    a.run("COMMIT");
+    b.expect("SELECT nextval('s')", &["3"]);
+    a.run("SELECT setval('s', 100); ALTER SEQUENCE s INCREMENT 10; ALTER SEQUENCE unused RESTART 100");
+    server.crash_and_restart();
+    let mut a = server.connect();
+    a.run("ALTER SEQUENCE unused INCREMENT 10");
+    a.expect("SELECT nextval('s'), nextval('unused')", &["110|100"]);
+}
+
 scenarios! {
     fn a_new_type_that_changes_no_value_leaves_the_rows_as_they_are(a, b) {
         a.run("ALTER TABLE jars ALTER beans TYPE int USING beans::int");

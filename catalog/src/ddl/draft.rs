@@ -28,7 +28,7 @@ pub struct Draft<'a> {
     pub unbuilt: BTreeSet<Oid>,
     /// Foreign keys to validate after that.
     pub unchecked: BTreeSet<Oid>,
-    /// The functions and domains that the binder has been shown since the last [`StoredExpr`] was made.
+    /// The functions and domains that the binder has used since the last [`StoredExpr`] was made.
     pub(super) called: RefCell<Vec<Oid>>,
     pub edited: BTreeSet<Oid>,
     /// Whether each is exclusive.
@@ -386,9 +386,11 @@ impl planner::Catalog for Draft<'_> {
     }
 
     fn routines(&self, name: &Name) -> Result<Vec<(Oid, Arc<Routine>)>> {
-        let found = self.catalog.routines(self.env.scope, name)?;
-        self.called.borrow_mut().extend(found.iter().map(|own| own.0));
-        Ok(found)
+        self.catalog.routines(self.env.scope, name)
+    }
+
+    fn note_call(&self, function: Oid) {
+        self.called.borrow_mut().push(function);
     }
 
     fn extension_schema(&self, extension: &str) -> Option<String> {

@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
-use freshet_plan::Expr;
+use freshet_plan::Rel;
 use freshet_types::Result;
 
 use super::draft::Draft;
 use super::drop::Removal;
 use super::sequence::names;
-use crate::model::{Check, Kind, Object, StoredExpr};
+use crate::model::{Check, Kind, Object, Relation, StoredExpr};
 
 fn needs(stored: &StoredExpr, object: &Object) -> bool {
     match object.kind {
         Kind::Sequence(_) => names(&stored.expr, object.id),
-        Kind::Enum(_) => stored.expr.any(|part: &Expr| part.ty().enum_id() == Some(object.id.into())),
+        Kind::Enum(_) => stored.expr.any(|part| part.ty().enum_id() == Some(object.id.into())),
         _ => stored.inlined.contains(&object.id),
     }
+}
+
+fn conditions(checks: &[Check]) -> impl Iterator<Item = &StoredExpr> {
+    checks.iter().map(|check| &check.condition)
 }
 
 fn can_be_held(object: &Object) -> bool {
@@ -23,29 +27,29 @@ fn can_be_held(object: &Object) -> bool {
 }
 
 impl Draft<'_> {
-    /// The tables, indexes and domains whose expressions hold a function's body, or a domain's constraints.
-    pub(super) fn holders_of<'a>(&'a self, held: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
+    /// The tables, indexes and domains with an expression that needs `held`.
+    pub(super) fn holders_of<'a>(
+        &'a self,
+        held: &'a Object,
+        counts_defaults: bool,
+    ) -> impl Iterator<Item = &'a Arc<Object>> {
         self.catalog.objects().filter(move |object| {
-            let exprs: Vec<_> = match &object.kind {
-                Kind::Relation(relation) => {
-                    // What is stored in a column of the domain is checked anyway.
-                    let columns = relation.columns.iter().filter(|column| column.domain != Some(held.id));
-                    let of_columns = columns.flat_map(|column| column.default.iter().chain(&column.generated));
-                    of_columns.chain(relation.checks.iter().map(|check| &check.condition)).collect()
-                }
-                Kind::Index(index) => index.keys.iter().chain(&index.predicate).collect(),
-                Kind::Domain(domain) => {
-                    domain.default.iter().chain(domain.checks.iter().map(|check| &check.condition)).collect()
-                }
-                _ => Vec::new(),
+            let (defaults, others): (Vec<_>, Vec<_>) = match &object.kind {
+                Kind::Relation(Relation { columns, checks, .. }) => (
+                    columns.iter().flat_map(|column| &column.default).collect(),
+                    columns.iter().flat_map(|column| &column.generated).chain(conditions(checks)).collect(),
+                ),
+                Kind::Index(index) => (Vec::new(), index.keys.iter().chain(&index.predicate).collect()),
+                Kind::Domain(domain) => (domain.default.iter().collect(), conditions(&domain.checks).collect()),
+                _ => return false,
             };
-            exprs.into_iter().any(|stored| needs(stored, held))
+            defaults.into_iter().filter(|_| counts_defaults).chain(others).any(|stored| needs(stored, held))
         })
     }
 
     /// Adds the indexes, generated columns and views that cannot stay without `held`.
     pub(super) fn explore_holders(&self, held: &Object, removal: &mut Removal) {
-        let names_it = |rel: &freshet_plan::Rel| rel.exprs().into_iter().any(|expr| names(expr, held.id));
+        let names_it = |rel: &Rel| rel.exprs().into_iter().any(|expr| names(expr, held.id));
         for object in can_be_held(held).then(|| self.catalog.objects()).into_iter().flatten() {
             let is_needed = match &object.kind {
                 Kind::Index(index) => index.keys.iter().chain(&index.predicate).any(|stored| needs(stored, held)),
@@ -64,7 +68,7 @@ impl Draft<'_> {
 
     /// Takes the defaults and checks that need `held` out of the tables and domains that stay.
     pub(super) fn drop_held(&mut self, held: &Object, removal: &mut Removal) -> Result<()> {
-        let holders = can_be_held(held).then(|| self.holders_of(held)).into_iter().flatten();
+        let holders = can_be_held(held).then(|| self.holders_of(held, true)).into_iter().flatten();
         for holder in Vec::from_iter(holders.filter(|holder| !removal.has(holder.id)).cloned()) {
             let (whole, needed) = (self.describe(&holder), self.describe(held));
             let mut note = |part: String| removal.cascades.push((format!("{part} {whole}"), needed.clone()));

@@ -211,8 +211,11 @@ impl Draft<'_> {
         ) {
             return Ok(());
         }
-        if let Some(holder) = self.holders_of(object).next() {
-            return Err(self.cannot_rebind(object, holder));
+        if let Some(holder) = self.holders_of(object, false).next() {
+            let (domain, holder) = (self.describe(object), self.describe(holder));
+            return Err(Error::unsupported(format_args!(
+                "changing the constraints of {domain} while an expression of {holder} casts to it"
+            )));
         }
         self.rebind_above(object, History::MustRepeat)
     }

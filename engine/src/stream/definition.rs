@@ -67,6 +67,8 @@ fn has_been_corrected(rel: &Rel) -> bool {
         |plan: &Aggregate| plan.calls.iter().any(|(_, call)| call.is_first_or_last()) && arrival::is_mixed(&plan.input);
     matches!(rel, Rel::SlidingFilter(_) | Rel::TopN(_) | Rel::Over(_))
         || matches!(rel, Rel::Aggregate(plan) if has_loose_ties(plan))
+        // A correlated subquery is joined back in this way.
+        || matches!(rel, Rel::Join(join) if join.keys.iter().any(|key| key.nulls_equal && !key.left.ty().compares_natively()))
         || rel.exprs().iter().any(|expr| expr.any(is_corrected))
 }
 

@@ -113,6 +113,7 @@ impl<'a> Binder<'a> {
         }
         let (id, routine, places, _) = fitting.swap_remove(chosen?.index);
         self.record_use(id, Access::Usage, None);
+        self.catalog.note_call(id);
         self.mention_other(id, &call.full, call.start.span);
         if self.is_push && routine.stability != Stability::Immutable {
             return Err(Error::unsupported(format_args!(

@@ -59,6 +59,10 @@ impl Catalog for AtHome<'_> {
         Ok([self.catalog.routines(name)?].into_iter().chain(others).find(|all| !all.is_empty()).unwrap_or_default())
     }
 
+    fn note_call(&self, function: Oid) {
+        self.catalog.note_call(function);
+    }
+
     fn extension_schema(&self, extension: &str) -> Option<String> {
         self.catalog.extension_schema(extension)
     }

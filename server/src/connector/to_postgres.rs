@@ -3,6 +3,7 @@
 //! The position that counts is the one that commits there, with the rows. Ours only keeps the stream's history. The
 //! sink's note has the flags below.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::convert::Infallible;
 
@@ -26,6 +27,8 @@ const DEFAULT_BATCH: u64 = 65_536;
 const HAS_POSITION: i64 = 1;
 /// It has been sent every row, so a row that it lacks is a fault.
 const IS_WHOLE: i64 = 2;
+/// A row has been skipped, so a retraction's key may be that of another.
+const HAS_SKIPPED: i64 = 4;
 
 /// How many changes are looked through at a time for the halves of updates.
 const PAIRED_AT_ONCE: u64 = 1 << 19;
@@ -45,7 +48,7 @@ pub(super) async fn send(run: &Run, connection: &Secret, name: &str) -> Result<I
 async fn send_until_altered(run: &Run, connection: &Secret, name: &str) -> Result<()> {
     let mut outflow = Outflow::open(run, Some(IS_WHOLE)).await?;
     let (fields, flags) = (outflow.sent.fields.clone(), outflow.note.unwrap_or(0));
-    let note = Some(HAS_POSITION | if run.skips() { 0 } else { flags });
+    let note = Cell::new(HAS_POSITION | if run.skips() { flags & HAS_SKIPPED } else { flags });
     let keys = outflow.sent.keys.clone();
     let table = RemoteTable::open(&connection.0, name, &fields, outflow.sent.required, &keys).await?;
     if run.database.group.is_some() {
@@ -65,7 +68,7 @@ async fn send_until_altered(run: &Run, connection: &Secret, name: &str) -> Resul
                 ));
             }
             outflow.cursor.move_to(Place::at_change(next));
-            outflow.store(Place::at_change(next), note)?;
+            outflow.store(Place::at_change(next), Some(note.get()))?;
         }
         None if flags & HAS_POSITION != 0 => return Err(out_of_step("its row in freshet_sinks is gone")),
         None if generation > 0 && outflow.cursor.place().is_in_rows() && !table.is_empty().await? => {
@@ -102,14 +105,14 @@ async fn send_until_altered(run: &Run, connection: &Secret, name: &str) -> Resul
         }
         let next = Position { next: end, time: outflow.time_before(end)? };
         let sent = async {
-            let changes = apply_until(run, &table, &mut outflow, end).await?;
+            let changes = apply_until(run, &table, &mut outflow, &note, end).await?;
             table.commit(&sink, next).await.map(|()| changes)
         };
         let changes =
             sent.await.inspect_err(|error| run.careful_until.set(if is_data_error(error) { end } else { 0 }))?;
         position = Some(next);
         outflow.cursor.move_to(Place::at_change(end));
-        outflow.store(Place::at_change(end), note)?;
+        outflow.store(Place::at_change(end), Some(note.get()))?;
         run.succeed(changes, next.time);
     }
 }
@@ -158,14 +161,20 @@ fn gather(outflow: &mut Outflow, end: Offset) -> Result<Option<(Delta, Vec<i64>)
     Ok(Some((Delta::weighted(concat_batches(&first.schema(), &batches)?, weights), offsets)))
 }
 
-async fn apply_until(run: &Run, table: &RemoteTable, outflow: &mut Outflow<'_>, end: Offset) -> Result<u64> {
+async fn apply_until(
+    run: &Run,
+    table: &RemoteTable,
+    outflow: &mut Outflow<'_>,
+    note: &Cell<i64>,
+    end: Offset,
+) -> Result<u64> {
     let (mut changes, is_in_rows) = (0, outflow.cursor.place().is_in_rows());
     let (start, is_update) = (outflow.cursor.place().change() as i64, updates(outflow, &table.update_key(), end)?);
     let is_whole = !run.skips() && outflow.note.is_some_and(|flags| flags & IS_WHOLE != 0);
     while let Some((delta, offsets)) = gather(outflow, end)? {
         let apply = async |first: usize, len: usize| {
             let is_update = |row: usize| !is_in_rows && is_update.get_bit((offsets[first + row] - start) as usize);
-            match table.apply(&delta.slice(first, len), is_update, run.skips()).await? {
+            match table.apply(&delta.slice(first, len), is_update, note.get() & HAS_SKIPPED != 0).await? {
                 false if is_whole => Err(out_of_step("the remote table lacks a row that it was sent")),
                 _ => Ok(()),
             }
@@ -191,6 +200,7 @@ async fn apply_until(run: &Run, table: &RemoteTable, outflow: &mut Outflow<'_>, 
                         let types: Vec<_> = outflow.sent.fields.iter().map(|field| field.ty.ty).collect();
                         let row = describe_row(&types, delta.batch.columns(), first, &Context::default());
                         run.skip(error, &format!("row {row} at offset {}", offsets[first]))?;
+                        note.set(note.get() | HAS_SKIPPED);
                     }
                 }
                 outcome => outcome?,

@@ -4,8 +4,7 @@ use freshet_types::ColumnType;
 
 /// Gives the name of each column of the table `$1`, its two types as [`RemoteColumn`] has them, and whether it is in the primary key.
 pub(super) const COLUMNS: &str = "
-    SELECT attname::text, format_type(b.oid, -1),
-        format_type(b.oid, CASE WHEN b.oid IN ('varchar'::regtype, 'varchar[]'::regtype) THEN -1 ELSE b.modifier END),
+    SELECT attname::text, format_type(b.oid, -1), format_type(b.oid, b.modifier),
         EXISTS (SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary AND indimmediate
                 AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]))
     FROM pg_attribute, LATERAL (
@@ -22,7 +21,7 @@ pub(super) struct RemoteColumn {
     pub name: String,
     /// With no length or precision, so that a value which does not fit is refused rather than cut.
     pub loose_type: String,
-    /// Rounds or pads a value as storing it does.
+    /// Rounds, pads or cuts a value as storing it does.
     pub exact_type: String,
 }
 
@@ -62,7 +61,14 @@ pub(super) fn insert(table: &str, columns: &[RemoteColumn], key: &[usize]) -> St
 }
 
 fn exact(columns: &[RemoteColumn], at: usize) -> String {
-    format!("given.c{at}::{}", columns[at].exact_type)
+    let (given, RemoteColumn { loose_type, exact_type, .. }) = (format!("given.c{at}"), &columns[at]);
+    if !exact_type.starts_with("character") || exact_type.ends_with("[]") {
+        return format!("{given}::{exact_type}");
+    }
+    // Storing a string cuts only spaces. One that would lose more was never stored, and must match no row.
+    format!(
+        "CASE WHEN rtrim({given}::{exact_type}) = rtrim({given}) THEN {given}::{exact_type} ELSE {given}::{loose_type} END"
+    )
 }
 
 fn same_key(columns: &[RemoteColumn], key: &[usize]) -> String {

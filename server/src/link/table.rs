@@ -230,7 +230,7 @@ impl RemoteTable {
 
     /// Applies the net effect of some changes: what they take from the table, and then what they leave in it. A row that
     /// `is_update` is half of one. Gives whether the table had the rows to take, if it has no key.
-    pub async fn apply(&self, delta: &Delta, is_update: impl Fn(usize) -> bool, may_lack_rows: bool) -> Result<bool> {
+    pub async fn apply(&self, delta: &Delta, is_update: impl Fn(usize) -> bool, has_skipped: bool) -> Result<bool> {
         let rows = delta.batch.project(&self.places)?;
         let types: Vec<_> = self.key.iter().map(|at| self.fields[*at].ty.ty).collect();
         let keys = match self.is_stream_keyed {
@@ -260,7 +260,7 @@ impl RemoteTable {
             ),
         };
         // The key of a row that was skipped may be another row's.
-        let had_rows = match self.delete_by_key.as_ref().filter(|_| self.is_stream_keyed || !may_lack_rows) {
+        let had_rows = match self.delete_by_key.as_ref().filter(|_| self.is_stream_keyed || !has_skipped) {
             Some(delete) => send(delete, removed, &self.key[..]).await?,
             None => send(&self.delete_equal, removed, &[]).await?,
         };

@@ -24,7 +24,7 @@ pub(super) enum Undo {
     Detach(Oid),
     /// PAUSE and RESUME act at once.
     SetPaused(Oid, bool),
-    Restart(Oid, Option<sequences::State>),
+    Restart(Oid, Option<sequences::Restart>),
 }
 
 pub(super) struct Open {

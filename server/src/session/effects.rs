@@ -112,18 +112,19 @@ impl Definer<'_> {
             Effect::Relabel { relation, slot, ty } => self.push(*relation, Op::Retype(*slot, *ty)),
             Effect::Advance { relation, time } => self.push(*relation, Op::Advance(*time)),
             Effect::SetSequence { sequence, next } => {
-                let before = self.caller.backend.restarts.set(*sequence, *next);
+                let before = database.sequences.restart(&self.caller.backend.restarts, *sequence, *next);
                 self.session.open().undo.push(Undo::Restart(*sequence, before));
             }
             Effect::AlterSequence { sequence, was } => {
                 let now = catalog.object(*sequence)?.sequence().unwrap_or(was);
-                database.sequences.load(*sequence, was);
                 now.check_value(
                     "RESTART",
                     database.sequences.position(&self.caller.backend.restarts, *sequence, was).0,
                 )?;
             }
-            Effect::DropSequence(id) => self.push(*id, Op::Register(None)),
+            Effect::DropSequence(id) => {
+                crate::sequences::registers(*id).into_iter().for_each(|id| self.push(id, Op::Register(None)))
+            }
             Effect::Mark(id) => self.push(*id, Op::Mark),
             Effect::FillFrom { relation, query } => self.fill(*relation, query).await?,
             Effect::StartDerived(id) => derived::start(&self.caller, self.session.open(), *id).await?,

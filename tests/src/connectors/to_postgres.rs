@@ -155,6 +155,8 @@ fn a_key_that_only_the_table_has_does_not_make_one_row_pass_for_another() {
     db.run("DELETE FROM s WHERE image = 'old'");
     sink(&mut db, &postgres, "s", "FROM OFFSET 0 WITH (on_error = 'skip')");
     remote.wait_for("TABLE s", &["1|new"]);
+    db.run("INSERT INTO s VALUES (4, 'a     ')");
+    remote.wait_for("SELECT count(*) FROM s", &["2"]);
     db.run("INSERT INTO s VALUES (1, 'dup'), (1, 'newer'), (2, 'too long')");
     db.wait_for("SELECT count(*) FROM freshet.errors", &["3"]);
     db.run("DELETE FROM s WHERE image <> 'new'; INSERT INTO s VALUES (3, 'end')");
