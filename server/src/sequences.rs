@@ -90,13 +90,14 @@ impl Restarts {
     }
 }
 
-/// A sequence's counters: its next value, and the step that led there, or 0. Format 1 has only the first.
+/// A sequence's counters: its last value and the step to the next, or its next value and 0. Format 1 has only the next value.
 pub fn registers(id: Oid) -> [Oid; 2] {
     [id, Oid(id.0 + OBJECT_ID_LIMIT)]
 }
 
 fn record(id: Oid, next: i128, step: Option<i64>) -> impl Iterator<Item = (Oid, Op)> {
-    let values = [next.clamp(i64::MIN.into(), i64::MAX.into()) as i64, step.unwrap_or(0)];
+    let step = step.unwrap_or(0);
+    let values = [(next - i128::from(step)).clamp(i64::MIN.into(), i64::MAX.into()) as i64, step];
     registers(id).into_iter().zip(values.map(|value| Op::Register(Some(value))))
 }
 
@@ -105,19 +106,26 @@ impl Sequences {
         Self { sequencer, states: Mutex::default() }
     }
 
-    fn stored(&self, id: Oid, sequence: &Sequence) -> State {
+    /// `increment` stands for a step that was not logged.
+    fn logged(&self, id: Oid, increment: Option<i64>) -> Option<State> {
         let world = self.sequencer.world();
-        let [next, step] = registers(id).map(|id| world.registers.get(&id).copied());
-        let next = next.unwrap_or(sequence.start);
-        let step = step.or((next != sequence.start).then_some(sequence.increment));
-        State { step: step.filter(|step| *step != 0), ..State::at(next.into()) }
+        let [value, step] = registers(id).map(|id| world.registers.get(&id).copied());
+        let next = i128::from(value?) + i128::from(step.unwrap_or(0));
+        Some(State { step: step.or(increment).filter(|step| *step != 0), ..State::at(next) })
+    }
+
+    fn stored(&self, id: Oid, sequence: &Sequence) -> State {
+        let has_started = self.sequencer.world().registers.get(&id) != Some(&sequence.start);
+        self.logged(id, has_started.then_some(sequence.increment)).unwrap_or(State::at(sequence.start.into()))
     }
 
     /// Makes `next` the next value for one transaction, and gives what undoes that.
     pub fn restart(&self, own: &Restarts, id: Oid, next: i64) -> Option<Restart> {
-        let stored = || self.sequencer.world().registers.get(&id).map(|next| i128::from(*next));
-        let shared_next = self.states.lock().get(&id).map(|state| state.next).or_else(stored);
-        own.0.lock().insert(id, Restart { state: State::at(next.into()), shared_next })
+        let shared_next =
+            self.states.lock().get(&id).copied().or_else(|| self.logged(id, None)).map(|state| state.next);
+        let mut own = own.0.lock();
+        let shared_next = own.get(&id).map_or(shared_next, |earlier| earlier.shared_next);
+        own.insert(id, Restart { state: State::at(next.into()), shared_next })
     }
 
     /// The next `count` values.
@@ -160,7 +168,7 @@ impl Sequences {
         for (id, Restart { state, shared_next }) in &mut restarted {
             // It does not go back over values that others have taken meanwhile.
             if let (Some(then), Some(now)) = (*shared_next, states.get(id))
-                && (then..now.next).contains(&state.next) | (now.next + 1..=then).contains(&state.next)
+                && (if now.step > Some(0) { then..now.next } else { now.next + 1..then + 1 }).contains(&state.next)
             {
                 *state = *now;
             }
@@ -184,6 +192,16 @@ impl Sequences {
             .unwrap_or_else(|| self.states.lock().get(&id).copied().unwrap_or_else(|| self.stored(id, sequence)));
         let last = next - i128::from(step.unwrap_or(0));
         (last.clamp(sequence.min.into(), sequence.max.into()) as i64, step.is_some())
+    }
+
+    /// Logs the step of a sequence that has only format 1's counter, before its increment is changed.
+    pub fn log_step(&self, id: Oid, sequence: &Sequence) -> Result<()> {
+        let (_states, world) = (self.states.lock(), self.sequencer.world());
+        if registers(id).map(|id| world.registers.contains_key(&id)) != [true, false] {
+            return Ok(());
+        }
+        let State { next, step, .. } = self.stored(id, sequence);
+        self.sequencer.submit(record(id, next, step).collect(), Durability::Async)
     }
 
     pub fn new_object_id(&self) -> Result<Oid> {

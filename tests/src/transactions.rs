@@ -60,10 +60,12 @@ fn a_sequence_repeats_no_value_for_a_restart_and_keeps_its_last_across_a_crash()
     a.run("COMMIT");
     b.expect("SELECT nextval('s')", &["3"]);
     a.run("SELECT setval('s', 100); ALTER SEQUENCE s INCREMENT 10; ALTER SEQUENCE unused RESTART 100");
+    a.run("CREATE SEQUENCE spent; SELECT setval('spent', 9223372036854775807)");
     server.crash_and_restart();
     let mut a = server.connect();
     a.run("ALTER SEQUENCE unused INCREMENT 10");
     a.expect("SELECT nextval('s'), nextval('unused')", &["110|100"]);
+    a.fails("SELECT nextval('spent')", "2200H");
 }
 
 scenarios! {

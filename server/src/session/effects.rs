@@ -117,6 +117,7 @@ impl Definer<'_> {
             }
             Effect::AlterSequence { sequence, was } => {
                 let now = catalog.object(*sequence)?.sequence().unwrap_or(was);
+                database.sequences.log_step(*sequence, was)?;
                 now.check_value(
                     "RESTART",
                     database.sequences.position(&self.caller.backend.restarts, *sequence, was).0,
