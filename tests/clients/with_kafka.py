@@ -115,6 +115,11 @@ def barriers():
     resumed = consumer("live")
     resumed.subscribe(["t"])
     assert take(resumed, 1)[0].value() == b'{"id":1,"v":100}'
+    DB.execute("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)")
+    live.assign([TopicPartition("u", 0, 0)])
+    assert take(live, 1)[0].key() == b'{"id":1}'
+    DB.execute("ALTER TABLE u DROP CONSTRAINT u_pkey; DELETE FROM u")
+    assert take(live, 1)[0].error().code() == KafkaError._AUTO_OFFSET_RESET
 
     DB.execute("INSERT INTO e VALUES (1)")
     live = consumer()

@@ -338,3 +338,21 @@ fn an_update_that_is_larger_than_a_batch_deletes_no_child() {
     db.wait_for("SELECT sum(v) FROM near", &["20000"]);
     db.expect("SELECT count(*) FROM child", &["20000"]);
 }
+
+#[test]
+fn a_topic_whose_rows_are_rewritten_stops_it_until_it_is_restarted() {
+    let broker = Broker::open();
+    let mut db = broker.server.connect();
+    db.run("CREATE TABLE far (id int PRIMARY KEY, v int); INSERT INTO far VALUES (1, 1); CREATE TABLE near (LIKE far INCLUDING ALL)");
+    let address = broker.address();
+    db.run(&format!(
+        "CREATE SOURCE src INTO near FROM KAFKA (brokers = '{address}', topic = 'far', envelope = 'upsert')"
+    ));
+    db.wait_for("TABLE near", &["1|1"]);
+    db.run("ALTER TABLE far ALTER v TYPE bigint USING 100 * v; INSERT INTO far VALUES (2, 2)");
+    status(&mut db, "src", "out of range");
+    db.run("ALTER SOURCE src DISABLE; ALTER SOURCE src ENABLE");
+    status(&mut db, "src", "out of range");
+    db.run("TRUNCATE near; ALTER SOURCE src RESTART FROM SNAPSHOT");
+    db.wait_for("TABLE near ORDER BY 1", &["1|100", "2|2"]);
+}

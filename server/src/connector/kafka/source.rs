@@ -16,7 +16,7 @@ use super::target::Filling;
 use crate::connector::run::{Run, clipped, is_data_error};
 use crate::consumers::intake;
 use crate::database::Database;
-use crate::link::kafka::{Partitions, Record, Records, Schemas};
+use crate::link::kafka::{Partitions, Record, Records, Schemas, mark_refused};
 use crate::subscription::topics::{hold, siblings};
 use crate::transaction::SessionTransaction;
 
@@ -53,6 +53,15 @@ pub async fn follow(run: &Run, topic: &Topic, target: Oid) -> Result<Infallible>
     let mut schemas = Schemas::new(topic)?;
     loop {
         let outcome = follow_partitions(run, topic, target, &mut schemas).await;
+        if let Err(error) = &outcome
+            && let Some(mut stored) = intake(&run.database.sequencer.world(), &run.object).cloned()
+            && mark_refused(&mut stored.partitions, error)
+        {
+            let mut work = SessionTransaction::begin(&run.database, &run.backend);
+            run.record(&mut work, [None; 3])?;
+            work.transaction.push(target, Op::Intake(run.object.id, Some(stored)));
+            work.transaction.commit()?;
+        }
         outcome.and(hold_target(&run.database, &run.object))?;
     }
 }

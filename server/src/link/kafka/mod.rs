@@ -18,7 +18,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 pub use self::decode::{Decoders, Schemas};
-pub use self::partitions::{Partitions, Record, Records};
+pub use self::partitions::{Partitions, Record, Records, mark_refused};
 pub use self::producer::Producer;
 pub use self::registry::Registry;
 use super::CONNECT_TIMEOUT;

@@ -29,6 +29,9 @@ const PREFETCHED_KB: usize = 32 << 10;
 /// How many records a partition gives before it is the next one's turn.
 const TURN_RECORDS: usize = 4096;
 
+/// In place of the last record that was read.
+const REFUSED: Option<(i64, i64)> = Some((-1, -1));
+
 pub struct Record {
     pub partition: usize,
     pub offset: i64,
@@ -107,6 +110,20 @@ fn made_again(partition: usize) -> Error {
         .with_hint("If the topic has been made again, run ALTER SOURCE ... RESTART FROM SNAPSHOT, or FROM NOW.")
 }
 
+fn refusal(partition: usize) -> Error {
+    error!(
+        OBJECT_NOT_IN_PREREQUISITE_STATE,
+        "the next offset of partition {partition} has been refused as out of range"
+    )
+    .with_hint("Its records may have been rewritten. Run ALTER SOURCE ... RESTART FROM SNAPSHOT, or FROM NOW.")
+}
+
+/// If `error` refuses the next offset of one of `places`, marks that one, and says so. Another try might be taken for a new reader's.
+pub fn mark_refused(places: &mut [PartitionPlace], error: &Error) -> bool {
+    let mut unmarked = places.iter_mut().enumerate().filter(|(_, place)| place.last != REFUSED);
+    unmarked.find(|(at, _)| refusal(*at) == *error).map(|(_, place)| place.last = REFUSED).is_some()
+}
+
 impl Partitions {
     /// Goes on from `places`. A partition that has none is new, and is read from its first offset.
     pub async fn open(topic: &Topic, name: &str, places: &[PartitionPlace]) -> Result<Self> {
@@ -138,6 +155,9 @@ impl Partitions {
                     "Kafka has deleted offsets {from} to {to} of partition {at} before they were read"
                 )
                 .with_hint("To go on without them, run ALTER SOURCE ... SET (start = 'earliest')."));
+            }
+            if place.last == REFUSED {
+                return Err(refusal(at));
             }
             // The last record is fetched again, to see that it is the same.
             let start = place.last.map(|last| last.0).filter(|last| *last >= first).unwrap_or(place.next);
@@ -244,9 +264,7 @@ impl Partitions {
 
     fn explain(&self, cause: KafkaError, partition: usize) -> Error {
         match cause.rdkafka_error_code() {
-            Some(Code::AutoOffsetReset) => {
-                error!(OBJECT_NOT_IN_PREREQUISITE_STATE, "Kafka no longer has the next offset of partition {partition}")
-            }
+            Some(Code::AutoOffsetReset) => refusal(partition),
             _ => self.consumer.context().explain(cause),
         }
     }
