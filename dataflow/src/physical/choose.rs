@@ -37,8 +37,8 @@ struct Chooser<'a> {
     /// The columns that the result, and the operators above the one at hand, read.
     used: Vec<Column>,
     nodes: u16,
-    /// Whether the node at hand is on the right of a lookup join, where no key may be forgotten.
-    is_looked_up: bool,
+    /// Whether the node at hand is on the right of a join that [`relies_on_keys`], where none may be forgotten.
+    keeps_keys: bool,
 }
 
 /// Format 1 looked into no other relation, and gauged no time.
@@ -57,6 +57,16 @@ impl Relations for Opaque {
 fn keeps_state(rel: &Rel) -> bool {
     use Rel::{Expand, Filter, Project, Scan, Union, Values};
     !matches!(rel, Scan(_) | Values { .. } | Filter { .. } | Project { .. } | Union { .. } | Expand { .. })
+}
+
+/// Whether a join would repeat its left rows if a key of its right side started afresh beside its old row. A correlated
+/// subquery is planned as such a join: on one row for each key, or on outer values, of which NULL is one.
+fn relies_on_keys(rel: &Rel, form: &Form, has_lifespan: bool) -> bool {
+    let Rel::Join(join) = rel else { return false };
+    let never_forgets = !has_lifespan && matches!(form, Form::Join { freeing: None, .. });
+    let is_subquery =
+        (never_forgets && properties::has_one_partner(join)) || join.keys.iter().any(|key| key.nulls_equal);
+    join.is_lookup || (is_subquery && matches!(join.kind, JoinKind::Inner | JoinKind::Left))
 }
 
 fn not_final(detail: &str) -> Error {
@@ -129,7 +139,7 @@ impl PhysicalPlan {
             mappings,
             used,
             nodes: 0,
-            is_looked_up: false,
+            keeps_keys: false,
         };
         let times = query.columns.iter().enumerate().filter(|(_, column)| column.ty.is_timestamp());
         let times = times.filter_map(|(at, &column)| Some((at, chooser.passed_on(&rel, column)?))).collect();
@@ -169,15 +179,15 @@ impl Chooser<'_> {
         // One change to these may cost many rows' work. A window would report as late a change that alters nothing.
         let is_costly = matches!(form, Form::Join { .. } | Form::ThresholdJoin(_) | Form::Over { .. } | Form::Ranks);
         let is_costly = is_costly || matches!(form, Form::AsOf { .. } | Form::Hop { .. } | Form::Session { .. });
-        let was_looked_up = self.is_looked_up;
+        let (kept_keys, relies) = (self.keeps_keys, relies_on_keys(rel, &form, lifespan.is_some()));
         for (port, input) in inputs_of(rel, &form).into_iter().enumerate() {
-            self.is_looked_up = was_looked_up || (port == 1 && matches!(form, Form::LookupJoin { .. }));
+            self.keeps_keys = kept_keys || (port == 1 && relies);
             let is_net = matches!(input, Rel::Aggregate(_) | Rel::TopN(_));
             let cancels = is_costly && !is_net && !self.is_append_only(input) && !self.is_format_1;
             inputs.push(PhysicalNode { cancels, ..self.node(input, Some(rel))? });
         }
         self.used.truncate(used_above);
-        self.is_looked_up = was_looked_up;
+        self.keeps_keys = kept_keys;
         Ok(PhysicalNode { id, form, cancels: false, is_fused: false, lifespan, inputs })
     }
 
@@ -195,7 +205,7 @@ impl Chooser<'_> {
             self.watched.extend(&bounds);
             return Some(Lifespan::Window { columns, bounds });
         }
-        let ttl = self.options.state_ttl.filter(|_| !self.is_looked_up && !is_final)?;
+        let ttl = self.options.state_ttl.filter(|_| !self.keeps_keys && !is_final)?;
         // Sums and totals could not tell the retraction of a forgotten row from that of a later one.
         let only_grows = inputs_of(rel, form).into_iter().all(|input| self.is_append_only(input));
         let keeps_rows = match (rel, form) {

@@ -215,3 +215,24 @@ fn a_key_that_comes_again_after_it_was_forgotten_retracts_its_own_row() {
     db.expect("SELECT v FROM joined ORDER BY v", &["2", "7", "12"]);
     db.expect("SELECT v FROM recent", &["12"]);
 }
+
+#[test]
+fn state_ttl_does_not_repeat_the_outer_rows_of_a_subquery() {
+    let (_server, mut db) = start("CREATE STREAM a (id int, k int) APPEND ONLY; CREATE STREAM b (LIKE a) APPEND ONLY");
+    let queries = [
+        "SELECT id, (SELECT count(*) FROM b WHERE b.k = a.k) FROM a",
+        "SELECT id, (SELECT count(*) FROM b WHERE b.k >= a.k) FROM a",
+        "SELECT id, (SELECT id FROM b WHERE b.k = a.k ORDER BY id DESC LIMIT 1) AS last FROM a",
+        "SELECT id, n FROM a, LATERAL (SELECT id AS n FROM b WHERE b.k >= a.k ORDER BY id LIMIT 2) AS firsts",
+    ];
+    for (n, query) in queries.iter().enumerate() {
+        db.run(&format!("CREATE STREAM s{n} WITH (state_ttl = '1s') AS {query}"));
+    }
+    db.run("INSERT INTO a VALUES (1, 1); INSERT INTO b VALUES (10, 1); FLUSH");
+    db.run("SELECT pg_sleep(1.5)");
+    db.run("INSERT INTO a VALUES (2, 1); INSERT INTO b VALUES (11, 1)");
+    for (n, query) in queries[..3].iter().enumerate() {
+        assert_eq!(db.sorted(&format!("TABLE s{n}")), db.sorted(query), "{query}");
+    }
+    db.expect("SELECT n, count(*) FROM s3 WHERE id = 2 GROUP BY n HAVING count(*) > 1", &[]);
+}
