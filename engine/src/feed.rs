@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use arrow::array::BooleanArray;
 use freshet_dataflow::{Dataflow, Frontier, Input, SourceClock, StepReport};
 use freshet_plan::Scan;
 use freshet_state::Space;
-use freshet_storage::Version;
+use freshet_storage::{Part, Version, as_ids};
 use freshet_txn::YOUTH;
 use freshet_types::{BATCH_ROWS, Delta, Epoch, Micros, Offset, Oid, Result, bail};
 
@@ -56,6 +57,8 @@ pub struct Progress {
 pub struct Feed {
     pub dataflow: Dataflow,
     pub progress: Arc<Progress>,
+    /// The inputs that had forgotten rows when it took those that exist. It cannot tell which forgotten ones it has had.
+    pub joined_late: Vec<Oid>,
     space: Space,
     /// Each input, and the offset of its first change that the dataflow has not had.
     cursors: Vec<(Oid, Offset)>,
@@ -74,7 +77,15 @@ enum Portion<'a> {
 impl Feed {
     /// A feed whose dataflow has had each input up to its offset, or is about to through [`rows`](Self::rows).
     pub fn at(dataflow: Dataflow, space: Space, cursors: Vec<(Oid, Offset)>, time: Micros) -> Self {
-        Self { dataflow, progress: Arc::default(), has_started: !space.is_fresh(), space, cursors, time }
+        Self {
+            dataflow,
+            progress: Arc::default(),
+            joined_late: Vec::new(),
+            has_started: !space.is_fresh(),
+            space,
+            cursors,
+            time,
+        }
     }
 
     /// Of its last step.
@@ -102,6 +113,10 @@ impl Feed {
 
     /// Gives the dataflow the rows that exist. Only one that keeps no state may take them in several calls.
     pub fn rows(&mut self, upstream: &dyn Upstream, pieces: Range<usize>, out: &mut Sink) -> Result<StepReport> {
+        if !pieces.is_empty() {
+            self.joined_late =
+                self.cursors.iter().map(|cursor| cursor.0).filter(|&input| upstream.floor(input) > 0).collect();
+        }
         self.step(upstream, Portion::Rows(pieces), upstream.time(), true, out)
     }
 
@@ -194,6 +209,7 @@ impl Feed {
         let mut input = FeedInput {
             upstream,
             cursors,
+            joined_late: &self.joined_late,
             portion: &portion,
             space,
             time,
@@ -213,6 +229,7 @@ impl Feed {
 struct FeedInput<'a> {
     upstream: &'a dyn Upstream,
     cursors: &'a [(Oid, Offset)],
+    joined_late: &'a [Oid],
     portion: &'a Portion<'a>,
     space: &'a Space,
     time: Micros,
@@ -221,6 +238,12 @@ struct FeedInput<'a> {
     is_current: bool,
     keeps_state: bool,
     progress: &'a Progress,
+}
+
+/// `delta`, which has the changes at `offsets`, less the retractions of rows that `version` had forgotten.
+fn without_forgotten(version: &Version, offsets: Range<Offset>, delta: &Delta) -> Result<Delta> {
+    let Some(rows) = version.changes(offsets, &[Part::RowId])? else { return Ok(delta.clone()) };
+    delta.filter(&BooleanArray::from_unary(as_ids(rows.delta.batch.column(0)), |id| id >= 0))
 }
 
 impl Input for FeedInput<'_> {
@@ -253,12 +276,16 @@ impl Input for FeedInput<'_> {
         };
         // A replaced stream may retract once, which matters only to a query that keeps state.
         let (parts, is_append_only) = (parts(scan), scan.append_only && self.keeps_state);
+        let is_late = self.joined_late.contains(&scan.relation);
         let mut next = move || {
             let Some(changes) = version.changes_to(offsets.clone(), &parts)? else { return Ok(None) };
             if is_append_only && changes.delta.weights.is_some() {
                 bail!(INTERNAL_ERROR, "internal error: an append-only stream retracted a row");
             }
             offsets.start = changes.offsets.end;
+            if is_late && changes.delta.weights.is_some() && !changes.delta.is_empty() {
+                return without_forgotten(version, changes.offsets, &changes.delta).map(Some);
+            }
             Ok(Some(changes.delta))
         };
         Ok(Box::new(std::iter::from_fn(move || next().transpose())))

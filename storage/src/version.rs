@@ -71,6 +71,9 @@ pub struct Status {
     /// Whether it may retract rows that a reader never had, because retention or the like has forgotten some.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_partial: bool,
+    /// The inputs that had forgotten rows when it was filled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub joined_late: Vec<Oid>,
     /// Why the stream has stopped, if it has.
     pub failure: Option<Error>,
 }

@@ -100,6 +100,7 @@ impl Stream {
         if self.version.status.failure.is_none() {
             let ends: Vec<_> = self.position.inputs.iter().map(|input| input.end).collect();
             self.make_feed(storage.dataflow_space(&self.version.layout).reopened(), ends, self.position.time)?;
+            self.feed.iter_mut().for_each(|feed| feed.joined_late.clone_from(&self.version.status.joined_late));
         }
         Ok(())
     }
@@ -248,7 +249,7 @@ impl Stream {
         };
         let report = step(feed, &mut |delta| if self.is_muted { Ok(()) } else { output.append(&delta) })?;
         self.spared += output.spared;
-        output.finish(&mut feed.dataflow, report.as_ref(), has_partial_input || self.is_dated)?;
+        output.finish(feed, report.as_ref(), has_partial_input || self.is_dated)?;
         Ok(report.is_some())
     }
 

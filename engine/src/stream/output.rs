@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use foldhash::HashMap;
-use freshet_dataflow::{Dataflow, StepReport};
+use freshet_dataflow::StepReport;
 use freshet_state::{AHEAD, Direction};
 use freshet_storage::{Index, Keys, Located, NewestTime, Part, RowId, Stamp, Status, Version, as_ids};
 use freshet_types::{Delta, Error, Result, row};
 
-use crate::feed::Upstream;
+use crate::feed::{Feed, Upstream};
 
 /// One step's commit to the relation.
 pub(super) struct Output<'a> {
@@ -120,7 +120,8 @@ impl Output<'_> {
     }
 
     /// Copies to the relation what its readers need to know of the dataflow.
-    pub fn finish(self, dataflow: &mut Dataflow, report: Option<&StepReport>, has_partial_input: bool) -> Result<()> {
+    pub fn finish(self, feed: &mut Feed, report: Option<&StepReport>, has_partial_input: bool) -> Result<()> {
+        let Feed { dataflow, joined_late, .. } = feed;
         let is_partial = has_partial_input || self.version.extent().floor > 0;
         if (self.has_unmatched && !is_partial)
             || (report.is_some_and(|report| report.has_unmatched) && !has_partial_input)
@@ -137,6 +138,7 @@ impl Output<'_> {
             error_rows,
             row_error: if error_rows > 0 { dataflow.errors(1)?.pop().map(|found| found.0) } else { None },
             is_partial,
+            joined_late: joined_late.clone(),
             ..Status::clone(&self.version.status)
         };
         if status != *self.version.status {

@@ -80,3 +80,27 @@ fn a_new_input_must_not_have_forgotten_rows_either() {
     db.fails("CREATE OR REPLACE STREAM d AS SELECT count(*) FROM a", "55000");
     db.expect("TABLE d", &["2"]);
 }
+
+#[test]
+fn a_reader_is_not_sent_the_retraction_of_a_row_that_was_forgotten_before_it_began() {
+    let (mut server, mut db) = start(
+        "CREATE TABLE m (k int, v int); CREATE STREAM sums AS SELECT k, sum(v) AS s FROM m GROUP BY k;
+         CREATE STREAM early AS SELECT count(*), sum(s) FROM sums",
+    );
+    (1..=3).for_each(|k| _ = db.run(&format!("INSERT INTO m VALUES ({k}, {k}0); FLUSH")));
+    db.run("ALTER STREAM sums SET (retention_rows = 1)");
+    db.wait_for("TABLE sums", &["3|30"]);
+    db.run("ALTER STREAM sums RESET (retention_rows)");
+    db.run("CREATE STREAM late AS SELECT count(*), sum(s) FROM sums");
+    let mut push = server.push("SELECT pg_state(xmax), * FROM sums EMIT CHANGES");
+    push.expect(&["+|3|30"]);
+    db.run("INSERT INTO m VALUES (1, 1)");
+    push.expect(&["+|1|11"]);
+    db.expect("TABLE late", &["2|41"]);
+    db.run("CHECKPOINT");
+    server.crash_and_restart();
+    let mut db = server.connect();
+    db.run("DELETE FROM m WHERE k > 1");
+    db.expect("TABLE late", &["1|11"]);
+    db.expect("TABLE early", &["1|11"]);
+}
