@@ -26,6 +26,8 @@ enum Pass {
     /// USING may still read the column.
     DropColumn,
     AddColumn,
+    /// An identity needs it.
+    SetNotNull,
     Rest,
 }
 
@@ -38,6 +40,7 @@ impl Pass {
             | Alteration::Column { change: Default(None) | NotNull(false) | DropIdentity { .. }, .. } => Self::Drop,
             Alteration::Column { change: Type { .. }, .. } => Self::Retype,
             Alteration::AddColumn { .. } => Self::AddColumn,
+            Alteration::Column { change: NotNull(true), .. } => Self::SetNotNull,
             _ => Self::Rest,
         }
     }

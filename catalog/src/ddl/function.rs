@@ -85,7 +85,7 @@ impl Draft<'_> {
             return Err(error!(INVALID_FUNCTION_DEFINITION, "cannot change return type of existing function")
                 .with_hint("Use DROP FUNCTION first."));
         }
-        if let Some(user) = self.holders_of(old, true).next() {
+        if let Some(user) = self.holders_of(old).next() {
             return Err(self.cannot_rebind(old, user));
         }
         // Others' views will run the new body with their owners' privileges.

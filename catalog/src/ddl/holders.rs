@@ -8,7 +8,7 @@ use freshet_types::Result;
 use super::draft::Draft;
 use super::drop::Removal;
 use super::sequence::names;
-use crate::model::{Check, Kind, Object, Relation, StoredExpr};
+use crate::model::{Check, Kind, Object, StoredExpr};
 
 fn needs(stored: &StoredExpr, object: &Object) -> bool {
     match object.kind {
@@ -18,8 +18,19 @@ fn needs(stored: &StoredExpr, object: &Object) -> bool {
     }
 }
 
-fn conditions(checks: &[Check]) -> impl Iterator<Item = &StoredExpr> {
-    checks.iter().map(|check| &check.condition)
+/// The expressions that an object holds, other than in a query.
+fn stored_exprs(object: &Object) -> Vec<&StoredExpr> {
+    match &object.kind {
+        Kind::Relation(relation) => {
+            let of_columns = relation.columns.iter().flat_map(|column| column.default.iter().chain(&column.generated));
+            of_columns.chain(relation.checks.iter().map(|check| &check.condition)).collect()
+        }
+        Kind::Index(index) => index.keys.iter().chain(&index.predicate).collect(),
+        Kind::Domain(domain) => {
+            domain.default.iter().chain(domain.checks.iter().map(|check| &check.condition)).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn can_be_held(object: &Object) -> bool {
@@ -28,23 +39,8 @@ fn can_be_held(object: &Object) -> bool {
 
 impl Draft<'_> {
     /// The tables, indexes and domains with an expression that needs `held`.
-    pub(super) fn holders_of<'a>(
-        &'a self,
-        held: &'a Object,
-        counts_defaults: bool,
-    ) -> impl Iterator<Item = &'a Arc<Object>> {
-        self.catalog.objects().filter(move |object| {
-            let (defaults, others): (Vec<_>, Vec<_>) = match &object.kind {
-                Kind::Relation(Relation { columns, checks, .. }) => (
-                    columns.iter().flat_map(|column| &column.default).collect(),
-                    columns.iter().flat_map(|column| &column.generated).chain(conditions(checks)).collect(),
-                ),
-                Kind::Index(index) => (Vec::new(), index.keys.iter().chain(&index.predicate).collect()),
-                Kind::Domain(domain) => (domain.default.iter().collect(), conditions(&domain.checks).collect()),
-                _ => return false,
-            };
-            defaults.into_iter().filter(|_| counts_defaults).chain(others).any(|stored| needs(stored, held))
-        })
+    pub(super) fn holders_of<'a>(&'a self, held: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
+        self.catalog.objects().filter(|object| stored_exprs(object).into_iter().any(|stored| needs(stored, held)))
     }
 
     /// Adds the indexes, generated columns and views that cannot stay without `held`.
@@ -52,7 +48,7 @@ impl Draft<'_> {
         let names_it = |rel: &Rel| rel.exprs().into_iter().any(|expr| names(expr, held.id));
         for object in can_be_held(held).then(|| self.catalog.objects()).into_iter().flatten() {
             let is_needed = match &object.kind {
-                Kind::Index(index) => index.keys.iter().chain(&index.predicate).any(|stored| needs(stored, held)),
+                Kind::Index(_) => stored_exprs(object).into_iter().any(|stored| needs(stored, held)),
                 _ => held.sequence().is_some() && object.view().is_some_and(|view| view.query.rel.any(names_it)),
             };
             if is_needed && object.index().is_none_or(|index| !removal.has(index.relation)) {
@@ -68,7 +64,7 @@ impl Draft<'_> {
 
     /// Takes the defaults and checks that need `held` out of the tables and domains that stay.
     pub(super) fn drop_held(&mut self, held: &Object, removal: &mut Removal) -> Result<()> {
-        let holders = can_be_held(held).then(|| self.holders_of(held, true)).into_iter().flatten();
+        let holders = can_be_held(held).then(|| self.holders_of(held)).into_iter().flatten();
         for holder in Vec::from_iter(holders.filter(|holder| !removal.has(holder.id)).cloned()) {
             let (whole, needed) = (self.describe(&holder), self.describe(held));
             let mut note = |part: String| removal.cascades.push((format!("{part} {whole}"), needed.clone()));

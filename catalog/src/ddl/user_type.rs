@@ -211,7 +211,7 @@ impl Draft<'_> {
         ) {
             return Ok(());
         }
-        if let Some(holder) = self.holders_of(object, false).next() {
+        if let Some(holder) = self.holders_of(object).next() {
             let (domain, holder) = (self.describe(object), self.describe(holder));
             return Err(Error::unsupported(format_args!(
                 "changing the constraints of {domain} while an expression of {holder} casts to it"

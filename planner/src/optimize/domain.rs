@@ -10,8 +10,8 @@ use freshet_types::{Error, Result, Type};
 
 use super::lateral::{Lateral, fill_empty_groups, has_exactly_one_row};
 use super::subquery::union_of_rows;
-use super::{pass_on, ranking, reads_only};
-use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Over, Rel, Renaming, conjuncts};
+use super::{pass_on, ranking, reads_any, reads_only};
+use freshet_plan::{Column, ColumnIds, Comparison, Expr, Join, JoinKind, Over, Rel, Renaming, conjuncts, properties};
 
 /// Joins `left` to `right`, which reads its columns `outer`.
 pub(super) fn join(
@@ -72,11 +72,9 @@ fn source(
     ids: &mut ColumnIds,
 ) -> (Rel, Vec<Column>) {
     let read = [outer, guarding].concat();
-    // What is volatile cannot be copied, so it is passed even if it drops rows. Otherwise each repeat of a row by a left join
-    // should have a number of its own.
+    // What is volatile cannot be copied, so it is passed even if it drops rows.
     let is_volatile = rel.is_volatile();
     match rel {
-        _ if is_numbered && !is_volatile => {}
         Rel::Project { input, columns } => {
             let below = |read: &Column| columns.iter().find(|own| own.0 == *read).and_then(|own| own.1.as_column());
             let passed = |read: &[Column]| read.iter().map(below).collect::<Option<Vec<_>>>();
@@ -91,12 +89,18 @@ fn source(
             }
         }
         Rel::Join(join)
-            if (is_volatile && !matches!(join.kind, JoinKind::Right | JoinKind::Full) || keeps_left_rows(join))
+            if (keeps_left_rows(join) || (is_volatile && !matches!(join.kind, JoinKind::Right | JoinKind::Full)))
+                && !(is_numbered && may_repeat_left_rows(join))
                 && join.left.gives(&read) =>
         {
             return source(&mut join.left, outer, guarding, is_numbered, ids);
         }
-        Rel::Filter { input, .. } if is_volatile && input.gives(&read) => {
+        Rel::Filter { input, predicate } if is_volatile && input.gives(&read) => {
+            if !input.is_volatile() {
+                let (volatile, steady): (Vec<_>, Vec<_>) =
+                    predicate.take().into_conjuncts().into_iter().partition(Expr::is_volatile);
+                (*predicate, **input) = (Expr::and(volatile), input.take().filter(Expr::and(steady)));
+            }
             return source(input, outer, guarding, is_numbered, ids);
         }
         Rel::TopN(top) if is_volatile && top.input.gives(&read) => {
@@ -125,6 +129,32 @@ fn source(
 fn keeps_left_rows(join: &Join) -> bool {
     let is_added_subquery = || join.condition.is_none() && join.keys.is_empty() && has_exactly_one_row(&join.right);
     matches!(join.kind, JoinKind::Left | JoinKind::Mark(_)) || (join.kind == JoinKind::Inner && is_added_subquery())
+}
+
+fn may_repeat_left_rows(join: &Join) -> bool {
+    let (right, terms) = (join.right.columns(), join.condition.as_ref().map_or(&[][..], conjuncts));
+    let matched = terms.iter().filter_map(|term| {
+        let Expr::Compare { op: Comparison::Eq | Comparison::IsNotDistinct, left: one, right: other } = term else {
+            return None;
+        };
+        let mut pairs = [(one, other), (other, one)].into_iter();
+        pairs.find(|(_, outer)| !reads_any(outer, &right) && !outer.is_volatile())?.0.as_column()
+    });
+    matches!(join.kind, JoinKind::Inner | JoinKind::Left) && !is_unique_on(&join.right, matched.collect())
+}
+
+/// As [`properties::keys`], but through joins whose equalities are still in their conditions.
+fn is_unique_on(rel: &Rel, given: Vec<Column>) -> bool {
+    match rel {
+        Rel::Project { input, columns } => {
+            let sources = columns.iter().filter(|(own, _)| given.contains(own)).filter_map(|own| own.1.as_column());
+            is_unique_on(input, sources.collect())
+        }
+        Rel::Join(join) if join.kind == JoinKind::Left => {
+            !may_repeat_left_rows(join) && is_unique_on(&join.left, given)
+        }
+        _ => properties::keys(rel).iter().any(|key| key.iter().all(|id| given.iter().any(|column| column.id == *id))),
+    }
 }
 
 fn same<'a>(left: &'a [Column], right: &'a [Column]) -> impl Iterator<Item = Expr> + 'a {

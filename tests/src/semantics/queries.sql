@@ -274,3 +274,4 @@ select * from (select v::int i, (select count(*) from p where p.k = e.k) from (v
 select * from (select id, (select count(*) from jsonb_array_elements(j)) n from a order by id) s where id = 2
 select s.* from q left join (select id, (select count(*) from jsonb_array_elements(j)) n from a) s on s.id = q.k and s.id = 2
 select (select count(*) from p where w > s), (select count(*) from p where w > s + 1), (select count(*) from p where w > s + 2), (select count(*) from p where w > s + 3), (select count(*) from p where w > s + 4), (select count(*) from p where w > s + 5), (select count(*) from p where w > s + 6), (select count(*) from p where w > s + 7), (select count(*) from p where w > s + 8), (select count(*) from p where w > s + 9), (select count(*) from p where w > s + 10), (select count(*) from p where w > s + 11) from a
+select id, (select count(*) from jsonb_array_elements(j)) from a where jsonb_typeof(j) = 'array' and random() < 2

@@ -50,3 +50,5 @@ select current_time is null
 create function z() returns float8 language sql as 'select max(random()) from generate_series(1, 2)' ;; select z() from q
 with recursive r as (select random() v), w (n, v) as (select 1, 0::float8 union all select n + 1, r.v from w, r where n < 5) select count(distinct v) from w
 create domain d as int ;; create table t (n int check (n::d is not null)) ;; alter domain d add check (value > 0)
+create domain d as int ;; create table t (n int default 1::d) ;; alter domain d add check (value < 50)
+select count(distinct (select gen_random_uuid() from p where p.k >= s.k limit 1)) from (select a.k from a join q on a.id + q.k + random() > 0) s

@@ -142,6 +142,6 @@ create sequence s ;; create domain d as int default nextval('s') ;; drop sequenc
 create function f(n int) returns int language sql immutable return n + 1 ;; create table t (n int default f(1)) ;; drop function f
 create function f(n int) returns int language sql immutable return n + 1 ;; create table t (n int check (f(n) > 0)) ;; alter table t alter n type smallint ;; drop function f
 create function f(n int) returns int language sql immutable return n + 1 ;; create table t (n int default f(1) check (f(n) > 5), m int generated always as (f(n)) stored) ;; create unique index on t (f(n)) ;; drop function f cascade ;; insert into t values (1), (1), (default) returning *
-create domain d as int ;; create table t (n d default 1::d, m d default 2) ;; alter domain d add check (value > 1) ;; insert into t default values
+create domain d as int ;; create table t (n d default 1, m d default 2) ;; alter domain d add check (value > 1) ;; insert into t default values
 create function f(n int) returns int language sql immutable return n + 1 ;; create function f(x text) returns text language sql immutable return lower(x) ;; create table t (x text, y text generated always as (f(x)) stored) ;; drop function f(int) cascade ;; insert into t values ('A') returning *
-create domain d as int ;; create table t (n int default 1::d) ;; alter domain d add check (value < 50) ;; insert into t default values returning *
+create table t (n int) ;; alter table t alter n add generated always as identity, alter n set not null ;; insert into t default values returning *
