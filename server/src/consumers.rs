@@ -89,7 +89,7 @@ impl Consumers {
     /// The first change from `position` on that a local subscription's filter lets through, or the stream's end.
     /// Those before it need no acknowledgement.
     pub fn first_pending(&self, object: &Object, version: &Version, position: Offset) -> Result<Offset> {
-        let Some(Publisher::Local { plan, .. }) = object.subscription().map(|subscription| &subscription.source) else {
+        let Some(plan) = object.subscription().and_then(|subscription| subscription.plan()) else {
             return Ok(position);
         };
         let known = self.states.lock().get(&object.id).map(|state| state.filtered.clone());

@@ -41,6 +41,11 @@ impl State {
         Self { next, logged: next, step: None }
     }
 
+    /// `value` is the next value, or with a `step` the last.
+    fn after(value: i64, step: Option<i64>) -> Self {
+        Self { step, ..Self::at(i128::from(value) + i128::from(step.unwrap_or(0))) }
+    }
+
     /// Gives the next `count` values.
     fn advance(&mut self, name: &str, sequence: &Sequence, count: usize) -> Result<Vec<i64>> {
         let (step, mut values) = (i128::from(sequence.increment), Vec::with_capacity(count));
@@ -110,8 +115,7 @@ impl Sequences {
     fn logged(&self, id: Oid, increment: Option<i64>) -> Option<State> {
         let world = self.sequencer.world();
         let [value, step] = registers(id).map(|id| world.registers.get(&id).copied());
-        let next = i128::from(value?) + i128::from(step.unwrap_or(0));
-        Some(State { step: step.or(increment).filter(|step| *step != 0), ..State::at(next) })
+        Some(State { step: step.or(increment).filter(|step| *step != 0), ..State::after(value?, step) })
     }
 
     fn stored(&self, id: Oid, sequence: &Sequence) -> State {
@@ -146,7 +150,7 @@ impl Sequences {
 
     /// Makes `value` the next value, or with a `step` the last.
     pub fn set(&self, own: &Restarts, id: Oid, value: i64, step: Option<i64>) -> Result<()> {
-        let state = State { step, ..State::at(i128::from(value) + i128::from(step.unwrap_or(0))) };
+        let state = State::after(value, step);
         if let Some(restarted) = own.0.lock().get_mut(&id) {
             restarted.state = state;
             return Ok(());

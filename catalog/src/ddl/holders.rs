@@ -33,6 +33,10 @@ fn stored_exprs(object: &Object) -> Vec<&StoredExpr> {
     }
 }
 
+fn holds(object: &Object, held: &Object) -> bool {
+    stored_exprs(object).into_iter().any(|stored| needs(stored, held))
+}
+
 fn can_be_held(object: &Object) -> bool {
     matches!(object.kind, Kind::Sequence(_) | Kind::Enum(_) | Kind::Domain(_) | Kind::Function(_))
 }
@@ -40,7 +44,7 @@ fn can_be_held(object: &Object) -> bool {
 impl Draft<'_> {
     /// The tables, indexes and domains with an expression that needs `held`.
     pub(super) fn holders_of<'a>(&'a self, held: &'a Object) -> impl Iterator<Item = &'a Arc<Object>> {
-        self.catalog.objects().filter(|object| stored_exprs(object).into_iter().any(|stored| needs(stored, held)))
+        self.catalog.objects().filter(|object| holds(object, held))
     }
 
     /// Adds the indexes, generated columns and views that cannot stay without `held`.
@@ -48,7 +52,7 @@ impl Draft<'_> {
         let names_it = |rel: &Rel| rel.exprs().into_iter().any(|expr| names(expr, held.id));
         for object in can_be_held(held).then(|| self.catalog.objects()).into_iter().flatten() {
             let is_needed = match &object.kind {
-                Kind::Index(_) => stored_exprs(object).into_iter().any(|stored| needs(stored, held)),
+                Kind::Index(_) => holds(object, held),
                 _ => held.sequence().is_some() && object.view().is_some_and(|view| view.query.rel.any(names_it)),
             };
             if is_needed && object.index().is_none_or(|index| !removal.has(index.relation)) {

@@ -10,7 +10,7 @@ use freshet_types::{Error, Oid, Result, Type, bail, error};
 use super::draft::{Draft, not_a};
 use super::replace::History;
 use super::table::check_column_type;
-use crate::model::{Check, Column, Dependency, Domain, Enumeration, Kind, Object, ObjectKind, Publisher, slot_expr};
+use crate::model::{Check, Column, Dependency, Domain, Enumeration, Kind, Object, ObjectKind, slot_expr};
 
 /// Between the codes of neighbouring labels at first. So forty labels fit between any two, however they are added.
 const CODE_GAP: i64 = 1 << 40;
@@ -118,11 +118,7 @@ impl Draft<'_> {
             Alteration::RenameLabel { from, to } => {
                 let at = check_label(&members, to).and(place_of(&members, from))?;
                 let is_user = |user: &&std::sync::Arc<Object>| {
-                    let subscribed = user.subscription().and_then(|own| match &own.source {
-                        Publisher::Local { plan, .. } => Some(plan),
-                        _ => None,
-                    });
-                    let plan = user.derived().map(|own| &own.plan).or(subscribed);
+                    let plan = user.derived().map(|own| &own.plan).or_else(|| user.subscription()?.plan());
                     plan.is_some_and(|plan| spells(&plan.query.rel, object.id))
                 };
                 if let Some(user) = self.catalog.objects().find(is_user) {

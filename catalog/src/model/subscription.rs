@@ -135,6 +135,11 @@ impl Subscription {
         Self { source, target: None, sink: None, group: None, options, is_enabled: true, generation: 0, sql }
     }
 
+    /// Its query, if it reads a stream of this server.
+    pub fn plan(&self) -> Option<&ContinuousQuery> {
+        if let Publisher::Local { plan, .. } = &self.source { Some(plan) } else { None }
+    }
+
     pub fn upstream(&self) -> Option<&Upstream> {
         if let Publisher::Postgres(upstream) = &self.source { Some(upstream) } else { None }
     }

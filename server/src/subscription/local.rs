@@ -16,7 +16,7 @@ use super::{AT_SNAPSHOT, definition};
 use crate::backend::Backend;
 use crate::database::Database;
 use crate::push::DEFAULT_THROTTLE;
-use freshet_catalog::{Object, Publisher};
+use freshet_catalog::Object;
 use freshet_engine::{Replay, resume_offset};
 use freshet_engine::{check_health, lineage, pause_over};
 
@@ -79,7 +79,7 @@ pub(super) async fn run(database: Arc<Database>, objects: Vec<Arc<Object>>) {
 
 impl Member {
     fn new(database: &Database, object: &Arc<Object>) -> Result<Self> {
-        let Publisher::Local { plan, .. } = &definition(object)?.source else {
+        let Some(plan) = definition(object)?.plan() else {
             return Err(Error::internal("a local subscription is not one"));
         };
         let (replay, backend) = (Replay::new(&plan.query, &plan.context()?)?, backend_for(database, object));
