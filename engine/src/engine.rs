@@ -123,9 +123,9 @@ impl Engine {
     /// Starts keeping a backfilled stream current. The log has all of it, as durably as whatever is synced next.
     pub fn attach(&self, mut stream: Stream) -> Result<()> {
         let (id, derivation, save) = (stream.id(), stream.derivation(), stream.capture()?.finish()?);
-        self.workers.storage.make_durable(&save)?;
+        let logged = self.workers.storage.make_durable(save)?;
         self.workers.board().arriving.insert(id, stream);
-        let ops = vec![(id, Op::Backfilled(save.into())), (id, Op::Follow(derivation))];
+        let ops = vec![(id, Op::Backfilled(logged)), (id, Op::Follow(derivation))];
         let attached = self.sequencer.submit(ops, Durability::Async);
         let left = self.workers.board().arriving.remove(&id);
         drop(left);
@@ -136,12 +136,12 @@ impl Engine {
     pub fn replacement(&self, mut successor: Stream) -> Result<Vec<Op>> {
         let is_filled = successor.dataflow().is_some();
         let (derivation, save) = (successor.derivation(), successor.capture()?.finish()?);
-        self.workers.storage.make_durable(&save)?;
+        let logged = self.workers.storage.make_durable(save.clone())?;
         // A cluster's workers have the old query until the swap, and open the new one from the save.
         if successor.dataflow().is_some_and(|dataflow| !dataflow.is_spread()) {
             *save.original.lock() = Some(Box::new(successor));
         }
-        let ops = [Op::Backfilled(save.into()), Op::Follow(derivation)];
+        let ops = [Op::Backfilled(logged), Op::Follow(derivation)];
         Ok(ops.into_iter().chain((!is_filled).then_some(Op::Refill)).collect())
     }
 

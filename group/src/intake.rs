@@ -86,9 +86,9 @@ impl<'a> Link<'a> {
             let (shipment, mut bytes) = self.receive().await?;
             let mut record = None;
             match shipment {
-                Shipment::Piece(name) => {
+                Shipment::Piece(name, start) => {
                     let own = landing.take().map_or_else(|| sequencer.storage.landing(), Ok)?;
-                    landing.insert(own).write(&name, &bytes)?;
+                    landing.insert(own).write(&name, start, &bytes)?;
                 }
                 Shipment::Record { epoch, term, committed } => {
                     following.note_committed(committed);
@@ -148,7 +148,7 @@ impl<'a> Link<'a> {
         let epoch = loop {
             let (shipment, bytes) = self.receive().await?;
             match shipment {
-                Shipment::Piece(name) => landing.write(&name, &bytes)?,
+                Shipment::Piece(name, start) => landing.write(&name, start, &bytes)?,
                 Shipment::CopyEnds(epoch) => break epoch,
                 _ => bail!(PROTOCOL_VIOLATION, "the primary has sent a record in the middle of a copy"),
             }

@@ -86,8 +86,8 @@ pub enum Report {
 /// From a primary.
 #[derive(Serialize, Deserialize)]
 pub enum Shipment {
-    /// The frame's bytes are the next of this file, which the next record or the copy needs.
-    Piece(PathBuf),
+    /// The frame's bytes go at this place in this file, which the next record or the copy needs.
+    Piece(PathBuf, u64),
     /// The frame's bytes are the record.
     Record {
         epoch: Epoch,

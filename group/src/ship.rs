@@ -1,7 +1,7 @@
 //! The primary's end of the link to one standby.
 
 use std::convert::Infallible;
-use std::io::Read;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use freshet_storage::Cargo;
@@ -146,17 +146,16 @@ impl Link<'_> {
 
     async fn send_files(&self, sender: &mut Sender, cargo: &Cargo) -> Result<()> {
         let mut piece = Vec::new();
-        for (name, path) in &cargo.files {
-            let unreadable = |cause| Error::io("read file", path, &cause);
-            let file = std::fs::File::open(path).map_err(unreadable)?;
-            loop {
-                piece.clear();
-                let len = (&file).take(PIECE_BYTES).read_to_end(&mut piece).map_err(unreadable)?;
-                sender.put(&Shipment::Piece(name.clone()), &piece).await?;
+        for item in &cargo.items {
+            let unreadable = |cause| Error::io("read file", &item.path, &cause);
+            let (file, size) =
+                (std::fs::File::open(&item.path).map_err(unreadable)?, item.bytes.end - item.bytes.start);
+            // An empty file is one empty piece.
+            for done in (0..size.max(1)).step_by(PIECE_BYTES as usize) {
+                piece.resize(PIECE_BYTES.min(size - done) as usize, 0);
+                file.read_exact_at(&mut piece, item.bytes.start + done).map_err(unreadable)?;
+                sender.put(&Shipment::Piece(item.name.clone(), item.start + done), &piece).await?;
                 self.node.state.lock().member.note_progress(self.term, self.id, self.node.now());
-                if (len as u64) < PIECE_BYTES {
-                    break;
-                }
             }
         }
         Ok(())
@@ -168,7 +167,7 @@ impl Link<'_> {
         self.node.state.lock().needs.insert(self.id, (from, time::now()));
         self.attached.engine.checkpoint().await?;
         let cargo = self.attached.sequencer.storage.checkpoint_cargo()?;
-        let bytes = cargo.files.iter().filter_map(|(_, path)| path.metadata().ok()).map(|file| file.len()).sum();
+        let bytes = cargo.items.iter().map(|item| item.bytes.end - item.bytes.start).sum();
         tracing::info!(node = self.name(), bytes, "sending a copy of the database");
         let sent = async {
             connection.sender.put(&Shipment::CopyBegins(bytes), &[]).await?;

@@ -130,14 +130,14 @@ impl Storage {
             copies::duplicate(&copy.path(&self.root), &copy.path(target), false)?;
             sync_directory(&copy.path(target))?;
         }
-        for block in named.blocks {
+        let source = &self.blocks.files.directory;
+        for (block, place) in named.segments() {
             check()?;
-            let (source, copy) = (self.blocks.path(block.id), segment::path(&segments, block.id));
-            segment::verify(&source, &block, Depth::Headers)?;
-            directory::copy(&source, &copy)?;
-            if let Err(error) = segment::verify(&copy, &block, Depth::Everything) {
+            let bytes = segment::verify(source, place, block, Depth::Headers)?;
+            directory::copy_part(&place.path(source), &place.path(&segments), place.start, bytes)?;
+            if let Err(error) = segment::verify(&segments, place, block, Depth::Everything) {
                 // The fault is nearly always the original's, and then that is the file to name.
-                return segment::verify(&source, &block, Depth::Everything).and(Err(error));
+                return segment::verify(source, place, block, Depth::Everything).and(Err(error));
             }
         }
         for directory in [&checkpoints, &segments, &states, target] {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use freshet_types::{Error, Result};
 
 use crate::Storage;
+use crate::block::places_of;
 use crate::directory::{create_directory, entries, remove_directory, sync_directory};
 use crate::manifest::{self, Image, Manifest};
 use crate::state::copies::{self, Files};
@@ -67,6 +68,7 @@ impl Storage {
     pub fn finish_checkpoint(&self, image: &Image) -> Result<()> {
         let (mut manifest, blocks) = Manifest::of(image)?;
         self.blocks.make_durable(blocks.iter())?;
+        manifest.places = places_of(&blocks)?;
         let mut pins: Vec<_> = blocks.into_iter().map(|block| block as Pin).collect();
         pins.extend(image.streams.values().flat_map(|stream| stream.save.pins()));
         let (checkpoints, mut latest) = (self.root.join("checkpoints"), self.latest.lock());

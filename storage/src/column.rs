@@ -52,6 +52,10 @@ impl<'a> Bytes<'a> {
         Ok(u32::from_le_bytes(self.take(4)?.try_into().map_err(|_| damaged())?))
     }
 
+    pub fn u64(&mut self) -> Result<u64> {
+        Ok(u64::from_le_bytes(self.take(8)?.try_into().map_err(|_| damaged())?))
+    }
+
     /// `len` narrowed integers.
     fn integers(&mut self, len: usize) -> Result<impl Iterator<Item = i64> + use<'a>> {
         let least = i64::from_le_bytes(self.take(8)?.try_into().map_err(|_| damaged())?);

@@ -6,14 +6,14 @@
 //! GROUP              for a member of a group: who it is, and what it has promised
 //! incoming/          a copy of the primary's checkpoint, until it takes the place of all below
 //! log/               every epoch since the checkpoint
-//! segments/          blocks of rows, one in each file
+//! segments/          blocks of rows, a few in each file
 //! states/N/          a copy of one derived stream's state, if that is large
 //! checkpoints/N/     `manifest`, and a copy of the indexes of tables and base streams
 //! work/              the live state stores and spilled queries; emptied at start
 //! ```
 
 use std::fs::{self, DirBuilder, File};
-use std::io::Write;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
@@ -113,6 +113,19 @@ pub(crate) fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
 
 pub(crate) fn copy(from: &Path, to: &Path) -> Result<()> {
     fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()).map_err(|cause| Error::io("copy file", from, &cause))
+}
+
+/// Copies some bytes of a file to the same place in another, and syncs that.
+pub(crate) fn copy_part(from: &Path, to: &Path, start: u64, bytes: u64) -> Result<()> {
+    let copy = || {
+        let (mut source, mut target) =
+            (File::open(from)?, File::options().write(true).create(true).truncate(false).open(to)?);
+        source.seek(SeekFrom::Start(start))?;
+        target.seek(SeekFrom::Start(start))?;
+        std::io::copy(&mut source.take(bytes), &mut target)?;
+        target.sync_all()
+    };
+    copy().map_err(|cause| Error::io("copy file", from, &cause))
 }
 
 /// The directory's format version, or `None` if it is new.

@@ -126,7 +126,7 @@ impl Layout {
         for array in slots {
             columns.push(Some(tight(array)?));
         }
-        Ok(Block::new(&self.blocks, columns, rows, self.compression))
+        Ok(Block::new(&self.blocks, self.relation, columns, rows, self.compression))
     }
 }
 

@@ -122,10 +122,12 @@ impl Storage {
             directory::write_format(root)?;
         }
         migration::remove_old_log(&root.join("log"))?;
+        let last_named = survey.as_ref().map_or(0, |survey| survey.findings.last_block);
         let (number, mut manifest) = survey.map(|survey| (survey.checkpoint, survey.manifest)).unwrap_or_default();
         let number = checkpoint::restore_state(root, number, &root.join("work/state"))?;
         let (is_of_format_1, files) = (manifest.files.is_none(), manifest.files.clone().unwrap_or_default());
-        let blocks = Blocks::open(root.join("segments"), options.block_cache_bytes, options.persist_workers)?;
+        let blocks =
+            Blocks::open(root.join("segments"), last_named, options.block_cache_bytes, options.persist_workers)?;
         let (tuning, copies) = (state::Tuning::new(options.state_store_bytes), state::copies::Copies::open(root)?);
         let state = Arc::new(state::Rocks::open(&root.join("work/state"), &tuning)?);
         let storage = Self {
@@ -243,8 +245,8 @@ impl Storage {
     }
 
     /// Writes the files that a save names, so that the log may name it.
-    pub fn make_durable(&self, save: &Save) -> Result<()> {
-        if save.filed.is_empty() { Ok(()) } else { self.blocks.make_durable(save.filed.iter()) }
+    pub fn make_durable(&self, save: Arc<Save>) -> Result<LoggedSave> {
+        LoggedSave::durable(save, &self.blocks)
     }
 
     fn reopen_indexes(&self, version: &mut Version, specs: &[IndexSpec]) -> Result<()> {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Storage;
 use crate::block::Block;
+use crate::block::files::Places;
 use crate::block::parcel::Parcel;
 use crate::directory::write_atomically;
 use crate::record::Derivation;
@@ -75,6 +76,9 @@ pub(crate) struct Manifest {
     retained: BTreeMap<Oid, Vec<StoredRun>>,
     documents: Documents,
     registers: Registers,
+    /// Of the blocks that it names, once they have been written.
+    #[serde(default)]
+    pub places: Places,
     /// Those of the shared state store. Format 1 did not list them.
     #[serde(default)]
     pub files: Option<Files>,
@@ -109,7 +113,7 @@ impl Manifest {
 
     /// The files that it names, each once.
     pub fn named(&self) -> Named {
-        let mut named = Named::default();
+        let mut named = Named { places: self.places.clone(), ..Named::default() };
         self.relations.iter().for_each(|(_, version)| version.name(&mut named));
         self.retained.values().flatten().for_each(|run| run.name(&mut named));
         for stream in self.streams.values() {
@@ -122,6 +126,7 @@ impl Manifest {
     }
 
     pub fn restore(self, storage: &Storage) -> Result<Image> {
+        self.named().reopen_blocks(storage.blocks())?;
         let Self { epoch, time, derivations, documents, registers, .. } = self;
         let (mut image, blocks) =
             (Image { epoch, time, derivations, documents, registers, ..Image::default() }, storage.blocks());

@@ -10,6 +10,7 @@ use freshet_types::{Epoch, Error, Micros, Offset, Oid, Result, Type};
 use serde::{Deserialize, Serialize};
 
 use crate::block::cache::Blocks;
+use crate::block::files::Place;
 use crate::block::segment::Compression;
 use crate::block::{Block, BlockInfo, SYSTEM_COLUMNS};
 use crate::column::{self, Bytes, damaged};
@@ -152,9 +153,14 @@ impl Change {
     }
 }
 
+/// What follows a block's shape in the log: its columns; its size and id; or those and its place.
+const INLINE: u8 = 0;
+const FIRST_IN_FILE: u8 = 1;
+const PLACED: u8 = 2;
+
 /// A block as the log has it.
 enum Logged {
-    Named(BlockInfo),
+    Named(BlockInfo, Place),
     Inline { columns: Vec<Option<ArrayRef>>, rows: usize },
 }
 
@@ -185,10 +191,18 @@ impl Record {
             out.extend((change.blocks.len() as u32).to_le_bytes());
             for block in &change.blocks {
                 let BlockInfo { id, rows, slots, system, bytes } = block.info;
-                out.extend([u8::from(block.is_large()), system]);
+                let place = block.is_large().then(|| block.place()).transpose()?;
+                out.extend([
+                    place.map_or(INLINE, |own| if own == Place::first(id) { FIRST_IN_FILE } else { PLACED }),
+                    system,
+                ]);
                 out.extend([rows as u32, slots as u32].into_iter().flat_map(u32::to_le_bytes));
-                if block.is_large() {
-                    out.extend([bytes as u32, id as u32, (id >> 32) as u32].into_iter().flat_map(u32::to_le_bytes));
+                if let Some(place) = place {
+                    out.extend((bytes as u32).to_le_bytes());
+                    out.extend(id.to_le_bytes());
+                    if place != Place::first(id) {
+                        out.extend([place.file, place.start].into_iter().flat_map(u64::to_le_bytes));
+                    }
                 } else {
                     let places: Vec<_> = block.info.places().collect();
                     block.read(&places)?.iter().try_for_each(|array| column::encode(array, out))?;
@@ -200,12 +214,19 @@ impl Record {
 
     pub(crate) fn decode(bytes: &[u8], blocks: &Arc<Blocks>, stores: &Stores, renamed: &Renamed) -> Result<Self> {
         let mut record = Self::decode_with(bytes, |logged| match logged {
-            Logged::Named(info) => blocks.reopen(renamed.block(info)).map(Some),
-            Logged::Inline { columns, rows } => Ok(Some(Block::new(blocks, columns, rows, Compression::default()))),
+            Logged::Named(info, place) => {
+                let place = renamed.blocks.get(&info.id).copied().map_or(place, Place::first);
+                blocks.reopen(renamed.block(info), place).map(Some)
+            }
+            Logged::Inline { columns, rows } => {
+                Ok(Some(Block::new(blocks, Oid(0), columns, rows, Compression::default())))
+            }
         })?;
         for (id, op) in &mut record.ops {
             if let Op::Backfilled(logged) = op {
                 Arc::get_mut(&mut logged.stored).ok_or_else(damaged)?.rename(renamed);
+                logged.places.retain(|id, _| !renamed.blocks.contains_key(id));
+                logged.named().reopen_blocks(blocks)?;
                 logged.save = Some(Save::restore(*id, logged.stored.clone(), blocks, stores)?);
             }
         }
@@ -216,14 +237,15 @@ impl Record {
     pub(crate) fn files_named(bytes: &[u8]) -> Result<Named> {
         let mut named = Named::default();
         let record = Self::decode_with(bytes, |logged| {
-            if let Logged::Named(info) = logged {
+            if let Logged::Named(info, place) = logged {
+                named.places.insert(info.id, place);
                 named.blocks.push(info);
             }
             Ok(None)
         })?;
         for (_, op) in &record.ops {
             if let Op::Backfilled(logged) = op {
-                logged.stored.name(&mut named);
+                named.extend(logged.named());
             }
         }
         Ok(named)
@@ -236,11 +258,16 @@ impl Record {
         for (_, op) in &mut record.ops {
             let Op::Change(change) = op else { continue };
             for _ in 0..bytes.u32()? {
-                let (is_file, system) = (bytes.u8()? != 0, bytes.u8()?);
+                let (kind, system) = (bytes.u8()?, bytes.u8()?);
                 let (rows, slots) = (bytes.u32()? as usize, bytes.u32()? as usize);
-                change.blocks.extend(block(if is_file {
-                    let (size, id) = (bytes.u32()? as usize, u64::from(bytes.u32()?) | u64::from(bytes.u32()?) << 32);
-                    Logged::Named(BlockInfo { id, rows, slots, system, bytes: size })
+                change.blocks.extend(block(if kind != INLINE {
+                    let (size, id) = (bytes.u32()? as usize, bytes.u64()?);
+                    let place = if kind == PLACED {
+                        Place { file: bytes.u64()?, start: bytes.u64()? }
+                    } else {
+                        Place::first(id)
+                    };
+                    Logged::Named(BlockInfo { id, rows, slots, system, bytes: size }, place)
                 } else {
                     let mut columns = vec![None; SYSTEM_COLUMNS + slots];
                     for place in (BlockInfo { id: 0, rows, slots, system, bytes: 0 }).places() {

@@ -27,7 +27,8 @@ impl Version {
         columns[System::RowId as usize] = Some(kept.column(0).clone());
         columns[System::IngestTime as usize] = Some(Arc::new(times));
         columns.extend(rows.columns().iter().cloned().map(Some));
-        self.layout.persisted(Block::new(&self.layout.blocks, columns, rows.num_rows(), self.layout.compression))
+        let layout = &self.layout;
+        layout.persisted(Block::new(&layout.blocks, layout.relation, columns, rows.num_rows(), layout.compression))
     }
 
     /// The blocks of `change` delete some rows, retract all the others, hold the [`replacements`](Self::replacements) of

@@ -217,7 +217,7 @@ impl Run {
             columns.push(Some(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?));
         }
         let (first, last) = (&runs[0], &runs[runs.len() - 1]);
-        let block = Block::new(&layout.blocks, columns, rows, layout.compression);
+        let block = Block::new(&layout.blocks, layout.relation, columns, rows, layout.compression);
         Ok(Self { block, start: first.start, end: last.end, stamp: last.stamp, dead: None, live: rows })
     }
 }

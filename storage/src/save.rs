@@ -11,9 +11,10 @@ use freshet_window::Frontier;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::block::Block;
 use crate::block::cache::Blocks;
+use crate::block::files::Places;
 use crate::block::parcel::Parcel;
+use crate::block::{Block, places_of};
 use crate::column::Bytes;
 use crate::state::copies::{CopyInfo, StateCopy};
 use crate::state::{Contents, Frozen, OwnStore, Pieces, Stores};
@@ -132,7 +133,7 @@ impl Save {
             version: Arc::new(stored.version.restore(id, blocks)?),
             small_state: Parcel(stored.small_state.restore(blocks)?),
             copy: stored.copy.as_ref().map(|info| stores.copies.reopen(info)),
-            filed: named.blocks.into_iter().map(|info| blocks.reopen(info)).collect::<Result<_>>()?,
+            filed: named.blocks.into_iter().map(|info| blocks.reopened(info.id)).collect::<Result<_>>()?,
             original: Mutex::default(),
             stored,
         }))
@@ -200,13 +201,23 @@ impl Capture {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LoggedSave {
     pub(crate) stored: Arc<StoredSave>,
+    #[serde(default, skip_serializing_if = "Places::is_empty")]
+    pub(crate) places: Places,
     /// `None` only while a record is decoded.
     #[serde(skip)]
     pub save: Option<Arc<Save>>,
 }
 
-impl From<Arc<Save>> for LoggedSave {
-    fn from(save: Arc<Save>) -> Self {
-        Self { stored: save.stored.clone(), save: Some(save) }
+impl LoggedSave {
+    /// Writes the files that it names.
+    pub(crate) fn durable(save: Arc<Save>, blocks: &Blocks) -> Result<Self> {
+        blocks.make_durable(save.filed.iter())?;
+        Ok(Self { stored: save.stored.clone(), places: places_of(&save.filed)?, save: Some(save) })
+    }
+
+    pub(crate) fn named(&self) -> Named {
+        let mut named = Named { places: self.places.clone(), ..Named::default() };
+        self.stored.name(&mut named);
+        named
     }
 }

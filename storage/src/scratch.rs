@@ -43,7 +43,7 @@ impl Scratch {
         [&own, &own.join("states"), &own.join("segments")]
             .into_iter()
             .try_for_each(|path| directory::create_directory(path))?;
-        let blocks = Blocks::open(own.join("segments"), 0, 1)?;
+        let blocks = Blocks::open(own.join("segments"), 0, 0, 1)?;
         blocks.recovered(0)?;
         let stores =
             Stores::new(Tuning::new(state_store_bytes), Copies::open(&own)?, blocks, own.clone(), state_cache_bytes, 0);

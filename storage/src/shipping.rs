@@ -1,16 +1,17 @@
 //! Files on their way from one server to another: those that a record of the log names, or a whole checkpoint.
 //!
-//! A file travels under its path in the sender's directory. A record's files get new ids where they land, since each server
-//! numbers its own. A checkpoint lands as a data directory inside the receiver's, and [`adopt_copy`] moves that up.
+//! A file travels under its path in the sender's directory. A record's segments travel as files of their own, and get new ids
+//! where they land, since each server numbers its own. A checkpoint lands as a data directory inside the receiver's, and [`adopt_copy`] moves that up.
 
-use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Write;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
 use freshet_types::{Epoch, Error, Result, bail};
 
 use crate::Storage;
+use crate::block::files::Place;
 use crate::block::segment::{self, Depth};
 use crate::checkpoint::{self, STATE};
 use crate::directory::{self, INCOMING, create_directory, entries, remove_directory, remove_file, sync_directory};
@@ -20,11 +21,27 @@ use crate::record::Record;
 use crate::state::copies;
 use crate::stored::{Named, Pin, Renamed};
 
+/// Some bytes of a file.
+pub struct Item {
+    pub path: PathBuf,
+    pub bytes: Range<u64>,
+    /// The name under which they travel, and where they start in that file.
+    pub name: PathBuf,
+    pub start: u64,
+}
+
+impl Item {
+    fn whole(path: PathBuf, name: PathBuf) -> Result<Self> {
+        let size = path.metadata().map_err(|cause| Error::io("read file", &path, &cause))?.len();
+        Ok(Self { path, bytes: 0..size, name, start: 0 })
+    }
+}
+
 /// Files to send.
 #[derive(Default)]
 pub struct Cargo {
-    /// The name under which each travels, and where it is.
-    pub files: Vec<(PathBuf, PathBuf)>,
+    /// Those of one name are together.
+    pub items: Vec<Item>,
     /// Of a checkpoint.
     pub epoch: Epoch,
     aside: Option<PathBuf>,
@@ -75,8 +92,8 @@ impl Landing {
         Self::at(root.join(INCOMING))
     }
 
-    /// Appends to a file. One file's pieces must come together.
-    pub fn write(&mut self, name: &Path, piece: &[u8]) -> Result<()> {
+    /// One file's pieces must come together.
+    pub fn write(&mut self, name: &Path, start: u64, piece: &[u8]) -> Result<()> {
         if !name.components().all(|part| matches!(part, Component::Normal(_))) {
             bail!(PROTOCOL_VIOLATION, "a peer has sent a file that does not belong in a data directory");
         }
@@ -87,7 +104,7 @@ impl Landing {
             None => create_directory(path.parent().unwrap_or(&self.root))
                 .and_then(|()| File::create_new(&path).map_err(failed))?,
         };
-        (&file).write_all(piece).map_err(failed)?;
+        file.write_all_at(piece, start).map_err(failed)?;
         self.last = Some((path, file));
         Ok(())
     }
@@ -99,8 +116,8 @@ impl Landing {
         sync_all(&self.root)?;
         let checkpoint = checkpoint::path(&self.root, 1);
         let named = manifest::read(&checkpoint)?.named();
-        for block in &named.blocks {
-            segment::verify(&segment::path(&self.root.join("segments"), block.id), block, Depth::Everything)?;
+        for (block, place) in named.segments() {
+            segment::verify(&self.root.join("segments"), place, block, Depth::Everything)?;
         }
         named.copies.iter().try_for_each(|copy| copies::verify(&copy.path(&self.root), &copy.files))?;
         crate::survey::verify_shared_state(&checkpoint, &manifest::read(&checkpoint)?)?;
@@ -127,18 +144,28 @@ fn sync_all(path: &Path) -> Result<()> {
 }
 
 impl Storage {
-    fn files_in(&self, named: &Named) -> Vec<(PathBuf, PathBuf)> {
-        let blocks = named.blocks.iter().map(|block| segment::path(Path::new("segments"), block.id));
-        let states =
-            named.copies.iter().flat_map(|copy| copy.files.keys().map(|name| copy.path(Path::new("")).join(name)));
-        let names: BTreeSet<_> = blocks.chain(states).collect();
-        names.into_iter().map(|name| (name.clone(), self.root.join(name))).collect()
+    /// `landing` gives where a segment goes, from its block's id and where it is.
+    fn items_of(&self, mut named: Named, landing: fn(u64, Place) -> Place) -> Result<Vec<Item>> {
+        named.dedup();
+        let (directory, mut items) = (&self.blocks.files.directory, Vec::new());
+        for (block, place) in named.segments() {
+            let (size, to) = (segment::verify(directory, place, block, Depth::Headers)?, landing(block.id, place));
+            let (path, name) = (place.path(directory), to.path(Path::new("segments")));
+            items.push(Item { path, bytes: place.start..place.start + size, name, start: to.start });
+        }
+        items.sort_by(|a, b| (&a.name, a.start).cmp(&(&b.name, b.start)));
+        for copy in &named.copies {
+            for name in copy.files.keys().map(|name| copy.path(Path::new("")).join(name)) {
+                items.push(Item::whole(self.root.join(&name), name)?);
+            }
+        }
+        Ok(items)
     }
 
     /// The files that an encoded record names. The caller holds its pins.
     pub fn cargo_of(&self, record: &[u8]) -> Result<Cargo> {
         let mut cargo = Cargo::default();
-        cargo.files = self.files_in(&Record::files_named(record)?);
+        cargo.items = self.items_of(Record::files_named(record)?, |id, _| Place::first(id))?;
         Ok(cargo)
     }
 
@@ -146,13 +173,13 @@ impl Storage {
     pub fn checkpoint_cargo(&self) -> Result<Cargo> {
         let aside = self.work_directory().join(format!("cargo-{}", self.next_temporary()));
         let mut cargo =
-            Cargo { files: Vec::new(), epoch: Epoch::default(), aside: Some(aside.clone()), _kept: Vec::new() };
+            Cargo { items: Vec::new(), epoch: Epoch::default(), aside: Some(aside.clone()), _kept: Vec::new() };
         cargo._kept = self.link_latest(&aside)?;
         let manifest = manifest::read(&aside)?;
-        (cargo.epoch, cargo.files) = (manifest.epoch, self.files_in(&manifest.named()));
+        (cargo.epoch, cargo.items) = (manifest.epoch, self.items_of(manifest.named(), |_, place| place)?);
         let shared = entries(&aside.join(STATE))?.into_iter().map(|name| Path::new(STATE).join(name));
         for name in shared.chain([MANIFEST.into()]) {
-            cargo.files.push((checkpoint::path(Path::new(""), 1).join(&name), aside.join(name)));
+            cargo.items.push(Item::whole(aside.join(&name), checkpoint::path(Path::new(""), 1).join(name))?);
         }
         Ok(cargo)
     }
@@ -181,19 +208,19 @@ impl Storage {
     }
 
     fn adopt_files(&self, named: &Named, from: &Path) -> Result<Renamed> {
-        let mut renamed = Renamed::default();
+        let (mut renamed, segments) = (Renamed::default(), from.join("segments"));
         for block in &named.blocks {
             if renamed.blocks.contains_key(&block.id) {
                 continue;
             }
-            let (path, id) = (segment::path(&from.join("segments"), block.id), self.blocks.next_id());
-            segment::verify(&path, block, Depth::Everything)?;
-            segment::adopt(&path, &self.blocks.path(id), block, id)?;
+            let (landed, id) = (Place::first(block.id), self.blocks.next_id());
+            segment::verify(&segments, landed, block, Depth::Everything)?;
+            segment::adopt(&landed.path(&segments), &Place::first(id).path(&self.blocks.files.directory), block, id)?;
             renamed.blocks.insert(block.id, id);
             // It now has an owner, with which it goes if the rest fails.
-            self.blocks.reopen(renamed.block(*block))?;
+            self.blocks.reopen(renamed.block(*block), Place::first(id))?;
         }
-        self.blocks.make_durable([].iter())?;
+        self.blocks.files.sync()?;
         for copy in &named.copies {
             copies::verify(&copy.path(from), &copy.files).and_then(|()| sync_all(&copy.path(from)))?;
             renamed.copies.insert(copy.number, self.stores.copies.adopt(&copy.path(from), &copy.files)?);

@@ -1,6 +1,6 @@
 //! Versions and blocks as checkpoints and the log describe them, in JSON.
 //!
-//! A block is named, and has a file. Where there may be thousands of small ones, as with derived streams, each is
+//! A block is named, and has a segment. Where there may be thousands of small ones, as with derived streams, each is
 //! written into the description instead.
 
 use std::any::Any;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::block::cache::Blocks;
 use crate::block::extents::Extents;
+use crate::block::files::{Place, Places};
 use crate::block::segment::Compression;
 use crate::block::{Block, BlockInfo, SYSTEM_COLUMNS};
 use crate::column::{self, Bytes, damaged};
@@ -33,12 +34,23 @@ pub type Pin = Arc<dyn Any + Send + Sync>;
 #[derive(Default)]
 pub(crate) struct Named {
     pub blocks: Vec<BlockInfo>,
+    pub places: Places,
     pub copies: Vec<CopyInfo>,
 }
 
 impl Named {
+    pub fn segments(&self) -> impl Iterator<Item = (&BlockInfo, Place)> {
+        self.blocks.iter().map(|block| (block, self.places.get(&block.id).copied().unwrap_or(Place::first(block.id))))
+    }
+
+    /// After this, the descriptions that name them can be restored.
+    pub fn reopen_blocks(&self, blocks: &Arc<Blocks>) -> Result<()> {
+        self.segments().try_for_each(|(info, place)| blocks.reopen(*info, place).map(drop))
+    }
+
     pub fn extend(&mut self, more: Self) {
         self.blocks.extend(more.blocks);
+        self.places.extend(more.places);
         self.copies.extend(more.copies);
     }
 
@@ -50,7 +62,7 @@ impl Named {
     }
 }
 
-/// The names that another server's files have been given here.
+/// The names that another server's files have been given here, where each segment is first in its file.
 #[derive(Default)]
 pub(crate) struct Renamed {
     pub blocks: HashMap<u64, u64>,
@@ -148,13 +160,13 @@ impl Describer {
 }
 
 fn reopen(blocks: &Arc<Blocks>, info: BlockInfo, inline: Option<&String>) -> Result<Arc<Block>> {
-    let Some(inline) = inline else { return blocks.reopen(info) };
+    let Some(inline) = inline else { return blocks.reopened(info.id) };
     let bytes = BASE64_STANDARD.decode(inline).map_err(|_| damaged())?;
     let (mut bytes, mut columns) = (Bytes(&bytes), vec![None; SYSTEM_COLUMNS + info.slots]);
     for place in info.places() {
         columns[place] = Some(column::read(&mut bytes)?);
     }
-    Ok(Block::new(blocks, columns, info.rows, Compression::default()))
+    Ok(Block::new(blocks, Oid(0), columns, info.rows, Compression::default()))
 }
 
 impl StoredBlock {

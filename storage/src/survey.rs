@@ -24,18 +24,21 @@ pub(crate) struct Survey {
 }
 
 /// What a sound directory holds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Findings {
     pub segments: usize,
     pub state_files: usize,
     /// The log's records after the checkpoint.
     pub records: u64,
+    /// The highest id of a block that is named.
+    pub(crate) last_block: u64,
 }
 
 impl Findings {
     fn verify(&mut self, root: &Path, named: &Named, depth: Depth) -> Result<()> {
-        for block in &named.blocks {
-            segment::verify(&segment::path(&root.join("segments"), block.id), block, depth)?;
+        for (block, place) in named.segments() {
+            segment::verify(&root.join("segments"), place, block, depth)?;
+            self.last_block = self.last_block.max(block.id);
             self.segments += 1;
         }
         for copy in &named.copies {
@@ -81,7 +84,7 @@ pub(crate) fn survey(root: &Path, depth: Depth) -> Result<Option<Survey>> {
         manifest = manifest::read(&checkpoint::path(root, number))?;
         verify_shared_state(&checkpoint::path(root, number), &manifest)?;
     }
-    let mut findings = Findings { segments: 0, state_files: manifest.files.iter().flatten().count(), records: 0 };
+    let mut findings = Findings { state_files: manifest.files.iter().flatten().count(), ..Findings::default() };
     findings.verify(root, &manifest.named(), depth)?;
     read_log(root, format, manifest.epoch, &mut |record| {
         findings.records += 1;

@@ -186,6 +186,20 @@ ssize_t write(int fd, const void *data, size_t length) { return write_at(fd, dat
 
 ssize_t pwrite(int fd, const void *data, size_t length, off_t offset) { return write_at(fd, data, length, offset); }
 
+// A hole counts as a removal, and is journalled as zeros.
+int fallocate(int fd, int mode, off_t offset, off_t length) {
+    char buffer[PATH_MAX];
+    const char *path = mode & FALLOC_FL_PUNCH_HOLE ? enter(fd, NULL, buffer) : NULL;
+    int fault = path ? verdict("remove", path) : 0;
+    if (fault) return strike(fault);
+    long result = syscall(SYS_fallocate, fd, mode, offset, length);
+    if (!path) return result;
+    void *zeros = calloc(length, 1);
+    if (!result) record("write", path, offset, zeros, length);
+    free(zeros);
+    return leave(result);
+}
+
 // Rust copies files with this, always from their positions.
 ssize_t copy_file_range(int from, off_t *from_offset, int to, off_t *to_offset, size_t length, unsigned flags) {
     if (from_offset || to_offset || flags) abort();

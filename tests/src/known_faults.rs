@@ -262,9 +262,8 @@ fn retention_and_drop_give_disk_space_back() {
         let (mut server, mut db) = start("CREATE STREAM s (pad text) APPEND ONLY WITH (compression = 'none')");
         db.run("INSERT INTO s SELECT repeat(md5(n::text), 30) FROM generate_series(1, 20000) AS n");
         server.restart();
-        let size = || server.files().iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>();
-        let full = size();
+        let full = server.disk_bytes();
         server.connect().run(forget);
-        eventually(&format!("{forget} frees space"), || size() < full / 3);
+        eventually(&format!("{forget} frees space"), || server.disk_bytes() < full / 3);
     }
 }

@@ -18,7 +18,7 @@ fn assert_within_allowance(server: &Server) {
 }
 
 fn megabytes_on_disk(server: &Server) -> u64 {
-    server.files().iter().filter_map(|path| path.metadata().ok()).map(|found| found.len()).sum::<u64>() >> 20
+    server.disk_bytes() >> 20
 }
 
 #[test]

@@ -2,27 +2,20 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::atomic::{
-    AtomicBool, AtomicI64, AtomicU64,
-    Ordering::{Relaxed, SeqCst},
-};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use freshet_types::{BATCH_BYTES, Error, Result};
 use parking_lot::{Condvar, Mutex};
 
+use crate::block::files::{Files, Place};
+use crate::block::segment::{self, Depth};
 use crate::block::{Block, BlockInfo};
-use crate::directory::{entries, remove_drafts, remove_file, sync_directory};
 
 pub struct Blocks {
-    directory: PathBuf,
+    pub(crate) files: Arc<Files>,
     next_id: AtomicU64,
-    /// Held while the directory is synced, so that a sync which succeeds knows of every failure before it.
-    syncing: Mutex<()>,
-    failed_syncs: AtomicU64,
-    /// Off while the server recovers and once it stops, when a dropped block may still be named by a checkpoint.
-    deletes_files: AtomicBool,
-    /// The blocks that recovery has found in files, so that a file has one owner.
+    /// The blocks that recovery has found in files, so that a segment has one owner.
     opened: Mutex<HashMap<u64, Arc<Block>>>,
     cache_limit: i64,
     cached_bytes: AtomicI64,
@@ -53,20 +46,18 @@ struct Worker {
 pub const QUEUED_BLOCKS: usize = 8;
 
 impl Blocks {
-    pub(crate) fn open(directory: PathBuf, cache_limit: usize, workers: usize) -> Result<Arc<Self>> {
-        remove_drafts(&directory)?;
-        let last = entries(&directory)?.iter().filter_map(|name| u64::from_str_radix(name, 16).ok()).max();
+    /// No block that a checkpoint or the log names has an id above `last_named`.
+    pub(crate) fn open(directory: PathBuf, last_named: u64, cache_limit: usize, workers: usize) -> Result<Arc<Self>> {
+        let files = Files::open(directory)?;
+        let last = files.numbers()?.into_iter().fold(last_named, u64::max);
         let workers: Vec<Arc<Worker>> = (0..workers.max(1)).map(|_| Arc::default()).collect();
         for worker in &workers {
             let (worker, thread) = (worker.clone(), std::thread::Builder::new().name("persist".to_owned()));
             thread.spawn(move || worker.run()).map_err(Error::internal)?;
         }
         Ok(Arc::new(Self {
-            directory,
-            next_id: last.map_or(1, |last| last + 1).into(),
-            syncing: Mutex::default(),
-            failed_syncs: 0.into(),
-            deletes_files: false.into(),
+            files,
+            next_id: (last + 1).into(),
             opened: Mutex::default(),
             cache_limit: cache_limit.try_into().unwrap_or(i64::MAX),
             cached_bytes: 0.into(),
@@ -80,41 +71,36 @@ impl Blocks {
         self.next_id.fetch_add(1, Relaxed)
     }
 
-    pub(crate) fn path(&self, id: u64) -> PathBuf {
-        crate::block::segment::path(&self.directory, id)
-    }
-
     /// The block that a checkpoint or the log names.
-    pub(crate) fn reopen(self: &Arc<Self>, info: BlockInfo) -> Result<Arc<Block>> {
+    pub(crate) fn reopen(self: &Arc<Self>, info: BlockInfo, place: Place) -> Result<Arc<Block>> {
         let mut opened = self.opened.lock();
         if let Some(block) = opened.get(&info.id) {
             return Ok(block.clone());
         }
-        let path = self.path(info.id);
-        let size = path.metadata().map_err(|cause| Error::io("open file", &path, &cause))?.len();
-        Ok(opened.entry(info.id).or_insert(Block::in_file(self, info, size)).clone())
+        let room = self.files.reopen(place, segment::verify(&self.files.directory, place, &info, Depth::Headers)?);
+        Ok(opened.entry(info.id).or_insert(Block::in_file(self, info, room)).clone())
+    }
+
+    /// One that has been [reopened](Self::reopen).
+    pub(crate) fn reopened(&self, id: u64) -> Result<Arc<Block>> {
+        self.opened.lock().get(&id).cloned().ok_or_else(|| Error::internal("a block has not been reopened"))
     }
 
     /// Ends recovery: deletes the files below `first_new_id` that nothing named, and gives the blocks that were named.
     pub(crate) fn recovered(&self, first_new_id: u64) -> Result<Vec<Arc<Block>>> {
-        let opened = std::mem::take(&mut *self.opened.lock());
-        self.deletes_files.store(true, Relaxed);
-        for id in entries(&self.directory)?.iter().filter_map(|name| u64::from_str_radix(name, 16).ok()) {
-            if id < first_new_id && !opened.contains_key(&id) {
-                self.dropped(id, 0, true);
-            }
-        }
-        Ok(opened.into_values().collect())
+        self.files.recovered(first_new_id)?;
+        Ok(std::mem::take(&mut *self.opened.lock()).into_values().collect())
     }
 
     /// Leaves the blocks that have been reopened since recovery to whoever holds them.
     pub(crate) fn release_reopened(&self) {
         let released = std::mem::take(&mut *self.opened.lock());
         drop(released);
+        self.files.release_reopened();
     }
 
     pub(crate) fn close(&self) {
-        self.deletes_files.store(false, Relaxed);
+        self.files.close();
         self.opened.lock().clear();
         for worker in &self.workers {
             let _queue = worker.queue.lock();
@@ -123,18 +109,10 @@ impl Blocks {
         }
     }
 
-    pub(crate) fn failed_syncs(&self) -> u64 {
-        self.failed_syncs.load(SeqCst)
-    }
-
     /// Makes sure that these blocks are in files that outlast a power cut, names included.
     pub fn make_durable<'a>(&self, blocks: impl Iterator<Item = &'a Arc<Block>> + Clone) -> Result<()> {
         blocks.clone().try_for_each(Block::write)?;
-        let _syncing = self.syncing.lock();
-        blocks.clone().try_for_each(|block| block.renew_doubtful_name())?;
-        sync_directory(&self.directory).inspect_err(|_| _ = self.failed_syncs.fetch_add(1, SeqCst))?;
-        blocks.for_each(|block| block.note_name_synced());
-        Ok(())
+        self.files.sync_names(blocks.filter_map(|block| block.room.get()))
     }
 
     /// Has a block written soon, so that it can leave memory.
@@ -204,15 +182,9 @@ impl Blocks {
         due.iter().for_each(Block::evict);
     }
 
-    pub(crate) fn dropped(&self, id: u64, cached_bytes: u64, has_file: bool) {
+    pub(crate) fn dropped(&self, cached_bytes: u64) {
         if cached_bytes > 0 {
             self.cached_bytes.fetch_sub(cached_bytes as i64, Relaxed);
-        }
-        if has_file
-            && self.deletes_files.load(Relaxed)
-            && let Err(error) = remove_file(&self.path(id))
-        {
-            tracing::warn!("{error}");
         }
     }
 }

@@ -1,11 +1,12 @@
-//! A block is an immutable batch of columns that lives in memory, in a segment file, or both.
+//! A block is an immutable batch of columns that lives in memory, in a segment on the disk, or both.
 //!
-//! A block does not know its place in a stream, so a transaction can write it to disk before it commits. Its file is
+//! A block does not know its place in a stream, so a transaction can write it to disk before it commits. Its segment is
 //! deleted with the last reference to it, which is why checkpoints, the log and snapshots all hold their blocks.
 
 pub(crate) mod cache;
 mod direct;
 pub(crate) mod extents;
+pub(crate) mod files;
 pub(crate) mod parcel;
 pub mod segment;
 
@@ -13,14 +14,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef};
-use freshet_types::{Error, Result};
+use freshet_types::{Error, Oid, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::block::cache::Blocks;
 use crate::block::extents::Extents;
+use crate::block::files::{Place, Places, Room};
 use crate::block::segment::Compression;
-use crate::directory::write_again;
 
 /// The `bigint` columns that may precede a block's slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,13 +63,14 @@ impl BlockInfo {
 pub struct Block {
     pub(crate) info: BlockInfo,
     blocks: Arc<Blocks>,
+    /// Whose rows it has, if it has any.
+    relation: Oid,
     compression: Compression,
     /// Complete until the block is written. After that, whatever is cached.
     columns: Mutex<Vec<Option<ArrayRef>>>,
-    /// Zero until the block is written.
-    file_bytes: AtomicU64,
-    /// Held while the file is written. Until its name is synced, how many syncs of the directory had failed before.
-    unsynced_name: Mutex<Option<u64>>,
+    /// Set when the block has been written.
+    room: OnceLock<Room>,
+    writing: Mutex<()>,
     /// What the cache counts for it. Changed only with `columns` locked.
     cached_bytes: AtomicU64,
     pub(crate) was_read: AtomicBool,
@@ -83,37 +85,49 @@ fn memory_of(columns: &[Option<ArrayRef>]) -> usize {
     columns.iter().flatten().map(|column| column.get_buffer_memory_size()).sum()
 }
 
+/// The blocks must have been written.
+pub(crate) fn places_of(blocks: &[Arc<Block>]) -> Result<Places> {
+    let mut places = blocks.iter().map(|block| Ok((block.info.id, block.place()?))).collect::<Result<Places>>()?;
+    places.retain(|id, place| *place != Place::first(*id));
+    Ok(places)
+}
+
 impl Block {
     /// `columns` has the system columns, then the slots.
     pub(crate) fn new(
         blocks: &Arc<Blocks>,
+        relation: Oid,
         columns: Vec<Option<ArrayRef>>,
         rows: usize,
         compression: Compression,
     ) -> Arc<Self> {
         let system = (0..SYSTEM_COLUMNS).map(|column| u8::from(columns[column].is_some()) << column).sum();
         let (slots, bytes) = (columns.len() - SYSTEM_COLUMNS, memory_of(&columns));
-        Self::with(blocks, BlockInfo { id: blocks.next_id(), rows, slots, system, bytes }, columns, 0, compression)
+        let info = BlockInfo { id: blocks.next_id(), rows, slots, system, bytes };
+        Self::with(blocks, info, relation, columns, compression)
     }
 
-    pub(crate) fn in_file(blocks: &Arc<Blocks>, info: BlockInfo, file_bytes: u64) -> Arc<Self> {
-        Self::with(blocks, info, vec![None; SYSTEM_COLUMNS + info.slots], file_bytes, Compression::None)
+    pub(crate) fn in_file(blocks: &Arc<Blocks>, info: BlockInfo, room: Room) -> Arc<Self> {
+        let block = Self::with(blocks, info, Oid(0), vec![None; SYSTEM_COLUMNS + info.slots], Compression::None);
+        block.room.get_or_init(|| room);
+        block
     }
 
     fn with(
         blocks: &Arc<Blocks>,
         info: BlockInfo,
+        relation: Oid,
         columns: Vec<Option<ArrayRef>>,
-        file_bytes: u64,
         compression: Compression,
     ) -> Arc<Self> {
         Arc::new(Self {
             info,
             blocks: blocks.clone(),
+            relation,
             compression,
             columns: Mutex::new(columns),
-            file_bytes: file_bytes.into(),
-            unsynced_name: Mutex::default(),
+            room: OnceLock::new(),
+            writing: Mutex::default(),
             cached_bytes: 0.into(),
             was_read: false.into(),
             has_passed: false.into(),
@@ -126,7 +140,7 @@ impl Block {
         self.info.rows
     }
 
-    /// Whether it deserves a file of its own, rather than a place in the log and in a stream's tail.
+    /// Whether it deserves a segment of its own, rather than a place in the log and in a stream's tail.
     pub fn is_large(&self) -> bool {
         self.info.rows >= 2048 || self.info.bytes >= 256 << 10
     }
@@ -135,8 +149,14 @@ impl Block {
         self.info.system & (1 << column as u8) != 0
     }
 
+    /// Zero until it has been written.
     pub(crate) fn file_bytes(&self) -> u64 {
-        self.file_bytes.load(Relaxed)
+        self.room.get().map_or(0, |room| room.bytes)
+    }
+
+    /// It must have been written.
+    pub(crate) fn place(&self) -> Result<Place> {
+        self.room.get().map(Room::place).ok_or_else(|| Error::internal("a block is not in a file"))
     }
 
     /// The columns at these places, all of which must be present.
@@ -148,9 +168,8 @@ impl Block {
         };
         let missing: Vec<_> = (0..wanted.len()).filter(|&at| found[at].is_none()).collect();
         if !missing.is_empty() {
-            let BlockInfo { id, rows, slots, .. } = self.info;
             let places: Vec<_> = missing.iter().map(|&at| wanted[at]).collect();
-            let loaded = segment::read(&self.blocks.path(id), id, SYSTEM_COLUMNS + slots, rows, &places)?;
+            let loaded = segment::read(&self.blocks.files.directory, self.place()?, &self.info, &places)?;
             self.cache(|columns| {
                 for (at, array) in missing.into_iter().zip(loaded) {
                     columns[wanted[at]] = Some(array.clone());
@@ -186,13 +205,13 @@ impl Block {
 
     /// Makes sure that the block is in a synced file. The directory is synced apart, once for many blocks.
     pub(crate) fn write(self: &Arc<Self>) -> Result<()> {
-        let mut unsynced_name = self.unsynced_name.lock();
-        if self.file_bytes() == 0 {
-            *unsynced_name = Some(self.blocks.failed_syncs());
+        let _writing = self.writing.lock();
+        if self.room.get().is_none() {
             let columns = self.columns.lock().clone();
             self.extents.get_or_init(|| Extents::of(&columns));
-            let size = segment::write(&self.blocks.path(self.info.id), self.info.id, &columns, self.compression)?;
-            self.file_bytes.store(size, Relaxed);
+            let pieces = segment::encode(self.info.id, &columns, self.compression)?;
+            let room = self.blocks.files.write(self.info.id, self.relation, &pieces)?;
+            self.room.get_or_init(|| room);
             self.cache(|columns| {
                 if self.is_cold.load(Relaxed) {
                     columns.fill(None);
@@ -201,24 +220,10 @@ impl Block {
         }
         Ok(())
     }
-
-    /// Writes the file again if a sync that was to save its name has failed.
-    pub(crate) fn renew_doubtful_name(&self) -> Result<()> {
-        let (mut unsynced_name, failures) = (self.unsynced_name.lock(), self.blocks.failed_syncs());
-        if unsynced_name.is_some_and(|before| before < failures) {
-            write_again(&self.blocks.path(self.info.id))?;
-            *unsynced_name = Some(failures);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn note_name_synced(&self) {
-        *self.unsynced_name.lock() = None;
-    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.blocks.dropped(self.info.id, *self.cached_bytes.get_mut(), *self.file_bytes.get_mut() > 0);
+        self.blocks.dropped(*self.cached_bytes.get_mut());
     }
 }

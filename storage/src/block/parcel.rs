@@ -5,21 +5,21 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use arrow::buffer::OffsetBuffer;
-use freshet_types::Result;
+use freshet_types::{Oid, Result};
 
 use crate::block::cache::Blocks;
 use crate::block::segment::Compression;
 use crate::block::{Block, SYSTEM_COLUMNS};
 use crate::column::damaged;
 
-/// It is in memory until a checkpoint gives it a file, and cached after that.
+/// It is in memory until a checkpoint has it written, and cached after that.
 #[derive(Clone)]
 pub struct Parcel(pub(crate) Arc<Block>);
 
 fn block_of(blocks: &Arc<Blocks>, bytes: Vec<u8>, compression: Compression) -> Arc<Block> {
     let mut columns: Vec<Option<ArrayRef>> = vec![None; SYSTEM_COLUMNS];
     columns.push(Some(Arc::new(BinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None))));
-    Block::new(blocks, columns, 1, compression)
+    Block::new(blocks, Oid(0), columns, 1, compression)
 }
 
 fn cold_block_of(blocks: &Arc<Blocks>, mut bytes: Vec<u8>) -> Arc<Block> {

@@ -1,18 +1,19 @@
-//! The file that holds one block: a header, then each column compressed on its own so that a scan reads only the
+//! One block as it is in a [file](super::files): a header, then each column compressed on its own so that a scan reads only the
 //! columns that it needs. The header and every column carry a checksum. A segment is written once and never changed.
 //!
-//! In a large segment the first absent column holds zeros, as many as bring the file to whole pages.
+//! In a large segment the first absent column holds zeros, as many as bring it to whole pages.
 
 use std::fs::File;
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use arrow::array::ArrayRef;
 use arrow::buffer::Buffer;
 use freshet_types::{Error, Result, error};
 use serde::{Deserialize, Serialize};
 
+use crate::block::files::Place;
 use crate::block::{BlockInfo, SYSTEM_COLUMNS, direct};
 use crate::column::{self, Bytes, damaged};
 
@@ -41,7 +42,7 @@ pub(crate) enum Depth {
     Everything,
 }
 
-/// Where a column is in the file.
+/// Where a column is in the segment.
 struct Entry {
     start: u64,
     compression: u8,
@@ -56,10 +57,6 @@ impl Entry {
         let stored = read_at(self.start, self.stored_len)?;
         if crc32fast::hash(&stored) == self.checksum { Ok(stored) } else { Err(damaged()) }
     }
-}
-
-pub(crate) fn path(directory: &Path, id: u64) -> PathBuf {
-    directory.join(format!("{id:016x}"))
 }
 
 fn header_bytes(columns: usize) -> usize {
@@ -120,7 +117,7 @@ impl Stored {
     }
 }
 
-/// The bytes of the file, in pieces.
+/// The bytes of the segment, in pieces.
 pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<Vec<Buffer>> {
     let store = |array: &Option<_>| array.as_ref().map_or(Ok(Stored::default()), |own| Stored::of(own, compression));
     let mut stored = columns.iter().map(store).collect::<Result<Vec<_>>>()?;
@@ -135,41 +132,18 @@ pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -
     Ok(std::iter::once(Buffer::from_vec(header)).chain(pieces).filter(|piece| !piece.is_empty()).collect())
 }
 
-/// Writes and syncs the file, but not its directory, and gives its size.
-pub(crate) fn write(path: &Path, id: u64, columns: &[Option<ArrayRef>], compression: Compression) -> Result<u64> {
-    let pieces = encode(id, columns, compression)?;
-    if let Err(cause) = write_synced(path, &pieces) {
-        // A part of a file would only hold space that a full disk needs. Start-up removes it if this fails too.
-        std::fs::remove_file(path).ok();
-        return Err(Error::io("write file", path, &cause));
-    }
-    Ok(pieces.iter().map(|piece| piece.len() as u64).sum())
-}
-
-fn write_synced(path: &Path, pieces: &[Buffer]) -> std::io::Result<()> {
-    if pieces.iter().map(Buffer::len).sum::<usize>() >= direct::LEAST_BYTES {
-        match direct::write_synced(path, pieces) {
-            Err(cause) if cause.kind() == ErrorKind::InvalidInput => {}
-            outcome => return outcome,
-        }
-    }
-    let mut file = BufWriter::with_capacity(64 << 10, File::create(path)?);
-    pieces.iter().try_for_each(|piece| file.write_all(piece))?;
-    file.flush()?;
-    file.get_ref().sync_data()
-}
-
 type ReadAt<'a> = &'a dyn Fn(u64, usize) -> Result<Vec<u8>>;
 
 /// Opens the file for `work`, and names it if that finds damage.
-fn with_file<T>(path: &Path, work: impl FnOnce(&File, ReadAt<'_>) -> Result<T>) -> Result<T> {
+fn with_file<T>(directory: &Path, place: Place, work: impl FnOnce(&File, ReadAt<'_>) -> Result<T>) -> Result<T> {
+    let path = &place.path(directory);
     let file = File::open(path).map_err(|cause| match cause.kind() {
         ErrorKind::NotFound => error!(DATA_CORRUPTED, "file \"{}\" is missing", path.display()),
         _ => Error::io("open file", path, &cause),
     })?;
     let read_at = |start: u64, len: usize| {
         let mut bytes = vec![0; len];
-        file.read_exact_at(&mut bytes, start).map(|()| bytes).map_err(|cause| match cause.kind() {
+        file.read_exact_at(&mut bytes, place.start + start).map(|()| bytes).map_err(|cause| match cause.kind() {
             ErrorKind::UnexpectedEof => damaged(),
             _ => Error::io("read file", path, &cause),
         })
@@ -180,29 +154,31 @@ fn with_file<T>(path: &Path, work: impl FnOnce(&File, ReadAt<'_>) -> Result<T>) 
     })
 }
 
-/// Reads the columns in `wanted` from a segment of `columns` columns and `rows` rows.
-pub(crate) fn read(path: &Path, id: u64, columns: usize, rows: usize, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
-    with_file(path, |_, read_at| {
-        let arrays = decode(read_at, id, columns, wanted)?;
-        if arrays.iter().all(|array| array.len() == rows) { Ok(arrays) } else { Err(damaged()) }
+/// Reads the columns in `wanted`.
+pub(crate) fn read(directory: &Path, place: Place, block: &BlockInfo, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
+    with_file(directory, place, |_, read_at| {
+        let arrays = decode(read_at, block.id, SYSTEM_COLUMNS + block.slots, wanted)?;
+        if arrays.iter().all(|array| array.len() == block.rows) { Ok(arrays) } else { Err(damaged()) }
     })
 }
 
-pub(crate) fn verify(path: &Path, block: &BlockInfo, depth: Depth) -> Result<()> {
-    with_file(path, |file, read_at| {
+/// Gives its size.
+pub(crate) fn verify(directory: &Path, place: Place, block: &BlockInfo, depth: Depth) -> Result<u64> {
+    with_file(directory, place, |file, read_at| {
         let entries = read_header(read_at, block.id, SYSTEM_COLUMNS + block.slots)?;
-        let size = file.metadata().map_err(|cause| Error::io("read file", path, &cause))?.len();
-        if entries.last().is_none_or(|last| last.start + last.stored_len as u64 != size) {
+        let size = entries.last().map_or(0, |last| last.start + last.stored_len as u64);
+        let about = file.metadata().map_err(|cause| Error::io("read file", &place.path(directory), &cause))?;
+        if about.len() < place.start + size {
             return Err(damaged());
         }
         if depth == Depth::Everything {
             entries.iter().try_for_each(|entry| entry.stored(read_at).map(drop))?;
         }
-        Ok(())
+        Ok(size)
     })
 }
 
-/// Moves a file that has been verified to `to`, as that of the block `id`. Syncs it, but not its directory.
+/// Moves a file of one segment, which has been verified, to `to`, as that of the block `id`. Syncs it, but not its directory.
 pub(crate) fn adopt(from: &Path, to: &Path, block: &BlockInfo, id: u64) -> Result<()> {
     let relabel = || {
         let (file, mut header) = (
@@ -235,7 +211,7 @@ fn read_header(read_at: impl Fn(u64, usize) -> Result<Vec<u8>>, id: u64, columns
     Ok(entries)
 }
 
-/// The columns in `wanted`. `read_at` gives so many bytes of the file from a position.
+/// The columns in `wanted`. `read_at` gives so many bytes of the segment from a position.
 pub fn decode(
     read_at: impl Fn(u64, usize) -> Result<Vec<u8>>,
     id: u64,
@@ -269,40 +245,49 @@ mod tests {
     use std::sync::Arc;
 
     use arrow::array::StringArray;
-    use freshet_types::SqlState;
+    use freshet_types::{Oid, SqlState};
 
     use super::*;
+    use crate::block::files::{Files, Room};
+
+    fn write(files: &Arc<Files>, id: u64, array: &ArrayRef, compression: Compression) -> (Room, BlockInfo) {
+        let columns = [vec![None; SYSTEM_COLUMNS], vec![Some(array.clone())]].concat();
+        let room = files.write(id, Oid(1), &encode(id, &columns, compression).unwrap()).unwrap();
+        (room, BlockInfo { id, rows: array.len(), slots: 1, system: 0, bytes: 0 })
+    }
 
     #[test]
     fn a_large_segment_fills_whole_pages_and_is_read_back() {
         let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("segment");
-        for (rows, absent) in [(20_000, 1), (700_001, 1), (20_000, 0)] {
+        let (files, mut rooms) = (Files::open(directory.path().to_owned()).unwrap(), Vec::new());
+        for (id, rows) in [(5, 20_000), (6, 700_001)] {
             let array: ArrayRef = Arc::new(StringArray::from_iter_values((0..rows).map(|n| format!("{n:07}"))));
-            let columns = [vec![None; absent], vec![Some(array.clone())]].concat();
-            let size = write(&path, 5, &columns, Compression::None).unwrap();
-            assert_eq!(size, path.metadata().unwrap().len());
-            assert_eq!(size.is_multiple_of(direct::PAGE_BYTES as u64), absent > 0);
-            assert_eq!(&read(&path, 5, columns.len(), rows, &[absent]).unwrap()[0], &array);
+            let (room, block) = write(&files, id, &array, Compression::None);
+            assert!(direct::suits(room.bytes as usize) && room.place().file == 5);
+            assert_eq!(verify(directory.path(), room.place(), &block, Depth::Everything), Ok(room.bytes));
+            assert_eq!(&read(directory.path(), room.place(), &block, &[SYSTEM_COLUMNS]).unwrap()[0], &array);
+            rooms.push(room);
         }
     }
 
     #[test]
     fn any_damaged_byte_is_reported_with_the_name_of_the_file() {
         let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("segment");
+        let (files, mut rooms) = (Files::open(directory.path().to_owned()).unwrap(), Vec::new());
         let array: ArrayRef = Arc::new(StringArray::from_iter_values((0..100).map(|n| "ab".repeat(n % 3))));
-        for compression in [Compression::None, Compression::Lz4, Compression::Zstd] {
-            write(&path, 5, &[None, Some(array.clone())], compression).unwrap();
-            assert_eq!(&read(&path, 5, 2, 100, &[1]).unwrap()[0], &array);
+        for (id, compression) in (5..).zip([Compression::None, Compression::Lz4, Compression::Zstd]) {
+            let (room, block) = write(&files, id, &array, compression);
+            let (place, path) = (room.place(), room.place().path(directory.path()));
+            assert_eq!(&read(directory.path(), place, &block, &[SYSTEM_COLUMNS]).unwrap()[0], &array);
             let good = std::fs::read(&path).unwrap();
-            for at in 0..good.len() {
+            for at in place.start as usize..good.len() {
                 let mut bad = good.clone();
                 bad[at] ^= 0x10;
                 std::fs::write(&path, bad).unwrap();
-                let error = read(&path, 5, 2, 100, &[1]).unwrap_err();
-                assert!(error.state == SqlState::DATA_CORRUPTED && error.message.contains("segment"));
+                let error = read(directory.path(), place, &block, &[SYSTEM_COLUMNS]).unwrap_err();
+                assert!(error.state == SqlState::DATA_CORRUPTED && error.message.contains("0000000000000005"));
             }
+            rooms.push(room);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The real binary, on a data directory of its own. A server that logs a panic fails its test.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -213,6 +214,11 @@ impl Server {
     pub fn cpu_ticks(&self) -> u64 {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
         stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
+    }
+
+    /// The space that the data directory takes, without the holes in its files.
+    pub fn disk_bytes(&self) -> u64 {
+        self.files().iter().filter_map(|path| path.metadata().ok()).map(|found| found.blocks() * 512).sum()
     }
 
     /// Every file under the data directory.
