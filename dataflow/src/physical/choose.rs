@@ -37,8 +37,9 @@ struct Chooser<'a> {
     /// The columns that the result, and the operators above the one at hand, read.
     used: Vec<Column>,
     nodes: u16,
-    /// Whether the node at hand is on the right of a join that [`relies_on_keys`], where none may be forgotten.
+    /// Whether the node at hand is on a side of a join that [has its keys relied on](Self::relied_on), where none may be forgotten.
     keeps_keys: bool,
+    had_scalar_subquery: bool,
 }
 
 /// Format 1 looked into no other relation, and gauged no time.
@@ -57,16 +58,6 @@ impl Relations for Opaque {
 fn keeps_state(rel: &Rel) -> bool {
     use Rel::{Expand, Filter, Project, Scan, Union, Values};
     !matches!(rel, Scan(_) | Values { .. } | Filter { .. } | Project { .. } | Union { .. } | Expand { .. })
-}
-
-/// Whether a join would repeat its left rows if a key of its right side started afresh beside its old row. A correlated
-/// subquery is planned as such a join: on one row for each key, or on outer values, of which NULL is one.
-fn relies_on_keys(rel: &Rel, form: &Form, has_lifespan: bool) -> bool {
-    let Rel::Join(join) = rel else { return false };
-    let never_forgets = !has_lifespan && matches!(form, Form::Join { freeing: None, .. });
-    let is_subquery =
-        (never_forgets && properties::has_one_partner(join)) || join.keys.iter().any(|key| key.nulls_equal);
-    join.is_lookup || (is_subquery && matches!(join.kind, JoinKind::Inner | JoinKind::Left))
 }
 
 fn not_final(detail: &str) -> Error {
@@ -140,6 +131,7 @@ impl PhysicalPlan {
             used,
             nodes: 0,
             keeps_keys: false,
+            had_scalar_subquery: query.had_scalar_subquery,
         };
         let times = query.columns.iter().enumerate().filter(|(_, column)| column.ty.is_timestamp());
         let times = times.filter_map(|(at, &column)| Some((at, chooser.passed_on(&rel, column)?))).collect();
@@ -179,9 +171,9 @@ impl Chooser<'_> {
         // One change to these may cost many rows' work. A window would report as late a change that alters nothing.
         let is_costly = matches!(form, Form::Join { .. } | Form::ThresholdJoin(_) | Form::Over { .. } | Form::Ranks);
         let is_costly = is_costly || matches!(form, Form::AsOf { .. } | Form::Hop { .. } | Form::Session { .. });
-        let (kept_keys, relies) = (self.keeps_keys, relies_on_keys(rel, &form, lifespan.is_some()));
+        let (kept_keys, relies) = (self.keeps_keys, self.relied_on(rel, &form, lifespan.is_some()));
         for (port, input) in inputs_of(rel, &form).into_iter().enumerate() {
-            self.keeps_keys = kept_keys || (port == 1 && relies);
+            self.keeps_keys = kept_keys || relies[port.min(1)];
             let is_net = matches!(input, Rel::Aggregate(_) | Rel::TopN(_));
             let cancels = is_costly && !is_net && !self.is_append_only(input) && !self.is_format_1;
             inputs.push(PhysicalNode { cancels, ..self.node(input, Some(rel))? });
@@ -189,6 +181,21 @@ impl Chooser<'_> {
         self.used.truncate(used_above);
         self.keeps_keys = kept_keys;
         Ok(PhysicalNode { id, form, cancels: false, is_fused: false, lifespan, inputs })
+    }
+
+    /// For each side of a join, whether the other's rows would be repeated if one of its keys started afresh beside its old row.
+    /// A correlated subquery is planned as such a side: with one row for each key, or joined on outer values, of which NULL is one.
+    fn relied_on(&self, rel: &Rel, form: &Form, has_lifespan: bool) -> [bool; 2] {
+        let Rel::Join(join) = rel else { return [false; 2] };
+        let never_forgets = !has_lifespan && matches!(form, Form::Join { freeing: None, .. });
+        let is_subquery = ((never_forgets || self.had_scalar_subquery) && properties::has_one_partner(join))
+            || join.keys.iter().any(|key| key.nulls_equal);
+        // The order of inner joins is the optimiser's.
+        let is_turned = self.had_scalar_subquery && join.kind == JoinKind::Inner && {
+            let keyed: Vec<_> = join.keys.iter().filter_map(|key| Some(key.left.as_column()?.id)).collect();
+            properties::keys(&join.left).iter().any(|key| key.iter().all(|id| keyed.contains(id)))
+        };
+        [is_turned, join.is_lookup || (is_subquery && matches!(join.kind, JoinKind::Inner | JoinKind::Left))]
     }
 
     fn lifespan(&mut self, rel: &Rel, form: &Form) -> Option<Lifespan> {

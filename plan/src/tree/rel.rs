@@ -23,11 +23,14 @@ pub struct Query {
     /// Of a query that is bound as a statement of its own, as a view's is.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volatile_reads: Vec<VolatileRead>,
+    /// Of an optimised query: whether some of its joins stand for scalar subqueries.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_scalar_subquery: bool,
 }
 
 impl Query {
     pub fn new(rel: Rel, columns: Vec<Column>, fields: Vec<Field>, ids: ColumnIds) -> Self {
-        Self { rel, columns, fields, ids, volatile_reads: Vec::new() }
+        Self { rel, columns, fields, ids, volatile_reads: Vec::new(), had_scalar_subquery: false }
     }
 }
 

@@ -110,8 +110,7 @@ fn source(
     }
     // Equal values may be written differently, as 1.0 and 1.00 are, and the right side may tell.
     let spelled = outer.iter().filter(|column| !column.ty.element().unwrap_or(column.ty).compares_natively());
-    let spellings: Vec<_> =
-        spelled.map(|&column| (ids.column(Type::TEXT), Expr::from(column).cast(Type::TEXT))).collect();
+    let spellings: Vec<_> = spelled.map(|&column| (ids.column(Type::TEXT), spelling(column))).collect();
     let mut added: Vec<_> = spellings.iter().map(|(column, _)| *column).collect();
     *rel = rel.take().extend(spellings);
     if is_numbered {
@@ -124,6 +123,12 @@ fn source(
         added.push(number);
     }
     (rel.clone(), added)
+}
+
+fn spelling(column: Column) -> Expr {
+    // A cast from `char(n)` drops the very spaces in which equal values differ.
+    let length = (column.ty == Type::BPCHAR).then(|| Expr::call("octet_length", vec![column.into()]).ok());
+    length.flatten().unwrap_or(column.into()).cast(Type::TEXT)
 }
 
 fn keeps_left_rows(join: &Join) -> bool {

@@ -20,6 +20,12 @@ pub(super) fn checks_row_count(expr: &Expr) -> bool {
     expr.any(|part| matches!(part, Expr::Call { function, .. } if function.name == HAS_ONE_ROW))
 }
 
+/// Whether it has a correlated scalar subquery, at any depth.
+pub(super) fn has_scalar(rel: &Rel) -> bool {
+    let is_one = |part: &Expr| matches!(part, Expr::Subquery(own) if matches!(**own, Subquery::Scalar { .. }) && !own.outer_columns().is_empty());
+    rel.any(|node| node.exprs().into_iter().any(|expr| expr.any(is_one)))
+}
+
 /// Leaves no subquery and no lateral reference. References to queries that enclose `rel` stay.
 pub(super) fn remove(rel: &mut Rel, ids: &mut ColumnIds) -> Result<()> {
     match rel {

@@ -236,3 +236,26 @@ fn state_ttl_does_not_repeat_the_outer_rows_of_a_subquery() {
     }
     db.expect("SELECT n, count(*) FROM s3 WHERE id = 2 GROUP BY n HAVING count(*) > 1", &[]);
 }
+
+#[test]
+fn state_ttl_does_not_repeat_the_rows_that_a_subquery_filters() {
+    let (_server, mut db) = start("CREATE STREAM a (id int, k int) APPEND ONLY; CREATE STREAM b (LIKE a) APPEND ONLY");
+    let queries = [
+        "SELECT id FROM a WHERE id >= (SELECT max(id) FROM b WHERE b.k = a.k)",
+        "SELECT id FROM a WHERE k = (SELECT max(id) FROM b WHERE b.k = a.k)",
+        "SELECT id FROM a WHERE id >= (SELECT id FROM b WHERE b.k = a.k ORDER BY id DESC LIMIT 1)",
+    ];
+    for (n, query) in queries.iter().enumerate() {
+        db.run(&format!("CREATE STREAM s{n} WITH (state_ttl = '1s') AS {query}"));
+    }
+    db.run("INSERT INTO b VALUES (1, 1)");
+    // The join's key stays busy, and the subquery's does not.
+    for id in 1..=4 {
+        db.run(&format!("INSERT INTO a VALUES ({id}, 1)"));
+        db.run("SELECT pg_sleep(0.4)");
+    }
+    db.run("INSERT INTO b VALUES (1, 1)");
+    for n in 0..queries.len() {
+        db.expect(&format!("SELECT id FROM s{n} ORDER BY id"), &["1", "2", "3", "4"]);
+    }
+}
