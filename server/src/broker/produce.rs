@@ -149,6 +149,10 @@ async fn commit(client: &mut Client, topic: &str, partition: i32, batches: &[&[u
         let batches = batches.iter().map(|bytes| Batch::parse(bytes)).collect::<Result<Vec<_>, _>>()?;
         let caller = session.caller()?;
         caller.catalog.check_privilege(caller.scope.role, stream.id, freshet_catalog::Privilege::Insert)?;
+        // Otherwise the producer would look for a leader until it timed out.
+        if caller.backend.variables.lock().current.settings.is_on("default_transaction_read_only") {
+            return Err(error!(INSUFFICIENT_PRIVILEGE, "the user's transactions are read-only").into());
+        }
         let (mut share, mut places) =
             (Share { before: 0, all: batches.iter().map(|own| own.count as u64).sum() }, Vec::new());
         for batch in &batches {

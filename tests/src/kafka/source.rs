@@ -198,6 +198,11 @@ fn debezium_events_are_followed() {
         [event("u", &row(1, "a"), &row(3, "c")), event("d", r#"{"id": 2}"#, "null"), "{\"id\": 2}\t".to_owned()],
     );
     db.wait_for("TABLE e", &["3|c"]);
+    db.run(
+        "CREATE TABLE child (id int REFERENCES e ON DELETE CASCADE ON UPDATE CASCADE); INSERT INTO child VALUES (3)",
+    );
+    kafka.produce(0, [event("u", &row(3, "c"), &row(4, "c")), event("u", &row(4, "c"), &row(5, "d"))]);
+    db.wait_for("SELECT * FROM child JOIN e USING (id)", &["5|d"]);
     kafka.broker().add_partitions(&kafka.topic, 2);
     kafka.produce_by(&kafka.config().create().unwrap(), 1, [event("t", "null", "null")]);
     status(&mut db, "src", "a truncation cannot be placed");

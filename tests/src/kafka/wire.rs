@@ -156,3 +156,10 @@ fn nonsense_is_refused_at_once_and_takes_no_memory() {
     assert!(broker.server.peak_memory() < before + (100 << 20));
     broker.server.connect().expect("TABLE e", &[]);
 }
+
+#[test]
+fn a_user_whose_transactions_are_read_only_is_refused_for_good() {
+    let broker = Broker::open();
+    broker.server.connect().run("ALTER USER postgres SET default_transaction_read_only = on");
+    assert_eq!(produce(&broker, (-1, -1, 1), 0, &records(1)), (29, -1));
+}

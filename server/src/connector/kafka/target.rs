@@ -40,13 +40,21 @@ pub(super) struct Filling {
     key_places: Vec<usize>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    Delete,
+    Put,
+    /// Of a row that names the key that it had.
+    Update,
+}
+
 /// What some records say, in their order.
 struct Gathered {
     rows: CopyReader,
     /// The keys of the rows to delete.
     gone: CopyReader,
-    /// For each change, whether it is a row.
-    is_put: Vec<bool>,
+    /// All but a `Put` take the next of `gone`, and all but a `Delete` the next of `rows`.
+    changes: Vec<Change>,
     /// Whether every row goes before those changes are made.
     truncates: bool,
 }
@@ -111,7 +119,7 @@ impl Filling {
     }
 
     fn nothing_gathered(&self, truncates: bool) -> Result<Gathered> {
-        Ok(Gathered { rows: self.reader(&self.given)?, gone: self.reader(&self.key)?, is_put: Vec::new(), truncates })
+        Ok(Gathered { rows: self.reader(&self.given)?, gone: self.reader(&self.key)?, changes: Vec::new(), truncates })
     }
 
     /// A failure may leave some of them stored. Errors call the nth record line n, from 0.
@@ -146,7 +154,7 @@ impl Filling {
                 self.target.add(work, rows).await?;
             }
         } else {
-            self.merge(work, [whole(&gone)?, whole(&rows)?], &gathered.is_put).await?;
+            self.merge(work, [whole(&gone)?, whole(&rows)?], &gathered.changes).await?;
         }
         self.target.integrity().settle(work, true).await?;
         self.target.integrity().check_deferred(work, |_| true).await?;
@@ -163,7 +171,7 @@ impl Filling {
     ) -> Result<()> {
         let no_key = || error!(NOT_NULL_VIOLATION, "the record deletes a row, but has no key");
         if self.is_raw {
-            into.is_put.push(value.is_some());
+            into.changes.push(if value.is_some() { Change::Put } else { Change::Delete });
             return match value {
                 None if self.envelope == Envelope::Upsert => {
                     into.gone.push_raw(&[Some(key.ok_or_else(no_key)?)], number)
@@ -210,12 +218,16 @@ impl Filling {
                 }
             }
         };
+        into.changes.push(match (&gone, &row) {
+            (None, None) => return Ok(()),
+            (Some(_), None) => Change::Delete,
+            (None, Some(_)) => Change::Put,
+            (Some(_), Some(_)) => Change::Update,
+        });
         if let Some(gone) = gone {
-            into.is_put.push(false);
             into.gone.push_object(gone.as_bytes(), number)?;
         }
         if let Some(row) = row {
-            into.is_put.push(true);
             into.rows.push_object(complete_key(row, [&self.key, &self.given], own_key)?.as_bytes(), number)?;
         }
         Ok(())
@@ -252,7 +264,7 @@ impl Filling {
         &mut self,
         work: &mut SessionTransaction,
         [gone, rows]: [Option<RecordBatch>; 2],
-        is_put: &[bool],
+        changes: &[Change],
     ) -> Result<()> {
         let (view, types) =
             (work.latest(self.target.id)?, self.key.iter().map(|field| field.ty.ty).collect::<Vec<_>>());
@@ -262,20 +274,33 @@ impl Filling {
         let (mut gone_keys, mut put_keys) =
             (gone_keys.iter().flat_map(|keys| keys.iter()), (0..).zip(put_keys.iter().flat_map(|keys| keys.iter())));
         // For each key, the row that it is left with.
-        let mut last = HashMap::<&[u8], Option<u32>>::with_capacity(is_put.len());
-        for is_put in is_put {
-            match is_put {
-                true => last.extend(put_keys.next().map(|(row, key)| (key, Some(row)))),
-                false => last.extend(gone_keys.next().map(|key| (key, None))),
+        let mut last = HashMap::<&[u8], Option<u32>>::with_capacity(changes.len());
+        // For a key that updates have moved a row to or from: the key that its row had before them, if it had one.
+        let mut origins = HashMap::<&[u8], Option<&[u8]>>::new();
+        for &change in changes {
+            let gone = (change != Change::Put).then(|| gone_keys.next()).flatten();
+            let put = (change != Change::Delete).then(|| put_keys.next()).flatten();
+            last.extend(gone.map(|key| (key, None)));
+            last.extend(put.map(|(row, key)| (key, Some(row))));
+            if let (Some(from), Some((_, to))) = (gone, put)
+                && from != to
+            {
+                let origin = origins.insert(from, None).unwrap_or(Some(from));
+                origins.insert(to, origin);
             }
         }
+        let moves: HashMap<_, _> = origins.into_iter().filter_map(|(key, origin)| Some((origin?, key))).collect();
         let stored = view.lookup(self.primary_key, last.keys().copied(), self.parts()?)?.collect::<Result<Vec<_>>>()?;
         let mut replaced = None;
         if let Some(stored) = whole(&stored)? {
             let (ids, stored) = self.claim(work, &stored).await?;
             let (mut deleted, mut updated) = (Vec::new(), Vec::new());
-            for (old, key) in (0..).zip(encode(&stored.project(&self.key_places)?)?.iter()) {
-                match last.get_mut(key).map(Option::take) {
+            let keys = encode(&stored.project(&self.key_places)?)?;
+            // A row that has moved takes its new key's row before one that was stored under that key can.
+            let (moved, stayed): (Vec<_>, Vec<_>) =
+                (0..).zip(keys.iter()).partition(|(_, key)| moves.contains_key(key));
+            for (old, key) in moved.into_iter().chain(stayed) {
+                match last.get_mut(moves.get(key).copied().unwrap_or(key)).map(Option::take) {
                     Some(Some(new)) => updated.push((new, old)),
                     Some(None) => deleted.push(old),
                     None => {}
