@@ -31,6 +31,8 @@ pub struct RemoteTable {
     link: Link,
     id: u32,
     name: String,
+    /// In a FROM clause, its rows without those of the tables that inherit from it.
+    own_rows: String,
     positions: String,
     /// Changes whenever one of its columns does.
     version: String,
@@ -95,9 +97,11 @@ impl RemoteTable {
         let query = format!(
             "SELECT {COLUMN_VERSIONS} $1),
                 EXISTS (SELECT FROM pg_index WHERE indrelid = $1 AND (indisunique OR indisexclusion) AND NOT indisprimary)
-                AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgtype & 8 <> 0)"
+                AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgtype & 8 <> 0),
+                (SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END FROM pg_class WHERE oid = $1)"
         );
         let facts = client.query_one(&query, &[&id]).await.map_err(remote_error)?;
+        let own_rows = facts.try_get::<_, String>(2).map_err(remote_error)? + &name;
         let (mut found, mut primary) = (HashMap::new(), Vec::new());
         for column in client.query(statements::COLUMNS, &[&id]).await.map_err(remote_error)? {
             let text = |at: usize| column.try_get::<_, String>(at).map_err(remote_error);
@@ -126,12 +130,13 @@ impl RemoteTable {
             upsert: prepare(statements::insert(&name, &theirs, &key)).await?,
             delete_by_key: match key.is_empty() {
                 true => None,
-                false => Some(prepare(statements::delete_by_key(&name, &theirs, &key)).await?),
+                false => Some(prepare(statements::delete_by_key(&own_rows, &theirs, &key)).await?),
             },
-            delete_equal: prepare(statements::delete_equal(&name, &theirs, &key)).await?,
+            delete_equal: prepare(statements::delete_equal(&own_rows, &theirs, &key)).await?,
             link,
             id,
             name,
+            own_rows,
             positions,
             fields,
             places,
@@ -172,7 +177,7 @@ impl RemoteTable {
     }
 
     pub async fn is_empty(&self) -> Result<bool> {
-        let found = self.link.client.query_opt(&format!("SELECT FROM {} LIMIT 1", self.name), &[]).await;
+        let found = self.link.client.query_opt(&format!("SELECT FROM {} LIMIT 1", self.own_rows), &[]).await;
         Ok(found.map_err(remote_error)?.is_none())
     }
 

@@ -178,3 +178,18 @@ fn rows_that_come_to_share_the_key_of_the_table_stop_it() {
     db.run("INSERT INTO rounded VALUES (1.24)");
     ["s", "rounded"].into_iter().for_each(|name| _ = status(&mut db, name, "duplicate key"));
 }
+
+#[test]
+fn the_rows_of_a_table_that_inherits_are_left_alone() {
+    let (server, postgres) = (Server::start(), Oracle::start());
+    let (mut db, mut remote) = (server.connect(), postgres.connect());
+    for (name, key) in [("keyed", "PRIMARY KEY"), ("bag", "")] {
+        remote.run(&format!("CREATE TABLE {name} (n int {key}); CREATE TABLE {name}_archive () INHERITS ({name})"));
+        remote.run(&format!("INSERT INTO {name}_archive VALUES (1)"));
+        db.run(&format!("CREATE STREAM {name} (n int {key}); INSERT INTO {name} VALUES (1)"));
+        sink(&mut db, &postgres, name, "");
+        remote.wait_for(&format!("TABLE ONLY {name}"), &["1"]);
+        db.run(&format!("UPDATE {name} SET n = 2"));
+        remote.wait_for(&format!("TABLE {name} ORDER BY n"), &["1", "2"]);
+    }
+}
