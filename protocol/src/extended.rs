@@ -96,6 +96,16 @@ impl<S: Session> Connection<S> {
         }
     }
 
+    fn check_not_failed(&self) -> Result<()> {
+        if self.session.status() == TransactionStatus::Failed {
+            bail!(
+                IN_FAILED_SQL_TRANSACTION,
+                "current transaction is aborted, commands ignored until end of transaction block"
+            );
+        }
+        Ok(())
+    }
+
     pub fn describe(&mut self, message: Describe) -> Result<()> {
         let (kind, name) = (message.target_type, message.name.as_deref().unwrap_or_default());
         match kind {
@@ -103,11 +113,17 @@ impl<S: Session> Connection<S> {
                 let description =
                     self.session.named().get(name).ok_or_else(|| missing_statement(name))?.description.clone();
                 let fields = self.fields_of(&description.result);
+                if fields.is_some() {
+                    self.check_not_failed()?;
+                }
                 self.wire.out.parameter_description(&description.parameters);
                 self.wire.out.describe(fields.as_deref(), &Formats::TEXT);
             }
             b'P' => {
                 let portal = self.portals.get(name).ok_or_else(|| missing("portal", name))?;
+                if portal.fields.is_some() {
+                    self.check_not_failed()?;
+                }
                 self.wire.out.describe(portal.fields.as_deref(), &portal.formats);
             }
             _ => bail!(PROTOCOL_VIOLATION, "invalid DESCRIBE message subtype {kind}"),
@@ -136,11 +152,8 @@ impl<S: Session> Connection<S> {
                 self.wire.out.send(EmptyQueryResponse::new());
                 return Ok(());
             }
-            State::Open(_) | State::Spent if self.session.status() == TransactionStatus::Failed => bail!(
-                IN_FAILED_SQL_TRANSACTION,
-                "current transaction is aborted, commands ignored until end of transaction block"
-            ),
-            _ => {}
+            State::Open(_) | State::Spent => self.check_not_failed()?,
+            State::Bound(..) => {}
         }
         self.set_busy(true);
         let started = match self.portals.take(name) {

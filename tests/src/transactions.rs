@@ -336,3 +336,14 @@ fn a_snapshot_reads_a_newer_derived_stream_only_if_it_is_its_own() {
     a.run("CREATE STREAM own AS SELECT count(*) FROM jars");
     a.expect("TABLE own", &["2"]);
 }
+
+#[test]
+fn a_failed_transaction_describes_no_rows() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("PREPARE one AS SELECT 1; BEGIN");
+    db.fails("SELECT 1 / 0", "22012");
+    db.send_message(b'D', b"Sone\0");
+    db.send_message(b'S', b"");
+    db.ends_with("25P02");
+}

@@ -144,6 +144,7 @@ impl SqlState {
     pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
     pub const TRANSACTION_RESOLUTION_UNKNOWN: Self = Self(*b"08007");
     pub const CANNOT_CONNECT_NOW: Self = Self(*b"57P03");
+    pub const DATABASE_DROPPED: Self = Self(*b"57P04");
     pub const IO_ERROR: Self = Self(*b"58030");
     pub const INTERNAL_ERROR: Self = Self(*b"XX000");
     pub const DATA_CORRUPTED: Self = Self(*b"XX001");

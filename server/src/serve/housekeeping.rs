@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use freshet_engine::pause_over;
 use freshet_storage::{Durability, Op, Version};
 use freshet_txn::{Key, Mode, Transaction, World};
-use freshet_types::{Micros, Offset, Oid, Result, time};
+use freshet_types::{Micros, Offset, Oid, Result, error, time};
 
 use crate::consumers::position;
 use crate::database::Database;
@@ -123,7 +123,16 @@ fn end_readers_of_dropped(database: &Database, last: &mut Arc<Catalog>) {
         // Each is looked up afresh, since its own transaction may have committed it just now.
         let is_known =
             |id| last.get(id).is_some() || database.now().map_or(true, |(_, latest)| latest.get(id).is_some());
-        database.backends.all().iter().for_each(|backend| backend.end_readers_of_dropped(is_known));
+        for backend in database.backends.all() {
+            backend.end_readers_of_dropped(is_known);
+            // The primary could not wait for a standby's sessions to leave.
+            if backend.peer.is_some() && !is_known(backend.database) {
+                backend.interrupt.terminate(error!(
+                    DATABASE_DROPPED,
+                    "terminating connection because its database has been dropped"
+                ));
+            }
+        }
     }
 }
 

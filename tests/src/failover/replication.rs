@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::{Group, NAMES, history};
 use crate::clients::{java, program};
-use crate::harness::{Port, Server, Workers, eventually, succeed};
+use crate::harness::{Login, Port, Server, Workers, eventually, succeed};
 
 #[test]
 fn everything_goes_on_with_the_same_offsets() {
@@ -286,4 +286,17 @@ fn a_stream_that_is_paused_under_writes_and_rebuilt_has_the_same_offsets_everywh
     }
     group.agree(&history("total"));
     assert!(!group.nodes.iter().any(|node| node.log().contains("differ")));
+}
+
+#[test]
+fn dropping_a_database_ends_its_sessions_on_a_standby() {
+    let group = Group::start();
+    let (at, mut db) = group.whole();
+    db.run("CREATE DATABASE other");
+    group.agree("SELECT datname FROM pg_database ORDER BY 1");
+    let standby = &group.nodes[(at + 1) % 3];
+    let mut reader = standby.login(Login { database: "other", ..Login::default() }).unwrap();
+    reader.blocks("SELECT pg_sleep(60)");
+    db.run("DROP DATABASE other");
+    reader.ends_with("57P04");
 }
