@@ -81,14 +81,32 @@ impl Draft<'_> {
         }
         let mut actions: Vec<_> = actions.iter().collect();
         actions.sort_by_key(|action| Pass::of(action));
-        for alike in actions.chunk_by(|a, b| Pass::of(a) == Pass::Retype && Pass::of(b) == Pass::Retype) {
+        for alike in actions.chunk_by(|a, b| Pass::of(a) == Pass::of(b)) {
             let object = self.catalog.object(object.id)?.clone();
             match Pass::of(alike[0]) {
                 Pass::Retype => base_relation(&object).map(drop).and_then(|()| self.retype(object.id, alike))?,
-                _ => self.apply(&object, alike[0])?,
+                Pass::AddColumn => self.add_columns(object.id, alike)?,
+                _ => {
+                    alike.iter().try_for_each(|action| self.apply(&self.catalog.object(object.id)?.clone(), action))?
+                }
             }
         }
         Ok(tag("ALTER", kind))
+    }
+
+    /// One's constraints may name those that are added after it.
+    fn add_columns(&mut self, id: Oid, actions: &[&Alteration]) -> Result<()> {
+        let mut added = Vec::new();
+        for action in actions {
+            let object = self.catalog.object(id)?.clone();
+            self.apply(&object, action)?;
+            if let Alteration::AddColumn { column, constraints, .. } = action
+                && base_relation(&object)?.column(&column.name).is_none()
+            {
+                added.extend(constraints);
+            }
+        }
+        added.into_iter().try_for_each(|constraint| self.add_constraint(id, constraint))
     }
 
     fn apply(&mut self, object: &Object, action: &Alteration) -> Result<()> {
@@ -143,9 +161,9 @@ impl Draft<'_> {
             Alteration::Pause(is_paused) => self.pause(object, *is_paused),
             Alteration::Advance(time) => self.advance(object, time),
             Alteration::RenameColumn { from, to } => self.respelling(id, |draft| draft.rename_column(id, from, to)),
-            Alteration::AddColumn { column, constraints, if_not_exists } => {
+            Alteration::AddColumn { column, if_not_exists, .. } => {
                 base_relation(object)?;
-                self.respelling(id, |draft| draft.add_column(id, column, constraints, *if_not_exists))?;
+                self.respelling(id, |draft| draft.add_column(id, column, *if_not_exists))?;
                 self.follow_whole_rows(object)
             }
             Alteration::DropColumn { name, if_exists, cascade } => {

@@ -7,7 +7,7 @@ use freshet_functions::Volatility;
 use freshet_plan::Expr;
 use freshet_plan::eval;
 use freshet_planner::catalog::Catalog as _;
-use freshet_planner::command::{ColumnChange, ColumnDefinition, Constraint};
+use freshet_planner::command::{ColumnChange, ColumnDefinition};
 use freshet_types::{Error, Oid, Result, Type, bail, error};
 
 use super::Effect;
@@ -18,13 +18,7 @@ use super::table::{column_mut, push_column};
 use crate::model::{Column, Object, slot_expr};
 
 impl Draft<'_> {
-    pub fn add_column(
-        &mut self,
-        id: Oid,
-        definition: &ColumnDefinition,
-        constraints: &[Constraint],
-        if_not_exists: bool,
-    ) -> Result<()> {
+    pub fn add_column(&mut self, id: Oid, definition: &ColumnDefinition, if_not_exists: bool) -> Result<()> {
         if let Err(error) = self.check_column_name(id, &definition.name) {
             return self.skip(if_not_exists, error);
         }
@@ -53,8 +47,7 @@ impl Draft<'_> {
         if column.not_null && may_be_null {
             self.validate_not_null(id, &column);
         }
-        domain.map_or(Ok(()), |domain| self.validate_domain(id, &column, &self.catalog.constraints_of(domain)))?;
-        constraints.iter().try_for_each(|constraint| self.add_constraint(id, constraint))
+        domain.map_or(Ok(()), |domain| self.validate_domain(id, &column, &self.catalog.constraints_of(domain)))
     }
 
     fn check_column_name(&self, id: Oid, name: &str) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Reads the members of an object for `json_to_record` and its kin, as text that the column's type then takes in.
 
-use freshet_types::{Result, Value, bail};
+use freshet_types::{Context, Result, Type, Value, bail, text};
 
 use super::scan::{as_text, elements, field, members};
 use crate::params::*;
@@ -29,6 +29,9 @@ fn scalar(json: &str, is_json: bool) -> Result<Value> {
 }
 
 fn array(json: &str, is_json: bool) -> Result<Value> {
+    if let Some(literal) = as_text(json)?.filter(|_| json.starts_with('"')) {
+        return text::parse(Type::TEXT.array().into(), &literal, &Context::default());
+    }
     let Some(items) = elements(json) else { bail!(INVALID_TEXT_REPRESENTATION, "expected JSON array") };
     items.map(|item| scalar(item, is_json)).collect::<Result<_>>().map(Value::Array)
 }

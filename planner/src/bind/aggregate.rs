@@ -9,7 +9,7 @@ use super::call::Call;
 use super::coerce::{require_operator, types_of};
 use super::order::Sort;
 use super::scope::{Clause, Level};
-use freshet_plan::{AggregateCall, Column, Expr};
+use freshet_plan::{AggregateCall, Column, Expr, Rel};
 
 /// An [`AggregateCall`] whose arguments are still expressions.
 #[derive(PartialEq)]
@@ -41,6 +41,14 @@ fn is_of_rows(call: &Call, args: &[Expr]) -> bool {
         _ => true,
     };
     is_row && args.iter().all(is_converted)
+}
+
+/// `rel` with what calls read. An argument may read the column of a FILTER that cannot be evaluated twice, and so comes after it.
+pub(super) fn with_arguments(rel: Rel, computed: Vec<(Column, Expr)>) -> Rel {
+    let own: Vec<_> = computed.iter().map(|(column, _)| *column).collect();
+    let (guarded, rest) =
+        computed.into_iter().partition(|(_, expr)| expr.columns().iter().any(|read| own.contains(read)));
+    rel.extend(rest).extend(guarded)
 }
 
 /// The result of `GROUPING` has one bit for each argument.
@@ -174,9 +182,10 @@ impl<'a> Binder<'a> {
         computed: &mut Vec<(Column, Expr)>,
     ) -> Column {
         let condition = filter.map(|column| {
-            computed.iter().find(|known| known.0 == column).map_or(column.into(), |known| known.1.clone())
+            let known = computed.iter().find(|known| known.0 == column).map(|known| &known.1);
+            known.filter(|known| !known.has_subquery() && !known.is_volatile()).cloned().unwrap_or(column.into())
         });
-        if let Some(condition) = condition.filter(|condition| !condition.has_subquery() && !condition.is_volatile())
+        if let Some(condition) = condition
             && !matches!(expr, Expr::Column(_) | Expr::Literal(..) | Expr::Parameter(..))
         {
             let absent = Expr::null(expr.ty());

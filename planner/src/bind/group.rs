@@ -191,7 +191,8 @@ impl<'a> Binder<'a> {
             window.time = self.column_for(time, &available, &mut computed);
             window
         });
-        let aggregate = Aggregate { input: input.extend(computed), groups: before, calls, window };
+        let aggregate =
+            Aggregate { input: super::aggregate::with_arguments(input, computed), groups: before, calls, window };
         let after: Vec<_> = after.into_iter().map(|key| key.1).collect();
         if is_plain {
             let masks = self.grouping_masks(&grouping, &grouping.sets[0])?;

@@ -245,6 +245,8 @@ impl<'a> Binder<'a> {
                 None => nodes.push(Over { input: Rel::unit(), partition, order, ties: Vec::new(), calls: vec![call] }),
             }
         }
-        nodes.into_iter().fold(rel.extend(computed), |input, node| Rel::Over(Box::new(Over { input, ..node })))
+        nodes.into_iter().fold(super::aggregate::with_arguments(rel, computed), |input, node| {
+            Rel::Over(Box::new(Over { input, ..node }))
+        })
     }
 }

@@ -14,7 +14,7 @@ use freshet_plan::Expr;
 use freshet_plan::eval::Evaluator;
 use freshet_txn::{Key, Mode};
 use freshet_types::text::{describe_row, quote_ident};
-use freshet_types::{Context, Error, Oid, Result, Type, batch_of, error};
+use freshet_types::{Context, Error, Oid, Result, Type, batch_of, error, row};
 use hashbrown::HashSet;
 
 use super::keys::{Keys, reader_of};
@@ -188,7 +188,12 @@ impl Link {
         new: Option<&RecordBatch>,
     ) -> Result<()> {
         let (old, new) = (self.parent_keys(old)?, new.map(|rows| self.parent_keys(rows)).transpose()?);
-        let gone = distinct(&old, new.as_ref());
+        let mut gone = distinct(&old, new.as_ref());
+        if let Some(new) = new.as_ref().filter(|_| !self.types.iter().all(|ty| ty.compares_natively())) {
+            // As in PostgreSQL, 1.0 has changed when it has become 1.00.
+            let [was, now] = [&old, new].map(|keys| row::encode(&keys.columns, keys.columns[0].len()));
+            gone.extend(old.iter().filter(|&(at, key)| new.get(at) == Some(key) && was.get(at) != now.get(at)));
+        }
         if gone.is_empty() {
             return Ok(());
         }

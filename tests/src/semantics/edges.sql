@@ -243,3 +243,9 @@ select count(*) from q t0, q t2, q t4, q t6, q t8, q t10, q t12, q t14, q t16, q
 create sequence n ;; alter sequence n restart 7 ;; comment on sequence n is 'x' ;; select nextval('n') ;; drop sequence n
 alter table p alter k type int using w, drop w ;; select * from p
 select to_char(12, '99.'), to_char(12, 'FM99D'), to_char(1, 'FM9.99'), to_char(123, '99.')
+select * from jsonb_to_record('{"a": "{1,2}", "b": "{x,NULL}"}') r (a int[], b text[])
+select * from json_to_record('{"a": "x"}') r (a text[])
+select (select count(*) from generate_series(1, 5) g where g < octet_length(c)) from (values ('a'::bpchar), ('a  ')) v (c)
+select sum(10 / n) filter (where n in (select generate_series(1, 2))), max(10 / n) filter (where n > random() / 2) from generate_series(0, 3) n
+select sum(10 / n) filter (where exists (select where n > 0)) over (order by n) from generate_series(0, 3) n
+select count(*) filter (where n > (select 0)), sum((select 10 / n)) filter (where n > (select 0)) from generate_series(0, 3) n

@@ -145,3 +145,7 @@ create function f(n int) returns int language sql immutable return n + 1 ;; crea
 create domain d as int ;; create table t (n d default 1, m d default 2) ;; alter domain d add check (value > 1) ;; insert into t default values
 create function f(n int) returns int language sql immutable return n + 1 ;; create function f(x text) returns text language sql immutable return lower(x) ;; create table t (x text, y text generated always as (f(x)) stored) ;; drop function f(int) cascade ;; insert into t values ('A') returning *
 create table t (n int) ;; alter table t alter n add generated always as identity, alter n set not null ;; insert into t default values returning *
+create table t (n int) ;; alter table t add e int check (f > 0) unique, add f int, add if not exists n int check (false) ;; insert into t values (1, 1, 1) returning *
+create table t (n int) ;; alter table t add e int check (f > 0), add f int ;; insert into t values (1, 1, 0)
+create table t (n numeric primary key) ;; create table u (n numeric references t on update cascade, m numeric references t on update set null, o numeric references t) ;; insert into t values (1.0) ;; insert into u values (1.0, 1.0, 1.0) ;; update t set n = 1.00 ;; select n::text, m, o::text from u
+create table t (n numeric primary key) ;; create table u (n numeric references t on update restrict) ;; insert into t values (1.0) ;; insert into u values (1.0) ;; update t set n = 1.00
