@@ -8,7 +8,7 @@ use freshet_types::Result;
 use crate::config::Config;
 
 /// Raised whenever processes of two releases would misunderstand each other.
-const PROTOCOL_VERSION: u32 = 4;
+const PROTOCOL_VERSION: u32 = 5;
 
 pub(super) fn credentials(config: &Config, tls: Option<Tls>) -> Result<Credentials> {
     let edition = format!(

@@ -9,12 +9,15 @@
 //!
 //! 1. **A segment is synced as it is written**, and is never changed. Only the file's name may be owed a sync.
 //! 2. **A file whose write has failed is never appended to again**, nor is one of an earlier run.
-//! 3. **A segment's space is given back when its [`Room`] is dropped**, and the file goes with the last.
+//! 3. **A segment's space is given back when its [`Room`] is dropped**, and the file goes with the last. Recovery gives back
+//!    whatever a crash has left between the segments that are named.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::File;
 use std::io::{BufWriter, ErrorKind, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{
     AtomicBool, AtomicU64,
@@ -82,7 +85,12 @@ pub(crate) struct Files {
     /// Off while the server recovers and once it stops, when a dropped block may still be named by a checkpoint.
     deletes: AtomicBool,
     /// Those that recovery has found named, so that each has one owner.
-    reopened: Mutex<HashMap<u64, Arc<SegmentFile>>>,
+    reopened: Mutex<HashMap<u64, Reopened>>,
+}
+
+struct Reopened {
+    file: Arc<SegmentFile>,
+    named: Vec<Range<u64>>,
 }
 
 struct SegmentFile {
@@ -191,16 +199,26 @@ impl Files {
 
     /// The room of a segment that a checkpoint or the log names.
     pub fn reopen(self: &Arc<Self>, place: Place, bytes: u64) -> Room {
-        let file = self.reopened.lock().entry(place.file).or_insert_with(|| self.file(place.file, None)).clone();
-        Room { file, start: place.start, bytes }
+        let (mut reopened, new) =
+            (self.reopened.lock(), || Reopened { file: self.file(place.file, None), named: Vec::new() });
+        let Reopened { file, named } = reopened.entry(place.file).or_insert_with(new);
+        named.push(place.start..place.start + bytes);
+        Room { file: file.clone(), start: place.start, bytes }
     }
 
-    /// Ends recovery: deletes the files below `first_new` that nothing named.
+    /// Ends recovery: deletes what nothing named, in the files below `first_new`.
     pub fn recovered(self: &Arc<Self>, first_new: u64) -> Result<()> {
-        let named = std::mem::take(&mut *self.reopened.lock());
+        let mut reopened = std::mem::take(&mut *self.reopened.lock());
         self.deletes.store(true, Relaxed);
-        for number in self.numbers()?.into_iter().filter(|number| *number < first_new && !named.contains_key(number)) {
-            drop(self.file(number, None));
+        for number in self.numbers()?.into_iter().filter(|number| *number < first_new) {
+            let Some(Reopened { file, mut named }) = reopened.remove(&number) else {
+                drop(self.file(number, None));
+                continue;
+            };
+            named.sort_unstable_by_key(|range| range.start);
+            let ends = std::iter::once(0).chain(named.iter().map(|range| range.end));
+            let starts = named.iter().map(|range| range.start).chain([u64::MAX]);
+            file.make_holes(ends.zip(starts).map(|(end, start)| end..start));
         }
         Ok(())
     }
@@ -220,6 +238,19 @@ impl Files {
 impl SegmentFile {
     fn path(&self) -> PathBuf {
         Place::first(self.number).path(&self.files.directory)
+    }
+
+    /// If that cannot be done, the space goes with the file. So it does if the file has another link, as in a snapshot.
+    fn make_holes(&self, ranges: impl IntoIterator<Item = Range<u64>>) {
+        let Ok(file) = File::options().write(true).open(self.path()) else { return };
+        let Some(about) = file.metadata().ok().filter(|about| about.nlink() == 1) else { return };
+        for hole in
+            ranges.into_iter().map(|range| range.start..range.end.min(about.len())).filter(|hole| !hole.is_empty())
+        {
+            let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+            // SAFETY: the descriptor is open, and no pointer is passed.
+            unsafe { libc::fallocate(file.as_raw_fd(), mode, hole.start as _, (hole.end - hole.start) as _) };
+        }
     }
 
     /// Writes the file again if a sync that was to save its name has failed.
@@ -251,22 +282,14 @@ impl Room {
 
 impl Drop for Room {
     fn drop(&mut self) {
-        // If no hole can be made, the space goes with the file.
-        if self.file.files.deletes.load(Relaxed)
-            && Arc::strong_count(&self.file) > 1
-            && let Ok(file) = File::options().write(true).open(self.file.path())
-        {
-            let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-            // SAFETY: the descriptor is open, and no pointer is passed.
-            unsafe { libc::fallocate(file.as_raw_fd(), mode, self.start as libc::off_t, self.bytes as libc::off_t) };
+        if self.file.files.deletes.load(Relaxed) && Arc::strong_count(&self.file) > 1 {
+            self.file.make_holes(std::iter::once(self.start..self.start + self.bytes));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::MetadataExt;
-
     use super::*;
 
     fn files_in(directory: &Path) -> Arc<Files> {
@@ -294,6 +317,28 @@ mod tests {
             drop(kept);
             assert_eq!(files.numbers().unwrap(), [10]);
             assert_eq!(write(11, 1).place(), Place::first(11));
+        }
+    }
+
+    #[test]
+    fn recovery_gives_back_what_is_not_named_unless_the_file_has_another_link() {
+        for (is_linked, left) in [(false, 2), (true, 6)] {
+            let (directory, aside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+            let files = files_in(directory.path());
+            let rooms =
+                Vec::from_iter((1..=6).map(|id| files.write(id, Oid(1), &[vec![9_u8; 1 << 20].into()]).unwrap()));
+            let (places, path) = ([rooms[3].place(), rooms[1].place()], rooms[0].place().path(directory.path()));
+            files.close();
+            drop(rooms);
+            if is_linked {
+                std::fs::hard_link(&path, aside.path().join("link")).unwrap();
+            }
+            let files = Files::open(directory.path().to_owned()).unwrap();
+            let _named = places.map(|place| files.reopen(place, 1 << 20));
+            files.recovered(7).unwrap();
+            assert_eq!(path.metadata().unwrap().blocks() / 2048, left);
+            let bytes = std::fs::read(&path).unwrap();
+            assert!(places.iter().all(|place| bytes[place.start as usize..][..1 << 20] == [9; 1 << 20]));
         }
     }
 

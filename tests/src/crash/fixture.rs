@@ -46,6 +46,7 @@ fn compare_operators(server: &Server) {
         assert_eq!(got.iter().zip(&expected).find(|(got, expected)| got != expected), None, "{name}");
         assert_eq!(got.len(), expected.len(), "{name}");
     };
+    server.connect().run("FLUSH");
     compare("changes.out", run("changes.sql"), false);
     run("after.sql");
     compare("rows.out", run("rows.sql"), true);

@@ -216,9 +216,10 @@ impl Server {
         stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
     }
 
-    /// The space that the data directory takes, without the holes in its files.
+    /// The size of the data directory's files, without their holes.
     pub fn disk_bytes(&self) -> u64 {
-        self.files().iter().filter_map(|path| path.metadata().ok()).map(|found| found.blocks() * 512).sum()
+        let size = |found: fs::Metadata| found.len().min(found.blocks() * 512);
+        self.files().iter().filter_map(|path| path.metadata().ok()).map(size).sum()
     }
 
     /// Every file under the data directory.
