@@ -25,7 +25,7 @@ pub trait Input {
     /// be cut into chunks anywhere. No row is retracted before it was added.
     fn changes(&self, scan: &Scan) -> Result<Box<dyn Iterator<Item = Result<Delta>> + '_>>;
 
-    /// Of the step's changes to a relation, if it has any and they are not the rows that exist.
+    /// Of the step's changes to a relation, if it has any, is given all of them, and they are not the rows that exist.
     fn offsets(&self, _relation: Oid) -> Option<Range<Offset>> {
         None
     }

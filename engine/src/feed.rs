@@ -294,7 +294,8 @@ impl Input for FeedInput<'_> {
     fn offsets(&self, relation: Oid) -> Option<Range<Offset>> {
         let Portion::Changes(ends) = self.portion else { return None };
         let (cursor, end) = self.cursors.iter().zip(*ends).find(|(cursor, _)| cursor.0 == relation)?;
-        Some(cursor.1..*end).filter(|offsets| !offsets.is_empty())
+        // It is not given all the changes of an input that it has joined late, so a copy of those would not do.
+        Some(cursor.1..*end).filter(|offsets| !offsets.is_empty() && !self.joined_late.contains(&relation))
     }
 
     fn clock(&self, relation: Oid) -> SourceClock {
