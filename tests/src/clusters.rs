@@ -534,3 +534,43 @@ fn a_worker_sleeps_while_it_waits_for_another() {
     // To spin until then would take 300 of them.
     assert!(workers.all[0].cpu_ticks() - before < 50);
 }
+
+#[test]
+fn a_reader_on_its_inputs_cluster_is_not_sent_the_retraction_of_a_row_that_it_never_had() {
+    let workers = Workers::start(1);
+    let (_server, mut db) = start(&[], &workers);
+    db.run("CREATE TABLE t (k int, v int)");
+    db.run("CREATE STREAM sums WITH (cluster = 'big', retention_rows = 1) AS SELECT k, sum(v) FROM t GROUP BY k");
+    (1..=2).for_each(|k| _ = db.run(&format!("INSERT INTO t VALUES ({k}, {k}); FLUSH")));
+    db.wait_for("TABLE sums", &["2|2"]);
+    db.run("CREATE STREAM late WITH (cluster = 'big') AS SELECT count(*), sum(sum) FROM sums");
+    for write in ["UPDATE t SET v = 3 WHERE k = 2", "DELETE FROM t WHERE k = 1"] {
+        db.run(write);
+        db.expect("TABLE late", &["1|3"]);
+    }
+}
+
+#[test]
+fn a_journal_comes_back_whole_whether_memory_has_held_it_or_not() {
+    for limit in ["16MB", "1GB"] {
+        let mut workers = Workers::start(1);
+        let (mut server, mut db) = start(&["--memory-limit", limit], &workers);
+        db.run("CREATE STREAM t (n int, pad text) APPEND ONLY");
+        db.run(
+            "CREATE STREAM longest WITH (cluster = 'big') AS SELECT n % 3 AS k, count(*), max(pad) FROM t GROUP BY 1",
+        );
+        for round in 0..12 {
+            db.run(&format!(
+                "INSERT INTO t SELECT n, repeat(md5(n || '-{round}'), 30) FROM generate_series(1, 900) n; FLUSH"
+            ));
+            match round {
+                5 => workers.crash(0),
+                8 => _ = db.run("CHECKPOINT"),
+                _ => {}
+            }
+        }
+        server.crash_and_restart();
+        let mut db = server.connect();
+        assert_eq!(db.sorted("TABLE longest"), db.sorted("SELECT n % 3, count(*), max(pad) FROM t GROUP BY 1"));
+    }
+}

@@ -68,9 +68,14 @@ impl<'a> Writer<'a> {
         Self { row_bytes: values + values / 16 + 4 * strings + weights.map_or(0, |_| 8), views, weights }
     }
 
+    /// About how many bytes a strip of so many rows takes.
+    pub fn size(&self, rows: usize) -> usize {
+        rows * self.row_bytes + (self.views.len() + 3) * SECTION_BYTES
+    }
+
     /// Appends a strip of these rows.
     pub fn write(&self, rows: &[u32], out: &mut Vec<u8>) {
-        out.reserve(rows.len() * self.row_bytes + (self.views.len() + 3) * SECTION_BYTES);
+        out.reserve(self.size(rows.len()));
         out.extend((rows.len() as u32).to_le_bytes());
         section(out, |out| {
             let weights = self.weights.filter(|all| rows.iter().any(|&row| all[row as usize] != 1));

@@ -97,6 +97,7 @@ impl Dealer {
         let places = self.router.places(delta)?;
         let (writer, (rows, ranges)) = (strip::Writer::new(delta), gather(places.iter().copied(), self.piles.len()));
         for (pile, range) in self.piles.iter_mut().zip(ranges).filter(|(_, range)| !range.is_empty()) {
+            pile.make_room(writer.size(range.len()), PILE_BYTES);
             pile.push(&writer, &rows[range]);
         }
         self.send_piles(PILE_BYTES, send)

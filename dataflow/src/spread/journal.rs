@@ -1,6 +1,7 @@
 //! The parcels that the server has sent since it last had the shards' state. Each step's end with its briefing.
 //!
-//! Only a fault has them read again, so once they have been sent they are [stashed](freshet_state::Store::can_stash) and leave memory.
+//! Only a fault has them read again, and most are cleared before any save needs them. So they stay in memory while there is some
+//! to spare, and otherwise are [stashed](freshet_state::Store::can_stash).
 //!
 //! Changes that the workers had from a [carbon](super::carbon) are only *noted*, in the columns that their stream has them in. They
 //! are made into parcels when the journal is saved or taken again, which often it never is.
@@ -8,9 +9,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use freshet_state::Space;
 use freshet_state::memory::{Meter, Reservation};
-use freshet_types::{Delta, Oid, Result, strip};
+use freshet_state::{Gathered, Space};
+use freshet_types::{BATCH_BYTES, Delta, Oid, Result, strip};
 use serde::{Deserialize, Serialize};
 
 use super::packing::Pile;
@@ -22,8 +23,12 @@ use crate::state::{Cache, Filing, Stored, damaged};
 const MOST_BYTES: u64 = 128 << 20;
 const MOST_STEPS: u32 = 4096;
 
-/// Parcels that have been sent stay in memory until they are this many bytes.
+/// However short memory is, this many bytes of parcels stay in it during a step, and between steps.
 const HELD_BYTES: usize = 1 << 20;
+const LEAST_SHED_BYTES: usize = 128 << 10;
+
+/// Writing this much of them takes about as long as writing one change to other state does.
+const CHANGE_BYTES: usize = 1 << 10;
 
 /// What a parcel takes besides its bytes.
 const ENTRY_BYTES: usize = 64;
@@ -59,12 +64,21 @@ impl Cache for Journal {
         self.evict().and_then(|()| self.extent.flush())
     }
 
+    fn flush_some(&mut self, allowance: &mut usize) -> Result<()> {
+        let before = self.held_bytes;
+        self.write_out(true, allowance.saturating_mul(CHANGE_BYTES))?;
+        *allowance = allowance.saturating_sub((before - self.held_bytes) / CHANGE_BYTES);
+        Ok(())
+    }
+
     fn evict(&mut self) -> Result<()> {
         while let Some((at, (address, changes, _))) = self.noted.pop_first() {
             self.hold(at, parcel_of(address, &changes)?);
-            self.shed()?;
+            if self.held_bytes >= HELD_BYTES {
+                self.write_out(true, usize::MAX)?;
+            }
         }
-        self.write_out(true)
+        self.write_out(true, usize::MAX)
     }
 
     fn cached_bytes(&self) -> usize {
@@ -107,24 +121,46 @@ impl Journal {
         self.held.insert(at, parcel);
     }
 
-    fn forget_held(&mut self) {
-        (self.held, self.held_bytes) = Default::default();
-        self.meter.set(0);
+    /// The oldest that are held, until they have come to `most_bytes`.
+    fn oldest(&self, most_bytes: usize) -> impl Iterator<Item = ([u8; 4], &[u8])> {
+        self.held.iter().scan(0, move |bytes, (at, parcel)| {
+            let before = std::mem::replace(bytes, *bytes + ENTRY_BYTES + parcel.bytes().len());
+            (before < most_bytes).then(|| (at.to_be_bytes(), parcel.bytes()))
+        })
     }
 
-    fn write_out(&mut self, may_stash: bool) -> Result<()> {
-        if !self.held.is_empty() {
+    fn release_oldest(&mut self, most_bytes: usize) {
+        let left = self.held_bytes.saturating_sub(most_bytes);
+        while self.held_bytes > left
+            && let Some((_, parcel)) = self.held.pop_first()
+        {
+            self.held_bytes -= ENTRY_BYTES + parcel.bytes().len();
+        }
+        self.meter.set(self.held_bytes);
+    }
+
+    fn write_out(&mut self, may_stash: bool, most_bytes: usize) -> Result<()> {
+        if self.oldest(most_bytes).next().is_some() {
             self.stored.write_or_stash(may_stash, |write| {
-                self.held.iter().try_for_each(|(at, parcel)| write(&at.to_be_bytes(), Some(parcel.bytes())))
+                self.oldest(most_bytes).try_for_each(|(key, parcel)| write(&key, Some(parcel)))
             })?;
-            self.forget_held();
+            self.release_oldest(most_bytes);
         }
         Ok(())
     }
 
-    /// Once all of it has been sent.
+    /// Once all of it has been sent. It goes straight to the disk, since a buffer for each of many streams would outweigh them all.
     pub(super) fn shed(&mut self) -> Result<()> {
-        if self.held_bytes >= HELD_BYTES { self.write_out(true) } else { Ok(()) }
+        while self.held_bytes >= LEAST_SHED_BYTES && self.stored.reserve_spare(self.held_bytes).is_none() {
+            let mut piece = Gathered::default();
+            piece.bytes.reserve(self.oldest(BATCH_BYTES).map(|(key, parcel)| Gathered::size(&key, Some(parcel))).sum());
+            self.oldest(BATCH_BYTES).for_each(|(key, parcel)| piece.push(&key, Some(parcel)));
+            // If the disk has no room for it, the store finds some.
+            let Ok(apply) = self.stored.set_aside(piece) else { return self.write_out(true, usize::MAX) };
+            apply()?;
+            self.release_oldest(BATCH_BYTES);
+        }
+        Ok(())
     }
 
     pub(super) fn push(&mut self, parcel: Parcel) -> Result<()> {
@@ -133,7 +169,11 @@ impl Journal {
         self.hold(self.extent.parcels, parcel);
         self.extent.parcels += 1;
         // These have yet to be sent, and so will be read.
-        if self.held_bytes >= HELD_BYTES && self.stored.must_evict() { self.write_out(false) } else { Ok(()) }
+        if self.held_bytes >= HELD_BYTES && self.stored.must_evict() {
+            self.write_out(false, usize::MAX)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn note(&mut self, address: Address, changes: Delta) -> Result<()> {
@@ -160,8 +200,8 @@ impl Journal {
             self.stored.clear()?;
         }
         *self.extent = Extent::default();
-        self.noted.clear();
-        self.forget_held();
+        (self.held, self.held_bytes, self.noted) = Default::default();
+        self.meter.set(0);
         Ok(())
     }
 }

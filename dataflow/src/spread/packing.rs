@@ -13,6 +13,13 @@ pub struct Pile {
 }
 
 impl Pile {
+    /// For strips of about `strip_bytes`, until it has `full_bytes`. If those are large, more will come, and it should not move as it grows.
+    pub fn make_room(&mut self, strip_bytes: usize, full_bytes: usize) {
+        if self.bytes.is_empty() && strip_bytes > full_bytes / 8 {
+            self.bytes.reserve_exact(HEAD_BYTES + full_bytes.next_multiple_of(strip_bytes) + strip_bytes / 4);
+        }
+    }
+
     pub fn push(&mut self, writer: &strip::Writer<'_>, rows: &[u32]) {
         self.bytes.resize(self.bytes.len().max(HEAD_BYTES), 0);
         writer.write(rows, &mut self.bytes);
