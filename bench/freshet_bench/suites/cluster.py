@@ -123,9 +123,10 @@ def cluster(options: Options) -> Iterator[Figure]:
     yield ratio("the server's CPU for a chain of two streams on one cluster, against on two", beside, apart, "s")
 
     with cluster_of(4, "--memory-limit", "32MB") as (server, workers):
-        cpu_seconds(server, workers, LARGE_STATE[0], events)
-        detail, peak = f"{sum(state_bytes(server)) / MB:,.0f} MB of state", max(own.usage.peak_mb() for own in workers)
-    yield Figure("a worker's peak memory with a limit of 32 MB", peak, " MB", at_most=1.5 * 32 + 100, detail=detail)
+        cpu_seconds(server, workers, LARGE_STATE[0], Events(options.rows(5_000_000)))
+        least, peak = min(state_bytes(server)) / MB, max(own.usage.peak_mb() for own in workers)
+    yield Figure("the least state of a worker with a limit of 32 MB", least, " MB", at_least=4 * 32)
+    yield Figure("the highest peak memory of such a worker", peak, " MB", at_most=1.5 * 32 + 100)
 
     with Freshet() as server:
         local = push_ms(server, "", options.rows(3000))

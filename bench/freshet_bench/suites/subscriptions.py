@@ -81,7 +81,8 @@ def idle_subscriptions(options: Options) -> Iterator[Figure]:
 
 def retention(options: Options) -> Iterator[Figure]:
     """memory and disk with retention, over a run ten times as long"""
-    events = Events(options.rows(1_000_000))
+    # A tenth must outlast the retention, or it has yet to forget anything.
+    events = Events(options.rows(5_000_000))
     disk: list[float] = []
     peaks = []
     with Freshet("--memory-limit", "256MB") as server:
