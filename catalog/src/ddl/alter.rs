@@ -3,7 +3,9 @@
 use freshet_plan::eval;
 use freshet_planner::bind;
 use freshet_planner::catalog::{Catalog as _, Name};
-use freshet_planner::command::{Alteration, ColumnChange, ObjectName, Options, RoleName, unknown_option};
+use freshet_planner::command::{
+    Alteration, ColumnChange, Constraint, ConstraintKind, ObjectName, Options, RoleName, unknown_option,
+};
 use freshet_planner::sql::Expression;
 use freshet_types::{Error, Micros, Oid, Result, Type, bail, error};
 
@@ -28,6 +30,8 @@ enum Pass {
     AddColumn,
     /// An identity needs it.
     SetNotNull,
+    /// A foreign key may refer to it.
+    AddKey,
     Rest,
 }
 
@@ -41,6 +45,7 @@ impl Pass {
             Alteration::Column { change: Type { .. }, .. } => Self::Retype,
             Alteration::AddColumn { .. } => Self::AddColumn,
             Alteration::Column { change: NotNull(true), .. } => Self::SetNotNull,
+            Alteration::AddConstraint(Constraint { kind: ConstraintKind::Key { .. }, .. }) => Self::AddKey,
             _ => Self::Rest,
         }
     }
@@ -81,32 +86,26 @@ impl Draft<'_> {
         }
         let mut actions: Vec<_> = actions.iter().collect();
         actions.sort_by_key(|action| Pass::of(action));
-        for alike in actions.chunk_by(|a, b| Pass::of(a) == Pass::of(b)) {
+        let (early, late) = actions.split_at(actions.partition_point(|action| Pass::of(action) <= Pass::AddColumn));
+        let mut constraints = Vec::new();
+        for alike in early.chunk_by(|a, b| Pass::of(a) == Pass::Retype && Pass::of(b) == Pass::Retype) {
             let object = self.catalog.object(object.id)?.clone();
-            match Pass::of(alike[0]) {
-                Pass::Retype => base_relation(&object).map(drop).and_then(|()| self.retype(object.id, alike))?,
-                Pass::AddColumn => self.add_columns(object.id, alike)?,
-                _ => {
-                    alike.iter().try_for_each(|action| self.apply(&self.catalog.object(object.id)?.clone(), action))?
-                }
-            }
-        }
-        Ok(tag("ALTER", kind))
-    }
-
-    /// One's constraints may name those that are added after it.
-    fn add_columns(&mut self, id: Oid, actions: &[&Alteration]) -> Result<()> {
-        let mut added = Vec::new();
-        for action in actions {
-            let object = self.catalog.object(id)?.clone();
-            self.apply(&object, action)?;
-            if let Alteration::AddColumn { column, constraints, .. } = action
+            if let Alteration::AddColumn { column, constraints: own, .. } = alike[0]
                 && base_relation(&object)?.column(&column.name).is_none()
             {
-                added.extend(constraints);
+                constraints.extend(own.iter().cloned().map(Alteration::AddConstraint));
+            }
+            match Pass::of(alike[0]) {
+                Pass::Retype => base_relation(&object).map(drop).and_then(|()| self.retype(object.id, alike))?,
+                _ => self.apply(&object, alike[0])?,
             }
         }
-        added.into_iter().try_for_each(|constraint| self.add_constraint(id, constraint))
+        let mut late = Vec::from_iter(constraints.iter().chain(late.iter().copied()));
+        late.sort_by_key(|action| Pass::of(action));
+        for action in late {
+            self.apply(&self.catalog.object(object.id)?.clone(), action)?;
+        }
+        Ok(tag("ALTER", kind))
     }
 
     fn apply(&mut self, object: &Object, action: &Alteration) -> Result<()> {

@@ -39,7 +39,7 @@ struct Chooser<'a> {
     nodes: u16,
     /// Whether the node at hand is on a side of a join that [has its keys relied on](Self::relied_on), where none may be forgotten.
     keeps_keys: bool,
-    had_scalar_subquery: bool,
+    looks_up_values: bool,
 }
 
 /// Format 1 looked into no other relation, and gauged no time.
@@ -131,7 +131,7 @@ impl PhysicalPlan {
             used,
             nodes: 0,
             keeps_keys: false,
-            had_scalar_subquery: query.had_scalar_subquery,
+            looks_up_values: query.looks_up_values,
         };
         let times = query.columns.iter().enumerate().filter(|(_, column)| column.ty.is_timestamp());
         let times = times.filter_map(|(at, &column)| Some((at, chooser.passed_on(&rel, column)?))).collect();
@@ -188,10 +188,10 @@ impl Chooser<'_> {
     fn relied_on(&self, rel: &Rel, form: &Form, has_lifespan: bool) -> [bool; 2] {
         let Rel::Join(join) = rel else { return [false; 2] };
         let never_forgets = !has_lifespan && matches!(form, Form::Join { freeing: None, .. });
-        let is_subquery = ((never_forgets || self.had_scalar_subquery) && properties::has_one_partner(join))
+        let is_subquery = ((never_forgets || self.looks_up_values) && properties::has_one_partner(join))
             || join.keys.iter().any(|key| key.nulls_equal);
         // The order of inner joins is the optimiser's.
-        let is_turned = self.had_scalar_subquery && join.kind == JoinKind::Inner && {
+        let is_turned = self.looks_up_values && matches!(join.kind, JoinKind::Inner | JoinKind::Right) && {
             let keyed: Vec<_> = join.keys.iter().filter_map(|key| Some(key.left.as_column()?.id)).collect();
             properties::keys(&join.left).iter().any(|key| key.iter().all(|id| keyed.contains(id)))
         };

@@ -23,14 +23,14 @@ pub struct Query {
     /// Of a query that is bound as a statement of its own, as a view's is.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volatile_reads: Vec<VolatileRead>,
-    /// Of an optimised query: whether some of its joins stand for scalar subqueries.
+    /// Of an optimised query: whether some of its joins stand for subqueries or outer joins that give each row one value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub had_scalar_subquery: bool,
+    pub looks_up_values: bool,
 }
 
 impl Query {
     pub fn new(rel: Rel, columns: Vec<Column>, fields: Vec<Field>, ids: ColumnIds) -> Self {
-        Self { rel, columns, fields, ids, volatile_reads: Vec::new(), had_scalar_subquery: false }
+        Self { rel, columns, fields, ids, volatile_reads: Vec::new(), looks_up_values: false }
     }
 }
 

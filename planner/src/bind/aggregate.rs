@@ -22,6 +22,10 @@ pub(super) struct PendingAggregate {
 }
 
 impl PendingAggregate {
+    pub(super) fn is_volatile(&self) -> bool {
+        self.exprs().any(Expr::is_volatile)
+    }
+
     fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.args.iter().chain(&self.filter).chain(self.order.iter().map(|key| &key.expr))
     }
@@ -70,7 +74,7 @@ impl<'a> Binder<'a> {
             }
             _ => {}
         }
-        if let Some((known, _)) = level.aggregates.iter().find(|(_, known)| *known == pending) {
+        if let Some((known, _)) = level.aggregates.iter().find(|(_, known)| *known == pending && !known.is_volatile()) {
             return Ok(Expr::Column(*known));
         }
         level.aggregates.push((column, pending));

@@ -117,7 +117,7 @@ impl<'a> Binder<'a> {
                 bail!(SYNTAX_ERROR, "non-integer constant in {clause}")
             }
             _ => {
-                let bound = self.level.subquery_targets.iter().find(|(written, _)| *written == key);
+                let bound = self.level.unique_targets.iter().find(|(written, _)| *written == key);
                 let index = bound.and_then(|(_, bound)| targets.iter().position(|target| target.expr == *bound));
                 let Some(index) = index else { return Ok(None) };
                 index

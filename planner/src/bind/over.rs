@@ -24,6 +24,11 @@ pub(super) struct PendingOver {
 }
 
 impl PendingOver {
+    /// Its window does not count, since calls that have the same one share it.
+    pub(super) fn is_volatile(&self) -> bool {
+        self.args.iter().chain(&self.filter).any(Expr::is_volatile)
+    }
+
     pub(super) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let order = self.order.iter_mut().map(|key| &mut key.expr);
         self.args.iter_mut().chain(&mut self.filter).chain(&mut self.partition).chain(order)
@@ -76,7 +81,7 @@ impl<'a> Binder<'a> {
             ast::WindowType::WindowSpec(spec) => self.definition(spec, self.level.named_windows)?,
         };
         let (pending, result) = self.in_clause(Clause::OverArgument, |this| this.pending_over(call, definition))?;
-        if let Some((known, _)) = self.level.overs.iter().find(|(_, known)| *known == pending) {
+        if let Some((known, _)) = self.level.overs.iter().find(|(_, known)| *known == pending && !known.is_volatile()) {
             return Ok(Expr::Column(*known));
         }
         if self.level.overs.len() >= super::select::MAX_COLUMNS {

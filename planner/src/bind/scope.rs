@@ -148,9 +148,9 @@ pub(super) struct Level<'a> {
     pub(super) sets: Vec<SetCall>,
     /// Volatile values that an expression reads more than once.
     pub(super) shared: Vec<(Column, Expr)>,
-    /// The items of the select list that hold a subquery, as written and as bound. Two bindings of one subquery are
+    /// The items of the select list that hold a subquery or a volatile call, as written and as bound. Two bindings of one are
     /// never equal, so a clause that repeats an item finds it here.
-    pub(super) subquery_targets: Vec<(&'a ast::Expr, Expr)>,
+    pub(super) unique_targets: Vec<(&'a ast::Expr, Expr)>,
     /// The rows in the select list: how each is shown, and its fields.
     pub(super) rows: Vec<(Expr, super::row::Fields)>,
     /// The window clause, and its time.
@@ -160,6 +160,13 @@ pub(super) struct Level<'a> {
 }
 
 impl Level<'_> {
+    /// Whether `expr` reads an aggregate or a window function with a volatile argument.
+    pub(super) fn has_volatile_call(&self, expr: &Expr) -> bool {
+        let aggregates = self.aggregates.iter().filter(|(_, call)| call.is_volatile()).map(|(column, _)| column);
+        let overs = self.overs.iter().filter(|(_, call)| call.is_volatile()).map(|(column, _)| column);
+        aggregates.chain(overs).any(|column| expr.columns().contains(column))
+    }
+
     pub(super) fn visible(&self) -> &[Item] {
         self.items.get(self.first_visible..).unwrap_or_default()
     }

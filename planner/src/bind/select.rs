@@ -159,8 +159,8 @@ impl<'a> Binder<'a> {
             None if is_state => text("+"),
             None => self.expr(written)?,
         };
-        if expr.has_subquery() {
-            self.level.subquery_targets.push((written, expr.clone()));
+        if expr.has_subquery() || self.level.has_volatile_call(&expr) {
+            self.level.unique_targets.push((written, expr.clone()));
         }
         let field = self.field(self.label(written), &expr);
         Ok(Target { is_state, is_row, ..Target::new(expr, field) })

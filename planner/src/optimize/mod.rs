@@ -51,7 +51,7 @@ fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
     let Query { mut rel, columns, fields, mut ids, .. } = query;
     rel.transform_exprs(&mut simplify::step);
     spare::spare_subqueries(&mut rel, &columns);
-    let had_scalar_subquery = subquery::has_scalar(&rel);
+    let looks_up_values = subquery::looks_up_values(&rel);
     subquery::remove(&mut rel, &mut ids)?;
     if target == Target::Continuous {
         ordering::inherit_orders(&mut rel);
@@ -74,7 +74,7 @@ fn run(query: Query, continuous: Option<&Context>) -> Result<Query> {
             ties::mark_keep_first(&mut rel);
         }
     }
-    Ok(Query { had_scalar_subquery, ..Query::new(rel, columns, fields, ids) })
+    Ok(Query { looks_up_values, ..Query::new(rel, columns, fields, ids) })
 }
 
 /// Whether `expr` reads only these columns.

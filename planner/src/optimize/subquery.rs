@@ -20,10 +20,20 @@ pub(super) fn checks_row_count(expr: &Expr) -> bool {
     expr.any(|part| matches!(part, Expr::Call { function, .. } if function.name == HAS_ONE_ROW))
 }
 
-/// Whether it has a correlated scalar subquery, at any depth.
-pub(super) fn has_scalar(rel: &Rel) -> bool {
-    let is_one = |part: &Expr| matches!(part, Expr::Subquery(own) if matches!(**own, Subquery::Scalar { .. }) && !own.outer_columns().is_empty());
-    rel.any(|node| node.exprs().into_iter().any(|expr| expr.any(is_one)))
+/// Whether it looks a value up for each row, at any depth: by a correlated scalar subquery, by LATERAL, or by an outer join to
+/// a grouping. Any of these may become an inner join.
+pub(super) fn looks_up_values(rel: &Rel) -> bool {
+    let is_scalar = |part: &Expr| matches!(part, Expr::Subquery(own) if matches!(**own, Subquery::Scalar { .. }) && !own.outer_columns().is_empty());
+    let has_grouping = |side: &Rel| side.any(|node| matches!(node, Rel::Aggregate(own) if !own.calls.is_empty()));
+    let is_lookup = |join: &Join| {
+        let is_lateral = join.right.outer_columns().iter().any(|&column| join.left.gives(&[column]));
+        (join.kind == JoinKind::Left && has_grouping(&join.right))
+            || (join.kind == JoinKind::Right && has_grouping(&join.left))
+            || (is_lateral && join.right.any(|node| matches!(node, Rel::Aggregate(_) | Rel::TopN(_))))
+    };
+    rel.any(|node| {
+        matches!(node, Rel::Join(join) if is_lookup(join)) || node.exprs().into_iter().any(|expr| expr.any(is_scalar))
+    })
 }
 
 /// Leaves no subquery and no lateral reference. References to queries that enclose `rel` stay.

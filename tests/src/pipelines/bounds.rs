@@ -238,12 +238,16 @@ fn state_ttl_does_not_repeat_the_outer_rows_of_a_subquery() {
 }
 
 #[test]
-fn state_ttl_does_not_repeat_the_rows_that_a_subquery_filters() {
+fn state_ttl_does_not_repeat_the_rows_for_which_an_inner_join_looks_a_value_up() {
     let (_server, mut db) = start("CREATE STREAM a (id int, k int) APPEND ONLY; CREATE STREAM b (LIKE a) APPEND ONLY");
     let queries = [
         "SELECT id FROM a WHERE id >= (SELECT max(id) FROM b WHERE b.k = a.k)",
         "SELECT id FROM a WHERE k = (SELECT max(id) FROM b WHERE b.k = a.k)",
         "SELECT id FROM a WHERE id >= (SELECT id FROM b WHERE b.k = a.k ORDER BY id DESC LIMIT 1)",
+        "SELECT id FROM a LEFT JOIN (SELECT k, max(id) AS m FROM b GROUP BY k) l USING (k) WHERE m > 0",
+        "SELECT id FROM (SELECT k, max(id) AS m FROM b GROUP BY k) l RIGHT JOIN a USING (k)",
+        "SELECT id FROM a, LATERAL (SELECT id AS m FROM b WHERE b.k = a.k ORDER BY id DESC LIMIT 1) l",
+        "SELECT id FROM a, LATERAL (SELECT max(id) AS m FROM b WHERE b.k = a.k) l WHERE m > 0",
     ];
     for (n, query) in queries.iter().enumerate() {
         db.run(&format!("CREATE STREAM s{n} WITH (state_ttl = '1s') AS {query}"));

@@ -249,3 +249,7 @@ select (select count(*) from generate_series(1, 5) g where g < octet_length(c)) 
 select sum(10 / n) filter (where n in (select generate_series(1, 2))), max(10 / n) filter (where n > random() / 2) from generate_series(0, 3) n
 select sum(10 / n) filter (where exists (select where n > 0)) over (order by n) from generate_series(0, 3) n
 select count(*) filter (where n > (select 0)), sum((select 10 / n)) filter (where n > (select 0)) from generate_series(0, 3) n
+create sequence s ;; select sum(nextval('s')) <> sum(nextval('s')), sum(random()) = sum(random()) from generate_series(1, 1)
+select sum(random()) over () = sum(random()) over () from generate_series(1, 9)
+select row_number() over (order by random()) = row_number() over (order by random()) from generate_series(1, 9)
+select array_agg(r) = array_agg(r order by r) from (select distinct sum(random()) r from generate_series(1, 30) n group by n order by sum(random())) sorted

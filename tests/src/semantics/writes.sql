@@ -149,3 +149,5 @@ create table t (n int) ;; alter table t add e int check (f > 0) unique, add f in
 create table t (n int) ;; alter table t add e int check (f > 0), add f int ;; insert into t values (1, 1, 0)
 create table t (n numeric primary key) ;; create table u (n numeric references t on update cascade, m numeric references t on update set null, o numeric references t) ;; insert into t values (1.0) ;; insert into u values (1.0, 1.0, 1.0) ;; update t set n = 1.00 ;; select n::text, m, o::text from u
 create table t (n numeric primary key) ;; create table u (n numeric references t on update restrict) ;; insert into t values (1.0) ;; insert into u values (1.0) ;; update t set n = 1.00
+create table t (n int) ;; alter table t add parent int references t (id), add id serial primary key ;; insert into t values (1, 1) returning *
+create table t (id int, p int) ;; alter table t add foreign key (p) references t, add q int references t, add primary key (id) ;; insert into t values (1, 1, 2)
