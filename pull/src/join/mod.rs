@@ -7,10 +7,13 @@
 //! - with no keys, or with one key that is too common to split, it is held a part at a time, and the other side is read
 //!   from a file once for each part.
 //!
+//! With no keys, inequalities narrow the rows that are tried ([`sweep`]).
+//!
 //! While the held side fits, rows come in the order of the streamed side.
 
 mod probe;
 mod shape;
+mod sweep;
 mod table;
 
 use std::sync::Arc;
@@ -22,6 +25,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use self::probe::Pass;
 use self::shape::{Shape, Side};
+use self::sweep::Bounds;
 use self::table::Table;
 use super::bridge::{Memory, compacted_batch};
 use super::lower::Run;
@@ -56,13 +60,19 @@ impl Run {
             let places = read.iter().filter_map(|column| both.iter().position(|known| known.id == column.id));
             self.evaluator(condition, &read).map(|test| (test, places.collect()))
         };
-        let shape = Shape {
+        let mut shape = Shape {
             kind: join.kind,
             held: if holds_left { Side::Left } else { Side::Right },
             types: [&left, &right].map(|side| side.columns.iter().map(|column| column.ty).collect()),
             nulls_equal: join.keys.iter().map(|key| key.nulls_equal).collect(),
             condition: join.condition.as_ref().map(condition).transpose()?,
+            bounds: None,
         };
+        // A chain whose rows are taken out as they match cannot be searched.
+        if let Some(condition) = join.condition.as_ref().filter(|_| !shape.has_keys() && !shape.asks_of_held()) {
+            let [held, streamed] = if holds_left { [&left, &right] } else { [&right, &left] };
+            shape.bounds = Bounds::of(self, condition, &held.columns, &streamed.columns)?;
+        }
         let mut left = self.with_keys(left, join.keys.iter().map(|key| &key.left))?;
         let mut right = self.with_keys(right, join.keys.iter().map(|key| &key.right))?;
         let inputs = left.inputs.drain(..).chain(right.inputs.drain(..)).collect();

@@ -19,6 +19,8 @@ struct Probe {
     hashes: Vec<u64>,
     /// For each row, the next held row to try.
     next: Vec<u32>,
+    /// For each row, the held row at which it stops. Empty if all go to the end of their chains.
+    stops: Vec<u32>,
     is_matched: Vec<bool>,
     /// The rows before this one have tried all.
     row: usize,
@@ -105,13 +107,16 @@ impl Pass {
     fn begin(&mut self, batch: RecordBatch) -> Result<Probe> {
         let side = self.shape.held.other();
         let hashes = self.shape.hashes(side, &batch)?;
-        let mut next: Vec<_> = hashes.iter().map(|&hash| self.table.head(hash)).collect();
+        let swept = self.table.sweep.as_ref().zip(self.shape.bounds.as_ref());
+        let (mut next, stops) = swept
+            .and_then(|(sweep, bounds)| sweep.candidates(bounds, &batch))
+            .unwrap_or_else(|| (hashes.iter().map(|&hash| self.table.head(hash)).collect(), Vec::new()));
         if let Some(matchable) = self.shape.matchable(side, &batch) {
             (!matchable.inner()).set_indices().for_each(|row| next[row] = END);
         }
         let has_matched = |row: usize| self.matched.get(row / 64).is_some_and(|bits| bits >> (row % 64) & 1 == 1);
         let is_matched = (self.seen..self.seen + hashes.len()).map(has_matched).collect();
-        Ok(Probe { widths: Widths::of(batch.columns()), batch, hashes, next, is_matched, row: 0, tries: 1 })
+        Ok(Probe { widths: Widths::of(batch.columns()), batch, hashes, next, stops, is_matched, row: 0, tries: 1 })
     }
 
     fn end(&mut self, probe: &Probe) {
@@ -127,7 +132,7 @@ impl Pass {
     /// The next pairs whose keys may be equal, as their held and their streamed rows.
     fn candidates(&mut self, probe: &mut Probe) -> [UInt32Array; 2] {
         // A join that shows no pairs asks only whether a left row has a match, and needs no second.
-        let asks_of_held = !self.shape.shows_pairs() && self.shape.tracks(self.shape.held);
+        let asks_of_held = self.shape.asks_of_held();
         let asks_of_streamed = !self.shape.shows_pairs() && !asks_of_held;
         let (mut held, mut streamed, mut bytes) = (Vec::new(), Vec::new(), 0);
         let (mut row, mut first_unfinished) = (probe.row, None);
@@ -138,6 +143,7 @@ impl Pass {
                 self.table.shorten(hash, |row| self.held_matched[row as usize]);
                 at = self.table.head(hash);
             }
+            let stop = probe.stops.get(row).copied().unwrap_or(END);
             while at != END && tries > 0 && held.len() < BATCH_ROWS && bytes < BATCH_BYTES {
                 let link = self.table.links[at as usize];
                 if link.tag == tag(hash) && !(asks_of_held && self.held_matched[at as usize]) {
@@ -146,7 +152,7 @@ impl Pass {
                     bytes += self.table.widths.get(at as usize) + probe.widths.get(row);
                     tries -= 1;
                 }
-                at = link.next;
+                at = if link.next == stop { END } else { link.next };
             }
             probe.next[row] = at;
             if at != END {

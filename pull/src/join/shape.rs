@@ -9,6 +9,7 @@ use arrow::compute::{filter, take};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use freshet_types::{Result, Type, batch_of};
 
+use super::sweep::Bounds;
 use freshet_plan::JoinKind;
 use freshet_plan::eval::{Evaluator, from_datafusion};
 
@@ -32,6 +33,7 @@ pub(crate) struct Shape {
     pub nulls_equal: Vec<bool>,
     /// With the place of each column that it reads, among those of the left and then the right.
     pub condition: Option<(Evaluator, Vec<usize>)>,
+    pub bounds: Option<Bounds>,
 }
 
 /// Rows of one side, by their places in a batch. A NULL place stands for no row.
@@ -83,6 +85,11 @@ impl Shape {
     /// Whether it matters if a row of `side` has a match.
     pub fn tracks(&self, side: Side) -> bool {
         self.shows(side, false) || self.shows(side, true)
+    }
+
+    /// Whether it asks only if each held row has a match.
+    pub fn asks_of_held(&self) -> bool {
+        !self.shows_pairs() && self.tracks(self.held)
     }
 
     pub fn hashes(&self, side: Side, batch: &RecordBatch) -> Result<Vec<u64>> {
