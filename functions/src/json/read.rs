@@ -8,7 +8,9 @@ use freshet_types::json::Json;
 use freshet_types::{Interrupt, Result, Type, bail};
 
 use super::outline::Outline;
-use super::scan::{as_text, element, elements, field, follow, is_scalar, is_string, members, string_end, type_name};
+use super::scan::{
+    as_text, element, elements, field, follow, is_scalar, is_string, members, only_field, string_end, type_name,
+};
 use crate::kernel::{List, strict_rows, strict1, strict2};
 use crate::params::*;
 use crate::{Call, Function};
@@ -74,6 +76,7 @@ impl FirstStep {
     fn field<'a>(&mut self, row: usize, json: &'a str, name: &str) -> Option<&'a str> {
         match &self.outline {
             Some(outline) => outline.field(row, json, name, self.hint.as_mut()),
+            None if self.hint.is_some() => only_field(json, name),
             None => field(json, name),
         }
     }
@@ -126,7 +129,7 @@ fn array_length(json: &str) -> Result<i32> {
 fn has(json: &str, key: &str) -> bool {
     match elements(json) {
         Some(mut items) => items.any(|item| is_string(item, key)),
-        None => field(json, key).is_some() || is_string(json, key),
+        None => only_field(json, key).is_some() || is_string(json, key),
     }
 }
 
@@ -158,7 +161,11 @@ fn includes(whole: &str, part: &str, interrupt: &Interrupt) -> bool {
     let is_live = || interrupt.check().is_ok();
     if let (Some(all), Some(mut wanted)) = (members(whole), members(part)) {
         wanted.all(|(key, part)| {
-            is_live() && all.clone().any(|(other, whole)| key == other && includes(whole, part, interrupt))
+            is_live()
+                && all
+                    .clone()
+                    .find(|(other, _)| key == *other)
+                    .is_some_and(|(_, whole)| includes(whole, part, interrupt))
         })
     } else if let (Some(all), Some(mut wanted)) = (elements(whole), elements(part)) {
         wanted.all(|part| is_live() && all.clone().any(|whole| includes(whole, part, interrupt)))

@@ -98,6 +98,11 @@ pub(super) fn field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
     members(json)?.filter(|(key, _)| is_string(key, name)).last().map(|(_, value)| value)
 }
 
+/// As [`field`], where no key is repeated.
+pub(super) fn only_field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
+    members(json)?.find(|(key, _)| is_string(key, name)).map(|(_, value)| value)
+}
+
 /// A negative index counts from the end.
 pub(super) fn element(json: &str, index: i32) -> Option<&str> {
     let mut items = elements(json)?;

@@ -1,6 +1,7 @@
 //! Decimal floating point of 38 digits, in which roots, logarithms and powers of `numeric` are worked out.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::sync::LazyLock;
 
 use arrow::datatypes::i256;
 use freshet_types::{Numeric, Result};
@@ -16,8 +17,11 @@ pub(super) struct Wide {
     exponent: i64,
 }
 
+/// Up to twice [`DIGITS`].
 fn ten_to(power: i64) -> i256 {
-    i256::from_i128(10).wrapping_pow(power as u32)
+    static POWERS: LazyLock<[i256; 2 * DIGITS as usize + 1]> =
+        LazyLock::new(|| std::array::from_fn(|power| i256::from_i128(10).wrapping_pow(power as u32)));
+    POWERS[power as usize]
 }
 
 /// Drops decimal digits, rounding half away from zero.
@@ -41,8 +45,8 @@ impl Wide {
     }
 
     fn reduce(mantissa: i256, exponent: i64) -> Self {
-        let high = (mantissa.wrapping_abs() / ten_to(DIGITS)).as_i128();
-        let excess = high.checked_ilog10().map_or(0, |magnitude| i64::from(magnitude) + 1);
+        let size = mantissa.wrapping_abs();
+        let excess = (0..DIGITS).rev().find(|digits| size >= ten_to(DIGITS + digits)).map_or(0, |digits| digits + 1);
         Self::new(shorten(mantissa, excess).as_i128(), exponent + excess)
     }
 
@@ -99,7 +103,10 @@ impl Wide {
             if rest & 1 == 1 {
                 result = result * square;
             }
-            (square, rest) = (square * square, rest >> 1);
+            rest >>= 1;
+            if rest > 0 {
+                square = square * square;
+            }
         }
         if exponent < 0 { Self::whole(1) / result } else { result }
     }

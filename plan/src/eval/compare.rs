@@ -60,7 +60,8 @@ pub(super) fn with_array(
     let lists = array.array.as_list_opt::<i32>().ok_or_else(|| Error::internal("an operand is not an array"))?;
     let (lefts, elements) = (key::to_array(element, &left.array)?, key::to_array(element, lists.values())?);
     let compare = make_comparator(&lefts, &elements, SortOptions::default())?;
-    let offsets = lists.value_offsets();
+    let (offsets, left_nulls, nulls) = (lists.value_offsets(), lefts.nulls(), elements.nulls());
+    let is_null = |nulls: Option<&NullBuffer>, at: usize| nulls.is_some_and(|nulls| nulls.is_null(at));
     let answer = |row| {
         let (at, list) = (left.index(row), array.index(row));
         if lists.is_null(list) {
@@ -68,7 +69,7 @@ pub(super) fn with_array(
         }
         let mut undecided = Some(is_all);
         for item in offsets[list] as usize..offsets[list + 1] as usize {
-            if lefts.is_null(at) || elements.is_null(item) {
+            if is_null(left_nulls, at) || is_null(nulls, item) {
                 undecided = None;
             } else if holds(op, compare(at, item)) != is_all {
                 return Some(!is_all);

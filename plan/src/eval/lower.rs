@@ -120,6 +120,17 @@ impl Lowering<'_> {
             Expr::Compare { op, left, right } if left.ty() == Type::NUMERIC && op.is_strict() => {
                 self.node(Operation::CompareNumeric(*op), [&**left, &**right], Type::BOOL)
             }
+            // A `jsonb` has one text, but for how its numbers are written.
+            Expr::Compare { op, left, right }
+                if left.ty() == Type::JSONB
+                    && matches!(
+                        op,
+                        Comparison::Eq | Comparison::NotEq | Comparison::IsDistinct | Comparison::IsNotDistinct
+                    )
+                    && [left, right].into_iter().any(|operand| self.has_no_digit(operand)) =>
+            {
+                Ok(Arc::new(BinaryExpr::new(self.operand(left)?, operator(*op), self.operand(right)?)))
+            }
             Expr::Compare { op, left, right } => {
                 Ok(Arc::new(BinaryExpr::new(self.key(left)?, operator(*op), self.key(right)?)))
             }
@@ -167,6 +178,10 @@ impl Lowering<'_> {
     /// The value of a constant, unless it fails: then it must fail only once a row reaches it.
     fn known(&self, expr: &Expr) -> Option<Value> {
         expr.is_constant().then(|| constant(expr, self.parameters, self.context).ok()).flatten()
+    }
+
+    fn has_no_digit(&self, expr: &Expr) -> bool {
+        matches!(self.known(expr), Some(Value::Text(text)) if !text.bytes().any(|byte| byte.is_ascii_digit()))
     }
 
     fn input_types(&self) -> impl Iterator<Item = DataType> {

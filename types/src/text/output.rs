@@ -99,6 +99,7 @@ fn cell(ty: Type, array: &dyn Array, row: usize, context: &Context) -> String {
 pub fn format(ty: Type, value: &Value, context: &Context) -> String {
     match value {
         Value::Text(text) => text.clone(),
+        Value::Int(number) if matches!(ty, Type::INT2 | Type::INT4 | Type::INT8) => number.to_string(),
         _ => value.to_array(ty, 1).map_or_else(|_| format!("{value:?}"), |array| cell(ty, array.as_ref(), 0, context)),
     }
 }

@@ -81,6 +81,9 @@ const FOLLOWING: &[(&str, &str)] = &[
 ];
 
 fn find<T: Copy>(table: &[(T, &str)], word: &str) -> Option<T> {
+    if word.contains('/') {
+        return None;
+    }
     let has_word = |names: &str| names.split(' ').any(|name| name.eq_ignore_ascii_case(word));
     table.iter().find(|(_, names)| has_word(names)).map(|(meaning, _)| *meaning)
 }
