@@ -249,3 +249,19 @@ fn collected_values_are_in_the_order_of_arrival_above_joins_unions_and_sessions(
         db.expect(query, &[row]);
     }
 }
+
+#[test]
+fn arithmetic_in_a_subquery_still_makes_a_threshold_and_an_array_of_a_subquery_a_key() {
+    let server = Server::start();
+    let mut db = server.connect();
+    db.run("CREATE STREAM o (id int, amount numeric, at timestamptz)");
+    for (test, join) in [
+        ("at > (SELECT max(at) - INTERVAL '1 hour' FROM o)", "Threshold Join"),
+        ("amount > (SELECT avg(amount) + 3 * stddev(amount) FROM o)", "Threshold Join"),
+        ("id > (SELECT max(id) - 100 FROM o)", "Threshold Join"),
+        ("id = ANY (ARRAY(SELECT id + 1 FROM o))", "(semi) on"),
+    ] {
+        let plan = db.rows(&format!("EXPLAIN SELECT id FROM o WHERE {test} EMIT CHANGES")).join("\n");
+        assert!(plan.contains(join), "{plan}");
+    }
+}

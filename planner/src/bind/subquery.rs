@@ -6,6 +6,7 @@ use sqlparser::ast;
 
 use super::Binder;
 use super::compare::{comparison, comparison_type};
+use super::constant::without_parentheses;
 use super::expr::not_if;
 use super::query::Table;
 use super::scope::Clause;
@@ -126,8 +127,8 @@ impl<'a> Binder<'a> {
             return self.quantified_query(left, op, is_all, query);
         }
         // The same answer as from the array, which would be copied for each row and searched from its start.
-        if let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::Subquery(query), .. }) = right
-            && name.to_string() == "array"
+        if let ast::Expr::Prefixed { prefix, value } = without_parentheses(right)
+            && let ("array", ast::Expr::Subquery(query)) = (prefix.value.as_str(), &**value)
         {
             return self.quantified_query(left, op, is_all, query);
         }

@@ -335,7 +335,7 @@ impl Host<'_> {
         }
         if super::lateral::has_exactly_one_row(&rel) {
             // Reading an outer column keeps it from being computed before the join, where there may be no outer row.
-            if is_risky(&value) && !reads_clock(&value) {
+            if is_risky(&value) && !reads_clock(&value) && !is_roomy_arithmetic(&value) {
                 value = Expr::when(self.reached(), value, Expr::null(column.ty));
             }
             self.join(JoinKind::Inner, rel, Expr::TRUE, guard)?;
@@ -395,6 +395,19 @@ impl Host<'_> {
         let by_outer = self.mark(rel.extend(vec![(flag, Expr::TRUE)]), keyed, guard)?;
         Ok(Expr::or([by_inner, by_outer]))
     }
+}
+
+/// Whether it can fail only at the very end of a type's range. That is not worth the plans that a guard rules out.
+fn is_roomy_arithmetic(expr: &Expr) -> bool {
+    !expr.any(|part| match part {
+        _ if part.is_constant() => false,
+        Expr::Call { function, args, ty: Type::INT2 | Type::INT4 | Type::INT8 } => {
+            !(matches!(function.name, "+" | "-") && args.get(1).is_some_and(Expr::is_constant))
+        }
+        Expr::Call { function, .. } => !matches!(function.name, "+" | "-" | "*"),
+        Expr::Cast { .. } => often_fails(part),
+        _ => false,
+    })
 }
 
 fn fails_on_rows(rel: &Rel) -> bool {

@@ -253,3 +253,12 @@ create sequence s ;; select sum(nextval('s')) <> sum(nextval('s')), sum(random()
 select sum(random()) over () = sum(random()) over () from generate_series(1, 9)
 select row_number() over (order by random()) = row_number() over (order by random()) from generate_series(1, 9)
 select array_agg(r) = array_agg(r order by r) from (select distinct sum(random()) r from generate_series(1, 30) n group by n order by sum(random())) sorted
+select g, count(n), sum(n) from generate_series(-20, 2100, 50) g left join (select nullif(n, 7) n from generate_series(0, 2000) n) p on n >= g and n < g + 70 group by g
+select x, y from (select nullif(x, 3) * 1.5 x from generate_series(-5, 40) x) a left join (select nullif(y, 9)::numeric y from generate_series(40, 1, -1) y) b on y between x - 2 and x + 1.0
+select lo, hi, n from (select n * 7 % 50 lo, n * 7 % 50 + nullif(n * 11 % 13, 2) - 2 hi from generate_series(1, 60) n) a right join generate_series(-3, 70) n on n > lo and hi >= n
+select lo, hi, n from generate_series(-3, 70) n left join (select n * 7 % 50 lo, n * 7 % 50 + nullif(n * 11 % 13, 2) - 2 hi from generate_series(1, 60) n) a on n > lo and hi >= n
+select x, exists (select from generate_series(1, 30) y where y::text > x::text and y < x) from generate_series(1, 40) x
+select x, y from generate_series(1, 20) x join generate_series(1, 20) y on y > x
+select x, y from generate_series(0, 20) x join generate_series(0, 20) y on x * y > 0 and 100 / x < 20 / y
+select n, n = any (array(select nullif(m, 2) from generate_series(1, 3) m)), n <> all (array(select 1 where false)) from (values (1), (2), (null)) v (n)
+select j, j = '{}', j <> '{"a": "x"}', j is distinct from 'null', j = '{"a": 1.0}' from (values ('{ }'::jsonb), ('{"a":"\u0078"}'), ('null'), (null), ('{"a": 1}')) v (j)
