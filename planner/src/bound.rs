@@ -129,11 +129,16 @@ pub enum LockWait {
 
 #[derive(Clone, Debug)]
 pub struct Lock {
-    /// Has the visible columns first, then for each of `targets` its row id and each of its columns. It leaves out
-    /// LIMIT and OFFSET, which apply to the rows that were locked.
+    /// Has the visible columns first, then for each of `targets` its row id and each of its columns, and then `late_reads`.
+    /// It leaves out LIMIT and OFFSET, which apply to the rows that were locked.
     pub query: Query,
     pub visible: usize,
+    /// The visible columns that are computed only for the rows that are given, by position. The query has NULL in their place.
+    pub late: Vec<(usize, Expr)>,
+    pub late_reads: Vec<Column>,
     pub targets: Vec<(Arc<Relation>, LockStrength)>,
+    /// If the query gives only so many of its first rows, which are nearly always enough. Its topmost top-N has that limit.
+    pub page: Option<i64>,
     pub wait: LockWait,
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,

@@ -52,6 +52,19 @@ impl SessionTransaction {
         }
     }
 
+    /// Takes all the locks of one row, and holds none of them while it waits for another. Whoever has that one may want them.
+    pub async fn lock_together(&mut self, locks: &[(&[Key], Mode)]) -> Result<()> {
+        let before = self.transaction.lock_mark();
+        loop {
+            let mut each = locks.iter().flat_map(|&(keys, mode)| keys.iter().map(move |&key| (key, mode)));
+            let Some((busy, mode)) = each.find(|&(key, mode)| self.transaction.try_lock(&[key], mode) == 0) else {
+                return Ok(());
+            };
+            self.transaction.unlock_since(before);
+            self.lock(&[busy], mode, "tuple").await?;
+        }
+    }
+
     /// A relation as of the latest commit, with this transaction's writes.
     pub fn latest(&self, relation: Oid) -> Result<View> {
         self.transaction.view(&self.database.sequencer.world(), relation)

@@ -265,6 +265,61 @@ scenarios! {
         assert_eq!(a.succeeds().tag, "INSERT 0 1");
     }
 
+    fn do_nothing_keeps_no_lock_on_a_row_that_it_has_waited_for(a, b) {
+        a.run("BEGIN; INSERT INTO jars VALUES (3, 0)");
+        b.run("BEGIN");
+        b.blocks("INSERT INTO jars VALUES (3, 1), (4, 1) ON CONFLICT DO NOTHING");
+        a.run("COMMIT");
+        assert_eq!(b.succeeds().tag, "INSERT 0 1");
+        a.expect("SELECT beans FROM jars WHERE id = 3 FOR UPDATE NOWAIT", &["0"]);
+    }
+
+    fn whoever_refers_to_a_row_may_update_it_while_another_waits_to_lock_or_delete_it(a, b) {
+        a.run("CREATE TABLE lids (jar int REFERENCES jars ON DELETE CASCADE)");
+        for waiting in ["SELECT FROM jars WHERE id = 1 FOR UPDATE", "DELETE FROM jars WHERE id = 1"] {
+            a.run("BEGIN; INSERT INTO lids VALUES (1)");
+            b.blocks(waiting);
+            a.run("UPDATE jars SET beans = beans + 1 WHERE id = 1; COMMIT");
+            assert!(b.succeeds().tag.ends_with(" 1"));
+        }
+        a.run("DROP TABLE lids");
+    }
+
+    fn a_reference_locks_no_row_that_has_its_value_in_another_key(a, b) {
+        a.run("UPDATE jars SET beans = 3 - id; ALTER TABLE jars ADD UNIQUE (beans)");
+        a.run("CREATE TABLE lids (jar int REFERENCES jars, beans int REFERENCES jars (beans))");
+        a.run("BEGIN; INSERT INTO lids VALUES (1, NULL)");
+        b.expect("SELECT id FROM jars FOR UPDATE SKIP LOCKED", &["2"]);
+        a.run("DROP TABLE lids; COMMIT");
+    }
+
+    fn for_update_computes_its_select_list_only_for_the_rows_that_it_gives(a, b) {
+        a.expect("BEGIN; SELECT 1 / (2 - id), pg_try_advisory_lock(id) FROM jars ORDER BY id LIMIT 1 FOR UPDATE", &["1|t"]);
+        b.expect("SELECT pg_try_advisory_lock(2)", &["t"]);
+    }
+
+    fn skip_locked_goes_on_however_many_of_the_first_rows_are_locked(a, b) {
+        a.run("INSERT INTO jars SELECT n, n / 10 FROM generate_series(3, 5000) n");
+        a.run("BEGIN; SELECT FROM jars WHERE id < 300 AND id <> 9 FOR UPDATE");
+        b.expect("SELECT id FROM jars ORDER BY id LIMIT 2 FOR UPDATE SKIP LOCKED", &["9", "300"]);
+        let tied = "SELECT beans, (SELECT max(id) FROM jars) FROM jars WHERE id > 9 ORDER BY beans LIMIT 1 FOR UPDATE SKIP LOCKED";
+        b.expect(tied, &["30|5000"]);
+        let last = "SELECT id FROM jars ORDER BY id DESC LIMIT 1 FOR UPDATE SKIP LOCKED";
+        b.expect(&format!("UPDATE jars SET beans = 0 WHERE id = ({last}) RETURNING id"), &["5000"]);
+    }
+
+    fn keys_are_as_they_were_after_each_rollback_to_a_savepoint(a, b) {
+        a.run("BEGIN; INSERT INTO jars SELECT n, 0 FROM generate_series(3, 99) n; SAVEPOINT s");
+        for change in ["SELECT", "UPDATE jars SET beans = 1 WHERE id = 100", "DELETE FROM jars WHERE id IN (1, 50)", "SELECT"] {
+            a.run(&format!("INSERT INTO jars VALUES (100, 7), (101, 7); {change}; ROLLBACK TO s"));
+            a.expect("SELECT id FROM jars WHERE id IN (1, 50, 100, 101) ORDER BY id", &["1", "50"]);
+            a.fails("INSERT INTO jars VALUES (50, 0)", "23505");
+            a.run("ROLLBACK TO s");
+        }
+        a.run("SAVEPOINT t; INSERT INTO jars VALUES (100, 7); ROLLBACK TO t; INSERT INTO jars VALUES (100, 1); COMMIT");
+        b.expect("SELECT count(*), sum(beans) FROM jars", &["100|31"]);
+    }
+
     fn an_error_frees_the_transactions_advisory_locks(a, b) {
         a.run("BEGIN; SELECT pg_advisory_xact_lock(7)");
         a.fails("SELECT 1 / 0", "22012");

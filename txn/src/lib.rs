@@ -23,6 +23,6 @@ pub use locks::{Key, ListedLock, Mode, Wait};
 pub use replicas::{LogEnd, Replicas, Term};
 pub use sequencer::{Progress, Published, Sequencer};
 pub use signals::{Interest, Watch};
-pub use transaction::{Savepoint, Transaction};
+pub use transaction::{LockMark, Savepoint, Transaction};
 pub use view::{RowScan, View};
 pub use world::{Cell, World};

@@ -39,6 +39,29 @@ struct Pending {
     durability: Durability,
 }
 
+impl Pending {
+    fn delete_own(&mut self, ids: &[RowId]) -> Result<()> {
+        for block in self.own.retractions(ids).collect::<Result<Vec<_>>>()? {
+            Arc::make_mut(&mut self.own).append(block, Stamp::default())?;
+        }
+        Ok(())
+    }
+
+    /// The own rows that it has gained, if nothing else has happened to those and deleting them is less work than indexing the rest.
+    fn few_added_since(&self, earlier: &Self) -> Result<Option<Vec<RowId>>> {
+        let (now, then) = (self.own.extent(), earlier.own.extent());
+        let is_alike = Arc::ptr_eq(&self.own.layout, &earlier.own.layout) && self.rewrite.is_none();
+        if !is_alike || self.own.layout.indexes.is_empty() || now.next_offset.abs_diff(then.next_offset) > then.rows {
+            return Ok(None);
+        }
+        let mut added = Vec::new();
+        for id in then.next_offset..now.next_offset {
+            added.extend(self.own.contains(id)?.then_some(id));
+        }
+        Ok((now.rows == then.rows + added.len() as u64).then_some(added))
+    }
+}
+
 #[derive(Clone, Default)]
 struct Writes {
     relations: BTreeMap<Oid, Pending>,
@@ -46,9 +69,13 @@ struct Writes {
     ops: Vec<(Oid, Op)>,
 }
 
+/// Which locks a transaction had at some moment.
+#[derive(Clone, Copy)]
+pub struct LockMark(usize);
+
 pub struct Savepoint {
     writes: Writes,
-    locks: usize,
+    locks: LockMark,
 }
 
 /// Dropping it rolls it back.
@@ -115,12 +142,21 @@ impl Transaction {
 
     /// Takes every key if all are free, and otherwise none.
     pub fn try_lock_all(&mut self, locks: &[(&[Key], Mode)]) -> bool {
-        let held = self.locks.len();
+        let held = self.lock_mark();
         let has_all = locks.iter().all(|&(keys, mode)| self.try_lock(keys, mode) == keys.len());
         if !has_all {
-            self.sequencer.locks.release(self.id, &self.locks.split_off(held));
+            self.unlock_since(held);
         }
         has_all
+    }
+
+    pub fn lock_mark(&self) -> LockMark {
+        LockMark(self.locks.len())
+    }
+
+    pub fn unlock_since(&mut self, LockMark(held): LockMark) {
+        let released = self.locks.split_off(held.min(self.locks.len()));
+        self.sequencer.locks.release(self.id, &released);
     }
 
     /// Waits for a key that [`try_lock`](Self::try_lock) found busy. Dropping the future gives up.
@@ -219,10 +255,7 @@ impl Transaction {
         let pending = self.pending(relation, durability)?;
         let (own_ids, committed): (Vec<RowId>, Vec<RowId>) = ids.iter().partition(|&&id| View::is_own(id));
         committed.into_iter().for_each(|id| pending.deleted.insert(id));
-        for block in pending.own.retractions(&own_ids).collect::<Result<Vec<_>>>()? {
-            Arc::make_mut(&mut pending.own).append(block, Stamp::default())?;
-        }
-        Ok(())
+        pending.delete_own(&own_ids)
     }
 
     /// Runs `replace`, which deletes every row and adds it again, in the same order, with new values in `slots`. The
@@ -362,21 +395,29 @@ impl Transaction {
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        Savepoint { writes: self.writes.clone(), locks: self.locks.len() }
+        Savepoint { writes: self.writes.clone(), locks: self.lock_mark() }
     }
 
     pub fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
-        let released = self.locks.split_off(savepoint.locks.min(self.locks.len()));
-        self.sequencer.locks.release(self.id, &released);
+        self.unlock_since(savepoint.locks);
         self.undo_to(savepoint)
     }
 
     /// Undoes the writes since a savepoint, and keeps the locks.
     pub fn undo_to(&mut self, savepoint: &Savepoint) -> Result<()> {
-        let undone = std::mem::replace(&mut self.writes, savepoint.writes.clone());
+        let mut undone = std::mem::replace(&mut self.writes, savepoint.writes.clone());
         // Private indexes are changed in place, and so may have gone further than the savepoint.
         for (id, pending) in &mut self.writes.relations {
-            if undone.relations.get(id).is_none_or(|later| !Arc::ptr_eq(&later.own, &pending.own)) {
+            let later = undone.relations.remove(id);
+            if later.as_ref().is_some_and(|later| Arc::ptr_eq(&later.own, &pending.own)) {
+                continue;
+            }
+            if let Some(later) = later
+                && let Some(added) = later.few_added_since(pending)?
+            {
+                pending.own = later.own;
+                pending.delete_own(&added)?;
+            } else {
                 let own = Arc::make_mut(&mut pending.own);
                 for index in std::mem::take(&mut own.layout_mut().indexes) {
                     own.add_index(self.sequencer.storage.private_index(&own.layout, index.spec.clone())?, || Ok(()))?;

@@ -1,5 +1,6 @@
 //! `SELECT ... FOR UPDATE` and `FOR SHARE`.
 
+use freshet_plan::{Column, Expr, properties};
 use freshet_types::{Error, Field, Result, bail};
 use sqlparser::ast::{self, SetExpr};
 
@@ -7,9 +8,40 @@ use super::Binder;
 use super::order::{Limits, order_by};
 use super::query::Target;
 use super::scope::FromItem;
+use super::select::Selection;
 use crate::bound::{Access, Action, Lock, LockStrength};
 use crate::catalog::RelationKind;
 use crate::sql::LockClause;
+
+/// How many rows a page has besides those that are asked for, since others may have locked the first.
+const SPARE_ROWS: i64 = 64;
+
+/// What a limit that is not known yet is taken to be.
+const LIKELY_LIMIT: i64 = 100;
+
+/// A sort that has a limit can go by an index, and keeps few rows.
+fn page_for(selection: &Selection, limits: &Limits) -> Option<i64> {
+    let is_steady = !selection.rel.is_volatile() && selection.sorts.iter().all(|sort| !sort.expr.is_volatile());
+    let limit =
+        limits.limit.as_ref().filter(|_| is_steady && !selection.sorts.is_empty() && limits.offset.is_none())?;
+    properties::integer(limit).unwrap_or(LIKELY_LIMIT).max(0).checked_add(SPARE_ROWS)
+}
+
+fn unnamed(column: &Column) -> Target {
+    Target::new((*column).into(), Field::new("", column.ty))
+}
+
+/// Takes out of the select list what may fail or have an effect, and nothing else needs.
+fn put_off(selection: &mut Selection) -> Vec<(usize, Expr)> {
+    let mut late = Vec::new();
+    for (at, Target { expr, .. }) in selection.targets.iter_mut().enumerate() {
+        let is_plain = matches!(expr, Expr::Column(_) | Expr::Literal(..) | Expr::Parameter(..));
+        if !is_plain && !expr.has_subquery() && selection.sorts.iter().all(|sort| sort.expr != *expr) {
+            late.push((at, std::mem::replace(expr, Expr::null(expr.ty()))));
+        }
+    }
+    late
+}
 
 impl<'a> Binder<'a> {
     pub(super) fn lock(&mut self, query: &'a ast::Query, clauses: &[&LockClause]) -> Result<Action> {
@@ -37,13 +69,26 @@ impl<'a> Binder<'a> {
             }
             for (source, _) in &sources {
                 this.record_use(source.relation.id, Access::Update, None);
-                let columns = source.row_id.iter().chain(&source.columns);
-                selection.targets.extend(columns.map(|&column| Target::new(column.into(), Field::new("", column.ty))));
+                selection.targets.extend(source.row_id.iter().chain(&source.columns).map(unnamed));
             }
-            let output = this.result(selection, Limits::default())?;
+            let late = if limits.limit.is_some() { put_off(&mut selection) } else { Vec::new() };
+            let late_reads = Vec::from_iter(late.iter().flat_map(|(_, expr)| expr.columns()));
+            selection.targets.extend(late_reads.iter().map(unnamed));
+            let page = page_for(&selection, &limits);
+            let output = this.result(selection, Limits { limit: page.map(Expr::bigint), ..Limits::default() })?;
             let targets = sources.into_iter().map(|(source, strength)| (source.relation, strength)).collect();
             let (wait, Limits { limit, offset, .. }) = (first.wait, limits);
-            Ok(Action::Lock(Box::new(Lock { query: this.finish(output)?, visible, targets, wait, limit, offset })))
+            Ok(Action::Lock(Box::new(Lock {
+                query: this.finish(output)?,
+                visible,
+                late,
+                late_reads,
+                targets,
+                page,
+                wait,
+                limit,
+                offset,
+            })))
         };
         self.with(query, |this| this.in_level(bind))
     }

@@ -23,7 +23,7 @@ pub(super) fn too_many_columns() -> Error {
 pub(super) struct Selection {
     pub(super) rel: Rel,
     pub(super) targets: Vec<Target>,
-    sorts: Vec<Sort>,
+    pub(super) sorts: Vec<Sort>,
     is_distinct: bool,
     distinct_on: Vec<Expr>,
     /// The first clause, if any, after which a result row is no longer a row of FROM.

@@ -1,7 +1,7 @@
 //! The parts of a statement that run as queries of their own: writes within WITH, subqueries that lock rows, and
 //! subqueries in RETURNING and ON CONFLICT. Rows pass between them as relations that only the statement has.
 
-use freshet_plan::{Column, Expr, Rel, Scan, ScanColumn, SortKey, TopN};
+use freshet_plan::{Column, Expr, Rel, Scan, ScanColumn, SortKey, TopN, properties};
 use freshet_types::{Error, Field, Oid, Result, Type, bail};
 use sqlparser::ast::{self, SetExpr};
 
@@ -70,7 +70,13 @@ impl<'a> Binder<'a> {
         if !step.source().rel.outer_columns().is_empty() || self.is_recursive(&step.source().rel) {
             return Err(Error::unsupported("locking rows in a subquery that reads columns of the query around it"));
         }
-        Ok(self.add_step("locked", step)?.map(|Table { rel, columns, fields, order }| {
+        let is_one = |limit: &&Expr| properties::integer(limit) == Some(1);
+        let one = if let Action::Lock(lock) = &step { lock.limit.as_ref().filter(is_one).cloned() } else { None };
+        Ok(self.add_step("locked", step)?.map(|Table { mut rel, columns, fields, order }| {
+            // The optimiser can then use its value as a key.
+            if one.is_some() {
+                rel = Rel::TopN(Box::new(TopN::new(rel, Vec::new(), Vec::new(), one)));
+            }
             let targets = columns.into_iter().zip(fields).map(|(column, field)| Target::new(column.into(), field));
             Output { rel, targets: targets.collect(), order }
         }))

@@ -63,7 +63,7 @@ impl<'a> Conflicts<'a> {
         target.check(&rows)?;
         let is_shared = !work.transaction.is_alone_in(target.id);
         let rows = if is_shared && self.update.is_none() { self.unstored(work, target, rows).await? } else { rows };
-        let mut keys = target.keys(&rows)?;
+        let (mut keys, before) = (target.keys(&rows)?, work.transaction.lock_mark());
         target.lock(work, &keys, rows.num_rows(), None).await?;
         keys.retain(|keys| self.indexes.contains(&keys.index));
         let view = work.latest(target.id)?;
@@ -100,6 +100,11 @@ impl<'a> Conflicts<'a> {
         }
         let rows = rows.slice(0, is_new.len());
         let added = match &self.update {
+            // Those whom it has waited for have stored these keys, so it must not keep their locks either.
+            None if is_shared && !conflicts.is_empty() => {
+                work.transaction.unlock_since(before);
+                Box::pin(self.resolve(work, target, rows)).await?.0
+            }
             Some(update) if !conflicts.is_empty() => {
                 update.apply(work, target, &view, &rows, &is_new, conflicts).await?
             }
@@ -124,7 +129,7 @@ impl<'a> Conflicts<'a> {
         if found.is_empty() {
             return Ok(rows);
         }
-        let before = work.transaction.savepoint();
+        let before = work.transaction.lock_mark();
         let locks: Vec<_> = found.iter().map(|&(_, index, key)| Key::value(index, key)).collect();
         work.lock(&locks, Mode::Shared, "tuple").await?;
         let (view, mut is_kept) = (work.latest(target.id)?, vec![true; rows.num_rows()]);
@@ -137,7 +142,7 @@ impl<'a> Conflicts<'a> {
             }
             is_kept[row] = false;
         }
-        work.transaction.roll_back_to(&before)?;
+        work.transaction.unlock_since(before);
         Ok(filter_record_batch(&rows, &BooleanArray::from(is_kept))?)
     }
 }

@@ -126,7 +126,7 @@ impl Link {
     }
 
     pub fn reference_lock(&self, key: &[u8]) -> Key {
-        Key::value(self.key.parent, key)
+        Key::value(self.key.parent, &[&self.key.index.0.to_be_bytes(), key].concat())
     }
 
     /// Comes before any reference lock. A transaction with too many takes this one exclusively in their place.

@@ -2,18 +2,30 @@
 
 use arrow::array::{Array, BooleanArray};
 use arrow::compute::filter_record_batch;
-use freshet_plan::Expr;
-use freshet_plan::eval;
+use freshet_plan::eval::{self, Evaluator};
+use freshet_plan::{Expr, Query, Rel};
 use freshet_planner::bound::{Lock, LockStrength, LockWait};
 use freshet_pull::Output;
 use freshet_storage::{RowId, as_ids};
 use freshet_txn::Mode;
-use freshet_types::{Result, bail, batch_of};
+use freshet_types::{Error, Result, bail, batch_of};
 
 use super::target::concurrent_update;
 use super::{Inputs, Target};
 use crate::spool::Spool;
 use crate::transaction::SessionTransaction;
+
+/// The query for all the rows after its first `page`.
+fn beyond(query: &Query, page: i64) -> Result<Query> {
+    let mut rest = query.clone();
+    let mut rel = &mut rest.rel;
+    while let Rel::Project { input, .. } = rel {
+        rel = input;
+    }
+    let Rel::TopN(top) = rel else { return Err(Error::internal("a page of rows to lock has no limit")) };
+    (top.limit, top.offset) = (None, Some(Expr::bigint(page)));
+    Ok(rest)
+}
 
 /// The rows that were locked. `None` asks for another run, as in [`modify`](super::modify).
 pub async fn select_for_update(
@@ -37,9 +49,14 @@ pub async fn select_for_update(
         &work.database.sequencer.storage,
         lock.query.columns[..lock.visible].iter().map(|column| column.ty).collect(),
     );
-    while to_give > 0
-        && let Some(found) = source.next().await?
-    {
+    let (mut page, mut seen) = (lock.page, 0);
+    while to_give > 0 {
+        let Some(found) = source.next().await? else {
+            let Some(page) = page.take().filter(|page| seen == *page) else { break };
+            source = inputs.snapshot.run(&beyond(&lock.query, page)?, inputs.parameters, inputs.context).await?;
+            continue;
+        };
+        seen += found.num_rows() as i64;
         let (mut first, mut sides, mut referable) = (lock.visible, Vec::new(), Vec::new());
         for (target, &(_, strength)) in targets.iter().zip(&lock.targets) {
             let rows = batch_of(found.columns()[first + 1..][..target.width()].to_vec(), found.num_rows())?;
@@ -75,11 +92,7 @@ pub async fn select_for_update(
             exclusive.extend(referable.iter().filter_map(|(link, keys)| Some(link.reference_lock(keys.get(row)?))));
             let locks = [(&exclusive[..], Mode::Exclusive), (&shared[..], Mode::Shared)];
             match lock.wait {
-                LockWait::Wait => {
-                    for (keys, mode) in locks {
-                        work.lock(keys, mode, "tuple").await?;
-                    }
-                }
+                LockWait::Wait => work.lock_together(&locks).await?,
                 _ if work.transaction.try_lock_all(&locks) => {}
                 LockWait::SkipLocked => continue,
                 LockWait::NoWait => bail!(
@@ -96,8 +109,15 @@ pub async fn select_for_update(
             *is_given = to_skip == 0;
             *(if *is_given { &mut to_give } else { &mut to_skip }) -= 1;
         }
-        let visible = batch_of(found.columns()[..lock.visible].to_vec(), found.num_rows())?;
-        spool.push(filter_record_batch(&visible, &BooleanArray::from(is_given))?)?;
+        let shown = (0..lock.visible).chain(first..found.num_columns());
+        let given = filter_record_batch(&found.project(&Vec::from_iter(shown))?, &BooleanArray::from(is_given))?;
+        let (mut visible, rows) = (given.columns().to_vec(), given.num_rows());
+        let reads = batch_of(visible.split_off(lock.visible), rows)?;
+        for (at, expr) in lock.late.iter().filter(|_| rows > 0) {
+            visible[*at] =
+                Evaluator::new(expr, &lock.late_reads, inputs.parameters, inputs.context)?.evaluate(&reads)?;
+        }
+        spool.push(batch_of(visible, rows)?)?;
     }
     Ok(Some(spool))
 }

@@ -378,6 +378,33 @@ impl Target {
             || world.clocked().any(|id| world.derivations.get(&id).is_some_and(|found| found.inputs.contains(&self.id)))
     }
 
+    /// As [`claim`](Self::claim), of rows that will be deleted. It waits for those who refer to one before it keeps them from it.
+    pub async fn claim_to_remove(
+        &self,
+        work: &mut SessionTransaction,
+        ids: &[RowId],
+        rows: &RecordBatch,
+    ) -> Result<bool> {
+        let mut referable = Vec::new();
+        for link in &self.children {
+            link.enter(work).await?;
+            if !work.transaction.is_alone_in(link.key.index) {
+                referable.push((link, link.parent_keys(rows)?));
+            }
+        }
+        if !referable.is_empty() && !work.transaction.is_alone_in(self.id) {
+            let keys = self.keys(rows)?;
+            for (row, &id) in ids.iter().enumerate() {
+                let mut locks = Vec::from_iter(
+                    referable.iter().filter_map(|(link, keys)| Some(link.reference_lock(keys.get(row)?))),
+                );
+                self.locks(&keys, row, Some(id), &mut locks);
+                work.lock_together(&[(&locks, Mode::Exclusive)]).await?;
+            }
+        }
+        self.claim(work, ids, rows).await
+    }
+
     /// Locks stored rows, and gives whether they are all still the latest versions.
     pub async fn claim(&self, work: &mut SessionTransaction, ids: &[RowId], rows: &RecordBatch) -> Result<bool> {
         self.lock(work, &self.keys(rows)?, ids.len(), Some(ids)).await?;

@@ -159,3 +159,15 @@ fn a_partial_index_serves_the_conditions_that_imply_its_own() {
         assert!(served.contains(&pair), "{pair:?}");
     }
 }
+
+#[test]
+fn a_queue_takes_its_next_job_by_indexes() {
+    let (_server, mut db) =
+        start("CREATE TABLE jobs (id int PRIMARY KEY, state text); CREATE INDEX ON jobs (state, id)");
+    db.run("INSERT INTO jobs SELECT n, 'new' FROM generate_series(1, 9000) n");
+    let next = "SELECT id FROM jobs WHERE state = 'new' ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED";
+    for statement in [next.to_owned(), format!("UPDATE jobs SET state = 'taken' WHERE id = ({next})")] {
+        let plan = db.rows(&format!("EXPLAIN {statement}")).join("\n");
+        assert!(plan.contains("Index Scan") && !plan.contains("Seq Scan on jobs"), "{plan}");
+    }
+}
