@@ -24,6 +24,9 @@ use crate::run::{Run, Stamp};
 /// This many runs of the tail are merged at a time. Each row is copied once for every such factor.
 const MERGED_RUNS: usize = 8;
 
+/// While much is only in memory, a tail is sealed at this size.
+const CROWDED_TAIL_BYTES: usize = 256 << 10;
+
 /// More than the persist workers' queues hold, so that a writer rarely waits for one.
 const UNWRITTEN_BLOCKS: usize = 32;
 
@@ -232,7 +235,10 @@ impl Version {
         self.tail.push(run);
         let (rows, bytes) =
             self.tail.iter().fold((0, 0), |sum, run| (sum.0 + run.rows(), sum.1 + run.block.info.bytes));
-        if rows >= BATCH_ROWS || bytes >= BATCH_BYTES {
+        if rows >= BATCH_ROWS
+            || bytes >= BATCH_BYTES
+            || (bytes >= CROWDED_TAIL_BYTES && self.layout.blocks.is_crowded())
+        {
             return self.seal_tail();
         }
         if let Some(first) = self.tail.len().checked_sub(MERGED_RUNS)

@@ -165,3 +165,18 @@ fn the_right_rows_are_retracted_from_a_result_that_is_larger_than_memory() {
         assert!(db.sorted(&format!("TABLE d{at}")) == db.sorted(query), "{query}");
     }
 }
+
+#[test]
+fn the_newest_rows_of_many_streams_do_not_all_stay_in_memory() {
+    let server = small_server();
+    let mut db = server.connect();
+    db.run("CREATE STREAM t (n int, pad text) APPEND ONLY");
+    for n in 0..150 {
+        db.run(&format!("CREATE STREAM s{n} AS SELECT n, repeat(pad, 30) || {n} AS wide FROM t"));
+    }
+    for _ in 0..18 {
+        db.run("INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 100) n; FLUSH");
+    }
+    db.expect("SELECT count(*), min(length(wide)) FROM s149", &["1800|963"]);
+    assert_within_allowance(&server);
+}

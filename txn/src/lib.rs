@@ -7,6 +7,7 @@
 mod graph;
 mod holds;
 mod locks;
+mod pending;
 mod replicas;
 mod rewrite;
 mod row_set;

@@ -6,13 +6,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
-use freshet_storage::{
-    Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage, Version,
-};
+use freshet_storage::{Change, Durability, IndexSpec, Layout, NewestTime, Op, RowId, Slot, Stamp, Status, Storage};
 use freshet_types::{BATCH_ROWS, Epoch, Error, Micros, Offset, Oid, Result};
 
 use crate::holds::EVERY_RELATION;
 use crate::locks::{Key, Mode, TransactionId, Wait};
+use crate::pending::Pending;
 use crate::replicas::Term;
 use crate::rewrite::Rewrite;
 use crate::row_set::RowSet;
@@ -22,45 +21,6 @@ use crate::world::World;
 
 /// A commit of this many changes to a relation is a bulk load.
 const BULK_ROWS: u64 = 1 << 16;
-
-/// What a transaction has done to one relation.
-#[derive(Clone)]
-struct Pending {
-    layout: Arc<Layout>,
-    own: Arc<Version>,
-    deleted: RowSet,
-    /// Whether every committed row is to be forgotten.
-    is_emptied: bool,
-    /// The epoch as of which it has deleted every row, while it held the relation alone.
-    cleared_at: Option<Epoch>,
-    /// `None` unless an ALTER has given every row new values.
-    rewrite: Option<Rewrite>,
-    times: Status,
-    durability: Durability,
-}
-
-impl Pending {
-    fn delete_own(&mut self, ids: &[RowId]) -> Result<()> {
-        for block in self.own.retractions(ids).collect::<Result<Vec<_>>>()? {
-            Arc::make_mut(&mut self.own).append(block, Stamp::default())?;
-        }
-        Ok(())
-    }
-
-    /// The own rows that it has gained, if nothing else has happened to those and deleting them is less work than indexing the rest.
-    fn few_added_since(&self, earlier: &Self) -> Result<Option<Vec<RowId>>> {
-        let (now, then) = (self.own.extent(), earlier.own.extent());
-        let is_alike = Arc::ptr_eq(&self.own.layout, &earlier.own.layout) && self.rewrite.is_none();
-        if !is_alike || self.own.layout.indexes.is_empty() || now.next_offset.abs_diff(then.next_offset) > then.rows {
-            return Ok(None);
-        }
-        let mut added = Vec::new();
-        for id in then.next_offset..now.next_offset {
-            added.extend(self.own.contains(id)?.then_some(id));
-        }
-        Ok((now.rows == then.rows + added.len() as u64).then_some(added))
-    }
-}
 
 #[derive(Clone, Default)]
 struct Writes {
@@ -406,25 +366,11 @@ impl Transaction {
     /// Undoes the writes since a savepoint, and keeps the locks.
     pub fn undo_to(&mut self, savepoint: &Savepoint) -> Result<()> {
         let mut undone = std::mem::replace(&mut self.writes, savepoint.writes.clone());
-        // Private indexes are changed in place, and so may have gone further than the savepoint.
-        for (id, pending) in &mut self.writes.relations {
-            let later = undone.relations.remove(id);
-            if later.as_ref().is_some_and(|later| Arc::ptr_eq(&later.own, &pending.own)) {
-                continue;
-            }
-            if let Some(later) = later
-                && let Some(added) = later.few_added_since(pending)?
-            {
-                pending.own = later.own;
-                pending.delete_own(&added)?;
-            } else {
-                let own = Arc::make_mut(&mut pending.own);
-                for index in std::mem::take(&mut own.layout_mut().indexes) {
-                    own.add_index(self.sequencer.storage.private_index(&own.layout, index.spec.clone())?, || Ok(()))?;
-                }
-            }
-        }
-        Ok(())
+        let storage = &self.sequencer.storage;
+        self.writes
+            .relations
+            .iter_mut()
+            .try_for_each(|(id, pending)| pending.take_back(undone.relations.remove(id), storage))
     }
 
     /// A relation's net changes: what it retracts, then what it adds in the order written.

@@ -105,7 +105,11 @@ impl<'a> Binder<'a> {
         is_all: bool,
         query: &'a ast::Query,
     ) -> Result<Expr> {
-        let (mut left, table) = (self.operands(left)?, self.subquery(query)?);
+        let (left, table) = (self.operands(left)?, self.subquery(query)?);
+        self.quantified_table(left, op, is_all, table)
+    }
+
+    fn quantified_table(&mut self, mut left: Vec<Expr>, op: &str, is_all: bool, table: Table) -> Result<Expr> {
         require_width(table.columns.len(), &left)?;
         let mut right: Vec<_> = table.columns.iter().copied().map(Expr::Column).collect();
         let test = match comparison(op) {
@@ -130,7 +134,10 @@ impl<'a> Binder<'a> {
         if let ast::Expr::Prefixed { prefix, value } = without_parentheses(right)
             && let ("array", ast::Expr::Subquery(query)) = (prefix.value.as_str(), &**value)
         {
-            return self.quantified_query(left, op, is_all, query);
+            let (left, table) = (self.expr(left)?, self.subquery(query)?);
+            // What cannot be made an array is still refused.
+            aggregate::resolve("array_of_rows", &[only_column(&table)?.ty])?;
+            return self.quantified_table(vec![left], op, is_all, table);
         }
         let (left, array) = (self.expr(left)?, self.expr(right)?);
         let Some(element) = array.ty().element().or((array.ty() == Type::UNKNOWN).then_some(Type::UNKNOWN)) else {

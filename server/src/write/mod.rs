@@ -4,6 +4,7 @@
 //! a key holds its lock until the commit is visible, so with the lock in hand the index tells the truth about the key.
 
 mod admission;
+mod claim;
 mod computed;
 mod conflict;
 mod copy;

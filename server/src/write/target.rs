@@ -7,7 +7,6 @@ use arrow::datatypes::TimestampMicrosecondType;
 use freshet_plan::eval::Evaluator;
 use freshet_plan::{self as plan, ColumnId, Expr};
 use freshet_storage::{Durability, NewestTime, RowId};
-use freshet_txn::{Key, Mode, View};
 use freshet_types::text::describe_row;
 use freshet_types::{Context, Error, Micros, Oid, Result, Severity, Type, batch_of, error};
 use hashbrown::HashSet;
@@ -210,31 +209,6 @@ impl Target {
         self.uniques.iter().map(keys).collect()
     }
 
-    /// Appends the locks of a row's keys, or of its id if it is stored and has no key.
-    pub(super) fn locks(&self, keys: &[Keys], row: usize, id: Option<RowId>, locks: &mut Vec<Key>) {
-        let before = locks.len();
-        locks.extend(keys.iter().filter_map(|keys| Some(Key::value(keys.index, keys.get(row)?))));
-        locks.extend(id.filter(|id| locks.len() == before && !View::is_own(*id)).map(|id| Key::row(self.id, id)));
-    }
-
-    /// Locks rows: stored ones with these ids, or without ids the keys of new ones.
-    pub(super) async fn lock(
-        &self,
-        work: &mut SessionTransaction,
-        keys: &[Keys],
-        rows: usize,
-        ids: Option<&[RowId]>,
-    ) -> Result<()> {
-        if (keys.is_empty() && ids.is_none()) || (rows > 1 && work.transaction.is_alone_in(self.id)) {
-            return Ok(());
-        }
-        let mut locks = Vec::with_capacity(rows);
-        (0..rows).for_each(|row| self.locks(keys, row, ids.map(|ids| ids[row]), &mut locks));
-        work.lock(&locks, Mode::Exclusive, "tuple").await?;
-        work.transaction.escalate(self.id);
-        Ok(())
-    }
-
     /// Checks and stores new rows, and gives them as they are stored.
     pub async fn add(&mut self, work: &mut SessionTransaction, rows: &RecordBatch) -> Result<RecordBatch> {
         let rows = self.generate(rows)?;
@@ -376,45 +350,6 @@ impl Target {
         let is_stream = self.definition().is_ok_and(|relation| relation.kind == catalog::RelationKind::Stream);
         is_stream
             || world.clocked().any(|id| world.derivations.get(&id).is_some_and(|found| found.inputs.contains(&self.id)))
-    }
-
-    /// As [`claim`](Self::claim), of rows that will be deleted. It waits for those who refer to one before it keeps them from it.
-    pub async fn claim_to_remove(
-        &self,
-        work: &mut SessionTransaction,
-        ids: &[RowId],
-        rows: &RecordBatch,
-    ) -> Result<bool> {
-        let mut referable = Vec::new();
-        for link in &self.children {
-            link.enter(work).await?;
-            if !work.transaction.is_alone_in(link.key.index) {
-                referable.push((link, link.parent_keys(rows)?));
-            }
-        }
-        if !referable.is_empty() && !work.transaction.is_alone_in(self.id) {
-            let keys = self.keys(rows)?;
-            for (row, &id) in ids.iter().enumerate() {
-                let mut locks = Vec::from_iter(
-                    referable.iter().filter_map(|(link, keys)| Some(link.reference_lock(keys.get(row)?))),
-                );
-                self.locks(&keys, row, Some(id), &mut locks);
-                work.lock_together(&[(&locks, Mode::Exclusive)]).await?;
-            }
-        }
-        self.claim(work, ids, rows).await
-    }
-
-    /// Locks stored rows, and gives whether they are all still the latest versions.
-    pub async fn claim(&self, work: &mut SessionTransaction, ids: &[RowId], rows: &RecordBatch) -> Result<bool> {
-        self.lock(work, &self.keys(rows)?, ids.len(), Some(ids)).await?;
-        let view = work.latest(self.id)?;
-        for &id in ids {
-            if !view.contains(id)? {
-                return if work.snapshot.is_some() { Err(concurrent_update()) } else { Ok(false) };
-            }
-        }
-        Ok(true)
     }
 }
 

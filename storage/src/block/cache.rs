@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use freshet_types::{BATCH_BYTES, Error, Result};
@@ -19,6 +19,8 @@ pub struct Blocks {
     opened: Mutex<HashMap<u64, Arc<Block>>>,
     cache_limit: i64,
     cached_bytes: AtomicI64,
+    /// Of the blocks that are only in memory, which the cache cannot evict.
+    pub(super) unwritten_bytes: AtomicUsize,
     /// Cached blocks, oldest first. One that has been read since its last turn gets another.
     clock: Mutex<VecDeque<Weak<Block>>>,
     passing: Mutex<Passing>,
@@ -61,6 +63,7 @@ impl Blocks {
             opened: Mutex::default(),
             cache_limit: cache_limit.try_into().unwrap_or(i64::MAX),
             cached_bytes: 0.into(),
+            unwritten_bytes: 0.into(),
             clock: Mutex::default(),
             passing: Mutex::default(),
             workers,
@@ -130,6 +133,11 @@ impl Blocks {
         queue.push_back((Arc::downgrade(block), block.info));
         worker.wake.notify_one();
         Ok(())
+    }
+
+    /// Whether so much is only in memory, as in the tails of many streams, that blocks should be written before they are full.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.unwritten_bytes.load(Relaxed) as i64 > self.cache_limit / 2
     }
 
     /// How many rows wait for each worker.

@@ -104,6 +104,7 @@ impl Block {
         let system = (0..SYSTEM_COLUMNS).map(|column| u8::from(columns[column].is_some()) << column).sum();
         let (slots, bytes) = (columns.len() - SYSTEM_COLUMNS, memory_of(&columns));
         let info = BlockInfo { id: blocks.next_id(), rows, slots, system, bytes };
+        blocks.unwritten_bytes.fetch_add(bytes, Relaxed);
         Self::with(blocks, info, relation, columns, compression)
     }
 
@@ -212,6 +213,7 @@ impl Block {
             let pieces = segment::encode(self.info.id, &columns, self.compression)?;
             let room = self.blocks.files.write(self.info.id, self.relation, &pieces)?;
             self.room.get_or_init(|| room);
+            self.blocks.unwritten_bytes.fetch_sub(self.info.bytes, Relaxed);
             self.cache(|columns| {
                 if self.is_cold.load(Relaxed) {
                     columns.fill(None);
@@ -224,6 +226,9 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
+        if self.room.get().is_none() {
+            self.blocks.unwritten_bytes.fetch_sub(self.info.bytes, Relaxed);
+        }
         self.blocks.dropped(*self.cached_bytes.get_mut());
     }
 }

@@ -262,3 +262,4 @@ select x, y from generate_series(1, 20) x join generate_series(1, 20) y on y > x
 select x, y from generate_series(0, 20) x join generate_series(0, 20) y on x * y > 0 and 100 / x < 20 / y
 select n, n = any (array(select nullif(m, 2) from generate_series(1, 3) m)), n <> all (array(select 1 where false)) from (values (1), (2), (null)) v (n)
 select j, j = '{}', j <> '{"a": "x"}', j is distinct from 'null', j = '{"a": 1.0}' from (values ('{ }'::jsonb), ('{"a":"\u0078"}'), ('null'), (null), ('{"a": 1}')) v (j)
+select 1 = any (array(select 1, 1))

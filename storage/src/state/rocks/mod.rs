@@ -114,6 +114,8 @@ impl Tuning {
         options.set_compression_type(DBCompressionType::None);
         let file_options = options.clone();
         options.set_bottommost_compression_type(DBCompressionType::Lz4);
+        // The default of 4 MB is taken from the disk for each derived stream.
+        options.set_manifest_preallocation_size(64 << 10);
         options.set_avoid_unnecessary_blocking_io(true);
         Arc::new(Self { options, file_options })
     }
