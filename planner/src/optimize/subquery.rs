@@ -23,7 +23,10 @@ pub(super) fn checks_row_count(expr: &Expr) -> bool {
 /// Whether it looks a value up for each row, at any depth: by a correlated scalar subquery, by LATERAL, or by an outer join to
 /// a grouping. Any of these may become an inner join.
 pub(super) fn looks_up_values(rel: &Rel) -> bool {
-    let is_scalar = |part: &Expr| matches!(part, Expr::Subquery(own) if matches!(**own, Subquery::Scalar { .. }) && !own.outer_columns().is_empty());
+    let is_scalar = |part: &Expr| match part {
+        Expr::Subquery(own) => matches!(**own, Subquery::Scalar { .. }) && !own.outer_columns().is_empty(),
+        _ => false,
+    };
     let has_grouping = |side: &Rel| side.any(|node| matches!(node, Rel::Aggregate(own) if !own.calls.is_empty()));
     let is_lookup = |join: &Join| {
         let is_lateral = join.right.outer_columns().iter().any(|&column| join.left.gives(&[column]));

@@ -44,10 +44,11 @@ pub async fn modify(
         let columns = |range: std::ops::Range<usize>| batch_of(found.columns()[range].to_vec(), ids.len());
         // A run that is bound to be repeated still locks the rest, so that the next finds less in its way.
         let old = columns(1..1 + width)?;
-        is_stale |= !match kind {
+        let is_latest = match kind {
             Modification::Update => target.claim(work, &ids, &old).await?,
             _ => target.claim_to_remove(work, &ids, &old).await?,
         };
+        is_stale |= !is_latest;
         if is_stale {
             continue;
         }
