@@ -58,7 +58,7 @@ impl<'a> Bytes<'a> {
 
     /// `len` narrowed integers.
     fn integers(&mut self, len: usize) -> Result<impl Iterator<Item = i64> + use<'a>> {
-        let least = i64::from_le_bytes(self.take(8)?.try_into().map_err(|_| damaged())?);
+        let least = self.u64()? as i64;
         let width @ 1..=8 = usize::from(self.u8()?) else { return Err(damaged()) };
         let (bytes, mask) = (self.take(len * width)?, u64::MAX >> (64 - 8 * width));
         Ok((0..len).map(move |at| {

@@ -192,15 +192,13 @@ impl Record {
             for block in &change.blocks {
                 let BlockInfo { id, rows, slots, system, bytes } = block.info;
                 let place = block.is_large().then(|| block.place()).transpose()?;
-                out.extend([
-                    place.map_or(INLINE, |own| if own == Place::first(id) { FIRST_IN_FILE } else { PLACED }),
-                    system,
-                ]);
+                let kind = place.map_or(INLINE, |own| if own == Place::first(id) { FIRST_IN_FILE } else { PLACED });
+                out.extend([kind, system]);
                 out.extend([rows as u32, slots as u32].into_iter().flat_map(u32::to_le_bytes));
                 if let Some(place) = place {
                     out.extend((bytes as u32).to_le_bytes());
                     out.extend(id.to_le_bytes());
-                    if place != Place::first(id) {
+                    if kind == PLACED {
                         out.extend([place.file, place.start].into_iter().flat_map(u64::to_le_bytes));
                     }
                 } else {
