@@ -39,7 +39,7 @@ pub async fn accept(listener: std::net::TcpListener, node: &Arc<Node>, consensus
                         {
                             tracing::debug!(%error, "a peer's connection has ended");
                         }
-                        Err(error) => tracing::error!(%error, "could not take what the primary has sent"),
+                        Err(error) => tracing::error!(%error, "could not answer a peer"),
                         Ok(()) => {}
                     }
                 })
@@ -64,9 +64,8 @@ async fn serve(
             Request::Ping => connection.sender.send(&node.status()).await?,
             Request::Raft(to, request) if to == node.id => consensus.answer(*request, &mut connection.sender).await?,
             Request::Follow(to, greeting) if to == node.id && node.may_follow() => {
-                let outcome = intake::run(node, connection, greeting).await;
-                node.note_trouble(&outcome);
-                return outcome;
+                node.note_trouble(intake::run(node, connection, greeting).await);
+                return Ok(());
             }
             _ => return Err(lost("the request is for another directory")),
         }

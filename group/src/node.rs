@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use freshet_engine::Engine;
 use freshet_storage::Record;
 use freshet_txn::{Replicas, Sequencer, Term, World};
-use freshet_types::{Epoch, Error, Micros, Result, error, time};
+use freshet_types::{Epoch, Error, Micros, Result, SqlState, error, time};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{mpsc, watch};
 
@@ -157,9 +157,10 @@ impl Node {
         self.home.read(|papers| papers.group.is_some()) && self.now() >= self.state.lock().rests_until
     }
 
-    /// After a link has ended. A standby that tried again at once would keep rejoining the set, and holding up commits.
-    pub fn note_trouble(&self, outcome: &Result<()>) {
-        if outcome.as_ref().is_err_and(|error| !error.state.as_str().starts_with("08")) {
+    /// After a link from the primary has ended. A standby that tried again at once would keep rejoining the set, and holding up commits.
+    pub fn note_trouble(&self, outcome: Result<()>) {
+        if let Some(error) = outcome.err().filter(|error| error.state != SqlState::CONNECTION_FAILURE) {
+            tracing::error!(%error, "could not take what the primary has sent");
             self.state.lock().rests_until = self.now() + REST;
         }
     }

@@ -5,8 +5,7 @@ use std::hash::BuildHasher;
 use fastbloom::BloomFilter;
 use foldhash::quality::RandomState;
 
-use crate::Space;
-use crate::memory::Reservation;
+use crate::memory::{Account, Reservation};
 
 /// Each filter is then wrong about one new key in two hundred.
 const BITS_PER_KEY: usize = 12;
@@ -43,7 +42,7 @@ impl Evicted {
     }
 
     /// Gives up, and gives its memory back, once that is far too little for the keys.
-    pub fn add<'a>(&mut self, keys: impl Iterator<Item = &'a [u8]>, space: &Space) {
+    pub fn add<'a>(&mut self, keys: impl Iterator<Item = &'a [u8]>, account: &Account) {
         let Some(filters) = &self.filters else { return };
         let is_new = |hash: &u64| !filters.iter().rev().any(|(filter, _)| filter.contains_hash(*hash));
         let hashes: Vec<_> = keys.map(|key| self.hasher.hash_one(key)).filter(is_new).collect();
@@ -51,7 +50,7 @@ impl Evicted {
         self.keys += hashes.len();
         let more = self.capacity.max(hashes.len()).max(FEWEST_KEYS);
         if self.keys > self.capacity
-            && let Some(reservation) = space.account.reserve(more * BITS_PER_KEY / 8)
+            && let Some(reservation) = account.reserve(more * BITS_PER_KEY / 8)
         {
             filters.push((BloomFilter::with_num_bits(more * BITS_PER_KEY).hashes(HASHES), reservation));
             self.capacity += more;
@@ -66,14 +65,15 @@ impl Evicted {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::Budget;
 
     #[test]
     fn never_denies_a_key_and_seldom_claims_one_while_there_is_room() {
         for (limit, most_claimed) in [(1 << 20, 1000), (8 << 10, 20_000)] {
-            let space = Space::in_memory_within(limit);
+            let account = Budget::new(limit).account();
             let (mut evicted, keys) = (Evicted::new(true), Vec::from_iter((0..40_000u32).map(u32::to_be_bytes)));
             let (added, others) = keys.split_at(20_000);
-            added.chunks(700).for_each(|chunk| evicted.add(chunk.iter().map(|key| &key[..]), &space));
+            added.chunks(700).for_each(|chunk| evicted.add(chunk.iter().map(|key| &key[..]), &account));
             assert!(added.iter().all(|key| evicted.may_have(key)));
             assert!(others.iter().filter(|key| evicted.may_have(&key[..])).count() <= most_claimed);
         }

@@ -14,10 +14,12 @@ pub struct Gathered {
 }
 
 impl Gathered {
+    pub const LENGTHS_BYTES: usize = size_of::<u64>();
+
     /// How many bytes a change takes.
     #[inline]
     pub fn size(key: &[u8], value: Option<&[u8]>) -> usize {
-        size_of::<u64>() + key.len() + value.map_or(0, <[u8]>::len)
+        Self::LENGTHS_BYTES + key.len() + value.map_or(0, <[u8]>::len)
     }
 
     #[inline]
@@ -27,6 +29,15 @@ impl Gathered {
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(value.unwrap_or_default());
         self.count += 1;
+    }
+
+    pub fn append(&mut self, mut later: Self) {
+        if self.count == 0 {
+            *self = later;
+        } else {
+            self.bytes.append(&mut later.bytes);
+            self.count += later.count;
+        }
     }
 
     /// As [`push`](Self::push), in pieces of about `piece_bytes` that seldom move as they grow. Gives a piece that has no room for the change.
@@ -42,11 +53,19 @@ impl Gathered {
         full
     }
 
+    /// How many bytes a change takes, given the first [`LENGTHS_BYTES`](Self::LENGTHS_BYTES) of them.
+    #[inline]
+    pub fn size_of_first(lengths: [u8; Self::LENGTHS_BYTES]) -> usize {
+        let lengths = u64::from_le_bytes(lengths);
+        let value_len = Some((lengths >> 32) as u32).filter(|&len| len != DELETED).unwrap_or(0);
+        Self::LENGTHS_BYTES + lengths as u32 as usize + value_len as usize
+    }
+
     /// Takes the first change off the bytes of some.
     #[inline]
     pub fn take<'a>(bytes: &mut &'a [u8]) -> Result<(&'a [u8], Option<&'a [u8]>)> {
         let mut take = || {
-            let lengths = u64::from_le_bytes(*bytes.split_off(..size_of::<u64>())?.first_chunk()?);
+            let lengths = u64::from_le_bytes(*bytes.split_off(..Self::LENGTHS_BYTES)?.first_chunk()?);
             let (key, value_len) = (bytes.split_off(..lengths as u32 as usize)?, (lengths >> 32) as u32);
             Some((key, if value_len == DELETED { None } else { Some(bytes.split_off(..value_len as usize)?) }))
         };

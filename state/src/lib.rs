@@ -23,7 +23,7 @@ mod table;
 pub use compare::{compare, same};
 pub use evicted::Evicted;
 pub use gathered::Gathered;
-pub use locator::Locator;
+pub use locator::{Locator, Spot};
 pub use numbers::{AHEAD, Numbers};
 pub use parts::{Item, Parts};
 pub use sort::sort_by_bytes;

@@ -21,6 +21,8 @@ pub struct Budget {
     used: AtomicUsize,
     /// What is taken off the limit for memory that cannot be evicted.
     reserved: AtomicUsize,
+    /// The same, for [locators](crate::Locator). A byte of one stands in for dozens of a cache, so they may have more.
+    located: AtomicUsize,
     /// The accounts that hold anything.
     holders: AtomicUsize,
     guests: Mutex<Vec<Weak<Account>>>,
@@ -28,8 +30,33 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        let (used, reserved, holders, guests) = Default::default();
-        Arc::new(Self { limit, used, reserved, holders, guests })
+        let (used, reserved, located, holders, guests) = Default::default();
+        Arc::new(Self { limit, used, reserved, located, holders, guests })
+    }
+
+    fn pool(&self, is_located: bool) -> &AtomicUsize {
+        if is_located { &self.located } else { &self.reserved }
+    }
+
+    /// The most that a pool may hold now. The caches keep an eighth, whatever the two take.
+    fn most_in(&self, is_located: bool) -> usize {
+        let eighth = self.limit / 8;
+        let left = (7 * eighth).saturating_sub(self.pool(!is_located).load(Relaxed));
+        left.min(if is_located { 6 * eighth } else { self.limit / 2 })
+    }
+
+    fn take(self: &Arc<Self>, bytes: usize, is_located: bool) -> Option<Reservation> {
+        let with_these = |taken: usize| Some(taken + bytes).filter(|&all| all <= self.most_in(is_located));
+        self.pool(is_located).fetch_update(Relaxed, Relaxed, with_these).ok()?;
+        Some(Reservation { budget: self.clone(), bytes, is_located })
+    }
+
+    fn taken(&self) -> usize {
+        self.reserved.load(Relaxed) + self.located.load(Relaxed)
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
     }
 
     pub fn used(&self) -> usize {
@@ -51,7 +78,7 @@ impl Account {
     /// Whether the budget is exceeded, and this account holds more than its share.
     pub fn must_evict(&self) -> bool {
         let budget = &self.budget;
-        let limit = budget.limit - budget.reserved.load(Relaxed);
+        let limit = budget.limit.saturating_sub(budget.taken());
         budget.used() > limit
             && self.used.load(Relaxed) >= limit / budget.holders.load(Relaxed).max(1)
             && !self.is_excused(limit)
@@ -73,17 +100,25 @@ impl Account {
         }
     }
 
-    /// Takes memory away from the caches, unless that would leave them less than half.
+    /// Takes memory away from the caches, unless half has been taken so.
     pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
-        let with_these = |reserved: usize| Some(reserved + bytes).filter(|&all| all <= self.budget.limit / 2);
-        self.budget.reserved.fetch_update(Relaxed, Relaxed, with_these).ok()?;
-        Some(Reservation { budget: self.budget.clone(), bytes })
+        self.budget.take(bytes, false)
+    }
+
+    pub(crate) fn reserve_for_locator(&self, bytes: usize) -> Option<Reservation> {
+        self.budget.take(bytes, true)
+    }
+
+    /// How large a locator may be that takes the place of one of `own` bytes. An aggregate needs two, so none gets over half.
+    pub(crate) fn room_for_locator(&self, own: usize) -> usize {
+        let free = (self.budget.most_in(true) + own).saturating_sub(self.budget.located.load(Relaxed));
+        free.min(self.budget.limit / 8 * 3)
     }
 
     /// As [`reserve`](Self::reserve), but only of memory that the caches are far from needing.
     pub fn reserve_spare(&self, bytes: usize) -> Option<Reservation> {
         let budget = &self.budget;
-        let is_spare = budget.used() + budget.reserved.load(Relaxed) + bytes <= budget.limit / 4 * 3;
+        let is_spare = budget.used() + budget.taken() + bytes <= budget.limit / 4 * 3;
         is_spare.then(|| self.reserve(bytes)).flatten()
     }
 
@@ -109,11 +144,12 @@ impl Account {
 pub struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
+    is_located: bool,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.reserved.fetch_sub(self.bytes, Relaxed);
+        self.budget.pool(self.is_located).fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -167,6 +203,17 @@ mod tests {
         assert!(large.must_evict() && !small.must_evict());
         drop(large_meter);
         assert_eq!(budget.used(), 2 * STEP);
+    }
+
+    #[test]
+    fn locators_leave_something_for_other_reservations_and_for_the_caches() {
+        let account = Budget::new(800).account();
+        let locators = [(); 2].map(|()| account.reserve_for_locator(account.room_for_locator(0)).unwrap());
+        assert_eq!([0, 300].map(|own| account.room_for_locator(own)), [0, 300]);
+        assert!(account.reserve(101).is_none() && account.reserve(100).is_some());
+        drop(locators);
+        let _half = account.reserve(400).unwrap();
+        assert!(account.reserve_for_locator(301).is_none() && account.reserve(1).is_none());
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub struct Space {
     is_fresh: bool,
     /// Shared with its parent and its children.
     has_unmatched: Arc<AtomicBool>,
-    pub(crate) account: Arc<Account>,
+    account: Arc<Account>,
 }
 
 impl Space {
@@ -57,6 +57,10 @@ impl Space {
     /// Whether it was empty when it was handed out, so that a cache that has never evicted need not ask it.
     pub fn is_fresh(&self) -> bool {
         self.is_fresh
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.account
     }
 
     /// Fails with 53200 if this much cannot be in memory at once.
@@ -149,6 +153,11 @@ impl Space {
     /// Whether the store can [stash](Store::can_stash) the changes of a cache that has all of the space's keys.
     pub fn can_stash(&self) -> bool {
         self.store.can_stash()
+    }
+
+    /// As [`Store::keep_depot`].
+    pub fn keep_depot(&self, coming: usize) -> Result<bool> {
+        self.store.keep_depot(&self.prefix, coming)
     }
 
     /// As [`write_with`](Self::write_with). With `may_stash` the order of the keys does not matter.

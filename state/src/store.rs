@@ -100,6 +100,12 @@ pub trait Store: Send + Sync + 'static {
         false
     }
 
+    /// Says that the keys which start with `prefix` will only be asked for one by one, and that `coming` changes to them are about
+    /// to be written. Gives whether it has a *depot* for them: a stash that it reads by key, and so need never sort.
+    fn keep_depot(&self, _prefix: &[u8], _coming: usize) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Takes changes to the keys after `prefix`, to be made later or never. One that can stash has them on its disk meanwhile,
     /// if they are [`LEAST_SET_ASIDE_BYTES`].
     fn set_aside(self: Arc<Self>, prefix: Vec<u8>, changes: Gathered) -> Result<Pending> {

@@ -130,6 +130,7 @@ impl Storage {
             Blocks::open(root.join("segments"), last_named, options.block_cache_bytes, options.persist_workers)?;
         let (tuning, copies) = (state::Tuning::new(options.state_store_bytes), state::copies::Copies::open(root)?);
         let state = Arc::new(state::Rocks::open(&root.join("work/state"), &tuning)?);
+        let budget = Budget::new(options.state_cache_bytes);
         let storage = Self {
             root: root.to_owned(),
             first_new_block: blocks.next_id(),
@@ -138,12 +139,12 @@ impl Storage {
                 copies,
                 blocks.clone(),
                 root.join("work"),
-                options.state_cache_bytes,
+                budget.clone(),
                 options.state_cache_bytes,
             ),
             blocks,
             state,
-            budget: Budget::new(options.state_cache_bytes),
+            budget,
             latest: Mutex::new(checkpoint::Latest { number, pins: Vec::new(), files }),
             temporaries: 0.into(),
             _lock: lock,
@@ -241,6 +242,9 @@ impl Storage {
         state::keep_only(&*store, &owners.collect::<Vec<_>>())?;
         version.layout_mut().store = Some(store);
         self.reopen_indexes(&mut version, specs)?;
+        for &(index, from) in &save.stored.unfiled {
+            version.layout.index(index).into_iter().for_each(|index| index.reopen_unfiled(from));
+        }
         Ok(version)
     }
 

@@ -129,7 +129,7 @@ impl Version {
     }
 
     /// The id of a current row, given its low half, unless another row's has the same.
-    pub fn whole_id(&self, half: u32) -> Result<Option<RowId>> {
+    pub(crate) fn whole_id(&self, half: u32) -> Result<Option<RowId>> {
         if self.next_offset() <= 1 << u32::BITS {
             return Ok(Some(half.into()));
         }
@@ -208,7 +208,7 @@ impl Version {
 
     /// Appends at least the first `limit` entries of `span`, in no order. Gives false if only a scan can tell.
     pub fn entries(&self, index: &Index, span: &Span, limit: usize, found: &mut Vec<Entry>) -> Result<bool> {
-        index.entries(span, limit, self.extent.next_offset, found)
+        Ok(self.file_to_walk(index)? && index.entries(span, limit, self.extent.next_offset, found)?)
     }
 
     /// Blocks that retract those of these rows that are current.
@@ -225,15 +225,18 @@ impl Version {
 
     /// A block that retracts rows whose values are at hand. An id of -1 stands for a row that has been forgotten.
     pub fn retraction_of(&self, ids: Vec<i64>, slots: Vec<ArrayRef>) -> Result<Arc<Block>> {
-        let mut times = Vec::with_capacity(ids.len());
-        while let rest @ [first, ..] = &ids[times.len()..] {
-            let Some(run) = self.run_of(*first as RowId) else {
-                times.push(0);
-                continue;
-            };
-            let (find, time) = (run.finder()?, run.ingest_times()?);
-            let own = rest[..run.leading(rest)].iter().map(|&id| id as RowId);
-            times.extend(own.map(|id| find(id).filter(|_| id >= self.extent.floor).map_or(0, &time)));
+        // In order, each run is looked for once.
+        let mut order = Vec::from_iter(ids.iter().map(|&id| id as RowId).zip(0_u32..));
+        order.sort_unstable_by_key(|&(id, _)| id);
+        let (mut times, mut rest) = (vec![0; ids.len()], &order[..]);
+        while let Some(&(first, _)) = rest.first() {
+            let run = self.run_of(first);
+            let (own, later) = rest.split_at(run.map_or(1, |run| rest.partition_point(|&(id, _)| id < run.end)));
+            if let Some(run) = run {
+                let (find, time) = (run.finder()?, run.ingest_times()?);
+                own.iter().for_each(|&(id, at)| times[at as usize] = find(id).map_or(0, &time));
+            }
+            rest = later;
         }
         self.layout.retractions(ids.into(), times.into(), slots)
     }

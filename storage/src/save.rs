@@ -16,6 +16,7 @@ use crate::block::files::Places;
 use crate::block::parcel::Parcel;
 use crate::block::{Block, places_of};
 use crate::column::Bytes;
+use crate::part::RowId;
 use crate::state::copies::{CopyInfo, StateCopy};
 use crate::state::{Contents, Frozen, OwnStore, Pieces, Stores};
 use crate::stored::{Describer, Named, Pin, Renamed, StoredBlock, StoredVersion};
@@ -68,6 +69,9 @@ pub(crate) struct StoredSave {
     copy: Option<CopyInfo>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     stashed: Vec<(Vec<u8>, StoredBlock)>,
+    /// Each index that lacks the entries of the rows from an id on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfiled: Vec<(Oid, RowId)>,
 }
 
 impl StoredSave {
@@ -147,11 +151,15 @@ pub struct Capture {
     position: Position,
     /// `None` for a stream that has stopped for good, and needs no state.
     state: Option<Frozen>,
+    unfiled: Vec<(Oid, RowId)>,
 }
 
 impl Capture {
     /// The stream's dataflow must have flushed. Its caches hold `cached_bytes`.
     pub fn new(version: &Version, definition: Arc<str>, position: Position, cached_bytes: usize) -> Result<Self> {
+        // Before the flush, since a reader may file more rows at any time.
+        let unfiled =
+            version.layout.indexes.iter().filter_map(|index| Some((index.id(), index.unfiled_from()?))).collect();
         let mut state = None;
         if let Some(store) = version.layout.store.as_ref().filter(|_| version.status.failure.is_none()) {
             version.layout.indexes.iter().try_for_each(|index| index.flush())?;
@@ -159,7 +167,7 @@ impl Capture {
                 cached_bytes + version.layout.indexes.iter().map(|index| index.cached_bytes()).sum::<usize>(),
             )?);
         }
-        Ok(Self { version: version.clone(), definition, position, state })
+        Ok(Self { version: version.clone(), definition, position, state, unfiled })
     }
 
     /// Whether [`finish`](Self::finish) waits for the disk.
@@ -168,13 +176,14 @@ impl Capture {
     }
 
     pub fn finish(self) -> Result<Arc<Save>> {
-        let Self { version, definition, position, state } = self;
+        let Self { version, definition, position, state, unfiled } = self;
         let Contents { small, copy, stashed } = state.map(Frozen::finish).transpose()?.unwrap_or_default();
         let small_state = Parcel::new(&version.layout.blocks, &small);
         let (mut version, mut describer) = (version.with_merged_tail(), Describer::new(true));
         let stored = Arc::new(StoredSave {
             position,
             definition,
+            unfiled,
             version: describer.version(&version)?,
             small_state: describer.block(&small_state.0)?,
             copy: copy.as_ref().map(|copy| copy.info.clone()),

@@ -45,9 +45,10 @@ impl Scratch {
             .try_for_each(|path| directory::create_directory(path))?;
         let blocks = Blocks::open(own.join("segments"), 0, 0, 1)?;
         blocks.recovered(0)?;
+        let budget = Budget::new(state_cache_bytes);
         let stores =
-            Stores::new(Tuning::new(state_store_bytes), Copies::open(&own)?, blocks, own.clone(), state_cache_bytes, 0);
-        Ok(Self { directory: own, stores, budget: Budget::new(state_cache_bytes), _lock: lock })
+            Stores::new(Tuning::new(state_store_bytes), Copies::open(&own)?, blocks, own.clone(), budget.clone(), 0);
+        Ok(Self { directory: own, stores, budget, _lock: lock })
     }
 
     pub fn directory(&self) -> &Path {

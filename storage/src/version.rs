@@ -18,7 +18,7 @@ use crate::block::{Block, System};
 use crate::index::Index;
 use crate::intake::Intakes;
 use crate::layout::Layout;
-use crate::part::{Part, RowId};
+use crate::part::RowId;
 use crate::run::{Run, Stamp};
 
 /// This many runs of the tail are merged at a time. Each row is copied once for every such factor.
@@ -169,7 +169,9 @@ impl Version {
         match retracted {
             Some(ids) => {
                 (run.dead, run.live) = (Some(Arc::new(vec![u64::MAX; rows.div_ceil(64)])), 0);
-                self.kill(ids.values())?;
+                let mut ids = ids.values().to_vec();
+                ids.sort_unstable();
+                self.kill(&ids)?;
             }
             None => self.extent.rows += rows as u64,
         }
@@ -178,6 +180,7 @@ impl Version {
         Ok(())
     }
 
+    /// Ids that are in order are the quickest.
     fn kill(&mut self, mut ids: &[i64]) -> Result<()> {
         let (tail_start, floor) = (self.tail.first().map_or(Offset::MAX, |run| run.start), self.extent.floor);
         let (mut sparse, mut rows) = (Vec::new(), Vec::new());
@@ -372,12 +375,10 @@ impl Version {
 
     /// Fills a new index from the current rows, and adds it.
     pub fn add_index(&mut self, index: Arc<Index>, mut check: impl FnMut() -> Result<()>) -> Result<()> {
-        let parts = [index.parts(), vec![Part::Offset]].concat();
-        for batch in self.scan(parts) {
-            let batch = batch?;
-            let (columns, ids) = batch.columns().split_at(batch.num_columns() - 1);
-            let ids = crate::part::as_ids(&ids[0]);
-            index.insert(&index.keys(columns, ids.len())?, ids.values().iter().map(|&id| id as RowId));
+        for rows in self.scan(index.parts_and_id()) {
+            let rows = rows?;
+            let (keys, ids) = index.keys_and_ids(&rows)?;
+            index.insert(&keys, ids);
             check()?;
         }
         index.start_at(self.extent.next_offset);

@@ -167,6 +167,34 @@ fn the_right_rows_are_retracted_from_a_result_that_is_larger_than_memory() {
 }
 
 #[test]
+fn groups_that_have_left_memory_are_read_by_key_and_in_order_across_crashes() {
+    const QUERY: &str = "SELECT k, part, count(*), count(DISTINCT v) AS kinds FROM e GROUP BY k, part";
+    let mut server = Server::with(&["--memory-limit", "16MB"]);
+    let mut db = server.connect();
+    db.run(&format!("CREATE STREAM e (k text, part int, v int); CREATE STREAM d AS {QUERY}"));
+    let by_key = "WHERE k = md5('601') AND part = 0";
+    for (every, rest) in
+        [(1, by_key), (3, by_key), (5, "WHERE k = md5('601')"), (2, "ORDER BY k DESC, part DESC LIMIT 5")]
+    {
+        db.run(&format!("INSERT INTO e SELECT md5(g::text), 0, {every} FROM generate_series(1, 40000, {every}) g"));
+        db.run(&format!("DELETE FROM e WHERE k < '{every}' AND v = 1; COMMIT; FLUSH"));
+        if every == 3 {
+            db.run("CHECKPOINT");
+        }
+        if every > 1 {
+            server.crash_and_restart();
+            db = server.connect();
+        }
+        assert_eq!(
+            db.rows(&format!("SELECT * FROM d {rest}")),
+            db.rows(&format!("SELECT * FROM ({QUERY}) AS d {rest}"))
+        );
+    }
+    assert!(db.sorted("TABLE d") == db.sorted(QUERY));
+    db.fails("CREATE TABLE child (k text, part int, FOREIGN KEY (k, part) REFERENCES d (k, part))", "42809");
+}
+
+#[test]
 fn the_newest_rows_of_many_streams_do_not_all_stay_in_memory() {
     let server = small_server();
     let mut db = server.connect();

@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
 use freshet_functions::aggregate::{Accumulator, AggregateFunction, Extreme};
 use freshet_plan::{AggregateCall, Column, SortKey};
 use freshet_state::{Direction, Space, Table};
@@ -38,6 +38,10 @@ pub enum Method {
     Stored(Direction, usize),
     /// The values are all equal. The accumulator holds one way to write them, and a multiset has the others.
     Spelling,
+    /// The function's [tally](AggregateFunction::tally) takes every change.
+    Tallied,
+    /// The result is the first stored value. NULLs are not stored.
+    AnyValue,
 }
 
 impl Method {
@@ -58,6 +62,19 @@ impl Method {
             None if call.is_distinct || is_ordered => Self::Stored(Direction::Forward, usize::MAX),
             None if function.is_invertible() || is_append_only => Self::Direct,
             None => Self::Stored(Direction::Forward, if function.name() == "single_value" { 2 } else { usize::MAX }),
+        }
+    }
+
+    fn accumulator(self, function: &AggregateFunction, context: &Context) -> Box<dyn Accumulator> {
+        function.tally().filter(|_| self == Self::Tallied).unwrap_or_else(|| function.accumulator(context))
+    }
+
+    /// If it stores rows: from which end they are read, and at most how many.
+    fn reach(self) -> Option<(Direction, usize)> {
+        match self {
+            Self::Stored(direction, limit) => Some((direction, limit)),
+            Self::AnyValue => Some((Direction::Forward, 1)),
+            _ => None,
         }
     }
 
@@ -108,13 +125,13 @@ impl Call {
             order: Selection::sorted(input, &order)?,
             filter: call.filter.map(|filter| position(input, filter)).transpose()?,
             is_distinct: call.is_distinct,
-            accumulator: call.function.accumulator(context),
+            accumulator: method.accumulator(&call.function, context),
             values: matches!(
                 method,
                 Method::Counted | Method::Extreme(_) | Method::SpelledExtreme(_) | Method::Spelling
             )
             .then(|| Table::new(space.clone())),
-            stored: matches!(method, Method::Stored(..)).then(|| Arrivals::open(&space, is_append_only)).transpose()?,
+            stored: method.reach().map(|_| Arrivals::open(&space, is_append_only)).transpose()?,
             percentile: (method == Method::Percentile).then(|| Percentile::new(call, &space)),
         })
     }
@@ -128,7 +145,7 @@ impl Call {
 
     /// Whether its accumulator is filled only to compute results.
     fn is_recomputed(&self) -> bool {
-        matches!(self.method, Method::Percentile | Method::Stored(..))
+        self.method == Method::Percentile || self.method.reach().is_some()
     }
 
     /// Whether it takes rows, and not a [`Turnover`] or another call's [`Turnabout`].
@@ -146,7 +163,7 @@ impl Call {
     }
 
     pub fn forget_state(&mut self, context: &Context) {
-        self.accumulator = self.function.accumulator(context);
+        self.accumulator = self.method.accumulator(&self.function, context);
     }
 
     /// Adds each row of `delta` to the group in `groups`. Tells what that did to its [`Holdings`], if it has any.
@@ -170,9 +187,10 @@ impl Call {
         }
         if let (Some(stored), Some(order)) = (&mut self.stored, order) {
             let (sort_keys, rows) = (self.order.keys(&order.batch)?, encode(&args));
-            for (row, &group) in groups.iter().enumerate() {
+            let is_stored = |row: usize| self.method != Method::AnyValue || args.batch.column(0).is_valid(row);
+            for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| is_stored(row)) {
                 stored.add(slots.key(group), sort_keys.get(row), rows.get(row), args.weight(row))?;
-                if let Method::Stored(end, 1) = self.method {
+                if let Some((end, 1)) = self.method.reach() {
                     stored.keep_only(slots.key(group), end)?;
                 }
             }
@@ -220,7 +238,7 @@ impl Call {
             self.accumulator.resize(groups.len());
             return self.accumulator.update(&numbers, &args, None);
         }
-        let (Some(stored), Method::Stored(direction, limit)) = (&mut self.stored, self.method) else { return Ok(()) };
+        let (Some(stored), Some((direction, limit))) = (&mut self.stored, self.method.reach()) else { return Ok(()) };
         self.accumulator.resize(groups.len());
         let (mut rows, mut numbers) = (RowBuffer::new(&self.args.types), Vec::new());
         let mut feed = |rows: &mut RowBuffer, numbers: &mut Vec<u32>| {

@@ -39,6 +39,17 @@ impl Grouping {
         }
     }
 
+    /// Spares the calls that need not read all of a group's rows for each change.
+    pub fn avoid_rereading(&mut self, plan: &Aggregate) {
+        for (method, (_, call)) in self.methods.iter_mut().zip(&plan.calls) {
+            *method = match *method {
+                Method::Stored(..) if call.function.tally().is_some() => Method::Tallied,
+                Method::Stored(..) if call.function.name() == "any_value" => Method::AnyValue,
+                other => other,
+            };
+        }
+    }
+
     /// Has the DISTINCT calls with the same arguments count their values in one table.
     pub fn share_counts(&mut self, plan: &Aggregate) {
         for (number, (_, call)) in plan.calls.iter().enumerate() {
@@ -75,7 +86,7 @@ impl Grouping {
 
     /// Whether a group's state grows with its rows.
     pub fn keeps_values<'a>(&self, mut calls: impl Iterator<Item = &'a AggregateCall>) -> bool {
-        self.methods.iter().any(|method| !matches!(method, Method::Direct | Method::Spelling))
+        self.methods.iter().any(|method| !matches!(method, Method::Direct | Method::Spelling | Method::Tallied))
             || calls.any(AggregateCall::collects)
     }
 

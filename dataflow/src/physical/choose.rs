@@ -326,6 +326,7 @@ impl Chooser<'_> {
         let mut grouping = Grouping::of(plan, self.is_append_only(&plan.input));
         if !self.is_format_1 {
             grouping.count_spellings(plan);
+            grouping.avoid_rereading(plan);
             grouping.share_counts(plan);
             grouping.share_values(plan);
         }

@@ -39,7 +39,7 @@ pub struct Slots {
     cold_until: Option<End>,
     /// The last window of which the store may hold any.
     stored_until: Option<End>,
-    /// Not kept of windows, whose keys would fill it long after they had gone.
+    /// Not kept of windows, whose keys would fill it long after they had gone, nor of a depot, which knows its own.
     evicted: Evicted,
     /// Every dirty slot, and some that have been freed since they were.
     changed: Vec<u32>,
@@ -48,7 +48,9 @@ pub struct Slots {
 impl Slots {
     pub fn open(space: Space, is_windowed: bool) -> Result<Self> {
         let mut last = None;
-        if !space.is_fresh() {
+        if !space.is_fresh() && !is_windowed && space.keep_depot(0)? {
+            last = Some(0);
+        } else if !space.is_fresh() {
             space.scan(&[], None, Direction::Backward, |key, _| {
                 last = Some(if is_windowed { Fields(key).number()? } else { 0 });
                 Ok(false)
@@ -121,8 +123,9 @@ impl Slots {
     pub fn release(&mut self, slots: &[u32]) -> Result<()> {
         let stored = || slots.iter().filter(|&&slot| self.status[slot as usize].is_stored);
         if stored().next().is_some() {
-            self.space
-                .write_or_stash(self.may_stash(), |write| stored().try_for_each(|&slot| write(self.key(slot), None)))?;
+            self.space.write_or_stash(self.may_stash(0)?, |write| {
+                stored().try_for_each(|&slot| write(self.key(slot), None))
+            })?;
         }
         if self.is_windowed {
             let (ends, gone): (BTreeSet<_>, BTreeSet<_>) = slots.iter().map(|&slot| (self.end(slot), slot)).unzip();
@@ -208,8 +211,9 @@ impl Slots {
 
     /// The same for as many as `allowance` says, which are taken off it.
     pub fn flush_some(&mut self, allowance: &mut usize, save: impl Fn(u32, &mut Vec<u8>)) -> Result<()> {
-        let (first, may_stash) = (self.changed.len().saturating_sub(*allowance), self.may_stash());
+        let first = self.changed.len().saturating_sub(*allowance);
         *allowance -= self.changed.len() - first;
+        let may_stash = self.may_stash(self.changed.len())?;
         let mut dirty = self.changed[first..].to_vec();
         dirty.retain(|&slot| self.status[slot as usize].is_dirty);
         if !may_stash {
@@ -233,15 +237,20 @@ impl Slots {
         Ok(())
     }
 
-    /// Never with windows, of which `evicted` is not kept.
-    fn may_stash(&self) -> bool {
-        self.evicted.is_empty() && !self.space.must_evict() && self.space.can_stash()
+    /// Whether `coming` changes may be written in any order. Never with windows, which are read by range.
+    fn may_stash(&self, coming: usize) -> Result<bool> {
+        let is_whole = self.evicted.is_empty() && !self.space.must_evict();
+        Ok(!self.is_windowed && self.space.can_stash() && (is_whole || self.space.keep_depot(coming)?))
     }
 
     /// Forgets every slot. They must have been flushed.
     pub fn clear(&mut self) {
         let stored = (0..self.status.len()).filter(|&slot| self.status[slot].is_stored);
-        self.evicted.add(stored.map(|slot| self.index.key(slot as u32)), &self.space);
+        // If no depot can be made, reads merge the stash, and report what is wrong.
+        if self.len() > 0 && !self.is_windowed && self.space.keep_depot(0).unwrap_or(false) {
+            self.evicted = Evicted::new(false);
+        }
+        self.evicted.add(stored.map(|slot| self.index.key(slot as u32)), self.space.account());
         (self.index, self.status, self.by_end, self.changed) = Default::default();
         self.cold_until = self.stored_until;
     }

@@ -8,6 +8,8 @@ SELECT k, count(DISTINCT g), sum(DISTINCT v), sum(DISTINCT f), sum(v) FILTER (WH
 SELECT k, string_agg(g, ',' ORDER BY g DESC), array_agg(DISTINCT v), percentile_cont(0.5) WITHIN GROUP (ORDER BY f) FROM a GROUP BY k
 SELECT k, min(v), max(v), max(g) FILTER (WHERE v > 2), min(g), min(g) FILTER (WHERE v > 2), max(g) FROM a GROUP BY k
 SELECT k, first(v, t), last(v, t) FROM a GROUP BY k
+SELECT k, bit_and(v - 2), bit_or(DISTINCT v::bigint - 1), bit_and(v) FILTER (WHERE g = 'x'), any_value(v ORDER BY v DESC) FROM a GROUP BY k
+SELECT k, any_value(CASE WHEN v > 1 THEN k END), any_value(DISTINCT g) FILTER (WHERE g = 'x') FROM a GROUP BY k
 SELECT k, g, count(*) FROM a GROUP BY ROLLUP (k, g)
 SELECT k, count(DISTINCT v) FILTER (WHERE g = 'x'), count(DISTINCT g), sum(DISTINCT v), avg(DISTINCT v) FILTER (WHERE f > 1) FROM a GROUP BY k
 SELECT count(DISTINCT v) FILTER (WHERE g = 'x'), sum(DISTINCT v) FILTER (WHERE k < 2) FROM a

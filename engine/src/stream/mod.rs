@@ -49,7 +49,7 @@ pub struct Stream {
     is_dated: bool,
     /// Whether what its dataflow gives is thrown away, because the stream that it succeeds has emitted those results.
     is_muted: bool,
-    /// How much longer its latest steps would take after a restart, when the store must be asked for each retracted row.
+    /// How much longer its latest steps would take after a restart, which has no locator of its rows.
     pub(crate) spared: Duration,
 }
 
@@ -98,6 +98,8 @@ impl Stream {
         self.definition = Some(Arc::new(documents::parse(&self.document)?));
         self.is_dated = self.definition()?.is_current() != Some(true);
         if self.version.status.failure.is_none() {
+            let finder = self.version.layout.index(self.finder());
+            finder.map_or(Ok(()), |finder| self.version.tend(finder, 0, true, &|| self.interrupt.check()))?;
             let ends: Vec<_> = self.position.inputs.iter().map(|input| input.end).collect();
             self.make_feed(storage.dataflow_space(&self.version.layout).reopened(), ends, self.position.time)?;
             self.feed.iter_mut().for_each(|feed| feed.joined_late.clone_from(&self.version.status.joined_late));

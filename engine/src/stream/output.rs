@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use foldhash::HashMap;
 use freshet_dataflow::StepReport;
 use freshet_state::{AHEAD, Direction};
-use freshet_storage::{Index, Keys, Located, NewestTime, Part, RowId, Stamp, Status, Version, as_ids};
+use freshet_storage::{Index, Located, NewestTime, Part, Stamp, Status, Version, as_ids};
 use freshet_types::{Delta, Error, Result, row};
 
 use crate::feed::{Feed, Upstream};
@@ -41,7 +41,9 @@ impl Output<'_> {
         delta.slice(retractions, delta.len() - retractions).for_each_copy(|copies| {
             self.upstream.check()?;
             self.version
-                .append(self.version.layout.insertions(copies.batch.columns().to_vec(), copies.len())?, self.stamp)
+                .append(self.version.layout.insertions(copies.batch.columns().to_vec(), copies.len())?, self.stamp)?;
+            // Hashed rows are always filed, so they gain from a locator only when they are retracted.
+            self.finder.filter(|finder| !finder.spec.is_hashed).map_or(Ok(()), |finder| self.tend(finder, copies.len()))
         })
     }
 
@@ -52,7 +54,9 @@ impl Output<'_> {
         let columns: Vec<_> = finder.spec.slots.iter().map(|&slot| rows.column(slot).clone()).collect();
         let (keys, count) = (finder.keys(&columns, rows.num_rows())?, rows.num_rows());
         let (mut ids, mut found, mut seen) = (Vec::with_capacity(count), Vec::new(), 1);
-        let located = self.locate(finder, &keys, count)?;
+        self.tend(finder, count)?;
+        let Located { ids: located, spared } = self.version.locate(finder, &keys)?;
+        self.spared += spared;
         let located = |row: usize| located.get(row).copied().flatten();
         finder.prefetch((0..count).filter(|&row| located(row).is_none()).map(|row| keys.get(row)))?;
         let (is_exact, may_have_lost_row) =
@@ -81,15 +85,8 @@ impl Output<'_> {
         self.version.append(self.version.retraction_of(ids, rows.columns().to_vec())?, self.stamp)
     }
 
-    /// The ids that the index can tell without its store, for each of `count` keys or for none.
-    fn locate(&mut self, finder: &Index, keys: &Keys, count: usize) -> Result<Vec<Option<RowId>>> {
-        if !self.has_every_row {
-            return Ok(Vec::new());
-        }
-        let Located { halves, spared } =
-            finder.locate(keys, count, self.version.extent().rows, &|| self.upstream.check())?;
-        self.spared += spared;
-        halves.into_iter().map(|half| half.map_or(Ok(None), |half| self.version.whole_id(half))).collect()
+    fn tend(&self, finder: &Index, changes: usize) -> Result<()> {
+        self.version.tend(finder, changes, self.has_every_row, &|| self.upstream.check())
     }
 
     /// For each of `rows`, which all have `key`, the id of the newest stored row with the same values, or -1.

@@ -1,4 +1,4 @@
-//! Aggregates that keep one value: the least, the greatest, the earliest, the latest, or bits folded together.
+//! Aggregates that keep one value: the least, the greatest, the earliest or the latest.
 
 use std::marker::PhantomData;
 
@@ -9,7 +9,7 @@ use freshet_types::{Result, Type, Value, key};
 
 use super::Kind;
 use super::collect::heap_of;
-use super::fold::{Fold, Removal, argument, integers, mistyped, primitives};
+use super::fold::{Fold, Removal, argument, mistyped, primitives};
 use super::saved::corrupt;
 
 /// `min` and `max` of anything that is stored as an integer.
@@ -181,39 +181,5 @@ impl Fold for Best {
 
     fn heap(best: &Self::State) -> usize {
         best.as_ref().map_or(0, |(key, value)| key.len() + heap_of(value))
-    }
-}
-
-pub(super) struct Bits {
-    pub kind: Kind,
-}
-
-impl Fold for Bits {
-    /// The count of rows, and their bits.
-    type State = (i64, i64);
-
-    fn removal(&self) -> Removal {
-        Removal::Combine
-    }
-
-    fn adder(&self, args: &[ArrayRef]) -> Result<impl Fn(&mut Self::State, usize, i64)> {
-        let values = integers(args)?;
-        Ok(move |state: &mut Self::State, row: usize, weight: i64| {
-            let cancels = self.kind == Kind::BitXor && weight % 2 == 0;
-            self.combine(state, &(weight, if cancels { 0 } else { values[row] }));
-        })
-    }
-
-    fn combine(&self, (count, bits): &mut Self::State, later: &Self::State) {
-        *bits = match self.kind {
-            Kind::BitXor => *bits ^ later.1,
-            Kind::BitAnd if *count != 0 && later.0 != 0 => *bits & later.1,
-            _ => *bits | later.1,
-        };
-        *count += later.0;
-    }
-
-    fn finish(&self, &(count, bits): &Self::State) -> Result<Value> {
-        Ok(if count == 0 { Value::Null } else { Value::Int(bits) })
     }
 }

@@ -4,6 +4,7 @@
 //! nor on what was added and retracted before. That is what makes a continuous query agree with a pull query.
 
 mod big;
+mod bits;
 mod collect;
 mod exact;
 mod extreme;
@@ -22,8 +23,9 @@ use arrow::datatypes::{Time64MicrosecondType, TimestampMicrosecondType};
 use freshet_types::{Context, Result, Type};
 use serde::{Deserialize, Serialize};
 
+use bits::{BitCounts, Bits};
 use collect::{Collect, Concatenate, Pick};
-use extreme::{Best, BestInteger, Bits};
+use extreme::{Best, BestInteger};
 use fold::{Framed, Integers, Numerics, boxed};
 pub(crate) use signatures::{Overload, choose_overload};
 pub use signatures::{is_aggregate, is_ordered_set, resolve};
@@ -158,6 +160,12 @@ impl AggregateFunction {
 
     pub fn accumulator(&self, context: &Context) -> Box<dyn Accumulator> {
         self.framed(context)
+    }
+
+    /// One that takes negative weights though the usual one does not, at the cost of more state.
+    pub fn tally(&self) -> Option<Box<dyn Accumulator>> {
+        let is_tallied = matches!(self.kind, Kind::BitAnd | Kind::BitOr);
+        is_tallied.then(|| boxed(BitCounts { is_and: self.kind == Kind::BitAnd }, self.result) as _)
     }
 
     pub(crate) fn framed(&self, context: &Context) -> Box<dyn Framed> {

@@ -5,7 +5,7 @@ use sqlparser::ast::{self, SetExpr, TableObject};
 
 use super::change::{default_of, generated, place_of};
 use super::constant::{is_placeholder, point_at_value};
-use super::query::{has_modifiers, value_rows};
+use super::query::{Output, has_modifiers, value_rows};
 use super::scope::{Clause, Item};
 use super::{Binder, refuse_syntax};
 use crate::bound::{Access, Action, Bound, Insert};
@@ -95,13 +95,23 @@ impl<'a> Binder<'a> {
             refuse_syntax(!alias.explicit, &alias.alias.value)?;
         }
         let target = self.write_target(name, Access::Insert)?;
+        let is_top = |top: &ast::Query| matches!(&*top.body, SetExpr::Insert(ast::Statement::Insert(own)) if std::ptr::eq(own, insert));
+        let locks = Vec::from_iter(self.clauses.locks.iter().filter(|_| self.top.is_some_and(is_top)));
         let ValuesRows { rel, columns, is_stamped } = match source.as_deref() {
+            None if !locks.is_empty() => bail!(SYNTAX_ERROR, "FOR UPDATE is allowed only in a SELECT"),
+            Some(query) if !locks.is_empty() => {
+                let locked = self.locked(query, &locks)?;
+                self.inserted_query(&target, columns, locked)?
+            }
             None => self.inserted_values(&target, columns, [&[][..]].into_iter())?,
             Some(query) => match &*query.body {
                 SetExpr::Values(values) if query.with.is_none() && !has_modifiers(query) => {
                     self.inserted_values(&target, columns, value_rows(values)?)?
                 }
-                _ => self.inserted_query(&target, columns, query)?,
+                _ => {
+                    let output = self.query(query)?;
+                    self.inserted_query(&target, columns, output)?
+                }
             },
         };
         let stamped =
@@ -177,13 +187,7 @@ impl<'a> Binder<'a> {
             .collect())
     }
 
-    fn inserted_query(
-        &mut self,
-        target: &Relation,
-        names: &[ast::ObjectName],
-        query: &'a ast::Query,
-    ) -> Result<ValuesRows> {
-        let output = self.query(query)?;
+    fn inserted_query(&mut self, target: &Relation, names: &[ast::ObjectName], output: Output) -> Result<ValuesRows> {
         let places = places(target, names, output.targets.len())?;
         let mut values: Vec<_> = target.columns.iter().map(default_of).collect();
         let mut is_stamped: Vec<_> = values.iter().map(is_now).collect();

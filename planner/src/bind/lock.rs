@@ -1,7 +1,7 @@
 //! `SELECT ... FOR UPDATE` and `FOR SHARE`.
 
 use freshet_plan::{Column, Expr, properties};
-use freshet_types::{Error, Field, Result, bail};
+use freshet_types::{Error, Field, Result, Type, bail};
 use sqlparser::ast::{self, SetExpr};
 
 use super::Binder;
@@ -43,8 +43,23 @@ fn put_off(selection: &mut Selection) -> Vec<(usize, Expr)> {
     late
 }
 
+/// Takes out of the select list what an INSERT needs to see for itself: values that have no type yet, and the time.
+fn take_constants(selection: &mut Selection) -> Vec<(usize, Target)> {
+    let targets = selection.targets.iter_mut().enumerate();
+    let constants = targets
+        .filter(|(_, target)| target.expr.ty() == Type::UNKNOWN || (target.is_now && !target.expr.is_volatile()));
+    let stand_in = || Target::new(Expr::TRUE, Field::new("", Type::BOOL));
+    constants.map(|(at, target)| (at, std::mem::replace(target, stand_in()))).collect()
+}
+
 impl<'a> Binder<'a> {
-    pub(super) fn lock(&mut self, query: &'a ast::Query, clauses: &[&LockClause]) -> Result<Action> {
+    /// If `constants` is given, [they](take_constants) go there.
+    pub(super) fn lock(
+        &mut self,
+        query: &'a ast::Query,
+        clauses: &[&LockClause],
+        constants: Option<&mut Vec<(usize, Target)>>,
+    ) -> Result<Action> {
         let Some(first) = clauses.first() else { return Err(Error::internal("no locking clause")) };
         if clauses.iter().any(|other| other.wait != first.wait) {
             return Err(Error::unsupported("locking clauses that differ in NOWAIT or SKIP LOCKED"));
@@ -57,6 +72,9 @@ impl<'a> Binder<'a> {
             let mut selection = this.selection(select, order_by(query)?)?;
             if let Some(clause) = selection.reshaped_by {
                 bail!(FEATURE_NOT_SUPPORTED, "{name} is not allowed with {clause}");
+            }
+            if let Some(constants) = constants {
+                *constants = take_constants(&mut selection);
             }
             let (limits, sources, visible) =
                 (this.limits(query)?, this.locked_sources(clauses, name)?, selection.targets.len());

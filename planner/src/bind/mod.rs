@@ -218,11 +218,8 @@ impl<'a> Binder<'a> {
 
     fn action(&mut self, data: &'a Data) -> Result<Action> {
         let query = &*data.0.tree;
-        if matches!(*query.body, ast::SetExpr::Insert(_)) && !self.clauses.locks.is_empty() {
-            let hint = "Put the SELECT that locks in a subquery or in WITH.";
-            return Err(Error::unsupported("a locking clause at the end of an INSERT").with_hint(hint));
-        }
-        if !data.is_query() && (self.is_push || !self.clauses.locks.is_empty()) {
+        let is_insert = matches!(*query.body, ast::SetExpr::Insert(_));
+        if !data.is_query() && (self.is_push || !(is_insert || self.clauses.locks.is_empty())) {
             let clause = if self.is_push { "EMIT CHANGES" } else { "FOR UPDATE" };
             bail!(SYNTAX_ERROR, "{clause} is allowed only in a SELECT");
         }
@@ -232,7 +229,9 @@ impl<'a> Binder<'a> {
         }
         match &*query.body {
             _ if self.is_push => self.push(query),
-            _ if !self.clauses.locks.is_empty() => self.lock(query, &self.clauses.locks.iter().collect::<Vec<_>>()),
+            _ if !self.clauses.locks.is_empty() => {
+                self.lock(query, &self.clauses.locks.iter().collect::<Vec<_>>(), None)
+            }
             _ => {
                 let output = self.query(query)?;
                 Ok(Action::Pull(self.finish(output)?.into()))

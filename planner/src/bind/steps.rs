@@ -8,7 +8,7 @@ use sqlparser::ast::{self, SetExpr};
 use super::Binder;
 use super::query::{Output, Table, Target};
 use crate::bound::{Action, GIVEN_ROWS, MOST_STEPS, RowExprs, step_relation};
-use crate::sql;
+use crate::sql::{self, LockClause};
 
 /// Nothing is known of their number when the statement is planned.
 const ESTIMATED_ROWS: u64 = 10;
@@ -63,23 +63,30 @@ impl<'a> Binder<'a> {
         let SetExpr::Select(select) = &*query.body else { return Ok(None) };
         let own = self.clauses.inner_locks.iter().filter(|lock| lock.0 == sql::position(select.select_token.0.span));
         let locks: Vec<_> = own.map(|lock| &lock.1).collect();
-        if locks.is_empty() {
-            return Ok(None);
-        }
-        let step = self.lock(query, &locks)?;
+        if locks.is_empty() { Ok(None) } else { self.locked(query, &locks).map(Some) }
+    }
+
+    /// The rows that a step of their own locks.
+    pub(super) fn locked(&mut self, query: &'a ast::Query, locks: &[&LockClause]) -> Result<Output> {
+        let mut constants = Vec::new();
+        let step = self.lock(query, locks, Some(&mut constants))?;
         if !step.source().rel.outer_columns().is_empty() || self.is_recursive(&step.source().rel) {
             return Err(Error::unsupported("locking rows in a subquery that reads columns of the query around it"));
         }
         let is_one = |limit: &&Expr| properties::integer(limit) == Some(1);
         let one = if let Action::Lock(lock) = &step { lock.limit.as_ref().filter(is_one).cloned() } else { None };
-        Ok(self.add_step("locked", step)?.map(|Table { mut rel, columns, fields, order }| {
-            // The optimiser can then use its value as a key.
-            if one.is_some() {
-                rel = Rel::TopN(Box::new(TopN::new(rel, Vec::new(), Vec::new(), one)));
-            }
-            let targets = columns.into_iter().zip(fields).map(|(column, field)| Target::new(column.into(), field));
-            Output { rel, targets: targets.collect(), order }
-        }))
+        let table = self.add_step("locked", step)?.ok_or_else(|| Error::internal("a SELECT gives no rows"))?;
+        let Table { mut rel, columns, fields, order } = table;
+        // The optimiser can then use its value as a key.
+        if one.is_some() {
+            rel = Rel::TopN(Box::new(TopN::new(rel, Vec::new(), Vec::new(), one)));
+        }
+        let mut targets =
+            Vec::from_iter(columns.into_iter().zip(fields).map(|(column, field)| Target::new(column.into(), field)));
+        for (at, constant) in constants {
+            targets[at] = constant;
+        }
+        Ok(Output { rel, targets, order })
     }
 
     pub(super) fn row_exprs(&mut self, row: Vec<Column>, exprs: Vec<Expr>) -> RowExprs {

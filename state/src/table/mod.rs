@@ -468,7 +468,7 @@ impl Table {
         self.flush_from(0, false)?;
         if !self.slots.is_empty() {
             let held = self.slots.iter().filter(|partition| !partition.entries.is_empty());
-            self.evicted.add(held.map(|partition| &partition.name[..]), &self.space);
+            self.evicted.add(held.map(|partition| &partition.name[..]), self.space.account());
             (self.index, self.slots, self.free) = Default::default();
             self.resize(0, self.bytes);
         }

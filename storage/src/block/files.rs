@@ -145,10 +145,10 @@ impl Files {
         open.remove(at)
     }
 
-    /// Writes and syncs the segment of the block `id`, but not the directory.
-    pub fn write(self: &Arc<Self>, id: u64, relation: Oid, pieces: &[Buffer]) -> Result<Room> {
+    /// Writes and syncs the segment of the block `id`, but not the directory. With `is_probed`, it stays in the kernel's cache.
+    pub fn write(self: &Arc<Self>, id: u64, relation: Oid, pieces: &[Buffer], is_probed: bool) -> Result<Room> {
         let bytes: usize = pieces.iter().map(Buffer::len).sum();
-        let kind = Kind { relation, is_direct: direct::suits(bytes) };
+        let kind = Kind { relation, is_direct: !is_probed && direct::suits(bytes) };
         let begun = self.take_open(kind).and_then(|open| Some((open.file.upgrade()?, open.end, open.segments)));
         let (file, start, segments) =
             begun.unwrap_or_else(|| (self.file(id, Some(self.failed_syncs.load(SeqCst))), 0, 0));
@@ -303,7 +303,8 @@ mod tests {
         for bytes in [50_001, 1 << 20] {
             let directory = tempfile::tempdir().unwrap();
             let files = files_in(directory.path());
-            let write = |id: u8, relation| files.write(id.into(), Oid(relation), &[vec![id; bytes].into()]).unwrap();
+            let write =
+                |id: u8, relation| files.write(id.into(), Oid(relation), &[vec![id; bytes].into()], false).unwrap();
             let (mut rooms, _other) = (Vec::from_iter((1..=9).map(|id| write(id, 1))), write(10, 2));
             let expected = (0..8).map(|at| Place { file: 1, start: at * bytes as u64 }).chain([Place::first(9)]);
             assert!(rooms.iter().map(Room::place).eq(expected));
@@ -325,8 +326,9 @@ mod tests {
         for (is_linked, left) in [(false, 2), (true, 6)] {
             let (directory, aside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
             let files = files_in(directory.path());
-            let rooms =
-                Vec::from_iter((1..=6).map(|id| files.write(id, Oid(1), &[vec![9_u8; 1 << 20].into()]).unwrap()));
+            let rooms = Vec::from_iter(
+                (1..=6).map(|id| files.write(id, Oid(1), &[vec![9_u8; 1 << 20].into()], false).unwrap()),
+            );
             let (places, path) = ([rooms[3].place(), rooms[1].place()], rooms[0].place().path(directory.path()));
             files.close();
             drop(rooms);
@@ -346,7 +348,7 @@ mod tests {
     fn a_file_that_has_failed_takes_no_more() {
         let directory = tempfile::tempdir().unwrap();
         let files = files_in(directory.path());
-        let write = |id| files.write(id, Oid(1), &[vec![7_u8; 100].into()]);
+        let write = |id| files.write(id, Oid(1), &[vec![7_u8; 100].into()], false);
         let (first, aside) = (write(1).unwrap(), directory.path().join("aside"));
         let path = first.place().path(directory.path());
         std::fs::rename(&path, &aside).unwrap();

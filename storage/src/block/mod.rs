@@ -8,6 +8,7 @@ mod direct;
 pub(crate) mod extents;
 pub(crate) mod files;
 pub(crate) mod parcel;
+pub(crate) mod probed;
 pub mod segment;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -77,6 +78,8 @@ pub struct Block {
     has_passed: AtomicBool,
     /// Whether it leaves memory as soon as it is written.
     pub(crate) is_cold: AtomicBool,
+    /// Whether small parts of it will be read, for which the kernel should cache it.
+    is_probed: AtomicBool,
     /// Set when it is written, or first asked for.
     pub(crate) extents: OnceLock<Extents>,
 }
@@ -133,6 +136,7 @@ impl Block {
             was_read: false.into(),
             has_passed: false.into(),
             is_cold: false.into(),
+            is_probed: false.into(),
             extents: OnceLock::new(),
         })
     }
@@ -211,7 +215,7 @@ impl Block {
             let columns = self.columns.lock().clone();
             self.extents.get_or_init(|| Extents::of(&columns));
             let pieces = segment::encode(self.info.id, &columns, self.compression)?;
-            let room = self.blocks.files.write(self.info.id, self.relation, &pieces)?;
+            let room = self.blocks.files.write(self.info.id, self.relation, &pieces, self.is_probed.load(Relaxed))?;
             self.room.get_or_init(|| room);
             self.blocks.unwritten_bytes.fetch_sub(self.info.bytes, Relaxed);
             self.cache(|columns| {

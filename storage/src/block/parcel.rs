@@ -16,27 +16,30 @@ use crate::column::damaged;
 #[derive(Clone)]
 pub struct Parcel(pub(crate) Arc<Block>);
 
-fn block_of(blocks: &Arc<Blocks>, bytes: Vec<u8>, compression: Compression) -> Arc<Block> {
-    let mut columns: Vec<Option<ArrayRef>> = vec![None; SYSTEM_COLUMNS];
-    columns.push(Some(Arc::new(BinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None))));
-    Block::new(blocks, Oid(0), columns, 1, compression)
+/// With a slot for each of `slots`.
+fn block_of<const N: usize>(blocks: &Arc<Blocks>, slots: [Vec<u8>; N], compression: Compression) -> Arc<Block> {
+    let array = |mut bytes: Vec<u8>| -> Option<ArrayRef> {
+        bytes.shrink_to_fit();
+        Some(Arc::new(BinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None)))
+    };
+    let columns = [const { None }; SYSTEM_COLUMNS].into_iter().chain(slots.map(array));
+    Block::new(blocks, Oid(0), columns.collect(), 1, compression)
 }
 
-fn cold_block_of(blocks: &Arc<Blocks>, mut bytes: Vec<u8>) -> Arc<Block> {
-    bytes.shrink_to_fit();
-    let block = block_of(blocks, bytes, Compression::None);
+pub(super) fn cold_block_of<const N: usize>(blocks: &Arc<Blocks>, slots: [Vec<u8>; N]) -> Arc<Block> {
+    let block = block_of(blocks, slots, Compression::None);
     block.is_cold.store(true, Relaxed);
     block
 }
 
 impl Parcel {
     pub fn new(blocks: &Arc<Blocks>, bytes: &[u8]) -> Self {
-        Self(block_of(blocks, bytes.to_vec(), Compression::default()))
+        Self(block_of(blocks, [bytes.to_vec()], Compression::default()))
     }
 
     /// One that is written soon, as it is, and then leaves memory.
     pub(crate) fn for_disk(blocks: &Arc<Blocks>, bytes: Vec<u8>) -> Self {
-        let block = cold_block_of(blocks, bytes);
+        let block = cold_block_of(blocks, [bytes]);
         // A block that could not be written stays in memory, and the checkpoint that needs it reports why.
         blocks.persist(&block).ok();
         Self(block)
@@ -44,7 +47,7 @@ impl Parcel {
 
     /// One that has been written, as it is, and has left memory.
     pub(crate) fn on_disk(blocks: &Arc<Blocks>, bytes: Vec<u8>) -> Result<Self> {
-        let block = cold_block_of(blocks, bytes);
+        let block = cold_block_of(blocks, [bytes]);
         block.write().map(|()| Self(block))
     }
 
@@ -53,7 +56,11 @@ impl Parcel {
     }
 
     pub fn read<T>(&self, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-        let columns = self.0.read(&[SYSTEM_COLUMNS])?;
+        self.read_slot(0, parse)
+    }
+
+    pub(super) fn read_slot<T>(&self, slot: usize, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        let columns = self.0.read(&[SYSTEM_COLUMNS + slot])?;
         parse(columns[0].as_binary_opt::<i32>().ok_or_else(damaged)?.value(0))
     }
 }

@@ -132,10 +132,14 @@ pub fn encode(id: u64, columns: &[Option<ArrayRef>], compression: Compression) -
     Ok(std::iter::once(Buffer::from_vec(header)).chain(pieces).filter(|piece| !piece.is_empty()).collect())
 }
 
-type ReadAt<'a> = &'a dyn Fn(u64, usize) -> Result<Vec<u8>>;
+pub(super) type ReadAt<'a> = &'a dyn Fn(u64, usize) -> Result<Vec<u8>>;
 
 /// Opens the file for `work`, and names it if that finds damage.
-fn with_file<T>(directory: &Path, place: Place, work: impl FnOnce(&File, ReadAt<'_>) -> Result<T>) -> Result<T> {
+pub(super) fn with_file<T>(
+    directory: &Path,
+    place: Place,
+    work: impl FnOnce(&File, ReadAt<'_>) -> Result<T>,
+) -> Result<T> {
     let path = &place.path(directory);
     let file = File::open(path).map_err(|cause| match cause.kind() {
         ErrorKind::NotFound => error!(DATA_CORRUPTED, "file \"{}\" is missing", path.display()),
@@ -160,6 +164,13 @@ pub(crate) fn read(directory: &Path, place: Place, block: &BlockInfo, wanted: &[
         let arrays = decode(read_at, block.id, SYSTEM_COLUMNS + block.slots, wanted)?;
         if arrays.iter().all(|array| array.len() == block.rows) { Ok(arrays) } else { Err(damaged()) }
     })
+}
+
+/// Where the body of a block's first slot starts in its segment, unless that is compressed.
+pub(super) fn plain_body(read_at: ReadAt<'_>, block: &BlockInfo) -> Result<Option<u64>> {
+    let entries = read_header(read_at, block.id, SYSTEM_COLUMNS + block.slots)?;
+    let first = entries.get(SYSTEM_COLUMNS).ok_or_else(damaged)?;
+    Ok((first.compression == Compression::None as u8).then_some(first.start + first.bare_len as u64))
 }
 
 /// Gives its size.
@@ -252,7 +263,7 @@ mod tests {
 
     fn write(files: &Arc<Files>, id: u64, array: &ArrayRef, compression: Compression) -> (Room, BlockInfo) {
         let columns = [vec![None; SYSTEM_COLUMNS], vec![Some(array.clone())]].concat();
-        let room = files.write(id, Oid(1), &encode(id, &columns, compression).unwrap()).unwrap();
+        let room = files.write(id, Oid(1), &encode(id, &columns, compression).unwrap(), false).unwrap();
         (room, BlockInfo { id, rows: array.len(), slots: 1, system: 0, bytes: 0 })
     }
 

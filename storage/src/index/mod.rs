@@ -100,11 +100,15 @@ impl Keys {
         }
     }
 
+    fn iter_from(&self, first: usize) -> impl Iterator<Item = &[u8]> {
+        (first..self.len()).map(|row| self.get(row))
+    }
+
     /// To be called for each row in turn.
     #[inline]
     fn look_ahead(&self, row: usize, table: &Table) {
         if row.is_multiple_of(AHEAD) && row + 1 < self.len() {
-            table.look_ahead((row..self.len()).map(|row| self.get(row)));
+            table.look_ahead(self.iter_from(row));
         }
     }
 
@@ -143,6 +147,21 @@ impl Inner {
             ids.push(RowId::from_be_bytes(id.try_into().map_err(|_| damaged())?));
             Ok(ids.len() < enough)
         })
+    }
+
+    fn has_no_retraction_from(&self, offset: Offset) -> bool {
+        self.remembers_from <= offset && self.removed.back().is_none_or(|last| last.0 < offset)
+    }
+
+    /// Each entry is a key and then an id.
+    fn put_all(&mut self, entries: &Packed) {
+        // The entries go to the cache if this fails, and the next checkpoint reports why.
+        if self.table.put_all(entries).is_err() {
+            for entry in entries.iter() {
+                let (key, id) = entry.split_at(entry.len() - size_of::<RowId>());
+                self.table.put(key, id, &[]);
+            }
+        }
     }
 
     fn relieve(&mut self) {
@@ -203,7 +222,7 @@ impl Index {
         Ok(Keys::Hashed(row::encode(columns, rows).iter().map(hash).collect()))
     }
 
-    /// Appends to `ids` at most `limit` of the rows that have `key` now. Forward, they start with the oldest.
+    /// Appends to `ids` at most `limit` of the filed rows that have `key` now. Forward, they start with the oldest.
     pub fn current(&self, key: &[u8], direction: Direction, limit: usize, ids: &mut Vec<RowId>) -> Result<()> {
         self.inner.lock().find(key, direction, limit, ids)
     }
@@ -217,7 +236,7 @@ impl Index {
     pub fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<()> {
         let mut inner = self.inner.lock();
         inner.relieve();
-        if inner.table.is_whole() {
+        if inner.table.is_whole() || inner.locating.unfiled_from.is_some() {
             return Ok(());
         }
         drop(inner);
@@ -232,7 +251,11 @@ impl Index {
         if offset < inner.remembers_from {
             return Ok(false);
         }
-        inner.find(key, Direction::Forward, usize::MAX, ids)?;
+        if inner.locating.unfiled_from.is_none() {
+            inner.find(key, Direction::Forward, usize::MAX, ids)?;
+        } else if !inner.locating.candidates(key, offset, ids) {
+            return Ok(false);
+        }
         let since = inner.removed.iter().rev().take_while(|removed| removed.0 >= offset);
         ids.extend(since.filter(|removed| *removed.2 == *key).map(|removed| removed.1));
         Ok(true)
@@ -256,13 +279,16 @@ impl Index {
         Ok(true)
     }
 
-    pub(crate) fn insert(&self, keys: &Keys, ids: impl Iterator<Item = RowId>) {
+    pub(crate) fn insert(&self, keys: &Keys, ids: impl Iterator<Item = RowId> + Clone) {
         let mut inner = self.inner.lock();
+        inner.locating.insert(keys, ids.clone());
+        if inner.locating.unfiled_from.is_some() {
+            return;
+        }
         for (row, id) in ids.enumerate() {
             keys.look_ahead(row, &inner.table);
             if keys.is_held(row) {
                 inner.table.put(keys.get(row), &id.to_be_bytes(), &[]);
-                inner.locating.insert(keys.get(row), id);
             }
         }
         inner.relieve();
@@ -272,26 +298,24 @@ impl Index {
     pub(crate) fn load(&self, entries: &Packed) {
         let mut inner = self.inner.lock();
         inner.locating = Locating::default();
-        // The entries go to the cache if this fails, and the next checkpoint reports why.
-        if inner.table.put_all(entries).is_err() {
-            for entry in entries.iter() {
-                let (key, id) = entry.split_at(entry.len() - size_of::<RowId>());
-                inner.table.put(key, id, &[]);
-            }
-        }
+        inner.put_all(entries);
     }
 
     /// Removes rows for the versions whose next offset is above `offset`.
     pub(crate) fn remove(&self, keys: &Keys, ids: &[i64], offset: Offset) {
         let mut inner = self.inner.lock();
         let is_remembered = ids.len() < REMEMBERED / 4 && !self.spec.is_hashed;
+        inner.locating.remove(keys, ids);
         for (row, &id) in ids.iter().enumerate() {
-            keys.look_ahead(row, &inner.table);
+            if inner.locating.unfiled_from.is_none() {
+                keys.look_ahead(row, &inner.table);
+            }
             if id < 0 || !keys.is_held(row) {
                 continue;
             }
-            inner.table.remove(keys.get(row), &id.to_be_bytes());
-            inner.locating.remove(keys.get(row), id as RowId);
+            if inner.locating.is_filed(id as RowId) {
+                inner.table.remove(keys.get(row), &id.to_be_bytes());
+            }
             if is_remembered {
                 inner.removed.push_back((offset, id as RowId, SmallVec::from_slice(keys.get(row))));
             }

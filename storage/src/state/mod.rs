@@ -5,6 +5,7 @@
 //! key starts with its [`Owner`]: a byte for the kind, then the owner's number.
 
 pub(crate) mod copies;
+mod depot;
 mod own;
 mod rocks;
 mod stash;

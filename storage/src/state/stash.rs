@@ -2,7 +2,7 @@
 //!
 //! While a cache has all of its keys, nobody reads what a checkpoint has it write. Sorting that would cost several times
 //! what the query does. So it is *stashed*, and *merged* into RocksDB only if one of those keys is asked for, as after an
-//! eviction or a restart, or once the stashes have outgrown the caches.
+//! eviction or a restart, or once the stashes have outgrown the caches. One that is only read by key becomes a [depot](super::depot) instead.
 //!
 //! A stash holds the keys of one space, and is newer than anything else that the store has of them. Its blocks
 //! are [`Gathered`] changes, whose keys are without the space's prefix.
@@ -20,7 +20,7 @@ use crate::block::parcel::Parcel;
 pub(super) const PIECE_BYTES: usize = if cfg!(test) { 4 << 10 } else { BATCH_BYTES };
 
 /// Less than this is copied into each save, so that frequent checkpoints do not leave many small blocks.
-const LEAST_PIECE_BYTES: usize = PIECE_BYTES / 8;
+pub(super) const LEAST_PIECE_BYTES: usize = PIECE_BYTES / 8;
 
 /// Merging a change takes as long as merging this many bytes more.
 const CHANGE_WEIGHT: usize = 64;
@@ -58,11 +58,15 @@ pub(super) struct Stashes {
 
 impl Stashes {
     pub fn new(blocks: Arc<Blocks>, pieces: &Pieces) -> Self {
-        let mut by_prefix = BTreeMap::<_, Stash>::new();
+        let mut stashes = Self { blocks, by_prefix: BTreeMap::new() };
+        stashes.extend(pieces);
+        stashes
+    }
+
+    pub fn extend(&mut self, pieces: &Pieces) {
         for (prefix, parcel) in pieces {
-            by_prefix.entry(prefix.clone()).or_default().sealed.push((parcel.clone(), parcel.bytes() as usize));
+            self.append_sealed(prefix.clone(), parcel.clone(), parcel.bytes() as usize);
         }
-        Self { blocks, by_prefix }
     }
 
     pub fn prefixes(&self) -> impl Iterator<Item = &Vec<u8>> {
@@ -86,17 +90,12 @@ impl Stashes {
         self.bytes() > (cached_bytes + LEAST_PIECE_BYTES) as u64 || self.weight() > MOST_WEIGHT
     }
 
-    pub fn append(&mut self, prefix: &[u8], mut changes: Gathered) {
+    pub fn append(&mut self, prefix: &[u8], changes: Gathered) {
         let stash = self.by_prefix.entry(prefix.to_vec()).or_default();
         if stash.open.bytes.len() + changes.bytes.len() > PIECE_BYTES {
             stash.seal(&self.blocks);
         }
-        if stash.open.count == 0 {
-            stash.open = changes;
-        } else {
-            stash.open.bytes.append(&mut changes.bytes);
-            stash.open.count += changes.count;
-        }
+        stash.open.append(changes);
         if stash.open.bytes.len() >= PIECE_BYTES / 2 {
             stash.seal(&self.blocks);
         }
@@ -155,7 +154,7 @@ pub(super) fn merge(pieces: &Pieces, most_bytes: usize, write: impl Fn(&mut Fill
     Ok(())
 }
 
-fn write_in_order(prefix: &[u8], bytes: &[u8], write: impl Fn(&mut Fill<'_>) -> Result<()>) -> Result<()> {
+pub(super) fn write_in_order(prefix: &[u8], bytes: &[u8], write: impl Fn(&mut Fill<'_>) -> Result<()>) -> Result<()> {
     let (mut rest, mut starts) = (bytes, Vec::new());
     while !rest.is_empty() {
         starts.push((bytes.len() - rest.len()) as u32);

@@ -70,6 +70,15 @@ fn workers_take_different_jobs() {
     server.connect().expect(TAKE, &["2"]);
     db.run("ROLLBACK");
     db.expect(TAKE, &["1"]);
+
+    const CLAIM: &str =
+        "INSERT INTO claims SELECT id, '7', NULL, now() FROM jobs ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
+        RETURNING job, worker + 1, due IS NULL, at = now()";
+    db.run("INSERT INTO jobs VALUES (4); CREATE TABLE claims (job int, worker int, due date, at timestamptz)");
+    db.run("BEGIN");
+    db.expect(CLAIM, &["3|8|t|t"]);
+    server.connect().expect(CLAIM, &["4|8|t|t"]);
+    server.connect().fails("INSERT INTO claims VALUES (1) FOR UPDATE", "0A000");
 }
 
 #[test]

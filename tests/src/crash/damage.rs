@@ -13,7 +13,7 @@ use crate::harness::{Server, freshet, output_of, repository, setting, succeed};
 
 /// Reads every column of every segment, the indexes, and the derived stream's state.
 const QUESTIONS: &str = "INSERT INTO t SELECT n, 'again' FROM generate_series(1, 3000) n ON CONFLICT DO NOTHING;
-    DELETE FROM t WHERE n % 100 = 1; SELECT count(*), sum(n), max(note), (TABLE kinds), (TABLE merged), (TABLE stashed) FROM t";
+    DELETE FROM t WHERE n % 100 = 1; SELECT count(*), sum(n), max(note), (TABLE kinds), (SELECT length + count FROM merged), (TABLE stashed) FROM t";
 
 fn contents(server: &Server) -> BTreeMap<PathBuf, Vec<u8>> {
     server.files().into_iter().map(|path| (path.clone(), fs::read(path).unwrap())).collect()
@@ -78,8 +78,8 @@ fn a_harmed_file_is_refused_by_name_or_makes_no_difference() {
     db.run("CREATE TABLE t (n int PRIMARY KEY, note text); CREATE STREAM kinds AS SELECT count(DISTINCT note) FROM t");
     db.run("INSERT INTO t SELECT n, 'note ' || n % 700 FROM generate_series(1, 3000) n");
     let padded = "SELECT count(DISTINCT repeat(md5(n::text), 5)) FROM t";
-    db.run(&format!("CREATE STREAM merged AS {padded}"));
-    // State goes into a RocksDB when it is first read back.
+    db.run("CREATE STREAM merged AS SELECT length(min(repeat(md5(n::text), 5))), count(DISTINCT md5(n::text)) FROM t");
+    // When they are first read back, the values of `min` go into a RocksDB, and those that are counted into a depot.
     server.restart();
     let mut db = server.connect();
     db.run(&format!("INSERT INTO t VALUES (4000, 'note 0'); COMMIT; FLUSH; CREATE STREAM stashed AS {padded}"));

@@ -53,4 +53,3 @@ create domain d as int ;; create table t (n int check (n::d is not null)) ;; alt
 create domain d as int ;; create table t (n int default 1::d) ;; alter domain d add check (value < 50)
 select count(distinct (select gen_random_uuid() from p where p.k >= s.k limit 1)) from (select a.k from a join q on a.id + q.k + random() > 0) s
 select 1 = any (array(select array[1, 2]))
-insert into p select * from p limit 1 for update skip locked

@@ -1,5 +1,8 @@
 //! Seeded runs of a relation and of a stream's state against plain models, through saves and reopenings.
 
+mod depots;
+mod unfiled;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -16,9 +19,12 @@ fn storage() -> (Storage, tempfile::TempDir) {
 }
 
 fn storage_caching(block_cache_bytes: usize) -> (Storage, tempfile::TempDir) {
+    storage_within(block_cache_bytes, 1 << 16)
+}
+
+fn storage_within(block_cache_bytes: usize, state_cache_bytes: usize) -> (Storage, tempfile::TempDir) {
     let directory = tempfile::tempdir().unwrap();
-    let options =
-        Options { block_cache_bytes, state_cache_bytes: 1 << 16, state_store_bytes: 1 << 20, persist_workers: 1 };
+    let options = Options { block_cache_bytes, state_cache_bytes, state_store_bytes: 1 << 20, persist_workers: 1 };
     (Storage::open(directory.path(), &options).unwrap().0, directory)
 }
 
