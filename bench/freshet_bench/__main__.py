@@ -35,7 +35,8 @@ from .suites import (
 Suite = Callable[[Options], Iterator[Figure | Trial]]
 
 _ALL: list[Suite] = [
-    *(nexmark.nexmark, nexmark.forms, nexmark.long_run, nexmark.cores, nexmark.large_state, groups.many_groups),
+    *(nexmark.nexmark, nexmark.forms, nexmark.long_run, nexmark.cores, nexmark.large_state),
+    *(groups.many_groups, groups.many_keys),
     *(writes.copy, writes.insert_cost, writes.inserts, writes.pgbench),
     *(reads.push_latency, reads.fan_out, reads.pull, documents.jsonb),
     *(applications.indexes, applications.foreign_keys, applications.last_hour),

@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use freshet_state::{Space, Table};
+use freshet_state::{AHEAD, Space, Table};
 use freshet_types::key::Packed;
 use freshet_types::{BATCH_BYTES, BATCH_ROWS, Result};
 
@@ -168,6 +168,17 @@ impl<T: Cache + Send> Exchange<T> {
         let dealt = self.deal(items);
         let busy = self.0.iter_mut().zip(dealt).filter(|(_, items)| !items.is_empty());
         fork(busy, rows, |(lane, items)| work(lane, items))
+    }
+
+    /// Has each lane [read](Table::read_ahead) its share of `keys` from the store, if that has any of its `table`.
+    pub fn read_ahead(&mut self, keys: &Packed, table: impl Fn(&mut T) -> &mut Table + Sync) -> Result<()> {
+        if self.lanes().all(|lane| table(lane).is_whole()) {
+            return Ok(());
+        }
+        let read = |lane: &mut T, keys: Vec<&[u8]>| {
+            (0..keys.len()).step_by(AHEAD).try_for_each(|first| table(lane).read_ahead(keys[first..].iter().copied()))
+        };
+        self.fork(keys.iter().map(|key| (key, key)), keys.len(), read).map(drop)
     }
 
     /// Has each lane `work` off its queue, and gives `take` what they emit, by ordinal. The queues stand for `rows` rows.

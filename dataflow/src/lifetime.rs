@@ -91,7 +91,7 @@ impl Lifetime {
             ports,
             key_types: keys.iter().take(1).flatten().map(Expr::ty).collect(),
             agenda: Agenda::open(space.child(0))?,
-            touched: Table::new(space.child(1)),
+            touched: Table::by_name(space.child(1)),
             freed: Stored::open(space.child(2))?,
         })
     }
@@ -126,7 +126,8 @@ impl Lifetime {
                 }
             } else if let Lifespan::Idle { ttl, .. } = self.span {
                 let now = sortable(step.tick.now);
-                for key in keys.iter() {
+                for (at, key) in keys.iter().enumerate() {
+                    self.touched.read_ahead_of(&keys, at)?;
                     match self.touched.get(key, &[])? {
                         Some(last) if last == now => continue,
                         Some(_) => {}
@@ -159,7 +160,8 @@ impl Lifetime {
         let Lifespan::Idle { ttl, .. } = self.span else { return Ok(()) };
         while let Some(due) = self.agenda.take_due(step.tick.now)? {
             let mut idle = Packed::default();
-            for key in due.iter() {
+            for (at, key) in due.iter().enumerate() {
+                self.touched.read_ahead_of(&due, at)?;
                 let last = self.touched.get(key, &[])?.map_or(Ok(Micros::MIN), |last| Fields(last).number())?;
                 if last.saturating_add(ttl) > step.tick.now {
                     self.agenda.add(last.saturating_add(ttl), key);

@@ -55,14 +55,10 @@ impl SessionTransaction {
     /// Takes all the locks of one row, and holds none of them while it waits for another. Whoever has that one may want them.
     pub async fn lock_together(&mut self, locks: &[(&[Key], Mode)]) -> Result<()> {
         let before = self.transaction.lock_mark();
-        loop {
-            let mut each = locks.iter().flat_map(|&(keys, mode)| keys.iter().map(move |&key| (key, mode)));
-            let Some((busy, mode)) = each.find(|&(key, mode)| self.transaction.try_lock(&[key], mode) == 0) else {
-                return Ok(());
-            };
-            self.transaction.unlock_since(before);
+        while let Some((busy, mode)) = self.transaction.try_lock_all(locks, before) {
             self.lock(&[busy], mode, "tuple").await?;
         }
+        Ok(())
     }
 
     /// A relation as of the latest commit, with this transaction's writes.

@@ -15,10 +15,12 @@ use crate::memory::{Account, Reservation};
 const SLOTS: usize = 10;
 
 /// It takes keys until this many of a hundred slots have one.
-const MOST_FILLED: usize = 93;
+const MOST_FILLED: usize = 88;
 
 /// A key that finds this many buckets full is one of hundreds that are equal.
 const MOST_PROBES: usize = 128;
+
+const MOST_PASSED: u32 = 0xf;
 
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
@@ -26,11 +28,23 @@ struct Bucket {
     /// 0 in a slot that is free.
     tags: [u16; SLOTS],
     numbers: [u32; SLOTS],
-    /// How many keys have found it full, and are further on.
+    /// For each of eight classes of keys, in four bits: how many have found it full, and are further on. A count that has reached its
+    /// most stays there. With one count for all, a search for a key that is missing would seldom end.
     passed: u32,
 }
 
 impl Bucket {
+    #[inline]
+    fn passed_by(&self, spot: Spot) -> u32 {
+        self.passed >> spot.shift() & MOST_PASSED
+    }
+
+    fn count_passing(&mut self, spot: Spot, change: i32) {
+        if self.passed_by(spot) < MOST_PASSED {
+            self.passed = self.passed.wrapping_add_signed(change << spot.shift());
+        }
+    }
+
     #[inline]
     fn slots_with(&self, tag: u16) -> impl Iterator<Item = usize> + use<> {
         let found = (0..SLOTS).fold(0_u32, |found, slot| found | u32::from(self.tags[slot] == tag) << slot);
@@ -46,6 +60,11 @@ pub struct Spot(pub u64);
 impl Spot {
     fn tag(self) -> u16 {
         (self.0 as u16).max(1)
+    }
+
+    /// Of its class's count in a bucket.
+    fn shift(self) -> u32 {
+        4 * (self.0 as u32 >> u16::BITS & 7)
     }
 
     /// The buckets that it tries, of `count`.
@@ -65,7 +84,7 @@ pub struct Locator {
 }
 
 impl Locator {
-    /// With room for `count` keys and nearly as many again, or for as many as `account` can spare the memory.
+    /// With room for `count` keys and three quarters as many again, or for as many as `account` can spare the memory.
     pub fn for_keys(count: usize, account: &Account) -> Self {
         let (wanted, most) = (1 + 2 * count / SLOTS, account.room_for_locator(0) / size_of::<Bucket>());
         // Growing by less than half would not be worth filling it again.
@@ -118,7 +137,7 @@ impl Locator {
                 self.len += 1;
                 return true;
             }
-            bucket.passed += 1;
+            bucket.count_passing(spot, 1);
         }
         false
     }
@@ -128,7 +147,8 @@ impl Locator {
     fn slots(&self, spot: Spot) -> impl Iterator<Item = (usize, usize, usize)> {
         let mut goes_on = self.len > 0;
         let path = spot.path(self.buckets.len());
-        let path = path.take_while(move |&at| goes_on && std::mem::replace(&mut goes_on, self.buckets[at].passed > 0));
+        let path = path
+            .take_while(move |&at| goes_on && std::mem::replace(&mut goes_on, self.buckets[at].passed_by(spot) > 0));
         path.enumerate()
             .flat_map(move |(passed, at)| self.buckets[at].slots_with(spot.tag()).map(move |slot| (passed, at, slot)))
     }
@@ -146,7 +166,7 @@ impl Locator {
         if let Some((passed, at, slot)) = self.slot_of(spot, number) {
             self.buckets[at].tags[slot] = 0;
             self.len -= 1;
-            spot.path(self.buckets.len()).take(passed).for_each(|at| self.buckets[at].passed -= 1);
+            spot.path(self.buckets.len()).take(passed).for_each(|at| self.buckets[at].count_passing(spot, -1));
         }
     }
 

@@ -146,14 +146,20 @@ fn a_tables_history_is_bounded_by_size_unless_it_is_set_or_being_read() {
 
 #[test]
 fn the_right_rows_are_retracted_from_a_result_that_is_larger_than_memory() {
-    const QUERIES: [&str; 2] =
-        ["SELECT k, count(*), sum(v) FROM e GROUP BY k", "SELECT left(k, 4), sum(v) FROM e GROUP BY k"];
+    const QUERIES: [&str; 4] = [
+        "SELECT k, count(*), sum(v) FROM e GROUP BY k",
+        "SELECT left(k, 4), sum(v) FROM e GROUP BY k",
+        "SELECT DISTINCT ON (k) * FROM e",
+        "SELECT DISTINCT ON (k) * FROM e ORDER BY k, v DESC",
+    ];
     let mut server = Server::with(&["--memory-limit", "16MB"]);
     let mut db = server.connect();
     db.run("CREATE STREAM e (k text, v int) APPEND ONLY WITH (durability = 'async')");
     (0..).zip(QUERIES).for_each(|(at, query)| _ = db.run(&format!("CREATE STREAM d{at} AS {query}")));
     let add = |db: &mut crate::harness::Client, every: u32| {
-        db.run(&format!("INSERT INTO e SELECT md5(g::text), g % 2 FROM generate_series(1, 50000, {every}) g; FLUSH"));
+        db.run(&format!(
+            "INSERT INTO e SELECT md5(g::text), g % 2 * {every} FROM generate_series(1, 50000, {every}) g; FLUSH"
+        ));
     };
     [1, 7, 11].into_iter().for_each(|every| add(&mut db, every));
     db.run("CHECKPOINT");

@@ -100,14 +100,10 @@ impl Transaction {
         self.sequencer.locks.try_all(self.id, keys, mode, &mut self.locks)
     }
 
-    /// Takes every key if all are free, and otherwise none.
-    pub fn try_lock_all(&mut self, locks: &[(&[Key], Mode)]) -> bool {
-        let held = self.lock_mark();
-        let has_all = locks.iter().all(|&(keys, mode)| self.try_lock(keys, mode) == keys.len());
-        if !has_all {
-            self.unlock_since(held);
-        }
-        has_all
+    /// Takes every key if all are free. Otherwise it gives up all since `before`, and tells of one that is busy.
+    pub fn try_lock_all(&mut self, locks: &[(&[Key], Mode)], before: LockMark) -> Option<(Key, Mode)> {
+        let busy = locks.iter().find_map(|&(keys, mode)| Some((*keys.get(self.try_lock(keys, mode))?, mode)));
+        busy.inspect(|_| self.unlock_since(before))
     }
 
     pub fn lock_mark(&self) -> LockMark {

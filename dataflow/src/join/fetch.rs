@@ -48,8 +48,8 @@ fn copy(table: &mut Table, mut wanted: Vec<(usize, Wanted<'_>)>, most_bytes: usi
         wanted.sort_unstable_by_key(|(_, own)| own.key);
     }
     let (mut entries, mut places) = Copied::default();
-    for some in wanted.chunks(AHEAD) {
-        table.look_ahead(some.iter().map(|(_, own)| own.key));
+    for (chunk, some) in wanted.chunks(AHEAD).enumerate() {
+        table.read_ahead(wanted[chunk * AHEAD..].iter().map(|(_, own)| own.key))?;
         for (number, own) in some {
             let (first, limit, mut is_whole) = (entries.len(), entries.bytes() + most_bytes, true);
             table.scan(own.key, Bound::Included(own.from()), Direction::Forward, |entry, value| {
@@ -86,7 +86,7 @@ impl Fetched {
         let is_whole = lanes.lanes().all(|lane| table(lane).is_whole());
         let rows = if is_whole { count } else { count * STORED_KEY_ROWS };
         let is_near = is_whole && lanes.lanes().map(|lane| table(lane).cached_bytes()).sum::<usize>() < NEAR_BYTES;
-        if is_near || !is_forked(rows) {
+        if is_near || !(is_forked(rows) || (!is_whole && count >= AHEAD)) {
             return Ok(Self::default());
         }
         let wanted = wanted.map(|(number, own)| (own.key, (number, own)));

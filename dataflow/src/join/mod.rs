@@ -308,9 +308,9 @@ impl Join {
                 }
             }
             self.sides[side].rows.fork(due.keys.iter().map(|key| (key, key)), due.keys.len(), |rows, keys| {
-                keys.chunks(AHEAD).try_for_each(|keys| {
-                    rows.look_ahead(keys.iter().copied());
-                    keys.iter()
+                keys.chunks(AHEAD).enumerate().try_for_each(|(chunk, some)| {
+                    rows.read_ahead(keys[chunk * AHEAD..].iter().copied())?;
+                    some.iter()
                         .try_for_each(|key| rows.remove_while(key, &from, |entry| compare(entry, &until).is_lt()))
                 })
             })?;

@@ -177,10 +177,11 @@ impl Lane {
         emitted: &mut Emitted,
     ) -> Result<()> {
         let mut work = Stretches::default();
-        while let Some((ordinal, Changed { partition, marks, reached, is_large })) = queue.front_mut()
-            && work.keys.len() < COMPUTED_ROWS
-            && work.values.bytes() < BATCH_BYTES
-        {
+        while work.keys.len() < COMPUTED_ROWS && work.values.bytes() < BATCH_BYTES {
+            if work.ordinals.len().is_multiple_of(AHEAD) {
+                self.rows.read_ahead(queue.iter().map(|(_, changed)| &changed.partition[..]))?;
+            }
+            let Some((ordinal, Changed { partition, marks, reached, is_large })) = queue.front_mut() else { break };
             let (reach, done) = match reached {
                 Some(reached) => reached,
                 None if self.failed.get(&[], partition)?.is_some() => {

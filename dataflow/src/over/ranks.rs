@@ -251,7 +251,7 @@ impl Ranks {
         self.passed += delta.len() as u64;
         let take = |lane: &mut Lane, queue: &mut Queue<()>, emitted: &mut Emitted| {
             let ahead = queue.iter().map(|(ordinal, ())| partitions.get(*ordinal as usize));
-            [&lane.rows, &lane.peerages].into_iter().for_each(|table| table.look_ahead(ahead.clone()));
+            [&mut lane.rows, &mut lane.peerages].into_iter().try_for_each(|table| table.read_ahead(ahead.clone()))?;
             queue.drain(..queue.len().min(AHEAD)).try_for_each(|(ordinal, ())| {
                 emitted.ordinal = ordinal;
                 let parts = [&partitions, &sort_keys, &rows].map(|all| all.get(ordinal as usize));

@@ -24,22 +24,23 @@ caches!(FirstRows: counts);
 impl FirstRows {
     pub fn new(plan: &TopN, limit: i64, space: &Space) -> Result<Self> {
         let partition = Selection::new(&plan.input.columns(), &plan.partition)?;
-        Ok(Self { partition, limit, counts: Exchange::new(|| Table::new(space.clone())) })
+        Ok(Self { partition, limit, counts: Exchange::new(|| Table::by_name(space.clone())) })
     }
 
     fn take(&mut self, delta: &Delta) -> Result<Option<Delta>> {
         let (keys, mut weights) = (self.partition.keys(&delta.batch)?, vec![0; delta.len()]);
         let rows = keys.iter().zip(weights.iter_mut().enumerate());
         self.counts.fork(rows, delta.len(), |counts, mut rows| {
-            for rows in rows.chunks_mut(AHEAD) {
-                counts.look_ahead(rows.iter().map(|(row, _)| keys.get(*row)));
-                for (row, passed) in rows {
-                    let key = keys.get(*row);
-                    let count = counts.get(key, &[])?.map(Table::counted).transpose()?.map_or(0, |(count, _)| count);
-                    **passed = delta.weight(*row).min(self.limit - count);
-                    if **passed > 0 {
-                        counts.put(key, &[], &(count + **passed).to_le_bytes());
-                    }
+            for at in 0..rows.len() {
+                if at.is_multiple_of(AHEAD) {
+                    counts.read_ahead(rows[at..].iter().map(|(row, _)| keys.get(*row)))?;
+                }
+                let (row, passed) = &mut rows[at];
+                let key = keys.get(*row);
+                let count = counts.get(key, &[])?.map(Table::counted).transpose()?.map_or(0, |(count, _)| count);
+                **passed = delta.weight(*row).min(self.limit - count);
+                if **passed > 0 {
+                    counts.put(key, &[], &(count + **passed).to_le_bytes());
                 }
             }
             Ok(())

@@ -42,7 +42,7 @@ fn read(entry: Option<&[u8]>) -> Result<SmallVec<[Leader<'_>; 16]>> {
 impl Leaders {
     pub fn new(limit: usize, is_numbered: bool, space: &Space) -> Self {
         let places = || row::encode(&[Arc::new(Int64Array::from_iter_values(1..=limit as i64))], limit);
-        Self { limit, places: is_numbered.then(places), partitions: Table::new(space.clone()), buffer: Vec::new() }
+        Self { limit, places: is_numbered.then(places), partitions: Table::by_name(space.clone()), buffer: Vec::new() }
     }
 }
 
@@ -51,8 +51,8 @@ impl Ranking for Leaders {
         Ok(read(self.partitions.get(partition, &[])?)?.get(self.limit - 1).map(|leader| leader.0))
     }
 
-    fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]> + Clone) {
-        self.partitions.look_ahead(partitions);
+    fn read_ahead<'a>(&mut self, partitions: impl Iterator<Item = &'a [u8]> + Clone) -> Result<()> {
+        self.partitions.read_ahead(partitions)
     }
 
     fn forget(&mut self, partition: &[u8]) -> Result<()> {

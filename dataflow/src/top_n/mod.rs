@@ -101,7 +101,8 @@ trait Ranking: Cache + Send + 'static {
 
     fn forget(&mut self, partition: &[u8]) -> Result<()>;
 
-    fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]> + Clone);
+    /// As [`Table::read_ahead`](freshet_state::Table::read_ahead).
+    fn read_ahead<'a>(&mut self, partitions: impl Iterator<Item = &'a [u8]> + Clone) -> Result<()>;
 
     /// Takes one partition's `rows`, and adds their effect to `changes`.
     fn update<'a>(
@@ -195,7 +196,7 @@ impl Chunk<'_> {
     /// Takes the first few `partitions`, each given as the numbers of its rows.
     fn rank(&self, ranking: &mut impl Ranking, partitions: &mut Queue<&[u32]>, changes: &mut Emitted) -> Result<()> {
         let Self { delta, parts: [own, shared], keys, sort_keys, end } = self;
-        ranking.look_ahead(partitions.iter().map(|(_, rows)| keys.get(rows[0] as usize)));
+        ranking.read_ahead(partitions.iter().map(|(_, rows)| keys.get(rows[0] as usize)))?;
         let (mut kept, mut ranges) = (Vec::new(), Vec::new());
         for (ordinal, rows) in partitions.drain(..partitions.len().min(AHEAD)) {
             let start = kept.len();

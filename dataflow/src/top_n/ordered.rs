@@ -72,7 +72,7 @@ caches!(Ordered: rows, cuts, shared);
 
 impl Ordered {
     pub fn new(limits: Limits, has_shared: bool, space: &Space) -> Self {
-        let (rows, cuts) = (Table::new(space.child(0)), Table::new(space.child(1)));
+        let (rows, cuts) = (Table::new(space.child(0)), Table::by_name(space.child(1)));
         let shared = has_shared.then(|| Shared::new(space.child(2)));
         Self { limits, rows, cuts, shared, current: Default::default(), moves: Moves::default(), buffer: Vec::new() }
     }
@@ -89,10 +89,10 @@ impl Ranking for Ordered {
         Ok(edge_of(&self.current[1])?.filter(|_| Some(self.current[1].count) >= self.limits.end))
     }
 
-    fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]> + Clone) {
-        self.rows.look_ahead(partitions.clone());
-        self.shared.iter().for_each(|shared| shared.look_ahead(partitions.clone()));
-        self.cuts.look_ahead(partitions);
+    fn read_ahead<'a>(&mut self, partitions: impl Iterator<Item = &'a [u8]> + Clone) -> Result<()> {
+        self.rows.read_ahead(partitions.clone())?;
+        self.shared.iter_mut().try_for_each(|shared| shared.read_ahead(partitions.clone()))?;
+        self.cuts.read_ahead(partitions)
     }
 
     fn forget(&mut self, partition: &[u8]) -> Result<()> {

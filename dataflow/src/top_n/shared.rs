@@ -102,8 +102,8 @@ impl Shared {
         Self { values: Table::new(space) }
     }
 
-    pub fn look_ahead<'a>(&self, partitions: impl Iterator<Item = &'a [u8]>) {
-        self.values.look_ahead(partitions);
+    pub fn read_ahead<'a>(&mut self, partitions: impl Iterator<Item = &'a [u8]> + Clone) -> Result<()> {
+        self.values.read_ahead(partitions)
     }
 
     pub fn forget(&mut self, partition: &[u8]) -> Result<()> {

@@ -93,7 +93,7 @@ pub async fn select_for_update(
             let locks = [(&exclusive[..], Mode::Exclusive), (&shared[..], Mode::Shared)];
             match lock.wait {
                 LockWait::Wait => work.lock_together(&locks).await?,
-                _ if work.transaction.try_lock_all(&locks) => {}
+                _ if work.transaction.try_lock_all(&locks, work.transaction.lock_mark()).is_none() => {}
                 LockWait::SkipLocked => continue,
                 LockWait::NoWait => bail!(
                     LOCK_NOT_AVAILABLE,

@@ -30,6 +30,7 @@ fn agrees_with_a_plain_map_through_flushes_and_evictions() {
                 let gone = model.extract_if((name, key).., |(own, key), _| *own == name && key[..] <= last[..]);
                 assert_eq!(asked, Vec::from_iter(gone.map(|((_, key), _)| key)));
             }
+            3 if random(2) == 0 => table.read_ahead([&[255][..], &[1], &[0], &[1]].into_iter()).unwrap(),
             3 => table.prefetch(&[&[0], &[1], &[1], &[7]]).unwrap(),
             2..40 => {
                 let weight = random(5) as i64 - 1;

@@ -56,9 +56,14 @@ impl Probed {
         Self { parcel: Parcel(block), len, checksums, body: None }
     }
 
-    /// One that [`new`](Self::new) has made, and its notes. `None` for any other parcel.
+    /// Whether [`new`](Self::new) has made it.
+    pub fn has_notes(parcel: &Parcel) -> bool {
+        parcel.0.info.slots > NOTES
+    }
+
+    /// With its notes, if it has any.
     pub fn reopen(parcel: &Parcel) -> Result<Option<(Self, Vec<u8>)>> {
-        if parcel.0.info.slots <= NOTES {
+        if !Self::has_notes(parcel) {
             return Ok(None);
         }
         let own = parcel.read_slot(CHECKSUMS, |stored| {

@@ -102,6 +102,11 @@ impl AsOfJoin {
             let rows = rows.iter().enumerate().filter(|(row, _)| can_match[*row]);
             expiry.schedule(side, rows.map(|(row, &time)| (time, keys.get(row))));
         }
+        // A left row needs its partner, and a right one its neighbours and the left rows between them.
+        self.lanes.read_ahead(&keys, |lane| &mut lane.rows[RIGHT])?;
+        if side == RIGHT {
+            self.lanes.read_ahead(&keys, |lane| &mut lane.rows[LEFT])?;
+        }
         let chunk = Chunk { rows: encode(&delta), delta, keys, times, can_match };
         if side == RIGHT {
             return self.take_right(step, &chunk, out);

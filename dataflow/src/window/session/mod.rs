@@ -97,6 +97,7 @@ impl SessionAggregate {
         let (array, frontier) =
             (delta.batch.column(self.windowing.progress.position()), self.windowing.progress.frontier());
         let (times, keys) = (&integers(array)?, &self.windowing.layout.keys.keys(&delta.batch)?);
+        self.lanes.read_ahead(keys, |lane| &mut lane.sessions)?;
         let (mut added, mut retracted, mut late) = (Vec::new(), Vec::new(), Vec::new());
         for (row, (&time, group)) in times.iter().zip(keys.iter()).enumerate() {
             if array.is_null(row)

@@ -12,7 +12,7 @@
 //! 1. **The locator has one entry for each key** of the pieces that have been read: the position of its last change.
 //! 2. **It is newer than the rest of the store**, which lies *below* it.
 //! 3. **Pieces leave oldest first.** When much is dead, the live changes of the oldest are appended again. When there is no
-//!    more room they are sent below, so state of any size costs little more than it would without a depot.
+//!    more room they are sent below. But if state is hardly read back, new keys go there instead, and are written only once.
 //!
 //! A save keeps only the pieces, as it does a stash's. The locator is filled again when it is first needed: from their notes, or
 //! by reading those that come from a stash.
@@ -44,6 +44,12 @@ const BYTES_PER_CACHED_BYTE: usize = 12;
 /// For each byte that is appended, at most this many are looked through for the dead, so that no write takes long.
 const SWEPT_PER_BYTE: usize = 4;
 
+/// A full depot takes in this many new keys for each that has been read back.
+const ADMITTED_PER_READ: usize = 8;
+
+/// On a full disk, as much waits in memory as the caches hold, and this many pieces more.
+const UNWRITTEN_PIECES: usize = 32;
+
 /// No piece has more changes.
 const PIECE_CHANGES: usize = PIECE_BYTES / Gathered::LENGTHS_BYTES;
 
@@ -74,6 +80,8 @@ pub(super) struct Depot {
     live_bytes: usize,
     /// How many bytes may be looked through for the dead.
     credit: usize,
+    /// How many new keys it takes in while it is full.
+    admissible: usize,
     /// The keys that may be below.
     evicted: Evicted,
 }
@@ -106,6 +114,7 @@ impl Depot {
             fetched: HashMap::default(),
             live_bytes: 0,
             credit: 0,
+            admissible: 0,
             evicted: Evicted::new(is_alone),
         })
     }
@@ -140,12 +149,23 @@ impl Depot {
         Ok((values, (0..keys.len()).filter(|&at| !is_known[at] && self.evicted.may_have(keys[at])).collect()))
     }
 
+    /// Says that `count` keys have been found, in it or below.
+    pub fn note_read(&mut self, count: usize) {
+        self.admissible = (self.admissible + ADMITTED_PER_READ * count).min(self.locator.count());
+    }
+
     /// The keys are without its prefix.
-    pub fn append(&mut self, changes: Gathered, below: Below<'_>) -> Result<()> {
+    pub fn append(&mut self, mut changes: Gathered, below: Below<'_>) -> Result<()> {
         self.catch_up(below)?;
         while self.locator.room() < changes.count && self.locator.can_grow(&self.account) {
             self.start_over(changes.count);
             self.catch_up(below)?;
+        }
+        if !self.has_room(changes.count, changes.bytes.len()) {
+            match self.admissible.checked_sub(changes.count) {
+                Some(left) => self.admissible = left,
+                None => changes = self.without_new_keys(&changes, below)?,
+            }
         }
         if !self.make_room(changes.count, changes.bytes.len(), below)? {
             return self.send_below(&changes.bytes, below);
@@ -154,7 +174,22 @@ impl Depot {
         let start = self.next_position(changes.bytes.len());
         let notes = self.locate(&Change::all(start, &changes.bytes)?, &changes.bytes)?;
         self.push(changes, notes);
-        self.sweep(below)
+        self.sweep(below)?;
+        let unwritten = UNWRITTEN_PIECES + self.most_bytes / BYTES_PER_CACHED_BYTE / PIECE_BYTES;
+        self.sealed.iter().nth_back(unwritten).map_or(Ok(()), |overdue| overdue.parcel.0.write())
+    }
+
+    /// Sends below the changes to keys that it surely lacks, and gives the others.
+    fn without_new_keys(&mut self, changes: &Gathered, below: Below<'_>) -> Result<Gathered> {
+        let changes = Change::all(0, &changes.bytes)?;
+        let (keys, [mut known, mut new]) =
+            (self.hash(changes.iter().map(|change| change.key)), <[Gathered; 2]>::default());
+        for (at, (change, key)) in changes.iter().zip(&keys).enumerate() {
+            self.look_ahead(&keys, at, |key| key.spot);
+            let is_new = self.locator.candidates(key.spot).next().is_none();
+            if is_new { &mut new } else { &mut known }.push(change.key, change.value);
+        }
+        self.send_below(&new.bytes, below).map(|()| known)
     }
 
     /// Where `len` bytes will start if they are [pushed](Self::push) next.
@@ -179,7 +214,8 @@ impl Depot {
             let notes = Note::encode(self.seed, &std::mem::take(&mut self.open_notes));
             let piece = Probed::new(&self.blocks, open.bytes, notes);
             // A block that could not be written stays in memory, and the checkpoint that needs it reports why.
-            self.blocks.persist(&piece.parcel.0).ok();
+            let block = &piece.parcel.0;
+            if self.blocks.is_crowded() { block.write() } else { self.blocks.persist(block) }.ok();
             self.add_piece(piece);
         }
     }
@@ -240,9 +276,13 @@ impl Depot {
         Ok(())
     }
 
+    fn has_room(&self, count: usize, len: usize) -> bool {
+        self.locator.room() >= count && self.located_bytes() + len <= self.most_bytes
+    }
+
     /// Sends pieces below until it can take `count` changes of `len` bytes. Gives false if it is empty and still cannot.
     fn make_room(&mut self, count: usize, len: usize, below: Below<'_>) -> Result<bool> {
-        while self.locator.room() < count || self.located_bytes() + len > self.most_bytes {
+        while !self.has_room(count, len) {
             if self.located_bytes() == 0 {
                 return Ok(false);
             }

@@ -179,6 +179,7 @@ impl Store for OwnStore {
         let (mut values, unknown) = self.use_depot(depot, |depot, below| depot.get_many(keys, below))?;
         let rest = Vec::from_iter(unknown.iter().map(|&at| keys[at].clone()));
         unknown.into_iter().zip(self.get_sorted(&rest)?).for_each(|(at, value)| values[at] = value);
+        depot.lock().note_read(values.iter().flatten().count());
         Ok(values)
     }
 

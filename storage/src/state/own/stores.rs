@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::OwnStore;
 use super::held::size;
 use crate::block::cache::Blocks;
+use crate::block::probed::Probed;
 use crate::column::Bytes;
 use crate::state::Tuning;
 use crate::state::copies::{self, Copies, StateCopy};
@@ -91,6 +92,10 @@ impl Stores {
             front.held.changes.insert(key.into(), Some(value.into()));
         }
         drop(front);
+        // A save would merge a stash that is as large as a depot may be.
+        for (prefix, _) in stashed.iter().filter(|(_, parcel)| Probed::has_notes(parcel)) {
+            store.start_depot(prefix, 0)?;
+        }
         Ok(store)
     }
 

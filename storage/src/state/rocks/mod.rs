@@ -1,5 +1,6 @@
 //! A RocksDB with no write-ahead log, made durable only by copies of it.
 
+mod partitions;
 mod renewal;
 mod writing;
 
@@ -7,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use freshet_state::{Direction, Fill, PrefixVisitor, Store, Visitor, prefix_end, scan_one_by_one, sort_by_bytes};
+use freshet_state::{Direction, Fill, PrefixVisitor, Store, Visitor, scan_one_by_one, sort_by_bytes};
 use freshet_types::{Error, Result, SqlState};
 use parking_lot::RwLock;
 use rocksdb::checkpoint::Checkpoint;
@@ -16,6 +17,7 @@ use rocksdb::{
     SliceTransform, WriteBatch, WriteOptions,
 };
 
+use self::partitions::first_entry;
 use self::writing::Writing;
 use super::{Owner, is_index_entry};
 use crate::part::RowId;
@@ -208,25 +210,11 @@ impl Store for Rocks {
     }
 
     fn scan_each(&self, prefixes: &[Vec<u8>], visit: &mut PrefixVisitor<'_>) -> Result<()> {
-        let first_entry = |prefix: &[u8]| [prefix, &RowId::MIN.to_be_bytes()].concat();
-        let Some(last) = prefixes.last().filter(|prefix| is_index_entry(&first_entry(prefix))) else {
-            return scan_one_by_one(self, prefixes, visit);
-        };
-        let (db, mut options) = (self.db(), ReadOptions::default());
-        options.set_prefix_same_as_start(true);
-        // Without it, a seek that finds nothing steps through every key of a deleted range that follows.
-        options.set_iterate_upper_bound(prefix_end(last));
-        let mut cursor = db.raw_iterator_opt(options);
-        for (at, prefix) in prefixes.iter().enumerate() {
-            cursor.seek(first_entry(prefix));
-            while let Some((key, value)) = cursor.item()
-                && visit(at, key, value)?
-            {
-                cursor.next();
-            }
-            cursor.status().map_err(rocks_error)?;
+        match prefixes {
+            [.., last] if is_index_entry(&first_entry(last)) => self.scan_index(prefixes, last, visit),
+            [_, _, .., last] => self.scan_together(prefixes, last, visit),
+            _ => scan_one_by_one(self, prefixes, visit),
         }
-        Ok(())
     }
 
     fn write(&self, fill: &mut Fill<'_>) -> Result<()> {
@@ -246,47 +234,5 @@ impl Store for Rocks {
             self.dead_bytes.fetch_add(self.size_between(from, to), Relaxed);
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use freshet_types::Oid;
-
-    use super::*;
-
-    #[test]
-    fn the_entries_of_a_key_are_found_in_every_file_and_a_scan_goes_past_them() {
-        let directory = tempfile::tempdir().unwrap();
-        let rocks = Rocks::open(&directory.path().join("state"), &Tuning::new(1 << 20)).unwrap();
-        let prefix = |key: u64| {
-            [Owner::Index(Oid(7)).prefix(), format!("{key:03}{};", "x".repeat(key as usize % 9)).into()].concat()
-        };
-        let entry = |key: u64, id: u64| [prefix(key), id.to_be_bytes().into()].concat();
-        let mut model = BTreeSet::new();
-        for file in 1..6 {
-            let added = (0..300).step_by(file as usize + 1).map(|key| (entry(key, file), Some(&[][..])));
-            let changes: Vec<_> = added.chain((0..300).step_by(7).map(|key| (entry(key, file - 1), None))).collect();
-            rocks.write(&mut |write| changes.iter().try_for_each(|(key, value)| write(key, *value))).unwrap();
-            rocks.db().flush().unwrap();
-            for (key, value) in changes {
-                _ = if value.is_some() { model.insert(key) } else { model.remove(&key) };
-            }
-        }
-        let (prefixes, mut by_key, mut scanned) = (Vec::from_iter((0..310).map(prefix)), Vec::new(), Vec::new());
-        let mut visit = |at: usize, key: &[u8], _: &[u8]| {
-            by_key.push(key.to_vec());
-            Ok(key.starts_with(&prefixes[at]))
-        };
-        rocks.scan_each(&prefixes, &mut visit).unwrap();
-        let mut visit = |key: &[u8], _: &[u8]| {
-            scanned.push(key.to_vec());
-            Ok(true)
-        };
-        rocks.scan(&entry(1, 0), &entry(999, 0), Direction::Forward, &mut visit).unwrap();
-        assert_eq!(by_key, Vec::from_iter(model.iter().cloned()));
-        assert_eq!(scanned, Vec::from_iter(model.range(entry(1, 0)..).cloned()));
     }
 }
