@@ -102,6 +102,7 @@ pub trait Store: Send + Sync + 'static {
 
     /// Says that the keys which start with `prefix` will only be asked for one by one, and that `coming` changes to them are about
     /// to be written. Gives whether it has a *depot* for them: a stash that it reads by key, and so need never sort.
+    /// It gives false if that is too full for those changes, which should then be written in order.
     fn keep_depot(&self, _prefix: &[u8], _coming: usize) -> Result<bool> {
         Ok(false)
     }

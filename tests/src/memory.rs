@@ -201,6 +201,17 @@ fn groups_that_have_left_memory_are_read_by_key_and_in_order_across_crashes() {
 }
 
 #[test]
+fn the_bits_of_many_groups_are_counted_in_little_memory() {
+    const QUERY: &str = "SELECT n, bit_and(-v), bit_or(v), bit_or(-n) AS own, bit_and(v + 1) AS next FROM t GROUP BY n";
+    let server = Server::with(&["--memory-limit", "16MB"]);
+    let mut db = server.connect();
+    db.run(&format!("CREATE TABLE t (n int, v bigint); CREATE STREAM d AS {QUERY}"));
+    db.run("INSERT INTO t SELECT n % 40000, n::bigint << 47 FROM generate_series(1, 45000) n");
+    db.run("DELETE FROM t WHERE v < 9::bigint << 47");
+    assert!(db.sorted("TABLE d") == db.sorted(QUERY));
+}
+
+#[test]
 fn the_newest_rows_of_many_streams_do_not_all_stay_in_memory() {
     let server = small_server();
     let mut db = server.connect();

@@ -29,6 +29,9 @@ const MOST_TOUCHED: usize = if cfg!(test) { 4 } else { 8 * BATCH_ROWS };
 /// Or once their keys and outcomes are this large. It is fixed, so that replay emits at the same points.
 const MOST_TOUCHED_BYTES: usize = 8 << 20;
 
+/// A tally is far larger than its outcome: it has a count for each bit.
+const MOST_TALLY_BYTES: usize = 64 * size_of::<i64>();
+
 /// Changes are emitted for this many groups at a time, whose results are computed in parts of this many.
 const SETTLED_GROUPS: usize = if cfg!(test) { 3 } else { BATCH_ROWS / 2 };
 const EVALUATED_GROUPS: usize = if cfg!(test) { 2 } else { 1024 };
@@ -309,7 +312,9 @@ impl Groups {
     /// Whether the groups that have been touched in all of these are as many as a step should hold.
     pub fn must_settle<'a>(all: impl IntoIterator<Item = &'a Self>) -> bool {
         let (count, bytes) = all.into_iter().fold((0, 0), |(count, bytes), own| {
-            (count + own.touched.len(), bytes + own.touched_key_bytes + own.before.bytes())
+            let tallies = own.layout.methods.iter().filter(|method| **method == Method::Tallied).count();
+            let tally_bytes = own.touched.len() * tallies * MOST_TALLY_BYTES;
+            (count + own.touched.len(), bytes + own.touched_key_bytes + own.before.bytes() + tally_bytes)
         });
         count >= MOST_TOUCHED || bytes >= MOST_TOUCHED_BYTES
     }

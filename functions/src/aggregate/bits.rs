@@ -5,6 +5,7 @@ use freshet_types::{Result, Value};
 
 use super::Kind;
 use super::fold::{Fold, Removal, integers};
+use super::saved::saved_fields;
 
 pub(super) struct Bits {
     pub kind: Kind,
@@ -45,33 +46,51 @@ pub(super) struct BitCounts {
     pub is_and: bool,
 }
 
-impl Fold for BitCounts {
-    /// The count of rows, and how many have each bit, up to the highest that any has had.
-    type State = (i64, Vec<i64>);
+/// A bit is set in as many rows as are negative, plus its `excess`. So small values take little room, whatever their sign.
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    rows: i64,
+    negative: i64,
+    excess: Vec<i64>,
+}
 
-    fn adder(&self, args: &[ArrayRef]) -> Result<impl Fn(&mut Self::State, usize, i64)> {
+saved_fields!(Tally { rows, negative, excess });
+
+impl Tally {
+    fn widen(&mut self, width: usize) {
+        self.excess.reserve_exact(width.saturating_sub(self.excess.len()));
+        self.excess.resize(width.max(self.excess.len()), 0);
+    }
+}
+
+impl Fold for BitCounts {
+    type State = Tally;
+
+    fn adder(&self, args: &[ArrayRef]) -> Result<impl Fn(&mut Tally, usize, i64)> {
         let values = integers(args)?;
-        Ok(move |(rows, counts): &mut Self::State, row: usize, weight: i64| {
-            let (bits, width) = (values[row], (i64::BITS - values[row].leading_zeros()) as usize);
-            counts.resize(counts.len().max(width), 0);
-            counts[..width].iter_mut().enumerate().for_each(|(bit, count)| *count += weight * (bits >> bit & 1));
-            *rows += weight;
+        Ok(move |tally: &mut Tally, row: usize, weight: i64| {
+            let (unlike_sign, step) = if values[row] < 0 { (!values[row], -weight) } else { (values[row], weight) };
+            tally.widen((i64::BITS - unlike_sign.leading_zeros()) as usize);
+            tally.excess.iter_mut().enumerate().for_each(|(bit, count)| *count += step * (unlike_sign >> bit & 1));
+            tally.rows += weight;
+            tally.negative += weight * i64::from(values[row] < 0);
         })
     }
 
-    fn combine(&self, (rows, counts): &mut Self::State, later: &Self::State) {
-        counts.resize(counts.len().max(later.1.len()), 0);
-        counts.iter_mut().zip(&later.1).for_each(|(count, more)| *count += more);
-        *rows += later.0;
+    fn combine(&self, tally: &mut Tally, later: &Tally) {
+        tally.widen(later.excess.len());
+        tally.excess.iter_mut().zip(&later.excess).for_each(|(count, more)| *count += more);
+        tally.rows += later.rows;
+        tally.negative += later.negative;
     }
 
-    fn finish(&self, (rows, counts): &Self::State) -> Result<Value> {
-        let is_set = |count: i64| if self.is_and { count == *rows } else { count > 0 };
-        let bits = counts.iter().rev().fold(0, |bits, &count| bits << 1 | i64::from(is_set(count)));
+    fn finish(&self, Tally { rows, negative, excess }: &Tally) -> Result<Value> {
+        let bit = |count: i64| i64::from(if self.is_and { count == *rows } else { count > 0 });
+        let bits = excess.iter().rev().fold(-bit(*negative), |bits, excess| bits << 1 | bit(negative + excess));
         Ok(if *rows == 0 { Value::Null } else { Value::Int(bits) })
     }
 
-    fn heap((_, counts): &Self::State) -> usize {
-        counts.capacity() * size_of::<i64>()
+    fn heap(tally: &Tally) -> usize {
+        tally.excess.capacity() * size_of::<i64>()
     }
 }

@@ -32,6 +32,10 @@ impl Depot {
         hashes.map(|(key, hash)| Hashed { key, spot: Spot(hash as u64), other_half: (hash >> 64) as u64 }).collect()
     }
 
+    pub(super) fn may_have(&self, key: &[u8]) -> bool {
+        self.locator.candidates(Spot(xxh3_128_with_seed(key, self.seed) as u64)).next().is_some()
+    }
+
     /// To be called for each place in turn.
     #[inline]
     pub(super) fn look_ahead<T>(&self, all: &[T], at: usize, spot: impl Fn(&T) -> Spot) {

@@ -25,9 +25,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use freshet_state::memory::{Account, Budget};
-use freshet_state::{Evicted, Fill, Gathered, Locator};
+use freshet_state::memory::{Account, Budget, Meter};
+use freshet_state::{Evicted, Fill, Gathered, LEAST_SET_ASIDE_BYTES, Locator};
 use freshet_types::Result;
+use freshet_types::key::Packed;
 
 use self::change::{Change, Note, Position, Size};
 use super::stash::{LEAST_PIECE_BYTES, PIECE_BYTES, Pieces, write_in_order};
@@ -63,6 +64,8 @@ pub(super) struct Depot {
     prefix: Vec<u8>,
     blocks: Arc<Blocks>,
     account: Arc<Account>,
+    /// For `open` and `fetched`.
+    meter: Meter,
     most_bytes: usize,
     /// Its pieces are these three, in this order. `open` is empty while any is `unread`.
     sealed: VecDeque<Probed>,
@@ -98,10 +101,12 @@ impl Depot {
         let noted = unread.iter().find_map(|parcel| Probed::reopen(parcel).transpose()).transpose()?;
         let seed = noted
             .map_or(Ok(RandomState::new().hash_one(prefix)), |(_, notes)| Note::decode(&notes).map(|own| own.0))?;
+        let account = budget.account();
         Ok(Self {
             prefix: prefix.to_vec(),
             blocks: blocks.clone(),
-            account: budget.account(),
+            meter: account.meter(),
+            account,
             most_bytes: budget.limit().saturating_mul(BYTES_PER_CACHED_BYTE).min(MOST_BYTES),
             sealed: VecDeque::new(),
             unread,
@@ -127,10 +132,31 @@ impl Depot {
         self.located_bytes() as u64 + self.unread.iter().map(Parcel::bytes).sum::<u64>()
     }
 
+    /// To be called after each use. It gives memory back as a cache does.
+    pub fn relieve(&mut self) {
+        if self.fetched.len() < self.fetched.capacity() / 4 {
+            self.fetched.shrink_to_fit();
+        }
+        self.report_size();
+        if self.account.must_evict() {
+            self.fetched = HashMap::default();
+            if self.open.bytes.len() >= LEAST_SET_ASIDE_BYTES {
+                self.seal();
+            }
+            self.report_size();
+        }
+    }
+
+    fn report_size(&mut self) {
+        let fetched = self.fetched.capacity() * size_of::<(Position, (u64, Size))>();
+        self.meter.set(fetched + self.open.bytes.len() + self.open_notes.capacity() * size_of::<Note>());
+    }
+
     /// All that it has, as a stash would give it.
     pub fn pieces(&mut self) -> Pieces {
         if self.open.bytes.len() >= LEAST_PIECE_BYTES {
             self.seal();
+            self.report_size();
         }
         let open = (self.open.count > 0).then(|| {
             Probed::new(&self.blocks, self.open.bytes.clone(), Note::encode(self.seed, &self.open_notes)).parcel
@@ -154,18 +180,19 @@ impl Depot {
         self.admissible = (self.admissible + ADMITTED_PER_READ * count).min(self.locator.count());
     }
 
+    /// Whether `count` changes should be [appended](Self::append), and not [written past it](Self::write_past).
+    pub fn admits(&mut self, count: usize) -> bool {
+        let has_slots = self.locator.room() >= count || self.locator.can_grow(&self.account);
+        let has_room = !self.unread.is_empty() || (has_slots && self.has_room(0, 2 * PIECE_BYTES));
+        has_room || self.admissible.checked_sub(count).map(|left| self.admissible = left).is_some()
+    }
+
     /// The keys are without its prefix.
-    pub fn append(&mut self, mut changes: Gathered, below: Below<'_>) -> Result<()> {
+    pub fn append(&mut self, changes: Gathered, below: Below<'_>) -> Result<()> {
         self.catch_up(below)?;
         while self.locator.room() < changes.count && self.locator.can_grow(&self.account) {
             self.start_over(changes.count);
             self.catch_up(below)?;
-        }
-        if !self.has_room(changes.count, changes.bytes.len()) {
-            match self.admissible.checked_sub(changes.count) {
-                Some(left) => self.admissible = left,
-                None => changes = self.without_new_keys(&changes, below)?,
-            }
         }
         if !self.make_room(changes.count, changes.bytes.len(), below)? {
             return self.send_below(&changes.bytes, below);
@@ -179,17 +206,29 @@ impl Depot {
         self.sealed.iter().nth_back(unwritten).map_or(Ok(()), |overdue| overdue.parcel.0.write())
     }
 
-    /// Sends below the changes to keys that it surely lacks, and gives the others.
-    fn without_new_keys(&mut self, changes: &Gathered, below: Below<'_>) -> Result<Gathered> {
-        let changes = Change::all(0, &changes.bytes)?;
-        let (keys, [mut known, mut new]) =
-            (self.hash(changes.iter().map(|change| change.key)), <[Gathered; 2]>::default());
-        for (at, (change, key)) in changes.iter().zip(&keys).enumerate() {
-            self.look_ahead(&keys, at, |key| key.spot);
-            let is_new = self.locator.candidates(key.spot).next().is_none();
-            if is_new { &mut new } else { &mut known }.push(change.key, change.value);
-        }
-        self.send_below(&new.bytes, below).map(|()| known)
+    /// Sends below, in the order given, the changes to keys that it surely lacks. It takes the others. The keys start with its prefix.
+    pub fn write_past(&mut self, fill: &mut Fill<'_>, below: Below<'_>) -> Result<()> {
+        self.catch_up(below)?;
+        let (mut full, mut known) = (Vec::new(), Gathered::default());
+        below(&mut |write| {
+            (full, known) = Default::default();
+            let mut new = Packed::default();
+            fill(&mut |whole, value| {
+                let key = &whole[self.prefix.len()..];
+                if self.may_have(key) {
+                    full.extend(known.push_within(PIECE_BYTES, key, value));
+                    return Ok(());
+                }
+                if new.bytes() >= PIECE_BYTES {
+                    self.evicted.add(std::mem::take(&mut new).iter(), &self.account);
+                }
+                value.into_iter().for_each(|_| new.push(key));
+                write(whole, value)
+            })?;
+            self.evicted.add(new.iter(), &self.account);
+            Ok(())
+        })?;
+        full.into_iter().chain([known]).try_for_each(|changes| self.append(changes, below))
     }
 
     /// Where `len` bytes will start if they are [pushed](Self::push) next.

@@ -225,6 +225,9 @@ impl Store for OwnStore {
         let overlaps = |own: &[u8]| own.starts_with(prefix) || prefix.starts_with(own);
         let depots = self.depots_without(|own| own != prefix && overlaps(own));
         if let Some(depot) = depots.get(prefix) {
+            if !may_stash {
+                return self.use_depot(depot, |depot, below| depot.write_past(fill, below));
+            }
             let append = |changes: Gathered| self.use_depot(depot, |depot, below| depot.append(changes, below));
             return gather(prefix, fill, append).and_then(append);
         }
@@ -240,7 +243,8 @@ impl Store for OwnStore {
     }
 
     fn keep_depot(&self, prefix: &[u8], coming: usize) -> Result<bool> {
-        self.start_depot(prefix, coming)
+        let admits = || self.depots.read_recursive().get(prefix).is_some_and(|depot| depot.lock().admits(coming));
+        Ok(self.start_depot(prefix, coming)? && (coming == 0 || admits()))
     }
 
     fn set_aside(self: Arc<Self>, prefix: Vec<u8>, changes: Gathered) -> Result<Pending> {

@@ -111,11 +111,12 @@ impl OwnStore {
         let mut depot = depot.lock();
         let before = depot.bytes();
         let outcome = work(&mut depot, &|fill| self.write(fill));
+        depot.relieve();
         self.depot_bytes.fetch_add(depot.bytes().wrapping_sub(before), Relaxed);
         outcome
     }
 
-    /// As [`Store::keep_depot`].
+    /// Makes a depot of a stash, or for many `coming` changes. Gives whether the space has one.
     pub(super) fn start_depot(&self, prefix: &[u8], coming: usize) -> Result<bool> {
         let depots = self.depots.read_recursive();
         if depots.contains_key(prefix) || (coming < LEAST_DEPOT_CHANGES && !self.has_stash(|own| own == prefix)) {
