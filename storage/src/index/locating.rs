@@ -15,8 +15,6 @@
 //! 2. **Rows are filed, oldest first, if the order of keys is needed or the locator is nearly full.** That goes a slice at a time.
 //! 3. **While rows are unfiled and there is no locator, readers scan.** That lasts only until the writer has made one, or filed them.
 
-use std::time::{Duration, Instant};
-
 use arrow::array::RecordBatch;
 use freshet_state::{AHEAD, Locator};
 use freshet_types::key::Packed;
@@ -24,22 +22,12 @@ use freshet_types::{BATCH_ROWS, Offset, Result};
 
 use super::{Index, Inner, Keys};
 use crate::part::{Part, RowId, as_ids};
-use crate::version::Version;
 
-/// About how long it takes to find a key in a large index that is not in memory, and how many rows are scanned in that time.
-const LOOKUP: Duration = Duration::from_micros(20);
+/// About how many rows are scanned in the time that it takes to find a key in a large index that is not in memory.
 const SCANNED_PER_LOOKUP: u64 = 24;
 
 /// Filing starts when the locator has room for less than an eighth more. At this many rows for each change, it ends before that is gone.
 const FILED_PER_CHANGE: usize = 12;
-
-/// The entries of about this many bytes are sorted and written together.
-const FILED_BYTES: usize = if cfg!(test) { 1 << 10 } else { 4 << 20 };
-
-/// A reader that needs the order of keys files rows for this long, and scans if that was not enough.
-const READER_PATIENCE: Duration = Duration::from_millis(400);
-
-type Check<'a> = &'a dyn Fn() -> Result<()>;
 
 #[derive(Default)]
 pub(super) struct Locating {
@@ -48,21 +36,13 @@ pub(super) struct Locating {
     /// Whether the cache has ever been emptied for want of memory.
     pub has_evicted: bool,
     /// Whether anyone has needed the order of its keys.
-    pub is_walked: bool,
+    is_walked: bool,
     /// The changes that the store has been left with, since a locator was last made.
     changes: u64,
     /// How many scans in a row have given no locator.
     failures: u32,
     /// How many rows the writer should have filed by now.
     owed: usize,
-}
-
-#[derive(Default)]
-pub struct Located {
-    /// For each key, or for none: its row, if that is sure to be its only one.
-    pub ids: Vec<Option<RowId>>,
-    /// About how much longer a restart would take, which has no locator.
-    pub spared: Duration,
 }
 
 /// Adds these rows of `keys`, each with its id. Gives false if there is no room.
@@ -107,7 +87,7 @@ impl Index {
         self.inner.lock().locating.unfiled_from
     }
 
-    /// For an index that is opened from a save. It must then be [tended](Version::tend).
+    /// For an index that is opened from a save. It must then be [tended](crate::Version::tend).
     pub(crate) fn reopen_unfiled(&self, from: RowId) {
         self.inner.lock().locating.unfiled_from = Some(from);
     }
@@ -124,143 +104,93 @@ impl Index {
         let (slots, ids) = rows.columns().split_at(rows.num_columns() - 1);
         Ok((self.keys(slots, rows.num_rows())?, as_ids(&ids[0]).values().iter().map(|&id| id as RowId)))
     }
-}
 
-impl Version {
-    /// Gives the index by which a stream finds its rows a locator, or files its rows, as `changes` more call for. Its only writer
-    /// calls this before it looks for rows and after it has added some. With `is_exact` no key that is looked for is missing, and
-    /// unless they are hashed, none is repeated.
-    pub fn tend(&self, index: &Index, changes: usize, is_exact: bool, check: Check<'_>) -> Result<()> {
-        let mut inner = index.inner.lock();
-        let own = &mut inner.locating;
-        if !is_exact {
-            own.locator = None;
-        } else if own.locator.is_none() {
-            own.changes += if own.has_evicted { changes as u64 } else { 0 };
-            if own.unfiled_from.is_some() || (own.changes * SCANNED_PER_LOOKUP) >> own.failures > self.extent.rows {
-                let locator = parking_lot::MutexGuard::unlocked(&mut inner, || self.locator(index, check))?;
-                let own = &mut inner.locating;
-                own.failures = if locator.is_some() { 0 } else { (own.failures + 2).min(u64::BITS - 1) };
-                (own.locator, own.changes) = (locator, 0);
-            }
+    /// Whether a locator should be [made](Self::make_locator), now that `changes` more have come to its `rows`.
+    pub(crate) fn wants_locator(&self, changes: usize, rows: u64) -> bool {
+        let own = &mut self.inner.lock().locating;
+        if own.locator.is_some() {
+            return false;
         }
-        let own = &mut inner.locating;
+        own.changes += if own.has_evicted { changes as u64 } else { 0 };
+        own.unfiled_from.is_some() || (own.changes * SCANNED_PER_LOOKUP) >> own.failures > rows
+    }
+
+    /// Makes one of all `count` rows, if there is memory for that. They come as [`parts_and_id`](Self::parts_and_id).
+    pub(crate) fn make_locator(&self, count: usize, mut rows: impl Iterator<Item = Result<RecordBatch>>) -> Result<()> {
+        let mut locator = Locator::for_keys(count, self.space.account());
+        let mut has_room = locator.room() > count + count / 16;
+        while has_room && let Some(rows) = rows.next().transpose()? {
+            let (keys, ids) = self.keys_and_ids(&rows)?;
+            has_room = insert_all(&mut locator, &keys, ids);
+        }
+        let own = &mut self.inner.lock().locating;
+        own.failures = if has_room { 0 } else { (own.failures + 2).min(u64::BITS - 1) };
+        (own.locator, own.changes) = (has_room.then_some(locator), 0);
+        Ok(())
+    }
+
+    pub(crate) fn drop_locator(&self) {
+        self.inner.lock().locating.locator = None;
+    }
+
+    /// How many rows the writer must file after `changes` more, if any. If it can, it leaves those from `end` on unfiled.
+    pub(crate) fn rows_to_file(&self, changes: usize, end: Offset) -> Option<usize> {
+        let own = &mut self.inner.lock().locating;
         let is_cramped =
-            |locator: &Locator| locator.room() < locator.count() / 8 && !locator.can_grow(index.space.account());
+            |locator: &Locator| locator.room() < locator.count() / 8 && !locator.can_grow(self.space.account());
         let owed = match &own.locator {
-            Some(locator) if !(own.is_walked || index.spec.is_hashed || is_cramped(locator)) => {
-                own.unfiled_from.get_or_insert(self.next_offset());
-                return Ok(());
+            Some(locator) if !(own.is_walked || self.spec.is_hashed || is_cramped(locator)) => {
+                own.unfiled_from.get_or_insert(end);
+                return None;
             }
             Some(_) => own.owed + FILED_PER_CHANGE * changes,
             None => usize::MAX,
         };
-        let Some(from) = own.unfiled_from else { return Ok(()) };
         // A block is read whole, however few of its rows are filed.
-        let is_due = owed as u64 >= (self.next_offset() - from).min(BATCH_ROWS as u64);
+        let is_due = owed as u64 >= (end - own.unfiled_from?).min(BATCH_ROWS as u64);
         own.owed = if is_due { 0 } else { owed };
-        drop(inner);
-        if is_due && self.file(index, |filed| check().map(|()| filed < owed))? {
-            index.inner.lock().locating.unfiled_from = None;
-        }
-        Ok(())
+        is_due.then_some(owed)
     }
 
-    /// One with all its rows, if there is memory for that.
-    fn locator(&self, index: &Index, check: Check<'_>) -> Result<Option<Locator>> {
-        let rows = self.extent.rows as usize;
-        let mut locator = Locator::for_keys(rows, index.space.account());
-        if locator.room() <= rows + rows / 16 {
-            return Ok(None);
+    /// Files the `entries` of the rows before `until`, as the version that ends at `end` has them. Gives false if it is too old.
+    pub(crate) fn file(&self, entries: &Packed, until: RowId, end: Offset) -> bool {
+        let mut inner = self.inner.lock();
+        // A row that has gone since would keep its entry for ever.
+        let is_current = inner.has_no_retraction_from(end);
+        if is_current && !inner.locating.is_filed(until - 1) {
+            inner.put_all(entries);
+            inner.locating.unfiled_from = Some(until);
         }
-        for rows in self.scan(index.parts_and_id()) {
-            let rows = check().and(rows)?;
-            let (keys, ids) = index.keys_and_ids(&rows)?;
-            if !insert_all(&mut locator, &keys, ids) {
-                return Ok(None);
-            }
-        }
-        Ok(Some(locator))
+        is_current
     }
 
-    /// Files rows for as long as `goes_on` says, given how many it has. Gives whether it has filed all of its own.
-    fn file(&self, index: &Index, goes_on: impl Fn(usize) -> Result<bool>) -> Result<bool> {
-        let Some(from) = index.unfiled_from().filter(|&from| from < self.next_offset()) else { return Ok(true) };
-        let put = |entries: &Packed, until: RowId| {
-            let mut inner = index.inner.lock();
-            // A row that has gone since would keep its entry for ever.
-            let is_current = inner.has_no_retraction_from(self.next_offset());
-            if is_current && !inner.locating.is_filed(until - 1) {
-                inner.put_all(entries);
-                inner.locating.unfiled_from = Some(until);
-            }
-            is_current
-        };
-        let (mut entries, mut filed) = (Packed::default(), 0);
-        for rows in self.scan_from(from, index.parts_and_id()) {
-            let rows = rows?;
-            let ((keys, ids), mut until) = (index.keys_and_ids(&rows)?, from);
-            for (row, id) in ids.enumerate().filter(|&(_, id)| id >= from) {
-                entries.push_with(|out| {
-                    [keys.get(row), &id.to_be_bytes()].iter().for_each(|part| out.extend_from_slice(part))
-                });
-                (until, filed) = (id + 1, filed + 1);
-            }
-            let is_last = until > from && !goes_on(filed)?;
-            if is_last || entries.bytes() >= FILED_BYTES {
-                let is_current = put(&std::mem::take(&mut entries), until);
-                if is_last || !is_current {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(put(&entries, self.next_offset()))
+    /// For the writer, once it has filed every row.
+    pub(crate) fn stop_leaving_unfiled(&self) {
+        self.inner.lock().locating.unfiled_from = None;
     }
 
-    /// Gives whether all its rows have entries, after a while of seeing to that.
-    pub(crate) fn file_to_walk(&self, index: &Index) -> Result<bool> {
-        let mut inner = index.inner.lock();
+    /// Notes that the version which ends at `end` needs the order of its keys. Gives whether that has rows that are unfiled, and if so
+    /// whether it may [file](Self::file) them.
+    pub(crate) fn note_walk(&self, end: Offset) -> Option<bool> {
+        let mut inner = self.inner.lock();
         inner.locating.is_walked = true;
-        match inner.locating.unfiled_from.filter(|&from| from < self.next_offset()) {
-            None => Ok(true),
-            Some(_) if !inner.has_no_retraction_from(self.next_offset()) => Ok(false),
-            Some(_) => {
-                drop(inner);
-                let deadline = Instant::now() + READER_PATIENCE;
-                self.file(index, |_| Ok(Instant::now() < deadline))
-            }
-        }
+        inner.locating.unfiled_from.filter(|&from| from < end).map(|_| inner.has_no_retraction_from(end))
     }
 
-    /// What the locator knows of `keys`, each of which has a row. The index must just have been [tended](Self::tend).
-    pub fn locate(&self, index: &Index, keys: &Keys) -> Result<Located> {
-        let inner = index.inner.lock();
-        let Inner { table, locating: Locating { locator: Some(locator), unfiled_from, .. }, .. } = &*inner else {
-            return Ok(Located::default());
+    /// For each of `keys`, or for none: the low half of its row's id, if the locator has just one.
+    pub(crate) fn halves(&self, keys: &Keys) -> Vec<Option<u32>> {
+        let Inner { table, locating: Locating { locator: Some(locator), unfiled_from, .. }, .. } = &*self.inner.lock()
+        else {
+            return Vec::new();
         };
-        let (mut halves, has_unfiled) = (Vec::with_capacity(keys.len()), unfiled_from.is_some());
+        let mut halves = Vec::with_capacity(keys.len());
         while halves.len() < keys.len() {
             for spot in locator.next_spots(keys.iter_from(halves.len())) {
                 // A key that keeps changing is better loaded, since its entries can then cancel in the cache.
-                let is_cached = !has_unfiled && table.is_cached(keys.get(halves.len()));
+                let is_cached = unfiled_from.is_none() && table.is_cached(keys.get(halves.len()));
                 halves.push(locator.find(spot).filter(|_| !is_cached));
             }
         }
-        drop(inner);
-        let mut ids = Vec::with_capacity(keys.len());
-        for (row, half) in halves.into_iter().enumerate() {
-            let id = half.map_or(Ok(None), |half| self.whole_id(half))?;
-            ids.push(if id.is_none() && has_unfiled { self.tell_apart(index, keys.get(row))? } else { id });
-        }
-        Ok(Located { spared: LOOKUP * ids.iter().flatten().count() as u32, ids })
-    }
-
-    /// The row that has `key`, of the few that the locator cannot tell apart.
-    fn tell_apart(&self, index: &Index, key: &[u8]) -> Result<Option<RowId>> {
-        let mut ids = Vec::new();
-        self.lookup(index, key, &mut ids)?;
-        let rows = self.fetch(&ids, &index.parts_and_id())?;
-        let (keys, ids) = index.keys_and_ids(&rows)?;
-        Ok(ids.enumerate().find(|&(row, _)| keys.get(row) == key).map(|(_, id)| id))
+        halves
     }
 }

@@ -21,7 +21,6 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-pub use self::locating::Located;
 use self::locating::Locating;
 use crate::column::damaged;
 use crate::part::{Part, RowId};
