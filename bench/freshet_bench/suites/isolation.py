@@ -34,7 +34,7 @@ def runaway(options: Options) -> Iterator[Figure]:
 
 def checkpoint_pause(options: Options) -> Iterator[Figure]:
     """the longest wait for a write and a read of a stream with 1 GB of state, while checkpoints are taken"""
-    groups, step = options.rows(4_000_000), options.rows(250_000)
+    groups, step = options.rows(5_500_000), options.rows(250_000)
     key = "repeat(md5(n::text), 6)"
     with Freshet() as server, Wire(server.port) as loader:
         server.sql("CREATE STREAM events (k text) APPEND ONLY")
